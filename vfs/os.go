@@ -1,0 +1,91 @@
+package vfs
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"slices"
+
+	"github.com/edsrzf/mmap-go"
+)
+
+// OS returns the operating system's file system.
+func OS() FS { return osFS{} }
+
+// The umask narrows both, as it does for Kafka's files.
+const (
+	fileMode = 0o666
+	dirMode  = 0o777
+)
+
+type osFS struct{}
+
+func (osFS) sealed() {}
+
+func (osFS) Open(path string) (File, error) { return open(path, os.O_RDONLY) }
+func (osFS) Edit(path string) (File, error) { return open(path, os.O_RDWR) }
+
+func (osFS) Create(path string) (File, error) {
+	return open(path, os.O_RDWR|os.O_CREATE|os.O_TRUNC)
+}
+
+func open(path string, flag int) (File, error) {
+	f, err := openFile(path, flag)
+	if err != nil {
+		return nil, err
+	}
+	return osFile{f}, nil
+}
+
+func (osFS) Remove(path string) error           { return os.Remove(path) }
+func (osFS) Rename(from, to string) error       { return os.Rename(from, to) }
+func (osFS) Mkdir(path string) error            { return os.Mkdir(path, dirMode) }
+func (osFS) SyncDir(dir string) error           { return syncDir(dir) }
+func (osFS) Lock(dir string) (io.Closer, error) { return lockDir(dir) }
+
+func (osFS) List(dir string) ([]string, error) {
+	d, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	names, err := d.Readdirnames(0)
+	slices.Sort(names)
+	return names, errors.Join(err, d.Close())
+}
+
+func (osFS) Stat(path string) (Info, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return Info{}, err
+	}
+	return Info{Size: info.Size(), ModTime: info.ModTime(), IsDir: info.IsDir()}, nil
+}
+
+type osFile struct{ *os.File }
+
+func (osFile) sealed() {}
+
+func (f osFile) OSFile() *os.File { return f.File }
+
+func (f osFile) Size() (int64, error) {
+	info, err := f.Stat()
+	if err != nil {
+		return 0, err
+	}
+	return info.Size(), nil
+}
+
+func (f osFile) Map() (Mapping, error) {
+	m, err := mmap.Map(f.File, mmap.RDONLY, 0)
+	if err != nil {
+		return nil, &fs.PathError{Op: "mmap", Path: f.Name(), Err: err}
+	}
+	return &osMapping{m}, nil
+}
+
+type osMapping struct{ mapped mmap.MMap }
+
+func (*osMapping) sealed()         {}
+func (m *osMapping) Bytes() []byte { return m.mapped }
+func (m *osMapping) Close() error  { return m.mapped.Unmap() }

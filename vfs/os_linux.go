@@ -1,0 +1,51 @@
+package vfs
+
+import (
+	"errors"
+	"io/fs"
+
+	"golang.org/x/sys/unix"
+)
+
+// Sync uses fdatasync, which covers the length but skips the file's times.
+func (f osFile) Sync() error {
+	return f.call("fdatasync", unix.Fdatasync)
+}
+
+func (f osFile) Reserve(position, length int64) error {
+	err := f.call("fallocate", func(fd int) error {
+		return unix.Fallocate(fd, unix.FALLOC_FL_KEEP_SIZE, position, length)
+	})
+	if errors.Is(err, errors.ErrUnsupported) {
+		return nil
+	}
+	return err
+}
+
+func (f osFile) StartWriteback(position, length int64) {
+	// Without a WAIT flag the call consumes no write error, so Sync still sees it.
+	_ = f.call("sync_file_range", func(fd int) error {
+		return unix.SyncFileRange(fd, position, length, unix.SYNC_FILE_RANGE_WRITE)
+	})
+}
+
+// call runs a system call on the descriptor, again if a signal interrupts it.
+func (f osFile) call(name string, syscall func(fd int) error) error {
+	conn, err := f.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var failure error
+	err = conn.Control(func(fd uintptr) {
+		for failure = syscall(int(fd)); errors.Is(failure, unix.EINTR); {
+			failure = syscall(int(fd))
+		}
+	})
+	if err == nil {
+		err = failure
+	}
+	if err != nil {
+		return &fs.PathError{Op: name, Path: f.Name(), Err: err}
+	}
+	return nil
+}

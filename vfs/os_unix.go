@@ -1,0 +1,80 @@
+//go:build unix
+
+package vfs
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// IsFull reports whether err means that the disk or the user's quota is full.
+func IsFull(err error) bool {
+	return errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT)
+}
+
+func openFile(path string, flag int) (*os.File, error) {
+	// O_NONBLOCK does nothing to a file, and keeps a named pipe from hanging us.
+	return os.OpenFile(path, flag|unix.O_NONBLOCK, fileMode)
+}
+
+func syncDir(dir string) error {
+	d, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(d.Sync(), d.Close())
+}
+
+// lockDir locks the directory itself, which needs no space and leaves no file.
+func lockDir(dir string) (io.Closer, error) {
+	if err := checkNoBroker(dir); err != nil {
+		return nil, err
+	}
+	d, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Flock(int(d.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		if errors.Is(err, unix.EWOULDBLOCK) {
+			err = ErrLocked
+		}
+		return nil, errors.Join(&fs.PathError{Op: "lock", Path: dir, Err: err}, d.Close())
+	}
+	return dirLock{d}, nil
+}
+
+type dirLock struct{ dir *os.File }
+
+// Close unlocks first: a child between fork and exec shares the descriptor,
+// and would otherwise keep the lock for that moment.
+func (l dirLock) Close() error {
+	return errors.Join(unix.Flock(int(l.dir.Fd()), unix.LOCK_UN), l.dir.Close())
+}
+
+// checkNoBroker looks for the fcntl lock that Kafka holds on its log directory.
+func checkNoBroker(dir string) error {
+	// Not filepath.Join: it would drop ".." before a symbolic link is followed.
+	path := dir + string(filepath.Separator) + ".." + string(filepath.Separator) + ".lock"
+	f, err := openFile(path, os.O_RDONLY)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	lock := unix.Flock_t{Type: unix.F_WRLCK}
+	if err := unix.FcntlFlock(f.Fd(), unix.F_GETLK, &lock); err != nil {
+		return &fs.PathError{Op: "fcntl", Path: path, Err: err}
+	}
+	if lock.Type != unix.F_UNLCK {
+		return &fs.PathError{Op: "lock", Path: dir, Err: fmt.Errorf("%w: a broker holds %s", ErrLocked, path)}
+	}
+	return nil
+}
