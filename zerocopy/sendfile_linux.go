@@ -1,0 +1,81 @@
+package zerocopy
+
+import (
+	"errors"
+	"io"
+	"net"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// Below this a read and a write cost less than sendfile's page references.
+	minSendfileBytes = 32 << 10
+	// One call sends no more, so that deadlines and the pin are checked often
+	// even when the peer keeps up.
+	maxSendfileBytes = 4 << 20
+)
+
+// sendfile sends the rest of the range if the kernel can do so. When it returns
+// nil, whatever is left is for the caller to copy.
+func (r *Range) sendfile(w io.Writer) error {
+	conn, ok := w.(*net.TCPConn)
+	if !ok || r.length-r.sent < minSendfileBytes || r.file.OSFile() == nil {
+		return nil
+	}
+	socket, err := conn.SyscallConn()
+	if err != nil {
+		return err
+	}
+	file, err := r.file.OSFile().SyscallConn()
+	if err != nil {
+		return err
+	}
+	for r.sent < r.length {
+		err := r.sendSome(socket, file)
+		if stale := r.check(); stale != nil {
+			return stale
+		}
+		if errors.Is(err, unix.EINVAL) || errors.Is(err, errors.ErrUnsupported) {
+			return nil // not every file system can feed sendfile
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// sendSome waits in the runtime's poller until the socket takes some bytes.
+func (r *Range) sendSome(socket, file syscall.RawConn) error {
+	var failure error
+	err := socket.Write(func(out uintptr) bool {
+		// The file is held only for the call, so closing it never waits for a peer.
+		if file.Control(func(in uintptr) { failure = r.sendOnce(int(out), int(in)) }) != nil {
+			failure = &os.PathError{Op: "sendfile", Path: r.file.OSFile().Name(), Err: os.ErrClosed}
+		}
+		return !errors.Is(failure, unix.EAGAIN)
+	})
+	if err != nil {
+		return err
+	}
+	return failure
+}
+
+func (r *Range) sendOnce(out, in int) error {
+	// Given a position, the kernel leaves the file's shared one alone.
+	position := r.position + r.sent
+	n, err := unix.Sendfile(out, in, &position, int(min(r.length-r.sent, maxSendfileBytes)))
+	switch {
+	case errors.Is(err, unix.EINTR):
+		return nil // nothing was sent, so the caller comes round again
+	case err != nil:
+		return os.NewSyscallError("sendfile", err)
+	case n == 0:
+		return io.ErrUnexpectedEOF
+	}
+	r.sent += int64(n)
+	return nil
+}
