@@ -1,0 +1,94 @@
+package codec
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/klauspost/compress/zstd"
+)
+
+// maxZstdRatio follows from the densest block: 4 bytes that repeat one byte
+// 128 Ki times.
+const maxZstdRatio = 32 << 10
+
+// maxZstdWindow is what libzstd, and so Kafka, reads by default, and what its
+// highest level declares.
+const maxZstdWindow = 1 << 27
+
+type zstdWriter struct{ e *zstd.Encoder }
+
+type zstdReader struct{ d *zstd.Decoder }
+
+var (
+	zstdWriters pool[zstdWriter]
+	zstdReaders pool[zstdReader]
+)
+
+// AppendZstd appends src to dst as a zstd frame.
+func AppendZstd(dst, src []byte) (out []byte, err error) {
+	z := zstdWriters.get()
+	defer zstdWriters.put(z)
+	if z.e == nil {
+		// The window is that of Kafka's default level, and the batch has a CRC.
+		z.e, err = zstd.NewWriter(nil,
+			zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(2<<20), zstd.WithEncoderCRC(false))
+		if err != nil {
+			return nil, err
+		}
+	}
+	return z.e.EncodeAll(src, dst), nil
+}
+
+// DecodeZstd inflates zstd frames.
+//
+// A streaming decoder would allocate whatever window a frame declares, and
+// Kafka's frames declare megabytes for the smallest batch. So the output serves
+// as the window, and decoding starts over whenever it proves too small.
+func DecodeZstd(buf, src []byte, limit int) ([]byte, error) {
+	var h zstd.Header
+	if err := h.Decode(src); err != nil {
+		return nil, err
+	}
+	possible := uint64(len(src)) * maxZstdRatio
+	switch {
+	case h.FrameContentSize > possible:
+		return nil, fmt.Errorf("frame of %d bytes cannot hold the %d it declares", len(src), h.FrameContentSize)
+	case h.FrameContentSize > uint64(limit):
+		return nil, ErrLimit
+	case h.WindowSize > maxZstdWindow:
+		return nil, fmt.Errorf("window of %d bytes is more than Kafka reads", h.WindowSize)
+	}
+
+	z := zstdReaders.get()
+	defer zstdReaders.put(z)
+	if z.d == nil {
+		d, err := zstd.NewReader(nil,
+			zstd.WithDecoderConcurrency(1), zstd.WithDecodeAllCapLimit(true), zstd.WithDecoderMaxWindow(1<<31))
+		if err != nil {
+			return nil, err
+		}
+		z.d = d
+	}
+
+	most := int(min(uint64(limit), possible))
+	size := int(h.FrameContentSize)
+	if !h.HasFCS {
+		size = nextCapacity(len(src), most)
+	}
+	for size = max(size, min(cap(buf), most)); ; size = nextCapacity(size, most) {
+		if cap(buf) < size {
+			buf = make([]byte, 0, size)
+		}
+		out, err := z.d.DecodeAll(src, buf[:0:size])
+		switch {
+		case err == nil && len(out) <= size:
+			return append(buf[:0], out...), nil // buf, unlike out, has its full capacity
+		case err != nil && !errors.Is(err, zstd.ErrDecoderSizeExceeded):
+			return nil, err
+		case size == limit:
+			return nil, ErrLimit
+		case size == most:
+			return nil, errors.New("frames declare more than they can hold")
+		}
+	}
+}
