@@ -8,7 +8,8 @@
 //
 //   - Bytes and a file's size survive power loss once [File.Sync] returns.
 //   - A created, renamed or removed name does once [FS.SyncDir] returns.
-//   - A rename is atomic, and a write harms no byte outside its own range.
+//   - A rename is atomic, and a write harms no byte outside its own range, nor
+//     one that already has the written value on disk.
 //   - An open file or mapping outlives the removal of its name.
 //   - After a failed Sync the bytes may read back and yet never reach the
 //     disk, even if a later Sync succeeds.
