@@ -3,6 +3,7 @@ package codec
 import (
 	"errors"
 	"fmt"
+	"math"
 
 	"github.com/klauspost/compress/zstd"
 )
@@ -14,6 +15,11 @@ const maxZstdRatio = 32 << 10
 // maxZstdWindow is what libzstd, and so Kafka, reads by default, and what its
 // highest level declares.
 const maxZstdWindow = 1 << 27
+
+// zstdSlack is room for one more block, and for the decoder to overshoot it.
+// The library reports a block that does not fit as it does a damaged one. With
+// the slack, that happens only once the output has outgrown the rest.
+const zstdSlack = 128<<10 + 64
 
 type zstdWriter struct{ e *zstd.Encoder }
 
@@ -70,20 +76,22 @@ func DecodeZstd(buf, src []byte, limit int) ([]byte, error) {
 		z.d = d
 	}
 
-	most := int(min(uint64(limit), possible))
-	size := int(h.FrameContentSize)
+	most := int(min(uint64(limit), possible, math.MaxInt-zstdSlack))
+	size := min(int(h.FrameContentSize), most)
 	if !h.HasFCS {
 		size = nextCapacity(len(src), most)
 	}
-	for size = max(size, min(cap(buf), most)); ; size = nextCapacity(size, most) {
-		if cap(buf) < size {
-			buf = make([]byte, 0, size)
+	for size = max(size, min(cap(buf)-zstdSlack, most)); ; size = nextCapacity(size, most) {
+		if cap(buf) < size+zstdSlack {
+			buf = make([]byte, 0, size+zstdSlack)
 		}
-		out, err := z.d.DecodeAll(src, buf[:0:size])
+		out, err := z.d.DecodeAll(src, buf[:0:size+zstdSlack])
 		switch {
-		case err == nil && len(out) <= size:
+		case len(out) > limit:
+			return nil, ErrLimit
+		case err == nil:
 			return append(buf[:0], out...), nil // buf, unlike out, has its full capacity
-		case err != nil && !errors.Is(err, zstd.ErrDecoderSizeExceeded):
+		case len(out) <= size && !errors.Is(err, zstd.ErrDecoderSizeExceeded):
 			return nil, err
 		case size == limit:
 			return nil, ErrLimit
