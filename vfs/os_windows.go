@@ -24,7 +24,7 @@ func openFile(path string, flag int) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer root.Close()
+	defer func() { _ = root.Close() }()
 	return root.OpenFile(filepath.Base(path), flag, fileMode)
 }
 

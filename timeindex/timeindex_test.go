@@ -1,0 +1,203 @@
+package timeindex
+
+import (
+	"bytes"
+	"encoding/hex"
+	"errors"
+	"math"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"pgregory.net/rapid"
+)
+
+const base = 1000
+
+func entries(x Index) []Entry {
+	var all []Entry
+	for i := range x.Len() {
+		all = append(all, x.At(i))
+	}
+	return all
+}
+
+func unhex(t testing.TB, s string) []byte {
+	t.Helper()
+	data, err := hex.DecodeString(strings.ReplaceAll(s, " ", ""))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return data
+}
+
+func nth(i int) Entry { return Entry{1.7e12 + 7*int64(i), base + 10*int64(i)} }
+
+func build(t testing.TB, n int) Index {
+	t.Helper()
+	x := View(base, nil)
+	for i := range n {
+		var err error
+		if x, err = x.Append(nth(i)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return x
+}
+
+var parseCases = []struct {
+	name, data string
+	want       []Entry
+	problem    string
+}{
+	{"empty", "", nil, ""},
+	{"sound", "0000000000000064 00000005 0000010000000000 00000009", []Entry{{100, 1005}, {1 << 40, 1009}}, ""},
+	{"same offset", "0000000000000064 00000005 0000000000000065 00000005", []Entry{{100, 1005}, {101, 1005}}, ""},
+	{"starts at time 0", "0000000000000000 00000000 0000000000000064 00000005", []Entry{{0, 1000}, {100, 1005}}, ""},
+	{"only zeros", "0000000000000000 00000000", nil, ""},
+	{"zero tail", "0000000000000064 00000000 0000000000000000 00000000", []Entry{{100, 1000}}, ""},
+	{"cut entry", "0000000000000064 00000005 00", []Entry{{100, 1005}}, "byte 12: the last entry has 1 of its 12 bytes"},
+	{"negative time", "ffffffffffffffff 00000005", nil, "byte 0: timestamp -1"},
+	{"negative offset", "0000000000000064 ffffffff", nil, "byte 0: offset 999"},
+	{"same time", "0000000000000064 00000005 0000000000000064 00000006", []Entry{{100, 1005}}, "byte 12: timestamp 100"},
+	{"offset falls", "0000000000000064 00000005 0000000000000065 00000004", []Entry{{100, 1005}}, "byte 12: offset 1004"},
+}
+
+func TestParse(t *testing.T) {
+	for _, c := range parseCases {
+		t.Run(c.name, func(t *testing.T) {
+			x, err := Parse(base, unhex(t, c.data))
+			if got := entries(x); !slices.Equal(got, c.want) {
+				t.Errorf("entries = %v, want %v", got, c.want)
+			}
+			if c.problem == "" && err != nil ||
+				c.problem != "" && (!errors.Is(err, ErrCorrupt) || !strings.Contains(err.Error(), c.problem)) {
+				t.Errorf("error = %v, want %q", err, c.problem)
+			}
+		})
+	}
+}
+
+func TestAppendRefusesWhatTheFileCannotHold(t *testing.T) {
+	for _, e := range []Entry{{1, base - 1}, {1, base + 1<<31}, {1, math.MaxInt64}, {-1, base}} {
+		if x, err := View(base, nil).Append(e); err == nil || x.Len() != 0 {
+			t.Errorf("Append(%v) left %d entries and error %v", e, x.Len(), err)
+		}
+	}
+	largest := Entry{math.MaxInt64, base + math.MaxInt32}
+	if x, err := View(base, nil).Append(largest); err != nil || x.At(0) != largest {
+		t.Errorf("Append(%v) = %v, %v", largest, entries(x), err)
+	}
+}
+
+func TestAgreesWithALinearModel(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		base := rapid.Int64Range(0, 1<<62).Draw(t, "base")
+		x, last := View(base, nil), Entry{1<<32 - 100, base + 2}
+		var model []Entry
+		step := rapid.Int64Range(-1, 50)
+		for range rapid.IntRange(0, 80).Draw(t, "appends") {
+			e := Entry{last.Timestamp + step.Draw(t, "time"), last.Offset + step.Draw(t, "offset")}
+			var err error
+			x, err = x.Append(e)
+			if legal := len(model) == 0 || e.Timestamp > last.Timestamp && e.Offset >= last.Offset; legal != (err == nil) {
+				t.Fatalf("Append(%v) after %v: %v", e, last, err)
+			} else if legal {
+				model, last = append(model, e), e
+			}
+		}
+		padding := make([]byte, EntrySize*rapid.IntRange(0, 3).Draw(t, "padding"))
+		parsed, err := Parse(base, append(x.Bytes(), padding...))
+		if err != nil || !slices.Equal(entries(parsed), model) || !slices.Equal(entries(x), model) {
+			t.Fatalf("built %v, parsed %v (%v), want %v", entries(x), entries(parsed), err, model)
+		}
+		targets := []int64{math.MinInt64, -1, base, base + 1<<32, math.MaxInt64}
+		for _, e := range model {
+			targets = append(targets, e.Timestamp-1, e.Timestamp, e.Timestamp+1)
+		}
+		for _, target := range targets {
+			want := 0
+			for want < len(model) && model[want].Timestamp <= target {
+				want++
+			}
+			if got := x.Search(target); got != want {
+				t.Fatalf("Search(%d) = %d, want %d", target, got, want)
+			}
+		}
+	})
+}
+
+func TestViewNeverWritesToItsData(t *testing.T) {
+	data := append(build(t, 2).Bytes(), bytes.Repeat([]byte{0xFF}, 2*EntrySize)...)
+	before := bytes.Clone(data)
+	x, err := View(base, data[:2*EntrySize+3]).Append(nth(2))
+	if err != nil || !bytes.Equal(x.Bytes(), build(t, 3).Bytes()) {
+		t.Errorf("Append = %v, %v", entries(x), err)
+	}
+	if !bytes.Equal(data, before) {
+		t.Error("Append wrote to the viewed bytes")
+	}
+}
+
+func TestReadersMayKeepEarlierValues(t *testing.T) {
+	var readers sync.WaitGroup
+	defer readers.Wait()
+	x := View(base, nil)
+	for i := range 200 {
+		snapshot, err := x.Append(nth(i))
+		if err != nil {
+			t.Fatal(err)
+		}
+		x = snapshot
+		readers.Go(func() {
+			if n := snapshot.Search(math.MaxInt64); n != i+1 || snapshot.At(i) != nth(i) {
+				t.Errorf("snapshot %d holds %v", i, entries(snapshot))
+			}
+		})
+	}
+}
+
+func TestLookupsDoNotAllocate(t *testing.T) {
+	x := build(t, 1000)
+	if n := testing.AllocsPerRun(10, func() { x.At(x.Search(nth(333).Timestamp) - 1) }); n != 0 {
+		t.Errorf("a lookup allocates %v times", n)
+	}
+}
+
+func FuzzParse(f *testing.F) {
+	for _, c := range parseCases {
+		f.Add(int64(base), unhex(f, c.data))
+	}
+	f.Add(int64(math.MaxInt64), build(f, 3).Bytes())
+	f.Fuzz(func(t *testing.T, base int64, data []byte) {
+		if base < 0 {
+			t.Skip("offsets are never negative")
+		}
+		View(base, data).Search(base) // must end, sorted or not
+		x, err := Parse(base, data)
+		if err != nil && !errors.Is(err, ErrCorrupt) {
+			t.Fatalf("error %v is not ErrCorrupt", err)
+		}
+		if rest := data[len(x.Bytes()):]; err == nil && len(bytes.Trim(rest, "\x00")) > 0 {
+			t.Fatalf("Parse dropped %x silently", rest)
+		}
+		rebuilt := View(base, nil)
+		for i, e := range entries(x) {
+			if rebuilt, err = rebuilt.Append(e); err != nil || x.Search(e.Timestamp) != i+1 {
+				t.Fatalf("entry %d of %v is unsound: %v", i, entries(x), err)
+			}
+		}
+		if !bytes.HasPrefix(data, rebuilt.Bytes()) {
+			t.Fatalf("entries encode as %x, want a prefix of %x", rebuilt.Bytes(), data)
+		}
+	})
+}
+
+func BenchmarkSearch(b *testing.B) {
+	const n = 1 << 18 // a 1 GiB segment with an entry every 4 KiB
+	x := build(b, n)
+	for i := 0; b.Loop(); i = (i + 100003) % n {
+		x.Search(nth(i).Timestamp)
+	}
+}
