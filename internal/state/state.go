@@ -1,0 +1,175 @@
+// Package state reads and writes the files that kauri keeps beside Kafka's:
+// the mark, the segment list and the kept half of a cut batch.
+//
+// The mark is the one commit point. The other two are written and synced
+// first, and count only once the mark names them. docs/format.md has the bytes.
+package state
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path/filepath"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/kauri/kauri/segment"
+	"github.com/kauri/kauri/vfs"
+)
+
+// Kafka ignores files with these names.
+const (
+	MarkName = "kauri.mark"
+	ListName = "kauri.segments"
+	CutName  = "kauri.cut"
+)
+
+const (
+	// TempExt ends the name of a file that a rename has yet to put in place.
+	TempExt = ".tmp"
+	// CleanedExt names compaction's output until then. Kafka, too, discards it.
+	CleanedExt = segment.LogExt + ".cleaned"
+)
+
+const (
+	formatVersion = 1
+	magicSize     = 8
+	headSize      = magicSize + 8
+	sumSize       = 8
+)
+
+// ErrVersion reports a sound file in a format that this release does not know.
+var ErrVersion = errors.New("written by a newer release of kauri")
+
+var errChecksum = errors.New("the checksum does not match")
+
+// Dir is a partition directory.
+type Dir struct {
+	FS   vfs.FS
+	Path string
+}
+
+// File returns the path of a file in the directory.
+func (d Dir) File(name string) string { return filepath.Join(d.Path, name) }
+
+// Segment returns the path of one of a segment's files.
+func (d Dir) Segment(base int64, ext string) string { return d.File(segment.Name(base, ext)) }
+
+// Sync makes the directory's names durable.
+func (d Dir) Sync() error { return d.FS.SyncDir(d.Path) }
+
+// Read returns a file's contents, or its first limit bytes.
+func (d Dir) Read(name string, limit int64) ([]byte, error) {
+	file, err := d.FS.Open(d.File(name))
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	size, err := file.Size()
+	if err != nil {
+		return nil, err
+	}
+	data := make([]byte, min(size, limit))
+	n, err := file.ReadAt(data, 0)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	return data[:n], nil
+}
+
+// Replace puts data under name, whole or not at all. The name is durable after
+// the next [Dir.Sync].
+func (d Dir) Replace(name string, data []byte) error {
+	temp := d.File(name + TempExt)
+	file, err := d.FS.Create(temp)
+	if err != nil {
+		return err
+	}
+	if len(data) > 0 {
+		if _, err = file.WriteAt(data, 0); err == nil {
+			err = file.Sync()
+		}
+	}
+	if err = errors.Join(err, file.Close()); err == nil {
+		err = d.FS.Rename(temp, d.File(name))
+	}
+	if err != nil {
+		_ = d.FS.Remove(temp) // the next Open removes it otherwise
+	}
+	return err
+}
+
+// Remove unlinks a file if it exists.
+func (d Dir) Remove(name string) error {
+	if err := d.FS.Remove(d.File(name)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+func (d Dir) corrupt(name string, position, offset int64, cause error) error {
+	return &segment.CorruptError{File: d.File(name), Position: position, Offset: offset, Err: cause}
+}
+
+// appendHead starts a block with its kind and format version.
+func appendHead(dst []byte, magic string) []byte {
+	return appendInts(append(dst, magic...), formatVersion)
+}
+
+// appendSum ends the block that starts at dst[from].
+func appendSum(dst []byte, from int) []byte {
+	return binary.BigEndian.AppendUint64(dst, xxhash.Sum64(dst[from:]))
+}
+
+func appendInts(dst []byte, values ...int64) []byte {
+	for _, value := range values {
+		dst = binary.BigEndian.AppendUint64(dst, uint64(value))
+	}
+	return dst
+}
+
+// readInts fills the targets from data, which must be long enough, and returns
+// the rest.
+func readInts(data []byte, targets ...*int64) []byte {
+	for _, target := range targets {
+		*target, data = int64(binary.BigEndian.Uint64(data)), data[8:]
+	}
+	return data
+}
+
+// checkSum returns a block without its checksum.
+func checkSum(block []byte) ([]byte, error) {
+	end := len(block) - sumSize
+	if end < 0 || xxhash.Sum64(block[:end]) != binary.BigEndian.Uint64(block[end:]) {
+		return nil, errChecksum
+	}
+	return block[:end], nil
+}
+
+// openBlock returns what lies between a block's head and its checksum. The sum
+// comes first, so that damage is never taken for a newer version.
+func openBlock(block []byte, magic string) ([]byte, error) {
+	body, err := checkSum(block)
+	if err != nil {
+		return nil, err
+	}
+	if len(body) < headSize || string(body[:magicSize]) != magic {
+		return nil, errors.New("this is another kind of file")
+	}
+	var version int64
+	body = readInts(body[magicSize:], &version)
+	if version != formatVersion {
+		return nil, fmt.Errorf("%w: format version %d, and this release reads %d", ErrVersion, version, formatVersion)
+	}
+	return body, nil
+}
+
+// blockError places an error of openBlock in its file.
+func (d Dir) blockError(name string, err error) error {
+	if errors.Is(err, ErrVersion) {
+		return fmt.Errorf("%s: %w", d.File(name), err)
+	}
+	return d.corrupt(name, 0, -1, err)
+}

@@ -1,0 +1,96 @@
+package segment
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"github.com/kauri/kauri/record"
+)
+
+// Transactions maps each producer with an open transaction to its first offset.
+type Transactions map[int64]int64
+
+// Aborted is one entry of a .txnindex file.
+type Aborted struct {
+	ProducerID       int64
+	FirstOffset      int64
+	LastOffset       int64 // of the marker
+	LastStableOffset int64 // every transaction below it had ended by then
+}
+
+const (
+	abortedSize    = 34
+	abortedVersion = 0
+)
+
+// Add takes a log's next batch, and reports the transaction it aborts, if any.
+// Of a batch that is no control batch it reads only the header.
+func (t Transactions) Add(batch record.Batch) (Aborted, bool) {
+	if !batch.Transactional() {
+		return Aborted{}, false
+	}
+	producer := batch.Producer().ID
+	first, open := t[producer]
+	if !batch.Control() {
+		if !open {
+			t[producer] = batch.BaseOffset()
+		}
+		return Aborted{}, false
+	}
+	marker, ok := batch.Marker()
+	if !ok || !open {
+		return Aborted{}, false
+	}
+	delete(t, producer)
+	if marker.Commit {
+		return Aborted{}, false
+	}
+	stable := t.oldest()
+	if stable < 0 {
+		stable = batch.LastOffset() + 1
+	}
+	return Aborted{ProducerID: producer, FirstOffset: first, LastOffset: batch.LastOffset(), LastStableOffset: stable}, true
+}
+
+func (t Transactions) oldest() int64 {
+	oldest := int64(-1)
+	if len(t) == 0 {
+		return oldest // spares each append the start of a map walk
+	}
+	for _, first := range t {
+		if oldest < 0 || first < oldest {
+			oldest = first
+		}
+	}
+	return oldest
+}
+
+func (a Aborted) appendTo(dst []byte) []byte {
+	dst = binary.BigEndian.AppendUint16(dst, abortedVersion)
+	for _, field := range [...]int64{a.ProducerID, a.FirstOffset, a.LastOffset, a.LastStableOffset} {
+		dst = binary.BigEndian.AppendUint64(dst, uint64(field))
+	}
+	return dst
+}
+
+// ParseTxnIndex decodes a .txnindex file. With an error, which matches
+// [record.ErrCorrupt], it returns the entries before the damage.
+func ParseTxnIndex(data []byte) ([]Aborted, error) {
+	var entries []Aborted
+	for position := 0; position < len(data); position += abortedSize {
+		raw := data[position:]
+		if len(raw) < abortedSize {
+			return entries, fmt.Errorf("byte %d: %w: the file ends inside an entry", position, record.ErrCorrupt)
+		}
+		if version := binary.BigEndian.Uint16(raw); version != abortedVersion {
+			return entries, fmt.Errorf("byte %d: %w: unknown entry version %d", position, record.ErrCorrupt, version)
+		}
+		field := func(i int) int64 { return int64(binary.BigEndian.Uint64(raw[2+8*i:])) }
+		entry := Aborted{ProducerID: field(0), FirstOffset: field(1), LastOffset: field(2), LastStableOffset: field(3)}
+		if entry.FirstOffset > entry.LastOffset || len(entries) > 0 && entry.LastOffset <= entries[len(entries)-1].LastOffset {
+			return entries, fmt.Errorf("byte %d: %w: offsets go backwards", position, record.ErrCorrupt)
+		}
+		entries = append(entries, entry)
+	}
+	return entries, nil
+}

@@ -1,0 +1,78 @@
+package segment
+
+import (
+	"errors"
+	"io"
+	"sync"
+)
+
+const (
+	firstRead = 4 << 10
+	fullRead  = 256 << 10
+)
+
+var readBuffers = sync.Pool{New: func() any { return new([fullRead]byte) }}
+
+// window is a read-ahead buffer over a file. Its reads start small, for a
+// lookup, and double while they go on, for a scan.
+type window struct {
+	file   io.ReaderAt
+	end    int64 // never read at or past this
+	start  int64 // position of data[0]
+	data   []byte
+	ahead  int // size of the next read
+	reads  int
+	pooled *[fullRead]byte
+	large  []byte // for a batch that outgrows pooled
+}
+
+// at returns length bytes from position, or as many as the file has.
+func (w *window) at(position int64, length int) ([]byte, error) {
+	skip := position - w.start
+	if skip < 0 || skip+int64(length) > int64(len(w.data)) {
+		if err := w.fill(position, length); err != nil {
+			return nil, err
+		}
+		skip, length = 0, min(length, len(w.data))
+	}
+	return w.data[skip : int(skip)+length : int(skip)+length], nil
+}
+
+func (w *window) fill(position int64, length int) error {
+	var kept []byte
+	if skip := position - w.start; skip >= 0 && skip < int64(len(w.data)) {
+		kept = w.data[skip:]
+	}
+	w.ahead = min(max(w.ahead, firstRead), fullRead)
+	buffer := w.buffer(int(min(int64(max(length, w.ahead)), w.end-position)))
+	w.ahead *= 2
+	w.reads++
+
+	have := copy(buffer, kept)
+	n, err := w.file.ReadAt(buffer[have:], position+int64(have))
+	w.start, w.data = position, buffer[:have+n]
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
+}
+
+func (w *window) buffer(size int) []byte {
+	if size > fullRead {
+		if size > cap(w.large) {
+			w.large = make([]byte, size+size/8)
+		}
+		return w.large[:size]
+	}
+	if w.pooled == nil {
+		w.pooled = readBuffers.Get().(*[fullRead]byte)
+	}
+	return w.pooled[:size]
+}
+
+func (w *window) release() {
+	if w.pooled != nil {
+		readBuffers.Put(w.pooled)
+	}
+	w.pooled, w.large, w.data = nil, nil, nil
+}

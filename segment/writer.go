@@ -1,0 +1,101 @@
+package segment
+
+import (
+	"fmt"
+
+	"github.com/kauri/kauri/record"
+	"github.com/kauri/kauri/vfs"
+)
+
+const (
+	pageSize = 4 << 10
+
+	// A sync that need not grow the file skips the file system's journal. Zeros
+	// written ahead buy that, but double the bytes, so only small syncs get them.
+	smallSync     = 128 << 10
+	maxZerosAhead = 256 << 10
+
+	// Unsynced bytes go to disk in steps, so that no sync finds a gigabyte.
+	writebackStep = 8 << 20
+)
+
+var zeros [maxZerosAhead + pageSize]byte
+
+// A Writer appends batches to a .log file and indexes them.
+type Writer struct {
+	file    vfs.File
+	indexer *Indexer
+
+	began       int64 // the size when the Writer was made
+	synced      int64
+	zeroed      int64 // the file's length, if zeros follow the batches
+	writtenBack int64
+}
+
+// NewWriter appends to a file that holds exactly the batches in indexer.
+func NewWriter(file vfs.File, indexer *Indexer) *Writer {
+	size := indexer.summary.Size
+	return &Writer{file: file, indexer: indexer, began: size, synced: size, writtenBack: size}
+}
+
+// Append writes whole batches whose offsets follow the segment's. It does not
+// check their CRCs. If the write fails, none is added and [Writer.Trim] removes
+// the debris. If a batch is refused, those before it are added.
+func (w *Writer) Append(batches []byte) error {
+	if _, err := w.file.WriteAt(batches, w.indexer.summary.Size); err != nil {
+		return err
+	}
+	for len(batches) > 0 {
+		size, err := record.SizeOf(batches)
+		if err != nil {
+			return err
+		}
+		if size > len(batches) {
+			return fmt.Errorf("%w: a batch of %d bytes is cut off at %d", record.ErrCorrupt, size, len(batches))
+		}
+		if err := w.indexer.Add(batches[:size]); err != nil {
+			return err
+		}
+		batches = batches[size:]
+	}
+	if end := w.indexer.summary.Size &^ (writebackStep - 1); end > w.writtenBack {
+		w.file.StartWriteback(w.writtenBack, end-w.writtenBack)
+		w.writtenBack = end
+	}
+	return nil
+}
+
+// Sync makes the batches durable. It may leave zeros after them.
+func (w *Writer) Sync() error {
+	size := w.indexer.summary.Size
+	if size == w.synced {
+		return nil
+	}
+	if size > w.zeroed && size-w.synced <= smallSync {
+		// Grow with use, so that many quiet logs take little space.
+		end := (size + min(size-w.began, maxZerosAhead) + pageSize) &^ (pageSize - 1)
+		n, err := w.file.WriteAt(zeros[:end-size], size)
+		if err != nil && !vfs.IsFull(err) {
+			return err
+		}
+		w.zeroed = size + int64(n)
+	}
+	if err := w.file.Sync(); err != nil {
+		return err
+	}
+	w.synced, w.writtenBack = size, size
+	return nil
+}
+
+// Trim cuts zeros, debris and reserved space from the end, and syncs.
+func (w *Writer) Trim() error {
+	size := w.indexer.summary.Size
+	if err := w.file.Truncate(size); err != nil {
+		return err
+	}
+	if err := w.file.Sync(); err != nil {
+		return err
+	}
+	w.synced, w.writtenBack, w.zeroed = size, size, 0
+	return nil
+}
