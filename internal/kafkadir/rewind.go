@@ -1,0 +1,85 @@
+// Package kafkadir keeps Kafka's own side files true to a log that kauri has
+// changed. Kafka trusts them without checking, so each is left right, or absent.
+package kafkadir
+
+import (
+	"errors"
+	"io/fs"
+	"slices"
+
+	"github.com/kauri/kauri/internal/state"
+	"github.com/kauri/kauri/segment"
+	"github.com/kauri/kauri/vfs"
+)
+
+// SnapshotExt ends the name of the producer state for all offsets below the
+// one in the name.
+const SnapshotExt = ".snapshot"
+
+// Rewind brings Kafka's side files into line with a log that no longer has the
+// offsets from end on. It removes the snapshots above end, and drops the leader
+// epochs that start at or above it. names is the directory's listing.
+//
+// It is idempotent and works on a full disk. The caller syncs the directory.
+func Rewind(dir state.Dir, names []string, end int64) error {
+	for _, name := range SnapshotsAbove(names, end) {
+		if err := dir.Remove(name); err != nil {
+			return err
+		}
+	}
+	if !slices.Contains(names, EpochsName) {
+		return nil
+	}
+	return RewindEpochs(dir, end)
+}
+
+// SnapshotsAbove returns the snapshots that know of offset or of later ones.
+func SnapshotsAbove(names []string, offset int64) []string {
+	var above []string
+	for _, name := range names {
+		if end, ext, _ := segment.ParseName(name); ext == SnapshotExt && end > offset {
+			above = append(above, name)
+		}
+	}
+	return above
+}
+
+// EpochsFrom reports whether [RewindEpochs] has anything to do.
+func EpochsFrom(dir state.Dir, end int64) (bool, error) {
+	_, stale, err := epochsBelow(dir, end)
+	return stale, err
+}
+
+// RewindEpochs drops the leader epochs that start at or above end. It removes
+// a checkpoint that does not parse, or that there is no room to write again.
+func RewindEpochs(dir state.Dir, end int64) error {
+	kept, stale, err := epochsBelow(dir, end)
+	if err != nil || !stale {
+		return err
+	}
+	if kept != nil {
+		if err := dir.Replace(EpochsName, kept); !vfs.IsFull(err) {
+			return err
+		}
+	}
+	return dir.Remove(EpochsName)
+}
+
+// epochsBelow returns what a stale checkpoint should hold instead, or nil if
+// it does not parse.
+func epochsBelow(dir state.Dir, end int64) (kept []byte, stale bool, err error) {
+	data, err := dir.Read(EpochsName, maxEpochsBytes)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, false, nil
+	}
+	if err != nil {
+		return nil, false, err
+	}
+	epochs, ok := parseEpochs(data)
+	if !ok {
+		return nil, true, nil
+	}
+	count := len(epochs)
+	epochs = slices.DeleteFunc(epochs, func(e epoch) bool { return e.start >= end })
+	return formatEpochs(epochs), len(epochs) < count, nil
+}
