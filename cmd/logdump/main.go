@@ -1,0 +1,69 @@
+// Logdump inspects, verifies, compares and repairs logs that kauri or Kafka
+// wrote. Run "logdump --help", or see docs/logdump.md.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kauri/kauri/record"
+)
+
+const (
+	exitSound     = 0
+	exitUnsound   = 1 // damaged or different
+	exitCannotRun = 2
+)
+
+// A command returns one of these once it has itself said what is wrong. Any
+// other error is printed for it.
+var (
+	errUnsound    = errors.New("damaged or different")
+	errIncomplete = errors.New("not everything could be read")
+)
+
+func main() {
+	err := rootCommand().Execute()
+	if err != nil && !errors.Is(err, errUnsound) && !errors.Is(err, errIncomplete) && !isBrokenPipe(err) {
+		fmt.Fprintln(os.Stderr, "logdump:", escape(err.Error()))
+	}
+	os.Exit(exitStatus(err))
+}
+
+func exitStatus(err error) int {
+	switch {
+	case errors.Is(err, errUnsound), errors.Is(err, record.ErrCorrupt):
+		return exitUnsound
+	case err == nil, isBrokenPipe(err):
+		return exitSound
+	}
+	return exitCannotRun
+}
+
+func rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:           "logdump PATH...",
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.PersistentFlags().Bool("json", false, "print one JSON object a line")
+	root.AddCommand()
+	return root
+}
+
+// paths accepts from least to most arguments, which what describes.
+func paths(least, most int, what string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) < least || len(args) > most {
+			return usageError(cmd, fmt.Errorf("give %s", what))
+		}
+		return nil
+	}
+}
+
+func usageError(cmd *cobra.Command, err error) error {
+	return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
+}
