@@ -1,0 +1,117 @@
+package kafka
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+const clusterID = "a2F1cmktaW50ZXJvcC0wMQ"
+
+var brokerDefaults = Settings{
+	"process.roles":                  "broker,controller",
+	"node.id":                        "1",
+	"controller.listener.names":      "CONTROLLER",
+	"listener.security.protocol.map": "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT",
+	"auto.create.topics.enable":      "false",
+	"log.retention.ms":               "-1",
+
+	"offsets.topic.num.partitions":             "1",
+	"offsets.topic.replication.factor":         "1",
+	"transaction.state.log.num.partitions":     "1",
+	"transaction.state.log.replication.factor": "1",
+	"transaction.state.log.min.isr":            "1",
+
+	// A small heap, and no idle waits.
+	"log.cleaner.dedupe.buffer.size":   "4194304",
+	"log.cleaner.backoff.ms":           "50",
+	"log.segment.delete.delay.ms":      "0",
+	"log.initial.task.delay.ms":        "0",
+	"broker.heartbeat.interval.ms":     "100",
+	"group.initial.rebalance.delay.ms": "0",
+}
+
+// A Broker is a Kafka cluster of one node on loopback, with a client for it.
+type Broker struct {
+	Client
+	// LogDir is the broker's log.dirs, which holds its partition directories.
+	LogDir string
+
+	settings Settings
+	running  bool
+}
+
+// StartBroker formats a new log directory and starts a broker on it, which
+// stops with the test. settings may be nil.
+func (j *JVM) StartBroker(t testing.TB, settings Settings) *Broker {
+	t.Helper()
+	b := &Broker{Client: Client{jvm: j}, LogDir: t.TempDir()}
+	b.settings = brokerDefaults.with(settings).with(Settings{"log.dirs": b.LogDir})
+	b.format(t)
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Log(j.logTail())
+		}
+		b.Stop(t)
+	})
+	b.Start(t)
+	return b
+}
+
+func (b *Broker) format(t testing.TB) {
+	t.Helper()
+	var text strings.Builder
+	for name, value := range b.onFreePorts(t) {
+		fmt.Fprintf(&text, "%s=%s\n", name, filepath.ToSlash(value))
+	}
+	config := filepath.Join(t.TempDir(), "server.properties")
+	check(t, os.WriteFile(config, []byte(text.String()), 0o600))
+	out := b.jvm.Tool(t, "kafka.tools.StorageTool", "format", "--cluster-id", clusterID, "--config", config)
+	if out.Status != 0 {
+		t.Fatalf("formatting %s: %s%s", b.LogDir, out.Stdout, out.Stderr)
+	}
+}
+
+// Start starts a stopped broker again, at a new address.
+func (b *Broker) Start(t testing.TB) {
+	t.Helper()
+	var err error
+	// Another process can take a free port before Kafka binds it.
+	for range 3 {
+		_, err = b.jvm.call(t, request{Op: "startBroker", Name: b.LogDir, Settings: b.onFreePorts(t)})
+		if err == nil || !strings.Contains(err.Error(), "BindException") {
+			break
+		}
+	}
+	check(t, err)
+	b.running = true
+}
+
+// Stop shuts the broker down cleanly, if it is running.
+func (b *Broker) Stop(t testing.TB) {
+	t.Helper()
+	if b.running {
+		b.running = false
+		b.jvm.must(t, request{Op: "stopBroker", Name: b.LogDir})
+	}
+}
+
+func (b *Broker) onFreePorts(t testing.TB) Settings {
+	t.Helper()
+	var addrs [2]string
+	for i := range addrs {
+		listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+		check(t, err)
+		defer func() { check(t, listener.Close()) }() // held until both are chosen, so that they differ
+		addrs[i] = listener.Addr().String()
+	}
+	b.Addr = addrs[0]
+	return b.settings.with(Settings{
+		"listeners":                "PLAINTEXT://" + addrs[0] + ",CONTROLLER://" + addrs[1],
+		"advertised.listeners":     "PLAINTEXT://" + addrs[0],
+		"controller.quorum.voters": "1@" + addrs[1],
+	})
+}
