@@ -12,13 +12,13 @@ import (
 
 const cutMagic = "kauricut"
 
-// WriteCut durably saves the records that a cut keeps of the batch it splits,
-// and returns the sum by which the mark names them.
+// WriteCut saves the records that a cut keeps of the batch it splits, and
+// returns the sum by which the mark names them. Sync the directory next.
 func (d Dir) WriteCut(kept record.Batch) (uint64, error) {
 	if err := d.Replace(CutName, appendSum(append(appendHead(nil, cutMagic), kept...), 0)); err != nil {
 		return 0, err
 	}
-	return keptSum(kept), d.Sync()
+	return keptSum(kept), nil
 }
 
 // keptSum is never zero, which in the mark means that no batch is split.

@@ -129,12 +129,5 @@ func (l *List) Rewrite(listed int64, live []Segment) error {
 		return err
 	}
 	l.first = first
-	if err := l.dir.Sync(); err != nil {
-		return fmt.Errorf("%w: %w", ErrUnsure, err)
-	}
-	return nil
+	return l.dir.Sync()
 }
-
-// ErrUnsure reports that a power cut could bring back either list, so that no
-// entry may be added.
-var ErrUnsure = errors.New("the new segment list may not be durable")

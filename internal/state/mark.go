@@ -86,6 +86,7 @@ func decodeSlot(slot []byte) (m Mark, sequence int64, err error) {
 type Slots struct {
 	Mark     Mark // from the newer of the sound slots
 	Degraded bool // one slot is unsound, as a crash may leave it
+	Settled  bool // both slots agree, so the mark is surely on disk
 
 	sequence int64
 	running  int // the slot that may not be on disk
@@ -119,9 +120,9 @@ func decodeSlots(data []byte) (Slots, error) {
 	case bErr != nil:
 		return Slots{Mark: a, Degraded: true, sequence: aSequence, running: 1}, nil
 	case aSequence > bSequence:
-		return Slots{Mark: a, sequence: aSequence, running: 0}, nil
+		return Slots{Mark: a, Settled: a == b, sequence: aSequence, running: 0}, nil
 	}
-	return Slots{Mark: b, sequence: bSequence, running: 1}, nil
+	return Slots{Mark: b, Settled: a == b, sequence: bSequence, running: 1}, nil
 }
 
 // CreateMark durably makes a mark file, in place of any that is there.
@@ -132,7 +133,7 @@ func (d Dir) CreateMark(m Mark) (Slots, error) {
 	if err := d.Replace(MarkName, data); err != nil {
 		return Slots{}, err
 	}
-	return Slots{Mark: m, sequence: 1, running: 1}, d.Sync()
+	return Slots{Mark: m, Settled: true, sequence: 1, running: 1}, d.Sync()
 }
 
 // A MarkWriter updates the mark in place, so it needs no free space.

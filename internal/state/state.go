@@ -57,8 +57,17 @@ func (d Dir) File(name string) string { return filepath.Join(d.Path, name) }
 // Segment returns the path of one of a segment's files.
 func (d Dir) Segment(base int64, ext string) string { return d.File(segment.Name(base, ext)) }
 
+// ErrUnsure marks a failed [Dir.Sync], after which nobody knows what a power
+// cut would leave.
+var ErrUnsure = errors.New("the directory's names may not be durable")
+
 // Sync makes the directory's names durable.
-func (d Dir) Sync() error { return d.FS.SyncDir(d.Path) }
+func (d Dir) Sync() error {
+	if err := d.FS.SyncDir(d.Path); err != nil {
+		return fmt.Errorf("%w: %w", ErrUnsure, err)
+	}
+	return nil
+}
 
 // Read returns a file's contents, or its first limit bytes.
 func (d Dir) Read(name string, limit int64) ([]byte, error) {

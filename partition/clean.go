@@ -1,0 +1,192 @@
+package partition
+
+import (
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/kauri/kauri/record"
+	"github.com/kauri/kauri/retention"
+)
+
+const (
+	minCleanInterval = 10 * time.Millisecond
+	maxCleanInterval = time.Minute
+
+	// Clocks differ, so only a time beyond this counts as the future.
+	clockSlack = time.Hour
+)
+
+// cleaner applies the policy in the background. Between runs it is only a timer.
+type cleaner struct {
+	mu      sync.Mutex
+	timer   *time.Timer // nil without a policy, and after stop
+	running bool
+	again   bool
+
+	dueAtSize atomic.Int64 // of the tail: then the oldest segment is over MaxBytes; 0 for never
+	waiting   atomic.Int32 // truncations that wait for the upkeep lock
+
+	// Guarded by the upkeep lock.
+	doomed   []int64 // bases of dropped segments whose files are still there
+	heldBack int64   // the future timestamp last reported
+}
+
+// Clean applies [Options.Retention] now. It also runs in the background.
+func (l *Log) Clean() error {
+	if err := l.lockUpkeep(); err != nil {
+		return err
+	}
+	defer l.upkeep.Unlock()
+	return l.clean()
+}
+
+func (l *Log) clean() error {
+	below := int64(noOffset)
+	if l.opts.CleanBelow != nil {
+		below = l.opts.CleanBelow()
+	}
+	return errors.Join(l.removeDoomed(), l.expire(below))
+}
+
+// expire drops the segments that are too old or too many.
+func (l *Log) expire(below int64) error {
+	policy := l.opts.Retention
+	if policy.MaxAge == 0 && policy.MaxBytes == 0 {
+		return nil
+	}
+	v := l.views.load()
+	segments, err := l.describeForPolicy(&v)
+	if err != nil {
+		return err
+	}
+	now := time.Now()
+	n := policy.Expired(segments, now, below)
+	l.noteKept(segments[n:], now)
+	if n == 0 {
+		return nil
+	}
+	start := segments[n-1].End
+	l.logger.Info("segments expired", "segments", n, "start", start)
+	return l.dropBefore(start)
+}
+
+func (l *Log) describeForPolicy(v *view) ([]retention.Segment, error) {
+	var segments []retention.Segment
+	for p := range v.parts(0) {
+		summary, until := v.extent(p)
+		s := retention.Segment{Base: p.Base, End: until, Bytes: summary.Size, Newest: time.UnixMilli(summary.MaxTimestamp)}
+		if summary.MaxTimestamp == record.NoTimestamp && summary.Size > 0 {
+			info, err := l.dir.FS.Stat(l.pathOf(p))
+			if err != nil {
+				return nil, err
+			}
+			s.Newest = info.ModTime
+		}
+		segments = append(segments, s)
+	}
+	return segments, nil
+}
+
+// noteKept looks ahead to when the oldest segment that stays can go.
+func (l *Log) noteKept(kept []retention.Segment, now time.Time) {
+	if len(kept) == 0 {
+		return
+	}
+	policy, oldest := l.opts.Retention, kept[0]
+	if millis := oldest.Newest.UnixMilli(); policy.MaxAge > 0 && oldest.Newest.Sub(now) > clockSlack && millis != l.cleaner.heldBack {
+		l.cleaner.heldBack = millis
+		l.logger.Warn("a record dated in the future holds back retention by age", "segment", oldest.Base, "timestamp", oldest.Newest)
+	}
+	if policy.MaxBytes > 0 && len(kept) > 1 {
+		due := policy.MaxBytes
+		for _, s := range kept[1 : len(kept)-1] {
+			due -= s.Bytes
+		}
+		if due > kept[len(kept)-1].Bytes {
+			l.cleaner.dueAtSize.Store(due)
+		}
+	}
+}
+
+func (l *Log) startCleaning() {
+	if l.opts.Retention == (retention.Policy{}) || l.opts.manualCleaning {
+		return
+	}
+	l.cleaner.mu.Lock()
+	defer l.cleaner.mu.Unlock()
+	l.cleaner.timer = time.AfterFunc(0, l.cleanInBackground)
+}
+
+func (l *Log) cleanIfGrown(tailSize int64) {
+	if due := l.cleaner.dueAtSize.Load(); due > 0 && tailSize >= due {
+		l.cleaner.dueAtSize.Store(0)
+		l.cleanSoon()
+	}
+}
+
+func (l *Log) cleanSoon() {
+	c := &l.cleaner
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.again = true; c.timer != nil && !c.running {
+		c.timer.Reset(0)
+	}
+}
+
+func (l *Log) cleanInBackground() {
+	if !l.cleaner.begin() {
+		return
+	}
+	var err error
+	l.upkeep.Lock()
+	if l.writable() == nil {
+		err = l.clean()
+	}
+	l.upkeep.Unlock()
+	// A failure that ends writing has been reported, and Close is no error.
+	if err != nil && l.writable() == nil {
+		l.report(err)
+	}
+	l.cleaner.end(l.cleanInterval())
+}
+
+// cleanInterval lets records outstay their time by about a tenth at most.
+func (l *Log) cleanInterval() time.Duration {
+	interval := maxCleanInterval
+	if age := l.opts.Retention.MaxAge; age > 0 {
+		interval = min(interval, age/10)
+	}
+	return max(interval, minCleanInterval)
+}
+
+func (c *cleaner) begin() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.running || c.timer == nil {
+		return false
+	}
+	c.running, c.again = true, false
+	return true
+}
+
+func (c *cleaner) end(interval time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.running = false; c.again {
+		interval = 0
+	}
+	if c.timer != nil {
+		c.timer.Reset(interval)
+	}
+}
+
+func (c *cleaner) stop() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.timer != nil {
+		c.timer.Stop()
+		c.timer = nil
+	}
+}

@@ -1,0 +1,137 @@
+package partition
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/kauri/kauri/internal/state"
+	"github.com/kauri/kauri/segment"
+)
+
+// A finding is the log that a directory holds. Finding it changes nothing, so a
+// directory that Open refuses is left as it was.
+type finding struct {
+	layout   *state.Layout
+	adopted  []state.Segment  // sealed, but not yet in the segment list
+	tail     *segment.Indexer // nil if the mark's resting Tail is the whole of it
+	fileSize int64            // of the tail, with whatever follows its batches
+}
+
+func (f *finding) mark() state.Mark { return f.layout.Slots.Mark }
+
+func (f *finding) sealed() []state.Segment { return slices.Concat(f.layout.Sealed, f.adopted) }
+
+// survey reads the directory's layout, and fails if that alone shows damage.
+func (l *Log) survey() (*state.Layout, error) {
+	layout, err := l.dir.Survey()
+	if err != nil {
+		return nil, err
+	}
+	if len(layout.Damage) > 0 {
+		return nil, layout.Damage[0]
+	}
+	return layout, nil
+}
+
+// inspect reads what the mark does not vouch for. It takes over the work of an
+// earlier finding, which may be nil, and must be of a log that has only grown.
+func (l *Log) inspect(layout *state.Layout, earlier *finding) (*finding, error) {
+	f := &finding{layout: layout}
+	if f.mark().Intent == state.Reset {
+		return f, nil
+	}
+	for i, base := range layout.Tails {
+		info, err := l.dir.FS.Stat(l.dir.Segment(base, segment.LogExt))
+		if err != nil {
+			return nil, err
+		}
+		f.fileSize = info.Size
+		if i == len(layout.Tails)-1 {
+			return f, l.inspectTail(f, base, earlier)
+		}
+		if err := l.adopt(f, base, layout.Tails[i+1], earlier); err != nil {
+			return nil, err
+		}
+	}
+	return f, nil
+}
+
+func (l *Log) adopt(f *finding, base, until int64, earlier *finding) error {
+	if earlier != nil {
+		i, found := slices.BinarySearchFunc(earlier.adopted, base, func(s state.Segment, base int64) int { return cmp.Compare(s.Base, base) })
+		if found && earlier.adopted[i].Size == f.fileSize && earlier.adopted[i].Until == until {
+			f.adopted = append(f.adopted, earlier.adopted[i])
+			return nil
+		}
+	}
+	x, err := l.scanUnlisted(f, base, earlier, (*segment.Indexer).Scan)
+	if err != nil {
+		return err
+	}
+	if next := x.Summary().Next; next > until {
+		return &CorruptError{File: l.dir.Segment(base, segment.LogExt), Offset: until, Err: fmt.Errorf(
+			"the segment runs to offset %d, though the next one starts at %d", next-1, until)}
+	}
+	f.adopted = append(f.adopted, state.Describe(x, until))
+	return nil
+}
+
+func (l *Log) inspectTail(f *finding, base int64, earlier *finding) (err error) {
+	mark := f.mark()
+	beyondMark := (*segment.Indexer).ScanUnsynced
+	switch {
+	case mark.Intent == state.Cut:
+		beyondMark = func(x *segment.Indexer, _ segment.Source) error {
+			if f.layout.Kept == nil {
+				return nil
+			}
+			return x.Add(f.layout.Kept)
+		}
+	case base != mark.Tail.Base:
+		beyondMark = (*segment.Indexer).ScanUnmarked
+	case mark.AtRest && f.fileSize == mark.Tail.Size:
+		return nil
+	case mark.AtRest:
+		beyondMark = (*segment.Indexer).ScanUnmarked
+	}
+	f.tail, err = l.scanUnlisted(f, base, earlier, beyondMark)
+	return err
+}
+
+// scanUnlisted indexes a segment. What the mark vouches for must be there and
+// sound; beyondMark judges the rest.
+func (l *Log) scanUnlisted(f *finding, base int64, earlier *finding, beyondMark func(*segment.Indexer, segment.Source) error) (*segment.Indexer, error) {
+	x, err := l.indexerFor(f, base, earlier)
+	if err != nil {
+		return nil, err
+	}
+	path := l.dir.Segment(base, segment.LogExt)
+	file, err := l.openLog(path, base)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	source := l.source(file, path, &segment.Summary{Base: base, Size: f.fileSize})
+	if durable := f.mark().Tail; base == durable.Base && x.Summary().Size <= durable.Size {
+		err = scanUpTo(x, source, durable.Summary)
+	}
+	if err == nil {
+		err = beyondMark(x, source)
+	}
+	return x, err
+}
+
+func (l *Log) indexerFor(f *finding, base int64, earlier *finding) (*segment.Indexer, error) {
+	if earlier != nil && earlier.tail != nil {
+		if known := earlier.tail.Summary(); known.Base == base && known.Size <= f.fileSize {
+			return earlier.tail, nil
+		}
+	}
+	before := f.adopted
+	if len(before) == 0 || before[len(before)-1].OpenSince >= 0 {
+		before = f.sealed()
+	}
+	open, err := l.openAfter(before)
+	return segment.NewIndexer(base, open), err
+}

@@ -1,0 +1,90 @@
+package partition
+
+import (
+	"errors"
+	"sync"
+
+	"github.com/google/btree"
+
+	"github.com/kauri/kauri/internal/state"
+	"github.com/kauri/kauri/segment"
+)
+
+// ledger is the writer's record of which segments make up the log. A change
+// holds mu from its commit until its view is published.
+type ledger struct {
+	mu     sync.Mutex
+	mark   *state.MarkWriter
+	list   state.List
+	sealed *btree.BTreeG[placed] // readers get clones
+}
+
+// commit is the commit point of every change to the set of files.
+func (l *Log) commit(mark state.Mark) error {
+	if err := l.failed(); err != nil {
+		return err
+	}
+	if err := l.ledger.mark.Commit(mark); err != nil {
+		return l.fail(err)
+	}
+	return nil
+}
+
+// advance moves the mark up to what was just synced.
+func (l *Log) advance(durable *segment.Summary, now bool) error {
+	l.ledger.mu.Lock()
+	defer l.ledger.mu.Unlock()
+	// A failed commit may have left the other slot torn.
+	if err := l.failed(); err != nil {
+		return err
+	}
+	if now {
+		mark := l.ledger.mark.Mark()
+		mark.Tail = state.Segment{Summary: *durable}
+		return l.commit(mark)
+	}
+	if err := l.ledger.mark.Advance(*durable); err != nil {
+		return l.fail(err)
+	}
+	return nil
+}
+
+// enlist adds entries to the segment list, and counts them in mark. Nothing has
+// changed until that mark is committed, so most errors here are not final.
+func (l *Log) enlist(mark *state.Mark, entries ...state.Segment) error {
+	ledger := &l.ledger
+	var err error
+	if ledger.list.Bloated(mark.Listed, ledger.sealed.Len()) {
+		all := view{sealed: ledger.sealed}
+		err = ledger.list.Rewrite(mark.Listed, all.sealedBefore(noOffset))
+	}
+	if !errors.Is(err, state.ErrUnsure) { // a list that stays long does no harm
+		err = ledger.list.Append(mark.Listed, entries...)
+	}
+	if errors.Is(err, state.ErrUnsure) {
+		return l.fail(err)
+	}
+	if err == nil {
+		mark.Listed += int64(len(entries))
+	}
+	return err
+}
+
+func (g *ledger) add(entry state.Segment) *part {
+	p := &part{Segment: entry}
+	g.sealed.ReplaceOrInsert(placed{entry.Base, p})
+	return p
+}
+
+// take removes the sealed segments whose bases lie in [from, until).
+func (g *ledger) take(from, until int64) []*part {
+	var taken []*part
+	g.sealed.AscendRange(placed{base: from}, placed{base: until}, func(p placed) bool {
+		taken = append(taken, p.part)
+		return true
+	})
+	for _, p := range taken {
+		g.sealed.Delete(placed{base: p.Base})
+	}
+	return taken
+}

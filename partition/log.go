@@ -1,0 +1,139 @@
+package partition
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+
+	"github.com/kauri/kauri/internal/state"
+)
+
+// A Log is one partition directory, open.
+//
+// Locks nest in this order: upkeep, a pause of the queue, queue.mu, ledger.mu,
+// a part's load lock, and then views.mu or handles.mu.
+type Log struct {
+	opts   Options
+	dir    state.Dir
+	logger *slog.Logger
+	lock   io.Closer
+
+	upkeep  sync.Mutex // held by whatever takes records away, and by Close
+	queue   queue      // appends on their way to the tail
+	tail    tail       // the last segment, owned by whoever flushes or pauses the queue
+	ledger  ledger     // the mark and the segment list
+	views   views      // what readers see
+	handles handles    // open files of segments being read
+	cleaner cleaner
+	watcher watcher // stands in for queue, tail and ledger when ReadOnly
+
+	closed   atomic.Bool
+	failure  atomic.Pointer[error]
+	counters counters
+}
+
+// StartOffset returns the lowest offset that can be read.
+func (l *Log) StartOffset() int64 { return l.latest().start }
+
+// EndOffset returns the offset after the last readable record.
+func (l *Log) EndOffset() int64 { return l.latest().summary.Next }
+
+// Close makes every enqueued record durable, also under NoSync, and releases
+// the directory. Iterators then fail with [ErrClosed]; a range from
+// [Log.ReadBatches] stays valid.
+func (l *Log) Close() error {
+	if l.closed.Swap(true) {
+		return ErrClosed
+	}
+	l.cleaner.stop()
+	l.upkeep.Lock()
+	defer l.upkeep.Unlock()
+	if l.opts.ReadOnly {
+		l.watcher.mu.Lock()
+		defer l.watcher.mu.Unlock()
+		return l.release()
+	}
+	l.queue.pause()
+	defer l.queue.resume(&l.tail)
+	return errors.Join(l.comeToRest(), l.release())
+}
+
+// comeToRest leaves the files so that the next Open need not read them.
+func (l *Log) comeToRest() error {
+	if err := l.failed(); err != nil {
+		return err
+	}
+	if err := l.rest(); err != nil {
+		return err
+	}
+	l.ledger.mu.Lock()
+	defer l.ledger.mu.Unlock()
+	mark := l.ledger.mark.Mark()
+	if mark.AtRest {
+		return nil
+	}
+	return l.settle(mark, nil)
+}
+
+// release gives back every file. It writes nothing.
+func (l *Log) release() error {
+	var last view
+	l.views.change(func(v *view) { last, v.err = *v, ErrClosed })
+	for p := range last.parts(0) {
+		l.retire(p)
+	}
+	errs := []error{l.tail.close()}
+	if l.ledger.mark != nil {
+		errs = append(errs, l.ledger.mark.Close())
+	}
+	if l.lock != nil {
+		errs = append(errs, l.lock.Close())
+	}
+	return errors.Join(errs...)
+}
+
+// writable reports why the log takes no change, if it takes none.
+func (l *Log) writable() error {
+	switch {
+	case l.closed.Load():
+		return ErrClosed
+	case l.opts.ReadOnly:
+		return ErrReadOnly
+	}
+	return l.failed()
+}
+
+func (l *Log) failed() error {
+	if failure := l.failure.Load(); failure != nil {
+		return *failure
+	}
+	return nil
+}
+
+// fail ends writing, because what the disk holds is no longer known. A retried
+// sync could report success for bytes that the kernel has already dropped.
+func (l *Log) fail(cause error) error {
+	err := fmt.Errorf("%s takes no more writes until it is opened again: %w", l.dir.Path, cause)
+	if l.failure.CompareAndSwap(nil, &err) {
+		l.views.change(func(*view) {})
+		go l.report(err) // the caller holds locks that OnError may need
+	}
+	return l.failed()
+}
+
+func (l *Log) report(err error) {
+	l.logger.Error("the log met an error", "error", err)
+	if l.opts.OnError != nil {
+		l.opts.OnError(err)
+	}
+}
+
+func (l *Log) syncDir() error {
+	if err := l.dir.Sync(); err != nil {
+		return l.fail(err)
+	}
+	return nil
+}

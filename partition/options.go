@@ -1,0 +1,98 @@
+package partition
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/kauri/kauri/record"
+	"github.com/kauri/kauri/retention"
+	"github.com/kauri/kauri/segment"
+	"github.com/kauri/kauri/vfs"
+)
+
+// Options configure a log. The zero Options are safe, and delete nothing.
+// None is stored, so each Open may choose anew.
+type Options struct {
+	// SegmentBytes is the size at which a new segment starts (segment.bytes).
+	// The default is 1 GiB, or an eighth of Retention.MaxBytes if that is less.
+	SegmentBytes int64
+	// SegmentAge starts a new segment for a record this much newer than the
+	// segment's first (segment.ms). The default is seven days, or
+	// Retention.MaxAge if that is less.
+	SegmentAge time.Duration
+	// NoSync acknowledges records once they are written. They then survive a
+	// killed process, but not power loss until Sync.
+	NoSync bool
+	// ReadOnly changes no byte, takes no lock, and works beside a live writer.
+	ReadOnly bool
+	// Retention says what Clean may drop. It is also applied in the background.
+	Retention retention.Policy
+	// CleanBelow, if set, is asked before each cleaning for an offset at and
+	// above which nothing is dropped, such as a replica's high watermark.
+	CleanBelow func() int64
+
+	// Codec compresses the batches that the log builds. The default is none.
+	Codec record.Codec
+	// MaxBatchBytes bounds one call's records, before compression. The default
+	// is 64 MiB and the most is 1 GiB. Reads accept this or 64 MiB, whichever
+	// is more.
+	MaxBatchBytes int
+
+	// Logger hears of recovery, rebuilt indexes and cleaning. Nil discards.
+	Logger *slog.Logger
+	// OnError, if set, is called with each error of background cleaning, and
+	// with the failure that ends writing. It may call any method of the log.
+	OnError func(error)
+	// FS is the file system. The default is the operating system's.
+	FS vfs.FS
+
+	manualCleaning bool // for tests that count file-system calls
+}
+
+const (
+	defaultSegmentBytes = 1 << 30
+	maxBatchBytes       = 1 << 30
+)
+
+func (o Options) withDefaults() (Options, error) {
+	if err := o.validate(); err != nil {
+		return o, err
+	}
+	if o.SegmentBytes == 0 {
+		o.SegmentBytes = defaultSegmentBytes
+		if o.Retention.MaxBytes > 0 {
+			o.SegmentBytes = min(o.SegmentBytes, max(o.Retention.MaxBytes/8, 1))
+		}
+	}
+	if o.SegmentAge == 0 {
+		o.SegmentAge = min(retention.DefaultAge, cmp.Or(o.Retention.MaxAge, retention.DefaultAge))
+	}
+	o.MaxBatchBytes = cmp.Or(o.MaxBatchBytes, record.DefaultLimit)
+	if o.Logger == nil {
+		o.Logger = slog.New(slog.DiscardHandler)
+	}
+	if o.FS == nil {
+		o.FS = vfs.OS()
+	}
+	return o, nil
+}
+
+func (o Options) validate() error {
+	switch {
+	case o.SegmentBytes < 0 || o.SegmentBytes > segment.MaxSpan:
+		return fmt.Errorf("partition: SegmentBytes is %d; it must be from 0 to %d", o.SegmentBytes, segment.MaxSpan)
+	case o.SegmentAge < 0:
+		return fmt.Errorf("partition: SegmentAge is %v; it cannot be negative", o.SegmentAge)
+	case o.MaxBatchBytes < 0 || o.MaxBatchBytes > maxBatchBytes:
+		return fmt.Errorf("partition: MaxBatchBytes is %d; it must be from 0 to %d", o.MaxBatchBytes, maxBatchBytes)
+	case o.Codec < record.None || o.Codec > record.Zstd:
+		return fmt.Errorf("partition: Codec is %d, which is no codec", o.Codec)
+	}
+	return o.Retention.Validate()
+}
+
+// readLimit is never below the default, so that lowering MaxBatchBytes leaves
+// what is stored readable.
+func (o *Options) readLimit() int { return max(o.MaxBatchBytes, record.DefaultLimit) }

@@ -1,0 +1,163 @@
+package partition
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/kauri/kauri/record"
+)
+
+// Get returns the record at offset. An offset that compaction took or that a
+// control record used is [ErrNotFound]; one outside the log is [ErrOutOfRange].
+func (l *Log) Get(offset int64) (record.Record, error) {
+	var found record.Record
+	err := l.read(func(v *view) error { return l.get(v, offset, &found) })
+	if err != nil {
+		return noRecord, err
+	}
+	return found, nil
+}
+
+// noRecord goes with an error.
+var noRecord = record.Record{Offset: -1}
+
+func (l *Log) get(v *view, offset int64, found *record.Record) error {
+	if offset < v.start || offset >= v.summary.Next {
+		return outOfRange(offset, v.start, v.summary.Next)
+	}
+	batches, err := l.openPass(v, v.partAt(offset))
+	if err != nil {
+		return err
+	}
+	defer batches.close()
+	if err := batches.SeekOffset(offset); err != nil {
+		return err
+	}
+	batch, err := batches.Next()
+	if err != nil && !errors.Is(err, io.EOF) {
+		return err
+	}
+	if err == nil && !batch.Control() {
+		var records record.Cursor
+		if err := records.Reset(batch, l.opts.readLimit()); err != nil {
+			return batches.undecodable(batch, err)
+		}
+		records.SkipTo(offset)
+		if records.Next(found) && found.Offset == offset {
+			detach(found)
+			return nil
+		}
+		if err := records.Err(); err != nil {
+			return batches.undecodable(batch, err)
+		}
+	}
+	return fmt.Errorf("%w: %d", ErrNotFound, offset)
+}
+
+// undecodable places an error inside the batch just read.
+func (p pass) undecodable(batch record.Batch, cause error) error {
+	position := p.Position() - int64(len(batch))
+	if errors.Is(cause, ErrTooLarge) {
+		return fmt.Errorf("%s: byte %d: %w", p.handle.path, position, cause)
+	}
+	return &CorruptError{File: p.handle.path, Position: position, Offset: batch.BaseOffset(), Err: cause}
+}
+
+// detach copies a record's bytes out of the buffer it was read into.
+func detach(r *record.Record) {
+	r.Key, r.Value = slices.Clone(r.Key), slices.Clone(r.Value)
+	for i := range r.Headers {
+		r.Headers[i].Value = slices.Clone(r.Headers[i].Value)
+	}
+}
+
+// OffsetAt returns the lowest offset whose record is stamped t or later, or
+// else the end offset. Timestamps need not be in order. Like them, t counts in
+// whole milliseconds.
+func (l *Log) OffsetAt(t time.Time) (int64, error) {
+	millis := max(t.UnixMilli(), 0)
+	var found int64
+	err := l.read(func(v *view) (err error) {
+		for p := range v.parts(v.start) {
+			if summary, _ := v.extent(p); summary.MaxTimestamp < millis {
+				continue
+			}
+			if found, err = l.offsetIn(v, p, millis); !errors.Is(err, io.EOF) {
+				return err
+			}
+		}
+		found = v.summary.Next
+		return nil
+	})
+	if err != nil {
+		return -1, err
+	}
+	return found, nil
+}
+
+// offsetIn is OffsetAt within one segment, or io.EOF.
+func (l *Log) offsetIn(v *view, p *part, millis int64) (int64, error) {
+	batches, err := l.openPass(v, p)
+	if err != nil {
+		return 0, err
+	}
+	defer batches.close()
+	from := max(v.start, batches.indexes.TimeFloor(millis))
+	if err := batches.SeekOffset(from); err != nil {
+		return 0, err
+	}
+	var records record.Cursor
+	for {
+		batch, err := batches.Next()
+		if err != nil {
+			return 0, err
+		}
+		if batch.MaxTimestamp() < millis || batch.Control() {
+			continue
+		}
+		if err := records.Reset(batch, l.opts.readLimit()); err != nil {
+			return 0, batches.undecodable(batch, err)
+		}
+		records.SkipTo(from)
+		for r := (record.Record{}); records.Next(&r); {
+			if r.Timestamp.UnixMilli() >= millis {
+				return r.Offset, nil
+			}
+		}
+		if err := records.Err(); err != nil {
+			return 0, batches.undecodable(batch, err)
+		}
+	}
+}
+
+// read runs a lookup, again if the files changed under it.
+func (l *Log) read(lookup func(*view) error) error {
+	if l.opts.ReadOnly {
+		if err := l.refresh(); err != nil {
+			return err
+		}
+	}
+	for {
+		v, err := l.readable()
+		if err != nil {
+			return err
+		}
+		if err = lookup(&v); !l.overtaken(&v, err) {
+			return err
+		}
+	}
+}
+
+// overtaken reports whether a read from v that ended in err must be repeated.
+func (l *Log) overtaken(v *view, err error) bool {
+	if errors.Is(err, errRetired) {
+		return true
+	}
+	if l.opts.ReadOnly {
+		l.recheck(err)
+	}
+	return v.cut.next.Load() != nil || err != nil && l.views.version.Load() != v.version
+}

@@ -1,0 +1,214 @@
+package partition
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"time"
+
+	"github.com/kauri/kauri/record"
+)
+
+// Oldest, as the place to read from, means wherever the log starts now.
+const Oldest int64 = -2
+
+// Scan yields the records from an offset up to where the log ends when the loop
+// starts. It steps over compacted offsets and control records, and includes the
+// records of aborted transactions.
+//
+// On failure it yields one record with offset -1 beside the error, and stops.
+// If the log's end moves back past its place that is [ErrTruncated]; if the
+// start moves past it, [ErrOutOfRange].
+//
+// Records of one batch share memory, so clone what you keep of a few for long.
+func (l *Log) Scan(from int64) iter.Seq2[record.Record, error] {
+	return l.iterate(context.Background(), from, false)
+}
+
+// Follow is Scan, but waits at the end for more. It stops with ctx's error,
+// with [ErrClosed], or at the end of a log whose writes have failed for good.
+func (l *Log) Follow(ctx context.Context, from int64) iter.Seq2[record.Record, error] {
+	return l.iterate(ctx, from, true)
+}
+
+func (l *Log) iterate(ctx context.Context, from int64, follow bool) iter.Seq2[record.Record, error] {
+	return func(yield func(record.Record, error) bool) {
+		s := scan{log: l, ctx: ctx, yield: yield, follow: follow, next: from, floating: from == Oldest}
+		if err := s.run(); err != nil && !errors.Is(err, errStopped) {
+			yield(noRecord, err)
+		}
+	}
+}
+
+// errStopped ends a scan whose caller has left the loop.
+var errStopped = errors.New("stopped")
+
+type scan struct {
+	log    *Log
+	ctx    context.Context
+	yield  func(record.Record, error) bool
+	follow bool
+
+	next     int64 // the place: the lowest offset not yet passed
+	floating bool  // the place is the log's start, wherever that moves
+	stop     int64
+	cut      *cut // the latest that the place has been checked against
+}
+
+func (s *scan) run() error {
+	l := s.log
+	if l.opts.ReadOnly {
+		if err := l.refresh(); err != nil {
+			return err
+		}
+	}
+	for {
+		if err := s.ctx.Err(); err != nil {
+			return err
+		}
+		v, err := l.readable()
+		if err != nil {
+			return err
+		}
+		if err := s.checkPlace(&v); err != nil {
+			return err
+		}
+		switch {
+		case s.next < min(s.stop, v.summary.Next):
+			err = s.readPart(&v)
+			if err != nil && !errors.Is(err, errStopped) && s.ctx.Err() == nil && l.overtaken(&v, err) {
+				err = nil
+			}
+		case s.follow:
+			err = s.wait(&v)
+		default:
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// checkPlace holds the place against what has happened to the log.
+func (s *scan) checkPlace(v *view) error {
+	if s.cut == nil || s.floating {
+		if s.floating {
+			s.next = v.start
+		}
+		s.cut, s.stop = v.cut, v.summary.Next
+		if s.follow {
+			s.stop = noOffset
+		}
+	}
+	var from int64
+	if from, s.cut = s.cut.since(); from < s.next {
+		return fmt.Errorf("%w, which was at offset %d", ErrTruncated, s.next)
+	}
+	if s.next < v.start || s.next > v.summary.Next {
+		return outOfRange(s.next, v.start, v.summary.Next)
+	}
+	return nil
+}
+
+// readPart yields from the segment at the place. It returns nil at the
+// segment's end, and early if the view is out of date.
+func (s *scan) readPart(v *view) error {
+	l := s.log
+	p := v.partAt(s.next)
+	batches, err := l.openPass(v, p)
+	if err != nil {
+		return err
+	}
+	defer batches.close()
+	if err := batches.SeekOffset(s.next); err != nil {
+		return err
+	}
+	reads := -1
+	for s.next < s.stop {
+		batch, err := batches.Next()
+		if errors.Is(err, io.EOF) {
+			_, s.next = v.extent(p)
+			s.floating = false
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		if l.opts.ReadOnly && reads != batches.Reads() {
+			reads = batches.Reads()
+			l.recheck(nil)
+		}
+		if done, err := s.yieldBatch(v, batches, batch); !done {
+			return err
+		}
+	}
+	return nil
+}
+
+// yieldBatch reports whether it got through the batch.
+func (s *scan) yieldBatch(v *view, batches pass, batch record.Batch) (bool, error) {
+	version := &s.log.views.version
+	if !batch.Control() {
+		if batch.Codec() == record.None {
+			batch = bytes.Clone(batch) // the records will be the caller's
+		}
+		var records record.Cursor
+		if err := records.Reset(batch, s.log.opts.readLimit()); err != nil {
+			return false, batches.undecodable(batch, err)
+		}
+		if s.next > batch.BaseOffset() || batch.Magic() < 2 {
+			records.SkipTo(s.next)
+		}
+		for r := (record.Record{}); records.Next(&r) && r.Offset < s.stop; {
+			if version.Load() != v.version {
+				return false, nil
+			}
+			if s.follow && s.ctx.Err() != nil {
+				return false, s.ctx.Err()
+			}
+			s.next, s.floating = r.Offset+1, false
+			if !s.yield(r, nil) {
+				return false, errStopped
+			}
+		}
+		if err := records.Err(); err != nil {
+			return false, batches.undecodable(batch, err)
+		}
+	}
+	if version.Load() != v.version {
+		return false, nil
+	}
+	s.next, s.floating = batch.LastOffset()+1, false
+	return true, nil
+}
+
+// pollInterval is how often a ReadOnly log's Follow looks for more.
+const pollInterval = 20 * time.Millisecond
+
+// wait returns when the log may have moved past v.
+func (s *scan) wait(v *view) error {
+	l := s.log
+	moved := l.views.after(v)
+	if moved == nil {
+		return nil
+	}
+	if err := l.failed(); err != nil {
+		return err
+	}
+	var poll <-chan time.Time
+	if l.opts.ReadOnly {
+		poll = time.After(pollInterval)
+	}
+	select {
+	case <-moved:
+		return nil
+	case <-poll:
+		return l.refresh()
+	case <-s.ctx.Done():
+		return s.ctx.Err()
+	}
+}

@@ -1,0 +1,43 @@
+package partition
+
+import "sync/atomic"
+
+// Stats is a log's size and what it has done since Open.
+type Stats struct {
+	StartOffset int64
+	EndOffset   int64
+	Segments    int
+	Bytes       int64 // of batches, without indexes
+
+	Syncs         int64 // groups of appends that shared one
+	Rolls         int64
+	IndexRebuilds int64
+	TornBytes     int64 // what Open cut from the end, zeros written ahead included
+
+	// Err is the failure that ended writing, or nil.
+	Err error
+}
+
+type counters struct {
+	syncs, rolls, indexRebuilds, tornBytes atomic.Int64
+}
+
+// Stats describes the log. It takes time in proportion to the segments.
+func (l *Log) Stats() Stats {
+	v := l.latest()
+	stats := Stats{
+		StartOffset:   v.start,
+		EndOffset:     v.summary.Next,
+		Syncs:         l.counters.syncs.Load(),
+		Rolls:         l.counters.rolls.Load(),
+		IndexRebuilds: l.counters.indexRebuilds.Load(),
+		TornBytes:     l.counters.tornBytes.Load(),
+		Err:           l.failed(),
+	}
+	for p := range v.parts(0) {
+		summary, _ := v.extent(p)
+		stats.Segments++
+		stats.Bytes += summary.Size
+	}
+	return stats
+}
