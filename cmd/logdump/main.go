@@ -44,13 +44,12 @@ func exitStatus(err error) int {
 }
 
 func rootCommand() *cobra.Command {
-	root := &cobra.Command{
-		Use:           "logdump PATH...",
-		SilenceErrors: true,
-		SilenceUsage:  true,
-	}
+	root := summaryCommand()
+	root.SilenceErrors, root.SilenceUsage = true, true
+	root.CompletionOptions.HiddenDefaultCmd = true
+	root.SetFlagErrorFunc(usageError)
 	root.PersistentFlags().Bool("json", false, "print one JSON object a line")
-	root.AddCommand()
+	root.AddCommand(recordsCommand(), batchesCommand(), indexCommand(), verifyCommand(), diffCommand())
 	return root
 }
 

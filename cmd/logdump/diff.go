@@ -1,0 +1,137 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kauri/kauri/internal/inspect"
+	"github.com/kauri/kauri/record"
+)
+
+func diffCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "diff DIR DIR",
+		Short: "Find the first offset at which two copies of a partition differ",
+		Long: `Find the first offset at which two copies of a partition differ.
+
+Records are compared, so segments, batches and codecs need not match. The copies
+may start at different offsets, and one may lack a record that compaction could
+have dropped. A copy that is only behind is reported as such, with exit status 1.`,
+		Example: "  logdump diff broker1/orders-0 broker2/orders-0",
+		Args:    paths(2, 2, "two partition directories"),
+		RunE:    withOutput(runDiff),
+	}
+}
+
+func runDiff(out *output, args []string) error {
+	var logs [2]*inspect.Log
+	for i, path := range args {
+		places, err := inspect.Find(path)
+		if err != nil {
+			return err
+		}
+		if len(places) > 1 {
+			return fmt.Errorf("%s holds %d partitions; give one, such as %s", path, len(places), places[0].Path)
+		}
+		if logs[i], err = inspect.Open(places[0]); err != nil {
+			return err
+		}
+	}
+	showProgress(out, "comparing", logs[:])
+	c, err := inspect.Diff(logs[0], logs[1])
+	if errors.Is(err, record.ErrCorrupt) {
+		return fmt.Errorf("%w; damage ends the comparison", err)
+	} else if err != nil {
+		return err
+	}
+
+	result := compared{Paths: [2]string{logs[0].Path, logs[1].Path}, Starts: c.Starts}
+	result.judge(c)
+	if out.asJSON {
+		_ = out.objects.Encode(result) // out remembers a failure
+	} else {
+		result.print(out)
+		if c.Difference != nil {
+			printBothSides(out, logs, c.Difference.Offset)
+		}
+	}
+	if result.Result != "same" {
+		return errUnsound
+	}
+	return nil
+}
+
+type compared struct {
+	Result    string    `json:"result"` // same, behind or different
+	Offset    *int64    `json:"offset,omitempty"`
+	Cause     string    `json:"cause,omitempty"`
+	Paths     [2]string `json:"paths"`
+	Starts    [2]int64  `json:"start_offsets"`
+	Ends      *[2]int64 `json:"end_offsets,omitempty"`
+	Same      *int64    `json:"same_records,omitempty"`
+	Compacted *[2]int64 `json:"compacted_records,omitempty"`
+}
+
+func (r *compared) judge(c inspect.Comparison) {
+	if d := c.Difference; d != nil {
+		r.Result, r.Offset, r.Cause = "different", &d.Offset, "the records differ in their "+d.Field
+		if d.Field == "" {
+			r.Cause = fmt.Sprintf("%s lacks the record, and compaction does not explain that: %s", r.Paths[d.Lacking], d.Reason)
+		}
+		return
+	}
+	r.Result, r.Ends, r.Same, r.Compacted = "same", &c.Ends, &c.Same, &c.Compacted
+	for i, end := range c.Ends {
+		if lead := c.Ends[1-i] - end; lead > 0 {
+			r.Result, r.Offset = "behind", &end
+			r.Cause = fmt.Sprintf("%s ends there, %s before %s", r.Paths[i], count(lead, "offset", "offsets"), r.Paths[1-i])
+		}
+	}
+}
+
+func (r *compared) print(out *output) {
+	if r.Offset == nil {
+		out.line(r.Result)
+	} else {
+		out.line(fmt.Sprintf("%s at offset %d: %s", r.Result, *r.Offset, r.Cause))
+	}
+	if r.Ends == nil {
+		return
+	}
+	if from, to := max(r.Starts[0], r.Starts[1]), min(r.Ends[0], r.Ends[1]); from < to {
+		out.line(fmt.Sprintf("  offsets %d to %d agree, with %s in both", from, to-1, count(*r.Same, "record", "records")))
+	} else {
+		out.line("  the copies have no offset in common, so no record was compared")
+	}
+	for i, path := range r.Paths {
+		if r.Starts[i] > r.Starts[1-i] {
+			out.line(fmt.Sprintf("  %s starts later, at offset %d against %d", path, r.Starts[i], r.Starts[1-i]))
+		}
+		if r.Compacted[i] > 0 {
+			out.line(fmt.Sprintf("  %s lacks %s that compaction could have dropped", path, count(r.Compacted[i], "record", "records")))
+		}
+	}
+}
+
+// printBothSides is a courtesy, so a record that it cannot read is left out.
+func printBothSides(out *output, logs [2]*inspect.Log, offset int64) {
+	bounds := inspect.Everything()
+	bounds.From, bounds.To = offset, offset+1
+	printer := recordPrinter{out: out}
+	for _, log := range logs {
+		l := newListing(log, logs[:], bounds)
+		l.label = "  " + l.label
+		if batch, err := l.reader.Next(); err == nil {
+			for r, err := range batch.Records(0) {
+				if err == nil && r.Offset == offset && batch.Control() {
+					out.line(fmt.Sprintf("%s%d  control=%s producer_id=%d", l.label, offset, controlType(&r), batch.Producer().ID))
+				} else if err == nil && r.Offset == offset {
+					printer.print(l, &r)
+				}
+			}
+		}
+		l.reader.Close()
+	}
+}

@@ -1,0 +1,125 @@
+package main
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/kauri/kauri/internal/inspect"
+	"github.com/kauri/kauri/record"
+)
+
+// A filter picks records. All of its conditions must hold.
+type filter struct {
+	bounds   inspect.Bounds
+	timed    bool
+	before   int64  // the end of the time range
+	key      []byte // nil for any
+	headers  []record.Header
+	contains []byte
+}
+
+func newFilter() *filter { return &filter{bounds: inspect.Everything(), before: math.MaxInt64} }
+
+func (f *filter) addRangeFlags(flags *pflag.FlagSet) {
+	now := time.Now()
+	boundFlag := func(name, usage string, offset, millis *int64) {
+		flags.Func(name, usage, func(text string) error {
+			b, err := parseBound(text, now)
+			if b.isTime {
+				*millis, f.timed = b.value, true
+			} else {
+				*offset = b.value
+			}
+			return err
+		})
+	}
+	boundFlag("from", "start at this `OFFSET|TIME`", &f.bounds.From, &f.bounds.Since)
+	boundFlag("to", "stop before this `OFFSET|TIME`", &f.bounds.To, &f.before)
+}
+
+func (f *filter) addContentFlags(flags *pflag.FlagSet) {
+	flags.Func("key", "only records whose key is exactly `K`", func(text string) error {
+		if f.key != nil {
+			return errors.New("a record has only one key")
+		}
+		f.key = append([]byte{}, text...)
+		return nil
+	})
+	flags.Func("header", "only records with the header `K=V`, or K with any value; may be repeated", func(text string) error {
+		key, value, hasValue := strings.Cut(text, "=")
+		header := record.Header{Key: key}
+		if hasValue {
+			header.Value = append([]byte{}, value...)
+		}
+		f.headers = append(f.headers, header)
+		return nil
+	})
+	flags.Func("contains", "only records with `TEXT` in the key, the value or a header", func(text string) error {
+		if f.contains != nil {
+			return errors.New("give it only once")
+		}
+		f.contains = append([]byte{}, text...)
+		return nil
+	})
+}
+
+func (f *filter) validate() error {
+	switch {
+	case f.bounds.From > f.bounds.To:
+		return fmt.Errorf("--from %d is above --to %d", f.bounds.From, f.bounds.To)
+	case f.bounds.Since > f.before:
+		return fmt.Errorf("--from %s is after --to %s", formatTime(f.bounds.Since), formatTime(f.before))
+	}
+	return nil
+}
+
+func (f *filter) inTime(millis int64) bool {
+	return !f.timed || millis != record.NoTimestamp && f.bounds.Since <= millis && millis < f.before
+}
+
+func (f *filter) matches(r *record.Record) bool {
+	if f.timed && !f.inTime(inspect.Millis(r)) || f.key != nil && !isExactly(r.Key, f.key) {
+		return false
+	}
+	for _, want := range f.headers {
+		if !slices.ContainsFunc(r.Headers, func(h record.Header) bool {
+			return h.Key == want.Key && (want.Value == nil || isExactly(h.Value, want.Value))
+		}) {
+			return false
+		}
+	}
+	return bytes.Contains(r.Value, f.contains) || bytes.Contains(r.Key, f.contains) ||
+		slices.ContainsFunc(r.Headers, func(h record.Header) bool {
+			return bytes.Contains(h.Value, f.contains) || bytes.Contains([]byte(h.Key), f.contains)
+		})
+}
+
+func isExactly(have, want []byte) bool { return have != nil && bytes.Equal(have, want) }
+
+// each calls visit, until it returns false, with the matching records of a
+// batch from offset from up to offset to.
+func (f *filter) each(batch inspect.Batch, from, to int64, visit func(*record.Record) bool) error {
+	if batch.Control() {
+		return nil
+	}
+	var cursor record.Cursor
+	if cursor.Reset(batch.Batch, 0) == nil {
+		cursor.SkipTo(from)
+	}
+	for r := new(record.Record); cursor.Next(r) && r.Offset < to; {
+		if f.matches(r) && !visit(r) {
+			break
+		}
+	}
+	if err := cursor.Err(); err != nil {
+		return batch.Blame(err)
+	}
+	return nil
+}

@@ -1,0 +1,116 @@
+package main
+
+import (
+	"encoding/base64"
+	"encoding/json"
+	"strconv"
+	"unicode/utf8"
+
+	"github.com/kauri/kauri/internal/inspect"
+	"github.com/kauri/kauri/record"
+)
+
+// A recordPrinter builds each line in one buffer, since a log has many.
+type recordPrinter struct {
+	out  *output
+	line []byte
+
+	// What neighbouring records mostly share.
+	listing *listing
+	prefix  []byte
+	millis  int64
+	time    []byte
+}
+
+func (p *recordPrinter) print(l *listing, r *record.Record) {
+	if l != p.listing {
+		p.listing, p.prefix = l, []byte(escape(l.label))
+		if p.out.asJSON {
+			p.prefix = []byte{'{'}
+			if l.origin.Topic != "" {
+				p.prefix = appendJSONField(p.prefix, "topic", []byte(l.origin.Topic))
+				p.prefix = append(strconv.AppendInt(append(p.prefix, `,"partition":`...), int64(*l.origin.Partition), 10), ',')
+			}
+		}
+	}
+	p.line = append(p.line[:0], p.prefix...)
+	if p.out.asJSON {
+		p.line = appendJSONRecord(p.line, r)
+	} else {
+		p.line = p.appendText(p.line, r)
+	}
+	p.out.write(p.line)
+}
+
+func (p *recordPrinter) appendText(dst []byte, r *record.Record) []byte {
+	if millis := inspect.Millis(r); millis != p.millis || p.time == nil {
+		p.millis, p.time = millis, appendTime(p.time[:0], millis)
+	}
+	dst = append(append(strconv.AppendInt(dst, r.Offset, 10), "  "...), p.time...)
+	dst = appendQuoted(append(dst, "  key="...), r.Key)
+	dst = appendQuoted(append(dst, "  value="...), r.Value)
+	for _, header := range r.Headers {
+		dst = appendQuoted(append(dst, "  header:"...), append([]byte{}, header.Key...))
+		dst = appendQuoted(append(dst, '='), header.Value)
+	}
+	return append(dst, '\n')
+}
+
+// appendQuoted writes bytes as a Go string, which keeps null, empty and every
+// escape apart.
+func appendQuoted(dst, data []byte) []byte {
+	if data == nil {
+		return append(dst, "null"...)
+	}
+	if quoted, ok := appendASCII(dst, data); ok {
+		return quoted
+	}
+	return strconv.AppendQuoteToGraphic(dst, string(data))
+}
+
+// appendASCII quotes printable ASCII, which Go and JSON do alike, and reports
+// false for anything else.
+func appendASCII(dst, data []byte) ([]byte, bool) {
+	dst = append(dst, '"')
+	from := 0
+	for i, c := range data {
+		if c < ' ' || c > '~' {
+			return nil, false
+		}
+		if c == '"' || c == '\\' {
+			dst, from = append(append(dst, data[from:i]...), '\\'), i
+		}
+	}
+	return append(append(dst, data[from:]...), '"'), true
+}
+
+func appendJSONRecord(dst []byte, r *record.Record) []byte {
+	dst = strconv.AppendInt(append(dst, `"offset":`...), r.Offset, 10)
+	dst = strconv.AppendInt(append(dst, `,"timestamp":`...), inspect.Millis(r), 10)
+	dst = appendJSONField(append(dst, ','), "key", r.Key)
+	dst = appendJSONField(append(dst, ','), "value", r.Value)
+	dst = append(dst, `,"headers":[`...)
+	for i, header := range r.Headers {
+		if i > 0 {
+			dst = append(dst, ',')
+		}
+		dst = appendJSONField(append(dst, '{'), "key", append([]byte{}, header.Key...))
+		dst = append(appendJSONField(append(dst, ','), "value", header.Value), '}')
+	}
+	return append(dst, "]}\n"...)
+}
+
+func appendJSONField(dst []byte, name string, data []byte) []byte {
+	dst = append(append(dst, '"'), name...)
+	if !utf8.Valid(data) {
+		return append(base64.StdEncoding.AppendEncode(append(dst, `_base64":"`...), data), '"')
+	}
+	if dst = append(dst, `":`...); data == nil {
+		return append(dst, "null"...)
+	}
+	if quoted, ok := appendASCII(dst, data); ok {
+		return quoted
+	}
+	quoted, _ := json.Marshal(string(data)) // a string always encodes
+	return append(dst, escapeJSON(quoted)...)
+}

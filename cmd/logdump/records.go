@@ -1,0 +1,114 @@
+package main
+
+import (
+	"errors"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kauri/kauri/internal/inspect"
+	"github.com/kauri/kauri/record"
+)
+
+const followInterval = 100 * time.Millisecond
+
+type recordsOptions struct {
+	*filter
+	limit, last         int64
+	hasLast             bool
+	follow, skipDamaged bool
+}
+
+func recordsCommand() *cobra.Command {
+	opts := recordsOptions{filter: newFilter()}
+	cmd := &cobra.Command{
+		Use:   "records PATH...",
+		Short: "Print records",
+		Long: `Print records, one a line: offset, time, key, value and headers.
+
+Control records are left out, and those of aborted transactions are not. A TIME
+is 2026-03-04, 2026-03-04T15:04:05 (UTC unless it has a zone), or an age such as
+90m, 1h or 2d. A plain number is an offset.`,
+		Example: `  logdump records data/orders-0 --last 10
+  logdump records data --from 1h --key customer-7
+  logdump records data/orders-0 --last 0 --follow --json`,
+		Args: somePaths,
+		PreRunE: func(cmd *cobra.Command, _ []string) error {
+			if opts.hasLast = cmd.Flags().Changed("last"); !cmd.Flags().Changed("limit") {
+				opts.limit = math.MaxInt64
+			}
+			if opts.limit < 0 || opts.last < 0 {
+				return errors.New("--limit and --last cannot be negative")
+			}
+			return opts.validate()
+		},
+		RunE: withOutput(opts.run),
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	opts.addRangeFlags(flags)
+	opts.addContentFlags(flags)
+	flags.Int64Var(&opts.limit, "limit", 0, "stop after `N` records in all")
+	flags.Int64Var(&opts.last, "last", 0, "only the last `N` matching records of each log")
+	flags.BoolVarP(&opts.follow, "follow", "f", false, "wait at the end for more")
+	flags.BoolVar(&opts.skipDamaged, "skip-damaged", false, "report damage and go on at the next sound batch")
+	return cmd
+}
+
+func (o *recordsOptions) run(out *output, args []string) error {
+	var v verdict
+	logs, err := openLogs(out, args, &v)
+	if err != nil {
+		return err
+	}
+	showProgress(out, "reading", logs)
+	printer := recordPrinter{out: out}
+	wanted := func() bool { return o.limit > 0 && out.err == nil }
+	drain := func(l *listing) bool {
+		show := func(r *record.Record) bool {
+			printer.print(l, r)
+			o.limit--
+			return wanted()
+		}
+		return l.drain(out, &v, o.skipDamaged, wanted, func(batch inspect.Batch) error {
+			return o.each(batch, l.reader.Floor(), l.to, show)
+		})
+	}
+
+	var followed []*listing
+	for _, log := range logs {
+		if !wanted() {
+			break
+		}
+		bounds, err := o.boundsFor(log)
+		if err != nil {
+			v.warn(out, err)
+		} else if l := newListing(log, logs, bounds); drain(l) && o.follow {
+			followed = append(followed, l)
+		}
+	}
+	out.stopProgress()
+	for out.flush(); len(followed) > 0 && wanted(); out.flush() {
+		time.Sleep(followInterval)
+		followed = slices.DeleteFunc(followed, func(l *listing) bool {
+			if err := l.reader.Refresh(); err != nil {
+				v.warn(out, err)
+				return true
+			}
+			return !drain(l)
+		})
+	}
+	return v.err()
+}
+
+func (o *recordsOptions) boundsFor(log *inspect.Log) (inspect.Bounds, error) {
+	if !o.hasLast {
+		return o.bounds, nil
+	}
+	bounds, err := o.boundsOfLast(log, o.last)
+	// Damage after the last sound batch must still be met.
+	bounds.To = o.bounds.To
+	return bounds, err
+}

@@ -1,0 +1,138 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kauri/kauri/internal/inspect"
+)
+
+func verifyCommand() *cobra.Command {
+	var quick bool
+	cmd := &cobra.Command{
+		Use:   "verify PATH...",
+		Short: "Check every byte, and report each fault",
+		Long: `Check CRCs, that records decode, the order of offsets, kauri's mark and segment
+list, and the three indexes. Segments are read in parallel, and each fault is
+reported with its file, byte and offset. A torn tail or a missing index is no
+damage. It is safe beside a running kauri or Kafka.`,
+		Example: "  logdump verify /var/lib/kafka/data",
+		Args:    somePaths,
+		RunE: withOutput(func(out *output, args []string) error {
+			depth := inspect.Decode
+			if quick {
+				depth = inspect.Checksums
+			}
+			return checkAll(out, args, depth, printVerified)
+		}),
+	}
+	cmd.Flags().BoolVar(&quick, "quick", false, "trust records whose CRC holds, without inflating or decoding them")
+	return cmd
+}
+
+// checkAll reads every log in full, and shows each report in turn.
+func checkAll(out *output, args []string, depth inspect.Depth, show func(*output, *inspect.Report)) error {
+	var v verdict
+	logs, err := openLogs(out, args, &v)
+	if err != nil {
+		return err
+	}
+	showProgress(out, "checking", logs)
+	var records, bytes, damaged int64
+	for report := range inspect.Verify(logs, depth) {
+		show(out, report)
+		for _, err := range report.Errors {
+			v.warn(out, err)
+		}
+		if len(report.Faults) > 0 {
+			v.damaged = true
+			damaged++
+		}
+		records, bytes = records+report.Records, bytes+report.Log.Size()
+		if out.flush(); out.err != nil {
+			break
+		}
+	}
+	if len(logs) > 1 && !out.asJSON {
+		outcome := "all sound"
+		switch {
+		case damaged > 0:
+			outcome = fmt.Sprintf("%d DAMAGED", damaged)
+		case v.incomplete:
+			outcome = "not all could be read"
+		}
+		out.line(fmt.Sprintf("%s, %s, %s: %s", count(int64(len(logs)), "log", "logs"), count(records, "record", "records"), byteSize(bytes), outcome))
+	}
+	return v.err()
+}
+
+// verified is a report as JSON.
+type verified struct {
+	Path string `json:"path"`
+	origin
+	Health      string          `json:"health"`
+	StartOffset int64           `json:"start_offset"`
+	EndOffset   int64           `json:"end_offset"`
+	Records     int64           `json:"records"`
+	Batches     int64           `json:"batches"`
+	Segments    int             `json:"segments"`
+	Bytes       int64           `json:"bytes"`
+	TornBytes   int64           `json:"torn_bytes"`
+	Faults      []inspect.Fault `json:"faults"`
+	Notes       []string        `json:"notes"`
+}
+
+func verifiedOf(r *inspect.Report) verified {
+	return verified{
+		Path: r.Log.Path, origin: originOf(r.Log), Health: healthOf(r), StartOffset: r.Log.Start(), EndOffset: r.End,
+		Records: r.Records, Batches: r.Batches, Segments: r.Segments, Bytes: r.Log.Size(), TornBytes: r.Torn,
+		Faults: append([]inspect.Fault{}, r.Faults...), Notes: append([]string{}, r.Notes...),
+	}
+}
+
+func healthOf(r *inspect.Report) string {
+	switch {
+	case len(r.Faults) > 0:
+		return "damaged"
+	case len(r.Errors) > 0:
+		return "unknown"
+	}
+	return "sound"
+}
+
+func describeHealth(r *inspect.Report) string {
+	switch {
+	case len(r.Faults) > 0:
+		return "DAMAGED, " + count(int64(len(r.Faults)), "fault", "faults")
+	case len(r.Errors) > 0:
+		return "unknown, as not all could be read"
+	}
+	return "sound"
+}
+
+func printVerified(out *output, r *inspect.Report) {
+	if out.asJSON {
+		_ = out.objects.Encode(verifiedOf(r)) // out remembers a failure
+		return
+	}
+	out.line(fmt.Sprintf("%s: %s (%s in %s, %s)", r.Log.Path, describeHealth(r),
+		count(r.Records, "record", "records"), count(int64(r.Segments), "segment", "segments"), byteSize(r.Log.Size())))
+	for _, fault := range r.Faults {
+		out.line("  " + fault.Error())
+	}
+	for _, note := range r.Notes {
+		out.line("  note: " + note)
+	}
+	if len(r.Faults) > 0 {
+		out.line("  " + adviceFor(r))
+	}
+}
+
+func adviceFor(r *inspect.Report) string {
+	if slices.ContainsFunc(r.Faults, func(f inspect.Fault) bool { return !f.InIndex }) {
+		return repairAdvice(r.Log)
+	}
+	return "no record is harmed; " + indexAdvice
+}
