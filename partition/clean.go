@@ -8,6 +8,7 @@ import (
 
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/retention"
+	"github.com/kauri/kauri/segment"
 )
 
 const (
@@ -29,25 +30,46 @@ type cleaner struct {
 	waiting   atomic.Int32 // truncations that wait for the upkeep lock
 
 	// Guarded by the upkeep lock.
-	doomed   []int64 // bases of dropped segments whose files are still there
-	heldBack int64   // the future timestamp last reported
+	doomed   []int64   // bases of dropped segments whose files are still there
+	heldBack int64     // the future timestamp last reported
+	sealedAt time.Time // when compaction last rolled the tail
+	swept    sweep
+}
+
+// A sweep is a finished compaction.
+type sweep struct {
+	at    time.Time
+	limit int64
 }
 
 // Clean applies [Options.Retention] now. It also runs in the background.
+//
+// Unlike the background, it compacts whatever the dirty ratio, and the last
+// segment too. Appends and reads go on meanwhile; truncations wait, and Close
+// ends it with [ErrClosed]. After a full disk or damage it may be called again.
 func (l *Log) Clean() error {
 	if err := l.lockUpkeep(); err != nil {
 		return err
 	}
 	defer l.upkeep.Unlock()
-	return l.clean()
+	return l.clean(true)
 }
 
-func (l *Log) clean() error {
+func (l *Log) clean(asked bool) error {
 	below := int64(noOffset)
 	if l.opts.CleanBelow != nil {
 		below = l.opts.CleanBelow()
 	}
-	return errors.Join(l.removeDoomed(), l.expire(below))
+	// Expiry comes first, because it needs no free space and makes some.
+	err := errors.Join(l.removeDoomed(), l.expire(below))
+	if l.failed() != nil {
+		return err
+	}
+	compactErr := l.compact(below, asked)
+	if err != nil && errors.Is(compactErr, errGaveWay) {
+		return err
+	}
+	return errors.Join(err, compactErr)
 }
 
 // expire drops the segments that are too old or too many.
@@ -76,17 +98,22 @@ func (l *Log) describeForPolicy(v *view) ([]retention.Segment, error) {
 	var segments []retention.Segment
 	for p := range v.parts(0) {
 		summary, until := v.extent(p)
-		s := retention.Segment{Base: p.Base, End: until, Bytes: summary.Size, Newest: time.UnixMilli(summary.MaxTimestamp)}
-		if summary.MaxTimestamp == record.NoTimestamp && summary.Size > 0 {
-			info, err := l.dir.FS.Stat(l.pathOf(p))
-			if err != nil {
-				return nil, err
-			}
-			s.Newest = info.ModTime
+		newest, err := l.newestIn(p, summary)
+		if err != nil {
+			return nil, err
 		}
-		segments = append(segments, s)
+		segments = append(segments, retention.Segment{Base: p.Base, End: until, Bytes: summary.Size, Newest: newest})
 	}
 	return segments, nil
+}
+
+// newestIn returns a segment's largest timestamp, or else its file's time.
+func (l *Log) newestIn(p *part, summary *segment.Summary) (time.Time, error) {
+	if summary.MaxTimestamp != record.NoTimestamp || summary.Size == 0 {
+		return time.UnixMilli(summary.MaxTimestamp), nil
+	}
+	info, err := l.dir.FS.Stat(l.pathOf(p))
+	return info.ModTime, err
 }
 
 // noteKept looks ahead to when the oldest segment that stays can go.
@@ -142,9 +169,13 @@ func (l *Log) cleanInBackground() {
 	var err error
 	l.upkeep.Lock()
 	if l.writable() == nil {
-		err = l.clean()
+		err = l.clean(false)
 	}
 	l.upkeep.Unlock()
+	if errors.Is(err, errGaveWay) {
+		l.cleaner.end(minCleanInterval)
+		return
+	}
 	// A failure that ends writing has been reported, and Close is no error.
 	if err != nil && l.writable() == nil {
 		l.report(err)
@@ -154,9 +185,11 @@ func (l *Log) cleanInBackground() {
 
 // cleanInterval lets records outstay their time by about a tenth at most.
 func (l *Log) cleanInterval() time.Duration {
-	interval := maxCleanInterval
-	if age := l.opts.Retention.MaxAge; age > 0 {
-		interval = min(interval, age/10)
+	interval, policy := maxCleanInterval, l.opts.Retention
+	for _, age := range [...]time.Duration{policy.MaxAge, policy.TombstoneAge, policy.MinLag, policy.MaxLag} {
+		if age > 0 {
+			interval = min(interval, age/10)
+		}
 	}
 	return max(interval, minCleanInterval)
 }

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/kauri/kauri/internal/compact"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/retention"
 	"github.com/kauri/kauri/segment"
@@ -31,7 +32,12 @@ type Options struct {
 	Retention retention.Policy
 	// CleanBelow, if set, is asked before each cleaning for an offset at and
 	// above which nothing is dropped, such as a replica's high watermark.
+	// It must not call Clean, Close or a truncation.
 	CleanBelow func() int64
+	// KeepHeader, if set, is asked about each batch of a producer that compaction
+	// leaves without records. True keeps its header, so that the producer's epoch
+	// and sequence outlive its data. It is under the same rule as CleanBelow.
+	KeepHeader func(producer record.Producer, lastOffset int64) bool
 
 	// Codec compresses the batches that the log builds. The default is none.
 	Codec record.Codec
@@ -48,7 +54,8 @@ type Options struct {
 	// FS is the file system. The default is the operating system's.
 	FS vfs.FS
 
-	manualCleaning bool // for tests that count file-system calls
+	manualCleaning bool                // for tests that count file-system calls
+	keyHash        func([]byte) uint64 // for tests that make keys collide
 }
 
 const (
@@ -69,6 +76,7 @@ func (o Options) withDefaults() (Options, error) {
 	if o.SegmentAge == 0 {
 		o.SegmentAge = min(retention.DefaultAge, cmp.Or(o.Retention.MaxAge, retention.DefaultAge))
 	}
+	o.Retention = compact.WithDefaults(o.Retention)
 	o.MaxBatchBytes = cmp.Or(o.MaxBatchBytes, record.DefaultLimit)
 	if o.Logger == nil {
 		o.Logger = slog.New(slog.DiscardHandler)

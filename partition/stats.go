@@ -14,12 +14,19 @@ type Stats struct {
 	IndexRebuilds int64
 	TornBytes     int64 // what Open cut from the end, zeros written ahead included
 
+	CompactionPasses       int64 // finished ones; a run takes several if the keys outgrow the map
+	CompactionReadBytes    int64
+	CompactionWrittenBytes int64
+	CompactedRecords       int64 // dropped, markers included
+
 	// Err is the failure that ended writing, or nil.
 	Err error
 }
 
 type counters struct {
 	syncs, rolls, indexRebuilds, tornBytes atomic.Int64
+
+	compactionPasses, compactionRead, compactionWritten, compactedRecords atomic.Int64
 }
 
 // Stats describes the log. It takes time in proportion to the segments.
@@ -33,6 +40,11 @@ func (l *Log) Stats() Stats {
 		IndexRebuilds: l.counters.indexRebuilds.Load(),
 		TornBytes:     l.counters.tornBytes.Load(),
 		Err:           l.failed(),
+
+		CompactionPasses:       l.counters.compactionPasses.Load(),
+		CompactionReadBytes:    l.counters.compactionRead.Load(),
+		CompactionWrittenBytes: l.counters.compactionWritten.Load(),
+		CompactedRecords:       l.counters.compactedRecords.Load(),
 	}
 	for p := range v.parts(0) {
 		summary, _ := v.extent(p)

@@ -1,0 +1,142 @@
+package compact
+
+import (
+	"encoding/binary"
+	"fmt"
+	"hash/crc32"
+
+	"github.com/kauri/kauri/record"
+)
+
+// Result is what becomes of a batch.
+type Result struct {
+	Batch   record.Batch // nil if nothing stays; valid until the next call
+	Changed bool         // otherwise Batch is the very batch that came in
+	Dropped int          // records
+}
+
+// A verdict sums up the decisions on one batch's records, which are in Pass.keep.
+type verdict struct {
+	kept    int
+	bytes   int  // of the kept records, at most
+	expires bool // a kept record is to go once its time is up
+}
+
+// Filter decides on the log's next batch. spare is by how many bytes it may grow.
+func (p *Pass) Filter(batch record.Batch, spare int64) (Result, error) {
+	result, err := p.filter(batch, spare)
+	if err == nil && result.Batch != nil {
+		p.open.Add(result.Batch)
+	}
+	return result, err
+}
+
+func (p *Pass) filter(batch record.Batch, spare int64) (Result, error) {
+	if p.beyond(batch) || unknownControl(batch) {
+		return Result{Batch: batch}, nil
+	}
+	horizon, hasHorizon := batch.DeleteHorizon()
+	expired := hasHorizon && horizon <= p.now
+	v, err := p.judge(batch, expired)
+	if err != nil {
+		return Result{}, err
+	}
+	dropped := len(p.keep) - v.kept
+	if v.kept == 0 && !p.holdsPlace(batch) {
+		return Result{Changed: true, Dropped: dropped}, nil
+	}
+
+	// A horizon covers the whole batch, so it waits until all of that is clean.
+	stamp := v.expires && !hasHorizon && batch.LastOffset() < p.end
+	// One left behind with nothing to expire would make the segment due for ever.
+	unstamp := hasHorizon && !v.expires && (expired || dropped > 0)
+	limit := min(int64(len(batch))+spare, int64(p.config.BatchBytes))
+	if stamp {
+		// Times counted from a horizon take more bytes. Without room the tombstone stays.
+		if out, fits, err := p.rebuild(batch, v, p.horizon, limit); fits || err != nil {
+			return Result{Batch: out, Changed: true, Dropped: dropped}, err
+		}
+	}
+	if dropped == 0 && !unstamp {
+		return Result{Batch: batch}, nil
+	}
+	if unstamp {
+		p.unmarked = withoutHorizon(p.unmarked[:0], batch)
+		batch = p.unmarked
+	}
+	out, fits, err := p.rebuild(batch, v, 0, limit)
+	if err == nil && !fits {
+		err = fmt.Errorf("%w: compaction would grow it beyond what a batch or a segment can hold", record.ErrTooLarge)
+	}
+	return Result{Batch: out, Changed: true, Dropped: dropped}, err
+}
+
+// unknownControl is true for control records other than transaction markers.
+func unknownControl(batch record.Batch) bool {
+	if !batch.Control() || batch.Count() == 0 {
+		return false
+	}
+	_, ok := batch.Marker()
+	return !ok || !batch.Transactional()
+}
+
+func (p *Pass) judge(batch record.Batch, expired bool) (v verdict, err error) {
+	if err := p.records.Reset(batch, p.config.BatchBytes); err != nil {
+		return v, err
+	}
+	marker, aborted := batch.Control(), p.config.Outcomes.isAborted(batch)
+	_, hasBatches := p.open[batch.Producer().ID]
+	p.keep = p.keep[:0]
+	for r := (record.Record{}); p.records.Next(&r); {
+		var keep, expires bool
+		switch {
+		case r.Offset >= p.end:
+			keep, expires = true, r.Value == nil
+		case marker && hasBatches:
+			keep = true
+		case r.Offset < p.start:
+			// Kafka does not know our start, and would show these without their tombstones.
+		case marker:
+			keep, expires = !expired, true
+		case !aborted && r.Key != nil && p.keys.newest(r.Key) <= r.Offset:
+			keep, expires = r.Value != nil || !expired, r.Value == nil
+		}
+		if p.keep = append(p.keep, keep); keep {
+			v = verdict{kept: v.kept + 1, bytes: v.bytes + record.MaxSize(&r), expires: v.expires || expires}
+		}
+	}
+	return v, p.records.Err()
+}
+
+// holdsPlace reports whether an emptied batch stays as a bare header. A Kafka
+// consumer reaches the log's end only through a batch that ends there.
+func (p *Pass) holdsPlace(batch record.Batch) bool {
+	last, producer := batch.LastOffset(), batch.Producer()
+	return last+1 >= p.last || producer.ID >= 0 && p.config.KeepHeader != nil && p.config.KeepHeader(producer, last)
+}
+
+// rebuild encodes the kept records, and reports whether they can be stored in
+// limit bytes and read again.
+func (p *Pass) rebuild(batch record.Batch, v verdict, horizon, limit int64) (out record.Batch, fits bool, err error) {
+	next := 0
+	p.rebuilt, _, err = batch.Rewrite(p.rebuilt[:0], p.config.BatchBytes, record.Rewrite{
+		Keep:          func(*record.Record) bool { next++; return p.keep[next-1] },
+		DeleteHorizon: horizon,
+	})
+	if out = p.rebuilt; err != nil || int64(len(out)) > limit {
+		return nil, false, err
+	}
+	return out, v.bytes <= p.config.BatchBytes || p.records.Reset(out, p.config.BatchBytes) == nil, nil
+}
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// withoutHorizon appends a copy of a v2 batch whose base timestamp no longer
+// counts as a delete horizon.
+func withoutHorizon(dst []byte, batch record.Batch) []byte {
+	const posCRC, posAttributes, posFlags, flagDeleteHorizon = 17, 21, 22, 0x40
+	dst = append(dst, batch...)
+	dst[posFlags] &^= flagDeleteHorizon
+	binary.BigEndian.PutUint32(dst[posCRC:], crc32.Checksum(dst[posAttributes:], castagnoli))
+	return dst
+}

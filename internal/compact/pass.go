@@ -1,0 +1,105 @@
+package compact
+
+import (
+	"maps"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/kauri/kauri/record"
+	"github.com/kauri/kauri/segment"
+)
+
+// Config is what a pass needs besides the log.
+type Config struct {
+	Limit      int64 // of the run
+	Outcomes   *Outcomes
+	BatchBytes int // the largest batch that can be read, stored or inflated
+
+	// KeepHeader, if set, says whether an emptied batch stays as a bare header.
+	KeepHeader func(producer record.Producer, lastOffset int64) bool
+	// Hash places keys. Nil means xxhash.
+	Hash func([]byte) uint64
+}
+
+// A Pass is shown the dirty batches through [Pass.Map], and then every batch
+// from the log's start through [Pass.Filter]. The caller checks their CRCs.
+type Pass struct {
+	config       Config
+	tombstoneAge time.Duration
+	start, dirty int64
+	end          int64 // records from here on are left alone
+	last         int64 // the offset after the last batch below the run's limit
+	keys         keyMap
+
+	now, horizon int64                // Unix milliseconds
+	open         segment.Transactions // among the batches kept so far
+
+	records  record.Cursor
+	keep     []bool // for each record of the batch in hand
+	unmarked []byte
+	rebuilt  []byte
+}
+
+// NewPass starts at the log's first dirty offset.
+func NewPass(l *Log, config Config) *Pass {
+	p := &Pass{
+		config: config, tombstoneAge: l.Policy.TombstoneAge, start: l.Start, dirty: l.Dirty, end: config.Limit,
+		keys: keyMap{hash: config.Hash, bound: l.Policy.KeyMapBytes}, open: segment.Transactions{},
+	}
+	if p.keys.hash == nil {
+		p.keys.hash = xxhash.Sum64
+	}
+	for i := range l.Sealed {
+		if s := &l.Sealed[i]; s.Size > 0 && s.Base < config.Limit {
+			p.last = min(s.Next, config.Limit)
+		}
+	}
+	p.SetTime(l.Now)
+	return p
+}
+
+// SetTime says from when new delete horizons count, and which have passed.
+func (p *Pass) SetTime(now time.Time) {
+	p.now, p.horizon = now.UnixMilli(), now.Add(p.tombstoneAge).Add(time.Millisecond-1).UnixMilli()
+}
+
+// Map notes the keys of the next dirty batch, and reports whether it wants more.
+func (p *Pass) Map(batch record.Batch) (more bool, err error) {
+	if p.beyond(batch) {
+		return false, nil
+	}
+	if batch.Control() || p.config.Outcomes.isAborted(batch) {
+		return true, nil
+	}
+	if err := p.records.Reset(batch, p.config.BatchBytes); err != nil {
+		return false, err
+	}
+	p.records.SkipTo(p.dirty)
+	for r := (record.Record{}); p.records.Next(&r); {
+		if r.Offset >= p.end || r.Key != nil && !p.keys.put(r.Key, r.Offset) {
+			p.end = min(p.end, r.Offset)
+			return false, nil
+		}
+	}
+	return true, p.records.Err()
+}
+
+// beyond is false for every legacy entry, whose header hides its first offset.
+func (p *Pass) beyond(batch record.Batch) bool {
+	return batch.Magic() >= 2 && batch.BaseOffset() >= p.end
+}
+
+// End returns the offset up to which the pass cleans: the run's limit, or where
+// the map became full.
+func (p *Pass) End() int64 { return p.end }
+
+// Open returns the transactions that the batches kept so far leave open.
+func (p *Pass) Open() segment.Transactions { return maps.Clone(p.open) }
+
+// Skips reports whether the next segment can go unread, since its summary shows
+// that the pass has nothing to take from it or to learn.
+func (p *Pass) Skips(s *Segment) bool {
+	return p.keys.empty() && s.Next <= p.dirty && s.Base >= p.start &&
+		!s.horizonPassed(time.UnixMilli(p.now)) && s.Aborts == 0 && s.OpenSince < 0 && len(p.open) == 0
+}

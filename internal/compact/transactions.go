@@ -1,0 +1,66 @@
+package compact
+
+import (
+	"sort"
+
+	"github.com/kauri/kauri/record"
+	"github.com/kauri/kauri/segment"
+)
+
+// Outcomes learns how the transactions below a run's limit ended. A marker at
+// or above the caller's cap may yet be truncated, so it does not count.
+type Outcomes struct {
+	start, limit, below int64
+
+	open    segment.Transactions
+	aborted map[int64][]span // by producer, in order
+}
+
+type span struct{ first, last int64 }
+
+// NewOutcomes starts on a log that is to be cleaned up to limit. Offer it each
+// segment in order, the last included.
+func NewOutcomes(l *Log, limit int64) *Outcomes {
+	return &Outcomes{start: l.Start, limit: limit, below: l.Below, open: segment.Transactions{}, aborted: map[int64][]span{}}
+}
+
+// Needs reports whether the next segment's batches must be added. One whose
+// transactions all begin and commit within it has nothing to tell.
+func (o *Outcomes) Needs(s *Segment) bool {
+	if s.Base >= o.limit {
+		return o.Limit() < o.limit
+	}
+	return len(o.open) > 0 || s.Aborts > 0 || s.OpenSince >= 0 || s.Next > o.below
+}
+
+// Add takes the next batch, and reports whether later ones can still matter.
+func (o *Outcomes) Add(batch record.Batch) bool {
+	last := batch.LastOffset()
+	if last >= o.below && batch.Control() {
+		return false
+	}
+	if last >= o.start {
+		if a, ok := o.open.Add(batch); ok && a.FirstOffset < o.limit {
+			o.aborted[a.ProducerID] = append(o.aborted[a.ProducerID], span{a.FirstOffset, a.LastOffset})
+		}
+	}
+	return last+1 < o.below && (last < o.limit || o.Limit() < o.limit)
+}
+
+// Limit returns the run's limit, lowered to the first transaction without an end.
+func (o *Outcomes) Limit() int64 {
+	limit := o.limit
+	for _, first := range o.open {
+		limit = min(limit, first)
+	}
+	return limit
+}
+
+func (o *Outcomes) isAborted(batch record.Batch) bool {
+	if !batch.Transactional() {
+		return false
+	}
+	spans, offset := o.aborted[batch.Producer().ID], batch.BaseOffset()
+	i := sort.Search(len(spans), func(i int) bool { return spans[i].last > offset })
+	return i < len(spans) && spans[i].first <= offset
+}

@@ -1,0 +1,169 @@
+package partition
+
+import (
+	"errors"
+	"time"
+
+	"github.com/kauri/kauri/internal/compact"
+	"github.com/kauri/kauri/internal/state"
+	"github.com/kauri/kauri/record"
+	"github.com/kauri/kauri/segment"
+	"github.com/kauri/kauri/vfs"
+)
+
+const (
+	cleanedWriteBytes = 256 << 10
+	// An append's sync can wait behind whatever else the disk has queued, so
+	// the output never gets further ahead than this.
+	cleanedSyncBytes = 8 << 20
+)
+
+// rewrite puts what survives of a group of segments in their place, unless that
+// would change nothing. Afterwards all is clean below cleaned.
+func (c *compaction) rewrite(p *compact.Pass, group []compact.Segment, cleaned int64) error {
+	l, first := c.log, &group[0]
+	p.SetTime(time.Now())
+	if len(group) == 1 && p.Skips(first) {
+		return nil
+	}
+	// Freeing a large file is slow. Held open, it is freed after the swap's locks.
+	held, err := c.open(first.Base)
+	if err != nil {
+		return err
+	}
+	defer held.close()
+
+	out := cleanedFile{log: l, base: first.Base, indexer: segment.NewIndexer(first.Base, p.Open())}
+	dropped, err := c.filter(p, group, &out)
+	if out.file == nil {
+		return err
+	}
+	if err == nil {
+		err = out.sync()
+	}
+	if err = errors.Join(err, out.file.Close()); err != nil {
+		return errors.Join(err, l.dir.Remove(segment.Name(first.Base, state.CleanedExt)))
+	}
+	if err := l.swap(out.indexer, group[len(group)-1].Until, cleaned); err != nil {
+		return err
+	}
+	l.counters.compactedRecords.Add(dropped)
+	return nil
+}
+
+// filter writes a group's surviving batches to out. For a lone segment it
+// creates the file only at the first change.
+func (c *compaction) filter(p *compact.Pass, group []compact.Segment, out *cleanedFile) (dropped int64, err error) {
+	if len(group) > 1 {
+		if err := out.create(); err != nil {
+			return 0, err
+		}
+	}
+	spare := int64(segment.MaxSpan)
+	for i := range group {
+		spare -= group[i].Size
+	}
+	visit := func(batches pass, batch record.Batch) (bool, error) {
+		result, err := p.Filter(batch, max(spare, 0))
+		if err != nil {
+			return false, batches.undecodable(batch, err)
+		}
+		spare += int64(len(batch) - len(result.Batch))
+		dropped += int64(result.Dropped)
+		if out.file == nil {
+			if !result.Changed {
+				return batch.LastOffset() < p.End(), nil
+			}
+			if err := c.copyFront(group[0], batches.Position()-int64(len(batch)), out); err != nil {
+				return false, err
+			}
+		}
+		return true, out.add(result.Batch)
+	}
+	for i := range group {
+		if err := c.read(&group[i], group[i].Base, visit); err != nil {
+			return 0, err
+		}
+	}
+	return dropped, nil
+}
+
+// copyFront starts out with a segment's first size bytes.
+func (c *compaction) copyFront(s compact.Segment, size int64, out *cleanedFile) error {
+	if err := out.create(); err != nil {
+		return err
+	}
+	s.Size = size
+	return c.read(&s, s.Base, func(_ pass, batch record.Batch) (bool, error) { return true, out.add(batch) })
+}
+
+// A cleanedFile is compaction's output for one group.
+type cleanedFile struct {
+	log     *Log
+	base    int64
+	indexer *segment.Indexer
+
+	file            vfs.File // nil until create
+	buffer          []byte
+	written, synced int64
+}
+
+func (f *cleanedFile) create() error {
+	file, err := f.log.dir.FS.Create(f.log.dir.Segment(f.base, state.CleanedExt))
+	if err == nil {
+		f.file = file
+	}
+	return err
+}
+
+// add takes the next batch, or nil for none.
+func (f *cleanedFile) add(batch record.Batch) error {
+	if batch == nil {
+		return nil
+	}
+	if err := f.indexer.Add(batch); err != nil {
+		return err
+	}
+	if len(f.buffer)+len(batch) > cleanedWriteBytes {
+		if err := f.flush(); err != nil {
+			return err
+		}
+	}
+	if len(batch) > cleanedWriteBytes {
+		return f.write(batch)
+	}
+	f.buffer = append(f.buffer, batch...)
+	return nil
+}
+
+func (f *cleanedFile) flush() error {
+	data := f.buffer
+	f.buffer = f.buffer[:0]
+	return f.write(data)
+}
+
+func (f *cleanedFile) write(data []byte) error {
+	if len(data) == 0 {
+		return nil
+	}
+	if f.written-f.synced >= cleanedSyncBytes {
+		if err := f.file.Sync(); err != nil {
+			return err
+		}
+		f.synced = f.written
+	}
+	if _, err := f.file.WriteAt(data, f.written); err != nil {
+		return err
+	}
+	f.file.StartWriteback(f.written, int64(len(data)))
+	f.written += int64(len(data))
+	f.log.counters.compactionWritten.Add(int64(len(data)))
+	return nil
+}
+
+func (f *cleanedFile) sync() error {
+	if err := f.flush(); err != nil {
+		return err
+	}
+	return f.file.Sync()
+}
