@@ -174,6 +174,16 @@ func (m *Memory) Stat(path string) (Info, error) {
 	return info, err
 }
 
+// Space implements [FS]. It counts as an [OpStat].
+func (m *Memory) Space(dir string) (Space, error) {
+	var space Space
+	err := m.doDir(OpStat, dir, func(*node) error {
+		space.Free = m.free()
+		return nil
+	})
+	return space, err
+}
+
 // SyncDir implements [FS].
 func (m *Memory) SyncDir(dir string) error {
 	return m.doDir(OpSyncDir, dir, func(n *node) error {

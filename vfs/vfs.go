@@ -47,6 +47,8 @@ type FS interface {
 	List(dir string) ([]string, error)
 	// Stat describes a file or directory, following symbolic links.
 	Stat(path string) (Info, error)
+	// Space describes the disk that holds a directory.
+	Space(dir string) (Space, error)
 	// SyncDir makes a directory's entries durable.
 	SyncDir(dir string) error
 	// Lock takes a directory's exclusive lock, or fails at once with
@@ -62,6 +64,12 @@ type Info struct {
 	Size    int64
 	ModTime time.Time
 	IsDir   bool
+}
+
+// Space describes a disk.
+type Space struct {
+	Free   int64  // bytes that the caller may still use
+	Volume uint64 // equal for two directories that share those bytes
 }
 
 // File is an open file. It is safe for concurrent use.

@@ -1,0 +1,27 @@
+package vfs
+
+import (
+	"io/fs"
+
+	"golang.org/x/sys/windows"
+)
+
+func (osFS) Space(dir string) (Space, error) {
+	var free uint64
+	var serial uint32
+	root := make([]uint16, windows.MAX_LONG_PATH)
+	name, err := windows.UTF16PtrFromString(dir)
+	if err == nil {
+		err = windows.GetDiskFreeSpaceEx(name, &free, nil, nil)
+	}
+	if err == nil {
+		err = windows.GetVolumePathName(name, &root[0], uint32(len(root)))
+	}
+	if err == nil {
+		err = windows.GetVolumeInformation(&root[0], nil, 0, &serial, nil, nil, nil, 0)
+	}
+	if err != nil {
+		return Space{}, &fs.PathError{Op: "statfs", Path: dir, Err: err}
+	}
+	return Space{Free: int64(free), Volume: uint64(serial)}, nil
+}
