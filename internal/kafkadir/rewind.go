@@ -30,7 +30,7 @@ func Rewind(dir state.Dir, names []string, end int64) error {
 	if !slices.Contains(names, EpochsName) {
 		return nil
 	}
-	return RewindEpochs(dir, end)
+	return rewindEpochs(dir, end)
 }
 
 // SnapshotsAbove returns the snapshots that know of offset or of later ones.
@@ -44,16 +44,10 @@ func SnapshotsAbove(names []string, offset int64) []string {
 	return above
 }
 
-// EpochsFrom reports whether [RewindEpochs] has anything to do.
-func EpochsFrom(dir state.Dir, end int64) (bool, error) {
-	_, stale, err := epochsBelow(dir, end)
-	return stale, err
-}
-
-// RewindEpochs drops the leader epochs that start at or above end. It removes
+// rewindEpochs drops the leader epochs that start at or above end. It removes
 // a checkpoint that does not parse, or that there is no room to write again.
-func RewindEpochs(dir state.Dir, end int64) error {
-	kept, stale, err := epochsBelow(dir, end)
+func rewindEpochs(dir state.Dir, end int64) error {
+	kept, stale, err := EpochsBelow(dir, end)
 	if err != nil || !stale {
 		return err
 	}
@@ -65,9 +59,9 @@ func RewindEpochs(dir state.Dir, end int64) error {
 	return dir.Remove(EpochsName)
 }
 
-// epochsBelow returns what a stale checkpoint should hold instead, or nil if
-// it does not parse.
-func epochsBelow(dir state.Dir, end int64) (kept []byte, stale bool, err error) {
+// EpochsBelow reports whether the checkpoint has epochs from end on or does not
+// parse. If so, kept is what it should hold instead, or nil if it should go.
+func EpochsBelow(dir state.Dir, end int64) (kept []byte, stale bool, err error) {
 	data, err := dir.Read(EpochsName, maxEpochsBytes)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, false, nil

@@ -1,0 +1,201 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kauri/kauri/internal/repair"
+	"github.com/kauri/kauri/internal/state"
+	"github.com/kauri/kauri/vfs"
+)
+
+const replicaAdvice = "If a replica or a backup has these offsets, copy the partition from there instead: a repair cannot bring them back."
+
+type repairFlags struct {
+	repair.Options
+	apply  bool
+	backup string
+}
+
+func repairCommand() *cobra.Command {
+	var flags repairFlags
+	cmd := &cobra.Command{
+		Use:   "repair DIR",
+		Short: "Plan the repair of a damaged partition, and carry it out",
+		Long: `Repair reads all of one partition's directory and prints what is wrong, which
+offsets are lost and which files it would change. It writes nothing without
+--apply, and refuses a directory that kauri or Kafka has open.
+
+By default every sound batch stays at its offset, and lost offsets become gaps.
+With --truncate the log ends at the first lost offset, as a write-ahead log must.
+
+Exit status: 0 sound or repaired, 1 there is something to repair, 2 could not run.`,
+		Example: `  logdump repair data/orders-0
+  logdump repair data/orders-0 --apply --backup /var/tmp/orders-0.before`,
+		Args: paths(1, 1, "one partition's directory"),
+	}
+	cmd.RunE = withOutput(func(out *output, args []string) error {
+		if flags.apply != (flags.backup != "") {
+			return usageError(cmd, errors.New("--apply and --backup DIR go together"))
+		}
+		return runRepair(out, args[0], flags)
+	})
+	cmd.Flags().BoolVar(&flags.Truncate, "truncate", false, "end the log at the first lost offset")
+	cmd.Flags().BoolVar(&flags.apply, "apply", false, "carry out the plan; needs --backup")
+	cmd.Flags().StringVar(&flags.backup, "backup", "", "save the originals in `DIR`, a new directory outside the data directory")
+	return cmd
+}
+
+// repairJSON is the one object that --json prints.
+type repairJSON struct {
+	Dir   string `json:"dir"`
+	Sound bool   `json:"sound"`
+	repair.Report
+	Advice  string `json:"advice,omitempty"`
+	Applied bool   `json:"applied"`
+	Backup  string `json:"backup,omitempty"`
+	Undo    string `json:"undo,omitempty"`
+}
+
+func runRepair(out *output, dir string, flags repairFlags) error {
+	if info, err := vfs.OS().Stat(dir); err == nil && !info.IsDir {
+		return fmt.Errorf("%s is a file; give the partition's directory", dir)
+	}
+	plan, err := repair.Prepare(state.Dir{FS: vfs.OS(), Path: dir}, flags.Options)
+	if errors.Is(err, vfs.ErrLocked) {
+		return fmt.Errorf("%w; stop the program that has the log open", err)
+	}
+	if err != nil {
+		return err
+	}
+	defer plan.Close()
+	if !out.asJSON {
+		printRepairPlan(out, dir, plan)
+		out.flush()
+	}
+	applying := flags.apply && !plan.Sound()
+	if applying {
+		if out.err != nil {
+			return errors.New("the plan could not be printed, so nothing was changed")
+		}
+		err = plan.Apply(flags.backup)
+	}
+
+	switch {
+	case out.asJSON:
+		printRepairJSON(out, dir, plan, applying && err == nil)
+	case applying && err == nil:
+		out.line("")
+		out.line("Repaired. The originals are in " + plan.Backup)
+		out.line("To undo, before anything is appended: " + plan.UndoCommand())
+	case !applying && !plan.Sound():
+		printRepairNextStep(out, dir, plan, flags)
+	}
+	if !applying && !plan.Sound() {
+		return errUnsound
+	}
+	return err
+}
+
+func printRepairJSON(out *output, dir string, plan *repair.Plan, applied bool) {
+	result := repairJSON{Dir: dir, Sound: plan.Sound(), Report: plan.Report, Applied: applied, Backup: plan.Backup}
+	if len(plan.Lost) > 0 {
+		result.Advice = replicaAdvice
+	}
+	if plan.Backup != "" {
+		result.Undo = plan.UndoCommand()
+	}
+	out.remember(out.objects.Encode(result))
+}
+
+func printRepairPlan(out *output, dir string, plan *repair.Plan) {
+	if plan.Sound() {
+		out.line(dir + " is sound; there is nothing to repair.")
+	} else {
+		out.line(fmt.Sprintf("%s has %s:", dir, count(int64(len(plan.Findings)), "problem", "problems")))
+		for _, f := range plan.Findings {
+			if f.Position >= 0 {
+				f.File += fmt.Sprintf(": byte %d", f.Position)
+			}
+			out.line("  " + f.File + ": " + f.Problem)
+		}
+		printRepairLosses(out, &plan.Report)
+		printRepairChanges(out, &plan.Report)
+	}
+	for _, note := range plan.Notes {
+		out.line(note)
+	}
+}
+
+func printRepairLosses(out *output, plan *repair.Report) {
+	out.line("")
+	if len(plan.Lost) == 0 {
+		out.line("This repair drops no record.")
+		return
+	}
+	var total int64
+	for _, lost := range plan.Lost {
+		total += lost.Last - lost.First + 1
+	}
+	out.line("Lost: " + count(total, "offset", "offsets"))
+	for _, lost := range plan.Lost {
+		out.line("  " + lost.String())
+	}
+	for _, m := range plan.Markers {
+		out.line(fmt.Sprintf("  the %s marker of producer %d, at offset %d", m.Kind, m.ProducerID, m.Offset))
+	}
+	if more := plan.MarkerCount - int64(len(plan.Markers)); more > 0 {
+		out.line("  and " + count(more, "more marker", "more markers"))
+	}
+	if len(plan.Transactions) > 0 {
+		out.line("Transactions that were open there:")
+	}
+	for _, t := range plan.Transactions {
+		fate := "never ends, and holds back read_committed consumers until it is aborted"
+		if t.EndedAt >= 0 {
+			fate = fmt.Sprintf("is decided by the marker at offset %d, which is a later transaction's if its own is lost", t.EndedAt)
+		}
+		out.line(fmt.Sprintf("  that of producer %d, from offset %d, %s", t.ProducerID, t.FirstOffset, fate))
+	}
+	out.line(replicaAdvice)
+}
+
+func printRepairChanges(out *output, plan *repair.Report) {
+	out.line("")
+	out.line("Plan:")
+	for _, c := range plan.Changes {
+		out.line(fmt.Sprintf("  %-7s %s", c.Action, c.File))
+	}
+	ending := fmt.Sprintf("The log will start at offset %d, and the next record will get offset %d.", plan.Start, plan.End)
+	if plan.Cut {
+		ending += " The lost offsets will be given out again."
+	}
+	out.line(ending)
+}
+
+func printRepairNextStep(out *output, dir string, plan *repair.Plan, flags repairFlags) {
+	if strings.HasPrefix(dir, "-") {
+		dir = "./" + dir
+	}
+	command := "  logdump repair " + repair.Quote(dir)
+	if flags.Truncate {
+		command += " --truncate"
+	}
+	out.line("")
+	if plan.Backup != "" {
+		out.line("To undo it: " + plan.UndoCommand())
+		out.line("To finish it:")
+		out.line(command + " --apply --backup " + repair.Quote(plan.Backup))
+		return
+	}
+	inBackup, inDir := plan.Space()
+	out.line(fmt.Sprintf("Nothing was changed. To repair, with %s free here and %s in a new directory outside the data directory:",
+		byteSize(inDir), byteSize(inBackup)))
+	out.line(command + " --apply --backup NEW-DIRECTORY")
+	if len(plan.Lost) > 0 && !flags.Truncate {
+		out.line("For a write-ahead log, which must have no gaps, add --truncate.")
+	}
+}

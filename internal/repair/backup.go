@@ -1,0 +1,217 @@
+package repair
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/kauri/kauri/vfs"
+)
+
+const originalsName = "originals"
+
+// backup is the directory that gets the originals and the script to restore them.
+type backup struct {
+	fs       vfs.FS
+	path     string // absolute, and free of links
+	existing string // path, or its nearest ancestor that exists
+	made     []string
+}
+
+func (p *Plan) newBackup(path string) (*backup, error) {
+	if path == "" {
+		return nil, errors.New("a repair needs a directory to save the originals in")
+	}
+	b := &backup{fs: p.dir.FS}
+	var err error
+	if b.path, b.existing, err = resolve(b.fs, path); err != nil {
+		return nil, err
+	}
+	data, err := p.dataDir()
+	if err != nil {
+		return nil, err
+	}
+	for at := b.existing; ; at = filepath.Dir(at) {
+		if sameDir(b.fs, at, data) {
+			return nil, fmt.Errorf("the backup %s is inside the data directory %s; give a place outside it", path, data)
+		}
+		if at == filepath.Dir(at) {
+			break
+		}
+	}
+	if b.existing != b.path {
+		return b, nil
+	}
+	names, err := b.fs.List(b.path)
+	if err == nil && slices.ContainsFunc(names, func(name string) bool { return name != "lost+found" }) {
+		err = fmt.Errorf("the backup %s is not empty, and may hold an earlier repair's originals; give a new directory", path)
+	}
+	return b, err
+}
+
+// dataDir returns the partition's directory, or its parent if that is a
+// broker's: a stray directory there stops Kafka from starting.
+func (p *Plan) dataDir() (string, error) {
+	dir, _, err := resolve(p.dir.FS, p.dir.Path)
+	if err != nil {
+		return "", err
+	}
+	for _, sign := range [...]string{"meta.properties", ".lock", "recovery-point-offset-checkpoint"} {
+		if _, err := p.dir.FS.Stat(filepath.Join(filepath.Dir(dir), sign)); err == nil {
+			return filepath.Dir(dir), nil
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return "", err
+		}
+	}
+	return dir, nil
+}
+
+// resolve returns a path without links, and the longest part of it that exists.
+func resolve(fsys vfs.FS, path string) (whole, existing string, err error) {
+	existing = filepath.Clean(path)
+	if fsys == vfs.OS() {
+		if existing, err = filepath.Abs(path); err != nil {
+			return "", "", err
+		}
+	}
+	rest := ""
+	for {
+		if _, err = fsys.Stat(existing); !errors.Is(err, fs.ErrNotExist) || existing == filepath.Dir(existing) {
+			break
+		}
+		existing, rest = filepath.Dir(existing), filepath.Join(filepath.Base(existing), rest)
+	}
+	if err == nil && fsys == vfs.OS() {
+		existing, err = filepath.EvalSymlinks(existing)
+	}
+	return filepath.Join(existing, rest), existing, err
+}
+
+// sameDir also sees through bind mounts and names that differ in case.
+func sameDir(fsys vfs.FS, a, b string) bool {
+	if a == b || fsys != vfs.OS() {
+		return a == b
+	}
+	aInfo, aErr := os.Stat(a)
+	bInfo, bErr := os.Stat(b)
+	return aErr == nil && bErr == nil && os.SameFile(aInfo, bInfo)
+}
+
+// Space returns the bytes that Apply needs in the backup and, until the old
+// files go, in the directory.
+func (r *Report) Space() (inBackup, inDir int64) {
+	for _, c := range r.Changes {
+		inBackup, inDir = inBackup+c.OldBytes, inDir+c.NewBytes
+	}
+	return inBackup, inDir
+}
+
+func (p *Plan) checkSpace(b *backup, journalBytes int64) error {
+	const blockSize = 4096
+	slack := int64(len(p.Changes)+4) * blockSize
+	inBackup, inDir := p.Space()
+	inBackup, inDir = inBackup+slack, inDir+journalBytes+slack
+
+	here, err := b.fs.Space(p.dir.Path)
+	if err != nil {
+		return err
+	}
+	there, err := b.fs.Space(b.existing)
+	if err != nil {
+		return err
+	}
+	short := func(path, purpose string, need, free int64) error {
+		if need <= free {
+			return nil
+		}
+		return fmt.Errorf("%s has %s free, and %s need %s; nothing was changed",
+			path, humanize.IBytes(uint64(free)), purpose, humanize.IBytes(uint64(need)))
+	}
+	if here.Volume == there.Volume {
+		return short(p.dir.Path, "the new files and the backup, which is on the same disk,", inDir+inBackup, here.Free)
+	}
+	return errors.Join(short(p.dir.Path, "the new files", inDir, here.Free), short(b.existing, "the originals", inBackup, there.Free))
+}
+
+// save durably copies every file that will change. The script comes last, so a
+// backup that has it is whole.
+func (p *Plan) save(b *backup) error {
+	originals := filepath.Join(b.path, originalsName)
+	if err := b.mkdir(originals); err != nil {
+		return err
+	}
+	for _, c := range p.Changes {
+		if c.Action == Create {
+			continue
+		}
+		from := p.dir.File(c.File)
+		like := model{path: from, keepTime: true, optional: true}
+		if err := b.write(filepath.Join(originals, c.File), like, func(w io.Writer) error { return copyFile(b.fs, from, w) }); err != nil {
+			return err
+		}
+	}
+	if err := b.fs.SyncDir(originals); err != nil {
+		return err
+	}
+	dir, _, err := resolve(b.fs, p.dir.Path)
+	if err != nil {
+		return err
+	}
+	script := filepath.Join(b.path, undoName)
+	if err := b.write(script+stagedExt, model{}, writeBytes(undoScript(dir, p.Changes))); err != nil {
+		return err
+	}
+	b.made = append(b.made, script)
+	if err := b.fs.Rename(script+stagedExt, script); err != nil {
+		return err
+	}
+	return b.fs.SyncDir(b.path)
+}
+
+func (b *backup) mkdir(path string) error {
+	if path == b.existing {
+		return b.fs.SyncDir(filepath.Dir(path)) // it may have been made a moment ago
+	}
+	if err := b.mkdir(filepath.Dir(path)); err != nil {
+		return err
+	}
+	if err := b.fs.Mkdir(path); err != nil {
+		return err
+	}
+	b.made = append(b.made, path)
+	if b.fs == vfs.OS() && filepath.Base(path) == originalsName {
+		_ = os.Chmod(path, 0o700) // the files' own modes may count on a closed directory
+	}
+	return b.fs.SyncDir(filepath.Dir(path))
+}
+
+func (b *backup) write(path string, like model, fill func(io.Writer) error) error {
+	b.made = append(b.made, path)
+	return writeFile(b.fs, path, like, fill)
+}
+
+// discard removes what a repair that changed nothing has put in the backup.
+func (b *backup) discard() {
+	for _, path := range slices.Backward(b.made) {
+		_ = b.fs.Remove(path)
+	}
+}
+
+func copyFile(fsys vfs.FS, path string, w io.Writer) error {
+	file, err := fsys.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	size, err := file.Size()
+	if err == nil {
+		_, err = io.CopyN(w, io.NewSectionReader(file, 0, size), size)
+	}
+	return err
+}

@@ -1,0 +1,264 @@
+package repair
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/kauri/kauri/index"
+	"github.com/kauri/kauri/internal/state"
+	"github.com/kauri/kauri/segment"
+	"github.com/kauri/kauri/timeindex"
+)
+
+// A planner goes through the segments, oldest first, and fills in a Plan.
+type planner struct {
+	*Plan
+	opts   Options
+	inputs []*input
+
+	ours      bool // kauri has written here, so the result gets a mark
+	marked    bool // mark was read
+	mark      state.Mark
+	listLost  bool
+	lostToCut bool  // the records that an unfinished cut kept are gone
+	snapshot  int64 // the offset of Kafka's newest, or -1
+
+	first     int64 // the base of the oldest segment that belongs in the log, or -1
+	next      int64 // earlier segments have settled the offsets below this
+	end       int64 // the log is known to have reached this offset
+	rewritten bool  // Kafka compacted the last file examined
+
+	open     segment.Transactions
+	affected map[int64]int // for a producer, its unended entry in Transactions
+	building *building
+}
+
+func newPlanner(plan *Plan, opts Options) *planner {
+	return &planner{Plan: plan, opts: opts, snapshot: -1, first: -1, open: segment.Transactions{}, affected: map[int64]int{}}
+}
+
+func (p *planner) examine(in *input) error {
+	indexes, err := indexFiles(p.dir, in.base)
+	if err != nil {
+		return err
+	}
+	if in.missing {
+		p.examineMissing(in)
+	} else if err := p.examineFile(in, indexes); err != nil {
+		return err
+	}
+	if in.tail && p.lostToCut {
+		p.lose(max(p.next, in.stored.Next), p.mark.Target)
+	}
+	// The old index is the only witness of an abort whose marker is unreadable.
+	aborts, _ := segment.ParseTxnIndex(indexes.TxnIndex)
+	for _, abort := range aborts {
+		if p.isLost(abort.LastOffset) {
+			p.loseMarker(Marker{Offset: abort.LastOffset, ProducerID: abort.ProducerID, Kind: "abort"})
+		}
+	}
+	return nil
+}
+
+func (p *planner) examineMissing(in *input) {
+	stored := in.stored
+	byKafka := p.goneWhole(in) && in.later != nil
+	p.end = max(p.end, stored.Next)
+	switch {
+	case byKafka && p.first < 0:
+		p.find(in.name, wholeFile, fmt.Sprintf("the segment is gone with its indexes, as after Kafka's retention; the log will start at offset %d", in.later.base))
+		return
+	case byKafka && p.rewritten:
+		p.find(in.name, wholeFile, "the segment was merged into the one before, as by Kafka's compaction; it will be unlisted")
+	case in.tail && p.mark.Intent != state.None && stored.Size == 0:
+	default:
+		p.find(in.name, wholeFile, "the segment is missing")
+		p.lose(max(p.next, in.base), stored.Next)
+	}
+	if p.first < 0 {
+		p.first = in.base
+	}
+}
+
+func (p *planner) examineFile(in *input, indexes segment.Files) error {
+	if p.first < 0 {
+		p.first = in.base
+	}
+	file, err := in.open(p.dir)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	stretches, err := p.divide(file, indexes)
+	if err != nil {
+		return err
+	}
+	findings := len(p.Findings)
+	if in.stored == nil && p.marked && !p.listLost && in.base < p.mark.Tail.Base {
+		p.find(in.name, wholeFile, "the segment list does not know this segment")
+	}
+	if in.size == 0 && in.base >= p.next {
+		p.startOutput(in, in.base, indexes)
+	} else if in.size == 0 {
+		p.find(in.name, wholeFile, "the segment is empty, and an earlier one has its offsets")
+	}
+
+	var broken bool   // something was dropped since the last kept batch
+	var dropped int64 // the offsets that it seems to have held
+	for i := range stretches {
+		s := &stretches[i]
+		if s.fault != "" {
+			p.find(in.name, s.position, fmt.Sprintf("%s; %d bytes will be dropped", s.fault, s.size))
+			broken, dropped = true, dropped+s.likelySpan()
+			continue
+		}
+		if broken {
+			p.lose(max(p.next, in.base), s.base)
+		}
+		broken, dropped = false, 0
+		if s.mended != "" {
+			p.find(in.name, s.position, s.mended)
+		}
+		if err := p.keep(file, s, indexes); err != nil {
+			return err
+		}
+	}
+	from := max(p.next, in.base)
+	if broken {
+		p.lose(from, p.reached(in, from+dropped))
+	}
+	p.compare(in, indexes, stretches, len(p.Findings) > findings)
+	p.finishOutput(len(p.Findings) > findings)
+	return p.findLostMarkers(file, stretches)
+}
+
+// divide returns a file's stretches, each judged.
+func (p *planner) divide(file content, indexes segment.Files) ([]stretch, error) {
+	in := file.in
+	place := &placer{in: in, low: p.next, high: math.MaxInt64, snapshot: p.snapshot}
+	if in.stored == nil && in.later != nil && in.later.stored != nil {
+		place.high = in.later.base
+	}
+	if in.asStored() && p.hasSums(in) && xxhash.Sum64(indexes.Index) == in.stored.IndexSum {
+		place.exact, place.offsets = true, index.View(in.base, indexes.Index)
+	}
+	w, err := walk(file, place)
+	if err != nil {
+		return nil, err
+	}
+	all := p.withoutTornTail(in, w.stretches)
+	place.place(all)
+
+	if !in.asStored() || w.headerSum == in.stored.HeaderSum || slices.ContainsFunc(all, stretch.changed) {
+		return all, nil
+	}
+	// Some header changed, and nothing says which. It is only a leader epoch if
+	// the offsets still give the index that was stored.
+	x := segment.NewIndexer(in.base, nil)
+	if err := x.Scan(segment.Source{File: file, Size: in.stored.Size, Limit: largestBatch}); err != nil && damage(err) == "" {
+		return nil, err
+	}
+	if found := state.Describe(x, 0); found.IndexSum != in.stored.IndexSum || found.Next != in.stored.Next {
+		for i := range all {
+			if !all[i].firm && all[i].position < in.stored.Size {
+				all[i].doubt()
+			}
+		}
+	}
+	return all, nil
+}
+
+func (s stretch) changed() bool { return s.fault != "" || s.mended != "" }
+
+func (p *planner) hasSums(in *input) bool { return in.stored != nil && (!in.tail || p.mark.AtRest) }
+
+// withoutTornTail leaves out what Open would cut after a crash.
+func (p *planner) withoutTornTail(in *input, all []stretch) []stretch {
+	if !in.tail || p.mark.AtRest || in.later != nil || in.kept != nil {
+		return all
+	}
+	i := slices.IndexFunc(all, func(s stretch) bool { return s.position == in.stored.Size })
+	if i < 0 {
+		return all
+	}
+	for next := in.stored.Next; i < len(all) && !all[i].changed() && all[i].base == next; i++ {
+		next = all[i].next
+	}
+	if i < len(all) {
+		p.Notes = append(p.Notes, fmt.Sprintf("%s ends in %d bytes that a crash tore before the mark covered them. They are cut when the log is opened or repaired.",
+			in.name, in.size-all[i].position))
+	}
+	return all[:i]
+}
+
+// likelySpan guesses how many offsets dropped bytes held.
+func (s *stretch) likelySpan() int64 {
+	h := s.header
+	if h == nil {
+		return s.span()
+	}
+	// Either field may be the damaged one, and that mostly makes it too large.
+	span, count := h.LastOffset()-h.BaseOffset()+1, int64(h.Count())
+	if span <= 0 || count > 0 && count < span {
+		span = count
+	}
+	return max(span, 1)
+}
+
+// reached returns the offset at which a file with a damaged end once ended.
+func (p *planner) reached(in *input, guess int64) int64 {
+	switch {
+	case in.stored != nil && !in.merged && (!in.tail || in.size <= in.stored.Size):
+		return in.stored.Next
+	case in.later != nil:
+		return in.later.base
+	case in.stored != nil:
+		guess = max(guess, in.stored.Next)
+	}
+	return max(guess, p.snapshot)
+}
+
+// compare holds what was kept of a file against what was stored in it.
+func (p *planner) compare(in *input, indexes segment.Files, all []stretch, reported bool) {
+	stored := in.stored
+	p.rewritten = false
+	if stored == nil {
+		return
+	}
+	from := max(p.next, in.base)
+	p.end = max(p.end, stored.Next)
+	switch {
+	case p.building != nil && p.building.asStored && (in.tail || in.size == stored.Size):
+	case from < stored.Next && p.cutShort(in, indexes, all):
+		if !reported {
+			p.find(in.name, in.size, fmt.Sprintf("the file ends here, but %d bytes were stored", stored.Size))
+		}
+		p.lose(from, stored.Next)
+	case reported || p.Cut:
+	case in.size == stored.Size && !in.merged:
+		p.find(in.name, wholeFile, "a leader epoch or another header differs from what was stored; every record is sound, and the segment will be listed as it is")
+	default:
+		p.rewritten = true
+		p.find(in.name, wholeFile, "the segment is sound but was rewritten, as by Kafka's compaction; it will be listed as it is")
+	}
+}
+
+// cutShort tells a file that lost its end from one that Kafka compacted, which
+// has gaps or a time index made for what is left.
+func (p *planner) cutShort(in *input, indexes segment.Files, all []stretch) bool {
+	if in.later == nil || in.stored.Vouches(indexes) || slices.ContainsFunc(all, stretch.changed) {
+		return true
+	}
+	next := in.base
+	for _, s := range all {
+		if s.base != next {
+			return false
+		}
+		next = s.next
+	}
+	times, _ := timeindex.Parse(in.base, indexes.TimeIndex)
+	return times.Len() == 0 || times.At(times.Len()-1).Offset >= next || xxhash.Sum64(indexes.TimeIndex) == in.stored.TimeIndexSum
+}

@@ -1,0 +1,134 @@
+package repair
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/kauri/kauri/record"
+)
+
+// lose notes that the offsets in [from, until) are gone, so far as they were
+// readable. Losses come in rising order.
+func (p *planner) lose(from, until int64) {
+	p.end = max(p.end, until)
+	if from = max(from, p.Start); from >= until {
+		return
+	}
+	if n := len(p.Lost); n > 0 && p.Lost[n-1].Last+1 >= from {
+		p.Lost[n-1].Last = max(p.Lost[n-1].Last, until-1)
+	} else {
+		p.Lost = append(p.Lost, Range{from, until - 1})
+	}
+	for _, producer := range slices.Sorted(maps.Keys(p.open)) {
+		if _, noted := p.affected[producer]; !noted {
+			p.affected[producer] = len(p.Transactions)
+			p.Transactions = append(p.Transactions, Transaction{ProducerID: producer, FirstOffset: p.open[producer], EndedAt: -1})
+		}
+	}
+}
+
+// recovered takes back the loss of offsets that an overlapping segment has.
+func (p *planner) recovered(from, until int64) {
+	i := len(p.Lost)
+	for i > 0 && p.Lost[i-1].Last >= from {
+		i--
+	}
+	touched := slices.Clone(p.Lost[i:])
+	p.Lost = p.Lost[:i]
+	for _, lost := range touched {
+		if lost.First < from {
+			p.Lost = append(p.Lost, Range{lost.First, from - 1})
+		}
+		if lost.Last >= until {
+			p.Lost = append(p.Lost, Range{max(lost.First, until), lost.Last})
+		}
+	}
+}
+
+func (p *planner) isLost(offset int64) bool {
+	i, found := slices.BinarySearchFunc(p.Lost, offset, func(r Range, offset int64) int { return cmp.Compare(r.Last, offset) })
+	return found || i < len(p.Lost) && p.Lost[i].First <= offset
+}
+
+// cutBefore ends a truncated log once the walk has left a loss behind.
+func (p *planner) cutBefore(offset int64) {
+	p.Cut = p.Cut || p.opts.Truncate && len(p.Lost) > 0 && p.Lost[0].First < offset
+}
+
+// track follows the transactions through the batches that are kept.
+func (p *planner) track(batch record.Batch) {
+	p.open.Add(batch)
+	producer := batch.Producer().ID
+	if i, noted := p.affected[producer]; noted {
+		if _, open := p.open[producer]; !open {
+			p.Transactions[i].EndedAt = batch.BaseOffset()
+			delete(p.affected, producer)
+		}
+	}
+}
+
+func (p *planner) loseMarker(m Marker) {
+	if i := slices.IndexFunc(p.Markers, func(known Marker) bool { return known.Offset == m.Offset }); i >= 0 {
+		p.Markers[i] = m
+	} else if p.MarkerCount++; len(p.Markers) < maxMarkers {
+		p.Markers = append(p.Markers, m)
+	}
+}
+
+// loseMarkersIn notes the markers of a sound run that a cut takes.
+func (p *planner) loseMarkersIn(file content, s *stretch) error {
+	r := file.reader(largestBatch)
+	defer r.Release()
+	return file.batches(r, s.piece(), func(batch record.Batch, _ int64) error {
+		if marker, ok := batch.Marker(); ok {
+			lost := Marker{Offset: batch.BaseOffset(), ProducerID: batch.Producer().ID, Kind: "abort"}
+			if marker.Commit {
+				lost.Kind = "commit"
+			}
+			p.loseMarker(lost)
+		}
+		return nil
+	})
+}
+
+// findLostMarkers notes the dropped batches whose headers are a marker's.
+func (p *planner) findLostMarkers(file content, all []stretch) error {
+	for _, s := range all {
+		if s.fault == "" {
+			continue
+		}
+		data, err := file.read(s.position, record.HeaderSize)
+		if err != nil {
+			return err
+		}
+		if h := record.Batch(data); credible(h) && h.Control() && h.Transactional() && h.Count() == 1 && p.isLost(h.BaseOffset()) {
+			p.loseMarker(Marker{Offset: h.BaseOffset(), ProducerID: h.Producer().ID, Kind: "unreadable"})
+		}
+	}
+	return nil
+}
+
+// conclude fixes where the repaired log starts and ends.
+func (p *planner) conclude() {
+	p.End = max(p.end, p.Start)
+	if p.cutBefore(p.End); p.Cut {
+		p.End, p.Lost = p.Lost[0].First, []Range{{p.Lost[0].First, p.End - 1}}
+	}
+	slices.SortFunc(p.Markers, func(a, b Marker) int { return cmp.Compare(a.Offset, b.Offset) })
+
+	// An empty segment's name is all that keeps an offset from being given again.
+	if n := len(p.outputs); n == 0 || p.outputs[n-1].entry.Next < p.End {
+		p.outputs = append(p.outputs, placeholder(p.End, p.open))
+	}
+	if p.first >= 0 && p.first < p.outputs[0].entry.Base && len(p.Lost) > 0 {
+		p.outputs = slices.Insert(p.outputs, 0, placeholder(p.first, nil))
+	}
+	p.Start = max(p.Start, p.outputs[0].entry.Base)
+	for i, out := range p.outputs {
+		out.entry.Until = out.entry.Next
+		if i+1 < len(p.outputs) {
+			out.entry.Until = p.outputs[i+1].entry.Base
+		}
+	}
+}

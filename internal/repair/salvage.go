@@ -1,0 +1,185 @@
+package repair
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"math"
+
+	"github.com/kauri/kauri/record"
+	"github.com/kauri/kauri/segment"
+)
+
+const chunkSize = 1 << 20
+
+// salvage returns the stretch that starts with a batch that did not read.
+func (w *walker) salvage(position int64, fault string) (stretch, error) {
+	bad := stretch{position: position, size: w.file.in.size - position, fault: fault}
+	header, err := w.file.read(position, record.HeaderSize)
+	if err != nil {
+		return bad, err
+	}
+	if whole, err := w.reframe(position, header); err != nil || whole.size > 0 {
+		return whole, err
+	}
+
+	var statedEnd int64
+	if size, err := record.SizeOf(header); err == nil {
+		statedEnd = position + int64(size)
+	}
+	if framed, err := w.startsBatch(statedEnd, position); err != nil || framed {
+		bad.size, bad.header = statedEnd-position, header
+		return bad, err
+	}
+	if !credible(header) {
+		statedEnd = position
+	} else if statedEnd <= w.file.in.size {
+		bad.header = header
+	}
+	resume, err := w.resync(position, statedEnd)
+	bad.size = resume - position
+	return bad, err
+}
+
+// credible reports whether bytes agree with themselves as a v2 header.
+func credible(header record.Batch) bool {
+	_, err := record.SizeOf(header)
+	return err == nil && len(header) == record.HeaderSize && header.Magic() == magicV2 &&
+		header.Count() >= 0 && int64(header.Count())-1 <= header.LastOffset()-header.BaseOffset()
+}
+
+// reframe looks for the length at which the bytes match the header's CRC. There
+// is one if only the offset, the length or the magic is damaged. Otherwise the
+// stretch is empty.
+func (w *walker) reframe(position int64, header record.Batch) (stretch, error) {
+	if len(header) < record.HeaderSize {
+		return stretch{}, nil
+	}
+	reach := max(min(w.budget, record.DefaultLimit), chunkSize)
+	end := min(position+reach, w.file.in.size)
+	w.budget -= end - position
+
+	want, sum := ^binary.BigEndian.Uint32(header[record.PrefixSize:]), uint32(math.MaxUint32)
+	for at := position + posAttributes; at < end; at += chunkSize {
+		chunk, err := w.file.read(at, min(chunkSize, end-at))
+		if err != nil {
+			return stretch{}, err
+		}
+		for i, b := range chunk {
+			if sum = castagnoli[byte(sum)^b] ^ sum>>8; sum != want {
+				continue
+			}
+			if s, err := w.restamped(position, at+int64(i)+1-position); err != nil || s.size > 0 {
+				return s, err
+			}
+		}
+	}
+	return stretch{}, nil
+}
+
+// restamped returns the bytes as one batch if they decode. Over millions of
+// lengths a CRC alone would match by chance.
+func (w *walker) restamped(position, size int64) (stretch, error) {
+	if size < record.HeaderSize {
+		return stretch{}, nil
+	}
+	data, err := w.file.read(position, size)
+	if err != nil {
+		return stretch{}, err
+	}
+	batch := record.Batch(data)
+	claimed := batch.BaseOffset()
+	stamp(batch, 0)
+	s := w.describe(position, batch)
+	if s.fault != "" {
+		return stretch{}, nil
+	}
+	if claimed < 0 || claimed >= math.MaxInt64-s.next {
+		claimed = -s.next // out of every range, until its neighbours place it
+	}
+	s.base, s.next = claimed, claimed+s.next
+	s.mended = "the batch's length or magic is damaged; its CRC shows the right ones"
+	return s, nil
+}
+
+// startsBatch reports whether the file ends at position, or goes on there with
+// what looks like a batch. Only a position above after can.
+func (w *walker) startsBatch(position, after int64) (bool, error) {
+	if position <= after || position >= w.file.in.size {
+		return position > after && position == w.file.in.size, nil
+	}
+	header, err := w.file.read(position, record.HeaderSize)
+	if err != nil {
+		return false, err
+	}
+	_, err = record.SizeOf(header)
+	offset := int64(-1)
+	if err == nil {
+		offset = record.Batch(header).BaseOffset()
+	}
+	return offset >= w.floor && offset-w.floor <= segment.MaxSpan, nil
+}
+
+// resync returns where the log's own batches go on after damage, or the file's
+// end. The damaged batch is believed to reach to statedEnd.
+func (w *walker) resync(position, statedEnd int64) (int64, error) {
+	known := min(w.place.knownStartAfter(position), w.file.in.size)
+	for {
+		w.reader.MoveTo(position, w.floor)
+		found, err := w.reader.Resync()
+		if errors.Is(err, record.ErrTooLarge) {
+			found, err = true, nil
+		}
+		if err != nil && damage(err) == "" {
+			return 0, err
+		}
+		start := w.reader.Position()
+		if !found || start >= known {
+			return known, nil
+		}
+		own, end, err := w.ownChain(start, statedEnd, known)
+		if own || err != nil {
+			return start, err
+		}
+		position = end - 1
+	}
+}
+
+// ownChain follows the sound batches from start, and tells the log's own from
+// ones that a damaged record holds as its value. A record goes on after its
+// value, so those never lead to another batch or to the file's end.
+func (w *walker) ownChain(start, statedEnd, known int64) (own bool, end int64, err error) {
+	var batches, next int64
+	for end = start; end < known; batches++ {
+		s, batch, err := w.batchAt(end)
+		if err != nil {
+			return false, 0, err
+		}
+		if batch == nil {
+			break
+		}
+		if end, next = s.end(), s.next; end-start > record.DefaultLimit && end > statedEnd {
+			return true, end, nil
+		}
+	}
+	if batches == 0 || end < statedEnd {
+		return false, max(end, start+1), nil
+	}
+	if framed, err := w.startsBatch(end, start); framed || end == known || err != nil {
+		return true, end, err
+	}
+
+	// More damage follows, or the rest of a record does.
+	lead := min(start, binary.MaxVarintLen32)
+	before, err := w.file.read(start-lead, lead)
+	if err != nil {
+		return false, 0, err
+	}
+	after, err := w.file.read(end, record.HeaderSize)
+	if err != nil || bytes.HasSuffix(before, binary.AppendVarint(nil, end-start)) {
+		return false, end, err
+	}
+	continued := bytes.HasPrefix(after, binary.BigEndian.AppendUint64(nil, uint64(next)))
+	zeroed := bytes.Equal(after, make([]byte, record.HeaderSize))
+	return continued || zeroed || batches > 1, end, nil
+}

@@ -1,0 +1,138 @@
+package repair
+
+import (
+	"encoding/binary"
+	"errors"
+	"hash/crc32"
+	"math"
+
+	"github.com/kauri/kauri/record"
+	"github.com/kauri/kauri/segment"
+)
+
+const largestBatch = math.MaxInt32
+
+// The fields of a v2 header that its CRC leaves out.
+const (
+	posLength     = 8
+	posEpoch      = 12
+	posMagic      = 16
+	posAttributes = 21 // where the CRC's cover starts
+	magicV2       = 2
+)
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// A stretch is either a run of sound batches whose offsets continue each other,
+// or bytes that cannot be kept.
+type stretch struct {
+	position, size int64
+	fault          string // why it is not kept
+
+	base, next int64 // the offsets that a run claims
+	batches    int64
+	firstSpan  int64 // how many offsets its first batch covers
+	legacy     bool
+	firm       bool   // something else bears out its offsets
+	mended     string // what was put right, in a run of one batch
+
+	header record.Batch // of damaged bytes that are framed like one batch
+}
+
+func (s *stretch) end() int64  { return s.position + s.size }
+func (s *stretch) span() int64 { return s.next - s.base }
+
+// stamp rewrites the fields of a v2 batch that no CRC covers, bar the epoch.
+func stamp(batch record.Batch, base int64) {
+	batch[posMagic] = magicV2
+	binary.BigEndian.PutUint32(batch[posLength:], uint32(len(batch)-posEpoch))
+	batch.SetBaseOffset(base)
+}
+
+// A walker divides one file into stretches.
+type walker struct {
+	file   content
+	reader *segment.Reader
+	cursor record.Cursor
+	place  *placer
+
+	stretches []stretch
+	headerSum uint32 // as in segment.Summary, of the bytes that were stored
+	floor     int64  // no batch that is worth finding starts below this offset
+	budget    int64  // bytes left for long searches
+}
+
+func walk(file content, place *placer) (*walker, error) {
+	w := &walker{file: file, reader: file.reader(0), place: place, floor: file.in.base, budget: 2 * file.in.size}
+	defer w.reader.Release()
+	for position := int64(0); position < file.in.size; {
+		s, batch, err := w.batchAt(position)
+		if err == nil && batch == nil {
+			s, err = w.salvage(position, s.fault)
+		}
+		if err != nil {
+			return nil, err
+		}
+		if stored := file.in.stored; batch != nil && stored != nil && position < stored.Size {
+			w.headerSum = crc32.Update(w.headerSum, castagnoli, batch[:posMagic])
+		}
+		w.add(s)
+		position = s.end()
+	}
+	return w, nil
+}
+
+// batchAt returns the batch at a position if its CRC holds. The stretch has a
+// fault if not, or if its records do not decode.
+func (w *walker) batchAt(position int64) (stretch, record.Batch, error) {
+	w.reader.MoveTo(position, 0)
+	batch, err := w.reader.Next()
+	if errors.Is(err, record.ErrTooLarge) {
+		// Only now is it known that the length, which sizes the buffer, is true.
+		batch, err = w.wholeBatch(position)
+	}
+	if fault := damage(err); fault != "" {
+		return stretch{fault: fault}, nil, nil
+	}
+	if err != nil {
+		return stretch{}, nil, err
+	}
+	return w.describe(position, batch), batch, nil
+}
+
+func (w *walker) wholeBatch(position int64) (record.Batch, error) {
+	prefix, err := w.file.read(position, record.PrefixSize)
+	if err != nil {
+		return nil, err
+	}
+	return w.file.read(position, int64(record.Batch(prefix).Size()))
+}
+
+func (w *walker) describe(position int64, batch record.Batch) stretch {
+	s := stretch{
+		position: position, size: int64(len(batch)), batches: 1,
+		base: batch.BaseOffset(), next: batch.LastOffset() + 1, legacy: batch.Magic() != magicV2,
+	}
+	var r record.Record
+	_ = w.cursor.Reset(batch, record.DefaultLimit) // Err repeats it
+	for w.cursor.Next(&r) {
+		s.base = min(s.base, r.Offset) // a legacy wrapper states only its last
+	}
+	if err := w.cursor.Err(); errors.Is(err, record.ErrCorrupt) {
+		s.fault = "the CRC holds, but the records do not decode: " + err.Error()
+	}
+	s.firstSpan = s.span()
+	return s
+}
+
+func (w *walker) add(s stretch) {
+	if n := len(w.stretches); n > 0 {
+		last := &w.stretches[n-1]
+		if last.fault+last.mended+s.fault+s.mended == "" && last.next == s.base && !w.place.divides(last, &s) {
+			last.size, last.next, last.batches = last.size+s.size, s.next, last.batches+1
+			w.floor = max(w.file.in.base, s.next-segment.MaxSpan/2)
+			return
+		}
+	}
+	w.stretches = append(w.stretches, s)
+}
