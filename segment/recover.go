@@ -3,6 +3,7 @@ package segment
 import (
 	"errors"
 	"io"
+	"math"
 )
 
 // Scan adds the batches of source that follow those already added, checking
@@ -31,9 +32,15 @@ func (x *Indexer) ScanUnmarked(source Source) error {
 	}
 	r := x.reader(source)
 	defer r.Release()
-	// A whole batch under the wrong offsets is no torn write. The fault may lie
-	// in the batch before it, so the search takes any offset of the segment.
-	r.MoveTo(x.summary.Size-1, source.Base)
+	// A whole batch is no torn write, however wrong its offsets.
+	r.MoveTo(x.summary.Size, math.MinInt64)
+	if _, err := r.Next(); err == nil {
+		return damage
+	} else if !isCorrupt(err) {
+		return err
+	}
+	// The offsets read so far may be the fault, so any of the segment's will do.
+	r.MoveTo(x.summary.Size, source.Base)
 	followed, err := r.Resync()
 	if followed {
 		return damage

@@ -1,0 +1,291 @@
+package partition_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/kauri/kauri/partition"
+	"github.com/kauri/kauri/record"
+	"github.com/kauri/kauri/retention"
+	"github.com/kauri/kauri/vfs"
+)
+
+func TestRecordsComeBackAsTheyWereAppended(t *testing.T) {
+	at := time.UnixMilli(1_700_000_000_000)
+	want := []record.Record{
+		{Offset: 0, Timestamp: at, Key: []byte("k"), Value: []byte("v"), Headers: []record.Header{{Key: "h", Value: []byte("1")}, {Key: "nil"}}},
+		{Offset: 1, Timestamp: at.Add(-time.Hour)},
+		{Offset: 2, Timestamp: at, Key: []byte{}, Value: []byte{}, Headers: []record.Header{{Value: []byte{}}}},
+	}
+	for codec := record.None; codec <= record.Zstd; codec++ {
+		t.Run(codec.String(), func(t *testing.T) {
+			dir := t.TempDir()
+			l := openLog(t, dir, partition.Options{Codec: codec})
+			_, err := l.Append(want...)
+			noError(t, err)
+			noError(t, l.Close())
+
+			l = openLog(t, dir, partition.Options{})
+			scanned, err := scanAll(l, 0)
+			noError(t, err)
+			var fetched []record.Record
+			for offset := range l.EndOffset() {
+				r, err := l.Get(offset)
+				noError(t, err)
+				fetched = append(fetched, r)
+			}
+			if diff := cmp.Diff(want, scanned) + cmp.Diff(want, fetched); diff != "" {
+				t.Fatal(diff)
+			}
+		})
+	}
+}
+
+func TestAZeroTimestampMeansNow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := openLog(t, "log", partition.Options{FS: vfs.NewMemory()})
+		fill(t, l, 1, 1)
+		r, err := l.Get(0)
+		noError(t, err)
+		wantEqual(t, "the timestamp", r.Timestamp.UnixMilli(), time.Now().UnixMilli())
+	})
+}
+
+func TestTheLogSharesNoBytesWithItsCaller(t *testing.T) {
+	l := openLog(t, t.TempDir(), partition.Options{})
+	value := []byte("first")
+	_, err := l.Enqueue(record.Record{Value: value})
+	noError(t, err)
+	copy(value, "XXXXX")
+	noError(t, l.Sync())
+
+	fetched, err := l.Get(0)
+	noError(t, err)
+	scanned, err := scanAll(l, 0)
+	noError(t, err)
+	fill(t, l, 20, 500)
+	_, err = scanAll(l, 1) // reuses the read buffers
+	noError(t, err)
+	wantEqual(t, "the fetched value", string(fetched.Value), "first")
+	wantEqual(t, "the scanned value", string(scanned[0].Value), "first")
+}
+
+func TestConcurrentWritersGetDistinctOffsets(t *testing.T) {
+	const writers, calls = 16, 60
+	for _, noSync := range []bool{false, true} {
+		l := openLog(t, t.TempDir(), partition.Options{SegmentBytes: 8 << 10, NoSync: noSync})
+		var wg sync.WaitGroup
+		for w := range writers {
+			wg.Go(func() {
+				for i := range calls {
+					value := fmt.Sprint(w, "/", i)
+					first, err := l.Append(record.Record{Value: []byte(value)}, record.Record{Value: []byte(value)})
+					if err != nil {
+						t.Error(err)
+						return
+					}
+					if r, err := l.Get(first + 1); err != nil || string(r.Value) != value {
+						t.Errorf("offset %d holds %q (%v), want %q", first+1, r.Value, err, value)
+					}
+				}
+			})
+		}
+		wg.Wait()
+		wantEqual(t, "the end", l.EndOffset(), 2*writers*calls)
+	}
+}
+
+// holdSyncs makes every sync of a segment wait until release is called.
+func holdSyncs(fsys *vfs.Memory) (release func()) {
+	held := make(chan struct{})
+	fsys.Intercept(func(op vfs.Op) error {
+		if op.Kind == vfs.OpSync && strings.HasSuffix(op.Path, ".log") {
+			<-held
+		}
+		return nil
+	})
+	return sync.OnceFunc(func() { close(held) })
+}
+
+func TestWritersThatWaitTogetherShareASync(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		fsys := vfs.NewMemory()
+		l := openLog(t, "log", partition.Options{FS: fsys})
+		release := holdSyncs(fsys)
+		var acknowledged atomic.Int32
+		for range 50 {
+			go func() {
+				if _, err := l.Append(record.Record{}); err == nil {
+					acknowledged.Add(1)
+				}
+			}()
+			synctest.Wait()
+		}
+		wantEqual(t, "acknowledgements before the sync", acknowledged.Load(), 0)
+		wantEqual(t, "the end before the sync", l.EndOffset(), 0)
+		release()
+		synctest.Wait()
+		wantEqual(t, "acknowledgements", acknowledged.Load(), 50)
+		wantEqual(t, "syncs", l.Stats().Syncs, 2)
+	})
+}
+
+func TestEnqueueBlocksOnABoundedBacklog(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		fsys := vfs.NewMemory()
+		l := openLog(t, "log", partition.Options{FS: fsys})
+		release := holdSyncs(fsys)
+		defer release()
+		var enqueued atomic.Int64
+		go func() {
+			for range 24 {
+				if _, err := l.Enqueue(record.Record{Value: make([]byte, 1<<20)}); err == nil {
+					enqueued.Add(1)
+				}
+			}
+		}()
+		synctest.Wait()
+		if n := enqueued.Load(); n == 0 || n > 8 {
+			t.Fatalf("%d MiB were taken while the disk stood still", n)
+		}
+
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		wantError(t, l.WaitDurable(ctx, 0), context.DeadlineExceeded)
+		wantError(t, l.WaitDurable(t.Context(), 100), partition.ErrOutOfRange)
+		_, err := l.Get(0)
+		wantError(t, err, partition.ErrOutOfRange)
+
+		release()
+		synctest.Wait()
+		noError(t, l.WaitDurable(t.Context(), 23))
+		wantEqual(t, "the end", l.EndOffset(), 24)
+	})
+}
+
+func TestOnlyOneOfRacingAppendAtsWins(t *testing.T) {
+	l := openLog(t, t.TempDir(), partition.Options{})
+	for end := range int64(20) {
+		var wins atomic.Int32
+		var wg sync.WaitGroup
+		for range 8 {
+			wg.Go(func() {
+				if err := l.AppendAt(end, record.Record{}); err == nil {
+					wins.Add(1)
+				} else if !errors.Is(err, partition.ErrConflict) {
+					t.Error(err)
+				}
+			})
+		}
+		wg.Wait()
+		wantEqual(t, "winners", wins.Load(), 1)
+	}
+	wantError(t, l.AppendAt(-1, record.Record{}), partition.ErrConflict)
+	wantError(t, l.AppendAt(21), partition.ErrConflict)
+	noError(t, l.AppendAt(20))
+}
+
+func TestRefusedAppendsChangeNothing(t *testing.T) {
+	dir := t.TempDir()
+	l := openLog(t, dir, partition.Options{MaxBatchBytes: 1000, Retention: retention.Policy{Compact: true}})
+	before, key := contentsOf(t, dir), []byte("k")
+	many := make([]record.Record, 200)
+	for i := range many {
+		many[i].Key = key
+	}
+	for cause, records := range map[string][]record.Record{
+		"MaxBatchBytes is 1000": {{Key: key, Value: make([]byte, 1000)}},
+		"too large":             many,
+		"before 1970":           {{Key: key}, {Key: key, Timestamp: time.Unix(-5, 0)}},
+		"without a key":         {{Key: key}, {}},
+	} {
+		if _, err := l.Append(records...); err == nil || !strings.Contains(err.Error(), cause) {
+			t.Errorf("got error %v, want one that says %q", err, cause)
+		}
+	}
+	wantContents(t, dir, before)
+}
+
+func TestTheBatchLimitIsExact(t *testing.T) {
+	records := make([]record.Record, 100)
+	batch, err := record.Encode(0, record.Options{}, records...)
+	noError(t, err)
+	_, err = openLog(t, t.TempDir(), partition.Options{MaxBatchBytes: len(batch)}).Append(records...)
+	noError(t, err)
+	_, err = openLog(t, t.TempDir(), partition.Options{MaxBatchBytes: len(batch) - 1}).Append(records...)
+	wantError(t, err, partition.ErrTooLarge)
+}
+
+func TestCompressionNeverTakesABatchOverTheLimit(t *testing.T) {
+	const limit = 200 << 10
+	noise := make([]byte, limit)
+	_, err := rand.NewChaCha8([32]byte{}).Read(noise)
+	noError(t, err)
+	for codec := record.Gzip; codec <= record.Zstd; codec++ {
+		l := openLog(t, "log", partition.Options{FS: vfs.NewMemory(), MaxBatchBytes: limit, Codec: codec})
+		size := limit
+		for ; l.EndOffset() == 0; size-- {
+			if _, err := l.Append(record.Record{Value: noise[:size]}); err != nil {
+				wantError(t, err, partition.ErrTooLarge)
+			}
+		}
+		if stored := l.Stats().Bytes; stored > limit {
+			t.Errorf("%v stored %d bytes under a limit of %d", codec, stored, limit)
+		}
+	}
+}
+
+func TestSegmentsRollBySize(t *testing.T) {
+	dir := t.TempDir()
+	l := openLog(t, dir, partition.Options{SegmentBytes: 1000})
+	fill(t, l, 100, 1)
+	fill(t, l, 1, 100) // larger than a segment, so alone in one
+	fill(t, l, 1, 1)
+	noError(t, l.Close())
+	contents := contentsOf(t, dir)
+	for name, data := range contents {
+		if strings.HasSuffix(name, ".log") && len(data) > 1000 && name != "00000000000000000100.log" {
+			t.Errorf("%s has %d bytes", name, len(data))
+		}
+	}
+	if contents["00000000000000000200.log"] == "" {
+		t.Error("the record after the large batch did not start a segment")
+	}
+	wantFilled(t, openLog(t, dir, partition.Options{}), 0, 201)
+}
+
+func TestSegmentsRollByTheAgeOfTheirFirstBatch(t *testing.T) {
+	dir, began := t.TempDir(), time.UnixMilli(1_700_000_000_000)
+	for _, step := range []struct {
+		after    time.Duration
+		segments int
+	}{{0, 1}, {time.Hour, 1}, {time.Hour + time.Millisecond, 2}, {0, 2}, {3 * time.Hour, 3}} {
+		l := openLog(t, dir, partition.Options{SegmentAge: time.Hour})
+		_, err := l.Append(record.Record{Timestamp: began.Add(step.after)})
+		noError(t, err)
+		wantEqual(t, "segments", l.Stats().Segments, step.segments)
+		noError(t, l.Close())
+	}
+}
+
+func TestAnUnsyncedAppendAllocatesNothing(t *testing.T) {
+	l := openLog(t, t.TempDir(), partition.Options{NoSync: true})
+	value := make([]byte, 100)
+	// The average is rounded down, which forgives the race detector's emptying of pools.
+	allocations := testing.AllocsPerRun(2000, func() {
+		if _, err := l.Append(record.Record{Value: value}); err != nil {
+			t.Fatal(err)
+		}
+	})
+	wantEqual(t, "allocations", allocations, 0)
+}

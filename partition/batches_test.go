@@ -1,0 +1,186 @@
+package partition_test
+
+import (
+	"bytes"
+	"io"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/kauri/kauri/partition"
+	"github.com/kauri/kauri/record"
+	"github.com/kauri/kauri/segment"
+)
+
+func batchAt(t *testing.T, first int64, count int, opts record.Options) record.Batch {
+	t.Helper()
+	records := make([]record.Record, count)
+	for i := range records {
+		records[i].Value = []byte(valueAt(first + int64(i)))
+	}
+	batch, err := record.Encode(first, opts, records...)
+	noError(t, err)
+	return batch
+}
+
+func readBatches(t *testing.T, l *partition.Log, from, maxBytes int64) (batches []record.Batch) {
+	t.Helper()
+	stored, err := l.ReadBatches(from, maxBytes)
+	noError(t, err)
+	defer stored.Close()
+	var sent bytes.Buffer
+	_, err = stored.WriteTo(&sent)
+	noError(t, err)
+	for data := sent.Bytes(); len(data) > 0; {
+		size, err := record.SizeOf(data)
+		noError(t, err)
+		batches, data = append(batches, data[:size]), data[size:]
+	}
+	return batches
+}
+
+func TestAnEncodedBatchIsStoredAsItCameButForItsOffset(t *testing.T) {
+	l := openLog(t, t.TempDir(), partition.Options{})
+	_, err := l.Enqueue(record.Record{})
+	noError(t, err)
+	batch := batchAt(t, 0, 3, record.Options{Codec: record.Zstd})
+	first, err := l.EnqueueBatch(batch)
+	noError(t, err)
+	noError(t, l.WaitDurable(t.Context(), first+2))
+	wantEqual(t, "the caller's base offset", batch.BaseOffset(), 0)
+	batch.SetBaseOffset(1)
+	wantEqual(t, "the stored bytes", string(readBatches(t, l, 2, 1)[0]), string(batch))
+}
+
+func TestABadEncodedBatchIsRefused(t *testing.T) {
+	l := openLog(t, t.TempDir(), partition.Options{MaxBatchBytes: 2000})
+	flipped := batchAt(t, 0, 1, record.Options{})
+	flipped[len(flipped)-2] ^= 1
+	for _, test := range []struct {
+		batch record.Batch
+		want  error
+	}{
+		{nil, partition.ErrCorrupt},
+		{flipped, partition.ErrCorrupt},
+		{flipped[:70], partition.ErrCorrupt},
+		{batchAt(t, 0, 100, record.Options{}), partition.ErrTooLarge},
+		{batchAt(t, 0, 100, record.Options{Codec: record.Gzip}), partition.ErrTooLarge},
+	} {
+		_, err := l.EnqueueBatch(test.batch)
+		wantError(t, err, test.want)
+		wantError(t, l.EnqueueCopy(test.batch), test.want)
+	}
+	noError(t, l.AppendAt(0))
+}
+
+func TestReadBatchesFillsItsBudgetWithWholeBatches(t *testing.T) {
+	l := openLog(t, t.TempDir(), partition.Options{NoSync: true})
+	random := rand.New(rand.NewPCG(3, 3))
+	for range 200 {
+		fill(t, l, 1, []int{1, 2, 30, 250}[random.IntN(4)])
+	}
+	all := readBatches(t, l, partition.Oldest, 1<<40)
+	wantEqual(t, "batches", len(all), 200)
+	for range 300 {
+		i, budget := random.IntN(len(all)), random.IntN(60_000)
+		n, size := 1, len(all[i])
+		for ; i+n < len(all) && size+len(all[i+n]) <= budget; n++ {
+			size += len(all[i+n])
+		}
+		got := readBatches(t, l, all[i].BaseOffset()+random.Int64N(int64(all[i].Count())), int64(budget))
+		wantEqual(t, "batches", len(got), n)
+		wantEqual(t, "the first offset", got[0].BaseOffset(), all[i].BaseOffset())
+	}
+	wantEqual(t, "batches at the end", len(readBatches(t, l, l.EndOffset(), 100)), 0)
+}
+
+func TestACopyKeepsItsOffsetsAcrossAnyGap(t *testing.T) {
+	dir := t.TempDir()
+	l := openLog(t, dir, partition.Options{})
+	firsts := []int64{5, 7, 100, segment.MaxSpan - 1, segment.MaxSpan + 1, 1 << 50}
+	for _, first := range firsts {
+		noError(t, l.EnqueueCopy(batchAt(t, first, 2, record.Options{})))
+	}
+	wantError(t, l.EnqueueCopy(batchAt(t, 1<<50+1, 1, record.Options{})), partition.ErrConflict)
+	noError(t, l.Close())
+
+	l = openLog(t, dir, partition.Options{})
+	wantEqual(t, "segments", l.Stats().Segments, 3)
+	records, err := scanAll(l, 0)
+	noError(t, err)
+	wantEqual(t, "records", len(records), 2*len(firsts))
+	for i, first := range firsts {
+		r, err := l.Get(first + 1)
+		noError(t, err)
+		wantEqual(t, "the value", string(r.Value), valueAt(first+1))
+		wantEqual(t, "the scanned offset", records[2*i].Offset, first)
+	}
+	for offset, after := range map[int64]int64{0: 5, 50: 100, 1 << 40: 1 << 50} {
+		_, err := l.Get(offset)
+		wantError(t, err, partition.ErrNotFound)
+		wantEqual(t, "the batch after a gap", readBatches(t, l, offset, 1)[0].BaseOffset(), after)
+	}
+}
+
+func TestARangeOutlivesItsSegmentButNotACut(t *testing.T) {
+	dir := t.TempDir()
+	l := openLog(t, dir, partition.Options{SegmentBytes: 1000})
+	fill(t, l, 10, 10)
+	want := contentsOf(t, dir)["00000000000000000000.log"]
+	deleted, err := l.ReadBatches(0, 1<<20)
+	noError(t, err)
+	defer deleted.Close()
+	cut, err := l.ReadBatches(90, 1<<20)
+	noError(t, err)
+	defer cut.Close()
+
+	noError(t, l.TruncateBefore(50))
+	noError(t, l.TruncateFrom(95))
+	fill(t, l, 1, 5)
+	noError(t, l.Close())
+
+	var sent bytes.Buffer
+	_, err = deleted.WriteTo(&sent)
+	noError(t, err)
+	wantEqual(t, "the bytes sent", sent.String(), want)
+	_, err = cut.WriteTo(io.Discard)
+	wantError(t, err, partition.ErrTruncated)
+}
+
+func TestMarkersAreHiddenAndAbortsAreIndexedForKafka(t *testing.T) {
+	dir := t.TempDir()
+	a, b := record.Producer{ID: 1}, record.Producer{ID: 2}
+	data := func(p record.Producer) record.Batch {
+		return batchAt(t, 0, 2, record.Options{Producer: &p, Transactional: true})
+	}
+	end := func(p record.Producer, commit bool) record.Batch {
+		return record.EncodeMarker(0, p, record.Marker{Commit: commit}, time.Now())
+	}
+	// Reopening between batches, in tiny segments, makes the log find the open
+	// transactions again each time.
+	for _, batch := range []record.Batch{data(a), data(b), data(a), end(a, false), end(b, true)} {
+		l := openLog(t, dir, partition.Options{SegmentBytes: 1})
+		_, err := l.EnqueueBatch(batch)
+		noError(t, err)
+		noError(t, l.Close())
+	}
+	l := openLog(t, dir, partition.Options{})
+	records, err := scanAll(l, 0)
+	noError(t, err)
+	wantEqual(t, "records", len(records), 6)
+	_, err = l.Get(6)
+	wantError(t, err, partition.ErrNotFound)
+
+	wantEqual(t, "transaction indexes", len(filesWith(t, dir, ".txnindex")), 1)
+	txnIndex, err := os.ReadFile(filepath.Join(dir, "00000000000000000006.txnindex"))
+	noError(t, err)
+	aborted, err := segment.ParseTxnIndex(txnIndex)
+	noError(t, err)
+	if diff := cmp.Diff([]segment.Aborted{{ProducerID: 1, FirstOffset: 0, LastOffset: 6, LastStableOffset: 2}}, aborted); diff != "" {
+		t.Fatal(diff)
+	}
+}

@@ -1,0 +1,216 @@
+package partition_test
+
+import (
+	"context"
+	"iter"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/kauri/kauri/partition"
+	"github.com/kauri/kauri/record"
+	"github.com/kauri/kauri/vfs"
+)
+
+func TestEveryOffsetIsFoundWhateverTheBatchSize(t *testing.T) {
+	dir := t.TempDir()
+	l := openLog(t, dir, partition.Options{SegmentBytes: 100 << 10, NoSync: true})
+	random := rand.New(rand.NewPCG(1, 1))
+	for range 120 {
+		fill(t, l, 1, []int{1, 1, 3, 20, 110, 300}[random.IntN(6)])
+	}
+	end := l.EndOffset()
+	wantFilled(t, l, 0, end)
+	noError(t, l.Close())
+	wantFilled(t, openLog(t, dir, partition.Options{}), 0, end)
+}
+
+func TestReadsOutsideTheLogAreOutOfRange(t *testing.T) {
+	l := openLog(t, t.TempDir(), partition.Options{})
+	fill(t, l, 1, 10)
+	noError(t, l.TruncateBefore(3))
+	for _, offset := range []int64{-1, 2, 11} {
+		_, err := l.Get(offset)
+		wantError(t, err, partition.ErrOutOfRange)
+		yields := 0
+		for r, err := range l.Scan(offset) {
+			wantError(t, err, partition.ErrOutOfRange)
+			wantEqual(t, "the offset beside an error", r.Offset, -1)
+			yields++
+		}
+		wantEqual(t, "yields", yields, 1)
+	}
+	records, err := scanAll(l, 10)
+	noError(t, err)
+	wantEqual(t, "records at the end", len(records), 0)
+}
+
+func TestScanEndsWhereTheLogDidWhenItBegan(t *testing.T) {
+	l := openLog(t, t.TempDir(), partition.Options{SegmentBytes: 300})
+	fill(t, l, 10, 1)
+	seen := 0
+	for _, err := range l.Scan(0) {
+		noError(t, err)
+		fill(t, l, 1, 1)
+		seen++
+	}
+	wantEqual(t, "records seen", seen, 10)
+}
+
+func TestOffsetAtGivesTheLowestOffsetWhenTimesAreOutOfOrder(t *testing.T) {
+	for name, segmentBytes := range map[string]int64{"in one batch": 0, "across segments": 1} {
+		t.Run(name, func(t *testing.T) {
+			l := openLog(t, t.TempDir(), partition.Options{SegmentBytes: segmentBytes})
+			var records []record.Record
+			for _, millis := range []int64{100, 300, 200, 400} {
+				records = append(records, record.Record{Timestamp: time.UnixMilli(millis)})
+			}
+			for call := range slices.Chunk(records, 4-3*int(segmentBytes)) {
+				_, err := l.Append(call...)
+				noError(t, err)
+			}
+			for millis, want := range map[int64]int64{-5: 0, 100: 0, 150: 1, 250: 1, 350: 3, 400: 3, 401: 4} {
+				got, err := l.OffsetAt(time.UnixMilli(millis))
+				noError(t, err)
+				wantEqual(t, "the offset", got, want)
+			}
+		})
+	}
+}
+
+func TestOffsetAtAgreesWithAScan(t *testing.T) {
+	for seed := range uint64(6) {
+		random := rand.New(rand.NewPCG(seed, 2))
+		opts := partition.Options{FS: vfs.NewMemory(), SegmentBytes: 60 << 10, NoSync: true}
+		l := openLog(t, "log", opts)
+		var times []int64
+		for i := range 500 {
+			records := make([]record.Record, 1+random.IntN(4))
+			for j := range records {
+				millis := int64(i/(1+int(seed)*10) + random.IntN(1+int(seed)*20))
+				records[j] = record.Record{Timestamp: time.UnixMilli(millis), Value: make([]byte, random.IntN(400))}
+				times = append(times, millis)
+			}
+			_, err := l.Append(records...)
+			noError(t, err)
+			if random.IntN(60) == 0 {
+				noError(t, l.Close())
+				l = openLog(t, "log", opts)
+			}
+		}
+		start := random.IntN(300)
+		noError(t, l.TruncateBefore(int64(start)))
+		for millis := range slices.Max(times) + 2 {
+			want := len(times)
+			if i := slices.IndexFunc(times[start:], func(at int64) bool { return at >= millis }); i >= 0 {
+				want = start + i
+			}
+			got, err := l.OffsetAt(time.UnixMilli(millis))
+			noError(t, err)
+			wantEqual(t, "the offset", got, int64(want))
+		}
+		wantEqual(t, "index rebuilds", l.Stats().IndexRebuilds, 0)
+	}
+}
+
+// pausedReader reads n records of an iterator, and returns a function that
+// reads the rest and gives the offset it reached and the error it ended with.
+func pausedReader(t *testing.T, records iter.Seq2[record.Record, error], n int64) (rest func() (int64, error)) {
+	t.Helper()
+	pull, stop := iter.Pull2(records)
+	t.Cleanup(stop)
+	for range n {
+		_, err, _ := pull()
+		noError(t, err)
+	}
+	return func() (int64, error) {
+		for next := n; ; next++ {
+			r, err, more := pull()
+			if err != nil || !more {
+				return next, err
+			}
+			wantEqual(t, "the value", string(r.Value), valueAt(next))
+		}
+	}
+}
+
+func TestAPausedScanLearnsWhatBecameOfItsPlace(t *testing.T) {
+	for name, test := range map[string]struct {
+		change  func(*partition.Log) error
+		reaches int64
+		err     error
+	}{
+		"segments deleted under it": {func(l *partition.Log) error { return l.TruncateBefore(70) }, 15, partition.ErrOutOfRange},
+		"start moved just past it":  {func(l *partition.Log) error { return l.TruncateBefore(16) }, 15, partition.ErrOutOfRange},
+		"start moved up to it":      {func(l *partition.Log) error { return l.TruncateBefore(15) }, 100, nil},
+		"cut below it":              {func(l *partition.Log) error { return l.TruncateFrom(14) }, 15, partition.ErrTruncated},
+		"cut at it":                 {func(l *partition.Log) error { return l.TruncateFrom(15) }, 15, nil},
+		"cut in its batch":          {func(l *partition.Log) error { return l.TruncateFrom(18) }, 18, nil},
+		"reset below it":            {func(l *partition.Log) error { return l.Reset(0) }, 15, partition.ErrTruncated},
+		"reset above it":            {func(l *partition.Log) error { return l.Reset(500) }, 15, partition.ErrOutOfRange},
+		"closed":                    {(*partition.Log).Close, 15, partition.ErrClosed},
+		"cut below it and refilled": {func(l *partition.Log) error {
+			defer fill(t, l, 5, 10)
+			return l.TruncateFrom(5)
+		}, 15, partition.ErrTruncated},
+	} {
+		t.Run(name, func(t *testing.T) {
+			fsys := vfs.NewMemory()
+			l := openLog(t, "log", partition.Options{FS: fsys, SegmentBytes: 1500})
+			fill(t, l, 10, 10)
+			rest := pausedReader(t, l.Scan(0), 15)
+			noError(t, test.change(l))
+			reached, err := rest()
+			wantError(t, err, test.err)
+			wantEqual(t, "the offset reached", reached, test.reaches)
+			_ = l.Close() // one case has
+			wantEqual(t, "open files", fsys.OpenHandles(), 0)
+		})
+	}
+}
+
+func TestFollowWaitsForMoreUntilItIsStopped(t *testing.T) {
+	for _, want := range []error{context.Canceled, partition.ErrClosed, partition.ErrTruncated} {
+		synctest.Test(t, func(t *testing.T) {
+			l := openLog(t, "log", partition.Options{FS: vfs.NewMemory(), SegmentBytes: 300})
+			ctx, cancel := context.WithCancel(t.Context())
+			defer cancel()
+			var seen int64
+			var ended error
+			go func() {
+				for r, err := range l.Follow(ctx, partition.Oldest) {
+					if ended = err; err == nil && string(r.Value) == valueAt(seen) {
+						seen++
+					}
+				}
+			}()
+			for range 10 {
+				fill(t, l, 1, 2)
+				synctest.Wait()
+				wantEqual(t, "records seen", seen, l.EndOffset())
+			}
+			noError(t, map[error]func() error{
+				context.Canceled:       func() error { cancel(); return nil },
+				partition.ErrClosed:    l.Close,
+				partition.ErrTruncated: func() error { return l.TruncateFrom(19) },
+			}[want]())
+			synctest.Wait()
+			wantError(t, ended, want)
+		})
+	}
+}
+
+func TestReadsGoOnWhileASyncHangs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		fsys := vfs.NewMemory()
+		l := openLog(t, "log", partition.Options{FS: fsys})
+		fill(t, l, 3, 3)
+		defer holdSyncs(fsys)()
+		_, err := l.Enqueue(record.Record{})
+		noError(t, err)
+		synctest.Wait()
+		wantFilled(t, l, 0, 9)
+	})
+}

@@ -1,0 +1,46 @@
+package segment_test
+
+import (
+	"fmt"
+	"log"
+
+	"github.com/kauri/kauri/record"
+	"github.com/kauri/kauri/segment"
+	"github.com/kauri/kauri/vfs"
+)
+
+func Example() {
+	const base = 100
+	name := segment.Name(base, segment.LogExt)
+	file, err := vfs.NewMemory().Create(name)
+	check(err)
+	defer file.Close()
+
+	indexer := segment.NewIndexer(base, nil)
+	writer := segment.NewWriter(file, indexer)
+	for i, word := range []string{"one", "two", "three"} {
+		batch, err := record.Encode(base+int64(i), record.Options{}, record.Record{Value: []byte(word)})
+		check(err)
+		check(writer.Append(batch))
+	}
+	check(writer.Sync())
+
+	reader := segment.NewReader(segment.Source{File: file, Path: name, Base: base, Size: indexer.Summary().Size})
+	defer reader.Release()
+	reader.UseIndex(indexer.Indexes().Offsets)
+	check(reader.SeekOffset(101))
+	position := reader.Position()
+	batch, err := reader.Next()
+	check(err)
+	for r, err := range batch.Records(0) {
+		check(err)
+		fmt.Printf("%s, byte %d: offset %d is %q\n", name, position, r.Offset, r.Value)
+	}
+	// Output: 00000000000000000100.log, byte 71: offset 101 is "two"
+}
+
+func check(err error) {
+	if err != nil {
+		log.Fatal(err)
+	}
+}
