@@ -81,13 +81,13 @@ func unknownControl(batch record.Batch) bool {
 }
 
 func (p *Pass) judge(batch record.Batch, expired bool) (v verdict, err error) {
-	if err := p.records.Reset(batch, p.config.BatchBytes); err != nil {
+	if err := p.read(batch); err != nil {
 		return v, err
 	}
 	marker, aborted := batch.Control(), p.config.Outcomes.isAborted(batch)
 	_, hasBatches := p.open[batch.Producer().ID]
 	p.keep = p.keep[:0]
-	for r := (record.Record{}); p.records.Next(&r); {
+	for r := (record.Record{}); p.next(&r); {
 		var keep, expires bool
 		switch {
 		case r.Offset >= p.end:

@@ -28,6 +28,7 @@ type keyMap struct {
 
 	shards [shardCount]shard
 	chunks [][]byte // the arena: an offset, a key's length and the key, for each entry
+	sink   byte     // keeps the loads of warm from being optimised away
 }
 
 // A shard is a table with linear probing. A slot holds the upper half of the
@@ -81,6 +82,35 @@ func (m *keyMap) find(hash uint64, key []byte) []byte {
 		}
 	}
 	return nil
+}
+
+// warm pulls into the CPU's cache what finding these hashes will read, and
+// overwrites them. In tight loops the cache misses overlap, and lookups made one
+// by one would spend most of a pass waiting for each in turn.
+func (m *keyMap) warm(hashes []uint64) {
+	var sink uint64
+	for _, hash := range hashes {
+		if s := &m.shards[hash%shardCount]; s.count > 0 {
+			sink += s.slots[s.home(hash)]
+		}
+	}
+	places := hashes[:0]
+	for _, hash := range hashes {
+		s := &m.shards[hash%shardCount]
+		for _, slot := range s.slots[s.home(hash):] {
+			if slot == 0 {
+				break
+			}
+			if slot>>32 == hash>>32 {
+				places = append(places, uint64(uint32(slot)-1))
+				break
+			}
+		}
+	}
+	for _, place := range places {
+		sink += uint64(m.chunks[place>>chunkBits][place%maxChunkBytes])
+	}
+	m.sink = byte(sink)
 }
 
 // put takes offsets in rising order. It reports false if the map is full, which

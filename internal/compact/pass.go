@@ -36,6 +36,8 @@ type Pass struct {
 	open         segment.Transactions // among the batches kept so far
 
 	records  record.Cursor
+	warmed   int // how many of the next records the key map is ready for
+	hashes   [64]uint64
 	keep     []bool // for each record of the batch in hand
 	unmarked []byte
 	rebuilt  []byte
@@ -72,17 +74,35 @@ func (p *Pass) Map(batch record.Batch) (more bool, err error) {
 	if batch.Control() || p.config.Outcomes.isAborted(batch) {
 		return true, nil
 	}
-	if err := p.records.Reset(batch, p.config.BatchBytes); err != nil {
+	if err := p.read(batch); err != nil {
 		return false, err
 	}
 	p.records.SkipTo(p.dirty)
-	for r := (record.Record{}); p.records.Next(&r); {
+	for r := (record.Record{}); p.next(&r); {
 		if r.Offset >= p.end || r.Key != nil && !p.keys.put(r.Key, r.Offset) {
 			p.end = min(p.end, r.Offset)
 			return false, nil
 		}
 	}
 	return true, p.records.Err()
+}
+
+func (p *Pass) read(batch record.Batch) error {
+	p.warmed = 0
+	return p.records.Reset(batch, p.config.BatchBytes)
+}
+
+// next decodes the next record, and now and then warms the key map for some more.
+func (p *Pass) next(r *record.Record) bool {
+	const cachedBytes = 1 << 20 // a smaller map stays in the cache anyway
+	if p.warmed == 0 && p.keys.used > cachedBytes {
+		for ahead := p.records; p.warmed < len(p.hashes) && ahead.Next(r); p.warmed++ {
+			p.hashes[p.warmed] = p.keys.hash(r.Key)
+		}
+		p.keys.warm(p.hashes[:p.warmed])
+	}
+	p.warmed = max(p.warmed-1, 0)
+	return p.records.Next(r)
 }
 
 // beyond is false for every legacy entry, whose header hides its first offset.
