@@ -29,7 +29,6 @@ var brokerDefaults = Settings{
 	"log.cleaner.dedupe.buffer.size":   "4194304",
 	"log.cleaner.backoff.ms":           "50",
 	"log.segment.delete.delay.ms":      "0",
-	"log.initial.task.delay.ms":        "0",
 	"broker.heartbeat.interval.ms":     "100",
 	"group.initial.rebalance.delay.ms": "0",
 }
