@@ -49,7 +49,7 @@ func rootCommand() *cobra.Command {
 	root.CompletionOptions.HiddenDefaultCmd = true
 	root.SetFlagErrorFunc(usageError)
 	root.PersistentFlags().Bool("json", false, "print one JSON object a line")
-	root.AddCommand(recordsCommand(), batchesCommand(), indexCommand(), verifyCommand(), diffCommand())
+	root.AddCommand(recordsCommand(), batchesCommand(), indexCommand(), verifyCommand(), repairCommand(), diffCommand())
 	return root
 }
 

@@ -35,6 +35,7 @@ func (o *output) startProgress(verb string, totalBytes int64) (advance func(byte
 	p := &progress{stop: make(chan struct{}), bar: progressbar.NewOptions64(totalBytes,
 		progressbar.OptionSetWriter(o.stderr), progressbar.OptionSetDescription(verb), progressbar.OptionSetWidth(20),
 		progressbar.OptionShowBytes(true), progressbar.OptionUseIECUnits(true))}
+	p.bar.StartWithoutRender() // the rate counts from now
 	p.ended.Go(func() {
 		for tick := time.Tick(progressInterval); ; {
 			select {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 
 	"github.com/kauri/kauri/index"
@@ -204,11 +205,14 @@ func (b *batches) isTorn(position int64, blank bool) (bool, error) {
 	if b.beyond == unsynced || blank {
 		return true, nil
 	}
-	// The search starts at the bad batch itself: one that is whole, under the
-	// wrong offsets, is no torn write.
 	search := segment.NewReader(b.source)
 	defer search.Release()
-	search.MoveTo(position-1, b.base)
+	// A whole batch is no torn write, however wrong its offsets.
+	search.MoveTo(position, math.MinInt64)
+	if _, err := search.Next(); !errors.Is(err, record.ErrCorrupt) {
+		return false, plain(err)
+	}
+	search.MoveTo(position, b.base)
 	followed, err := search.Resync()
 	if errors.Is(err, record.ErrCorrupt) {
 		return false, nil

@@ -79,9 +79,9 @@ func diff(a, b *Log, capacity int) (Comparison, error) {
 func (d *differ) pass() (err error) {
 	var sides [2]*stream
 	for i, l := range d.logs {
-		sides[i], err = newStream(l, d.from)
+		sides[i] = newStream(l, d.from)
 		defer sides[i].reader.Close()
-		if err != nil {
+		if err := sides[i].advance(); err != nil {
 			return err
 		}
 	}
@@ -228,8 +228,9 @@ func (d *differ) collect(side int) error {
 		return nil
 	}
 	// A tombstone goes only after every earlier value of its key.
-	s, err := newStream(d.logs[side], 0)
+	s := newStream(d.logs[side], 0)
 	defer s.reader.Close()
+	err := s.advance()
 	for ; err == nil && !s.ended && s.record.Offset < last; err = s.advance() {
 		owed, ok := debts[maphash.Bytes(d.seed, s.record.Key)]
 		if ok && s.record.Offset < owed.offset && s.record.Key != nil && s.record.Value != nil && !s.batch.Control() {

@@ -104,6 +104,11 @@ func (c *timeCheck) add(batch Batch) {
 	}
 }
 
+// absent is also true of the empty file that Kafka puts in a lost one's place.
+func (c *timeCheck) absent(sealed bool) bool {
+	return c.file == nil || sealed && c.file.Times.Len() == 0 && !c.padded() && c.latest > 0
+}
+
 func (c *timeCheck) finish(writing, sealed bool) {
 	if !c.active() || writing || c.file.Fault != nil {
 		return

@@ -29,12 +29,14 @@ type Reader struct {
 	resume  bookmark
 	trusted bool // current's offsets have been held against what was stored
 
-	suspect  error // the failure that made the Reader look again
-	relooks  int
-	doubt    *Fault // why current's offsets could not be confirmed
-	latest   Fault
-	deferred []Fault
-	reported []Fault
+	suspect     error // the failure that made the Reader look again
+	unconfirmed Fault // likewise, from confirm
+	relooks     int   // since the last batch
+
+	doubt    *Fault  // why current's offsets could not be confirmed
+	latest   Fault   // the last that was met among the batches
+	deferred []Fault // met below the bounds
+	reported []Fault // of those that are not met among the batches
 }
 
 // A bookmark is the place after the last batch that was read.

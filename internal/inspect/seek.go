@@ -61,7 +61,8 @@ func (r *Reader) confirm() (segment.Indexes, error) {
 			err = b.notStored()
 		}
 		if fault, damaged := asFault(err); damaged {
-			if r.relooks < looks && r.suspect == nil && r.log.changed(b.part) {
+			if fault != r.unconfirmed && r.log.changed(b.part) {
+				r.unconfirmed = fault
 				return indexes, errMoved
 			}
 			r.doubt = &fault

@@ -19,11 +19,11 @@ type stream struct {
 	open   map[int64]bool // producers with a record passed and no marker since
 }
 
-func newStream(l *Log, from int64) (*stream, error) {
+// newStream stands before the first record.
+func newStream(l *Log, from int64) *stream {
 	bounds := Everything()
 	bounds.From = from
-	s := &stream{reader: l.NewReader(bounds), open: map[int64]bool{}}
-	return s, s.advance()
+	return &stream{reader: l.NewReader(bounds), open: map[int64]bool{}}
 }
 
 // advance fails at any damage, since nothing can be said of what it hides.

@@ -97,7 +97,7 @@ func (l *Log) report(next func() *finding) *Report {
 		r.merge(&f.Tally)
 		r.End = max(r.End, f.next)
 		f.txns.inherit(open)
-		r.Faults = slices.Concat(r.Faults, f.faults, f.txns.faults())
+		r.Faults = append(append(r.Faults, f.faults...), f.txns.faults()...)
 		switch {
 		case errors.Is(f.err, errMoved):
 			r.Notes = append(r.Notes, name+" was removed or replaced meanwhile, and is left out")
@@ -180,11 +180,12 @@ func (l *Log) verify(p *part, depth Depth) *finding {
 	if f.err != nil || p.size < p.stored.Size {
 		checks.goBlind()
 	}
+	sealed := p.beyond == whole || p.summed && p.size == p.stored.Size
 	f.torn, f.zeros = b.torn, b.zeros
-	f.faults = append(f.faults, checks.finish(b.stopped, p.beyond == whole)...)
+	f.faults = append(f.faults, checks.finish(b.stopped, sealed)...)
 	f.txns = checks.txns
 	f.untrimmed = checks.offsets.padded() || checks.times.padded()
-	f.unindexed = l.dir.Path != "" && p.size > 0 && p.beyond != unsynced && (checks.offsets.file == nil || checks.times.file == nil)
+	f.unindexed = l.dir.Path != "" && p.size > 0 && p.beyond != unsynced && (checks.offsets.file == nil || checks.times.absent(sealed))
 	return f
 }
 
