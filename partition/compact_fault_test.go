@@ -80,14 +80,14 @@ func TestCompactSurvivesEachFailureOfItsOutput(t *testing.T) {
 }
 
 func TestCompactReportsDamageAndKeepsIt(t *testing.T) {
-	l, original := compactDirty(t)
+	l, _ := compactDirty(t)
 	l.wantCleanToWork()
 	l.put("k0=new")
 	l.opts.CleanBelow = nil
 	l.reopen()
 
 	// The damage is in the clean part, so the output is under way when it shows.
-	original = l.file(segment.Name(0, ".log"))
+	original := l.file(segment.Name(0, ".log"))
 	original[len(original)-2] ^= 1
 	file, err := l.fs.Edit(compactDir + "/" + segment.Name(0, ".log"))
 	l.must(err)
@@ -100,4 +100,25 @@ func TestCompactReportsDamageAndKeepsIt(t *testing.T) {
 	}
 	l.wantUntouched(original)
 	l.put("k1=new")
+}
+
+// Open must find the open transaction in the output, not in the file it replaces.
+func TestCompactCrashBeforeTheRenameWithAnOpenTransaction(t *testing.T) {
+	l := compactManual(t, partition.Options{})
+	l.put("a=1", "a=2")
+	l.transact(1, "a=3")
+	var crashed *vfs.Memory
+	l.fs.Intercept(func(op vfs.Op) error {
+		if op.Kind == vfs.OpRename && strings.HasSuffix(op.Path, ".cleaned") {
+			crashed = l.fs.Crash(0)
+		}
+		return nil
+	})
+	l.clean()
+	l.must(l.Close())
+	l.fs = crashed
+	l.open()
+	l.end(1, false)
+	l.clean()
+	l.want("1:a=2")
 }

@@ -11,10 +11,10 @@ import (
 func TestExpired(t *testing.T) {
 	now := time.Unix(1e9, 0)
 	// Each segment has 10 offsets and 100 bytes, and is so many hours old.
-	aged := func(hours ...time.Duration) (segments []retention.Segment) {
+	aged := func(hours ...int) (segments []retention.Segment) {
 		for i, age := range hours {
 			base := int64(10 * i)
-			segments = append(segments, retention.Segment{Base: base, End: base + 10, Bytes: 100, Newest: now.Add(-age * time.Hour)})
+			segments = append(segments, retention.Segment{Base: base, End: base + 10, Bytes: 100, Newest: now.Add(-time.Duration(age) * time.Hour)})
 		}
 		return segments
 	}
