@@ -64,7 +64,7 @@ func TestAFlippedBitIsReportedAndNothingIsCut(t *testing.T) {
 			wantEqual(t, "the offset", corrupt.Offset, offset/10*10)
 			wantEqual(t, "the offset at the position", record.Batch(before[filepath.Base(damaged)][corrupt.Position:]).BaseOffset(), corrupt.Offset)
 			records, err := scanAll(l, 0)
-			corruptError(t, err)
+			wantEqual(t, "the position", corruptError(t, err).Position, corrupt.Position)
 			wantEqual(t, "records before the damage", int64(len(records)), corrupt.Offset)
 			for sound := range int64(closedLogEnd) {
 				if _, err := l.Get(sound); err != nil && sound/10 != offset/10 {
@@ -137,7 +137,7 @@ func TestALostOrStrangeFileRefusesOpenAndChangesNothing(t *testing.T) {
 			before := contentsOf(t, dir)
 			for _, readOnly := range []bool{false, true} {
 				_, err := partition.Open(dir, partition.Options{ReadOnly: readOnly})
-				if corruptError(t, err); !strings.Contains(err.Error(), cause) {
+				if !strings.Contains(corruptError(t, err).Err.Error(), cause) {
 					t.Error(err)
 				}
 			}
