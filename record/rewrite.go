@@ -12,7 +12,8 @@ type Rewrite struct {
 	// Nil keeps them all.
 	Keep func(*Record) bool
 	// DeleteHorizon, if above 0, becomes the delete horizon of a batch that
-	// has none yet. It is in Unix milliseconds.
+	// has none yet. It is in Unix milliseconds. [NoTimestamp] removes the
+	// batch's horizon.
 	DeleteHorizon int64
 	// End, if above 0, makes End-1 the batch's last offset, which must not be
 	// below its base offset or a kept record. Otherwise the last offset stays.
@@ -50,7 +51,7 @@ func (b Batch) Rewrite(dst []byte, limit int, how Rewrite) (out []byte, kept int
 	if b.Control() {
 		h.flags |= flagControl
 	}
-	if horizon, ok := b.DeleteHorizon(); ok {
+	if horizon, ok := b.DeleteHorizon(); ok && how.DeleteHorizon != NoTimestamp {
 		h.flags, h.baseMillis = h.flags|flagDeleteHorizon, horizon
 	} else if how.DeleteHorizon > 0 {
 		h.flags, h.baseMillis = h.flags|flagDeleteHorizon, how.DeleteHorizon

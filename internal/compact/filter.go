@@ -1,9 +1,7 @@
 package compact
 
 import (
-	"encoding/binary"
 	"fmt"
-	"hash/crc32"
 
 	"github.com/kauri/kauri/record"
 )
@@ -60,11 +58,11 @@ func (p *Pass) filter(batch record.Batch, spare int64) (Result, error) {
 	if dropped == 0 && !unstamp {
 		return Result{Batch: batch}, nil
 	}
+	var newHorizon int64
 	if unstamp {
-		p.unmarked = withoutHorizon(p.unmarked[:0], batch)
-		batch = p.unmarked
+		newHorizon = record.NoTimestamp
 	}
-	out, fits, err := p.rebuild(batch, v, 0, limit)
+	out, fits, err := p.rebuild(batch, v, newHorizon, limit)
 	if err == nil && !fits {
 		err = fmt.Errorf("%w: compaction would grow it beyond what a batch or a segment can hold", record.ErrTooLarge)
 	}
@@ -127,16 +125,4 @@ func (p *Pass) rebuild(batch record.Batch, v verdict, horizon, limit int64) (out
 		return nil, false, err
 	}
 	return out, v.bytes <= p.config.BatchBytes || p.records.Reset(out, p.config.BatchBytes) == nil, nil
-}
-
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
-
-// withoutHorizon appends a copy of a v2 batch whose base timestamp no longer
-// counts as a delete horizon.
-func withoutHorizon(dst []byte, batch record.Batch) []byte {
-	const posCRC, posAttributes, posFlags, flagDeleteHorizon = 17, 21, 22, 0x40
-	dst = append(dst, batch...)
-	dst[posFlags] &^= flagDeleteHorizon
-	binary.BigEndian.PutUint32(dst[posCRC:], crc32.Checksum(dst[posAttributes:], castagnoli))
-	return dst
 }

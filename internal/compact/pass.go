@@ -35,12 +35,11 @@ type Pass struct {
 	now, horizon int64                // Unix milliseconds
 	open         segment.Transactions // among the batches kept so far
 
-	records  record.Cursor
-	warmed   int // how many of the next records the key map is ready for
-	hashes   [64]uint64
-	keep     []bool // for each record of the batch in hand
-	unmarked []byte
-	rebuilt  []byte
+	records record.Cursor
+	warmed  int // how many of the next records the key map is ready for
+	hashes  [64]uint64
+	keep    []bool // for each record of the batch in hand
+	rebuilt []byte
 }
 
 // NewPass starts at the log's first dirty offset.
