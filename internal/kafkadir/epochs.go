@@ -21,7 +21,8 @@ type epoch struct {
 // epoch and an offset. It forgives what an editor may add.
 func parseEpochs(data []byte) (epochs []epoch, ok bool) {
 	var lines [][]string
-	for line := range strings.Lines(strings.TrimPrefix(string(data), "\ufeff")) {
+	endsLine := func(r rune) bool { return r == '\n' || r == '\r' }
+	for line := range strings.FieldsFuncSeq(strings.TrimPrefix(string(data), "\ufeff"), endsLine) {
 		if fields := strings.Fields(line); len(fields) > 0 {
 			lines = append(lines, fields)
 		}

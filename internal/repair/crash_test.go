@@ -102,7 +102,7 @@ func (tr *trial) powerCuts(seeds uint64, skip int) (states, syncs int, err error
 	cut := func(op vfs.Op) {
 		for seed := uint64(0); seed < seeds && err == nil; seed++ {
 			if states++; seed > 1 {
-				err = tr.judge(d.on(d.memory.Crash(uint64(states) + seed)), "/second")
+				err = tr.judge(d.on(d.memory.Crash(uint64(states)+seed)), "/second")
 			} else {
 				err = tr.judge(d.on(d.memory.Crash(seed)), "/second")
 			}
@@ -143,13 +143,13 @@ func TestPowerCutAtEveryCall(t *testing.T) {
 
 func TestPowerCutsNoticeAMissingSync(t *testing.T) {
 	eachTrial(t, func(t *testing.T, tr *trial) {
-		if len(tr.before) > 2 {
-			t.Skip("the smallest trial is enough")
+		if !*thorough || len(tr.before) > 2 {
+			t.Skip("it runs with -thorough, on the smallest trial")
 		}
 		_, syncs, _ := tr.powerCuts(0, 0)
 		noticed := 0
 		for skip := 1; skip <= syncs; skip++ {
-			if _, _, err := tr.powerCuts(4, skip); err != nil {
+			if _, _, err := tr.powerCuts(12, skip); err != nil {
 				noticed++
 			}
 		}

@@ -111,7 +111,7 @@ func (p *planner) examineFile(in *input, indexes segment.Files) error {
 	for i := range stretches {
 		s := &stretches[i]
 		if s.fault != "" {
-			p.find(in.name, s.position, fmt.Sprintf("%s; %d bytes will be dropped", s.fault, s.size))
+			p.find(in.name, s.position, fmt.Sprintf("%s; bytes %d to %d will be dropped", s.fault, s.position, s.end()-1))
 			broken, dropped = true, dropped+s.likelySpan()
 			continue
 		}
@@ -152,7 +152,7 @@ func (p *planner) divide(file content, indexes segment.Files) ([]stretch, error)
 	all := p.withoutTornTail(in, w.stretches)
 	place.place(all)
 
-	if !in.asStored() || w.headerSum == in.stored.HeaderSum || slices.ContainsFunc(all, stretch.changed) {
+	if !in.asStored() || w.headerSum == in.stored.HeaderSum || anyChanged(all) {
 		return all, nil
 	}
 	// Some header changed, and nothing says which. It is only a leader epoch if
@@ -163,7 +163,7 @@ func (p *planner) divide(file content, indexes segment.Files) ([]stretch, error)
 	}
 	if found := state.Describe(x, 0); found.IndexSum != in.stored.IndexSum || found.Next != in.stored.Next {
 		for i := range all {
-			if !all[i].firm && all[i].position < in.stored.Size {
+			if (!all[i].firm || all[i].gaps) && all[i].position < in.stored.Size {
 				all[i].doubt()
 			}
 		}
@@ -171,7 +171,9 @@ func (p *planner) divide(file content, indexes segment.Files) ([]stretch, error)
 	return all, nil
 }
 
-func (s stretch) changed() bool { return s.fault != "" || s.mended != "" }
+func anyChanged(all []stretch) bool {
+	return slices.ContainsFunc(all, func(s stretch) bool { return s.changed() })
+}
 
 func (p *planner) hasSums(in *input) bool { return in.stored != nil && (!in.tail || p.mark.AtRest) }
 
@@ -184,7 +186,7 @@ func (p *planner) withoutTornTail(in *input, all []stretch) []stretch {
 	if i < 0 {
 		return all
 	}
-	for next := in.stored.Next; i < len(all) && !all[i].changed() && all[i].base == next; i++ {
+	for next := in.stored.Next; i < len(all) && !all[i].changed() && all[i].base == next && !all[i].gaps; i++ {
 		next = all[i].next
 	}
 	if i < len(all) {
@@ -249,12 +251,12 @@ func (p *planner) compare(in *input, indexes segment.Files, all []stretch, repor
 // cutShort tells a file that lost its end from one that Kafka compacted, which
 // has gaps or a time index made for what is left.
 func (p *planner) cutShort(in *input, indexes segment.Files, all []stretch) bool {
-	if in.later == nil || in.stored.Vouches(indexes) || slices.ContainsFunc(all, stretch.changed) {
+	if in.later == nil || in.stored.Vouches(indexes) || anyChanged(all) {
 		return true
 	}
 	next := in.base
 	for _, s := range all {
-		if s.base != next {
+		if s.base != next || s.gaps {
 			return false
 		}
 		next = s.next

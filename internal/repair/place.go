@@ -29,8 +29,21 @@ type placer struct {
 // divides reports whether a batch must not join the run before it, because the
 // two may be judged apart.
 func (p *placer) divides(run, batch *stretch) bool {
-	return (run.base < p.low) != (batch.base < p.low) || (run.next > p.high) != (batch.next > p.high) ||
-		p.knownStartAfter(batch.position-1) == batch.position
+	return p.parts(run, batch) || p.entryAfter(batch.position-1).Position == batch.position
+}
+
+func (p *placer) parts(a, b *stretch) bool {
+	return (a.base < p.low) != (b.base < p.low) || (a.next > p.high) != (b.next > p.high) ||
+		p.in.asStored() && b.position == p.in.stored.Size
+}
+
+// judgesAlike reports whether two runs that are in order would both be kept as
+// they are, or both dropped.
+func (p *placer) judgesAlike(a, b *stretch) bool {
+	indexed := func(s *stretch) bool {
+		return p.entryAfter(s.position-1) == index.Entry{Offset: s.base + s.firstSpan - 1, Position: s.position}
+	}
+	return !p.parts(a, b) && (!p.exact || indexed(a) && indexed(b))
 }
 
 func (p *placer) entryAfter(position int64) index.Entry {

@@ -111,6 +111,37 @@ func TestOffsetThatNothingCanPlaceIsDropped(t *testing.T) {
 	d.expect(keepRest, 5, 9)
 }
 
+func TestBatchesInsideADamagedRecordStayDead(t *testing.T) {
+	impostor := string(encode(2, record.Options{}, "impostor"))
+	for _, value := range []string{impostor, "wrapped " + impostor + " up", string(encode(1, record.Options{}, "x")) + impostor} {
+		for _, wiped := range []int{12, record.HeaderSize} {
+			outer := encode(1, record.Options{}, "a", value)
+			d := foreign(t, segments{0: {batch(0, 1), outer, batch(3, 1), batch(4, 1)}})
+			data := d.read(logName(0))
+			clear(data[len(batch(0, 1)):][:wiped])
+			data[len(batch(0, 1))+record.HeaderSize+6] ^= 1
+			d.write(logName(0), data)
+			d.expect(keepRest, 1, 2)
+		}
+	}
+}
+
+func TestManyGaps(t *testing.T) {
+	var batches []record.Batch
+	for i := range int64(6000) {
+		batches = append(batches, encode(10*i, record.Options{}, "v"))
+	}
+	size := len(batches[0])
+	for d, lost := range map[*disk][]int64{
+		marked(t, segments{0: batches}):  {49_991, 50_009},
+		foreign(t, segments{0: batches}): {49_991, 50_009, 54_991, 55_009},
+	} {
+		d.flip(logName(0), 5000*size+65, 1)
+		d.flip(logName(0), 5500*size+5, 1)
+		d.expect(keepRest, lost...)
+	}
+}
+
 func TestStartIsKept(t *testing.T) {
 	d := marked(t, plain())
 	log := d.open()

@@ -24,12 +24,13 @@ func (w *walker) salvage(position int64, fault string) (stretch, error) {
 	}
 
 	var statedEnd int64
-	if size, err := record.SizeOf(header); err == nil {
+	if size, sizeErr := record.SizeOf(header); sizeErr == nil {
 		statedEnd = position + int64(size)
-	}
-	if framed, err := w.startsBatch(statedEnd, position); err != nil || framed {
-		bad.size, bad.header = statedEnd-position, header
-		return bad, err
+		followed, err := w.startsBatch(statedEnd, record.Batch(header).Magic() != magicV2)
+		if err != nil || followed || statedEnd == w.file.in.size {
+			bad.size, bad.header = int64(size), header
+			return bad, err
+		}
 	}
 	if !credible(header) {
 		statedEnd = position
@@ -102,22 +103,20 @@ func (w *walker) restamped(position, size int64) (stretch, error) {
 	return s, nil
 }
 
-// startsBatch reports whether the file ends at position, or goes on there with
-// what looks like a batch. Only a position above after can.
-func (w *walker) startsBatch(position, after int64) (bool, error) {
-	if position <= after || position >= w.file.in.size {
-		return position > after && position == w.file.in.size, nil
-	}
-	header, err := w.file.read(position, record.HeaderSize)
+// startsBatch reports whether the bytes at position look like a header. Almost
+// anything passes for a legacy one, so those count only if asked for.
+func (w *walker) startsBatch(position int64, legacy bool) (bool, error) {
+	data, err := w.file.read(position, record.HeaderSize)
 	if err != nil {
 		return false, err
 	}
-	_, err = record.SizeOf(header)
-	offset := int64(-1)
-	if err == nil {
-		offset = record.Batch(header).BaseOffset()
+	header := record.Batch(data)
+	size, sizeErr := record.SizeOf(header)
+	fits := sizeErr == nil && position+int64(size) <= w.file.in.size
+	if !credible(header) && (!legacy || !fits) {
+		return false, nil
 	}
-	return offset >= w.floor && offset-w.floor <= segment.MaxSpan, nil
+	return header.BaseOffset() >= w.floor && header.BaseOffset()-w.floor <= segment.MaxSpan, nil
 }
 
 // resync returns where the log's own batches go on after damage, or the file's
@@ -150,6 +149,7 @@ func (w *walker) resync(position, statedEnd int64) (int64, error) {
 // value, so those never lead to another batch or to the file's end.
 func (w *walker) ownChain(start, statedEnd, known int64) (own bool, end int64, err error) {
 	var batches, next int64
+	var legacy bool
 	for end = start; end < known; batches++ {
 		s, batch, err := w.batchAt(end)
 		if err != nil {
@@ -158,15 +158,15 @@ func (w *walker) ownChain(start, statedEnd, known int64) (own bool, end int64, e
 		if batch == nil {
 			break
 		}
-		if end, next = s.end(), s.next; end-start > record.DefaultLimit && end > statedEnd {
+		if end, next, legacy = s.end(), s.next, s.legacy; end-start > record.DefaultLimit && end > statedEnd {
 			return true, end, nil
 		}
 	}
 	if batches == 0 || end < statedEnd {
 		return false, max(end, start+1), nil
 	}
-	if framed, err := w.startsBatch(end, start); framed || end == known || err != nil {
-		return true, end, err
+	if end == known {
+		return true, end, nil
 	}
 
 	// More damage follows, or the rest of a record does.
@@ -181,5 +181,6 @@ func (w *walker) ownChain(start, statedEnd, known int64) (own bool, end int64, e
 	}
 	continued := bytes.HasPrefix(after, binary.BigEndian.AppendUint64(nil, uint64(next)))
 	zeroed := bytes.Equal(after, make([]byte, record.HeaderSize))
-	return continued || zeroed || batches > 1, end, nil
+	followed, err := w.startsBatch(end, legacy)
+	return continued || zeroed || followed || batches > 1, end, err
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"hash/crc32"
 	"math"
+	"slices"
 
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/segment"
@@ -33,14 +34,16 @@ type stretch struct {
 	batches    int64
 	firstSpan  int64 // how many offsets its first batch covers
 	legacy     bool
+	gaps       bool   // it is several runs, folded into one
 	firm       bool   // something else bears out its offsets
 	mended     string // what was put right, in a run of one batch
 
 	header record.Batch // of damaged bytes that are framed like one batch
 }
 
-func (s *stretch) end() int64  { return s.position + s.size }
-func (s *stretch) span() int64 { return s.next - s.base }
+func (s *stretch) end() int64    { return s.position + s.size }
+func (s *stretch) changed() bool { return s.fault != "" || s.mended != "" }
+func (s *stretch) span() int64   { return s.next - s.base }
 
 // stamp rewrites the fields of a v2 batch that no CRC covers, bar the epoch.
 func stamp(batch record.Batch, base int64) {
@@ -128,11 +131,33 @@ func (w *walker) describe(position int64, batch record.Batch) stretch {
 func (w *walker) add(s stretch) {
 	if n := len(w.stretches); n > 0 {
 		last := &w.stretches[n-1]
-		if last.fault+last.mended+s.fault+s.mended == "" && last.next == s.base && !w.place.divides(last, &s) {
+		if !last.changed() && !s.changed() && last.next == s.base && !w.place.divides(last, &s) {
 			last.size, last.next, last.batches = last.size+s.size, s.next, last.batches+1
 			w.floor = max(w.file.in.base, s.next-segment.MaxSpan/2)
 			return
 		}
 	}
 	w.stretches = append(w.stretches, s)
+	w.fold()
+}
+
+// fold bounds the memory for a file of many runs, as compaction leaves. It joins
+// two that are in order with each other and with those on either side.
+func (w *walker) fold() {
+	const unfolded = 1 << 12
+	n := len(w.stretches)
+	if n <= unfolded {
+		return
+	}
+	four := w.stretches[n-4:]
+	for i := range four {
+		if four[i].changed() || i > 0 && four[i].base < four[i-1].next {
+			return
+		}
+	}
+	if a, b := &four[1], &four[2]; w.place.judgesAlike(a, b) {
+		a.gaps = a.gaps || a.next != b.base
+		a.size, a.next, a.batches = a.size+b.size, b.next, a.batches+b.batches
+		w.stretches = slices.Delete(w.stretches, n-2, n-1)
+	}
 }
