@@ -132,11 +132,11 @@ func (v *view) sealedBefore(base int64) []state.Segment {
 func (l *Log) writeIndexes(x *segment.Indexer) {
 	base := x.Summary().Base
 	err := l.dir.WriteIndexes(base, x.Files())
-	if errors.Is(err, state.ErrUnsure) {
-		_ = l.fail(err) // the next change reports it
-	} else if err != nil {
-		l.logger.Warn("could not write a segment's indexes", "error", errors.Join(err, l.dir.RemoveIndexes(base)))
+	if err != nil && !errors.Is(err, state.ErrUnsure) {
+		err = errors.Join(err, l.dir.RemoveIndexes(base))
+		l.logger.Warn("could not write a segment's indexes", "error", err)
 	}
+	_ = l.failIfUnsure(err) // the next change reports it
 }
 
 // scanListed indexes a segment that follows earlier, and checks that it holds
@@ -180,10 +180,31 @@ func (l *Log) openAfter(segments []state.Segment) (segment.Transactions, error) 
 	return open, nil
 }
 
+// openListed opens a segment's batches. Between the commit of a swap and its
+// rename they are in compaction's output, and the usual name holds the old ones.
+func (l *Log) openListed(s segment.Summary) (vfs.File, string, error) {
+	path := l.dir.Segment(s.Base, state.CleanedExt)
+	info, err := l.dir.FS.Stat(path)
+	if err == nil && info.Size == s.Size {
+		var slots state.Slots
+		if slots, err = l.dir.ReadMark(); slots.Mark.Intent == state.Swap && slots.Mark.Target == s.Base {
+			var file vfs.File
+			if file, err = l.dir.FS.Open(path); err == nil {
+				return file, path, nil
+			}
+		}
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, path, err
+	}
+	path = l.dir.Segment(s.Base, segment.LogExt)
+	file, err := l.openLog(path, s.Base)
+	return file, path, err
+}
+
 // replayTransactions runs a segment's batches through open.
 func (l *Log) replayTransactions(s segment.Summary, open segment.Transactions, onAbort func(segment.Aborted)) error {
-	path := l.dir.Segment(s.Base, segment.LogExt)
-	file, err := l.openLog(path, s.Base)
+	file, path, err := l.openListed(s)
 	if err != nil {
 		return err
 	}

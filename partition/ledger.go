@@ -61,11 +61,16 @@ func (l *Log) enlist(mark *state.Mark, entries ...state.Segment) error {
 	if !errors.Is(err, state.ErrUnsure) { // a list that stays long does no harm
 		err = ledger.list.Append(mark.Listed, entries...)
 	}
-	if errors.Is(err, state.ErrUnsure) {
-		return l.fail(err)
-	}
 	if err == nil {
 		mark.Listed += int64(len(entries))
+	}
+	return l.failIfUnsure(err)
+}
+
+// failIfUnsure makes err final if it comes from a sync of the directory.
+func (l *Log) failIfUnsure(err error) error {
+	if errors.Is(err, state.ErrUnsure) {
+		return l.fail(err)
 	}
 	return err
 }

@@ -66,10 +66,14 @@ func (l *Log) openForWriting() (err error) {
 	if err != nil {
 		return err
 	}
-	if !layout.Marked {
-		if err := l.markDirectory(layout); err != nil {
-			return err
-		}
+	if mark := layout.Slots.Mark; !layout.Marked {
+		err = l.markDirectory(layout)
+	} else if mark == state.Unmarked(mark.First) {
+		// The Open that made this mark may have died before its name was durable.
+		err = l.dir.Sync()
+	}
+	if err != nil {
+		return err
 	}
 	if l.ledger.mark, err = l.dir.EditMark(layout.Slots); err != nil {
 		return err

@@ -33,7 +33,7 @@ func (l *Log) recover(f *finding) error {
 		}
 	case state.None:
 	}
-	if err := l.removeAll(f.layout.Leftovers); err != nil {
+	if err := l.dir.RemoveAll(f.layout.Leftovers); err != nil {
 		return err
 	}
 	if f.tail == nil && mark.Intent == state.None {
@@ -69,20 +69,10 @@ func (l *Log) settle(mark state.Mark, sealed []state.Segment) error {
 	return nil
 }
 
-// removeAll goes newest first, so that what is left of a cut is unbroken.
-func (l *Log) removeAll(names []string) error {
-	for _, name := range slices.Backward(names) {
-		if err := l.dir.Remove(name); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // keepTail makes the batches found past the mark durable, and cuts the rest.
 func (l *Log) keepTail(f *finding) error {
 	for _, adopted := range f.adopted {
-		if err := l.editSynced(adopted.Base, func(vfs.File) error { return nil }); err != nil {
+		if err := l.syncFound(adopted.Summary, func(vfs.File) error { return nil }); err != nil {
 			return err
 		}
 	}
@@ -94,11 +84,9 @@ func (l *Log) keepTail(f *finding) error {
 		}
 	}
 	ours := !mark.AtRest && kept.Base == mark.Tail.Base
-	err := l.editSynced(kept.Base, func(file vfs.File) error {
+	err := l.syncFound(kept, func(file vfs.File) error {
 		if ours {
-			// After a failed sync they read back from the cache, but are not on disk.
-			batches := io.NewSectionReader(file, mark.Tail.Size, kept.Size-mark.Tail.Size)
-			if _, err := io.Copy(io.NewOffsetWriter(file, mark.Tail.Size), batches); err != nil {
+			if err := writeAgain(file, mark.Tail.Size, kept.Size); err != nil {
 				return err
 			}
 		} else if torn == 0 {
@@ -115,12 +103,42 @@ func (l *Log) keepTail(f *finding) error {
 	return nil
 }
 
-func (l *Log) editSynced(base int64, edit func(vfs.File) error) error {
-	file, err := l.dir.FS.Edit(l.dir.Segment(base, segment.LogExt))
+// writeAgain is for bytes whose sync may have failed. They read back from the
+// cache, but no later sync would store them.
+func writeAgain(file vfs.File, from, until int64) error {
+	_, err := io.Copy(io.NewOffsetWriter(file, from), io.NewSectionReader(file, from, until-from))
+	return err
+}
+
+// syncFound edits and syncs a segment that another program may have written.
+// The next Open would not write its batches again, so a failed sync here does.
+func (l *Log) syncFound(found segment.Summary, edit func(vfs.File) error) error {
+	file, err := l.dir.FS.Edit(l.dir.Segment(found.Base, segment.LogExt))
 	if err != nil {
 		return err
 	}
 	if err = edit(file); err == nil {
+		if err = file.Sync(); err != nil {
+			err = errors.Join(err, writeAgain(file, 0, found.Size))
+		}
+	}
+	return errors.Join(err, file.Close())
+}
+
+// cutFile durably ends a segment's file at size, and then with kept.
+func (l *Log) cutFile(base, size int64, kept []byte) error {
+	file, err := l.dir.FS.Edit(l.dir.Segment(base, segment.LogExt))
+	if err != nil {
+		return err
+	}
+	// Writing first reuses the space that the file has, in case the disk is full.
+	if len(kept) > 0 {
+		_, err = file.WriteAt(kept, size)
+	}
+	if err == nil {
+		err = file.Truncate(size + int64(len(kept)))
+	}
+	if err == nil {
 		err = file.Sync()
 	}
 	return errors.Join(err, file.Close())
@@ -128,34 +146,30 @@ func (l *Log) editSynced(base int64, edit func(vfs.File) error) error {
 
 // finishCut carries out a committed Cut. x holds the batches that stay in the
 // segment being cut.
-func (l *Log) finishCut(layout *state.Layout, x *segment.Indexer) error {
+func (l *Log) finishCut(layout *state.Layout, x *segment.Indexer) (err error) {
 	mark := l.ledger.mark.Mark()
 	base, end := mark.Tail.Base, mark.Target
-	if err := l.removeAll(layout.Leftovers); err != nil {
-		return err
+	// If the cut fell in a gap, only a file's name can say where the log ends.
+	inGap := x.Summary().Next < end
+	if doomed := append(state.IndexNames(base), layout.Leftovers...); inGap {
+		err = l.replaceByEmpty(doomed, end)
+	} else {
+		err = l.dir.RemoveAll(doomed)
 	}
-	if err := errors.Join(l.dir.RemoveIndexes(base), kafkadir.Rewind(l.dir, layout.Names, end)); err != nil {
-		return err
-	}
-	err := l.editSynced(base, func(file vfs.File) error {
-		if err := file.Truncate(mark.Tail.Size); err != nil || layout.Kept == nil {
-			return err
-		}
-		_, err := file.WriteAt(layout.Kept, mark.Tail.Size)
-		return err
-	})
 	if err != nil {
+		return err
+	}
+	if err := kafkadir.Rewind(l.dir, layout.Names, end); err != nil {
+		return err
+	}
+	if err := l.cutFile(base, mark.Tail.Size, layout.Kept); err != nil {
 		return err
 	}
 	l.writeIndexes(x)
 	l.tail.resting = state.Describe(x, end)
 
 	var sealed []state.Segment
-	if l.tail.resting.Next < end {
-		// The cut fell in a gap, and only a file's name can say where the log ends.
-		if err := l.createEmpty(end); err != nil {
-			return err
-		}
+	if inGap {
 		sealed = append(sealed, l.tail.resting)
 		l.tail.resting = state.Describe(segment.NewIndexer(end, x.Open()), end)
 	}
@@ -169,23 +183,49 @@ func (l *Log) finishCut(layout *state.Layout, x *segment.Indexer) error {
 // finishReset carries out a committed Reset.
 func (l *Log) finishReset(layout *state.Layout) error {
 	mark := l.ledger.mark.Mark()
-	// The new segment comes first where it can, so that the names alone always
-	// tell the next offset. On a full disk it has to wait for the room.
-	created := !layout.Has(segment.Name(mark.Target, segment.LogExt)) && l.createEmpty(mark.Target) == nil
-	if created {
-		if err := l.syncDir(); err != nil {
-			return err
-		}
-	}
-	if err := errors.Join(l.removeAll(layout.Leftovers), kafkadir.Rewind(l.dir, layout.Names, mark.Target)); err != nil {
+	if err := l.replaceByEmpty(layout.Leftovers, mark.Target); err != nil {
 		return err
 	}
-	if !created {
-		if err := l.createEmpty(mark.Target); err != nil {
-			return err
-		}
+	if err := kafkadir.Rewind(l.dir, layout.Names, mark.Target); err != nil {
+		return err
 	}
 	l.tail.resting = mark.Tail
 	mark.Intent, mark.Target = state.None, 0
 	return l.settle(mark, nil)
+}
+
+// replaceByEmpty removes the doomed files and leaves an empty segment at base.
+// That name is there before any other goes, so that the names alone always tell
+// the next offset. A full disk takes no new name, so there it reuses an old file.
+func (l *Log) replaceByEmpty(doomed []string, base int64) error {
+	name := segment.Name(base, segment.LogExt)
+	reused := base
+	if !slices.Contains(doomed, name) {
+		err := l.createEmpty(base)
+		if err == nil {
+			return l.dir.RemoveAll(doomed)
+		}
+		if reused = newestSegment(doomed); reused < 0 || !vfs.IsFull(err) {
+			return err
+		}
+	}
+	reusedName := segment.Name(reused, segment.LogExt)
+	if err := l.dir.RemoveAll(slices.DeleteFunc(slices.Clone(doomed), func(n string) bool { return n == reusedName })); err != nil {
+		return err
+	}
+	if err := l.cutFile(reused, 0, nil); err != nil || reused == base {
+		return err
+	}
+	return l.dir.FS.Rename(l.dir.File(reusedName), l.dir.File(name))
+}
+
+// newestSegment returns the highest base of a .log file among names, or -1.
+func newestSegment(names []string) int64 {
+	newest := int64(-1)
+	for _, name := range names {
+		if base, ext, _ := segment.ParseName(name); ext == segment.LogExt {
+			newest = max(newest, base)
+		}
+	}
+	return newest
 }

@@ -83,8 +83,5 @@ func (l *Log) placeCleaned(base int64, name string) error {
 	if err := l.dir.RemoveIndexes(base); err != nil {
 		return err
 	}
-	if err := l.syncDir(); err != nil {
-		return err
-	}
 	return l.dir.FS.Rename(l.dir.File(name), l.dir.File(final))
 }

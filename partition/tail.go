@@ -81,10 +81,7 @@ func (l *Log) wake() error {
 // leaveRest says durably, before any byte is appended, that the tail may tear.
 func (l *Log) leaveRest(base int64) error {
 	if err := l.dir.RemoveIndexes(base); err != nil {
-		return err
-	}
-	if err := l.syncDir(); err != nil {
-		return err
+		return l.failIfUnsure(err)
 	}
 	l.ledger.mu.Lock()
 	defer l.ledger.mu.Unlock()

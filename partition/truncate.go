@@ -134,7 +134,7 @@ func (l *Log) removeDoomed() error {
 	}
 	for ; len(*doomed) > 0; *doomed = (*doomed)[1:] {
 		if err := l.dir.RemoveSegment((*doomed)[0]); err != nil {
-			return err
+			return l.failIfUnsure(err)
 		}
 	}
 	return l.syncDir()

@@ -101,19 +101,28 @@ func appendEntries(dst []byte, number int64, entries []Segment) []byte {
 }
 
 // Append durably writes entries after the listed ones that the mark counts.
-// They take effect when a mark counts them too.
+// They take effect when a mark counts them too; sync the directory before that.
+// Writing them again needs no more space, so recovery can do it on a full disk.
 func (l *List) Append(listed int64, entries ...Segment) error {
-	if listed == 0 {
-		return l.Rewrite(int64(len(entries)), entries)
-	}
+	data, position := appendEntries(nil, listed, entries), l.position(listed)
 	file, err := l.dir.FS.Edit(l.dir.File(ListName))
+	if listed == 0 { // nobody reads the file yet
+		data, position = encodeList(0, entries), 0
+		if errors.Is(err, fs.ErrNotExist) {
+			file, err = l.dir.FS.Create(l.dir.File(ListName))
+		}
+	}
 	if err != nil {
 		return err
 	}
-	if _, err = file.WriteAt(appendEntries(nil, listed, entries), l.position(listed)); err == nil {
+	if _, err = file.WriteAt(data, position); err == nil {
 		err = file.Sync()
 	}
 	return errors.Join(err, file.Close())
+}
+
+func encodeList(first int64, entries []Segment) []byte {
+	return appendEntries(appendSum(appendInts(appendHead(nil, listMagic), first), 0), first, entries)
 }
 
 // Bloated reports whether so many entries are dead that a Rewrite is worth its
@@ -124,8 +133,7 @@ func (l *List) Bloated(listed int64, live int) bool { return listed-l.first > 2*
 // the same mark. After an error that is not [ErrUnsure] the old file stands.
 func (l *List) Rewrite(listed int64, live []Segment) error {
 	first := listed - int64(len(live))
-	head := appendSum(appendInts(appendHead(nil, listMagic), first), 0)
-	if err := l.dir.Replace(ListName, appendEntries(head, first, live)); err != nil {
+	if err := l.dir.Replace(ListName, encodeList(first, live)); err != nil {
 		return err
 	}
 	l.first = first

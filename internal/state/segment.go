@@ -1,6 +1,9 @@
 package state
 
 import (
+	"slices"
+	"strings"
+
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/kauri/kauri/segment"
@@ -64,20 +67,43 @@ func (d Dir) WriteIndexes(base int64, files segment.Files) error {
 	return d.Replace(segment.Name(base, segment.IndexExt), files.Index)
 }
 
-// RemoveIndexes unlinks a segment's index files, .index first.
-func (d Dir) RemoveIndexes(base int64) error {
-	for _, ext := range [...]string{segment.IndexExt, segment.TimeIndexExt, segment.TxnIndexExt} {
-		if err := d.Remove(segment.Name(base, ext)); err != nil {
+// IndexNames returns the names of a segment's index files.
+func IndexNames(base int64) []string {
+	return []string{
+		segment.Name(base, segment.IndexExt), segment.Name(base, segment.TimeIndexExt), segment.Name(base, segment.TxnIndexExt),
+	}
+}
+
+// RemoveIndexes is [Dir.RemoveAll] for a segment's index files.
+func (d Dir) RemoveIndexes(base int64) error { return d.RemoveAll(IndexNames(base)) }
+
+// RemoveSegment is [Dir.RemoveAll] for a segment's files.
+func (d Dir) RemoveSegment(base int64) error {
+	return d.RemoveAll(append(IndexNames(base), segment.Name(base, segment.LogExt)))
+}
+
+// RemoveAll unlinks the .index files among names, syncs the directory, and then
+// unlinks the rest, last first. Unlinks can reach the disk in any order, and an
+// .index that outlived the other indexes would have Kafka take them for empty.
+func (d Dir) RemoveAll(names []string) error {
+	if len(names) == 0 {
+		return nil
+	}
+	var rest []string
+	for _, name := range names {
+		if !strings.HasSuffix(name, segment.IndexExt) {
+			rest = append(rest, name)
+		} else if err := d.Remove(name); err != nil {
+			return err
+		}
+	}
+	if err := d.Sync(); err != nil {
+		return err
+	}
+	for _, name := range slices.Backward(rest) {
+		if err := d.Remove(name); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-// RemoveSegment unlinks a segment's files.
-func (d Dir) RemoveSegment(base int64) error {
-	if err := d.RemoveIndexes(base); err != nil {
-		return err
-	}
-	return d.Remove(segment.Name(base, segment.LogExt))
 }

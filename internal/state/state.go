@@ -26,6 +26,9 @@ const (
 	CutName  = "kauri.cut"
 )
 
+// EpochsName is the one side file of Kafka's that kauri replaces.
+const EpochsName = "leader-epoch-checkpoint"
+
 const (
 	// TempExt ends the name of a file that a rename has yet to put in place.
 	TempExt = ".tmp"

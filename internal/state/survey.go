@@ -193,7 +193,7 @@ func (l *Layout) findLeftovers() {
 
 func (l *Layout) isLeftover(name string) bool {
 	switch name {
-	case MarkName + TempExt, ListName + TempExt, CutName + TempExt:
+	case MarkName + TempExt, ListName + TempExt, CutName + TempExt, EpochsName + TempExt:
 		return true
 	case CutName:
 		return l.Kept == nil
