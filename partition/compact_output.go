@@ -147,7 +147,7 @@ func (f *cleanedFile) write(data []byte) error {
 		return nil
 	}
 	if f.written-f.synced >= cleanedSyncBytes {
-		if err := f.file.Sync(); err != nil {
+		if err := f.file.Sync(); err != nil { // only paces the disk
 			return err
 		}
 		f.synced = f.written

@@ -49,22 +49,19 @@ func (l *Log) advance(durable *segment.Summary, now bool) error {
 	return nil
 }
 
-// enlist adds entries to the segment list, and counts them in mark. Nothing has
-// changed until that mark is committed, so most errors here are not final.
+// enlist adds entries to the segment list, and counts them in mark. Sync the
+// directory next. Nothing has changed until that mark is committed.
 func (l *Log) enlist(mark *state.Mark, entries ...state.Segment) error {
 	ledger := &l.ledger
-	var err error
 	if ledger.list.Bloated(mark.Listed, ledger.sealed.Len()) {
 		all := view{sealed: ledger.sealed}
-		err = ledger.list.Rewrite(mark.Listed, all.sealedBefore(noOffset))
+		_ = ledger.list.Rewrite(mark.Listed, all.sealedBefore(noOffset)) // a list that stays long does no harm
 	}
-	if !errors.Is(err, state.ErrUnsure) { // a list that stays long does no harm
-		err = ledger.list.Append(mark.Listed, entries...)
+	if err := ledger.list.Append(mark.Listed, entries...); err != nil {
+		return err
 	}
-	if err == nil {
-		mark.Listed += int64(len(entries))
-	}
-	return l.failIfUnsure(err)
+	mark.Listed += int64(len(entries))
+	return nil
 }
 
 // failIfUnsure makes err final if it comes from a sync of the directory.

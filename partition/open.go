@@ -106,7 +106,7 @@ func (l *Log) markDirectory(layout *state.Layout) (err error) {
 		return err
 	}
 	if len(layout.Tails) == 0 {
-		if err := l.createEmpty(0); err != nil {
+		if err := l.createEmpty(segment.Name(0, segment.LogExt)); err != nil {
 			return err
 		}
 	}
@@ -117,8 +117,8 @@ func (l *Log) markDirectory(layout *state.Layout) (err error) {
 	return err
 }
 
-func (l *Log) createEmpty(base int64) error {
-	file, err := l.dir.FS.Create(l.dir.Segment(base, segment.LogExt))
+func (l *Log) createEmpty(name string) error {
+	file, err := l.dir.FS.Create(l.dir.File(name))
 	if err != nil {
 		return err
 	}

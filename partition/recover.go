@@ -201,7 +201,12 @@ func (l *Log) replaceByEmpty(doomed []string, base int64) error {
 	name := segment.Name(base, segment.LogExt)
 	reused := base
 	if !slices.Contains(doomed, name) {
-		err := l.createEmpty(base)
+		var err error
+		if spare := segment.Name(base, state.SpareExt); slices.Contains(doomed, spare) {
+			err = l.dir.FS.Rename(l.dir.File(spare), l.dir.File(name))
+		} else {
+			err = l.createEmpty(name)
+		}
 		if err == nil {
 			return l.dir.RemoveAll(doomed)
 		}

@@ -53,13 +53,13 @@ func (l *Log) swap(x *segment.Indexer, until, cleaned int64) error {
 
 // commitSwap publishes the new part with its load lock held.
 func (l *Log) commitSwap(entry state.Segment, cleaned int64) (added *part, replaced []*part, err error) {
-	if err := l.syncDir(); err != nil {
-		return nil, nil, err
-	}
 	l.ledger.mu.Lock()
 	defer l.ledger.mu.Unlock()
 	mark := l.ledger.mark.Mark()
 	if err := l.enlist(&mark, entry); err != nil {
+		return nil, nil, err
+	}
+	if err := l.syncDir(); err != nil {
 		return nil, nil, err
 	}
 	mark.Intent, mark.Target, mark.Cleaned = state.Swap, entry.Base, max(mark.Cleaned, cleaned)

@@ -204,6 +204,11 @@ func (l *Log) cutFrom(offset int64) error {
 
 	l.ledger.mu.Lock()
 	defer l.ledger.mu.Unlock()
+	if x.Summary().Next < offset {
+		if err := l.makeRoomForGap(state.Describe(x, offset)); err != nil {
+			return err
+		}
+	}
 	mark := l.ledger.mark.Mark()
 	mark.Tail, mark.AtRest = state.Segment{Summary: whole}, false
 	mark.Intent, mark.Target, mark.KeptSum = state.Cut, offset, keptSum
@@ -230,6 +235,16 @@ func (l *Log) cutFrom(offset int64) error {
 	}
 	l.publishLedger()
 	return nil
+}
+
+// makeRoomForGap takes the space that a cut in a gap needs, for sealing one
+// segment and naming the next, while a full disk can still refuse the whole.
+func (l *Log) makeRoomForGap(sealed state.Segment) error {
+	uncommitted := l.ledger.mark.Mark()
+	if err := l.enlist(&uncommitted, sealed); err != nil {
+		return err
+	}
+	return l.createEmpty(segment.Name(sealed.Until, state.SpareExt))
 }
 
 // planCut indexes the whole batches that stay in the segment holding offset,

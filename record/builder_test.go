@@ -10,6 +10,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
+
+	_ "github.com/kauri/kauri/internal/seeded"
 )
 
 func genBytes() *rapid.Generator[[]byte] {

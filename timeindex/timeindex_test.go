@@ -11,6 +11,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	_ "github.com/kauri/kauri/internal/seeded"
 )
 
 const base = 1000

@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	_ "github.com/kauri/kauri/internal/seeded"
 )
 
 const seeds = 2000

@@ -8,6 +8,8 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 	"pgregory.net/rapid"
+
+	_ "github.com/kauri/kauri/internal/seeded"
 )
 
 func (m *keyMap) allocated() (bytes int64) {

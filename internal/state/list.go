@@ -130,12 +130,12 @@ func encodeList(first int64, entries []Segment) []byte {
 func (l *List) Bloated(listed int64, live int) bool { return listed-l.first > 2*int64(live)+32 }
 
 // Rewrite replaces the file by one that holds only the live entries. It fits
-// the same mark. After an error that is not [ErrUnsure] the old file stands.
+// the same mark, and so does the old file until the directory is synced.
 func (l *List) Rewrite(listed int64, live []Segment) error {
 	first := listed - int64(len(live))
 	if err := l.dir.Replace(ListName, encodeList(first, live)); err != nil {
 		return err
 	}
 	l.first = first
-	return l.dir.Sync()
+	return nil
 }

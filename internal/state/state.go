@@ -34,6 +34,8 @@ const (
 	TempExt = ".tmp"
 	// CleanedExt names compaction's output until then. Kafka, too, discards it.
 	CleanedExt = segment.LogExt + ".cleaned"
+	// SpareExt names an empty file that holds the place of a segment to come.
+	SpareExt = segment.LogExt + TempExt
 )
 
 const (

@@ -202,6 +202,8 @@ func (l *Layout) isLeftover(name string) bool {
 	switch ext {
 	case CleanedExt:
 		return name != l.LogName(base)
+	case SpareExt:
+		return true
 	case segment.LogExt:
 		return l.dropped(base)
 	}

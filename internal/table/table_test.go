@@ -10,6 +10,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	_ "github.com/kauri/kauri/internal/seeded"
 	"github.com/kauri/kauri/internal/table"
 )
 
