@@ -18,7 +18,7 @@ func (l *Log) EnqueueBatch(batch record.Batch) (first int64, err error) {
 	if batch.Magic() < 2 {
 		return -1, fmt.Errorf("a batch of format v%d cannot be given new offsets", batch.Magic())
 	}
-	if l.opts.Retention.Compact && !batch.Control() {
+	if l.opts.Retention.Compact && !batch.Control() && !l.opts.NoRecordCheck {
 		for r, err := range batch.Records(l.opts.MaxBatchBytes) {
 			if err != nil {
 				return -1, err
@@ -66,6 +66,9 @@ func (l *Log) checkBatch(batch record.Batch) error {
 	}
 	if len(batch) > l.opts.MaxBatchBytes {
 		return l.tooLarge(int64(len(batch)))
+	}
+	if l.opts.NoRecordCheck {
+		return batch.CheckCRC()
 	}
 	return batch.Validate(l.opts.MaxBatchBytes)
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/record"
+	"github.com/kauri/kauri/retention"
 	"github.com/kauri/kauri/segment"
 )
 
@@ -183,4 +184,14 @@ func TestMarkersAreHiddenAndAbortsAreIndexedForKafka(t *testing.T) {
 	if diff := cmp.Diff([]segment.Aborted{{ProducerID: 1, FirstOffset: 0, LastOffset: 6, LastStableOffset: 2}}, aborted); diff != "" {
 		t.Fatal(diff)
 	}
+}
+
+func TestNoRecordCheckSkipsTheRecordsButNotTheCRC(t *testing.T) {
+	l := openLog(t, t.TempDir(), partition.Options{NoRecordCheck: true, Retention: retention.Policy{Compact: true}})
+	keyless := batchAt(t, 0, 3, record.Options{})
+	_, err := l.EnqueueBatch(keyless)
+	noError(t, err)
+	keyless[len(keyless)-1] ^= 1
+	_, err = l.EnqueueBatch(keyless)
+	wantError(t, err, partition.ErrCorrupt)
 }
