@@ -112,7 +112,8 @@ func (l *Log) rebuildIndexes(h *handle, want state.Segment) error {
 	h.indexes = x.Indexes()
 	l.counters.indexRebuilds.Add(1)
 	l.logger.Warn("rebuilt a segment's indexes", "file", h.path)
-	if !l.opts.ReadOnly {
+	// After a failure the segment's name may still hold other batches.
+	if !l.opts.ReadOnly && l.failed() == nil {
 		l.writeIndexes(x)
 	}
 	return nil

@@ -2,6 +2,7 @@ package proof
 
 import (
 	"errors"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -75,4 +76,12 @@ func TestAnUnfinishedEpochCheckpointIsRemoved(t *testing.T) {
 	story(t, small, put("a"), offline(func(f files) { f[epochsName+".tmp"] = []byte("0\n") }), func(w *world) error {
 		return readFiles(w.disk).tidy(1)
 	})
+}
+
+func TestAnUnplacedCompactionGetsNoIndexesBesideTheOldSegment(t *testing.T) {
+	unplaced := failing(vfs.OpRename, ".cleaned", syscall.EIO, clean)
+	story(t, merging, slices.Concat(overwritten, do(thenOnly(unplaced, func(w *world) error {
+		_, err := observe(w.log)
+		return errors.Join(err, survives(w))
+	})))...)
 }
