@@ -1,0 +1,83 @@
+package bench
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/kauri/kauri/bench/internal/rig"
+	"github.com/kauri/kauri/partition"
+)
+
+// eachLog runs a benchmark on logs of several record and batch sizes.
+func eachLog(b *testing.B, run func(b *testing.B, log *partition.Log, size int)) {
+	for _, perCall := range []int{1, 16, 100} {
+		for _, size := range smallSizes {
+			b.Run(fmt.Sprintf("batch=%d/%s", perCall, sizeName(size)), func(b *testing.B) {
+				b.ReportAllocs()
+				run(b, filledLog(b, size, perCall), size)
+			})
+		}
+	}
+}
+
+// BenchmarkScan reads records in order. An operation is the whole log.
+func BenchmarkScan(b *testing.B) {
+	eachLog(b, func(b *testing.B, log *partition.Log, size int) {
+		for b.Loop() {
+			for r, err := range log.Scan(partition.Oldest) {
+				must(b, err)
+				must(b, rig.Check(r.Offset, size, r.Value))
+			}
+		}
+		b.SetBytes(log.EndOffset() * int64(size))
+		reportRecords(b, int(log.EndOffset()))
+	})
+}
+
+// BenchmarkGet looks up random offsets.
+func BenchmarkGet(b *testing.B) {
+	eachLog(b, func(b *testing.B, log *partition.Log, size int) {
+		random, end := rand.New(rand.NewPCG(1, 1)), log.EndOffset()
+		for b.Loop() {
+			offset := random.Int64N(end)
+			r, err := log.Get(offset)
+			must(b, err)
+			must(b, rig.Check(offset, size, r.Value))
+		}
+	})
+}
+
+// BenchmarkOffsetAt looks up random times.
+func BenchmarkOffsetAt(b *testing.B) {
+	eachLog(b, func(b *testing.B, log *partition.Log, _ int) {
+		random, end := rand.New(rand.NewPCG(1, 1)), log.EndOffset()
+		for b.Loop() {
+			want := random.Int64N(end)
+			if got, err := log.OffsetAt(rig.Stamp(want)); got != want {
+				b.Fatalf("got offset %d and error %v, want %d", got, err, want)
+			}
+		}
+	})
+}
+
+// BenchmarkReopen opens a log of -reopen-mib after Close. B/op includes closing
+// it again; the other figures do not.
+func BenchmarkReopen(b *testing.B) {
+	const size = 1 << 10
+	dir := b.TempDir()
+	must(b, rig.Fill(dir, partition.Options{}, *reopenMiB<<20/size, size, 16))
+	b.ReportAllocs()
+	var spent time.Duration
+	var readBytes, heapBytes int64
+	for b.Loop() {
+		cost, err := rig.Reopen(dir)
+		must(b, err)
+		spent += cost.Time
+		readBytes, heapBytes = max(readBytes, cost.ReadBytes), max(heapBytes, cost.HeapBytes)
+	}
+	b.ReportMetric(float64(spent)/float64(b.N), "ns/op")
+	b.ReportMetric(float64(readBytes), "read-B")
+	b.ReportMetric(float64(heapBytes), "heap-B")
+}
