@@ -1,7 +1,6 @@
 package partition
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -23,7 +22,7 @@ const Oldest int64 = -2
 // If the log's end moves back past its place that is [ErrTruncated]; if the
 // start moves past it, [ErrOutOfRange].
 //
-// Records of one batch share memory, so clone what you keep of a few for long.
+// Neighbouring records share memory, so clone what you keep of a few for long.
 func (l *Log) Scan(from int64) iter.Seq2[record.Record, error] {
 	return l.iterate(context.Background(), from, false)
 }
@@ -124,6 +123,7 @@ func (s *scan) readPart(v *view) error {
 		return err
 	}
 	defer batches.close()
+	batches.GiveAway()
 	if err := batches.SeekOffset(s.next); err != nil {
 		return err
 	}
@@ -153,9 +153,6 @@ func (s *scan) readPart(v *view) error {
 func (s *scan) yieldBatch(v *view, batches pass, batch record.Batch) (bool, error) {
 	version := &s.log.views.version
 	if !batch.Control() {
-		if batch.Codec() == record.None {
-			batch = bytes.Clone(batch) // the records will be the caller's
-		}
 		var records record.Cursor
 		if err := records.Reset(batch, s.log.opts.readLimit()); err != nil {
 			return false, batches.undecodable(batch, err)

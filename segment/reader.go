@@ -50,6 +50,13 @@ func (r *Reader) UseIndex(offsets index.Index) {
 	r.MoveTo(0, r.source.Base)
 }
 
+// GiveAway makes the batches read from now on the caller's to keep, which is
+// cheaper than copying them. Neighbours share up to 64 KiB of memory.
+func (r *Reader) GiveAway() {
+	r.window.release()
+	r.window.given = true
+}
+
 // Release gives back the Reader's buffer. The file stays open.
 func (r *Reader) Release() { r.window.release() }
 

@@ -9,6 +9,8 @@ import (
 const (
 	firstRead = 4 << 10
 	fullRead  = 256 << 10
+	// givenRead is smaller, because one record that is kept pins a whole read.
+	givenRead = 64 << 10
 )
 
 var readBuffers = sync.Pool{New: func() any { return new([fullRead]byte) }}
@@ -24,6 +26,7 @@ type window struct {
 	reads  int
 	pooled *[fullRead]byte
 	large  []byte // for a batch that outgrows pooled
+	given  bool   // every read gets new memory
 }
 
 // at returns length bytes from position, or as many as the file has.
@@ -44,6 +47,9 @@ func (w *window) fill(position int64, length int) error {
 		kept = w.data[skip:]
 	}
 	w.ahead = min(max(w.ahead, firstRead), fullRead)
+	if w.given {
+		w.ahead = min(w.ahead, givenRead)
+	}
 	buffer := w.buffer(int(min(int64(max(length, w.ahead)), w.end-position)))
 	w.ahead *= 2
 	w.reads++
@@ -58,6 +64,9 @@ func (w *window) fill(position int64, length int) error {
 }
 
 func (w *window) buffer(size int) []byte {
+	if w.given {
+		return make([]byte, size)
+	}
 	if size > fullRead {
 		if size > cap(w.large) {
 			w.large = make([]byte, size+size/8)

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+	"sync"
 
 	"github.com/edsrzf/mmap-go"
 )
@@ -35,7 +36,7 @@ func open(path string, flag int) (File, error) {
 	if err != nil {
 		return nil, err
 	}
-	return osFile{f}, nil
+	return osFile{File: f, writeback: new(sync.Mutex)}, nil
 }
 
 func (osFS) Remove(path string) error           { return os.Remove(path) }
@@ -62,11 +63,20 @@ func (osFS) Stat(path string) (Info, error) {
 	return Info{Size: info.Size(), ModTime: info.ModTime(), IsDir: info.IsDir()}, nil
 }
 
-type osFile struct{ *os.File }
+type osFile struct {
+	*os.File
+	writeback *sync.Mutex // held until a StartWriteback has reached the kernel
+}
 
 func (osFile) sealed() {}
 
 func (f osFile) OSFile() *os.File { return f.File }
+
+func (f osFile) Close() error {
+	f.writeback.Lock()
+	defer f.writeback.Unlock()
+	return f.File.Close()
+}
 
 func (f osFile) Size() (int64, error) {
 	info, err := f.Stat()

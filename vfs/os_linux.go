@@ -22,11 +22,17 @@ func (f osFile) Reserve(position, length int64) error {
 	return err
 }
 
+// StartWriteback submits the pages from another goroutine, since that takes
+// milliseconds. A writer that outruns the disk waits for the range before.
 func (f osFile) StartWriteback(position, length int64) {
-	// Without a WAIT flag the call consumes no write error, so Sync still sees it.
-	_ = f.call("sync_file_range", func(fd int) error {
-		return unix.SyncFileRange(fd, position, length, unix.SYNC_FILE_RANGE_WRITE)
-	})
+	f.writeback.Lock()
+	go func() {
+		defer f.writeback.Unlock()
+		// Without a WAIT flag the call consumes no write error, so Sync still sees it.
+		_ = f.call("sync_file_range", func(fd int) error {
+			return unix.SyncFileRange(fd, position, length, unix.SYNC_FILE_RANGE_WRITE)
+		})
+	}()
 }
 
 // call runs a system call on the descriptor, again if a signal interrupts it.
