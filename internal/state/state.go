@@ -187,3 +187,18 @@ func (d Dir) blockError(name string, err error) error {
 	}
 	return d.corrupt(name, 0, -1, err)
 }
+
+// Seal returns body as a block: its kind, the format version and a checksum.
+// The magic has eight bytes.
+func Seal(magic string, body []byte) []byte {
+	return appendSum(append(appendHead(nil, magic), body...), 0)
+}
+
+// Unseal returns the body of a block that was read from the named file.
+func (d Dir) Unseal(name, magic string, block []byte) ([]byte, error) {
+	body, err := openBlock(block, magic)
+	if err != nil {
+		return nil, d.blockError(name, err)
+	}
+	return body, nil
+}

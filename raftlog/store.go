@@ -1,0 +1,243 @@
+// Package raftlog stores the log, term and vote of a hashicorp/raft node in one
+// directory, on a [partition.Log].
+//
+// These things always hold:
+//
+//   - An entry's index is its offset, so logdump shows and verifies the log.
+//   - What a call stored or deleted survives a power cut, and one StoreLogs is
+//     stored whole or not at all.
+//   - Every entry that is read has passed a CRC. Raft panics if it cannot read
+//     one, so [Open] reads them all and reports damage itself.
+//   - Saving a term or a vote needs no free disk space.
+//
+// Every method is safe for concurrent use.
+package raftlog
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/kauri/kauri/internal/state"
+	"github.com/kauri/kauri/partition"
+	"github.com/kauri/kauri/segment"
+	"github.com/kauri/kauri/vfs"
+)
+
+const (
+	defaultSegmentBytes = 64 << 20
+	// A follower may get in one call what its leader stored in many, so this
+	// is the most that a partition allows.
+	maxCallBytes = 1 << 30
+)
+
+// Options configure a store. The zero Options are safe.
+type Options struct {
+	// SegmentBytes is the size of a file. Deleted entries give back their disk
+	// space a file at a time. The default is 64 MiB.
+	SegmentBytes int64
+	// NoSync stores entries without waiting for the disk. Raft's guarantees then
+	// do not survive a power cut, so it is for tests.
+	NoSync bool
+	// Logger hears of recovery. Nil discards.
+	Logger *slog.Logger
+	// FS is the file system. The default is the operating system's.
+	FS vfs.FS
+
+	_ struct{}
+}
+
+// A Store is a [raft.LogStore] and a [raft.StableStore].
+type Store struct {
+	log    *partition.Log
+	stable *stable
+	cache  cache
+
+	writing sync.Mutex   // taken first
+	shape   sync.RWMutex // held to remove entries, and shared to read them
+}
+
+var (
+	_ raft.LogStore          = (*Store)(nil)
+	_ raft.MonotonicLogStore = (*Store)(nil)
+	_ raft.StableStore       = (*Store)(nil)
+)
+
+// Open opens the store in dir, and creates both if need be. Its errors are those
+// of [partition.Open]: damage matches [partition.ErrCorrupt].
+func Open(dir string, opts Options) (*Store, error) {
+	files := state.Dir{FS: cmp.Or(opts.FS, vfs.OS()), Path: dir}
+	if err := checkLogIsThere(files); err != nil {
+		return nil, err
+	}
+	log, err := partition.Open(dir, partition.Options{
+		SegmentBytes:  cmp.Or(opts.SegmentBytes, defaultSegmentBytes),
+		MaxBatchBytes: maxCallBytes,
+		NoSync:        opts.NoSync,
+		Logger:        opts.Logger,
+		FS:            files.FS,
+	})
+	if err != nil {
+		return nil, err
+	}
+	s := &Store{log: log}
+	if err = s.readThrough(dir); err == nil {
+		s.stable, err = openStable(files, log.EndOffset() == 0)
+	}
+	if err != nil {
+		return nil, errors.Join(err, log.Close())
+	}
+	return s, nil
+}
+
+// checkLogIsThere keeps a node that lost its entries from voting as if it never
+// had any. The log is made before the stable file and always keeps a segment.
+func checkLogIsThere(dir state.Dir) error {
+	names, err := dir.FS.List(dir.Path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	ofLog := func(name string) bool { return name == state.MarkName || strings.HasSuffix(name, segment.LogExt) }
+	if slices.Contains(names, stableName) && !slices.ContainsFunc(names, ofLog) {
+		return fmt.Errorf("%s: %w: it has %s, but the log is gone", dir.Path, partition.ErrCorrupt, stableName)
+	}
+	return nil
+}
+
+func (s *Store) readThrough(dir string) error {
+	next := s.log.StartOffset()
+	for r, err := range s.log.Scan(next) {
+		if err != nil {
+			return err
+		}
+		if r.Offset != next {
+			break
+		}
+		if _, err := decodeEntry(&r); err != nil {
+			return fmt.Errorf("%s: %w", dir, err)
+		}
+		next++
+	}
+	if next != s.log.EndOffset() {
+		return fmt.Errorf("%s: %w: entry %d is missing, and a raft log can have no gap", dir, partition.ErrCorrupt, next)
+	}
+	return nil
+}
+
+// Close releases the directory. Shut raft down first.
+func (s *Store) Close() error {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	s.shape.Lock()
+	defer s.shape.Unlock()
+	s.cache.clear()
+	return errors.Join(s.stable.close(), s.log.Close())
+}
+
+// IsMonotonic tells raft that the log can have no gap.
+func (s *Store) IsMonotonic() bool { return true }
+
+// FirstIndex returns the lowest index, or 0 if there is no entry.
+func (s *Store) FirstIndex() (uint64, error) {
+	s.shape.RLock()
+	defer s.shape.RUnlock()
+	first, _ := s.bounds()
+	return first, nil
+}
+
+// LastIndex returns the highest index, or 0 if there is no entry.
+func (s *Store) LastIndex() (uint64, error) {
+	s.shape.RLock()
+	defer s.shape.RUnlock()
+	_, last := s.bounds()
+	return last, nil
+}
+
+// bounds needs one of the two locks.
+func (s *Store) bounds() (first, last uint64) {
+	start, end := s.log.StartOffset(), s.log.EndOffset()
+	if start == end {
+		return 0, 0
+	}
+	return uint64(start), uint64(end - 1)
+}
+
+// GetLog fills entry with a copy of the one at index, or returns
+// [raft.ErrLogNotFound].
+func (s *Store) GetLog(index uint64, entry *raft.Log) error {
+	s.shape.RLock()
+	defer s.shape.RUnlock()
+	if first, last := s.bounds(); index == 0 || index < first || index > last {
+		return raft.ErrLogNotFound
+	}
+	r, err := s.cache.get(s.log, int64(index))
+	if err != nil {
+		return err
+	}
+	if *entry, err = decodeEntry(r); err != nil {
+		return err
+	}
+	entry.Data, entry.Extensions = slices.Clone(entry.Data), slices.Clone(entry.Extensions)
+	return nil
+}
+
+// StoreLog is [Store.StoreLogs] for one entry.
+func (s *Store) StoreLog(entry *raft.Log) error { return s.StoreLogs([]*raft.Log{entry}) }
+
+// StoreLogs stores entries with consecutive indexes. An empty log takes any.
+// An index that is in use, or below those, is [partition.ErrConflict].
+//
+// Entries past a gap replace the whole log. Raft sends those when it crashed
+// between installing a snapshot and deleting the entries that the snapshot covers.
+func (s *Store) StoreLogs(entries []*raft.Log) error {
+	if len(entries) == 0 {
+		return nil
+	}
+	records, err := encodeEntries(entries)
+	if err != nil {
+		return err
+	}
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	index := entries[0].Index
+	if int64(index) != s.log.EndOffset() {
+		if _, last := s.bounds(); index <= last {
+			return fmt.Errorf("%w: cannot store entry %d, since the last is %d", partition.ErrConflict, index, last)
+		}
+		if err := s.remove(func() error { return s.log.Reset(int64(index)) }); err != nil {
+			return err
+		}
+	}
+	return s.log.AppendAt(int64(index), records...)
+}
+
+// DeleteRange deletes the entries from low to high, both included. They must
+// reach one end of the log.
+func (s *Store) DeleteRange(low, high uint64) error {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	switch first, last := s.bounds(); {
+	case last == 0 || low > high || low > last || high < first:
+		return nil
+	case low <= first:
+		return s.remove(func() error { return s.log.TruncateBefore(int64(min(high, last)) + 1) })
+	case high >= last:
+		return s.remove(func() error { return s.log.TruncateFrom(int64(low)) })
+	default:
+		return fmt.Errorf("cannot delete entries %d to %d from the middle of %d to %d", low, high, first, last)
+	}
+}
+
+func (s *Store) remove(change func() error) error {
+	s.shape.Lock()
+	defer s.shape.Unlock()
+	s.cache.clear()
+	return change()
+}
