@@ -3,13 +3,18 @@ package main
 import (
 	"errors"
 	"io"
+	"path/filepath"
 	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
+	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 	wal "github.com/hashicorp/raft-wal"
 	"github.com/hashicorp/raft-wal/metadb"
+	"go.etcd.io/bbolt"
+
+	"github.com/kauri/kauri/raftlog"
 )
 
 // raftWAL runs with its defaults. It always syncs, so it sits out the unsynced
@@ -18,6 +23,22 @@ var raftWAL = &contestant{"raft-wal", func(dir string, s setup) (store, error) {
 	meta := new(metadb.BoltMetaDB)
 	log, err := wal.Open(dir, wal.WithLogger(hclog.NewNullLogger()), wal.WithMetaStore(meta))
 	return newRaftStore(closingWAL{log, meta}, s), err
+}}
+
+// raftLog runs with its defaults, and checks the CRC of all that it reads.
+var raftLog = &contestant{"raftlog", func(dir string, s setup) (store, error) {
+	log, err := raftlog.Open(dir, raftlog.Options{})
+	return newRaftStore(log, s), err
+}}
+
+// raftBolt skips the freelist's sync, which is its faster setting. It reads
+// through a mapping and checks no checksum.
+var raftBolt = &contestant{"raft-boltdb", func(dir string, s setup) (store, error) {
+	log, err := raftboltdb.New(raftboltdb.Options{
+		Path:        filepath.Join(dir, "raft.db"),
+		BoltOptions: &bbolt.Options{NoFreelistSync: true, FreelistType: bbolt.FreelistMapType},
+	})
+	return newRaftStore(log, s), err
 }}
 
 // closingWAL also closes the default meta store. WAL.Close leaves it locked,

@@ -43,12 +43,12 @@ var tables = []table{{
 		id: "single", title: "one record a call, no sync",
 		work:   writing{perCall: 1, writers: 1, durability: unsynced},
 		absent: only(raftWAL),
-		goals:  []goal{{against: peers, small: 1.3, large: 2, noAllocation: true}},
+		goals:  []goal{{against: peers, small: 1.3, large: 2, noAllocation: true}, {against: only(tidwall)}, {against: only(raw)}},
 	}, {
 		id: "batch", title: "100 records a call, no sync",
 		work:   writing{perCall: 100, writers: 1, durability: unsynced},
 		absent: only(raftWAL),
-		goals:  []goal{{against: peers, small: 3, large: 3}},
+		goals:  []goal{{against: peers, small: 3, large: 3}, {against: only(tidwall)}, {against: only(raw)}},
 	}, {
 		id: "sync", title: "one writer, sync",
 		work:  writing{perCall: 1, writers: 1, durability: synced},
@@ -86,4 +86,21 @@ var tables = []table{{
 		absent: only(raw),
 		goals:  []goal{{against: peers}},
 	}},
+}, {
+	columns: only(raftLog, raftBolt, raftWAL),
+	rows: []row{{
+		id: "raft-one", title: "`StoreLogs`, one entry",
+		work:  writing{perCall: 1, writers: 1, durability: synced},
+		goals: raftGoals,
+	}, {
+		id: "raft-many", title: "`StoreLogs`, 64 entries",
+		work:  writing{perCall: 64, writers: 1, durability: synced},
+		goals: raftGoals,
+	}, {
+		id: "raft-read", title: "`GetLog` in order",
+		work:  reading{perCall: 64},
+		goals: raftGoals,
+	}},
 }}
+
+var raftGoals = []goal{{against: only(raftBolt), small: 2, large: 2}, {against: only(raftWAL), small: 1, large: 1}}
