@@ -34,7 +34,7 @@ func send(b *testing.B, log *partition.Log, rangeBytes int, to io.Writer) {
 	var sent, offset int64
 	before := rig.ThreadCPU()
 	for b.Loop() {
-		batches, err := log.ReadBatches(offset, int64(rangeBytes))
+		batches, _, err := log.ReadBatches(offset, log.EndOffset(), int64(rangeBytes))
 		must(b, err)
 		n, err := batches.WriteTo(to)
 		must(b, errors.Join(err, batches.Close()))

@@ -139,7 +139,7 @@ func sameGets(t *testing.T, log *partition.Log, records []record.Record) {
 func insideBatch(t *testing.T, log *partition.Log) int64 {
 	t.Helper()
 	for offset := 2 * log.EndOffset() / 3; ; {
-		stored, err := log.ReadBatches(offset, 1)
+		stored, _, err := log.ReadBatches(offset, log.EndOffset(), 1)
 		check(t, err)
 		header := make(record.Batch, record.HeaderSize)
 		_, err = stored.ReadAt(header, 0)

@@ -111,61 +111,79 @@ func (l *Log) enqueueEncoded(batch record.Batch, keepFirst int64) (int64, error)
 // ReadBatches returns whole batches as they are stored, from the first that
 // ends at or after the offset from. That one may start below it. They come from
 // one segment and fit in maxBytes, except that the first comes whatever its
-// size. At the log's end the range is empty.
+// size. None ends at or after the offset until, so the range may be empty. next
+// is the offset to go on from.
 //
 // No record is decoded and no CRC is checked: that is left to the receiver. The
 // range outlives retention and Close, and must be closed. It fails with
 // [ErrTruncated] once [Log.TruncateFrom] has cut into it.
-func (l *Log) ReadBatches(from, maxBytes int64) (*zerocopy.Range, error) {
-	var found *zerocopy.Range
+func (l *Log) ReadBatches(from, until, maxBytes int64) (found *zerocopy.Range, next int64, err error) {
 	discard := func() {
 		if found != nil {
 			_ = found.Close() // it only lets go of the pin
 		}
 	}
-	err := l.read(func(v *view) (err error) {
+	err = l.read(func(v *view) (err error) {
 		discard()
-		found, err = l.locate(v, from, maxBytes)
+		found, next, err = l.locate(v, from, until, maxBytes)
 		return err
 	})
 	if err != nil {
 		discard()
-		return nil, err
+		return nil, -1, err
 	}
-	return found, nil
+	return found, next, nil
 }
 
-func (l *Log) locate(v *view, from, maxBytes int64) (*zerocopy.Range, error) {
+func (l *Log) locate(v *view, from, until, maxBytes int64) (*zerocopy.Range, int64, error) {
 	if from == Oldest {
 		from = v.start
 	}
 	if from < v.start || from > v.summary.Next {
-		return nil, outOfRange(from, v.start, v.summary.Next)
+		return nil, -1, outOfRange(from, v.start, v.summary.Next)
 	}
 	for p := range v.parts(from) {
-		summary, until := v.extent(p)
+		summary, end := v.extent(p)
+		if from >= until {
+			break
+		}
 		if from >= summary.Next || summary.Size == 0 {
 			continue
 		}
 		batches, err := l.openPass(v, p)
 		if err != nil {
-			return nil, err
+			return nil, -1, err
 		}
-		err = batches.SeekOffset(from)
-		position := batches.Position()
-		if err == nil {
-			err = batches.SkipBytes(maxBytes)
-		}
+		position, err := batches.span(summary, from, until, maxBytes)
 		if batches.Position() == position {
 			batches.close()
-			return nil, err
+			if err != nil {
+				return nil, -1, err
+			}
+			break
 		}
 		// Damage after the first batch is left for the read that starts there.
 		batches.Release()
-		pin := &rangePin{log: l, handle: batches.handle, cut: v.cut, until: min(until, batches.NextOffset())}
-		return zerocopy.NewRange(batches.handle.file, position, batches.Position()-position, pin), nil
+		pin := &rangePin{log: l, handle: batches.handle, cut: v.cut, until: min(end, batches.NextOffset())}
+		return zerocopy.NewRange(batches.handle.file, position, batches.Position()-position, pin), pin.until, nil
 	}
-	return zerocopy.NewRange(nil, 0, 0, nil), nil
+	return zerocopy.NewRange(nil, 0, 0, nil), from, nil
+}
+
+// span steps over the batches of a range, and returns where they start.
+func (p pass) span(summary *segment.Summary, from, until, maxBytes int64) (position int64, err error) {
+	stop := summary.Size
+	if until < summary.Next {
+		if err := p.SeekOffset(until); err != nil {
+			return p.Position(), err
+		}
+		stop = p.Position()
+	}
+	err = p.SeekOffset(from)
+	if position = p.Position(); err != nil || position >= stop {
+		return position, err
+	}
+	return position, p.SkipBytes(min(maxBytes, stop-position))
 }
 
 type rangePin struct {

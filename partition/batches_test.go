@@ -30,7 +30,7 @@ func batchAt(t *testing.T, first int64, count int, opts record.Options) record.B
 
 func readBatches(t *testing.T, l *partition.Log, from, maxBytes int64) (batches []record.Batch) {
 	t.Helper()
-	stored, err := l.ReadBatches(from, maxBytes)
+	stored, _, err := l.ReadBatches(from, l.EndOffset(), maxBytes)
 	noError(t, err)
 	defer stored.Close()
 	var sent bytes.Buffer
@@ -132,10 +132,10 @@ func TestARangeOutlivesItsSegmentButNotACut(t *testing.T) {
 	l := openLog(t, dir, partition.Options{SegmentBytes: 1000})
 	fill(t, l, 10, 10)
 	want := contentsOf(t, dir)["00000000000000000000.log"]
-	deleted, err := l.ReadBatches(0, 1<<20)
+	deleted, _, err := l.ReadBatches(0, l.EndOffset(), 1<<20)
 	noError(t, err)
 	defer deleted.Close()
-	cut, err := l.ReadBatches(90, 1<<20)
+	cut, _, err := l.ReadBatches(90, l.EndOffset(), 1<<20)
 	noError(t, err)
 	defer cut.Close()
 
@@ -194,4 +194,31 @@ func TestNoRecordCheckSkipsTheRecordsButNotTheCRC(t *testing.T) {
 	keyless[len(keyless)-1] ^= 1
 	_, err = l.EnqueueBatch(keyless)
 	wantError(t, err, partition.ErrCorrupt)
+}
+
+func TestReadBatchesStopsBeforeAnOffset(t *testing.T) {
+	const calls, perCall = 60, 5
+	l := openLog(t, t.TempDir(), partition.Options{SegmentBytes: 10 << 10, NoSync: true})
+	fill(t, l, calls, perCall)
+	for until := range int64(calls*perCall + 2) {
+		from := int64(0)
+		for {
+			stored, next, err := l.ReadBatches(from, until, 3000)
+			noError(t, err)
+			noError(t, stored.Close())
+			wantEqual(t, "whether the range is empty", stored.Len() == 0, next == from)
+			if next == from {
+				break
+			}
+			from = next
+		}
+		wantEqual(t, "the offset reached", from, until/perCall*perCall)
+	}
+}
+
+func TestOnAppendHearsBeforeTheWriter(t *testing.T) {
+	var heard int64
+	l := openLog(t, t.TempDir(), partition.Options{OnAppend: func(end int64) { heard = end }})
+	fill(t, l, 3, 2)
+	wantEqual(t, "the end", heard, 6)
 }

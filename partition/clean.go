@@ -1,6 +1,7 @@
 package partition
 
 import (
+	"cmp"
 	"errors"
 	"sync"
 	"sync/atomic"
@@ -191,7 +192,7 @@ func (l *Log) cleanInterval() time.Duration {
 			interval = min(interval, age/10)
 		}
 	}
-	return max(interval, minCleanInterval)
+	return max(cmp.Or(l.opts.CleanInterval, interval), minCleanInterval)
 }
 
 func (c *cleaner) begin() bool {

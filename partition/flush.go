@@ -168,6 +168,9 @@ func (l *Log) store(data []byte, sync, commitMark bool) (written bool, err error
 		}
 	}
 	l.views.grow(&summary, t.indexer.Indexes())
+	if l.opts.OnAppend != nil && len(data) > 0 {
+		l.opts.OnAppend(summary.Next)
+	}
 	l.cleanIfGrown(summary.Size)
 	return true, nil
 }

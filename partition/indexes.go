@@ -57,10 +57,18 @@ func (l *Log) loadIndexes(h *handle, want state.Segment) (err error) {
 	if files.TimeIndex, err = l.loadIndex(h, want, segment.TimeIndexExt); err != nil {
 		return err
 	}
+	if want.Aborts > 0 {
+		// An abort of nothing has no entry, so only the sum says if the file is needed.
+		if files.TxnIndex, err = l.loadIndex(h, want, segment.TxnIndexExt); err != nil && !errors.Is(err, errStaleIndex) {
+			return err
+		}
+	}
 	if !vouchesUnlessFault(want, files) {
 		return errStaleIndex
 	}
-	h.indexes = segment.Indexes{Offsets: index.View(want.Base, files.Index), Times: timeindex.View(want.Base, files.TimeIndex)}
+	h.indexes = segment.Indexes{
+		Offsets: index.View(want.Base, files.Index), Times: timeindex.View(want.Base, files.TimeIndex), Aborts: files.TxnIndex,
+	}
 	return nil
 }
 

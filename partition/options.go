@@ -30,6 +30,9 @@ type Options struct {
 	ReadOnly bool
 	// Retention says what Clean may drop. It is also applied in the background.
 	Retention retention.Policy
+	// CleanInterval is how often the background looks, besides at each new
+	// segment. The default is a tenth of the policy's shortest time, or a minute.
+	CleanInterval time.Duration
 	// CleanBelow, if set, is asked before each cleaning for an offset at and
 	// above which nothing is dropped, such as a replica's high watermark.
 	// It must not call Clean, Close or a truncation.
@@ -51,6 +54,10 @@ type Options struct {
 
 	// Logger hears of recovery, rebuilt indexes and cleaning. Nil discards.
 	Logger *slog.Logger
+	// OnAppend, if set, is told the new end each time appended records become
+	// readable, before their writers hear. It holds up the next write, and must
+	// not call the log.
+	OnAppend func(end int64)
 	// OnError, if set, is called with each error of background cleaning, and
 	// with the failure that ends writing. It may call any method of the log.
 	OnError func(error)
@@ -96,6 +103,8 @@ func (o Options) validate() error {
 		return fmt.Errorf("partition: SegmentBytes is %d; it must be from 0 to %d", o.SegmentBytes, segment.MaxSpan)
 	case o.SegmentAge < 0:
 		return fmt.Errorf("partition: SegmentAge is %v; it cannot be negative", o.SegmentAge)
+	case o.CleanInterval < 0:
+		return fmt.Errorf("partition: CleanInterval is %v; it cannot be negative", o.CleanInterval)
 	case o.MaxBatchBytes < 0 || o.MaxBatchBytes > maxBatchBytes:
 		return fmt.Errorf("partition: MaxBatchBytes is %d; it must be from 0 to %d", o.MaxBatchBytes, maxBatchBytes)
 	case o.Codec < record.None || o.Codec > record.Zstd:

@@ -11,7 +11,7 @@ import (
 )
 
 // maxOpenParts bounds the segments that stay open without a reader. Each holds
-// one file and two mappings.
+// one file and up to three mappings.
 const maxOpenParts = 64
 
 // errRetired tells a reader to start over from the current view.

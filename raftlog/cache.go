@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"sync"
 
@@ -94,7 +95,7 @@ func (c *cache) clear() {
 
 // readRun reads the batch that holds offset, and more up to maxBytes.
 func readRun(log *partition.Log, offset, maxBytes int64) (run, error) {
-	stored, err := log.ReadBatches(offset, maxBytes)
+	stored, _, err := log.ReadBatches(offset, math.MaxInt64, maxBytes)
 	if err != nil {
 		return run{}, err
 	}

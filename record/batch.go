@@ -226,6 +226,20 @@ func (b Batch) SetLeaderEpoch(epoch int32) {
 	}
 }
 
+// SetMaxTimestamp changes the time in a v2 batch's header, and its CRC. With
+// logAppendTime, every record then reads back with that time. A legacy entry is
+// left as it is.
+func (b Batch) SetMaxTimestamp(millis int64, logAppendTime bool) {
+	if b.legacy() {
+		return
+	}
+	if b[posFlags] &^= flagLogAppendTime; logAppendTime {
+		b[posFlags] |= flagLogAppendTime
+	}
+	binary.BigEndian.PutUint64(b[posMaxTimestamp:], uint64(millis))
+	binary.BigEndian.PutUint32(b[posCRC:], crc32.Checksum(b[posAttributes:], castagnoli))
+}
+
 // CheckCRC checks that b is exactly one batch and that its checksum holds. The
 // checksum cannot show damage to the base offset or the leader epoch.
 func (b Batch) CheckCRC() error {

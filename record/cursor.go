@@ -1,6 +1,7 @@
 package record
 
 import (
+	"cmp"
 	"fmt"
 	"iter"
 	"math"
@@ -225,6 +226,18 @@ func (b Batch) Records(limit int) iter.Seq2[Record, error] {
 // are sound, since compaction leaves them. For an uncompressed v2 batch
 // Validate allocates nothing.
 func (b Batch) Validate(limit int) error {
+	var late error
+	err := b.Walk(limit, func(offset, millis int64, _ []byte) {
+		if millis > b.MaxTimestamp() && late == nil {
+			late = fmt.Errorf("%w: offset %d: time %d is above the batch's max timestamp %d", ErrCorrupt, offset, millis, b.MaxTimestamp())
+		}
+	})
+	return cmp.Or(late, err)
+}
+
+// Walk checks the CRC, decodes every record, and shows visit its offset, time
+// and key. It works in borrowed memory, so visit must not keep the key.
+func (b Batch) Walk(limit int, visit func(offset, millis int64, key []byte)) error {
 	if err := b.CheckCRC(); err != nil {
 		return err
 	}
@@ -238,12 +251,8 @@ func (b Batch) Validate(limit int) error {
 		return err
 	}
 	c.dropHeaders = true
-	latest := b.MaxTimestamp()
 	for r := (Record{}); c.Next(&r); {
-		if c.millis > latest {
-			return fmt.Errorf("%w: offset %d: time %d is above the batch's max timestamp %d",
-				ErrCorrupt, r.Offset, c.millis, latest)
-		}
+		visit(r.Offset, c.millis, r.Key)
 	}
 	return c.Err()
 }

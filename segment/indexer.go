@@ -56,10 +56,11 @@ func (s Summary) SameBatches(other Summary) bool {
 	return s == other
 }
 
-// Indexes are a segment's two sparse indexes.
+// Indexes are a segment's indexes.
 type Indexes struct {
 	Offsets index.Index
 	Times   timeindex.Index
+	Aborts  AbortIndex
 }
 
 // TimeFloor returns an offset below which no record in the segment is stamped
@@ -90,7 +91,6 @@ type Indexer struct {
 	lastIndexed  int64 // position of the newest offset entry
 	lastTimeSeen int64 // timestamp of the newest time entry
 	open         Transactions
-	txnIndex     []byte
 }
 
 // NewIndexer starts on an empty segment. open holds the transactions that
@@ -108,14 +108,15 @@ func NewIndexer(base int64, open Transactions) *Indexer {
 
 // Resume goes on from an Indexer's own summary and indexes, which it copies.
 // They may have been through [Indexer.Files]. It reports false for a segment
-// with aborted or open transactions, which must be scanned instead.
+// that leaves transactions open, which must be scanned instead.
 func Resume(summary Summary, indexes Indexes) (*Indexer, bool) {
-	if summary.Aborts > 0 || summary.OpenSince >= 0 {
+	if summary.OpenSince >= 0 {
 		return nil, false
 	}
 	x := NewIndexer(summary.Base, nil)
 	x.summary = summary
 	x.indexes.Offsets = index.View(summary.Base, slices.Clone(indexes.Offsets.Bytes()))
+	x.indexes.Aborts = slices.Clone(indexes.Aborts)
 	lastOffset := int64(-1)
 	if n := x.indexes.Offsets.Len(); n > 0 {
 		last := x.indexes.Offsets.At(n - 1)
@@ -196,7 +197,7 @@ func (x *Indexer) addTransactional(batch record.Batch) {
 		x.summary.Aborts++
 	}
 	if aborted, ok := x.open.Add(batch); ok {
-		x.txnIndex = aborted.appendTo(x.txnIndex)
+		x.indexes.Aborts = aborted.appendTo(x.indexes.Aborts)
 	}
 }
 
@@ -220,6 +221,6 @@ func (x *Indexer) Files() Files {
 	return Files{
 		Index:     x.indexes.Offsets.Bytes(),
 		TimeIndex: x.withMaxTimestamp(clipped).Bytes(),
-		TxnIndex:  x.txnIndex,
+		TxnIndex:  x.indexes.Aborts,
 	}
 }

@@ -3,6 +3,8 @@ package segment
 import (
 	"encoding/binary"
 	"fmt"
+	"iter"
+	"sort"
 
 	"github.com/kauri/kauri/record"
 )
@@ -73,6 +75,26 @@ func (a Aborted) appendTo(dst []byte) []byte {
 	return dst
 }
 
+// An AbortIndex is the bytes of a sound .txnindex file.
+type AbortIndex []byte
+
+func (x AbortIndex) at(i int) Aborted {
+	field := func(n int) int64 { return int64(binary.BigEndian.Uint64(x[i*abortedSize+2+8*n:])) }
+	return Aborted{ProducerID: field(0), FirstOffset: field(1), LastOffset: field(2), LastStableOffset: field(3)}
+}
+
+// From yields the transactions whose markers are at offset or later, in the
+// order of their markers.
+func (x AbortIndex) From(offset int64) iter.Seq[Aborted] {
+	return func(yield func(Aborted) bool) {
+		count := len(x) / abortedSize
+		i := sort.Search(count, func(i int) bool { return x.at(i).LastOffset >= offset })
+		for i < count && yield(x.at(i)) {
+			i++
+		}
+	}
+}
+
 // ParseTxnIndex decodes a .txnindex file. With an error, which matches
 // [record.ErrCorrupt], it returns the entries before the damage.
 func ParseTxnIndex(data []byte) ([]Aborted, error) {
@@ -85,8 +107,7 @@ func ParseTxnIndex(data []byte) ([]Aborted, error) {
 		if version := binary.BigEndian.Uint16(raw); version != abortedVersion {
 			return entries, fmt.Errorf("byte %d: %w: unknown entry version %d", position, record.ErrCorrupt, version)
 		}
-		field := func(i int) int64 { return int64(binary.BigEndian.Uint64(raw[2+8*i:])) }
-		entry := Aborted{ProducerID: field(0), FirstOffset: field(1), LastOffset: field(2), LastStableOffset: field(3)}
+		entry := AbortIndex(raw).at(0)
 		if entry.FirstOffset > entry.LastOffset || len(entries) > 0 && entry.LastOffset <= entries[len(entries)-1].LastOffset {
 			return entries, fmt.Errorf("byte %d: %w: offsets go backwards", position, record.ErrCorrupt)
 		}

@@ -114,7 +114,8 @@ func (l *Log) vouchedIndexes(p *part) (segment.Indexes, bool) {
 	}
 	offsets, offsetsErr := readWhole(l.dir.Segment(p.base, segment.IndexExt))
 	times, timesErr := readWhole(l.dir.Segment(p.base, segment.TimeIndexExt))
-	if offsetsErr != nil || timesErr != nil || !p.stored.Vouches(segment.Files{Index: offsets, TimeIndex: times}) {
+	aborts, _ := readWhole(l.dir.Segment(p.base, segment.TxnIndexExt)) // the sum says whether there should be one
+	if offsetsErr != nil || timesErr != nil || !p.stored.Vouches(segment.Files{Index: offsets, TimeIndex: times, TxnIndex: aborts}) {
 		return segment.Indexes{}, false
 	}
 	return segment.Indexes{Offsets: index.View(p.base, offsets), Times: timeindex.View(p.base, times)}, true

@@ -262,5 +262,5 @@ func (p *planner) cutShort(in *input, indexes segment.Files, all []stretch) bool
 		next = s.next
 	}
 	times, _ := timeindex.Parse(in.base, indexes.TimeIndex)
-	return times.Len() == 0 || times.At(times.Len()-1).Offset >= next || xxhash.Sum64(indexes.TimeIndex) == in.stored.TimeIndexSum
+	return times.Len() == 0 || times.At(times.Len()-1).Offset >= next || xxhash.Sum64(slices.Concat(indexes.TimeIndex, indexes.TxnIndex)) == in.stored.TimeIndexSum
 }

@@ -14,7 +14,7 @@ type Segment struct {
 	segment.Summary
 	Until        int64 // the next segment's base; above Next if compaction or a copy left a gap
 	IndexSum     uint64
-	TimeIndexSum uint64
+	TimeIndexSum uint64 // of the time index and then the transaction index
 }
 
 const segmentSize = 13 * 8
@@ -24,13 +24,20 @@ func Describe(x *segment.Indexer, until int64) Segment {
 	files := x.Files()
 	return Segment{
 		Summary: x.Summary(), Until: until,
-		IndexSum: xxhash.Sum64(files.Index), TimeIndexSum: xxhash.Sum64(files.TimeIndex),
+		IndexSum: xxhash.Sum64(files.Index), TimeIndexSum: sumOfTimesAndAborts(files),
 	}
 }
 
-// Vouches reports whether the two index files are the ones that were described.
+// Vouches reports whether the index files are the ones that were described.
 func (s Segment) Vouches(files segment.Files) bool {
-	return xxhash.Sum64(files.Index) == s.IndexSum && xxhash.Sum64(files.TimeIndex) == s.TimeIndexSum
+	return xxhash.Sum64(files.Index) == s.IndexSum && sumOfTimesAndAborts(files) == s.TimeIndexSum
+}
+
+func sumOfTimesAndAborts(files segment.Files) uint64 {
+	sum := xxhash.New()
+	_, _ = sum.Write(files.TimeIndex) // it cannot fail
+	_, _ = sum.Write(files.TxnIndex)
+	return sum.Sum64()
 }
 
 func (s *Segment) appendTo(dst []byte) []byte {

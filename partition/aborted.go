@@ -1,0 +1,46 @@
+package partition
+
+import "github.com/kauri/kauri/segment"
+
+// Aborted returns the aborted transactions that may have records from the offset
+// from up to until, in the order of their markers. One that is still open is not
+// among them, so until should not pass the oldest of those.
+func (l *Log) Aborted(from, until int64) (found []segment.Aborted, err error) {
+	err = l.read(func(v *view) error {
+		found = nil
+		for p := range v.parts(from) {
+			summary, _ := v.extent(p)
+			if summary.Aborts > 0 {
+				if complete, err := l.collectAborted(v, p, from, until, &found); complete || err != nil {
+					return err
+				}
+			}
+			if summary.Next >= until && (summary.OpenSince < 0 || summary.OpenSince >= until) {
+				break
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return found, nil
+}
+
+// collectAborted reports whether every transaction below until is known to have ended.
+func (l *Log) collectAborted(v *view, p *part, from, until int64, found *[]segment.Aborted) (complete bool, err error) {
+	batches, err := l.openPass(v, p)
+	if err != nil {
+		return false, err
+	}
+	defer batches.close()
+	for aborted := range batches.indexes.Aborts.From(from) {
+		if aborted.FirstOffset < until {
+			*found = append(*found, aborted)
+		}
+		if aborted.LastStableOffset >= until {
+			return true, nil
+		}
+	}
+	return false, nil
+}
