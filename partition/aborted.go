@@ -6,12 +6,12 @@ import "github.com/kauri/kauri/segment"
 // from up to until, in the order of their markers. One that is still open is not
 // among them, so until should not pass the oldest of those.
 func (l *Log) Aborted(from, until int64) (found []segment.Aborted, err error) {
-	err = l.read(func(v *view) error {
+	err = l.read(func(v view) error {
 		found = nil
 		for p := range v.parts(from) {
 			summary, _ := v.extent(p)
 			if summary.Aborts > 0 {
-				if complete, err := l.collectAborted(v, p, from, until, &found); complete || err != nil {
+				if complete, err := l.collectAborted(&v, p, from, until, &found); complete || err != nil {
 					return err
 				}
 			}

@@ -123,9 +123,9 @@ func (l *Log) ReadBatches(from, until, maxBytes int64) (found *zerocopy.Range, n
 			_ = found.Close() // it only lets go of the pin
 		}
 	}
-	err = l.read(func(v *view) (err error) {
+	err = l.read(func(v view) (err error) {
 		discard()
-		found, next, err = l.locate(v, from, until, maxBytes)
+		found, next, err = l.locate(&v, from, until, maxBytes)
 		return err
 	})
 	if err != nil {
@@ -171,7 +171,7 @@ func (l *Log) locate(v *view, from, until, maxBytes int64) (*zerocopy.Range, int
 }
 
 // span steps over the batches of a range, and returns where they start.
-func (p pass) span(summary *segment.Summary, from, until, maxBytes int64) (position int64, err error) {
+func (p *pass) span(summary *segment.Summary, from, until, maxBytes int64) (position int64, err error) {
 	stop := summary.Size
 	if until < summary.Next {
 		if err := p.SeekOffset(until); err != nil {

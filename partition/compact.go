@@ -140,7 +140,7 @@ func (c *compaction) readOutcomes(limit int64) (*compact.Outcomes, error) {
 		if !more || !outcomes.Needs(&s) {
 			continue
 		}
-		err := c.read(&s, s.Base, func(_ pass, batch record.Batch) (bool, error) {
+		err := c.read(&s, s.Base, func(_ *pass, batch record.Batch) (bool, error) {
 			more = outcomes.Add(batch)
 			return more, nil
 		})
@@ -211,7 +211,7 @@ func (c *compaction) mapKeys(p *compact.Pass) error {
 		if s.Next <= dirty || max(s.Base, dirty) >= p.End() {
 			continue
 		}
-		err := c.read(s, dirty, func(batches pass, batch record.Batch) (bool, error) {
+		err := c.read(s, dirty, func(batches *pass, batch record.Batch) (bool, error) {
 			more, err := p.Map(batch)
 			if err != nil {
 				err = batches.undecodable(batch, err)
@@ -238,7 +238,7 @@ func (l *Log) noteCleaned(cleaned int64) error {
 }
 
 // read shows visit a segment's batches from an offset, for as long as it wants more.
-func (c *compaction) read(s *compact.Segment, from int64, visit func(pass, record.Batch) (more bool, err error)) error {
+func (c *compaction) read(s *compact.Segment, from int64, visit func(*pass, record.Batch) (more bool, err error)) error {
 	batches, err := c.open(s.Base)
 	if err != nil {
 		return err
@@ -260,7 +260,7 @@ func (c *compaction) read(s *compact.Segment, from int64, visit func(pass, recor
 		if err != nil {
 			return err
 		}
-		if more, err = visit(batches, batch); err != nil {
+		if more, err = visit(&batches, batch); err != nil {
 			return err
 		}
 	}

@@ -63,7 +63,7 @@ func (c *compaction) filter(p *compact.Pass, group []compact.Segment, out *clean
 	for i := range group {
 		spare -= group[i].Size
 	}
-	visit := func(batches pass, batch record.Batch) (bool, error) {
+	visit := func(batches *pass, batch record.Batch) (bool, error) {
 		result, err := p.Filter(batch, max(spare, 0))
 		if err != nil {
 			return false, batches.undecodable(batch, err)
@@ -94,7 +94,7 @@ func (c *compaction) copyFront(s compact.Segment, size int64, out *cleanedFile) 
 		return err
 	}
 	s.Size = size
-	return c.read(&s, s.Base, func(_ pass, batch record.Batch) (bool, error) { return true, out.add(batch) })
+	return c.read(&s, s.Base, func(_ *pass, batch record.Batch) (bool, error) { return true, out.add(batch) })
 }
 
 // A cleanedFile is compaction's output for one group.

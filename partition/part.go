@@ -146,7 +146,7 @@ func (l *Log) source(file vfs.File, path string, summary *segment.Summary) segme
 
 // A pass is a reader over one pinned segment.
 type pass struct {
-	*segment.Reader
+	segment.Reader
 	log     *Log
 	handle  *handle
 	indexes segment.Indexes
@@ -159,7 +159,7 @@ func (l *Log) openPass(v *view, p *part) (pass, error) {
 		return pass{}, err
 	}
 	summary, _ := v.extent(p)
-	opened := pass{Reader: segment.NewReader(l.source(h.file, h.path, summary)), log: l, handle: h, indexes: h.indexes}
+	opened := pass{Reader: *segment.NewReader(l.source(h.file, h.path, summary)), log: l, handle: h, indexes: h.indexes}
 	if p.live {
 		opened.indexes = v.indexes
 	}
@@ -167,7 +167,7 @@ func (l *Log) openPass(v *view, p *part) (pass, error) {
 	return opened, nil
 }
 
-func (p pass) close() {
+func (p *pass) close() {
 	p.Release()
 	p.log.handles.release(p.handle)
 }

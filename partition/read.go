@@ -14,7 +14,7 @@ import (
 // control record used is [ErrNotFound]; one outside the log is [ErrOutOfRange].
 func (l *Log) Get(offset int64) (record.Record, error) {
 	var found record.Record
-	err := l.read(func(v *view) error { return l.get(v, offset, &found) })
+	err := l.read(func(v view) error { return l.get(&v, offset, &found) })
 	if err != nil {
 		return noRecord, err
 	}
@@ -58,7 +58,7 @@ func (l *Log) get(v *view, offset int64, found *record.Record) error {
 }
 
 // undecodable places an error inside the batch just read.
-func (p pass) undecodable(batch record.Batch, cause error) error {
+func (p *pass) undecodable(batch record.Batch, cause error) error {
 	position := p.Position() - int64(len(batch))
 	if errors.Is(cause, ErrTooLarge) {
 		return fmt.Errorf("%s: byte %d: %w", p.handle.path, position, cause)
@@ -80,12 +80,12 @@ func detach(r *record.Record) {
 func (l *Log) OffsetAt(t time.Time) (int64, error) {
 	millis := max(t.UnixMilli(), 0)
 	var found int64
-	err := l.read(func(v *view) (err error) {
+	err := l.read(func(v view) (err error) {
 		for p := range v.parts(v.start) {
 			if summary, _ := v.extent(p); summary.MaxTimestamp < millis {
 				continue
 			}
-			if found, err = l.offsetIn(v, p, millis); !errors.Is(err, io.EOF) {
+			if found, err = l.offsetIn(&v, p, millis); !errors.Is(err, io.EOF) {
 				return err
 			}
 		}
@@ -134,7 +134,7 @@ func (l *Log) offsetIn(v *view, p *part, millis int64) (int64, error) {
 }
 
 // read runs a lookup, again if the files changed under it.
-func (l *Log) read(lookup func(*view) error) error {
+func (l *Log) read(lookup func(view) error) error {
 	if l.opts.ReadOnly {
 		if err := l.refresh(); err != nil {
 			return err
@@ -145,7 +145,7 @@ func (l *Log) read(lookup func(*view) error) error {
 		if err != nil {
 			return err
 		}
-		if err = lookup(&v); !l.overtaken(&v, err) {
+		if err = lookup(v); !l.overtaken(&v, err) {
 			return err
 		}
 	}

@@ -142,7 +142,7 @@ func (s *scan) readPart(v *view) error {
 			reads = batches.Reads()
 			l.recheck(nil)
 		}
-		if done, err := s.yieldBatch(v, batches, batch); !done {
+		if done, err := s.yieldBatch(v, &batches, batch); !done {
 			return err
 		}
 	}
@@ -150,7 +150,7 @@ func (s *scan) readPart(v *view) error {
 }
 
 // yieldBatch reports whether it got through the batch.
-func (s *scan) yieldBatch(v *view, batches pass, batch record.Batch) (bool, error) {
+func (s *scan) yieldBatch(v *view, batches *pass, batch record.Batch) (bool, error) {
 	version := &s.log.views.version
 	if !batch.Control() {
 		var records record.Cursor

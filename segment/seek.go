@@ -18,7 +18,7 @@ func (r *Reader) SeekOffset(offset int64) error {
 			return nil
 		}
 		r.moveToEntry(n - 1)
-		r.window.ahead = int(min(r.entryPosition(n)-r.position, 2*indexInterval)) + firstRead/2
+		r.window.ahead = r.likelyReach(n, offset)
 	}
 
 	previous, previousNext := int64(-1), int64(0)
@@ -59,6 +59,17 @@ func (r *Reader) tryEntry(n int, offset int64) bool {
 	r.window.ahead = int(min(r.entryPosition(n+1)-entry.Position, fullRead/4))
 	header, err := r.Peek()
 	return err == nil && header.BaseOffset() <= offset
+}
+
+// likelyReach guesses how far past entry n-1 the batch of offset ends. Copying
+// cold bytes is most of a lookup, and a short guess costs only another read.
+func (r *Reader) likelyReach(n int, offset int64) int {
+	span := min(r.entryPosition(n)-r.entryPosition(n-1), 2*indexInterval)
+	if n > 0 && n < r.offsets.Len() {
+		low, high := r.offsets.At(n-1).Offset, r.offsets.At(n).Offset
+		return int(min(span*(offset-low)/(high-low)+span*2/3, span+firstRead/2))
+	}
+	return int(span) + firstRead/2
 }
 
 // entryPosition is entry n's position, with the file's ends for those beyond.
