@@ -1,0 +1,158 @@
+package controller
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/kauri/kauri/internal/state"
+	"github.com/kauri/kauri/internal/wire"
+)
+
+// A Command is one change of the metadata. The log is replayed at each start, so
+// what a released command does must never change: add another instead.
+type Command interface {
+	kind() string
+	// apply edits m, whose Index is already this command's. After an error m is dropped.
+	apply(m *Image) error
+}
+
+// commandKinds lists every command.
+var commandKinds = []func() Command{
+	blank[RegisterBroker], blank[SetBrokerSettings], blank[TakeProducerIDs],
+	blank[CreateTopic], blank[DeleteTopic], blank[AddPartitions], blank[SetTopicSettings], blank[RaiseEpoch],
+}
+
+func blank[T any, P interface {
+	*T
+	Command
+}]() Command {
+	return P(new(T))
+}
+
+// Apply returns the image after a command at an index. A refused command only
+// moves the index.
+func (m *Image) Apply(index uint64, c Command) (*Image, error) {
+	next := m.clone()
+	next.Index = index
+	err := c.apply(next)
+	if err != nil {
+		next = m.clone()
+		next.Index = index
+	}
+	return next, err
+}
+
+const commandVersion = 1
+
+type envelope struct {
+	Version int             `json:"version"`
+	Kind    string          `json:"kind"`
+	Command json.RawMessage `json:"command"`
+}
+
+func encodeCommand(c Command) ([]byte, error) {
+	body, err := json.Marshal(c)
+	if err != nil {
+		return nil, err
+	}
+	return json.Marshal(envelope{commandVersion, c.kind(), body})
+}
+
+func decodeCommand(data []byte) (Command, error) {
+	var e envelope
+	if err := json.Unmarshal(data, &e); err != nil {
+		return nil, err
+	}
+	for _, blank := range commandKinds {
+		if c := blank(); c.kind() == e.Kind && e.Version == commandVersion {
+			return c, decodeStrictly(e.Command, c)
+		}
+	}
+	return nil, fmt.Errorf("%w: the command %q of version %d", state.ErrVersion, e.Kind, e.Version)
+}
+
+// decodeStrictly refuses a field that it does not know, since nodes that skipped
+// it would come to differ from those that did not.
+func decodeStrictly[T any](data []byte, into T) error {
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(into); err != nil {
+		return fmt.Errorf("%w: %w", state.ErrVersion, err)
+	}
+	return nil
+}
+
+// RegisterBroker starts a new incarnation of a broker. It leads only under new
+// epochs, since it may have lost what it had not synced.
+type RegisterBroker struct {
+	Broker Broker `json:"broker"`
+	// ClusterID is taken if the cluster has none yet.
+	ClusterID ID `json:"cluster"`
+}
+
+func (RegisterBroker) kind() string { return "registerBroker" }
+
+func (c RegisterBroker) apply(m *Image) error {
+	if m.ClusterID == (ID{}) {
+		m.ClusterID = c.ClusterID
+	}
+	c.Broker.Epoch = m.Index
+	m.Brokers = with(m.Brokers, c.Broker.ID, c.Broker)
+	for _, t := range slices.Collect(m.Topics()) {
+		m.editPartitions(t, func(_ int32, p *Partition) bool {
+			p.LeaderEpoch++
+			return p.Leader == c.Broker.ID
+		})
+	}
+	return nil
+}
+
+// with returns a copy of m in which key has value.
+func with[K comparable, V any](m map[K]V, key K, value V) map[K]V {
+	changed := make(map[K]V, len(m)+1)
+	maps.Copy(changed, m)
+	changed[key] = value
+	return changed
+}
+
+// ErrOutdated refuses a change of settings that were changed meanwhile.
+var ErrOutdated = wire.Refuse(kerr.InvalidUpdateVersion, "the settings were changed meanwhile")
+
+// SetBrokerSettings replaces the settings of a broker, or of all, if they are
+// still as the sender saw them.
+type SetBrokerSettings struct {
+	Broker string            `json:"broker"`
+	Was    map[string]string `json:"was"`
+	Now    map[string]string `json:"now"`
+}
+
+func (SetBrokerSettings) kind() string { return "setBrokerSettings" }
+
+func (c SetBrokerSettings) apply(m *Image) error {
+	if !maps.Equal(m.BrokerSettings[c.Broker], c.Was) {
+		return ErrOutdated
+	}
+	m.BrokerSettings, m.SettingsIndex = with(m.BrokerSettings, c.Broker, c.Now), m.Index
+	return nil
+}
+
+// TakeProducerIDs gives the sender the Count ids below the resulting NextProducerID.
+type TakeProducerIDs struct {
+	Count int64 `json:"count"`
+}
+
+func (TakeProducerIDs) kind() string { return "takeProducerIDs" }
+
+func (c TakeProducerIDs) apply(m *Image) error {
+	if c.Count <= 0 || m.NextProducerID+c.Count < 0 {
+		return errors.New("there are no more producer ids")
+	}
+	m.NextProducerID += c.Count
+	return nil
+}

@@ -1,0 +1,160 @@
+package settings
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Broker is the settings that a broker starts with.
+type Broker struct {
+	NodeID  int
+	Rack    string
+	DataDir string
+
+	Listeners, Advertised []Listener
+	listeners             listenerSettings
+
+	DefaultPartitions int
+	DefaultReplicas   int
+	AutoCreateTopics  bool
+	DeleteTopics      bool
+
+	MaxConnections   int
+	IdleTime         time.Duration
+	MaxRequestBytes  int
+	MaxBytesInFlight int64
+	MaxFetchBytes    int
+	MaxFetchSessions int
+	MaxPartitions    int
+
+	RetentionCheck time.Duration
+	CleanerBackoff time.Duration
+	KeyMapBytes    int64
+
+	ProducerExpiry      time.Duration
+	ProducerExpiryCheck time.Duration
+}
+
+func brokerSetting(name, fallback, doc string, f field[Broker], synonyms ...string) definition[Broker] {
+	return definition[Broker]{name, fallback, doc, f, append(names(name), synonyms...)}
+}
+
+var brokerTable = []definition[Broker]{
+	brokerSetting("node.id", "1", "This node's number in its cluster.",
+		integer(0, func(b *Broker) *int { return &b.NodeID }), "broker.id"),
+	brokerSetting("broker.rack", "", "Where this node stands, as clients are told.",
+		text(func(b *Broker) *string { return &b.Rack })),
+	brokerSetting("log.dirs", "", "The one data directory.",
+		field[Broker]{kmsg.ConfigTypeString, setDataDir}, "log.dir"),
+	brokerSetting("listeners", "PLAINTEXT://127.0.0.1:9092", "Where to listen, as NAME://HOST:PORT,...",
+		text(func(b *Broker) *string { return &b.listeners.bound })),
+	brokerSetting("advertised.listeners", "", "Where clients are told to connect, if not there.",
+		text(func(b *Broker) *string { return &b.listeners.advertised })),
+	brokerSetting("listener.security.protocol.map", "", "The protocol of each listener's name. It must be PLAINTEXT.",
+		text(func(b *Broker) *string { return &b.listeners.protocols })),
+	brokerSetting("controller.listener.names", "", "Listeners that are not for clients.",
+		text(func(b *Broker) *string { return &b.listeners.controllers })),
+
+	brokerSetting("num.partitions", "1", "The partitions of a topic that names no count.",
+		integer(1, func(b *Broker) *int { return &b.DefaultPartitions })),
+	brokerSetting("default.replication.factor", "3", "The replicas of a topic that names no factor; the default is at most the voters.",
+		integer(1, func(b *Broker) *int { return &b.DefaultReplicas })),
+	brokerSetting("auto.create.topics.enable", "true", "Creates a topic when a client first asks for it.",
+		boolean(func(b *Broker) *bool { return &b.AutoCreateTopics })),
+	brokerSetting("delete.topic.enable", "true", "Allows topics to be deleted.",
+		boolean(func(b *Broker) *bool { return &b.DeleteTopics })),
+
+	brokerSetting("max.connections", "10000", "More connections than this are closed at once.",
+		integer(1, func(b *Broker) *int { return &b.MaxConnections })),
+	brokerSetting("connections.max.idle.ms", "600000", "A connection on which nothing moves for this long is closed.",
+		millis(-1, func(b *Broker) *time.Duration { return &b.IdleTime })),
+	brokerSetting("socket.request.max.bytes", "104857600", "A larger request closes its connection.",
+		integer(1, func(b *Broker) *int { return &b.MaxRequestBytes })),
+	brokerSetting("queued.max.request.bytes", "134217728", "The memory that large requests in flight share; -1 is no limit.",
+		long(-1, func(b *Broker) *int64 { return &b.MaxBytesInFlight })),
+	brokerSetting("fetch.max.bytes", "57671680", "The most that one Fetch returns, but for a larger first batch.",
+		integer(1024, func(b *Broker) *int { return &b.MaxFetchBytes })),
+	brokerSetting("max.incremental.fetch.session.cache.slots", "1000", "How many fetch sessions are kept.",
+		integer(0, func(b *Broker) *int { return &b.MaxFetchSessions })),
+	brokerSetting("max.partitions", "100000", "The most partitions in the cluster. Kafka has no such setting.",
+		integer(1, func(b *Broker) *int { return &b.MaxPartitions })),
+
+	brokerSetting("log.retention.check.interval.ms", "300000", "How often retention is applied, besides at each new segment.",
+		millis(1, func(b *Broker) *time.Duration { return &b.RetentionCheck })),
+	brokerSetting("log.cleaner.backoff.ms", "15000", "How often a compacted partition is looked at.",
+		millis(0, func(b *Broker) *time.Duration { return &b.CleanerBackoff })),
+	brokerSetting("log.cleaner.dedupe.buffer.size", "41943040", "The memory for keys while one partition is compacted.",
+		long(1<<20, func(b *Broker) *int64 { return &b.KeyMapBytes })),
+
+	brokerSetting("producer.id.expiration.ms", "86400000", "How long a partition remembers a silent producer.",
+		millis(1, func(b *Broker) *time.Duration { return &b.ProducerExpiry })),
+	brokerSetting("producer.id.expiration.check.interval.ms", "600000", "How often it looks for those.",
+		millis(1, func(b *Broker) *time.Duration { return &b.ProducerExpiryCheck })),
+}
+
+func setDataDir(b *Broker, text string) error {
+	switch dirs := SplitList(text); len(dirs) {
+	case 0:
+		b.DataDir = ""
+	case 1:
+		b.DataDir = dirs[0]
+	default:
+		return fmt.Errorf("kauri keeps its data in one directory, not %d", len(dirs))
+	}
+	return nil
+}
+
+// ResolveBroker checks a broker's settings. It fails on one whose neglect would
+// be unsafe, and returns a warning for each other that it does not have.
+func ResolveBroker(static Values) (b Broker, warnings []string, err error) {
+	for _, name := range slices.Sorted(maps.Keys(static)) {
+		if isTopicDefault(name) || slices.ContainsFunc(brokerTable, func(d definition[Broker]) bool { return slices.Contains(d.brokerNames, name) }) {
+			continue
+		}
+		if err := checkIgnorable(name, static[name]); err != nil {
+			return b, nil, err
+		}
+		warnings = append(warnings, ignored(name))
+	}
+	layers := Layers{{kmsg.ConfigSourceStaticBrokerConfig, static}}
+	if _, err := ResolveTopic(nil, layers); err != nil {
+		return b, nil, err
+	}
+	if b, err = resolve(brokerTable, nil, layers); err != nil {
+		return b, nil, err
+	}
+	b.Listeners, b.Advertised, err = b.listeners.resolve()
+	return b, warnings, err
+}
+
+func isTopicDefault(name string) bool {
+	return slices.ContainsFunc(topicTable, func(d definition[Topic]) bool { return slices.Contains(d.brokerNames, name) })
+}
+
+// CheckDynamic checks settings that are to change while brokers run.
+func CheckDynamic(values Values) error {
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		if !slices.ContainsFunc(topicTable, func(d definition[Topic]) bool { return d.brokerNames[0] == name }) {
+			return fmt.Errorf("%q cannot change while the broker runs: only the defaults for topics can", name)
+		}
+	}
+	return nil
+}
+
+// DescribeBroker lists every setting of a broker.
+func DescribeBroker(layers Layers) []Description {
+	var all []Description
+	for i := range brokerTable {
+		d := brokerTable[i].describe(brokerTable[i].name, nil, layers)
+		d.ReadOnly = true
+		all = append(all, d)
+	}
+	for i := range topicTable {
+		all = append(all, topicTable[i].describe(topicTable[i].brokerNames[0], nil, layers))
+	}
+	return all
+}

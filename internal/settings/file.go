@@ -1,0 +1,56 @@
+package settings
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/magiconair/properties"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+const maxFileBytes = 1 << 20
+
+// ReadFile reads a server.properties, which may be in UTF-8 or, with a byte
+// order mark, in UTF-16. Names come in lower case. As in Kafka, the last value
+// of a name wins.
+func ReadFile(path string) (Values, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(unicode.UTF8.NewDecoder())), maxFileBytes+1))
+	if err != nil {
+		return nil, err
+	}
+	values, err := parseFile(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return values, nil
+}
+
+func parseFile(data []byte) (Values, error) {
+	if len(data) > maxFileBytes {
+		return nil, fmt.Errorf("a settings file can have at most %d bytes", maxFileBytes)
+	}
+	// The library would end a continued line at the LF of a CRLF.
+	text := strings.ReplaceAll(string(data), "\r\n", "\n")
+	loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}
+	loaded, err := loader.LoadBytes([]byte(text))
+	if err != nil {
+		return nil, err
+	}
+	values := Values{}
+	for _, key := range loaded.Keys() {
+		name, value := strings.ToLower(key), strings.TrimSpace(loaded.GetString(key, ""))
+		if other, ok := values[name]; ok && other != value {
+			return nil, fmt.Errorf("%q is given in two spellings, as %q and as %q", name, other, value)
+		}
+		values[name] = value
+	}
+	return values, nil
+}

@@ -1,0 +1,108 @@
+package settings
+
+import (
+	"math"
+	"strconv"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Values are settings as people write them, by name.
+type Values = map[string]string
+
+// A Layer is the settings from one source.
+type Layer struct {
+	Source kmsg.ConfigSource
+	Values Values
+}
+
+// Layers are a broker's sources, the strongest first.
+type Layers []Layer
+
+// An Origin is a place where a setting has a value.
+type Origin struct {
+	Name, Value string
+	Source      kmsg.ConfigSource
+}
+
+// A Description is a setting as DescribeConfigs shows it.
+type Description struct {
+	Origin
+	Kind     kmsg.ConfigType
+	Doc      string
+	ReadOnly bool
+	Synonyms []Origin // the strongest first
+}
+
+// A definition is one setting of a T.
+type definition[T any] struct {
+	name     string
+	fallback string
+	doc      string
+	field[T]
+	// brokerNames are its names among a broker's settings, the strongest first.
+	brokerNames []string
+}
+
+// origins lists where the setting has a value. The last is its default.
+func (d *definition[T]) origins(own Values, broker Layers) []Origin {
+	var found []Origin
+	if value, ok := own[d.name]; ok {
+		found = append(found, Origin{d.name, value, kmsg.ConfigSourceDynamicTopicConfig})
+	}
+	for _, name := range d.brokerNames {
+		for _, layer := range broker {
+			if value, ok := layer.Values[name]; ok {
+				found = append(found, Origin{name, value, layer.Source})
+			}
+		}
+	}
+	if len(found) > 0 && found[len(found)-1].Source == kmsg.ConfigSourceDefaultConfig {
+		return found
+	}
+	return append(found, Origin{d.brokerNames[0], d.fallback, kmsg.ConfigSourceDefaultConfig})
+}
+
+func (d *definition[T]) read(into *T, from Origin) error {
+	if err := d.set(into, d.inOwnUnit(from)); err != nil {
+		return invalid(from.Name, from.Value, err)
+	}
+	return nil
+}
+
+// inOwnUnit converts the likes of log.retention.hours to milliseconds.
+func (d *definition[T]) inOwnUnit(o Origin) string {
+	value := strings.TrimSpace(o.Value)
+	n, err := strconv.ParseInt(value, 10, 64)
+	if err != nil || n < 0 || !strings.HasSuffix(d.name, ".ms") {
+		return value
+	}
+	for suffix, unit := range map[string]int64{".hours": 3_600_000, ".minutes": 60_000} {
+		if strings.HasSuffix(o.Name, suffix) {
+			n = min(n, math.MaxInt64/unit) * unit
+		}
+	}
+	return strconv.FormatInt(n, 10)
+}
+
+func (d *definition[T]) describe(name string, own Values, broker Layers) Description {
+	origins := d.origins(own, broker)
+	return Description{Origin: Origin{name, d.inOwnUnit(origins[0]), origins[0].Source}, Kind: d.kind, Doc: d.doc, Synonyms: origins}
+}
+
+// resolve reads every setting. It checks the values that lose too, since one
+// comes into force as soon as a stronger is removed.
+func resolve[T any](table []definition[T], own Values, broker Layers) (T, error) {
+	var result, overridden T
+	for i := range table {
+		into := &result
+		for _, origin := range table[i].origins(own, broker) {
+			if err := table[i].read(into, origin); err != nil {
+				return result, err
+			}
+			into = &overridden
+		}
+	}
+	return result, nil
+}

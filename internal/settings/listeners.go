@@ -1,0 +1,86 @@
+package settings
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+const plaintext = "PLAINTEXT"
+
+// A Listener is a named address for clients. An empty Host is every interface.
+type Listener struct {
+	Name, Host string
+	Port       int
+}
+
+// Address returns HOST:PORT.
+func (l Listener) Address() string { return net.JoinHostPort(l.Host, strconv.Itoa(l.Port)) }
+
+// Everywhere reports whether the host stands for every interface.
+func (l Listener) Everywhere() bool { return l.Host == "" || net.ParseIP(l.Host).IsUnspecified() }
+
+// listenerSettings are the settings that only mean something together.
+type listenerSettings struct{ bound, advertised, protocols, controllers string }
+
+func (s listenerSettings) resolve() (bound, advertised []Listener, err error) {
+	if bound, err = s.parse(s.bound); err == nil && len(bound) == 0 {
+		err = errors.New("it names no listener for clients")
+	}
+	if err != nil {
+		return nil, nil, invalid("listeners", s.bound, err)
+	}
+	advertised, err = s.parse(s.advertised)
+	for _, l := range advertised {
+		switch {
+		case !slices.ContainsFunc(bound, func(b Listener) bool { return b.Name == l.Name }):
+			err = fmt.Errorf("%q is not among the listeners", l.Name)
+		case l.Host != "" && l.Everywhere():
+			err = fmt.Errorf("no client can connect to %s", l.Host)
+		}
+	}
+	if err != nil {
+		return nil, nil, invalid("advertised.listeners", s.advertised, err)
+	}
+	return bound, advertised, nil
+}
+
+// parse returns the listeners in a list that are for clients.
+func (s listenerSettings) parse(list string) ([]Listener, error) {
+	var listeners []Listener
+	for _, item := range SplitList(list) {
+		name, address, named := strings.Cut(item, "://")
+		if !named {
+			name, address = plaintext, item
+		}
+		name = strings.ToUpper(name)
+		host, portText, err := net.SplitHostPort(address)
+		port, portErr := strconv.ParseUint(portText, 10, 16)
+		switch protocol := s.protocolOf(name); {
+		case err != nil || portErr != nil:
+			return nil, fmt.Errorf("%q is not HOST:PORT", address)
+		case slices.Contains(SplitList(strings.ToUpper(s.controllers)), name):
+		case isSecured(protocol) && protocol == name && !strings.Contains(name, "SSL") && !strings.Contains(name, "SASL"):
+			return nil, fmt.Errorf("listener.security.protocol.map does not give the protocol of %q", name)
+		case isSecured(protocol):
+			return nil, fmt.Errorf("%q is to be secured with %q, and kauri has only plaintext listeners", name, protocol)
+		case slices.ContainsFunc(listeners, func(l Listener) bool { return l.Name == name }):
+			return nil, fmt.Errorf("two listeners are named %q", name)
+		default:
+			listeners = append(listeners, Listener{name, host, int(port)})
+		}
+	}
+	return listeners, nil
+}
+
+func (s listenerSettings) protocolOf(listener string) string {
+	for _, item := range SplitList(strings.ToUpper(s.protocols)) {
+		if name, protocol, _ := strings.Cut(item, ":"); strings.TrimSpace(name) == listener && strings.TrimSpace(protocol) != "" {
+			return strings.TrimSpace(protocol)
+		}
+	}
+	return listener
+}

@@ -1,0 +1,124 @@
+package settings
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/kauri/kauri/record"
+)
+
+// Topic is the settings in force for a topic.
+type Topic struct {
+	Delete, Compact bool
+	RetentionAge    time.Duration
+	RetentionBytes  int64 // below 0 for no limit
+	SegmentBytes    int
+	SegmentAge      time.Duration
+
+	TombstoneAge   time.Duration
+	MinLag, MaxLag time.Duration
+	DirtyRatio     float64
+
+	MaxMessageBytes int
+	Recompress      bool // with Codec, whatever the producer chose
+	Codec           record.Codec
+	LogAppendTime   bool
+	MaxPast         time.Duration
+	MaxFuture       time.Duration
+
+	FlushMessages int64
+	FlushInterval time.Duration
+
+	MinInSync       int
+	UncleanElection bool
+}
+
+// CleanupPolicy is the one topic setting that is a list.
+const CleanupPolicy = "cleanup.policy"
+
+func names(brokerNames ...string) []string { return brokerNames }
+
+var topicTable = []definition[Topic]{
+	{CleanupPolicy, "delete", "Which of delete and compact apply to old records.",
+		field[Topic]{kmsg.ConfigTypeList, setCleanupPolicy}, names("log.cleanup.policy")},
+	{"retention.ms", "604800000", "A segment is deleted once its newest record is this old; -1 is never.",
+		millis(-1, func(t *Topic) *time.Duration { return &t.RetentionAge }),
+		names("log.retention.ms", "log.retention.minutes", "log.retention.hours")},
+	{"retention.bytes", "-1", "A segment is deleted if the partition is this large without it; -1 is never.",
+		long(-1, func(t *Topic) *int64 { return &t.RetentionBytes }), names("log.retention.bytes")},
+	{"segment.bytes", "1073741824", "The size at which a new segment starts; at least 1 MiB.",
+		integer(1<<20, func(t *Topic) *int { return &t.SegmentBytes }), names("log.segment.bytes")},
+	{"segment.ms", "604800000", "A record this much newer than a segment's first starts a new one.",
+		millis(1, func(t *Topic) *time.Duration { return &t.SegmentAge }), names("log.roll.ms", "log.roll.hours")},
+	{"delete.retention.ms", "86400000", "How long compaction keeps a tombstone.",
+		millis(0, func(t *Topic) *time.Duration { return &t.TombstoneAge }), names("log.cleaner.delete.retention.ms")},
+	{"min.compaction.lag.ms", "0", "A record younger than this is not compacted.",
+		millis(0, func(t *Topic) *time.Duration { return &t.MinLag }), names("log.cleaner.min.compaction.lag.ms")},
+	{"max.compaction.lag.ms", maxLong, "A record this old is compacted, whatever the dirty ratio.",
+		millis(1, func(t *Topic) *time.Duration { return &t.MaxLag }), names("log.cleaner.max.compaction.lag.ms")},
+	{"min.cleanable.dirty.ratio", "0.5", "The share of uncompacted bytes at which compaction runs.",
+		ratio(func(t *Topic) *float64 { return &t.DirtyRatio }), names("log.cleaner.min.cleanable.ratio")},
+	{"max.message.bytes", "1048588", "The largest batch, as stored; at most 64 MiB take effect.",
+		integer(0, func(t *Topic) *int { return &t.MaxMessageBytes }), names("message.max.bytes")},
+	{"compression.type", "producer", "The codec that batches are stored with; producer keeps theirs.",
+		choice(func(t *Topic, picked int) { t.Recompress, t.Codec = picked > 0, record.Codec(max(picked-1, 0)) },
+			"producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"), names("compression.type")},
+	{"message.timestamp.type", "CreateTime", "CreateTime keeps the producer's times; LogAppendTime uses the broker's.",
+		choice(func(t *Topic, picked int) { t.LogAppendTime = picked == 1 }, "CreateTime", "LogAppendTime"),
+		names("log.message.timestamp.type")},
+	{"message.timestamp.before.max.ms", maxLong, "A record dated this far in the past is refused.",
+		millis(0, func(t *Topic) *time.Duration { return &t.MaxPast }), names("log.message.timestamp.before.max.ms")},
+	{"message.timestamp.after.max.ms", "3600000", "A record dated this far in the future is refused.",
+		millis(0, func(t *Topic) *time.Duration { return &t.MaxFuture }), names("log.message.timestamp.after.max.ms")},
+	{"flush.messages", "1", "The append that leaves this many records unsynced waits for a sync.",
+		long(1, func(t *Topic) *int64 { return &t.FlushMessages }), names("log.flush.interval.messages")},
+	{"flush.ms", maxLong, "The longest that a record stays unsynced.",
+		millis(0, func(t *Topic) *time.Duration { return &t.FlushInterval }), names("log.flush.interval.ms")},
+	{"min.insync.replicas", "2", "With fewer in-sync replicas, acks=all is refused; never more than the topic has.",
+		integer(1, func(t *Topic) *int { return &t.MinInSync }), names("min.insync.replicas")},
+	{"unclean.leader.election.enable", "false", "Lets a replica that is out of sync lead, and so lose records.",
+		boolean(func(t *Topic) *bool { return &t.UncleanElection }), names("unclean.leader.election.enable")},
+}
+
+func setCleanupPolicy(t *Topic, text string) error {
+	t.Delete, t.Compact = false, false
+	for _, item := range SplitList(text) {
+		picked, err := pick(item, "delete", "compact")
+		if err != nil {
+			return err
+		}
+		t.Delete, t.Compact = t.Delete || picked == 0, t.Compact || picked == 1
+	}
+	return nil
+}
+
+// ResolveTopic returns the settings of a topic that has own, on a broker.
+func ResolveTopic(own Values, broker Layers) (Topic, error) {
+	for _, name := range slices.Sorted(maps.Keys(own)) {
+		if !slices.ContainsFunc(topicTable, func(d definition[Topic]) bool { return d.name == name }) {
+			return Topic{}, fmt.Errorf("kauri has no topic setting %q", name)
+		}
+	}
+	t, err := resolve(topicTable, own, broker)
+	if err == nil && t.MinLag > t.MaxLag {
+		err = errors.New("min.compaction.lag.ms cannot be above max.compaction.lag.ms")
+	}
+	return t, err
+}
+
+// DescribeTopic lists every setting of a topic.
+func DescribeTopic(own Values, broker Layers) []Description {
+	all := make([]Description, len(topicTable))
+	for i := range topicTable {
+		all[i] = topicTable[i].describe(topicTable[i].name, own, broker)
+	}
+	return all
+}
+
+// SyncsEach reports whether every append waits for the disk.
+func (t *Topic) SyncsEach() bool { return t.FlushMessages == 1 || t.FlushInterval == 0 }

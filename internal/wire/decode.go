@@ -1,0 +1,123 @@
+package wire
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+const (
+	sizeBytes = 4
+	// headBytes is a frame's size, API key, version and correlation id.
+	headBytes = sizeBytes + 8
+
+	// maxProduceEntries bounds the topics and partitions of one Produce.
+	maxProduceEntries = 100_000
+)
+
+var errMalformed = errors.New("malformed request")
+
+type head struct {
+	size         int // of what follows the correlation id
+	key, version int16
+	correlation  int32
+}
+
+func parseHead(b []byte) head {
+	return head{
+		size: frameSize(b) - (headBytes - sizeBytes),
+		key:  int16(binary.BigEndian.Uint16(b[4:])), version: int16(binary.BigEndian.Uint16(b[6:])),
+		correlation: int32(binary.BigEndian.Uint32(b[8:])),
+	}
+}
+
+func frameSize(b []byte) int { return int(int32(binary.BigEndian.Uint32(b))) }
+
+// decode reads the rest of a request of a known key and version. Byte slices in
+// the result share frame.
+func decode(h head, frame []byte) (request kmsg.Request, clientID string, err error) {
+	request = kmsg.RequestForKey(h.key)
+	request.SetVersion(h.version)
+	r := reader{Reader: kbin.Reader{Src: frame}, flexible: request.IsFlexible()}
+	if id := r.NullableString(); id != nil {
+		clientID = *id
+	}
+	r.skipTags()
+	if produce, ok := request.(*kmsg.ProduceRequest); ok {
+		err = r.produce(produce)
+	} else if err = r.Complete(); err == nil {
+		err = request.ReadFrom(r.Src)
+	}
+	if err != nil {
+		return nil, "", fmt.Errorf("%w: %s v%d: %w", errMalformed, kmsg.NameForKey(h.key), h.version, err)
+	}
+	return request, clientID, nil
+}
+
+// reader hides the two encodings. Once it has failed, every read gives zero.
+type reader struct {
+	kbin.Reader
+	flexible bool
+}
+
+func (r *reader) skipTags() {
+	if !r.flexible {
+		return
+	}
+	for count := r.Uvarint(); count > 0 && r.Ok(); count-- {
+		r.Uvarint()
+		r.Span(int(r.Uvarint()))
+	}
+}
+
+func (r *reader) count() int {
+	if r.flexible {
+		return int(max(r.CompactArrayLen(), 0))
+	}
+	return int(max(r.ArrayLen(), 0))
+}
+
+// produce decodes the one request that may be huge. kmsg would allocate dozens
+// of bytes for each that a false count or a run of tags takes up.
+func (r *reader) produce(q *kmsg.ProduceRequest) error {
+	switch {
+	case r.flexible:
+		q.TransactionID = r.CompactNullableString()
+	case q.Version >= 3:
+		q.TransactionID = r.NullableString()
+	}
+	q.Acks, q.TimeoutMillis = r.Int16(), r.Int32()
+	entries := r.count()
+	for topics := entries; topics > 0 && r.Ok(); topics-- {
+		var topic kmsg.ProduceRequestTopic
+		switch {
+		case q.Version >= 13:
+			topic.TopicID = r.Uuid()
+		case r.flexible:
+			topic.Topic = r.CompactString()
+		default:
+			topic.Topic = r.String()
+		}
+		partitions := r.count()
+		if entries += partitions; entries > maxProduceEntries {
+			return fmt.Errorf("it names more than %d topics and partitions", maxProduceEntries)
+		}
+		for ; partitions > 0 && r.Ok(); partitions-- {
+			p := kmsg.ProduceRequestTopicPartition{Partition: r.Int32()}
+			if r.flexible {
+				p.Records = r.CompactNullableBytes()
+			} else {
+				p.Records = r.NullableBytes()
+			}
+			r.skipTags()
+			topic.Partitions = append(topic.Partitions, p)
+		}
+		r.skipTags()
+		q.Topics = append(q.Topics, topic)
+	}
+	r.skipTags()
+	return r.Complete()
+}

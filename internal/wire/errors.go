@@ -1,0 +1,48 @@
+package wire
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+)
+
+// refusal is an error with one of Kafka's codes and words of our own.
+type refusal struct {
+	code    *kerr.Error
+	message string
+}
+
+func (r *refusal) Error() string { return r.message }
+func (r *refusal) Unwrap() error { return r.code }
+
+// Refuse returns an error that a client sees as code.
+func Refuse(code *kerr.Error, format string, args ...any) error {
+	return &refusal{code, fmt.Sprintf(format, args...)}
+}
+
+// Code returns the error code for err: 0 for nil, and -1 if it has none.
+func Code(err error) int16 {
+	if err == nil {
+		return 0
+	}
+	if known, ok := errors.AsType[*kerr.Error](err); ok {
+		return known.Code
+	}
+	return kerr.UnknownServerError.Code
+}
+
+// maxMessageBytes keeps a message that quotes the client within a wire string.
+const maxMessageBytes = 2 << 10
+
+// Describe returns the error code and message for err.
+func Describe(err error) (code int16, message *string) {
+	if err == nil {
+		return 0, nil
+	}
+	text := err.Error()
+	if len(text) > maxMessageBytes {
+		text = string([]rune(text[:maxMessageBytes])) + "..."
+	}
+	return Code(err), &text
+}

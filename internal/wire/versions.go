@@ -1,0 +1,47 @@
+package wire
+
+import (
+	"maps"
+	"regexp"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+const (
+	apiVersionsKey = int16(kmsg.ApiVersions)
+	maxAPIVersions = 4
+)
+
+var softwareName = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?$`)
+
+func (s *Server) apiVersions(_ *Call, request *kmsg.ApiVersionsRequest) *kmsg.ApiVersionsResponse {
+	response := kmsg.NewPtrApiVersionsResponse()
+	if request.Version >= 3 &&
+		(!softwareName.MatchString(request.ClientSoftwareName) || !softwareName.MatchString(request.ClientSoftwareVersion)) {
+		response.ErrorCode = kerr.InvalidRequest.Code
+		return response
+	}
+	for _, key := range slices.Sorted(maps.Keys(s.apis)) {
+		api := s.apis[key]
+		response.ApiKeys = append(response.ApiKeys, kmsg.ApiVersionsResponseApiKey{ApiKey: key, MinVersion: api.min, MaxVersion: api.max})
+	}
+	for _, feature := range s.config.Features {
+		response.FinalizedFeaturesEpoch = 0
+		response.FinalizedFeatures = append(response.FinalizedFeatures,
+			kmsg.ApiVersionsResponseFinalizedFeature{Name: feature.Name, MinVersionLevel: feature.Level, MaxVersionLevel: feature.Level})
+		response.SupportedFeatures = append(response.SupportedFeatures,
+			kmsg.ApiVersionsResponseSupportedFeature{Name: feature.Name, MinVersion: feature.Level, MaxVersion: feature.Level})
+	}
+	return response
+}
+
+// tooNew answers an ApiVersions request of an unknown version. It goes out in
+// the layout of version 0, and the client tries again.
+func tooNew() *kmsg.ApiVersionsResponse {
+	response := kmsg.NewPtrApiVersionsResponse()
+	response.ErrorCode = kerr.UnsupportedVersion.Code
+	response.ApiKeys = []kmsg.ApiVersionsResponseApiKey{{ApiKey: apiVersionsKey, MaxVersion: maxAPIVersions}}
+	return response
+}
