@@ -1,6 +1,7 @@
 package partition
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -112,7 +113,8 @@ func (l *Log) enqueueEncoded(batch record.Batch, keepFirst int64) (int64, error)
 // ends at or after the offset from. That one may start below it. They come from
 // one segment and fit in maxBytes, except that the first comes whatever its
 // size. None ends at or after the offset until, so the range may be empty. next
-// is the offset to go on from.
+// is the offset to go on from. After an empty range it is still from, also in a
+// gap at the log's end, so stop there and do not wait for next to reach until.
 //
 // No record is decoded and no CRC is checked: that is left to the receiver. The
 // range outlives retention and Close, and must be closed. It fails with
@@ -173,15 +175,14 @@ func (l *Log) locate(v *view, from, until, maxBytes int64) (*zerocopy.Range, int
 // span steps over the batches of a range, and returns where they start.
 func (p *pass) span(summary *segment.Summary, from, until, maxBytes int64) (position int64, err error) {
 	stop := summary.Size
+	var stopErr error // the batches in front of it can still be read
 	if until < summary.Next {
-		if err := p.SeekOffset(until); err != nil {
-			return p.Position(), err
-		}
+		stopErr = p.SeekOffset(until)
 		stop = p.Position()
 	}
 	err = p.SeekOffset(from)
 	if position = p.Position(); err != nil || position >= stop {
-		return position, err
+		return position, cmp.Or(err, stopErr)
 	}
 	return position, p.SkipBytes(min(maxBytes, stop-position))
 }

@@ -222,3 +222,32 @@ func TestOnAppendHearsBeforeTheWriter(t *testing.T) {
 	fill(t, l, 3, 2)
 	wantEqual(t, "the end", heard, 6)
 }
+
+func TestReadBatchesGivesEachBatchBeforeDamageOnce(t *testing.T) {
+	const calls, perCall, magicAt = 40, 20, 16
+	dir := t.TempDir()
+	l := openLog(t, dir, partition.Options{NoSync: true})
+	fill(t, l, calls, perCall)
+	size := int64(len(readBatches(t, l, 0, 1)[0]))
+	noError(t, l.Close())
+
+	l = openLog(t, dir, partition.Options{})
+	for damaged := range int64(calls) {
+		flip := func(b []byte) []byte { b[damaged*size+magicAt] ^= 0x40; return b }
+		rewriteFile(t, filesWith(t, dir, segment.LogExt)[0], flip)
+		for _, until := range []int64{damaged*perCall + 1, calls * perCall} {
+			for budget := size; budget < calls*size; budget += 3 * size {
+				for from := int64(0); from < damaged*perCall; {
+					stored, next, err := l.ReadBatches(from, until, budget)
+					noError(t, err)
+					noError(t, stored.Close())
+					wantEqual(t, "the next offset", next, from+max(stored.Len()/size, 1)*perCall)
+					from = next
+				}
+			}
+			_, _, err := l.ReadBatches(damaged*perCall, until, size)
+			wantError(t, err, partition.ErrCorrupt)
+		}
+		rewriteFile(t, filesWith(t, dir, segment.LogExt)[0], flip)
+	}
+}

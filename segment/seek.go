@@ -103,7 +103,11 @@ func (r *Reader) SkipBytes(maxBytes int64) error {
 		// entry before does, and stepping over that gives the exact next offset.
 		n := sort.Search(r.offsets.Len(), func(i int) bool { return r.offsets.At(i).Position > end })
 		if r.entryPosition(n-2) > r.position {
+			position, next := r.position, r.next
 			r.moveToEntry(n - 2)
+			if _, err := r.Peek(); err != nil {
+				r.MoveTo(position, next) // only a walk can tell the offset in front of it
+			}
 		}
 	}
 	for {
