@@ -110,8 +110,9 @@ func (l *Log) measure(records []record.Record, now int64) (arrival, error) {
 		a.bytes += int64(record.MaxSize(r))
 		millis := now
 		if !r.Timestamp.IsZero() {
-			if millis = r.Timestamp.UnixMilli(); millis < 0 {
-				return a, fmt.Errorf("record %d is dated %v, and Kafka's format has no time before 1970", i, r.Timestamp)
+			var ok bool
+			if millis, ok = millisOf(r.Timestamp); !ok {
+				return a, fmt.Errorf("record %d is dated %v, and Kafka's format has no time before 1970 or 2^63 ms after", i, r.Timestamp)
 			}
 		}
 		a.newest = max(a.newest, millis)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"slices"
 	"time"
 
@@ -78,7 +79,10 @@ func detach(r *record.Record) {
 // else the end offset. Timestamps need not be in order. Like them, t counts in
 // whole milliseconds.
 func (l *Log) OffsetAt(t time.Time) (int64, error) {
-	millis := max(t.UnixMilli(), 0)
+	millis, ok := millisOf(t)
+	if !ok && t.Unix() > 0 {
+		millis = math.MaxInt64
+	}
 	var found int64
 	err := l.read(func(v view) (err error) {
 		for p := range v.parts(v.start) {
@@ -96,6 +100,14 @@ func (l *Log) OffsetAt(t time.Time) (int64, error) {
 		return -1, err
 	}
 	return found, nil
+}
+
+// millisOf returns t as a batch holds it, or 0 and false if none can.
+func millisOf(t time.Time) (int64, bool) {
+	if seconds := t.Unix(); seconds < 0 || seconds >= math.MaxInt64/1000 {
+		return 0, false
+	}
+	return t.UnixMilli(), true
 }
 
 // offsetIn is OffsetAt within one segment, or io.EOF.

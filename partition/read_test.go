@@ -214,3 +214,17 @@ func TestReadsGoOnWhileASyncHangs(t *testing.T) {
 		wantFilled(t, l, 0, 9)
 	})
 }
+
+func TestTimesBeyondMillisecondsDoNotWrapAround(t *testing.T) {
+	l := openLog(t, t.TempDir(), partition.Options{})
+	fill(t, l, 1, 3)
+	for seconds, want := range map[int64]int64{1 << 54: 3, 1 << 62: 3, -1 << 54: 0, -1 << 62: 0} {
+		at := time.Unix(seconds, 0)
+		got, err := l.OffsetAt(at)
+		noError(t, err)
+		wantEqual(t, "the offset at "+at.String(), got, want)
+		if _, err := l.Append(record.Record{Timestamp: at}); err == nil {
+			t.Errorf("a record dated %v was stored", at)
+		}
+	}
+}
