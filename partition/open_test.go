@@ -330,3 +330,24 @@ func TestAClosedLogSaysSo(t *testing.T) {
 		wantError(t, err, partition.ErrClosed)
 	}
 }
+
+func TestALostSegmentIsToldFromTheGapsOfACompactedLog(t *testing.T) {
+	dir := t.TempDir()
+	opts := partition.Options{SegmentBytes: 1, Retention: retention.Policy{Compact: true}}
+	l := openLog(t, dir, opts)
+	for _, key := range []byte("abcde") {
+		twice := record.Record{Key: []byte{key}, Value: []byte("v")}
+		_, err := l.Append(twice, twice)
+		noError(t, err)
+	}
+	noError(t, l.Clean())
+	_, err := l.Get(4)
+	wantError(t, err, partition.ErrNotFound)
+	noError(t, l.Close())
+
+	noError(t, os.Remove(filesWith(t, dir, ".log")[2]))
+	before := contentsOf(t, dir)
+	_, err = partition.Open(dir, opts)
+	wantEqual(t, "the cause", corruptError(t, err).Err.Error(), "the segment is missing, with offsets 4 to 5")
+	wantContents(t, dir, before)
+}
