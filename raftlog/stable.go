@@ -56,12 +56,9 @@ type stable struct {
 	err    error // final, since the first slot may be written only while the second is sound
 }
 
-func openStable(dir state.Dir, mayCreate bool) (*stable, error) {
+func openStable(dir state.Dir) (*stable, error) {
 	data, err := dir.Read(stableName, 2*slotBytes)
 	if errors.Is(err, fs.ErrNotExist) {
-		if !mayCreate {
-			return nil, fmt.Errorf("%s: %w: the file with the node's term and vote is gone", dir.File(stableName), partition.ErrCorrupt)
-		}
 		data = make([]byte, 2*slotBytes)
 		copy(data, encodeSlot(nil))
 		err = dir.Replace(stableName, data)

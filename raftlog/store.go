@@ -74,7 +74,7 @@ var (
 // of [partition.Open]: damage matches [partition.ErrCorrupt].
 func Open(dir string, opts Options) (*Store, error) {
 	files := state.Dir{FS: cmp.Or(opts.FS, vfs.OS()), Path: dir}
-	if err := checkLogIsThere(files); err != nil {
+	if err := checkBothHalves(files); err != nil {
 		return nil, err
 	}
 	log, err := partition.Open(dir, partition.Options{
@@ -85,11 +85,11 @@ func Open(dir string, opts Options) (*Store, error) {
 		FS:            files.FS,
 	})
 	if err != nil {
-		return nil, err
+		return nil, adviseTruncate(err)
 	}
 	s := &Store{log: log}
-	if err = s.readThrough(dir); err == nil {
-		s.stable, err = openStable(files, log.EndOffset() == 0)
+	if err = adviseTruncate(s.readThrough(dir)); err == nil {
+		s.stable, err = openStable(files)
 	}
 	if err != nil {
 		return nil, errors.Join(err, log.Close())
@@ -97,16 +97,42 @@ func Open(dir string, opts Options) (*Store, error) {
 	return s, nil
 }
 
-// checkLogIsThere keeps a node that lost its entries from voting as if it never
-// had any. The log is made before the stable file and always keeps a segment.
-func checkLogIsThere(dir state.Dir) error {
+// adviseTruncate amends the way out that damage names: a plain repair leaves a gap.
+func adviseTruncate(err error) error {
+	if damage := (*partition.CorruptError)(nil); errors.As(err, &damage) {
+		return fmt.Errorf("%w --truncate", err)
+	}
+	return err
+}
+
+// checkBothHalves keeps a node that lost its entries or its vote from acting as
+// if it never had any, and leaves another program's log as it is. An empty log
+// is made before the stable file, and a log always keeps a segment.
+func checkBothHalves(dir state.Dir) error {
 	names, err := dir.FS.List(dir.Path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	ofLog := func(name string) bool { return name == state.MarkName || strings.HasSuffix(name, segment.LogExt) }
-	if slices.Contains(names, stableName) && !slices.ContainsFunc(names, ofLog) {
-		return fmt.Errorf("%s: %w: it has %s, but the log is gone", dir.Path, partition.ErrCorrupt, stableName)
+	if slices.Contains(names, stableName) {
+		ofLog := func(name string) bool { return name == state.MarkName || strings.HasSuffix(name, segment.LogExt) }
+		if !slices.ContainsFunc(names, ofLog) {
+			return fmt.Errorf("%s: %w: it has %s, but the log is gone", dir.Path, partition.ErrCorrupt, stableName)
+		}
+		return nil
+	}
+	for _, name := range names {
+		base, ext, _ := segment.ParseName(name)
+		if ext != segment.LogExt {
+			continue
+		}
+		info, err := dir.FS.Stat(dir.File(name))
+		if err != nil {
+			return err
+		}
+		if base > 0 || info.Size > 0 {
+			return fmt.Errorf("%s: %w: the file with the node's term and vote is gone, or this is no raft log",
+				dir.File(stableName), partition.ErrCorrupt)
+		}
 	}
 	return nil
 }

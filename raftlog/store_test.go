@@ -158,6 +158,7 @@ func TestOpenRefusesWhatIsNoWholeStore(t *testing.T) {
 	for want, harm := range map[string]func(path string) error{
 		"term and vote is gone":        removeAll("kauri.stable"),
 		"the log is gone":              removeAll("*[^e]"),
+		`" --truncate`:                 removeAll("*.log"),
 		"entry 4 is missing":           addBatch(6, strings.Repeat("\x01", 22)),
 		"offset 4 is not a raft entry": addBatch(4, "order"),
 		"a newer release":              addBatch(4, strings.Repeat("\x02", 22)),
@@ -171,6 +172,21 @@ func TestOpenRefusesWhatIsNoWholeStore(t *testing.T) {
 		must(t, errors.Join(s.StoreLogs(entries(1, 3, 1)), s.Close(), harm(path)))
 		if _, err = raftlog.Open(path, raftlog.Options{}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
+func TestOpenLeavesAnotherProgramsLogAlone(t *testing.T) {
+	batch, err := record.Encode(0, record.Options{}, record.Record{})
+	must(t, err)
+	for name, data := range map[string][]byte{"00000000000000000000.log": batch, "00000000000000000009.log": nil} {
+		path := t.TempDir()
+		must(t, os.WriteFile(filepath.Join(path, name), data, 0o666))
+		if _, err := raftlog.Open(path, raftlog.Options{}); !errors.Is(err, partition.ErrCorrupt) {
+			t.Errorf("%s: Open gave %v", name, err)
+		}
+		if files, err := os.ReadDir(path); err != nil || len(files) != 1 {
+			t.Errorf("%s: Open left %v, %v", name, files, err)
 		}
 	}
 }
