@@ -42,12 +42,16 @@ func Find(path string) ([]Place, error) {
 	if err != nil {
 		return nil, plain(err)
 	}
-	if slices.ContainsFunc(entries, belongsToLog) {
-		return []Place{placeIn(path, path)}, nil
-	}
-
 	var places []Place
+	isLog := slices.ContainsFunc(entries, belongsToLog)
+	if isLog {
+		places = append(places, placeIn(path, path))
+	}
 	for _, entry := range entries {
+		// A stray segment in a data directory must not hide its partitions.
+		if isLog && !partitionName.MatchString(entry.Name()) {
+			continue
+		}
 		child := filepath.Join(path, entry.Name())
 		if place := placeIn(child, child); mayBePartition(place) {
 			places = append(places, place)

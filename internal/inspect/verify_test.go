@@ -100,3 +100,15 @@ func TestWhatKafkaWroteIsSound(t *testing.T) {
 		}
 	}
 }
+
+func TestALogInADataDirectoryHidesNoPartition(t *testing.T) {
+	data := t.TempDir()
+	for _, name := range []string{".", "orders-0", "backup"} {
+		writeLog(t, filepath.Join(data, name), 1, 0)
+	}
+	places, err := Find(data)
+	check(t, err)
+	if len(places) != 2 || places[0].Path != data || places[1].Topic != "orders" {
+		t.Errorf("found %+v", places)
+	}
+}
