@@ -2,7 +2,6 @@ package partition
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"path/filepath"
 	"syscall"
@@ -52,7 +51,7 @@ func Open(dir string, opts Options) (*Log, error) {
 }
 
 func (l *Log) openForWriting() (err error) {
-	if err := makeDir(l.dir.FS, l.dir.Path); err != nil {
+	if err := l.dir.Make(); err != nil {
 		return err
 	}
 	if l.lock, err = l.dir.FS.Lock(l.dir.Path); err != nil {
@@ -123,24 +122,6 @@ func (l *Log) createEmpty(name string) error {
 		return err
 	}
 	return file.Close()
-}
-
-func makeDir(fsys vfs.FS, dir string) error {
-	info, err := fsys.Stat(dir)
-	switch parent := filepath.Dir(dir); {
-	case err == nil && !info.IsDir:
-		return fmt.Errorf("%s is a file, and a log is a directory", dir)
-	case !errors.Is(err, fs.ErrNotExist) || parent == dir:
-		return err
-	default:
-		if err := makeDir(fsys, parent); err != nil {
-			return err
-		}
-	}
-	if err := fsys.Mkdir(dir); !errors.Is(err, fs.ErrExist) {
-		return err
-	}
-	return nil
 }
 
 // syncParents makes the whole path durable, since the caller or a crashed Open

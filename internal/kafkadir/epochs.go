@@ -1,9 +1,13 @@
 package kafkadir
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"strconv"
 	"strings"
+
+	"github.com/kauri/kauri/internal/state"
 )
 
 // EpochsName is the file that gives the first offset of each leader epoch.
@@ -12,14 +16,41 @@ const EpochsName = "leader-epoch-checkpoint"
 // maxEpochsBytes is room for millions of elections.
 const maxEpochsBytes = 64 << 20
 
-type epoch struct {
-	number int32
-	start  int64
+// An Epoch is a leader's term, and the first offset that it could write.
+type Epoch struct {
+	Number int32
+	Start  int64
+}
+
+// ReadEpochs reads the checkpoint. It reports false if that is absent or wrong.
+func ReadEpochs(dir state.Dir) (epochs []Epoch, ok bool, err error) {
+	data, err := dir.Read(EpochsName, maxEpochsBytes)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, false, nil
+	}
+	if err != nil {
+		return nil, false, err
+	}
+	epochs, ok = parseEpochs(data)
+	for i := 1; i < len(epochs); i++ {
+		if epochs[i].Number <= epochs[i-1].Number || epochs[i].Start < epochs[i-1].Start {
+			return nil, false, nil
+		}
+	}
+	return epochs, ok && len(data) > 0, nil
+}
+
+// WriteEpochs durably replaces the checkpoint.
+func WriteEpochs(dir state.Dir, epochs []Epoch) error {
+	if err := dir.Replace(EpochsName, formatEpochs(epochs)); err != nil {
+		return err
+	}
+	return dir.Sync()
 }
 
 // parseEpochs reads a version line, a count line, and that many lines of an
 // epoch and an offset. It forgives what an editor may add.
-func parseEpochs(data []byte) (epochs []epoch, ok bool) {
+func parseEpochs(data []byte) (epochs []Epoch, ok bool) {
 	var lines [][]string
 	endsLine := func(r rune) bool { return r == '\n' || r == '\r' }
 	for line := range strings.FieldsFuncSeq(strings.TrimPrefix(string(data), "\ufeff"), endsLine) {
@@ -42,15 +73,15 @@ func parseEpochs(data []byte) (epochs []epoch, ok bool) {
 		if numberErr != nil || startErr != nil {
 			return nil, false
 		}
-		epochs = append(epochs, epoch{int32(number), start})
+		epochs = append(epochs, Epoch{int32(number), start})
 	}
 	return epochs, true
 }
 
-func formatEpochs(epochs []epoch) []byte {
+func formatEpochs(epochs []Epoch) []byte {
 	data := fmt.Appendf(nil, "0\n%d\n", len(epochs))
 	for _, e := range epochs {
-		data = fmt.Appendf(data, "%d %d\n", e.number, e.start)
+		data = fmt.Appendf(data, "%d %d\n", e.Number, e.Start)
 	}
 	return data
 }

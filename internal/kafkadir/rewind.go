@@ -74,6 +74,6 @@ func EpochsBelow(dir state.Dir, end int64) (kept []byte, stale bool, err error) 
 		return nil, true, nil
 	}
 	count := len(epochs)
-	epochs = slices.DeleteFunc(epochs, func(e epoch) bool { return e.start >= end })
+	epochs = slices.DeleteFunc(epochs, func(e Epoch) bool { return e.Start >= end })
 	return formatEpochs(epochs), len(epochs) < count, nil
 }

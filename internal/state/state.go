@@ -74,6 +74,25 @@ func (d Dir) Sync() error {
 	return nil
 }
 
+// Make creates the directory and its parents, if need be. It syncs nothing.
+func (d Dir) Make() error {
+	info, err := d.FS.Stat(d.Path)
+	switch parent := filepath.Dir(d.Path); {
+	case err == nil && !info.IsDir:
+		return fmt.Errorf("%s is a file, and a log is a directory", d.Path)
+	case !errors.Is(err, fs.ErrNotExist) || parent == d.Path:
+		return err
+	default:
+		if err := (Dir{d.FS, parent}).Make(); err != nil {
+			return err
+		}
+	}
+	if err := d.FS.Mkdir(d.Path); !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return nil
+}
+
 // Read returns a file's contents, or its first limit bytes.
 func (d Dir) Read(name string, limit int64) ([]byte, error) {
 	file, err := d.FS.Open(d.File(name))
