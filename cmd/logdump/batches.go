@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kauri/kauri/internal/inspect"
+	"github.com/kauri/kauri/internal/terminal"
 	"github.com/kauri/kauri/record"
 )
 
@@ -54,15 +55,15 @@ func listBatches(out *output, v *verdict, l *listing, f *filter, skipDamaged boo
 		if header.BaseOffset >= l.to {
 			return nil
 		}
-		if header.origin = l.origin; out.asJSON {
-			_ = out.objects.Encode(header) // out remembers a failure
+		if header.origin = l.origin; out.JSON {
+			out.Object(header)
 			return nil
 		}
 		if batch.File != file {
 			file = batch.File
-			out.line(file)
+			out.Line(file)
 		}
-		out.line(header.String())
+		out.Line(header.String())
 		return nil
 	})
 }
@@ -157,7 +158,7 @@ func controlType(r *record.Record) string {
 func (h *batchHeader) String() string {
 	var text strings.Builder
 	fmt.Fprintf(&text, "  position=%d size=%d offsets=%d..%d count=%d format=v%d codec=%s crc=%08x max_timestamp=%s",
-		h.Position, h.Size, h.BaseOffset, h.LastOffset, h.Count, h.Magic, h.Codec, h.CRC, formatTime(h.MaxTimestamp))
+		h.Position, h.Size, h.BaseOffset, h.LastOffset, h.Count, h.Magic, h.Codec, h.CRC, terminal.FormatTime(h.MaxTimestamp))
 	if h.LogAppendTime {
 		text.WriteString(" log_append_time")
 	}
@@ -180,7 +181,7 @@ func (h *batchHeader) String() string {
 		fmt.Fprintf(&text, " coordinator_epoch=%d", *h.CoordinatorEpoch)
 	}
 	if h.DeleteHorizon != nil {
-		text.WriteString(" delete_horizon=" + formatTime(*h.DeleteHorizon))
+		text.WriteString(" delete_horizon=" + terminal.FormatTime(*h.DeleteHorizon))
 	}
 	return text.String()
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kauri/kauri/internal/inspect"
+	"github.com/kauri/kauri/internal/terminal"
 	"github.com/kauri/kauri/record"
 )
 
@@ -49,8 +50,8 @@ func runDiff(out *output, args []string) error {
 
 	result := compared{Paths: [2]string{logs[0].Path, logs[1].Path}, Starts: c.Starts}
 	result.judge(c)
-	if out.asJSON {
-		_ = out.objects.Encode(result) // out remembers a failure
+	if out.JSON {
+		out.Object(result)
 	} else {
 		result.print(out)
 		if c.Difference != nil {
@@ -86,31 +87,31 @@ func (r *compared) judge(c inspect.Comparison) {
 	for i, end := range c.Ends {
 		if lead := c.Ends[1-i] - end; lead > 0 {
 			r.Result, r.Offset = "behind", &end
-			r.Cause = fmt.Sprintf("%s ends there, %s before %s", r.Paths[i], count(lead, "offset", "offsets"), r.Paths[1-i])
+			r.Cause = fmt.Sprintf("%s ends there, %s before %s", r.Paths[i], terminal.Count(lead, "offset", "offsets"), r.Paths[1-i])
 		}
 	}
 }
 
 func (r *compared) print(out *output) {
 	if r.Offset == nil {
-		out.line(r.Result)
+		out.Line(r.Result)
 	} else {
-		out.line(fmt.Sprintf("%s at offset %d: %s", r.Result, *r.Offset, r.Cause))
+		out.Line(fmt.Sprintf("%s at offset %d: %s", r.Result, *r.Offset, r.Cause))
 	}
 	if r.Ends == nil {
 		return
 	}
 	if from, to := max(r.Starts[0], r.Starts[1]), min(r.Ends[0], r.Ends[1]); from < to {
-		out.line(fmt.Sprintf("  offsets %d to %d agree, with %s in both", from, to-1, count(*r.Same, "record", "records")))
+		out.Line(fmt.Sprintf("  offsets %d to %d agree, with %s in both", from, to-1, terminal.Count(*r.Same, "record", "records")))
 	} else {
-		out.line("  the copies have no offset in common, so no record was compared")
+		out.Line("  the copies have no offset in common, so no record was compared")
 	}
 	for i, path := range r.Paths {
 		if r.Starts[i] > r.Starts[1-i] {
-			out.line(fmt.Sprintf("  %s starts later, at offset %d against %d", path, r.Starts[i], r.Starts[1-i]))
+			out.Line(fmt.Sprintf("  %s starts later, at offset %d against %d", path, r.Starts[i], r.Starts[1-i]))
 		}
 		if r.Compacted[i] > 0 {
-			out.line(fmt.Sprintf("  %s lacks %s that compaction could have dropped", path, count(r.Compacted[i], "record", "records")))
+			out.Line(fmt.Sprintf("  %s lacks %s that compaction could have dropped", path, terminal.Count(r.Compacted[i], "record", "records")))
 		}
 	}
 }
@@ -119,16 +120,16 @@ func (r *compared) print(out *output) {
 func printBothSides(out *output, logs [2]*inspect.Log, offset int64) {
 	bounds := inspect.Everything()
 	bounds.From, bounds.To = offset, offset+1
-	printer := recordPrinter{out: out}
+	printer := terminal.RecordPrinter{Out: out.Output}
 	for _, log := range logs {
 		l := newListing(log, logs[:], bounds)
-		l.label = "  " + l.label
+		l.source.Label = "  " + l.source.Label
 		if batch, err := l.reader.Next(); err == nil {
 			for r, err := range batch.Records(0) {
 				if err == nil && r.Offset == offset && batch.Control() {
-					out.line(fmt.Sprintf("%s%d  control=%s producer_id=%d", l.label, offset, controlType(&r), batch.Producer().ID))
+					out.Line(fmt.Sprintf("%s%d  control=%s producer_id=%d", l.source.Label, offset, controlType(&r), batch.Producer().ID))
 				} else if err == nil && r.Offset == offset {
-					printer.print(l, &r)
+					printer.Print(l.source, &r)
 				}
 			}
 		}

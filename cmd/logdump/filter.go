@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/kauri/kauri/internal/inspect"
+	"github.com/kauri/kauri/internal/terminal"
 	"github.com/kauri/kauri/record"
 )
 
@@ -31,11 +32,11 @@ func (f *filter) addRangeFlags(flags *pflag.FlagSet) {
 	now := time.Now()
 	boundFlag := func(name, usage string, offset, millis *int64) {
 		flags.Func(name, usage, func(text string) error {
-			b, err := parseBound(text, now)
-			if b.isTime {
-				*millis, f.timed = b.value, true
+			b, err := terminal.ParseBound(text, now)
+			if b.IsTime {
+				*millis, f.timed = b.Value, true
 			} else {
-				*offset = b.value
+				*offset = b.Value
 			}
 			return err
 		})
@@ -75,7 +76,7 @@ func (f *filter) validate() error {
 	case f.bounds.From > f.bounds.To:
 		return fmt.Errorf("--from %d is above --to %d", f.bounds.From, f.bounds.To)
 	case f.bounds.Since > f.before:
-		return fmt.Errorf("--from %s is after --to %s", formatTime(f.bounds.Since), formatTime(f.before))
+		return fmt.Errorf("--from %s is after --to %s", terminal.FormatTime(f.bounds.Since), terminal.FormatTime(f.before))
 	}
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kauri/kauri/internal/inspect"
+	"github.com/kauri/kauri/internal/terminal"
 )
 
 func indexCommand() *cobra.Command {
@@ -33,7 +34,7 @@ func printIndex(out *output, args []string) error {
 	}
 	for i := range x.Times.Len() {
 		e := x.Times.At(i)
-		printEntry(out, fmt.Sprintf("timestamp=%s offset=%d", formatTime(e.Timestamp), e.Offset),
+		printEntry(out, fmt.Sprintf("timestamp=%s offset=%d", terminal.FormatTime(e.Timestamp), e.Offset),
 			fmt.Sprintf(`{"timestamp":%d,"offset":%d}`, e.Timestamp, e.Offset))
 	}
 	for _, e := range x.Aborts {
@@ -44,20 +45,20 @@ func printIndex(out *output, args []string) error {
 	switch entries := x.Offsets.Len() + x.Times.Len() + len(x.Aborts); {
 	case x.Fault != nil:
 		return fmt.Errorf("%w; %s", *x.Fault, indexAdvice)
-	case out.asJSON:
+	case out.JSON:
 	case x.Padding > 0:
-		out.line(fmt.Sprintf("(%s, then %s of zeros, as a live or crashed Kafka leaves)", count(int64(entries), "entry", "entries"), byteSize(x.Padding)))
+		out.Line(fmt.Sprintf("(%s, then %s of zeros, as a live or crashed Kafka leaves)", terminal.Count(int64(entries), "entry", "entries"), byteSize(x.Padding)))
 	case entries == 0:
-		out.line("(no entries)")
+		out.Line("(no entries)")
 	}
 	return nil
 }
 
 func printEntry(out *output, text, object string) {
-	if out.asJSON {
+	if out.JSON {
 		text = object
 	}
-	out.line(text)
+	out.Line(text)
 }
 
 // Kafka rebuilds a segment's three indexes only if it finds no .index.

@@ -5,6 +5,7 @@ import (
 	"io"
 
 	"github.com/kauri/kauri/internal/inspect"
+	"github.com/kauri/kauri/internal/terminal"
 	"github.com/kauri/kauri/record"
 )
 
@@ -13,14 +14,15 @@ type listing struct {
 	log    *inspect.Log
 	reader *inspect.Reader
 	origin origin
-	label  string
+	source terminal.Source
 	to     int64
 
 	damaged bool
 }
 
 func newListing(log *inspect.Log, logs []*inspect.Log, bounds inspect.Bounds) *listing {
-	return &listing{log: log, reader: log.NewReader(bounds), origin: originOf(log), label: labelOf(log, logs), to: bounds.To}
+	source := terminal.Source{Label: labelOf(log, logs), Topic: log.Topic, Partition: log.Partition}
+	return &listing{log: log, reader: log.NewReader(bounds), origin: originOf(log), source: source, to: bounds.To}
 }
 
 // drain shows batches up to the log's end, or while wanted says so. It reports
@@ -28,7 +30,7 @@ func newListing(log *inspect.Log, logs []*inspect.Log, bounds inspect.Bounds) *l
 func (l *listing) drain(out *output, v *verdict, skipDamaged bool, wanted func() bool, show func(inspect.Batch) error) bool {
 	defer l.reader.Close()
 	alive := true
-	for alive && out.err == nil && wanted() {
+	for alive && out.Err() == nil && wanted() {
 		batch, err := l.reader.Next()
 		if errors.Is(err, io.EOF) {
 			break
@@ -43,14 +45,14 @@ func (l *listing) drain(out *output, v *verdict, skipDamaged bool, wanted func()
 		}
 	}
 	if !alive && l.damaged {
-		out.warn("stopped at the damage; --skip-damaged reads on")
+		out.Warn("stopped at the damage; --skip-damaged reads on")
 	}
 	for _, fault := range l.reader.Unreported() {
 		v.warn(out, fault)
 		l.damaged = true
 	}
 	if l.damaged && l.log.Dir() != "" {
-		out.warn(repairAdvice(l.log))
+		out.Warn(repairAdvice(l.log))
 	}
 	l.damaged = false
 	return alive && !l.reader.Finished()

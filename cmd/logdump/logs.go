@@ -17,7 +17,7 @@ type verdict struct{ damaged, incomplete bool }
 
 // warn prints a failure and counts it.
 func (v *verdict) warn(out *output, err error) {
-	out.warn(err.Error())
+	out.Warn(err.Error())
 	if errors.Is(err, record.ErrCorrupt) {
 		v.damaged = true
 	} else {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kauri/kauri/internal/terminal"
 	"github.com/kauri/kauri/record"
 )
 
@@ -27,8 +28,8 @@ var (
 
 func main() {
 	err := rootCommand().Execute()
-	if err != nil && !errors.Is(err, errUnsound) && !errors.Is(err, errIncomplete) && !isBrokenPipe(err) {
-		fmt.Fprintln(os.Stderr, "logdump:", escape(err.Error()))
+	if err != nil && !errors.Is(err, errUnsound) && !errors.Is(err, errIncomplete) && !terminal.IsBrokenPipe(err) {
+		fmt.Fprintln(os.Stderr, "logdump:", terminal.Escape(err.Error()))
 	}
 	os.Exit(exitStatus(err))
 }
@@ -37,7 +38,7 @@ func exitStatus(err error) int {
 	switch {
 	case errors.Is(err, errUnsound), errors.Is(err, record.ErrCorrupt):
 		return exitUnsound
-	case err == nil, isBrokenPipe(err):
+	case err == nil, terminal.IsBrokenPipe(err):
 		return exitSound
 	}
 	return exitCannotRun

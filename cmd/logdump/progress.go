@@ -1,14 +1,13 @@
 package main
 
 import (
-	"io"
-	"os"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/schollz/progressbar/v3"
-	"golang.org/x/term"
+
+	"github.com/kauri/kauri/internal/terminal"
 )
 
 // Work that ends within one interval never shows a bar.
@@ -29,11 +28,11 @@ type progress struct {
 // call the result with the bytes it has just read.
 func (o *output) startProgress(verb string, totalBytes int64) (advance func(bytes int64)) {
 	o.stopProgress()
-	if !isTerminal(o.stderr) || totalBytes <= 0 {
+	if !terminal.Is(o.Stderr) || totalBytes <= 0 {
 		return func(int64) {}
 	}
 	p := &progress{stop: make(chan struct{}), bar: progressbar.NewOptions64(totalBytes,
-		progressbar.OptionSetWriter(o.stderr), progressbar.OptionSetDescription(verb), progressbar.OptionSetWidth(20),
+		progressbar.OptionSetWriter(o.Stderr), progressbar.OptionSetDescription(verb), progressbar.OptionSetWidth(20),
 		progressbar.OptionShowBytes(true), progressbar.OptionUseIECUnits(true))}
 	p.bar.StartWithoutRender() // the rate counts from now
 	p.ended.Go(func() {
@@ -73,9 +72,4 @@ func (p *progress) hide(write func()) {
 		}
 	}
 	write()
-}
-
-func isTerminal(w io.Writer) bool {
-	file, ok := w.(*os.File)
-	return ok && term.IsTerminal(int(file.Fd()))
 }

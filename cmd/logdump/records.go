@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kauri/kauri/internal/inspect"
+	"github.com/kauri/kauri/internal/terminal"
 	"github.com/kauri/kauri/record"
 )
 
@@ -64,11 +65,11 @@ func (o *recordsOptions) run(out *output, args []string) error {
 		return err
 	}
 	showProgress(out, "reading", logs)
-	printer := recordPrinter{out: out}
-	wanted := func() bool { return o.limit > 0 && out.err == nil }
+	printer := terminal.RecordPrinter{Out: out.Output}
+	wanted := func() bool { return o.limit > 0 && out.Err() == nil }
 	drain := func(l *listing) bool {
 		show := func(r *record.Record) bool {
-			printer.print(l, r)
+			printer.Print(l.source, r)
 			o.limit--
 			return wanted()
 		}
@@ -90,7 +91,7 @@ func (o *recordsOptions) run(out *output, args []string) error {
 		}
 	}
 	out.stopProgress()
-	for out.flush(); len(followed) > 0 && wanted(); out.flush() {
+	for out.Flush(); len(followed) > 0 && wanted(); out.Flush() {
 		time.Sleep(followInterval)
 		followed = slices.DeleteFunc(followed, func(l *listing) bool {
 			if err := l.reader.Refresh(); err != nil {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/kauri/kauri/internal/repair"
 	"github.com/kauri/kauri/internal/state"
+	"github.com/kauri/kauri/internal/terminal"
 	"github.com/kauri/kauri/vfs"
 )
 
@@ -72,25 +73,25 @@ func runRepair(out *output, dir string, flags repairFlags) error {
 		return err
 	}
 	defer plan.Close()
-	if !out.asJSON {
+	if !out.JSON {
 		printRepairPlan(out, dir, plan)
-		out.flush()
+		out.Flush()
 	}
 	applying := flags.apply && !plan.Sound()
 	if applying {
-		if out.err != nil {
+		if out.Err() != nil {
 			return errors.New("the plan could not be printed, so nothing was changed")
 		}
 		err = plan.Apply(flags.backup)
 	}
 
 	switch {
-	case out.asJSON:
+	case out.JSON:
 		printRepairJSON(out, dir, plan, applying && err == nil)
 	case applying && err == nil:
-		out.line("")
-		out.line("Repaired. The originals are in " + plan.Backup)
-		out.line("To undo, before anything is appended: " + plan.UndoCommand())
+		out.Line("")
+		out.Line("Repaired. The originals are in " + plan.Backup)
+		out.Line("To undo, before anything is appended: " + plan.UndoCommand())
 	case !applying && !plan.Sound():
 		printRepairNextStep(out, dir, plan, flags)
 	}
@@ -108,72 +109,72 @@ func printRepairJSON(out *output, dir string, plan *repair.Plan, applied bool) {
 	if plan.Backup != "" {
 		result.Undo = plan.UndoCommand()
 	}
-	out.remember(out.objects.Encode(result))
+	out.Object(result)
 }
 
 func printRepairPlan(out *output, dir string, plan *repair.Plan) {
 	if plan.Sound() {
-		out.line(dir + " is sound; there is nothing to repair.")
+		out.Line(dir + " is sound; there is nothing to repair.")
 	} else {
-		out.line(fmt.Sprintf("%s has %s:", dir, count(int64(len(plan.Findings)), "problem", "problems")))
+		out.Line(fmt.Sprintf("%s has %s:", dir, terminal.Count(int64(len(plan.Findings)), "problem", "problems")))
 		for _, f := range plan.Findings {
 			if f.Position >= 0 {
 				f.File += fmt.Sprintf(": byte %d", f.Position)
 			}
-			out.line("  " + f.File + ": " + f.Problem)
+			out.Line("  " + f.File + ": " + f.Problem)
 		}
 		printRepairLosses(out, &plan.Report)
 		printRepairChanges(out, &plan.Report)
 	}
 	for _, note := range plan.Notes {
-		out.line(note)
+		out.Line(note)
 	}
 }
 
 func printRepairLosses(out *output, plan *repair.Report) {
-	out.line("")
+	out.Line("")
 	if len(plan.Lost) == 0 {
-		out.line("This repair drops no record.")
+		out.Line("This repair drops no record.")
 		return
 	}
 	var total int64
 	for _, lost := range plan.Lost {
 		total += lost.Last - lost.First + 1
 	}
-	out.line("Lost: " + count(total, "offset", "offsets"))
+	out.Line("Lost: " + terminal.Count(total, "offset", "offsets"))
 	for _, lost := range plan.Lost {
-		out.line("  " + lost.String())
+		out.Line("  " + lost.String())
 	}
 	for _, m := range plan.Markers {
-		out.line(fmt.Sprintf("  the %s marker of producer %d, at offset %d", m.Kind, m.ProducerID, m.Offset))
+		out.Line(fmt.Sprintf("  the %s marker of producer %d, at offset %d", m.Kind, m.ProducerID, m.Offset))
 	}
 	if more := plan.MarkerCount - int64(len(plan.Markers)); more > 0 {
-		out.line("  and " + count(more, "more marker", "more markers"))
+		out.Line("  and " + terminal.Count(more, "more marker", "more markers"))
 	}
 	if len(plan.Transactions) > 0 {
-		out.line("Transactions that were open there:")
+		out.Line("Transactions that were open there:")
 	}
 	for _, t := range plan.Transactions {
 		fate := "never ends, and holds back read_committed consumers until it is aborted"
 		if t.EndedAt >= 0 {
 			fate = fmt.Sprintf("is decided by the marker at offset %d, which is a later transaction's if its own is lost", t.EndedAt)
 		}
-		out.line(fmt.Sprintf("  that of producer %d, from offset %d, %s", t.ProducerID, t.FirstOffset, fate))
+		out.Line(fmt.Sprintf("  that of producer %d, from offset %d, %s", t.ProducerID, t.FirstOffset, fate))
 	}
-	out.line(replicaAdvice)
+	out.Line(replicaAdvice)
 }
 
 func printRepairChanges(out *output, plan *repair.Report) {
-	out.line("")
-	out.line("Plan:")
+	out.Line("")
+	out.Line("Plan:")
 	for _, c := range plan.Changes {
-		out.line(fmt.Sprintf("  %-7s %s", c.Action, c.File))
+		out.Line(fmt.Sprintf("  %-7s %s", c.Action, c.File))
 	}
 	ending := fmt.Sprintf("The log will start at offset %d, and the next record will get offset %d.", plan.Start, plan.End)
 	if plan.Cut {
 		ending += " The lost offsets will be given out again."
 	}
-	out.line(ending)
+	out.Line(ending)
 }
 
 func printRepairNextStep(out *output, dir string, plan *repair.Plan, flags repairFlags) {
@@ -184,18 +185,18 @@ func printRepairNextStep(out *output, dir string, plan *repair.Plan, flags repai
 	if flags.Truncate {
 		command += " --truncate"
 	}
-	out.line("")
+	out.Line("")
 	if plan.Backup != "" {
-		out.line("To undo it: " + plan.UndoCommand())
-		out.line("To finish it:")
-		out.line(command + " --apply --backup " + repair.Quote(plan.Backup))
+		out.Line("To undo it: " + plan.UndoCommand())
+		out.Line("To finish it:")
+		out.Line(command + " --apply --backup " + repair.Quote(plan.Backup))
 		return
 	}
 	inBackup, inDir := plan.Space()
-	out.line(fmt.Sprintf("Nothing was changed. To repair, with %s free here and %s in a new directory outside the data directory:",
+	out.Line(fmt.Sprintf("Nothing was changed. To repair, with %s free here and %s in a new directory outside the data directory:",
 		byteSize(inDir), byteSize(inBackup)))
-	out.line(command + " --apply --backup NEW-DIRECTORY")
+	out.Line(command + " --apply --backup NEW-DIRECTORY")
 	if len(plan.Lost) > 0 && !flags.Truncate {
-		out.line("For a write-ahead log, which must have no gaps, add --truncate.")
+		out.Line("For a write-ahead log, which must have no gaps, add --truncate.")
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kauri/kauri/internal/inspect"
+	"github.com/kauri/kauri/internal/terminal"
 	"github.com/kauri/kauri/record"
 )
 
@@ -39,8 +40,8 @@ Exit status is 0 for sound, 1 for damaged or different, 2 for could not run.`,
 
 func summarise(out *output, args []string) error {
 	return checkAll(out, args, inspect.Describe, func(out *output, r *inspect.Report) {
-		if out.asJSON {
-			_ = out.objects.Encode(summaryOf(r)) // out remembers a failure
+		if out.JSON {
+			out.Object(summaryOf(r))
 			return
 		}
 		printSummary(out, r)
@@ -118,7 +119,7 @@ func shares(batches []int64, total int64, name func(int) string) string {
 			return name(i)
 		}
 		if n > 0 {
-			kinds = append(kinds, fmt.Sprintf("%s (%s)", name(i), count(n, "batch", "batches")))
+			kinds = append(kinds, fmt.Sprintf("%s (%s)", name(i), terminal.Count(n, "batch", "batches")))
 		}
 	}
 	return strings.Join(kinds, ", ")
@@ -128,18 +129,18 @@ func shares(batches []int64, total int64, name func(int) string) string {
 const summaryFaults = 3
 
 func printSummary(out *output, r *inspect.Report) {
-	row := func(name, value string) { out.line(fmt.Sprintf("  %-13s %s", name, value)) }
-	out.line(r.Log.Path)
+	row := func(name, value string) { out.Line(fmt.Sprintf("  %-13s %s", name, value)) }
+	out.Line(r.Log.Path)
 	if start := startOf(r); r.End > start {
 		row("offsets", fmt.Sprintf("%d to %d; the next is %d", start, r.End-1, r.End))
 	} else {
 		row("offsets", fmt.Sprintf("none; the next is %d", r.End))
 	}
 	if r.Timed {
-		row("time", fmt.Sprintf("%s to %s (%s)", formatTime(r.Earliest), formatTime(r.Latest), span(r.Earliest, r.Latest)))
+		row("time", fmt.Sprintf("%s to %s (%s)", terminal.FormatTime(r.Earliest), terminal.FormatTime(r.Latest), span(r.Earliest, r.Latest)))
 	}
 	row("records", describeRecords(r))
-	row("size", byteSize(r.Log.Size())+" in "+count(int64(r.Segments), "segment", "segments"))
+	row("size", byteSize(r.Log.Size())+" in "+terminal.Count(int64(r.Segments), "segment", "segments"))
 	if r.Batches > 0 {
 		row("codecs", shares(r.Codecs[:], r.Batches, codecName))
 		row("formats", shares(r.Formats[:], r.Batches, formatName))
@@ -148,7 +149,7 @@ func printSummary(out *output, r *inspect.Report) {
 		row("transactions", fmt.Sprintf("%d committed, %d aborted, %d open", r.Commits, r.Aborts, r.Open))
 	}
 	if gaps, offsets := gapsOf(r); gaps > 0 {
-		row("gaps", fmt.Sprintf("%s, with %s in all", count(gaps, "gap", "gaps"), count(offsets, "offset", "offsets")))
+		row("gaps", fmt.Sprintf("%s, with %s in all", terminal.Count(gaps, "gap", "gaps"), terminal.Count(offsets, "offset", "offsets")))
 	} else {
 		row("gaps", "none")
 	}
@@ -174,12 +175,12 @@ func printSummary(out *output, r *inspect.Report) {
 }
 
 func describeRecords(r *inspect.Report) string {
-	text := count(r.Records, "record", "records") + " in " + count(r.Batches, "batch", "batches")
+	text := terminal.Count(r.Records, "record", "records") + " in " + terminal.Count(r.Batches, "batch", "batches")
 	if r.Tombstones > 0 {
-		text += ", with " + count(r.Tombstones, "tombstone", "tombstones")
+		text += ", with " + terminal.Count(r.Tombstones, "tombstone", "tombstones")
 	}
 	if r.ControlRecords > 0 {
-		text += ", plus " + count(r.ControlRecords, "control record", "control records")
+		text += ", plus " + terminal.Count(r.ControlRecords, "control record", "control records")
 	}
 	return text
 }
@@ -188,7 +189,7 @@ func span(earliest, latest int64) string {
 	const day = 24 * time.Hour
 	switch length := time.UnixMilli(latest).Sub(time.UnixMilli(earliest)); {
 	case length >= 2*day:
-		return count(latest/day.Milliseconds()-earliest/day.Milliseconds(), "day", "days")
+		return terminal.Count(latest/day.Milliseconds()-earliest/day.Milliseconds(), "day", "days")
 	case length >= time.Minute:
 		return length.Round(time.Second).String()
 	default:

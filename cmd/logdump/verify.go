@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kauri/kauri/internal/inspect"
+	"github.com/kauri/kauri/internal/terminal"
 )
 
 func verifyCommand() *cobra.Command {
@@ -51,11 +52,11 @@ func checkAll(out *output, args []string, depth inspect.Depth, show func(*output
 			damaged++
 		}
 		records, bytes = records+report.Records, bytes+report.Log.Size()
-		if out.flush(); out.err != nil {
+		if out.Flush(); out.Err() != nil {
 			break
 		}
 	}
-	if len(logs) > 1 && !out.asJSON {
+	if len(logs) > 1 && !out.JSON {
 		outcome := "all sound"
 		switch {
 		case damaged > 0:
@@ -63,7 +64,7 @@ func checkAll(out *output, args []string, depth inspect.Depth, show func(*output
 		case v.incomplete:
 			outcome = "not all could be read"
 		}
-		out.line(fmt.Sprintf("%s, %s, %s: %s", count(int64(len(logs)), "log", "logs"), count(records, "record", "records"), byteSize(bytes), outcome))
+		out.Line(fmt.Sprintf("%s, %s, %s: %s", terminal.Count(int64(len(logs)), "log", "logs"), terminal.Count(records, "record", "records"), byteSize(bytes), outcome))
 	}
 	return v.err()
 }
@@ -105,7 +106,7 @@ func healthOf(r *inspect.Report) string {
 func describeHealth(r *inspect.Report) string {
 	switch {
 	case len(r.Faults) > 0:
-		return "DAMAGED, " + count(int64(len(r.Faults)), "fault", "faults")
+		return "DAMAGED, " + terminal.Count(int64(len(r.Faults)), "fault", "faults")
 	case len(r.Errors) > 0:
 		return "unknown, as not all could be read"
 	}
@@ -113,20 +114,20 @@ func describeHealth(r *inspect.Report) string {
 }
 
 func printVerified(out *output, r *inspect.Report) {
-	if out.asJSON {
-		_ = out.objects.Encode(verifiedOf(r)) // out remembers a failure
+	if out.JSON {
+		out.Object(verifiedOf(r))
 		return
 	}
-	out.line(fmt.Sprintf("%s: %s (%s in %s, %s)", r.Log.Path, describeHealth(r),
-		count(r.Records, "record", "records"), count(int64(r.Segments), "segment", "segments"), byteSize(r.Log.Size())))
+	out.Line(fmt.Sprintf("%s: %s (%s in %s, %s)", r.Log.Path, describeHealth(r),
+		terminal.Count(r.Records, "record", "records"), terminal.Count(int64(r.Segments), "segment", "segments"), byteSize(r.Log.Size())))
 	for _, fault := range r.Faults {
-		out.line("  " + fault.Error())
+		out.Line("  " + fault.Error())
 	}
 	for _, note := range r.Notes {
-		out.line("  note: " + note)
+		out.Line("  note: " + note)
 	}
 	if len(r.Faults) > 0 {
-		out.line("  " + adviceFor(r))
+		out.Line("  " + adviceFor(r))
 	}
 }
 

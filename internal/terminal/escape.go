@@ -1,4 +1,4 @@
-package main
+package terminal
 
 import (
 	"bytes"
@@ -9,9 +9,9 @@ import (
 	"unicode/utf8"
 )
 
-// escape spells out, as Go does, every byte and character of text that a
+// Escape spells out, as Go does, every byte and character of text that a
 // terminal would not simply show. Backslashes stay, for the sake of Windows paths.
-func escape(text string) string {
+func Escape(text string) string {
 	var escaped strings.Builder
 	for len(text) > 0 {
 		r, size := utf8.DecodeRuneInString(text)

@@ -1,4 +1,4 @@
-package main
+package terminal
 
 import (
 	"encoding/base64"
@@ -10,39 +10,48 @@ import (
 	"github.com/kauri/kauri/record"
 )
 
-// A recordPrinter builds each line in one buffer, since a log has many.
-type recordPrinter struct {
-	out  *output
+// A Source says where a record is from.
+type Source struct {
+	Label     string // starts each line of text
+	Topic     string // for JSON; if empty, the partition is left out too
+	Partition int32
+}
+
+// A RecordPrinter prints a record as a line of text or of JSON. It builds each
+// line in one buffer, since a log has many.
+type RecordPrinter struct {
+	Out  *Output
 	line []byte
 
 	// What neighbouring records mostly share.
-	listing *listing
-	prefix  []byte
-	millis  int64
-	time    []byte
+	source Source
+	prefix []byte
+	millis int64
+	time   []byte
 }
 
-func (p *recordPrinter) print(l *listing, r *record.Record) {
-	if l != p.listing {
-		p.listing, p.prefix = l, []byte(escape(l.label))
-		if p.out.asJSON {
+// Print prints r, and keeps none of its bytes.
+func (p *RecordPrinter) Print(source Source, r *record.Record) {
+	if source != p.source || p.prefix == nil {
+		p.source, p.prefix = source, []byte(Escape(source.Label))
+		if p.Out.JSON {
 			p.prefix = []byte{'{'}
-			if l.origin.Topic != "" {
-				p.prefix = appendJSONField(p.prefix, "topic", []byte(l.origin.Topic))
-				p.prefix = append(strconv.AppendInt(append(p.prefix, `,"partition":`...), int64(*l.origin.Partition), 10), ',')
+			if source.Topic != "" {
+				p.prefix = appendJSONField(p.prefix, "topic", []byte(source.Topic))
+				p.prefix = append(strconv.AppendInt(append(p.prefix, `,"partition":`...), int64(source.Partition), 10), ',')
 			}
 		}
 	}
 	p.line = append(p.line[:0], p.prefix...)
-	if p.out.asJSON {
+	if p.Out.JSON {
 		p.line = appendJSONRecord(p.line, r)
 	} else {
 		p.line = p.appendText(p.line, r)
 	}
-	p.out.write(p.line)
+	p.Out.Raw(p.line)
 }
 
-func (p *recordPrinter) appendText(dst []byte, r *record.Record) []byte {
+func (p *RecordPrinter) appendText(dst []byte, r *record.Record) []byte {
 	if millis := inspect.Millis(r); millis != p.millis || p.time == nil {
 		p.millis, p.time = millis, appendTime(p.time[:0], millis)
 	}

@@ -1,12 +1,10 @@
-package main
+package terminal
 
 import (
-	"encoding/json"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
-	"unicode/utf8"
 )
 
 var testNow = time.Date(2026, 3, 4, 12, 0, 0, 0, time.UTC)
@@ -23,8 +21,8 @@ func TestParseBound(t *testing.T) {
 		"2026-02-25T12:00:00.000Z": {"7d", "1w"},
 	} {
 		for _, text := range spellings {
-			if got, err := parseBound(text, testNow); err != nil || !got.isTime || formatTime(got.value) != want {
-				t.Errorf("%q is %s, %v; want %s", text, formatTime(got.value), err, want)
+			if got, err := ParseBound(text, testNow); err != nil || !got.IsTime || FormatTime(got.Value) != want {
+				t.Errorf("%q is %s, %v; want %s", text, FormatTime(got.Value), err, want)
 			}
 		}
 	}
@@ -33,7 +31,7 @@ func TestParseBound(t *testing.T) {
 		"2026-02-30": "day out of range", "2026-03-04 25:00": "hour out of range", "999999w": "too long ago",
 		"-1": "an offset is from", "99999999999999999999": "an offset is from", "": "give an offset", "yesterday": "give an offset",
 	} {
-		if _, err := parseBound(text, testNow); err == nil || !strings.Contains(err.Error(), cause) {
+		if _, err := ParseBound(text, testNow); err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("%q: %v; want %q", text, err, cause)
 		}
 	}
@@ -44,43 +42,20 @@ func FuzzParseBound(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		b, err := parseBound(text, testNow)
+		b, err := ParseBound(text, testNow)
 		if err != nil {
 			return
 		}
-		printed := strconv.FormatInt(b.value, 10)
-		if b.isTime {
-			at := time.UnixMilli(b.value).UTC()
+		printed := strconv.FormatInt(b.Value, 10)
+		if b.IsTime {
+			at := time.UnixMilli(b.Value).UTC()
 			if at.Year() < 0 || at.Year() > 9999 {
 				return
 			}
 			printed = at.Format(time.RFC3339Nano)
 		}
-		if again, err := parseBound(printed, testNow); err != nil || again != b {
+		if again, err := ParseBound(printed, testNow); err != nil || again != b {
 			t.Errorf("%q is %+v, but %q is %+v, %v", text, b, printed, again, err)
-		}
-	})
-}
-
-func FuzzEscape(f *testing.F) {
-	f.Add("plain \"text\" \\")
-	f.Add("\x1b[2J\x7f\u009b\u202e\U000e0001é")
-	f.Add("\xff")
-	f.Fuzz(func(t *testing.T, text string) {
-		data := append([]byte{}, text...)
-		quoted, object := string(appendQuoted(nil, data)), "{"+string(appendJSONField(nil, "v", data))+"}"
-		for _, printed := range []string{escape(text), quoted, object} {
-			if !utf8.ValidString(printed) || strings.ContainsFunc(printed, func(r rune) bool { return !strconv.IsGraphic(r) }) {
-				t.Errorf("%q is printed as %q", text, printed)
-			}
-		}
-		var decoded struct {
-			Text  string `json:"v"`
-			Bytes []byte `json:"v_base64"`
-		}
-		unquoted, _ := strconv.Unquote(quoted)
-		if err := json.Unmarshal([]byte(object), &decoded); err != nil || decoded.Text+string(decoded.Bytes) != text || unquoted != text {
-			t.Errorf("%q does not come back from %s and %s: %v", text, quoted, object, err)
 		}
 	})
 }

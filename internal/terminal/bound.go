@@ -1,4 +1,4 @@
-package main
+package terminal
 
 import (
 	"cmp"
@@ -13,11 +13,14 @@ import (
 	"github.com/kauri/kauri/record"
 )
 
-// A bound is one end of a range: an offset, or a time in Unix milliseconds.
-type bound struct {
-	value  int64
-	isTime bool
+// A Bound is one end of a range: an offset, or a time in Unix milliseconds.
+type Bound struct {
+	Value  int64
+	IsTime bool
 }
+
+// ErrNoBound is for text that does not even resemble an offset or a time.
+var ErrNoBound = errors.New("give an offset, a time such as 2026-03-04 or 2026-03-04T15:04:05Z, or an age such as 90m or 2d")
 
 var (
 	wholeNumber = regexp.MustCompile(`^[+-]?\d+$`)
@@ -28,8 +31,8 @@ var (
 	namedZone   = regexp.MustCompile(`^\d{4}[-/.].*\d ?([A-Z]{2,5})$`)
 )
 
-// parseBound reads an offset, a time, or a duration before now.
-func parseBound(text string, now time.Time) (bound, error) {
+// ParseBound reads an offset, a time, or a duration before now.
+func ParseBound(text string, now time.Time) (Bound, error) {
 	text = strings.ToUpper(strings.Join(strings.Fields(text), " "))
 	var at time.Time
 	var err error
@@ -37,9 +40,9 @@ func parseBound(text string, now time.Time) (bound, error) {
 	case wholeNumber.MatchString(text):
 		offset, err := strconv.ParseInt(text, 10, 64)
 		if err != nil || offset < 0 {
-			return bound{}, fmt.Errorf("an offset is from 0 to %d", int64(math.MaxInt64))
+			return Bound{}, fmt.Errorf("an offset is from 0 to %d", int64(math.MaxInt64))
 		}
-		return bound{value: offset}, nil
+		return Bound{Value: offset}, nil
 	case text == "NOW":
 		at = now
 	case ago.MatchString(text):
@@ -51,13 +54,13 @@ func parseBound(text string, now time.Time) (bound, error) {
 	case namedZone.MatchString(text):
 		err = errors.New("zone names and AM or PM are ambiguous; use 24 hours, and Z or an offset such as +02:00")
 	default:
-		err = errors.New("give an offset, a time such as 2026-03-04 or 2026-03-04T15:04:05Z, or an age such as 90m or 2d")
+		err = ErrNoBound
 	}
 	if err != nil {
-		return bound{}, err
+		return Bound{}, err
 	}
 	// Rounding up keeps both ends of a half-open range exact.
-	return bound{value: at.Add(time.Millisecond - 1).UnixMilli(), isTime: true}, nil
+	return Bound{Value: at.Add(time.Millisecond - 1).UnixMilli(), IsTime: true}, nil
 }
 
 func parseAgo(text string, now time.Time) (time.Time, error) {
@@ -95,4 +98,5 @@ func appendTime(dst []byte, millis int64) []byte {
 	return time.UnixMilli(millis).UTC().AppendFormat(dst, "2006-01-02T15:04:05.000Z")
 }
 
-func formatTime(millis int64) string { return string(appendTime(nil, millis)) }
+// FormatTime spells Unix milliseconds in UTC, in a way that ParseBound reads.
+func FormatTime(millis int64) string { return string(appendTime(nil, millis)) }
