@@ -5,27 +5,71 @@ package main
 import (
 	"fmt"
 	"os"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
+
+	"github.com/kauri/kauri/internal/terminal"
 )
 
 func main() {
-	if err := rootCommand().Execute(); err != nil {
-		fmt.Fprintln(os.Stderr, "kauri:", err)
+	if err := rootCommand().Execute(); err != nil && !terminal.IsBrokenPipe(err) {
+		for line := range strings.SplitSeq(err.Error(), "\n") {
+			fmt.Fprintln(os.Stderr, "kauri:", terminal.Escape(line))
+		}
 		os.Exit(1)
 	}
 }
 
 func rootCommand() *cobra.Command {
-	root := &cobra.Command{
-		Use:           "kauri",
-		Long:          "Run a Kafka-compatible broker, or talk to it or any other Kafka.",
-		SilenceErrors: true,
-		SilenceUsage:  true,
-	}
+	root := family("kauri", "Run a Kafka-compatible broker, or talk to it or any other Kafka")
+	root.SilenceErrors, root.SilenceUsage = true, true
 	root.CompletionOptions.HiddenDefaultCmd = true
 	root.SetFlagErrorFunc(usageError)
+	// The root knows these flags so that they may come first. It does not hand
+	// them down, because a command that is no client would ignore them.
+	addClientFlags(root.Flags())
+	for _, client := range []*cobra.Command{topicCommand(), produceCommand(), consumeCommand(), groupCommand(), txnCommand()} {
+		addClientFlags(client.PersistentFlags())
+		root.AddCommand(client)
+	}
 	return root
+}
+
+// family makes a command that only holds others. Left to itself, cobra answers
+// a mistyped one with help and success.
+func family(name, short string, members ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:                        name,
+		Short:                      short,
+		Args:                       cobra.ArbitraryArgs,
+		SuggestionsMinimumDistance: 2,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return cmd.Help()
+			}
+			if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+				return fmt.Errorf("unknown command %q; did you mean %q?", args[0], near[0])
+			}
+			return usageError(cmd, fmt.Errorf("unknown command %q", args[0]))
+		},
+	}
+	cmd.AddCommand(members...)
+	return cmd
+}
+
+// names accepts from least to most arguments, which what describes.
+func names(least, most int, what string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if slices.Contains(args, "") {
+			return usageError(cmd, fmt.Errorf("an argument is empty; give %s", what))
+		}
+		if len(args) < least || len(args) > most {
+			return usageError(cmd, fmt.Errorf("give %s", what))
+		}
+		return nil
+	}
 }
 
 func usageError(cmd *cobra.Command, err error) error {

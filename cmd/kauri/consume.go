@@ -1,0 +1,272 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/kauri/kauri/internal/terminal"
+	"github.com/kauri/kauri/record"
+)
+
+// quietInterval is how long a consumer gets nothing before it asks why.
+const quietInterval = 250 * time.Millisecond
+
+type consumeOptions struct {
+	from                       terminal.Bound
+	limit                      int64
+	partition                  int32
+	group                      string
+	follow, committed, verbose bool
+	toTerminal                 bool
+}
+
+func consumeCommand() *cobra.Command {
+	opts := consumeOptions{limit: math.MaxInt64}
+	cmd := &cobra.Command{
+		Use:   "consume TOPIC",
+		Short: "Print a topic's records",
+		Long: `Print each record's value on a line, from the start of the topic to where it
+ends now. Records are in order within a partition, but not across partitions.
+
+A TIME is 2026-03-04, 2026-03-04T15:04:05 (UTC unless it has a zone), or an age
+such as 90m, 1h or 2d. A plain number is an offset, in every partition.`,
+		Example: `  kauri consume orders --from 1h --verbose
+  kauri consume orders --from end --follow
+  kauri consume orders --group billing --limit 100 --json`,
+		Args: oneTopic,
+		PreRunE: func(cmd *cobra.Command, _ []string) error {
+			if cmd.Flags().Changed("group") && opts.group == "" {
+				return errors.New("--group is empty")
+			}
+			if opts.group != "" && opts.partition != anyPartition {
+				return errors.New("a group shares out the partitions itself; give --group or --partition, not both")
+			}
+			opts.toTerminal = terminal.Is(cmd.OutOrStdout())
+			return nil
+		},
+		RunE: withCluster(opts.run),
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	boundFlag(flags, &opts.from, "from", "begin at this `OFFSET|TIME`, or at start or end")
+	flags.BoolVarP(&opts.follow, "follow", "f", false, "wait at the end for more")
+	numberFlag(flags, &opts.limit, "limit", 0, math.MaxInt64, "stop after `N` records in all")
+	partitionFlag(flags, &opts.partition, "read only partition `N`")
+	flags.StringVar(&opts.group, "group", "", "join `GROUP`, resume at its offsets, and commit what is printed")
+	flags.BoolVar(&opts.committed, "committed", false, "leave out records of aborted and open transactions")
+	flags.BoolVarP(&opts.verbose, "verbose", "v", false, "also print partition, offset, time, key and headers")
+	return cmd
+}
+
+// A consumer prints the records of one topic.
+type consumer struct {
+	consumeOptions
+	cluster *cluster
+	client  *kgo.Client
+	out     *terminal.Output
+	printer terminal.RecordPrinter
+	topic   string
+	level   isolation
+	spans   map[place]span // as they were at the outset
+
+	partitions int       // how many the topic is known to have
+	checked    time.Time // when a follower last asked
+	lostSince  time.Time // zero while the cluster answers
+
+	mu         sync.Mutex // guards the rest, which a group's callbacks change
+	cursors    map[int32]*cursor
+	assigned   bool // cursors has all the partitions that are ours
+	resumed    bool // the group has told its offsets before
+	overridden bool // the group's offsets took the place of --from
+}
+
+// A cursor is a consumer's progress through one partition.
+type cursor struct {
+	source terminal.Source
+	next   int64 // all below it is printed; -1 until the group has told
+	floor  int64 // a --from that the log may not have reached yet
+	end    int64 // where to stop
+	saved  int64 // what the group has, or -1
+}
+
+func (o *consumeOptions) run(ctx context.Context, c *cluster, out *terminal.Output, args []string) error {
+	topic, err := c.topic(ctx, args[0])
+	if err != nil {
+		return err
+	}
+	places, err := choose(topic, o.partition)
+	if err != nil {
+		return err
+	}
+	r := &consumer{
+		consumeOptions: *o, cluster: c, out: out, printer: terminal.RecordPrinter{Out: out},
+		topic: topic.Topic, partitions: len(topic.Partitions), checked: time.Now(), cursors: map[int32]*cursor{},
+	}
+	options := []kgo.Opt{
+		kgo.KeepControlRecords(), // a marker is often the last thing in a log
+		kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()),
+		kgo.FetchMaxBytes(8 << 20),
+		kgo.FetchMaxWait(500 * time.Millisecond), // a partition that becomes ready waits out the fetch of the others
+		kgo.MetadataMinAge(500 * time.Millisecond),
+	}
+	if o.committed {
+		r.level, options = readCommitted, append(options, kgo.FetchIsolationLevel(kgo.ReadCommitted()))
+	}
+	if r.spans, err = c.locate(ctx, places, o.from, r.level); err != nil {
+		return err
+	}
+	if o.group != "" {
+		options = append(options, r.groupOptions()...)
+	} else {
+		options = append(options, kgo.ConsumePartitions(r.assign(places)))
+		r.assigned = true
+	}
+
+	ctx, stop := interruptible(ctx)
+	defer stop()
+	if r.client, err = c.newClient(options...); err != nil {
+		return err
+	}
+	defer r.client.CloseAllowingRebalance()
+	return r.consume(ctx)
+}
+
+// assign starts cursors without a group, and returns where to fetch.
+func (r *consumer) assign(places []place) map[string]map[int32]kgo.Offset {
+	offsets := map[int32]kgo.Offset{}
+	for _, p := range places {
+		c := r.addCursor(p.Partition)
+		c.next = r.spans[p].from
+		offsets[p.Partition] = kgo.NewOffset().At(c.next)
+		if !r.from.IsTime && r.from != boundAtEnd {
+			c.floor = r.from.Value
+		}
+	}
+	return map[string]map[int32]kgo.Offset{r.topic: offsets}
+}
+
+func (r *consumer) addCursor(partition int32) *cursor {
+	p := place{r.topic, partition}
+	c := &cursor{source: terminal.Source{Label: p.String() + "  ", Topic: p.Topic, Partition: partition}, next: -1, end: r.spans[p].end, saved: -1}
+	if r.follow {
+		c.end = math.MaxInt64
+	}
+	r.cursors[partition] = c
+	return c
+}
+
+func (r *consumer) consume(ctx context.Context) error {
+	var fetches kgo.Fetches
+	for moved := time.Now(); ; {
+		done, err := r.step(ctx, fetches, &moved)
+		r.client.AllowRebalance()
+		switch {
+		case done || err != nil:
+			return err
+		case ctx.Err() != nil && r.follow:
+			return nil
+		case ctx.Err() != nil:
+			return errors.New("interrupted")
+		}
+		poll, cancel := context.WithTimeout(ctx, quietInterval)
+		fetches = r.client.PollFetches(poll)
+		cancel()
+	}
+}
+
+// step deals with the result of one poll, and notes when a cursor last moved.
+func (r *consumer) step(ctx context.Context, fetches kgo.Fetches, moved *time.Time) (done bool, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.overridden {
+		r.out.Warn("--from does not apply where the group has offsets; move those with 'kauri group reset-offsets'")
+		r.overridden = false
+	}
+	if r.take(fetches) {
+		*moved, r.lostSince = time.Now(), time.Time{}
+	} else if time.Since(*moved) >= quietInterval && ctx.Err() == nil {
+		err = r.investigate(ctx)
+		*moved = time.Now()
+	}
+	// Only what has left the process counts as consumed.
+	if r.out.Flush(); r.out.Err() != nil {
+		return true, r.out.Err()
+	}
+	done = r.limit == 0 || !r.follow && r.atEnd()
+	if done && r.assigned && len(r.cursors) == 0 {
+		r.out.Warn("the group's other members have every partition, so there is nothing to read")
+	}
+	return done, errors.Join(err, r.commit(ctx, done), r.judge(fetches))
+}
+
+// take prints records, and reports whether a cursor moved.
+func (r *consumer) take(fetches kgo.Fetches) (moved bool) {
+	for fetched := range fetches.RecordsAll() {
+		if r.limit == 0 || r.out.Err() != nil {
+			break
+		}
+		c := r.cursors[fetched.Partition]
+		if c == nil || c.next < 0 || c.next >= c.end || fetched.Offset < c.floor {
+			continue
+		}
+		if fetched.Offset < c.end && !fetched.Attrs.IsControl() {
+			r.print(c.source, fetched)
+			r.limit--
+		}
+		c.next, moved = min(fetched.Offset+1, c.end), true
+	}
+	return moved
+}
+
+func (r *consumer) print(source terminal.Source, fetched *kgo.Record) {
+	switch {
+	case r.out.JSON || r.verbose:
+		converted := record.Record{Offset: fetched.Offset, Timestamp: fetched.Timestamp, Key: fetched.Key, Value: fetched.Value}
+		for _, header := range fetched.Headers {
+			converted.Headers = append(converted.Headers, record.Header(header))
+		}
+		r.printer.Print(source, &converted)
+	case r.toTerminal:
+		r.out.Line(string(fetched.Value))
+	default:
+		r.out.Raw(fetched.Value)
+		r.out.Raw([]byte{'\n'})
+	}
+}
+
+func (r *consumer) atEnd() bool {
+	for _, c := range r.cursors {
+		if c.next < c.end {
+			return false
+		}
+	}
+	return r.assigned
+}
+
+// judge returns the first of a poll's errors that kgo cannot get over.
+func (r *consumer) judge(fetches kgo.Fetches) error {
+	for _, failed := range fetches.Errors() {
+		p := place{r.topic, failed.Partition}
+		session, inGroup := errors.AsType[*kgo.ErrGroupSession](failed.Err)
+		loss, lostData := errors.AsType[*kgo.ErrDataLoss](failed.Err)
+		switch {
+		case inGroup && r.follow && willRejoin(session.Err):
+			r.out.Warn(cannot(session.Err, "stay in group %q for now", r.group).Error())
+		case inGroup:
+			return cannot(session.Err, "take part in group %q", r.group)
+		case lostData:
+			r.out.Warn(fmt.Sprintf("%s has lost records that were read; going on from offset %d", p, loss.ResetTo))
+		case errors.Is(failed.Err, context.DeadlineExceeded), errors.Is(failed.Err, context.Canceled):
+		default:
+			return cannot(failed.Err, "read %s", p)
+		}
+	}
+	return nil
+}

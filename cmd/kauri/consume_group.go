@@ -1,0 +1,124 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/kauri/kauri/internal/terminal"
+)
+
+// groupOptions join by the classic protocol, which every broker has, and which
+// a group on the consumer protocol also admits.
+func (r *consumer) groupOptions() []kgo.Opt {
+	return []kgo.Opt{
+		kgo.ConsumerGroup(r.group),
+		kgo.ConsumeTopics(r.topic),
+		// Eager ones first: with those, the first assignment is the whole of it.
+		kgo.Balancers(kgo.RangeBalancer(), kgo.RoundRobinBalancer(), kgo.StickyBalancer(), kgo.CooperativeStickyBalancer()),
+		kgo.SessionTimeout(10 * time.Second), // how long a killed command holds up its group
+		kgo.HeartbeatInterval(time.Second),
+		kgo.DisableAutoCommit(),
+		kgo.BlockRebalanceOnPoll(),
+		kgo.OnPartitionsAssigned(r.gain),
+		kgo.OnPartitionsRevoked(r.lose),
+		kgo.OnPartitionsLost(r.lose),
+		kgo.AdjustFetchOffsetsFn(r.resume),
+	}
+}
+
+func (r *consumer) gain(_ context.Context, _ *kgo.Client, gained map[string][]int32) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, partition := range gained[r.topic] {
+		r.addCursor(partition)
+	}
+	r.assigned = true
+}
+
+func (r *consumer) lose(_ context.Context, _ *kgo.Client, lost map[string][]int32) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, partition := range lost[r.topic] {
+		delete(r.cursors, partition)
+	}
+	r.assigned = false
+}
+
+// resume puts cursors at the group's offsets, or at --from where it has none.
+func (r *consumer) resume(_ context.Context, offsets map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for partition, offset := range offsets[r.topic] {
+		c := r.cursors[partition]
+		if c == nil {
+			continue
+		}
+		if saved := offset.EpochOffset().Offset; saved >= 0 {
+			c.next, c.saved = saved, saved
+			r.overridden = r.overridden || !r.resumed && r.from != (terminal.Bound{})
+		} else {
+			c.next = r.spans[place{r.topic, partition}].from
+			offsets[r.topic][partition] = kgo.NewOffset().At(c.next)
+		}
+	}
+	r.resumed = true
+	return offsets, nil
+}
+
+// commit saves the cursors that have moved. Unless this is the last chance, a
+// follower only warns of a failure that a later commit may mend.
+func (r *consumer) commit(ctx context.Context, last bool) error {
+	if r.group == "" {
+		return nil
+	}
+	offsets := map[int32]kgo.EpochOffset{}
+	for partition, c := range r.cursors {
+		if c.next >= 0 && c.next != c.saved {
+			offsets[partition] = kgo.EpochOffset{Epoch: -1, Offset: c.next}
+		}
+	}
+	if len(offsets) == 0 {
+		return nil
+	}
+	last = last || ctx.Err() != nil
+	// An interrupt must not lose the place.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stallTimeout)
+	defer cancel()
+	var failed error
+	r.client.CommitOffsetsSync(ctx, map[string]map[int32]kgo.EpochOffset{r.topic: offsets},
+		func(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, response *kmsg.OffsetCommitResponse, err error) {
+			if failed = err; err != nil {
+				return
+			}
+			for _, topic := range response.Topics {
+				for _, answer := range topic.Partitions {
+					failed = cmp.Or(failed, kerr.ErrorForCode(answer.ErrorCode))
+				}
+			}
+		})
+	if failed == nil {
+		for partition, offset := range offsets {
+			r.cursors[partition].saved = offset.Offset
+		}
+		return nil
+	}
+	err := cannot(failed, "commit to group %q, which may get some records again", r.group)
+	if r.follow && !last && willRejoin(failed) {
+		r.out.Warn(err.Error())
+		return nil
+	}
+	return err
+}
+
+// willRejoin reports whether a member gets over err by joining again.
+func willRejoin(err error) bool {
+	code, refused := errors.AsType[*kerr.Error](err)
+	return !refused || code.Retriable ||
+		code == kerr.UnknownMemberID || code == kerr.IllegalGeneration || code == kerr.RebalanceInProgress
+}

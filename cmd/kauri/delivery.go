@@ -1,0 +1,113 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/kauri/kauri/internal/terminal"
+)
+
+// A delivery sends records, and accounts for each by its line of input.
+//
+// It keeps its own watch for a stall, because kgo's timeout counts from a
+// record's timestamp, which in JSON input may be years ago.
+type delivery struct {
+	client   *kgo.Client
+	close    func() // closes client, which fails every waiting record
+	patience time.Duration
+	watch    *time.Timer   // runs while records wait
+	failed   chan struct{} // closed at the first failure
+	waits    sync.WaitGroup
+
+	mu           sync.Mutex // guards the rest
+	waiting      int
+	acknowledged int64
+	lastAcked    int64 // the highest line that was acknowledged
+	firstFailed  int64 // the lowest line that failed
+	cause        error // why it did
+	inDoubt      bool  // a record that failed may have been stored all the same
+}
+
+func newDelivery(client *kgo.Client, patience time.Duration) *delivery {
+	d := &delivery{client: client, close: sync.OnceFunc(client.Close), patience: patience, failed: make(chan struct{})}
+	d.watch = time.AfterFunc(patience, d.close)
+	d.watch.Stop()
+	return d
+}
+
+// send blocks while too much is waiting. After a failure it sends nothing.
+func (d *delivery) send(number int64, r *kgo.Record) {
+	d.mu.Lock()
+	if d.cause != nil {
+		d.mu.Unlock()
+		return
+	}
+	if d.waiting++; d.waiting == 1 {
+		d.watch.Reset(d.patience)
+	}
+	d.mu.Unlock()
+	d.waits.Add(1)
+	d.client.Produce(context.Background(), r, func(_ *kgo.Record, err error) { d.answer(number, err) })
+}
+
+func (d *delivery) answer(number int64, err error) {
+	defer d.waits.Done()
+	if errors.Is(err, kgo.ErrClientClosed) {
+		d.fail(number, fmt.Errorf("no acknowledgement in %v; see 'kauri topic describe' for the state of the brokers", d.patience))
+	} else if err != nil {
+		d.fail(number, errors.New(explain(err)))
+	}
+
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if err == nil {
+		d.acknowledged++
+		d.lastAcked = max(d.lastAcked, number)
+	} else if code, ok := errors.AsType[*kerr.Error](err); !ok || code.Retriable {
+		d.inDoubt = true
+	}
+	if d.waiting--; d.waiting == 0 {
+		d.watch.Stop()
+	} else {
+		d.watch.Reset(d.patience)
+	}
+}
+
+// fail ends the delivery at a line. Records that were sent are still awaited.
+func (d *delivery) fail(number int64, cause error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.cause == nil {
+		close(d.failed)
+	}
+	if d.cause == nil || number < d.firstFailed {
+		d.firstFailed, d.cause = number, cause
+	}
+}
+
+// finish waits for every answer. Its error says where to resume.
+func (d *delivery) finish() (acknowledged int64, err error) {
+	_ = d.client.Flush(context.Background()) // only a context's end can fail it
+	d.waits.Wait()
+	d.close()
+	if d.cause == nil {
+		return d.acknowledged, nil
+	}
+	outcome := terminal.Count(d.acknowledged, "record was", "records were") + " acknowledged"
+	switch {
+	case d.lastAcked > d.firstFailed:
+		outcome += fmt.Sprintf(": all before line %d, and some after it up to line %d", d.firstFailed, d.lastAcked)
+	case d.acknowledged > 0:
+		outcome += fmt.Sprintf(": all before line %d", d.firstFailed)
+	}
+	if d.inDoubt {
+		outcome += "; others may have been stored too"
+	}
+	return d.acknowledged, fmt.Errorf("line %d: %s\n%s", d.firstFailed, terminal.Escape(d.cause.Error()), outcome)
+}
