@@ -179,6 +179,7 @@ func (m *Memory) Space(dir string) (Space, error) {
 	var space Space
 	err := m.doDir(OpStat, dir, func(*node) error {
 		space.Free = m.free()
+		space.Total = max(m.capacity, space.Free)
 		return nil
 	})
 	return space, err

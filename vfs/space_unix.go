@@ -24,5 +24,5 @@ func (osFS) Space(dir string) (Space, error) {
 		blocks = int64(disk.Bfree) // root may use the reserve
 	}
 	//nolint:unconvert // the fields' types differ between systems
-	return Space{Free: max(blocks, 0) * int64(disk.Bsize), Volume: uint64(file.Dev)}, nil
+	return Space{Total: int64(disk.Blocks) * int64(disk.Bsize), Free: max(blocks, 0) * int64(disk.Bsize), Volume: uint64(file.Dev)}, nil
 }

@@ -7,12 +7,12 @@ import (
 )
 
 func (osFS) Space(dir string) (Space, error) {
-	var free uint64
+	var free, total uint64
 	var serial uint32
 	root := make([]uint16, windows.MAX_LONG_PATH)
 	name, err := windows.UTF16PtrFromString(dir)
 	if err == nil {
-		err = windows.GetDiskFreeSpaceEx(name, &free, nil, nil)
+		err = windows.GetDiskFreeSpaceEx(name, &free, &total, nil)
 	}
 	if err == nil {
 		err = windows.GetVolumePathName(name, &root[0], uint32(len(root)))
@@ -23,5 +23,5 @@ func (osFS) Space(dir string) (Space, error) {
 	if err != nil {
 		return Space{}, &fs.PathError{Op: "statfs", Path: dir, Err: err}
 	}
-	return Space{Free: int64(free), Volume: uint64(serial)}, nil
+	return Space{Total: int64(total), Free: int64(free), Volume: uint64(serial)}, nil
 }

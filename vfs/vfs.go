@@ -68,6 +68,7 @@ type Info struct {
 
 // Space describes a disk.
 type Space struct {
+	Total  int64  // bytes
 	Free   int64  // bytes that the caller may still use
 	Volume uint64 // equal for two directories that share those bytes
 }

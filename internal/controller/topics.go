@@ -41,6 +41,14 @@ type Placement struct {
 	Limit int `json:"limit"`
 }
 
+// Shape returns the number of partitions and the replication factor of a sound placement.
+func (p Placement) Shape() (count int32, replicas int) {
+	if len(p.Assignment) > 0 {
+		return int32(len(p.Assignment)), len(p.Assignment[0])
+	}
+	return p.Count, p.Replicas
+}
+
 // plan returns the replicas of each new partition.
 func (p Placement) plan(m *Image) ([][]int32, error) {
 	count := max(int(p.Count), len(p.Assignment))

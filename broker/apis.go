@@ -1,0 +1,34 @@
+package broker
+
+import (
+	"math"
+
+	"github.com/kauri/kauri/internal/wire"
+)
+
+// manyPartitionsBytes bounds a request that may name every partition.
+const manyPartitionsBytes = 4 << 20
+
+// apis is what the broker serves. The lowest versions are Kafka's, since old
+// clients turn features on by them.
+func (b *Broker) apis() []wire.API {
+	return []wire.API{
+		// Versions 0 to 2 are refused, but librdkafka compresses only if 0 is listed.
+		wire.Defer(0, 13, b.produce).UpTo(math.MaxInt32).Pipelined(),
+		wire.Defer(4, 18, b.fetch).UpTo(manyPartitionsBytes),
+		wire.Answer(1, 10, b.listOffsets).UpTo(manyPartitionsBytes),
+		wire.Answer(2, 4, b.offsetForLeaderEpoch).UpTo(manyPartitionsBytes),
+		wire.Answer(0, 2, b.deleteRecords),
+		wire.Answer(0, 5, b.initProducerID),
+
+		wire.Answer(0, 13, b.metadata),
+		wire.Answer(0, 2, b.describeCluster),
+		wire.Answer(1, 4, b.describeLogDirs),
+		wire.Answer(2, 7, b.createTopics),
+		wire.Answer(1, 6, b.deleteTopics),
+		wire.Answer(0, 3, b.createPartitions),
+		wire.Answer(1, 4, b.describeConfigs),
+		wire.Answer(0, 2, b.alterConfigs),
+		wire.Answer(0, 1, b.incrementalAlterConfigs),
+	}
+}

@@ -1,0 +1,216 @@
+// Package broker serves Kafka's protocol from kauri's logs, to the clients that
+// people already have.
+//
+// These things always hold:
+//
+//   - An acknowledged record is on disk, unless [Config.NoSync] or the topic's
+//     flush.messages says otherwise.
+//   - Only API versions that work are advertised, and only settings that act are
+//     accepted. docs/compatibility.md lists both.
+//   - A bad request harms only its connection, and a damaged partition only itself.
+//   - There is no global state, so any number of brokers fit in one process.
+package broker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"net"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/kauri/kauri/internal/controller"
+	"github.com/kauri/kauri/internal/replication"
+	"github.com/kauri/kauri/internal/settings"
+	"github.com/kauri/kauri/internal/wire"
+	"github.com/kauri/kauri/vfs"
+)
+
+// registerTime bounds the first change of the metadata at a start.
+const registerTime = time.Minute
+
+// A Broker is one node. Alone, it is a cluster of one.
+type Broker struct {
+	id       int32
+	address  string
+	static   settings.Values
+	settings settings.Broker
+	logger   *slog.Logger
+	fs       vfs.FS
+
+	data     *replication.DataDir
+	node     *controller.Node
+	replicas *replication.Manager
+	server   *wire.Server
+
+	catchingUp sync.Mutex
+	// image is the metadata that requests see. The replicas already match it.
+	image atomic.Pointer[controller.Image]
+
+	sessions    fetchSessions
+	producerIDs producerIDs
+
+	running    context.Context
+	stop       context.CancelFunc
+	background sync.WaitGroup
+	undo       []func() error // what Close does, last first
+	closed     sync.Once
+	closeErr   error
+}
+
+// Start returns once the broker serves.
+func Start(config Config) (*Broker, error) {
+	b := &Broker{static: config.static(), logger: config.Logger, fs: cmp.Or(config.FS, vfs.OS())}
+	if b.logger == nil {
+		b.logger = slog.New(slog.DiscardHandler)
+	}
+	b.running, b.stop = context.WithCancel(context.Background())
+	b.onClose(func() error { b.stop(); return nil })
+	if err := b.configure(config.DataDir); err != nil {
+		return nil, errors.Join(err, b.Close())
+	}
+	if err := b.start(); err != nil {
+		_ = b.Close() // err says more
+		return nil, err
+	}
+	return b, nil
+}
+
+func (b *Broker) configure(dataDir string) (err error) {
+	var warnings []string
+	if b.settings, warnings, err = settings.ResolveBroker(b.static); err != nil {
+		return err
+	}
+	for _, warning := range warnings {
+		b.logger.Warn("a setting is ignored", "setting", warning)
+	}
+	if dataDir = cmp.Or(dataDir, b.settings.DataDir); dataDir == "" {
+		return errNoDataDir
+	}
+	if b.fs == vfs.OS() {
+		if dataDir, err = filepath.Abs(dataDir); err != nil {
+			return err
+		}
+	}
+	b.id, b.settings.DataDir, b.static["log.dirs"] = int32(b.settings.NodeID), dataDir, dataDir
+	return nil
+}
+
+func (b *Broker) onClose(step func() error) { b.undo = append(b.undo, step) }
+
+func (b *Broker) start() (err error) {
+	if b.data, err = replication.OpenDataDir(b.fs, b.settings.DataDir, b.id); err != nil {
+		return err
+	}
+	b.onClose(b.data.Close)
+
+	listeners, endpoints, err := listen(&b.settings)
+	if err != nil {
+		return err
+	}
+	b.onClose(func() error { closeAll(listeners); return nil })
+	b.address = listeners[0].Addr().String()
+
+	node := b.data.Node()
+	b.node, err = controller.Open(controller.Config{
+		DataDir: b.settings.DataDir, FS: b.fs, Logger: b.logger,
+		NodeID: b.id, DirectoryID: node.Directory, Fresh: node.Cluster == controller.ID{},
+	})
+	if err != nil {
+		return err
+	}
+	b.onClose(b.node.Close)
+	if err := b.register(endpoints); err != nil {
+		return err
+	}
+
+	b.replicas = replication.NewManager(replication.Config{
+		Data: b.data, Logger: b.logger, NodeID: b.id, Broker: &b.settings, TopicSettings: b.topicSettings, Lazy: isInternal,
+	})
+	b.onClose(b.replicas.Close)
+	b.onClose(func() error { b.stop(); b.background.Wait(); return nil })
+	b.catchUp()
+	b.background.Go(b.followMetadata)
+	b.every(b.settings.ProducerExpiryCheck, b.replicas.ExpireProducers)
+	b.serve(listeners)
+	return nil
+}
+
+func (b *Broker) register(endpoints []controller.Endpoint) error {
+	ctx, cancel := context.WithTimeout(b.running, registerTime)
+	defer cancel()
+	image, err := b.node.Propose(ctx, controller.RegisterBroker{
+		Broker: controller.Broker{ID: b.id, Rack: b.settings.Rack, Endpoints: endpoints}, ClusterID: controller.NewID(),
+	})
+	switch known := b.data.Node().Cluster; {
+	case err != nil:
+		return fmt.Errorf("could not register with the cluster: %w", err)
+	case known == controller.ID{}:
+		return b.data.Update(func(n *replication.Node) { n.Cluster = image.ClusterID })
+	case known != image.ClusterID:
+		return fmt.Errorf("%s belongs to the cluster %s, and the metadata is that of %s", b.settings.DataDir, known, image.ClusterID)
+	}
+	return nil
+}
+
+func (b *Broker) serve(listeners []net.Listener) {
+	s := &b.settings
+	b.sessions.slots, b.sessions.room = s.MaxFetchSessions, sessionsPerPartition*s.MaxPartitions
+	inFlight := s.MaxBytesInFlight
+	if inFlight <= 0 {
+		inFlight = math.MaxInt64
+	}
+	b.server = wire.NewServer(wire.Config{
+		APIs: b.apis(), Logger: b.logger,
+		MaxConnections: s.MaxConnections, MaxRequestBytes: s.MaxRequestBytes, MaxBytesInFlight: inFlight, IdleTime: s.IdleTime,
+	})
+	b.onClose(func() error { b.server.Close(); return nil })
+	for i, listener := range listeners {
+		b.server.Serve(s.Listeners[i].Name, listener)
+	}
+}
+
+// every runs work in the background, at intervals.
+func (b *Broker) every(interval time.Duration, work func(now time.Time)) {
+	b.background.Go(func() {
+		ticker := time.NewTicker(interval)
+		defer ticker.Stop()
+		for {
+			select {
+			case now := <-ticker.C:
+				work(now)
+			case <-b.running.Done():
+				return
+			}
+		}
+	})
+}
+
+// Addr returns the HOST:PORT of the first listener.
+func (b *Broker) Addr() string { return b.address }
+
+// Dir returns the data directory, as an absolute path.
+func (b *Broker) Dir() string { return b.settings.DataDir }
+
+// Failed is closed if the broker can no longer store the cluster's metadata.
+// [Broker.Close] then returns the cause.
+func (b *Broker) Failed() <-chan struct{} { return b.node.Halted().Done() }
+
+// Close answers the requests that have begun, makes every record durable, and
+// returns once the broker's goroutines have ended and its files are closed.
+func (b *Broker) Close() error {
+	b.closed.Do(func() {
+		if b.node != nil {
+			b.closeErr = context.Cause(b.node.Halted())
+		}
+		for i := len(b.undo) - 1; i >= 0; i-- {
+			b.closeErr = errors.Join(b.closeErr, b.undo[i]())
+		}
+	})
+	return b.closeErr
+}

@@ -1,0 +1,115 @@
+package broker
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"math"
+	"net"
+	"os"
+	"strconv"
+
+	"github.com/kauri/kauri/internal/controller"
+	"github.com/kauri/kauri/internal/settings"
+	"github.com/kauri/kauri/vfs"
+)
+
+// Config configures a broker. Only DataDir is needed. A field that is set wins
+// over the setting that it stands for.
+type Config struct {
+	// DataDir holds the partitions and the metadata (log.dirs). It is created
+	// if need be.
+	DataDir string
+	// Listen is HOST:PORT (listeners). The default is 127.0.0.1:9092, and port 0
+	// takes a free one.
+	Listen string
+	// Advertise is the HOST:PORT that clients are told (advertised.listeners).
+	// The default is Listen, with this machine's name in place of 0.0.0.0.
+	Advertise string
+	// NodeID is this node's number in its cluster (node.id). The default is 1.
+	NodeID int
+	// NoSync acknowledges records once they are written, as Kafka does. They
+	// then survive a killed process, but not power loss. A topic's own
+	// flush.messages still holds.
+	NoSync bool
+	// Settings have Kafka's names; docs/compatibility.md lists them. Any other is
+	// named in a warning, or fails Start if to ignore it would be unsafe.
+	Settings map[string]string
+	// Logger is quiet while all is well. Nil discards.
+	Logger *slog.Logger
+	// FS is the file system. The default is the operating system's.
+	FS vfs.FS
+
+	_ struct{}
+}
+
+// static returns the settings with the fields folded in.
+func (c *Config) static() settings.Values {
+	values := settings.Values{}
+	maps.Copy(values, c.Settings)
+	if c.Listen != "" {
+		values["listeners"] = c.Listen
+	}
+	if c.Advertise != "" {
+		values["advertised.listeners"] = c.Advertise
+	}
+	if c.NodeID != 0 {
+		values["node.id"] = strconv.Itoa(c.NodeID)
+	}
+	if c.NoSync {
+		values["log.flush.interval.messages"] = strconv.FormatInt(math.MaxInt64, 10)
+	}
+	if c.DataDir != "" { // whose name may have a comma, unlike theirs
+		delete(values, "log.dirs")
+		delete(values, "log.dir")
+	}
+	return values
+}
+
+// listen opens every listener, and returns where clients are to find them.
+func listen(s *settings.Broker) (listeners []net.Listener, endpoints []controller.Endpoint, err error) {
+	defer func() {
+		if err != nil {
+			closeAll(listeners)
+		}
+	}()
+	for _, bound := range s.Listeners {
+		listener, err := net.Listen("tcp", bound.Address())
+		if err != nil {
+			return listeners, nil, err
+		}
+		listeners = append(listeners, listener)
+		endpoint, err := advertise(bound, listener.Addr().(*net.TCPAddr).Port, s.Advertised)
+		if err != nil {
+			return listeners, nil, err
+		}
+		endpoints = append(endpoints, endpoint)
+	}
+	return listeners, endpoints, nil
+}
+
+func closeAll(listeners []net.Listener) {
+	for _, listener := range listeners {
+		_ = listener.Close() // nobody has been served
+	}
+}
+
+func advertise(told settings.Listener, boundPort int, advertised []settings.Listener) (_ controller.Endpoint, err error) {
+	for _, l := range advertised {
+		if l.Name == told.Name {
+			told = l
+		}
+	}
+	if told.Port == 0 {
+		told.Port = boundPort
+	}
+	if told.Everywhere() {
+		if told.Host, err = os.Hostname(); err != nil {
+			err = fmt.Errorf("set advertised.listeners, since this machine's name is unknown: %w", err)
+		}
+	}
+	return controller.Endpoint{Listener: told.Name, Host: told.Host, Port: int32(told.Port)}, err
+}
+
+var errNoDataDir = errors.New("a broker needs a data directory")

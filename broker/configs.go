@@ -1,0 +1,217 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/kauri/kauri/internal/controller"
+	"github.com/kauri/kauri/internal/settings"
+	"github.com/kauri/kauri/internal/wire"
+)
+
+// A resource is something that has settings.
+type resource struct {
+	kind kmsg.ConfigResourceType
+	name string
+}
+
+var errResourceKind = wire.Refuse(kerr.InvalidRequest, "only topics and brokers have settings here")
+
+func (b *Broker) describeConfigs(_ *wire.Call, request *kmsg.DescribeConfigsRequest) *kmsg.DescribeConfigsResponse {
+	response := kmsg.NewPtrDescribeConfigsResponse()
+	key := func(r *kmsg.DescribeConfigsRequestResource) resource { return resource{r.ResourceType, r.ResourceName} }
+	distinct(request.Resources, key, func(asked *kmsg.DescribeConfigsRequestResource, _ bool) {
+		answer := kmsg.DescribeConfigsResponseResource{ResourceType: asked.ResourceType, ResourceName: asked.ResourceName}
+		all, err := b.describeResource(key(asked))
+		answer.ErrorCode, answer.ErrorMessage = wire.Describe(err)
+		for _, d := range all {
+			if len(asked.ConfigNames) == 0 || slices.Contains(asked.ConfigNames, d.Name) {
+				answer.Configs = append(answer.Configs, describeSetting(request, d))
+			}
+		}
+		response.Resources = append(response.Resources, answer)
+	})
+	return response
+}
+
+func describeSetting(request *kmsg.DescribeConfigsRequest, d settings.Description) kmsg.DescribeConfigsResponseResourceConfig {
+	described := kmsg.DescribeConfigsResponseResourceConfig{Name: d.Name, Value: &d.Value, ReadOnly: d.ReadOnly, Source: d.Source, ConfigType: d.Kind}
+	if request.IncludeDocumentation {
+		described.Documentation = &d.Doc
+	}
+	if request.IncludeSynonyms {
+		for _, s := range d.Synonyms {
+			described.ConfigSynonyms = append(described.ConfigSynonyms,
+				kmsg.DescribeConfigsResponseResourceConfigConfigSynonym{Name: s.Name, Value: &s.Value, Source: s.Source})
+		}
+	}
+	return described
+}
+
+func (b *Broker) describeResource(r resource) ([]settings.Description, error) {
+	image := b.image.Load()
+	switch {
+	case r.kind == kmsg.ConfigResourceTypeTopic:
+		topic, err := topicRef{name: r.name}.in(image)
+		if err != nil {
+			return nil, cmp.Or(controller.CheckTopicName(r.name), err)
+		}
+		return settings.DescribeTopic(topic.Settings, b.topicLayers(image, len(topic.Partitions[0].Replicas))), nil
+	case r.kind != kmsg.ConfigResourceTypeBroker:
+		return nil, errResourceKind
+	case r.name == "":
+		all := settings.DescribeBroker(settings.Layers{{Source: kmsg.ConfigSourceDynamicDefaultBrokerConfig, Values: image.BrokerSettings[""]}})
+		return slices.DeleteFunc(all, func(d settings.Description) bool { return d.Source == kmsg.ConfigSourceDefaultConfig }), nil
+	case r.name != strconv.Itoa(int(b.id)):
+		return nil, b.otherBroker(r.name)
+	}
+	defaults := settings.Values{"default.replication.factor": strconv.Itoa(b.defaultReplicas(image))}
+	return settings.DescribeBroker(append(b.layers(image), settings.Layer{Source: kmsg.ConfigSourceDefaultConfig, Values: defaults})), nil
+}
+
+func (b *Broker) otherBroker(name string) error {
+	return wire.Refuse(kerr.InvalidRequest, "this is broker %d, not %q", b.id, name)
+}
+
+// An edit changes a resource's own settings. inForce gives a setting's value now.
+type edit func(own settings.Values, inForce func(name string) string) error
+
+func (b *Broker) alterConfigs(call *wire.Call, request *kmsg.AlterConfigsRequest) *kmsg.AlterConfigsResponse {
+	defer b.catchUp()
+	response := kmsg.NewPtrAlterConfigsResponse()
+	key := func(r *kmsg.AlterConfigsRequestResource) resource { return resource{r.ResourceType, r.ResourceName} }
+	distinct(request.Resources, key, func(asked *kmsg.AlterConfigsRequestResource, twice bool) {
+		err := b.alter(call.Context, key(asked), twice, request.ValidateOnly, func(own settings.Values, _ func(string) string) error {
+			clear(own)
+			for _, setting := range asked.Configs {
+				if _, again := own[setting.Name]; again || setting.Value == nil {
+					return wire.Refuse(kerr.InvalidRequest, "%q is given twice, or without a value", setting.Name)
+				}
+				own[setting.Name] = *setting.Value
+			}
+			return nil
+		})
+		answer := kmsg.AlterConfigsResponseResource{ResourceType: asked.ResourceType, ResourceName: asked.ResourceName}
+		answer.ErrorCode, answer.ErrorMessage = wire.Describe(err)
+		response.Resources = append(response.Resources, answer)
+	})
+	return response
+}
+
+func (b *Broker) incrementalAlterConfigs(call *wire.Call, request *kmsg.IncrementalAlterConfigsRequest) *kmsg.IncrementalAlterConfigsResponse {
+	defer b.catchUp()
+	response := kmsg.NewPtrIncrementalAlterConfigsResponse()
+	key := func(r *kmsg.IncrementalAlterConfigsRequestResource) resource {
+		return resource{r.ResourceType, r.ResourceName}
+	}
+	distinct(request.Resources, key, func(asked *kmsg.IncrementalAlterConfigsRequestResource, twice bool) {
+		err := b.alter(call.Context, key(asked), twice, request.ValidateOnly, func(own settings.Values, inForce func(string) string) error {
+			seen := map[string]bool{}
+			for _, change := range asked.Configs {
+				if seen[change.Name] || change.Value == nil && change.Op != kmsg.IncrementalAlterConfigOpDelete {
+					return wire.Refuse(kerr.InvalidRequest, "%q is given twice, or without a value", change.Name)
+				}
+				seen[change.Name] = true
+				if err := applyChange(own, inForce, change); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+		answer := kmsg.IncrementalAlterConfigsResponseResource{ResourceType: asked.ResourceType, ResourceName: asked.ResourceName}
+		answer.ErrorCode, answer.ErrorMessage = wire.Describe(err)
+		response.Resources = append(response.Resources, answer)
+	})
+	return response
+}
+
+func applyChange(own settings.Values, inForce func(string) string, change kmsg.IncrementalAlterConfigsRequestResourceConfig) error {
+	switch change.Op {
+	case kmsg.IncrementalAlterConfigOpSet:
+		own[change.Name] = *change.Value
+	case kmsg.IncrementalAlterConfigOpDelete:
+		delete(own, change.Name)
+	case kmsg.IncrementalAlterConfigOpAppend, kmsg.IncrementalAlterConfigOpSubtract:
+		if !strings.HasSuffix(change.Name, settings.CleanupPolicy) {
+			return wire.Refuse(kerr.InvalidConfig, "%q is not a list", change.Name)
+		}
+		items := settings.SplitList(inForce(change.Name))
+		for _, item := range settings.SplitList(*change.Value) {
+			same := func(other string) bool { return strings.EqualFold(item, other) }
+			if change.Op == kmsg.IncrementalAlterConfigOpSubtract {
+				items = slices.DeleteFunc(items, same)
+			} else if len(items) <= maxListItems && !slices.ContainsFunc(items, same) {
+				items = append(items, item)
+			}
+		}
+		own[change.Name] = strings.Join(items, ",")
+	default:
+		return wire.Refuse(kerr.InvalidRequest, "there is no operation %d", change.Op)
+	}
+	return nil
+}
+
+// maxListItems is all that cleanup.policy can hold. One more is enough to be refused.
+const maxListItems = 2
+
+// alter edits the latest settings, again if another request got in between.
+func (b *Broker) alter(ctx context.Context, r resource, twice, dryRun bool, change edit) error {
+	if twice {
+		return errTwice
+	}
+	for {
+		command, err := b.planAlter(b.node.Image(), r, change)
+		if err == nil && !dryRun {
+			_, err = b.propose(ctx, 0, command)
+		}
+		if !errors.Is(err, controller.ErrOutdated) {
+			return err
+		}
+	}
+}
+
+func (b *Broker) planAlter(image *controller.Image, r resource, change edit) (controller.Command, error) {
+	edited := func(was settings.Values, inForce []settings.Description) (settings.Values, error) {
+		now := settings.Values{}
+		maps.Copy(now, was)
+		return now, change(now, func(name string) string {
+			if i := slices.IndexFunc(inForce, func(d settings.Description) bool { return d.Name == name }); i >= 0 {
+				return inForce[i].Value
+			}
+			return ""
+		})
+	}
+	switch {
+	case r.kind == kmsg.ConfigResourceTypeTopic:
+		topic, err := topicRef{name: r.name}.in(image)
+		if err != nil {
+			return nil, err
+		}
+		now, err := edited(topic.Settings, settings.DescribeTopic(topic.Settings, b.layers(image)))
+		return controller.SetTopicSettings{ID: topic.ID, Was: topic.Settings, Now: now}, cmp.Or(err, b.checkTopicSettings(image, now))
+	case r.kind != kmsg.ConfigResourceTypeBroker:
+		return nil, errResourceKind
+	case r.name != "" && r.name != strconv.Itoa(int(b.id)):
+		return nil, b.otherBroker(r.name)
+	}
+	was := image.BrokerSettings[r.name]
+	now, err := edited(was, settings.DescribeBroker(b.layers(image)))
+	if err != nil {
+		return nil, err
+	}
+	if err = settings.CheckDynamic(now); err == nil {
+		_, err = settings.ResolveTopic(nil, b.layersWith(now, image.BrokerSettings[""]))
+	}
+	if err != nil {
+		return nil, wire.Refuse(kerr.InvalidRequest, "%v", err)
+	}
+	return controller.SetBrokerSettings{Broker: r.name, Was: was, Now: now}, nil
+}

@@ -1,0 +1,164 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/kauri/kauri/internal/replication"
+	"github.com/kauri/kauri/internal/wire"
+	"github.com/kauri/kauri/record"
+)
+
+const readCommitted = 1
+
+type partitionRef struct {
+	topicRef
+	index int32
+}
+
+// wanted is what a client asks of one partition.
+type wanted struct {
+	partitionRef
+	offset                 int64
+	maxBytes               int32
+	leaderEpoch, lastEpoch int32
+}
+
+// A fetchPart is one partition of a Fetch that is being served.
+type fetchPart struct {
+	wanted
+	replica *replication.Replica
+	got     replication.Fetched
+	err     error
+}
+
+// A fetch is a Fetch request, with its session's partitions filled in.
+type fetch struct {
+	parts              []fetchPart
+	version            int16
+	committed          bool
+	minBytes, maxBytes int64
+}
+
+func (b *Broker) fetch(_ *wire.Call, request *kmsg.FetchRequest) wire.Wait {
+	parts, session, err := b.sessions.resolve(request, time.Now())
+	if err != nil {
+		response := kmsg.NewPtrFetchResponse()
+		response.ErrorCode = wire.Code(err)
+		return wire.Now(response)
+	}
+	limit := int64(b.settings.MaxFetchBytes)
+	f := fetch{
+		parts: parts, version: request.Version, committed: request.IsolationLevel == readCommitted,
+		minBytes: min(int64(request.MinBytes), limit), maxBytes: min(int64(request.MaxBytes), limit),
+	}
+	for i := range f.parts {
+		p := &f.parts[i]
+		if p.replica, p.err = b.replica(p.topicRef, p.index); p.err == nil && f.version < 10 && p.replica.Settings().Codec == record.Zstd {
+			p.replica, p.err = nil, kerr.UnsupportedCompressionType
+		}
+	}
+	maxWait, incremental := min(millis(request.MaxWaitMillis), b.settings.IdleTime), request.SessionEpoch > 0
+	return func(ctx context.Context) wire.Reply {
+		if !f.collect() && maxWait > 0 {
+			f.park(ctx, maxWait)
+		}
+		response := kmsg.NewPtrFetchResponse()
+		if session != nil {
+			response.SessionID, f.parts = session.id, b.sessions.answered(session, f.parts, incremental)
+		}
+		return f.reply(response)
+	}
+}
+
+// collect finds what there is now, and reports whether that is worth sending.
+func (f *fetch) collect() (enough bool) {
+	var total int64
+	for i := range f.parts {
+		p := &f.parts[i]
+		if p.got.Records != nil {
+			_ = p.got.Records.Close() // it only lets go of a pin
+		}
+		if p.replica != nil {
+			p.got, p.err = p.replica.Fetch(replication.Fetch{
+				Offset: p.offset, MaxBytes: min(int64(p.maxBytes), f.maxBytes-total), Oversize: total == 0,
+				Committed: f.committed, LeaderEpoch: p.leaderEpoch, LastEpoch: p.lastEpoch,
+			})
+		}
+		if p.got.Records != nil {
+			total += p.got.Records.Len()
+		}
+		// With more than can be sent, waiting would add nothing.
+		enough = enough || p.err != nil || p.got.Diverging != nil || p.got.More
+	}
+	return enough || total >= f.minBytes || len(f.parts) == 0
+}
+
+// park collects again whenever a partition moves.
+func (f *fetch) park(ctx context.Context, maxWait time.Duration) {
+	moved := make(replication.Watcher, 1)
+	for _, p := range f.parts {
+		p.replica.Watch(moved)
+	}
+	defer func() {
+		for _, p := range f.parts {
+			p.replica.Unwatch(moved)
+		}
+	}()
+	timeout := time.NewTimer(maxWait)
+	defer timeout.Stop()
+	// The first look covers what came before the watch.
+	for !f.collect() {
+		select {
+		case <-moved:
+		case <-timeout.C:
+			return
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (f *fetch) reply(response *kmsg.FetchResponse) wire.Reply {
+	reply := wire.Reply{Message: response}
+	for i := range f.parts {
+		p := &f.parts[i]
+		if i == 0 || p.topicRef != f.parts[i-1].topicRef {
+			response.Topics = append(response.Topics, kmsg.FetchResponseTopic{Topic: p.name, TopicID: p.id})
+		}
+		topic := &response.Topics[len(response.Topics)-1]
+		topic.Partitions = append(topic.Partitions, f.answer(p))
+		reply.Records = append(reply.Records, p.got.Records)
+	}
+	return reply
+}
+
+func (f *fetch) answer(p *fetchPart) kmsg.FetchResponseTopicPartition {
+	type aborted = kmsg.FetchResponseTopicPartitionAbortedTransaction
+	answer := kmsg.NewFetchResponseTopicPartition()
+	answer.Partition = p.index
+	if p.err != nil {
+		if answer.HighWatermark, answer.ErrorCode = -1, wire.Code(p.err); f.version < 6 {
+			answer.ErrorCode = beforeStorageErrors(answer.ErrorCode)
+		}
+		return answer
+	}
+	answer.HighWatermark, answer.LastStableOffset, answer.LogStartOffset = p.got.HighWatermark, p.got.LastStable, p.got.Start
+	if diverging := p.got.Diverging; diverging != nil {
+		answer.DivergingEpoch.Epoch, answer.DivergingEpoch.EndOffset = diverging.Epoch, diverging.End
+	}
+	if f.committed {
+		answer.AbortedTransactions = make([]aborted, len(p.got.Aborted))
+		for i, a := range p.got.Aborted {
+			answer.AbortedTransactions[i] = aborted{ProducerID: a.ProducerID, FirstOffset: a.FirstOffset}
+		}
+		// Not every client sorts them.
+		slices.SortFunc(answer.AbortedTransactions, func(a, b aborted) int { return cmp.Compare(a.FirstOffset, b.FirstOffset) })
+	}
+	return answer
+}

@@ -1,0 +1,142 @@
+package broker
+
+import (
+	"context"
+	"strconv"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/kauri/kauri/internal/controller"
+	"github.com/kauri/kauri/internal/replication"
+	"github.com/kauri/kauri/internal/settings"
+	"github.com/kauri/kauri/internal/wire"
+)
+
+const (
+	offsetsTopic      = "__consumer_offsets"
+	transactionsTopic = "__transaction_state"
+
+	// leastChangeTime is given to a change of the metadata, whatever its request says.
+	leastChangeTime = 10 * time.Second
+)
+
+func isInternal(topic string) bool { return topic == offsetsTopic || topic == transactionsTopic }
+
+func (b *Broker) followMetadata() {
+	for {
+		select {
+		case <-b.node.Changed():
+			b.catchUp()
+		case <-b.running.Done():
+			return
+		}
+	}
+}
+
+// catchUp brings the replicas, and then the requests, up to the latest metadata.
+func (b *Broker) catchUp() {
+	b.catchingUp.Lock()
+	defer b.catchingUp.Unlock()
+	for again := true; again; {
+		image := b.node.Image()
+		if image == b.image.Load() {
+			return
+		}
+		again = false
+		for _, raise := range b.replicas.Apply(image) {
+			if _, err := b.propose(b.running, 0, raise); err != nil {
+				b.logger.Error("a partition cannot be led", "topic", image.TopicByID(raise.ID).Name, "partition", raise.Partition, "error", err)
+			} else {
+				again = true
+			}
+		}
+		b.image.Store(image)
+	}
+}
+
+// propose commits a command. Requests see it after [Broker.catchUp].
+func (b *Broker) propose(ctx context.Context, timeoutMillis int32, c controller.Command) (*controller.Image, error) {
+	ctx, cancel := context.WithTimeout(ctx, max(millis(timeoutMillis), leastChangeTime))
+	defer cancel()
+	return b.node.Propose(ctx, c)
+}
+
+func millis(n int32) time.Duration { return time.Duration(n) * time.Millisecond }
+
+// layers are the sources of this broker's settings.
+func (b *Broker) layers(image *controller.Image) settings.Layers {
+	return b.layersWith(image.BrokerSettings[strconv.Itoa(int(b.id))], image.BrokerSettings[""])
+}
+
+func (b *Broker) layersWith(own, everyBroker settings.Values) settings.Layers {
+	return settings.Layers{
+		{Source: kmsg.ConfigSourceDynamicBrokerConfig, Values: own},
+		{Source: kmsg.ConfigSourceDynamicDefaultBrokerConfig, Values: everyBroker},
+		{Source: kmsg.ConfigSourceStaticBrokerConfig, Values: b.static},
+	}
+}
+
+// topicLayers adds the default that depends on a topic's replication factor.
+func (b *Broker) topicLayers(image *controller.Image, replicas int) settings.Layers {
+	return append(b.layers(image), settings.Layer{
+		Source: kmsg.ConfigSourceDefaultConfig, Values: settings.Values{"min.insync.replicas": strconv.Itoa(min(2, replicas))},
+	})
+}
+
+func (b *Broker) topicSettings(image *controller.Image, t *controller.Topic) (settings.Topic, error) {
+	return settings.ResolveTopic(t.Settings, b.topicLayers(image, len(t.Partitions[0].Replicas)))
+}
+
+// defaultReplicas is the replication factor of a topic that names none.
+func (b *Broker) defaultReplicas(image *controller.Image) int {
+	if _, set := b.static["default.replication.factor"]; set {
+		return b.settings.DefaultReplicas
+	}
+	return min(b.settings.DefaultReplicas, len(image.Brokers))
+}
+
+var (
+	errUnknownPartition = wire.Refuse(kerr.UnknownTopicOrPartition, "there is no such topic or partition")
+	errUnknownTopicID   = wire.Refuse(kerr.UnknownTopicID, "no topic has this id")
+	errElsewhere        = wire.Refuse(kerr.NotLeaderForPartition, "this broker has no replica of the partition")
+)
+
+// A topicRef is a topic as a request names it.
+type topicRef struct {
+	name string
+	id   controller.ID
+	byID bool
+}
+
+func (ref topicRef) in(image *controller.Image) (*controller.Topic, error) {
+	if ref.byID {
+		if t := image.TopicByID(ref.id); t != nil {
+			return t, nil
+		}
+		return nil, errUnknownTopicID
+	}
+	if t := image.Topic(ref.name); t != nil {
+		return t, nil
+	}
+	return nil, errUnknownPartition
+}
+
+func (b *Broker) replica(ref topicRef, index int32) (*replication.Replica, error) {
+	t, err := ref.in(b.image.Load())
+	if err != nil {
+		return nil, err
+	}
+	return b.replicaOf(t, index)
+}
+
+func (b *Broker) replicaOf(t *controller.Topic, index int32) (*replication.Replica, error) {
+	if index < 0 || int(index) >= len(t.Partitions) {
+		return nil, errUnknownPartition
+	}
+	if r := b.replicas.Replica(t.ID, index); r != nil {
+		return r, nil
+	}
+	return nil, errElsewhere
+}

@@ -1,0 +1,142 @@
+package broker
+
+import (
+	"errors"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/kauri/kauri/internal/controller"
+	"github.com/kauri/kauri/internal/wire"
+)
+
+// Without access control, a client may do everything. Each is a set of bits.
+const (
+	topicOperations = 1<<kmsg.ACLOperationRead | 1<<kmsg.ACLOperationWrite | 1<<kmsg.ACLOperationCreate |
+		1<<kmsg.ACLOperationDelete | 1<<kmsg.ACLOperationAlter | 1<<kmsg.ACLOperationDescribe | configOperations
+	clusterOperations = 1<<kmsg.ACLOperationCreate | 1<<kmsg.ACLOperationAlter | 1<<kmsg.ACLOperationDescribe |
+		1<<kmsg.ACLOperationClusterAction | 1<<kmsg.ACLOperationIdempotentWrite | configOperations
+	configOperations = 1<<kmsg.ACLOperationDescribeConfigs | 1<<kmsg.ACLOperationAlterConfigs
+)
+
+func (b *Broker) metadata(call *wire.Call, request *kmsg.MetadataRequest) *kmsg.MetadataResponse {
+	refs := askedTopics(request)
+	var refused map[string]error
+	if b.settings.AutoCreateTopics && (request.AllowAutoTopicCreation || request.Version < 4) {
+		refused = b.autoCreate(call, refs)
+	}
+
+	image := b.image.Load()
+	response := kmsg.NewPtrMetadataResponse()
+	response.ClusterID, response.ControllerID = new(image.ClusterID.String()), b.id
+	for _, broker := range image.SortedBrokers() {
+		if e, ok := broker.Endpoint(call.Listener); ok {
+			response.Brokers = append(response.Brokers, kmsg.MetadataResponseBroker{NodeID: broker.ID, Host: e.Host, Port: e.Port, Rack: orNull(broker.Rack)})
+		}
+	}
+	if request.Topics == nil || request.Version == 0 && len(request.Topics) == 0 {
+		for topic := range image.Topics() {
+			response.Topics = append(response.Topics, b.describeTopic(topic))
+		}
+	}
+	for _, ref := range refs {
+		if topic, err := ref.in(image); err == nil {
+			response.Topics = append(response.Topics, b.describeTopic(topic))
+		} else {
+			response.Topics = append(response.Topics, describeAbsent(ref, request.Version, err, refused[ref.name]))
+		}
+	}
+	if request.IncludeClusterAuthorizedOperations {
+		response.AuthorizedOperations = clusterOperations
+	}
+	if request.IncludeTopicAuthorizedOperations {
+		for i := range response.Topics {
+			response.Topics[i].AuthorizedOperations = topicOperations
+		}
+	}
+	return response
+}
+
+func orNull(text string) *string {
+	if text == "" {
+		return nil
+	}
+	return &text
+}
+
+func orEmpty(text *string) string {
+	if text == nil {
+		return ""
+	}
+	return *text
+}
+
+// askedTopics names each topic once, so that a response cannot outgrow the metadata.
+func askedTopics(request *kmsg.MetadataRequest) (refs []topicRef) {
+	seen := map[topicRef]bool{}
+	for _, topic := range request.Topics {
+		ref := topicRef{name: orEmpty(topic.Topic)}
+		if topic.TopicID != (controller.ID{}) {
+			ref = topicRef{id: topic.TopicID, byID: true}
+		}
+		if !seen[ref] {
+			seen[ref], refs = true, append(refs, ref)
+		}
+	}
+	return refs
+}
+
+// autoCreate makes the topics that are missing, and tells why it could not.
+func (b *Broker) autoCreate(call *wire.Call, refs []topicRef) (refused map[string]error) {
+	for _, ref := range refs {
+		if ref.byID || b.image.Load().Topic(ref.name) != nil {
+			continue
+		}
+		if refused == nil {
+			refused = map[string]error{}
+			defer b.catchUp()
+		}
+		_, err := b.createTopic(call.Context, &kmsg.CreateTopicsRequestTopic{Topic: ref.name, NumPartitions: -1, ReplicationFactor: -1}, 0, false)
+		if errors.Is(err, kerr.PolicyViolation) {
+			// Metadata has no room for the reason.
+			b.logger.Warn("could not create a topic that a client asked for", "topic", ref.name, "error", err)
+		}
+		if errors.Is(err, kerr.PolicyViolation) || errors.Is(err, kerr.InvalidTopicException) || errors.Is(err, kerr.InvalidReplicationFactor) {
+			refused[ref.name] = err
+		}
+	}
+	return refused
+}
+
+func describeAbsent(ref topicRef, version int16, err, refused error) kmsg.MetadataResponseTopic {
+	answer := kmsg.NewMetadataResponseTopic()
+	if answer.TopicID = ref.id; !ref.byID || version < 12 {
+		answer.Topic = &ref.name
+	}
+	if bad := controller.CheckTopicName(ref.name); bad != nil && !ref.byID {
+		err = bad
+	} else if refused != nil {
+		err = refused
+	}
+	answer.ErrorCode, answer.IsInternal = wire.Code(err), isInternal(ref.name)
+	return answer
+}
+
+func (b *Broker) describeTopic(topic *controller.Topic) kmsg.MetadataResponseTopic {
+	answer := kmsg.NewMetadataResponseTopic()
+	answer.Topic, answer.TopicID, answer.IsInternal = &topic.Name, topic.ID, isInternal(topic.Name)
+	answer.Partitions = make([]kmsg.MetadataResponseTopicPartition, len(topic.Partitions))
+	for i, p := range topic.Partitions {
+		described := &answer.Partitions[i]
+		*described = kmsg.MetadataResponseTopicPartition{Partition: int32(i), Leader: p.Leader, LeaderEpoch: p.LeaderEpoch, Replicas: p.Replicas, ISR: p.ISR}
+		if replica := b.replicas.Replica(topic.ID, int32(i)); replica != nil && replica.Offline() {
+			if described.OfflineReplicas = []int32{b.id}; p.Leader == b.id {
+				described.Leader = controller.NoLeader
+			}
+		}
+		if described.Leader == controller.NoLeader {
+			described.ErrorCode = kerr.LeaderNotAvailable.Code
+		}
+	}
+	return answer
+}

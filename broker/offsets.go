@@ -1,0 +1,89 @@
+package broker
+
+import (
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/kauri/kauri/internal/replication"
+	"github.com/kauri/kauri/internal/wire"
+)
+
+// specialTimeSince gives the version of ListOffsets that knows each negative time.
+var specialTimeSince = map[int64]int16{
+	replication.Latest: 1, replication.Earliest: 1, replication.MaxTimestamp: 7, replication.EarliestLocal: 8, replication.LatestTiered: 9,
+}
+
+func (b *Broker) listOffsets(_ *wire.Call, request *kmsg.ListOffsetsRequest) *kmsg.ListOffsetsResponse {
+	mentions := map[partitionRef]int{}
+	for _, topic := range request.Topics {
+		for _, p := range topic.Partitions {
+			mentions[partitionRef{topicRef{name: topic.Topic}, p.Partition}]++
+		}
+	}
+	list := func(ref partitionRef, p kmsg.ListOffsetsRequestTopicPartition) (replication.Listed, error) {
+		replica, err := b.replica(ref.topicRef, ref.index)
+		switch since, special := specialTimeSince[p.Timestamp]; {
+		case mentions[ref] > 1:
+			err = kerr.InvalidRequest
+		case p.Timestamp < 0 && (!special || request.Version < since):
+			err = kerr.UnsupportedVersion
+		}
+		if err != nil {
+			return replication.NotListed, err
+		}
+		return replica.ListOffset(p.Timestamp, request.IsolationLevel == readCommitted, p.CurrentLeaderEpoch)
+	}
+
+	response := kmsg.NewPtrListOffsetsResponse()
+	for _, topic := range request.Topics {
+		answer := kmsg.ListOffsetsResponseTopic{Topic: topic.Topic}
+		for _, p := range topic.Partitions {
+			found, err := list(partitionRef{topicRef{name: topic.Topic}, p.Partition}, p)
+			answer.Partitions = append(answer.Partitions, kmsg.ListOffsetsResponseTopicPartition{
+				Partition: p.Partition, ErrorCode: wire.Code(err), Timestamp: found.Timestamp, Offset: found.Offset, LeaderEpoch: found.Epoch,
+			})
+		}
+		response.Topics = append(response.Topics, answer)
+	}
+	return response
+}
+
+func (b *Broker) offsetForLeaderEpoch(_ *wire.Call, request *kmsg.OffsetForLeaderEpochRequest) *kmsg.OffsetForLeaderEpochResponse {
+	response := kmsg.NewPtrOffsetForLeaderEpochResponse()
+	for _, topic := range request.Topics {
+		answer := kmsg.OffsetForLeaderEpochResponseTopic{Topic: topic.Topic}
+		for _, p := range topic.Partitions {
+			end := replication.EpochEnd{Epoch: -1, End: -1}
+			replica, err := b.replica(topicRef{name: topic.Topic}, p.Partition)
+			if err == nil {
+				end, err = replica.EndOfEpoch(p.LeaderEpoch, p.CurrentLeaderEpoch)
+			}
+			answer.Partitions = append(answer.Partitions, kmsg.OffsetForLeaderEpochResponseTopicPartition{
+				Partition: p.Partition, ErrorCode: wire.Code(err), LeaderEpoch: end.Epoch, EndOffset: end.End,
+			})
+		}
+		response.Topics = append(response.Topics, answer)
+	}
+	return response
+}
+
+func (b *Broker) deleteRecords(_ *wire.Call, request *kmsg.DeleteRecordsRequest) *kmsg.DeleteRecordsResponse {
+	response := kmsg.NewPtrDeleteRecordsResponse()
+	for _, topic := range request.Topics {
+		answer := kmsg.DeleteRecordsResponseTopic{Topic: topic.Topic}
+		for _, p := range topic.Partitions {
+			start := int64(-1)
+			replica, err := b.replica(topicRef{name: topic.Topic}, p.Partition)
+			if err == nil && isInternal(topic.Topic) {
+				err = kerr.InvalidTopicException
+			}
+			if err == nil {
+				start, err = replica.DeleteBefore(p.Offset)
+			}
+			answer.Partitions = append(answer.Partitions,
+				kmsg.DeleteRecordsResponseTopicPartition{Partition: p.Partition, ErrorCode: wire.Code(err), LowWatermark: start})
+		}
+		response.Topics = append(response.Topics, answer)
+	}
+	return response
+}

@@ -1,0 +1,197 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/kauri/kauri/internal/controller"
+	"github.com/kauri/kauri/internal/settings"
+	"github.com/kauri/kauri/internal/wire"
+)
+
+var errTwice = wire.Refuse(kerr.InvalidRequest, "the request names this twice")
+
+// distinct calls visit with the first item of each key, and says if there are more.
+func distinct[T any, K comparable](items []T, key func(*T) K, visit func(item *T, twice bool)) {
+	counts := make(map[K]int, len(items))
+	for i := range items {
+		counts[key(&items[i])]++
+	}
+	for i := range items {
+		if k := key(&items[i]); counts[k] > 0 {
+			visit(&items[i], counts[k] > 1)
+			counts[k] = 0
+		}
+	}
+}
+
+func (b *Broker) createTopics(call *wire.Call, request *kmsg.CreateTopicsRequest) *kmsg.CreateTopicsResponse {
+	defer b.catchUp()
+	response := kmsg.NewPtrCreateTopicsResponse()
+	name := func(t *kmsg.CreateTopicsRequestTopic) string { return t.Topic }
+	distinct(request.Topics, name, func(topic *kmsg.CreateTopicsRequestTopic, twice bool) {
+		answer := kmsg.NewCreateTopicsResponseTopic()
+		answer.Topic, answer.Configs = topic.Topic, []kmsg.CreateTopicsResponseTopicConfig{}
+		err := errTwice
+		if !twice {
+			var made controller.CreateTopic
+			if made, err = b.createTopic(call.Context, topic, request.TimeoutMillis, request.ValidateOnly); err == nil {
+				b.describeCreated(&answer, made)
+			}
+		}
+		answer.ErrorCode, answer.ErrorMessage = wire.Describe(err)
+		response.Topics = append(response.Topics, answer)
+	})
+	return response
+}
+
+func (b *Broker) describeCreated(answer *kmsg.CreateTopicsResponseTopic, made controller.CreateTopic) {
+	count, replicas := made.Placement.Shape()
+	answer.TopicID, answer.NumPartitions, answer.ReplicationFactor = made.ID, count, int16(replicas)
+	for _, d := range settings.DescribeTopic(made.Settings, b.topicLayers(b.node.Image(), replicas)) {
+		answer.Configs = append(answer.Configs, kmsg.CreateTopicsResponseTopicConfig{Name: d.Name, Value: &d.Value, Source: int8(d.Source)})
+	}
+}
+
+// createTopic leaves it to the caller to catch up.
+func (b *Broker) createTopic(ctx context.Context, topic *kmsg.CreateTopicsRequestTopic, timeoutMillis int32, dryRun bool) (controller.CreateTopic, error) {
+	image := b.node.Image()
+	c, err := b.planTopic(image, topic)
+	if err != nil {
+		return c, err
+	}
+	count, _ := c.Placement.Shape()
+	_, saysAge := c.Settings["retention.ms"]
+	_, saysPolicy := c.Settings[settings.CleanupPolicy]
+	if err := b.data.CheckVacant(image, c.Name, 0, count, saysAge || saysPolicy); err != nil {
+		// The directories may be those of another request for the same topic.
+		return c, cmp.Or(c.Check(b.node.Image()), err)
+	}
+	if !dryRun {
+		_, err = b.propose(ctx, timeoutMillis, c)
+	}
+	return c, err
+}
+
+func (b *Broker) planTopic(image *controller.Image, topic *kmsg.CreateTopicsRequestTopic) (c controller.CreateTopic, err error) {
+	c = controller.CreateTopic{Name: topic.Topic, ID: controller.NewID(), Settings: settings.Values{}}
+	if c.Placement, err = b.place(image, topic); err != nil {
+		return c, err
+	}
+	for _, setting := range topic.Configs {
+		if setting.Value == nil {
+			return c, wire.Refuse(kerr.InvalidConfig, "%q has no value", setting.Name)
+		}
+		c.Settings[setting.Name] = *setting.Value
+	}
+	if err := c.Check(image); err != nil {
+		return c, err
+	}
+	return c, b.checkTopicSettings(image, c.Settings)
+}
+
+func (b *Broker) checkTopicSettings(image *controller.Image, values settings.Values) error {
+	if _, err := settings.ResolveTopic(values, b.layers(image)); err != nil {
+		return wire.Refuse(kerr.InvalidConfig, "%v", err)
+	}
+	return nil
+}
+
+func (b *Broker) place(image *controller.Image, topic *kmsg.CreateTopicsRequestTopic) (controller.Placement, error) {
+	p := controller.Placement{Limit: b.settings.MaxPartitions}
+	if len(topic.ReplicaAssignment) == 0 {
+		if p.Count = topic.NumPartitions; p.Count == -1 {
+			p.Count = int32(b.settings.DefaultPartitions)
+		}
+		if p.Replicas = int(topic.ReplicationFactor); p.Replicas == -1 {
+			p.Replicas = b.defaultReplicas(image)
+		}
+		return p, nil
+	}
+	if topic.NumPartitions != -1 || topic.ReplicationFactor != -1 {
+		return p, wire.Refuse(kerr.InvalidRequest, "with an assignment, the number of partitions and the replication factor must be -1")
+	}
+	p.Assignment = make([][]int32, len(topic.ReplicaAssignment))
+	for _, a := range topic.ReplicaAssignment {
+		if a.Partition < 0 || int(a.Partition) >= len(p.Assignment) || p.Assignment[a.Partition] != nil {
+			return p, wire.Refuse(kerr.InvalidReplicaAssignment, "the partitions must be numbered from 0, each once")
+		}
+		p.Assignment[a.Partition] = a.Replicas
+	}
+	return p, nil
+}
+
+func (b *Broker) deleteTopics(call *wire.Call, request *kmsg.DeleteTopicsRequest) *kmsg.DeleteTopicsResponse {
+	defer b.catchUp()
+	asked := request.Topics
+	for _, name := range request.TopicNames {
+		asked = append(asked, kmsg.DeleteTopicsRequestTopic{Topic: &name})
+	}
+	ref := func(t *kmsg.DeleteTopicsRequestTopic) topicRef {
+		return topicRef{orEmpty(t.Topic), t.TopicID, t.Topic == nil}
+	}
+	response := kmsg.NewPtrDeleteTopicsResponse()
+	distinct(asked, ref, func(named *kmsg.DeleteTopicsRequestTopic, twice bool) {
+		answer := kmsg.DeleteTopicsResponseTopic{Topic: named.Topic, TopicID: named.TopicID}
+		topic, err := ref(named).in(b.node.Image())
+		switch {
+		case !b.settings.DeleteTopics && request.Version < 3:
+			err = wire.Refuse(kerr.InvalidRequest, "delete.topic.enable is false")
+		case !b.settings.DeleteTopics:
+			err = wire.Refuse(kerr.TopicDeletionDisabled, "delete.topic.enable is false")
+		case twice:
+			err = errTwice
+		case (named.Topic == nil) == (named.TopicID == controller.ID{}):
+			err = wire.Refuse(kerr.InvalidRequest, "give either a topic's name or its id")
+		case err == nil && isInternal(topic.Name):
+			err = wire.Refuse(kerr.InvalidTopicException, "%s is the broker's own, and cannot be deleted", topic.Name)
+		case err == nil:
+			answer.Topic, answer.TopicID = &topic.Name, topic.ID
+			_, err = b.propose(call.Context, request.TimeoutMillis, controller.DeleteTopic{ID: topic.ID})
+		}
+		answer.ErrorCode, answer.ErrorMessage = wire.Describe(err)
+		response.Topics = append(response.Topics, answer)
+	})
+	return response
+}
+
+func (b *Broker) createPartitions(call *wire.Call, request *kmsg.CreatePartitionsRequest) *kmsg.CreatePartitionsResponse {
+	defer b.catchUp()
+	response := kmsg.NewPtrCreatePartitionsResponse()
+	name := func(t *kmsg.CreatePartitionsRequestTopic) string { return t.Topic }
+	distinct(request.Topics, name, func(topic *kmsg.CreatePartitionsRequestTopic, twice bool) {
+		err := errTwice
+		if !twice {
+			err = b.addPartitions(call.Context, request, topic)
+		}
+		answer := kmsg.CreatePartitionsResponseTopic{Topic: topic.Topic}
+		answer.ErrorCode, answer.ErrorMessage = wire.Describe(err)
+		response.Topics = append(response.Topics, answer)
+	})
+	return response
+}
+
+func (b *Broker) addPartitions(ctx context.Context, request *kmsg.CreatePartitionsRequest, asked *kmsg.CreatePartitionsRequestTopic) error {
+	image := b.node.Image()
+	topic, err := topicRef{name: asked.Topic}.in(image)
+	if err != nil {
+		return err
+	}
+	if isInternal(topic.Name) {
+		return wire.Refuse(kerr.InvalidTopicException, "%s is divided by a hash of its keys, so its partitions cannot change", topic.Name)
+	}
+	c := controller.AddPartitions{ID: topic.ID, Total: asked.Count, Limit: b.settings.MaxPartitions}
+	for _, a := range asked.Assignment {
+		c.Assignment = append(c.Assignment, a.Replicas)
+	}
+	if err = c.Check(image); err == nil {
+		err = b.data.CheckVacant(image, topic.Name, int32(len(topic.Partitions)), c.Total, true)
+	}
+	if err == nil && !request.ValidateOnly {
+		_, err = b.propose(ctx, request.TimeoutMillis, c)
+	}
+	return err
+}

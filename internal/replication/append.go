@@ -1,0 +1,252 @@
+package replication
+
+import (
+	"context"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/kauri/kauri/internal/kafkadir"
+	"github.com/kauri/kauri/internal/settings"
+	"github.com/kauri/kauri/internal/wire"
+	"github.com/kauri/kauri/partition"
+	"github.com/kauri/kauri/record"
+)
+
+// An Append is a batch on its way into a replica.
+type Append struct {
+	// Batch has passed [OneBatch]. Its header is changed in place.
+	Batch record.Batch
+	// Own marks a batch that this broker built. It has no sequence to check.
+	Own bool
+	// AllReplicas is acks=all.
+	AllReplicas bool
+	// LeaderEpoch must be the current one, unless it is [AnyEpoch].
+	LeaderEpoch int32
+	// Verified comes from [Replica.NeedsVerifying], if that said yes and the
+	// coordinator then did too.
+	Verified *Guard
+}
+
+// A Guard shows whether a transaction has ended on the replica since.
+type Guard struct {
+	term       uint64
+	lastMarker int64
+}
+
+// NeedsVerifying reports whether a transactional batch of this producer would
+// begin a transaction here, so that its coordinator must be asked first.
+func (r *Replica) NeedsVerifying(id int64, epoch int16) (Guard, bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.guard(id), !r.inTransaction(id, epoch)
+}
+
+func (r *Replica) guard(id int64) Guard {
+	if p := r.producers.byID[id]; p != nil {
+		return Guard{r.term, p.lastMarker}
+	}
+	return Guard{r.term, none}
+}
+
+func (r *Replica) inTransaction(id int64, epoch int16) bool {
+	_, open := r.producers.open[id]
+	return open && r.producers.byID[id].epoch == epoch
+}
+
+// Pending is a batch that has its offsets.
+type Pending struct {
+	Offset        int64
+	LogAppendTime int64 // -1 unless the topic has those
+	LogStart      int64
+
+	replica     *Replica
+	term        uint64
+	last        int64
+	allReplicas bool
+	flushed     chan error // if flush.messages asks for a sync
+}
+
+// Append checks a batch and gives it its offsets, in the order of the calls. It
+// keeps none of the bytes. A retried batch gets the offsets that it had.
+func (r *Replica) Append(a Append) (p Pending, err error) {
+	r.mu.Lock()
+	topic := r.settings
+	err = r.admits(&a)
+	r.mu.Unlock()
+	now := time.Now().UnixMilli()
+	if err == nil && a.Own {
+		err = checkSize(a.Batch, topic)
+	} else if err == nil {
+		a.Batch, err = r.manager.prepare(a.Batch, topic, now)
+	}
+	if err == nil {
+		err = r.use(func(log *partition.Log) (err error) {
+			p, err = r.enqueue(log, &a, now)
+			return err
+		})
+	}
+	return p, err
+}
+
+// admits needs mu.
+func (r *Replica) admits(a *Append) error {
+	if err := r.serves(a.LeaderEpoch); err != nil {
+		return err
+	}
+	if a.AllReplicas && len(r.role.ISR) < r.minInSync() {
+		return wire.Refuse(kerr.NotEnoughReplicas, "%d replica(s) are in sync, and min.insync.replicas is %d", len(r.role.ISR), r.minInSync())
+	}
+	return nil
+}
+
+func (r *Replica) minInSync() int { return min(r.settings.MinInSync, len(r.role.Replicas)) }
+
+func (r *Replica) enqueue(log *partition.Log, a *Append, now int64) (Pending, error) {
+	r.appending.Lock()
+	defer r.appending.Unlock()
+	p := Pending{replica: r, allReplicas: a.AllReplicas, LogAppendTime: none, LogStart: log.StartOffset()}
+	if a.Batch.LogAppendTime() {
+		p.LogAppendTime = now
+	}
+
+	r.mu.Lock()
+	earlier, retried, err := r.checkProducer(a)
+	epoch, known, history := r.role.LeaderEpoch, r.epochs.latest(), r.history()
+	p.term = r.term
+	r.mu.Unlock()
+	if err != nil || retried {
+		p.Offset, p.last = earlier.first, earlier.last
+		return p, err
+	}
+
+	if known != epoch {
+		if err = kafkadir.WriteEpochs(r.dir, history); err == nil {
+			r.mu.Lock()
+			r.epochs = history
+			r.mu.Unlock()
+		}
+	}
+	if err == nil {
+		a.Batch.SetLeaderEpoch(epoch)
+		p.Offset, err = log.EnqueueBatch(a.Batch)
+	}
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if err != nil {
+		r.producers.expectAgain(a.Batch, now)
+		return p, err
+	}
+	p.last = p.Offset + a.Batch.LastOffset() - a.Batch.BaseOffset()
+	r.next = p.last + 1
+	r.producers.add(a.Batch, p.Offset, now)
+	if r.stored > p.Offset {
+		r.advanceHighWatermark()
+		r.announce()
+	}
+	if r.unsnapshotted += int64(len(a.Batch)); r.unsnapshotted >= snapshotBytes {
+		r.snapshotSoon()
+	}
+	p.flushed = r.countUnflushed(r.next - p.Offset)
+	return p, nil
+}
+
+// checkProducer needs mu.
+func (r *Replica) checkProducer(a *Append) (earlier span, retried bool, err error) {
+	from := a.Batch.Producer()
+	if err := r.admits(a); err != nil || from.ID < 0 {
+		return span{}, false, err
+	}
+	if earlier, retried = r.producers.duplicate(a.Batch); retried && !a.Own {
+		return earlier, true, nil
+	}
+	if err := r.producers.checkEpoch(a.Batch); err != nil {
+		return span{}, false, err
+	}
+	if a.Batch.Transactional() && !a.Batch.Control() && !r.inTransaction(from.ID, from.Epoch) &&
+		(a.Verified == nil || *a.Verified != r.guard(from.ID)) {
+		return span{}, false, wire.Refuse(kerr.InvalidTxnState, "the partition is not part of an open transaction of producer %d", from.ID)
+	}
+	if !a.Own {
+		err = r.producers.checkSequence(a.Batch)
+	}
+	return span{}, false, err
+}
+
+// Wait returns once the batch is as safe as was asked. After an error it may or
+// may not be in the log.
+func (p *Pending) Wait(ctx context.Context) error {
+	for {
+		moved, err := p.poll()
+		if moved == nil {
+			if err == nil && p.flushed != nil {
+				err = <-p.flushed
+			}
+			return err
+		}
+		select {
+		case <-moved:
+		case <-ctx.Done():
+			return wire.Refuse(kerr.RequestTimedOut, "the batch has its offsets, but was not stored everywhere in time")
+		}
+	}
+}
+
+// poll returns the outcome, or a channel to wait on.
+func (p *Pending) poll() (<-chan struct{}, error) {
+	r := p.replica
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case r.term != p.term && r.fault != nil:
+		return nil, r.fault
+	case r.term != p.term:
+		return nil, errNotLeader
+	case r.stored > p.last && (!p.allReplicas || r.highWatermark > p.last):
+		return nil, nil
+	}
+	if r.moved == nil {
+		r.moved = make(chan struct{})
+	}
+	return r.moved, nil
+}
+
+// flushing is for a topic that does not sync each append.
+type flushing struct {
+	unflushed  int64 // records
+	flushTimer *time.Timer
+}
+
+// countUnflushed starts a sync if flush.messages is reached. It needs mu.
+func (r *Replica) countUnflushed(records int64) (flushed chan error) {
+	if r.settings.SyncsEach() {
+		return nil
+	}
+	if r.unflushed += records; r.unflushed < r.settings.FlushMessages {
+		if r.unflushed == records {
+			r.flushInTime()
+		}
+		return nil
+	}
+	r.unflushed = 0
+	flushed = make(chan error, 1)
+	go func() { flushed <- r.use((*partition.Log).Sync) }()
+	return flushed
+}
+
+// flushInTime starts the clock of flush.ms. It needs mu.
+func (r *Replica) flushInTime() {
+	if r.unflushed == 0 || r.settings.FlushInterval == settings.Forever {
+		return
+	}
+	if r.flushTimer != nil {
+		r.flushTimer.Stop()
+	}
+	r.flushTimer = time.AfterFunc(r.settings.FlushInterval, func() {
+		r.mu.Lock()
+		r.unflushed = 0
+		r.mu.Unlock()
+		_ = r.use((*partition.Log).Sync) // a failure takes the replica offline
+	})
+}

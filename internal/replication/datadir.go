@@ -1,0 +1,141 @@
+package replication
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"github.com/kauri/kauri/internal/controller"
+	"github.com/kauri/kauri/internal/state"
+	"github.com/kauri/kauri/segment"
+	"github.com/kauri/kauri/vfs"
+)
+
+const (
+	nodeName     = "kauri.node"
+	nodeMagic    = "kaurinod"
+	maxNodeBytes = 1 << 20
+)
+
+// Node is what a data directory knows of itself.
+type Node struct {
+	ID        int32         `json:"id"`
+	Directory controller.ID `json:"directory"`
+	// Cluster is zero until the node has first registered.
+	Cluster controller.ID `json:"cluster"`
+	// Settled is a metadata index up to which every partition got its directory.
+	Settled uint64 `json:"settled"`
+	// Used lists the lazy partitions that have got theirs.
+	Used []string `json:"used,omitempty"`
+}
+
+// A DataDir is a broker's directory, locked.
+type DataDir struct {
+	dir  state.Dir
+	lock io.Closer
+
+	mu   sync.Mutex
+	node Node
+}
+
+// OpenDataDir locks a directory for a node, and creates it if need be.
+func OpenDataDir(fsys vfs.FS, path string, nodeID int32) (*DataDir, error) {
+	d := &DataDir{dir: state.Dir{FS: fsys, Path: path}}
+	if err := d.dir.Make(); err != nil {
+		return nil, err
+	}
+	var err error
+	if d.lock, err = fsys.Lock(path); errors.Is(err, vfs.ErrLocked) {
+		return nil, fmt.Errorf("the data directory %s is in use: %w", path, vfs.ErrLocked)
+	} else if err != nil {
+		return nil, err
+	}
+	if err := d.identify(nodeID); err != nil {
+		return nil, errors.Join(err, d.Close())
+	}
+	return d, nil
+}
+
+func (d *DataDir) identify(nodeID int32) error {
+	names, err := d.dir.FS.List(d.dir.Path)
+	switch {
+	case err != nil:
+		return err
+	case slices.Contains(names, "meta.properties"):
+		return fmt.Errorf("%s is Kafka's own log directory, as its meta.properties shows. "+
+			"kauri keeps its metadata otherwise, so give it another directory", d.dir.Path)
+	case slices.ContainsFunc(names, isSegment):
+		return fmt.Errorf("%s is one partition's directory. A data directory is the one above", d.dir.Path)
+	case !slices.Contains(names, nodeName) && slices.Contains(names, controller.DirName):
+		return fmt.Errorf("%s is gone, and it says which node this is", d.dir.File(nodeName))
+	case !slices.Contains(names, nodeName):
+		return d.Update(func(n *Node) { *n = Node{ID: nodeID, Directory: controller.NewID()} })
+	}
+	block, err := d.dir.Read(nodeName, maxNodeBytes)
+	if err != nil {
+		return err
+	}
+	body, err := d.dir.Unseal(nodeName, nodeMagic, block)
+	if corrupt, ok := errors.AsType[*segment.CorruptError](err); ok {
+		return fmt.Errorf("%s is damaged (%w); restore it from a backup", corrupt.File, corrupt.Err)
+	}
+	if err == nil {
+		err = json.Unmarshal(body, &d.node)
+	}
+	if err == nil && d.node.ID != nodeID {
+		err = fmt.Errorf("%s belongs to node %d, and node.id is %d", d.dir.Path, d.node.ID, nodeID)
+	}
+	if err != nil {
+		return err
+	}
+	return d.dir.Sync() // the start that wrote it may have died before this
+}
+
+func isSegment(name string) bool {
+	_, ext, _ := segment.ParseName(name)
+	return ext == segment.LogExt
+}
+
+// Node returns what is stored.
+func (d *DataDir) Node() Node {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.node
+}
+
+// Update durably changes what is stored.
+func (d *DataDir) Update(change func(*Node)) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	node := d.node
+	change(&node)
+	body, err := json.Marshal(node)
+	if err == nil {
+		err = d.dir.Replace(nodeName, state.Seal(nodeMagic, body))
+	}
+	if err == nil {
+		err = d.dir.Sync()
+	}
+	if err == nil {
+		d.node = node
+	}
+	return err
+}
+
+func (d *DataDir) sub(name string) state.Dir {
+	return state.Dir{FS: d.dir.FS, Path: filepath.Join(d.dir.Path, name)}
+}
+
+// has reports whether a lazy partition has, or should have, a directory.
+func (d *DataDir) has(name string) bool {
+	_, err := d.dir.FS.Stat(d.dir.File(name))
+	return !errors.Is(err, fs.ErrNotExist) || slices.Contains(d.Node().Used, name)
+}
+
+// Close unlocks the directory.
+func (d *DataDir) Close() error { return d.lock.Close() }

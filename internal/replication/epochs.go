@@ -1,0 +1,60 @@
+package replication
+
+import (
+	"slices"
+	"sort"
+
+	"github.com/kauri/kauri/internal/kafkadir"
+)
+
+// epochs says which leader wrote which part of a log. Numbers rise, and starts
+// do not fall. Its methods leave it unchanged.
+type epochs []kafkadir.Epoch
+
+// An EpochEnd is an epoch and the offset after its last record.
+type EpochEnd struct {
+	Epoch int32
+	End   int64
+}
+
+var unknownEpoch = EpochEnd{none, none}
+
+func (e epochs) latest() int32 {
+	if len(e) == 0 {
+		return none
+	}
+	return e[len(e)-1].Number
+}
+
+// with returns the history in which an epoch starts at an offset. Epochs that
+// contradict it go, also those that wrote nothing.
+func (e epochs) with(number int32, start int64) epochs {
+	if number < 0 || number == e.latest() {
+		return e
+	}
+	for len(e) > 0 && (e.latest() >= number || e[len(e)-1].Start >= start) {
+		e = e[:len(e)-1]
+	}
+	return append(slices.Clip(e), kafkadir.Epoch{Number: number, Start: start})
+}
+
+// at returns the epoch that wrote an offset.
+func (e epochs) at(offset int64) int32 {
+	return e[:sort.Search(len(e), func(i int) bool { return e[i].Start > offset })].latest()
+}
+
+// endOf returns the last epoch not above number, and where it ends.
+func (e epochs) endOf(number int32, logEnd int64) EpochEnd {
+	next := sort.Search(len(e), func(i int) bool { return e[i].Number > number })
+	switch {
+	case number < 0:
+		return unknownEpoch
+	case number == e.latest():
+		return EpochEnd{number, logEnd}
+	case next == len(e):
+		return unknownEpoch
+	case next == 0:
+		return EpochEnd{number, e[0].Start}
+	}
+	return EpochEnd{e[next-1].Number, e[next].Start}
+}

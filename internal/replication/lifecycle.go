@@ -1,0 +1,318 @@
+package replication
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/kauri/kauri/internal/controller"
+	"github.com/kauri/kauri/internal/kafkadir"
+	"github.com/kauri/kauri/internal/settings"
+	"github.com/kauri/kauri/internal/wire"
+	"github.com/kauri/kauri/partition"
+	"github.com/kauri/kauri/record"
+	"github.com/kauri/kauri/retention"
+	"github.com/kauri/kauri/segment"
+)
+
+const (
+	firstRetry = 100 * time.Millisecond
+	lastRetry  = 5 * time.Second
+)
+
+// errNeedsOperator marks a fault that opening the log again cannot mend.
+var errNeedsOperator = errors.New("restart the broker once that is put right")
+
+// logSettings are the settings that the log takes only when it opens.
+type logSettings struct {
+	segmentBytes int64
+	segmentAge   time.Duration
+	noSync       bool
+	policy       retention.Policy
+	interval     time.Duration
+}
+
+// The log takes zero for "no limit" or "the default", so Kafka's zero becomes
+// the least that is above it.
+func (m *Manager) logSettings(t *settings.Topic) logSettings {
+	limit := func(d time.Duration) time.Duration {
+		if d == settings.Forever {
+			return 0
+		}
+		return max(d, time.Millisecond)
+	}
+	s := logSettings{segmentBytes: int64(t.SegmentBytes), segmentAge: t.SegmentAge, noSync: !t.SyncsEach(), interval: m.config.Broker.RetentionCheck}
+	if t.Delete {
+		if s.policy.MaxAge = limit(t.RetentionAge); t.RetentionBytes >= 0 {
+			s.policy.MaxBytes = max(t.RetentionBytes, 1)
+		}
+	}
+	if t.Compact {
+		const leastRatio, mostKeyMapBytes = 1e-9, 1 << 30
+		p := &s.policy
+		p.Compact, p.MinLag, p.MaxLag = true, t.MinLag, limit(max(t.MaxLag, t.MinLag))
+		p.TombstoneAge, p.DirtyRatio = max(t.TombstoneAge, time.Millisecond), max(t.DirtyRatio, leastRatio)
+		p.KeyMapBytes = min(m.config.Broker.KeyMapBytes, mostKeyMapBytes)
+		s.interval = min(s.interval, max(m.config.Broker.CleanerBackoff, time.Millisecond))
+	}
+	return s
+}
+
+// assign gives the replica its role and settings, and opens it if it is new.
+func (r *Replica) assign(role controller.Partition, topic *settings.Topic, lazy bool) {
+	r.mu.Lock()
+	fresh := r.settings == nil
+	reopen := !fresh && r.manager.logSettings(r.settings) != r.manager.logSettings(topic)
+	r.mu.Unlock()
+	if fresh || reopen {
+		r.gate.Lock()
+		defer r.gate.Unlock()
+		if reopen = reopen && r.log != nil; reopen {
+			// Nothing that was given an offset is lost, so its waiters wait on.
+			if err := r.closeLog(); err != nil {
+				r.goOffline(err)
+				reopen = false
+			}
+		}
+	}
+
+	r.appending.Lock()
+	r.mu.Lock()
+	if role.Leader != r.role.Leader {
+		r.term++
+	}
+	r.role, r.settings = role, topic
+	r.advanceHighWatermark()
+	r.flushInTime()
+	r.announce()
+	r.mu.Unlock()
+	r.appending.Unlock()
+
+	if reopen || fresh && !lazy {
+		r.open()
+	}
+}
+
+// use runs work on the log, which it opens if it is dormant.
+func (r *Replica) use(work func(*partition.Log) error) error {
+	r.gate.RLock()
+	for r.log == nil {
+		r.gate.RUnlock()
+		if err := r.wake(); err != nil {
+			return err
+		}
+		r.gate.RLock()
+	}
+	log := r.log
+	err := work(log)
+	r.gate.RUnlock()
+	return r.translate(log, err)
+}
+
+func (r *Replica) wake() error {
+	r.gate.Lock()
+	defer r.gate.Unlock()
+	if r.log == nil && !r.Offline() {
+		r.open()
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.fault
+}
+
+// translate gives an error of the log Kafka's code. The gate must be free.
+func (r *Replica) translate(log *partition.Log, err error) error {
+	if _, coded := errors.AsType[*kerr.Error](err); coded || err == nil {
+		return err
+	}
+	if errors.Is(err, partition.ErrOutOfRange) {
+		return wire.Refuse(kerr.OffsetOutOfRange, "%v", err)
+	}
+	r.onError(log, err)
+	return storageError(err)
+}
+
+func storageError(cause error) error { return wire.Refuse(kerr.KafkaStorageError, "%v", cause) }
+
+// onError takes the replica offline if log is damaged, or takes no more writes.
+func (r *Replica) onError(log *partition.Log, err error) {
+	if _, damaged := errors.AsType[*partition.CorruptError](err); !damaged && log.Stats().Err == nil {
+		r.manager.warnSeldom(r.logger, "a partition's files could not be used", err)
+		return
+	}
+	r.gate.Lock()
+	defer r.gate.Unlock()
+	if r.log == log {
+		_ = r.log.Close() // err says more
+		r.log = nil
+		r.goOffline(err)
+	}
+}
+
+// goOffline needs the gate, and a closed log.
+func (r *Replica) goOffline(cause error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.term++
+	r.fault = storageError(cause)
+	r.announce()
+	if errors.Is(cause, partition.ErrCorrupt) || errors.Is(cause, errNeedsOperator) {
+		r.logger.Error("the partition is offline until it is mended and the broker restarts", "error", cause)
+		return
+	}
+	if r.failures == 0 {
+		r.logger.Error("the partition is offline, and will be opened again", "error", cause)
+	}
+	r.retry = time.AfterFunc(min(firstRetry<<min(r.failures, 8), lastRetry), r.reopen)
+	r.failures++
+}
+
+func (r *Replica) reopen() {
+	r.gate.Lock()
+	defer r.gate.Unlock()
+	r.mu.Lock()
+	wanted := r.retry != nil
+	r.retry = nil
+	r.mu.Unlock()
+	if wanted {
+		if r.open(); r.log != nil {
+			r.logger.Info("the partition is back")
+		}
+	}
+}
+
+// open needs the gate.
+func (r *Replica) open() {
+	if err := r.openLog(); err != nil {
+		r.goOffline(err)
+	}
+}
+
+func (r *Replica) openLog() error {
+	marked, err := r.checkDirectory()
+	if err != nil {
+		return err
+	}
+	// The log starts cleaning at once, and must wait for what is loaded here.
+	var loaded *partition.Log
+	ready := make(chan struct{})
+	log, err := partition.Open(r.dir.Path, r.logOptions(func() *partition.Log { <-ready; return loaded }))
+	if err != nil {
+		close(ready)
+		return err
+	}
+	if err := r.takeUp(log, marked); err != nil {
+		close(ready)
+		_ = log.Close() // err says more
+		return err
+	}
+	r.log, loaded = log, log
+	close(ready)
+	return nil
+}
+
+// logOptions ties a log to the replica. loaded waits, and returns nil if loading failed.
+func (r *Replica) logOptions(loaded func() *partition.Log) partition.Options {
+	s := r.manager.logSettings(r.Settings())
+	return partition.Options{
+		FS: r.dir.FS, Logger: r.manager.config.Logger, NoRecordCheck: true,
+		SegmentBytes: s.segmentBytes, SegmentAge: s.segmentAge, NoSync: s.noSync, Retention: s.policy, CleanInterval: s.interval,
+		OnAppend: r.onAppend,
+		OnError: func(err error) {
+			if log := loaded(); log != nil {
+				r.onError(log, err)
+			}
+		},
+		CleanBelow: func() int64 {
+			if loaded() == nil {
+				return 0
+			}
+			return r.cleanBelow()
+		},
+		KeepHeader: func(from record.Producer, lastOffset int64) bool {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			return r.producers.needsHeader(from, lastOffset)
+		},
+	}
+}
+
+// takeUp makes an open log the replica's own.
+func (r *Replica) takeUp(log *partition.Log, marked bool) error {
+	found, err := r.load(log)
+	if err == nil && !marked {
+		err = kafkadir.WriteTopicID(r.dir, r.topicID.String())
+	}
+	if err == nil {
+		err = r.manager.noteOpened(r)
+	}
+	if err != nil {
+		return err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	found.highWatermark = max(min(r.highWatermark, found.stored), found.start)
+	r.contents, r.fault, r.unflushed = found, nil, 0
+	r.advanceHighWatermark()
+	r.announce()
+	return nil
+}
+
+// checkDirectory refuses a directory that is another topic's, or has been lost.
+// It reports whether the directory is already marked as this topic's.
+func (r *Replica) checkDirectory() (marked bool, err error) {
+	names, err := r.dir.FS.List(r.dir.Path)
+	missing := errors.Is(err, fs.ErrNotExist)
+	if err != nil && !missing {
+		return false, err
+	}
+	id, err := kafkadir.ReadTopicID(r.dir)
+	hasLog := slices.ContainsFunc(names, func(name string) bool { return strings.HasSuffix(name, segment.LogExt) })
+	switch {
+	case err != nil:
+		return false, err
+	case id != "" && id != r.topicID.String():
+		return false, fmt.Errorf("%s belongs to the topic with id %q, not %s. Move it away, or remove its %s to serve it as this topic; %w",
+			r.dir.Path, id, r.topicID, kafkadir.TopicIDName, errNeedsOperator)
+	case missing && r.manager.wasCreated(r) || id != "" && !hasLog:
+		return false, fmt.Errorf("the log in %s is gone. Restore it, or put an empty directory there to start the partition again; %w",
+			r.dir.Path, errNeedsOperator)
+	}
+	return id != "", nil
+}
+
+// closeLog needs the gate.
+func (r *Replica) closeLog() error {
+	log := r.log
+	r.log = nil
+	r.snapshot(log)
+	return log.Close()
+}
+
+// close ends the replica for good. Requests then fail with reason.
+func (r *Replica) close(reason error, keep bool) (err error) {
+	r.gate.Lock()
+	defer r.gate.Unlock()
+	if r.log != nil && keep {
+		err = r.closeLog()
+	} else if r.log != nil {
+		_ = r.log.Close() // its files are about to go
+		r.log = nil
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, timer := range []*time.Timer{r.retry, r.flushTimer} {
+		if timer != nil {
+			timer.Stop()
+		}
+	}
+	r.retry, r.fault = nil, reason
+	r.term++
+	r.announce()
+	return err
+}

@@ -1,0 +1,229 @@
+package replication
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/kauri/kauri/internal/controller"
+	"github.com/kauri/kauri/internal/settings"
+	"github.com/kauri/kauri/internal/wire"
+)
+
+// concurrentOpens overlaps the syncs of logs that are opened or closed together.
+const concurrentOpens = 16
+
+// Config is what a Manager needs.
+type Config struct {
+	Data   *DataDir
+	Logger *slog.Logger
+	NodeID int32
+	Broker *settings.Broker
+	// TopicSettings resolves a topic's settings.
+	TopicSettings func(*controller.Image, *controller.Topic) (settings.Topic, error)
+	// Lazy says which topics get a partition's directory only at its first write.
+	Lazy func(topic string) bool
+}
+
+// A Manager has this broker's replicas.
+type Manager struct {
+	config    Config
+	inflating chan struct{}
+	warned    atomic.Int64 // Unix seconds
+
+	applying sync.Mutex
+	applied  *controller.Image
+
+	mu     sync.RWMutex
+	topics map[controller.ID]*hosted
+}
+
+// hosted is a topic's replicas here, by partition. It never changes.
+type hosted struct {
+	topic    *controller.Topic
+	replicas []*Replica // nil where the partition is elsewhere
+}
+
+// NewManager returns a manager without replicas.
+func NewManager(config Config) *Manager {
+	return &Manager{config: config, inflating: make(chan struct{}, runtime.GOMAXPROCS(0)), topics: map[controller.ID]*hosted{}}
+}
+
+// Replica returns this broker's replica of a partition, or nil.
+func (m *Manager) Replica(topic controller.ID, index int32) *Replica {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	if h := m.topics[topic]; h != nil && index >= 0 && int(index) < len(h.replicas) {
+		return h.replicas[index]
+	}
+	return nil
+}
+
+// Apply opens, changes and deletes replicas to match an image. It returns the
+// commands that are needed before some of them can lead.
+func (m *Manager) Apply(image *controller.Image) []controller.RaiseEpoch {
+	m.applying.Lock()
+	defer m.applying.Unlock()
+	// Deleting comes first, since a new topic may have an old one's name.
+	m.dropDeleted(image)
+	if m.applied == nil {
+		m.sweep(image)
+	}
+	defaultsChanged := m.applied == nil || m.applied.SettingsIndex != image.SettingsIndex
+	var work errgroup.Group
+	work.SetLimit(concurrentOpens)
+	var changed []*hosted
+	for topic := range image.Topics() {
+		if was := m.topics[topic.ID]; was == nil || was.topic != topic || defaultsChanged {
+			changed = append(changed, m.host(image, topic, was, &work))
+		}
+	}
+	_ = work.Wait() // a replica keeps its own fault
+
+	m.mu.Lock()
+	for _, h := range changed {
+		m.topics[h.topic.ID] = h
+	}
+	m.mu.Unlock()
+	m.applied = image
+	m.settle(image, changed)
+	return epochsToRaise(changed)
+}
+
+func (m *Manager) host(image *controller.Image, topic *controller.Topic, was *hosted, work *errgroup.Group) *hosted {
+	h := &hosted{topic: topic, replicas: make([]*Replica, len(topic.Partitions))}
+	if was != nil {
+		copy(h.replicas, was.replicas)
+	}
+	resolved, err := m.config.TopicSettings(image, topic)
+	if err != nil {
+		// Its own and the broker's settings were each sound, and now conflict.
+		m.config.Logger.Error("a topic's settings cannot all hold, so nothing is cleaned from it", "topic", topic.Name, "error", err)
+		resolved, _ = settings.ResolveTopic(settings.Values{settings.CleanupPolicy: ""}, nil)
+	}
+	for i, role := range topic.Partitions {
+		if !slices.Contains(role.Replicas, m.config.NodeID) {
+			continue
+		}
+		if h.replicas[i] == nil {
+			h.replicas[i] = m.newReplica(topic, int32(i))
+		}
+		r := h.replicas[i]
+		work.Go(func() error {
+			r.assign(role, &resolved, m.config.Lazy(topic.Name) && !m.config.Data.has(r.name()))
+			return nil
+		})
+	}
+	return h
+}
+
+func (m *Manager) newReplica(topic *controller.Topic, index int32) *Replica {
+	r := &Replica{manager: m, topic: topic.Name, topicID: topic.ID, index: index}
+	r.dir, r.logger, r.producers = m.config.Data.sub(r.name()), m.config.Logger.With("partition", r.name()), newProducers()
+	return r
+}
+
+func (r *Replica) name() string { return dirName(r.topic, r.index) }
+
+func dirName(topic string, index int32) string { return fmt.Sprintf("%s-%d", topic, index) }
+
+func parseDirName(name string) (topic string, index int32, ok bool) {
+	dash := strings.LastIndexByte(name, '-')
+	n, err := strconv.ParseInt(name[dash+1:], 10, 32)
+	if dash <= 0 || err != nil || dirName(name[:dash], int32(n)) != name {
+		return "", 0, false
+	}
+	return name[:dash], int32(n), true
+}
+
+func (h *hosted) each(visit func(*Replica)) {
+	for _, r := range h.replicas {
+		if r != nil {
+			visit(r)
+		}
+	}
+}
+
+func epochsToRaise(changed []*hosted) (commands []controller.RaiseEpoch) {
+	for _, h := range changed {
+		h.each(func(r *Replica) {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			if latest := r.epochs.latest(); r.leads() && latest > r.role.LeaderEpoch {
+				commands = append(commands, controller.RaiseEpoch{ID: r.topicID, Partition: r.index, Above: latest})
+			}
+		})
+	}
+	return commands
+}
+
+var errDeleted = wire.Refuse(kerr.UnknownTopicOrPartition, "the topic has been deleted")
+
+func (m *Manager) dropDeleted(image *controller.Image) {
+	var work errgroup.Group
+	work.SetLimit(concurrentOpens)
+	for id, h := range m.topics {
+		if image.TopicByID(id) != nil {
+			continue
+		}
+		m.mu.Lock()
+		delete(m.topics, id)
+		m.mu.Unlock()
+		h.each(func(r *Replica) {
+			work.Go(func() error {
+				return errors.Join(r.close(errDeleted, false), m.config.Data.removePartition(r.name(), id))
+			})
+		})
+	}
+	if err := work.Wait(); err != nil {
+		m.config.Logger.Error("could not remove all of a deleted topic; the next start tries again", "error", err)
+	}
+}
+
+// ExpireProducers forgets those that have been silent for producer.id.expiration.ms.
+func (m *Manager) ExpireProducers(now time.Time) {
+	for _, h := range m.hostedTopics() {
+		h.each(func(r *Replica) {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			r.producers.expire(now.UnixMilli() - m.config.Broker.ProducerExpiry.Milliseconds())
+		})
+	}
+}
+
+func (m *Manager) hostedTopics() []*hosted {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return slices.Collect(maps.Values(m.topics))
+}
+
+// warnSeldom keeps a full disk from filling the log too.
+func (m *Manager) warnSeldom(logger *slog.Logger, message string, err error) {
+	const period = 10
+	if now := time.Now().Unix() / period; m.warned.Swap(now) != now {
+		logger.Warn(message, "error", err)
+	}
+}
+
+// Close makes every replica durable, and closes it.
+func (m *Manager) Close() error {
+	m.applying.Lock()
+	defer m.applying.Unlock()
+	var work errgroup.Group
+	work.SetLimit(concurrentOpens)
+	for _, h := range m.hostedTopics() {
+		h.each(func(r *Replica) { work.Go(func() error { return r.close(errNotLeader, true) }) })
+	}
+	return work.Wait()
+}

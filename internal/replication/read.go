@@ -1,0 +1,254 @@
+package replication
+
+import (
+	"errors"
+	"math"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/kauri/kauri/internal/kafkadir"
+	"github.com/kauri/kauri/internal/wire"
+	"github.com/kauri/kauri/partition"
+	"github.com/kauri/kauri/record"
+	"github.com/kauri/kauri/segment"
+	"github.com/kauri/kauri/zerocopy"
+)
+
+// Marks are a replica's offsets at one moment.
+type Marks struct{ Start, LastStable, HighWatermark int64 }
+
+func (m Marks) limit(committed bool) int64 {
+	if committed {
+		return m.LastStable
+	}
+	return m.HighWatermark
+}
+
+// marks returns the offsets for a request that knows the given leader epoch.
+// It runs also at that same moment, under mu.
+func (r *Replica) marks(leaderEpoch int32, also func()) (Marks, error) {
+	start := int64(none)
+	r.gate.RLock()
+	defer r.gate.RUnlock()
+	if r.log != nil {
+		start = r.log.StartOffset() // retention moves it
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if err := r.serves(leaderEpoch); err != nil {
+		return Marks{}, err
+	}
+	r.start = max(r.start, start)
+	also()
+	return Marks{r.start, max(r.producers.stableEnd(r.highWatermark), r.start), max(r.highWatermark, r.start)}, nil
+}
+
+// A Fetch asks for batches.
+type Fetch struct {
+	Offset   int64
+	MaxBytes int64
+	// Oversize lets the first batch be larger than MaxBytes.
+	Oversize  bool
+	Committed bool
+	// LeaderEpoch is the current one as the client knows it, and LastEpoch that
+	// of its last batch. Either may be [AnyEpoch].
+	LeaderEpoch, LastEpoch int32
+}
+
+// Fetched is the answer to a Fetch.
+type Fetched struct {
+	Marks
+	Records *zerocopy.Range // nil for none; close it
+	More    bool            // readable records were left out
+	Aborted []segment.Aborted
+	// Diverging, if set, is where the client's log stops being this one.
+	Diverging *EpochEnd
+}
+
+// Fetch finds batches without reading them.
+func (r *Replica) Fetch(f Fetch) (got Fetched, err error) {
+	var end int64
+	var shared EpochEnd
+	got.Marks, err = r.marks(f.LeaderEpoch, func() {
+		if end = r.next; f.LastEpoch != AnyEpoch {
+			shared = r.history().endOf(f.LastEpoch, end)
+		}
+	})
+	limit, checked := got.limit(f.Committed), f.LastEpoch != AnyEpoch
+	switch {
+	case err != nil:
+		return got, err
+	case checked && shared == unknownEpoch:
+		return got, wire.Refuse(kerr.OffsetOutOfRange, "the log has no leader epoch %d", f.LastEpoch)
+	case checked && f.Offset >= got.Start && (shared.Epoch < f.LastEpoch || shared.End < f.Offset):
+		got.Diverging = new(shared)
+		return got, nil
+	case f.Offset < got.Start || f.Offset > end:
+		return got, wire.Refuse(kerr.OffsetOutOfRange, "the log has the offsets from %d up to %d, not %d", got.Start, end, f.Offset)
+	case f.Offset >= limit:
+		return got, nil
+	case f.MaxBytes < record.PrefixSize && !f.Oversize:
+		got.More = true
+		return got, nil
+	}
+	err = r.use(func(log *partition.Log) error { return got.read(log, f, limit) })
+	return got, err
+}
+
+func (got *Fetched) read(log *partition.Log, f Fetch, limit int64) error {
+	records, next, err := log.ReadBatches(f.Offset, limit, f.MaxBytes)
+	if err != nil {
+		return err
+	}
+	fits := f.Oversize || records.Len() <= f.MaxBytes
+	if fits && f.Committed {
+		got.Aborted, err = log.Aborted(f.Offset, next)
+	}
+	if got.More = !fits || records.Len() > 0 && next < limit; !fits || err != nil {
+		return errors.Join(err, records.Close())
+	}
+	got.Records = records
+	return nil
+}
+
+// Times that ListOffsets gives a meaning of their own.
+const (
+	Latest        = -1
+	Earliest      = -2
+	MaxTimestamp  = -3
+	EarliestLocal = -4
+	LatestTiered  = -5
+)
+
+// Listed is an offset, with its record's time and leader epoch.
+type Listed struct {
+	Offset, Timestamp int64
+	Epoch             int32
+}
+
+// NotListed is the answer when no record qualifies.
+var NotListed = Listed{none, none, none}
+
+// ListOffset finds the first record stamped at a time or later.
+func (r *Replica) ListOffset(millis int64, committed bool, leaderEpoch int32) (Listed, error) {
+	var history epochs
+	marks, err := r.marks(leaderEpoch, func() { history = r.history() })
+	limit, found := marks.limit(committed), NotListed
+	switch {
+	case err != nil || millis == LatestTiered:
+		return found, err
+	case millis == Latest:
+		return Listed{limit, none, history.latest()}, nil
+	case millis == Earliest || millis == EarliestLocal:
+		return Listed{marks.Start, none, history.at(marks.Start)}, nil
+	case limit == marks.Start:
+		return found, nil
+	}
+	err = r.use(func(log *partition.Log) (err error) {
+		if millis == MaxTimestamp {
+			if millis, err = newestBelow(log, limit); err != nil {
+				return err
+			}
+		}
+		found, err = firstAt(log, millis, limit)
+		return err
+	})
+	if err != nil || found == NotListed {
+		return NotListed, err
+	}
+	found.Epoch = history.at(found.Offset)
+	return found, nil
+}
+
+func firstAt(log *partition.Log, millis, limit int64) (Listed, error) {
+	for {
+		offset, err := log.OffsetAt(time.UnixMilli(millis))
+		if err != nil || offset >= limit {
+			return NotListed, err
+		}
+		r, err := log.Get(offset)
+		if !errors.Is(err, partition.ErrNotFound) && !errors.Is(err, partition.ErrOutOfRange) { // else cleaned meanwhile
+			return Listed{Offset: offset, Timestamp: r.Timestamp.UnixMilli()}, err
+		}
+	}
+}
+
+// newestBelow bisects the times, which takes no more than 63 lookups.
+func newestBelow(log *partition.Log, limit int64) (int64, error) {
+	low, high := int64(0), int64(math.MaxInt64)
+	for low < high {
+		found, err := firstAt(log, high-(high-low)/2, limit)
+		switch {
+		case err != nil:
+			return 0, err
+		case found == NotListed:
+			high -= (high-low)/2 + 1
+		default:
+			low = found.Timestamp
+		}
+	}
+	return low, nil
+}
+
+// EndOfEpoch returns the last leader epoch not above the given one, and where it ends.
+func (r *Replica) EndOfEpoch(epoch, leaderEpoch int32) (EpochEnd, error) {
+	end := unknownEpoch
+	_, err := r.marks(leaderEpoch, func() { end = r.history().endOf(epoch, r.next) })
+	return end, err
+}
+
+// DeleteBefore moves the log's start up to an offset, or with [Latest] to the
+// high watermark, and returns the start.
+func (r *Replica) DeleteBefore(offset int64) (int64, error) {
+	marks, err := r.marks(AnyEpoch, func() {})
+	if offset == Latest {
+		offset = marks.HighWatermark
+	}
+	switch topic := r.Settings(); {
+	case err != nil:
+		return none, err
+	case topic.Compact && !topic.Delete:
+		return none, wire.Refuse(kerr.PolicyViolation, "records can be deleted only if cleanup.policy has delete")
+	case offset < 0 || offset > marks.HighWatermark:
+		return none, wire.Refuse(kerr.OffsetOutOfRange, "offset %d is not from 0 to the high watermark, %d", offset, marks.HighWatermark)
+	case offset <= marks.Start:
+		return marks.Start, nil
+	}
+	err = r.use(func(log *partition.Log) error {
+		r.snapshot(log) // so that producers outlive their records
+		return log.TruncateBefore(offset)
+	})
+	if err != nil {
+		return none, err
+	}
+	return offset, nil
+}
+
+// Replay shows visit every batch that is stored, under a leader epoch.
+func (r *Replica) Replay(leaderEpoch int32, visit func(record.Batch) error) error {
+	var end int64
+	marks, err := r.marks(leaderEpoch, func() { end = r.next })
+	if err != nil || marks.Start == end {
+		return err
+	}
+	return r.use(func(log *partition.Log) error {
+		if err := log.Sync(); err != nil {
+			return err
+		}
+		return replay(log, log.StartOffset(), end, visit)
+	})
+}
+
+// Producers describes each producer by its last batch.
+func (r *Replica) Producers() (last []kafkadir.ProducerEntry, err error) {
+	_, err = r.marks(AnyEpoch, func() {
+		for _, e := range r.producers.entries() {
+			if len(last) > 0 && last[len(last)-1].ID == e.ID {
+				last = last[:len(last)-1]
+			}
+			last = append(last, e)
+		}
+	})
+	return last, err
+}

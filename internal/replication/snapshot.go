@@ -1,0 +1,191 @@
+package replication
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/kauri/kauri/internal/kafkadir"
+	"github.com/kauri/kauri/partition"
+	"github.com/kauri/kauri/record"
+	"github.com/kauri/kauri/segment"
+)
+
+const (
+	// snapshotBytes bounds what is replayed after a crash.
+	snapshotBytes = 128 << 20
+	keptSnapshots = 2
+	replayBytes   = 1 << 20
+)
+
+// load finds a log's epochs and producers, from Kafka's side files and the
+// batches that follow them.
+func (r *Replica) load(log *partition.Log) (contents, error) {
+	c := contents{start: log.StartOffset(), next: log.EndOffset(), stored: log.EndOffset(), producers: newProducers()}
+	c.snapshotAt = c.start
+	if err := r.loadSnapshot(&c); err != nil {
+		return c, err
+	}
+	history, sound, err := kafkadir.ReadEpochs(r.dir)
+	if err != nil {
+		return c, err
+	}
+	from, now := c.start, time.Now().UnixMilli()
+	if c.epochs = history; sound {
+		from = c.snapshotAt
+	}
+	err = replay(log, from, c.next, func(batch record.Batch) error {
+		if !sound {
+			c.epochs = c.epochs.with(batch.LeaderEpoch(), batch.BaseOffset())
+		}
+		if batch.LastOffset() >= c.snapshotAt {
+			c.producers.add(batch, batch.BaseOffset(), now)
+			c.unsnapshotted += int64(len(batch))
+		}
+		return nil
+	})
+	if err == nil && !sound && c.start < c.next {
+		// It only saves the next start this work, and an append writes it anyway.
+		_ = kafkadir.WriteEpochs(r.dir, c.epochs)
+	}
+	return c, err
+}
+
+// loadSnapshot takes the newest sound snapshot. One below the log's start would
+// lack the batches in between, and refuse their producers' next.
+func (r *Replica) loadSnapshot(c *contents) error {
+	names, err := r.dir.FS.List(r.dir.Path)
+	if err != nil {
+		return err
+	}
+	for _, end := range slices.Backward(kafkadir.Snapshots(names)) {
+		if end < c.start || end > c.next {
+			continue
+		}
+		entries, err := kafkadir.ReadSnapshot(r.dir, end)
+		if errors.Is(err, kafkadir.ErrBadSnapshot) {
+			r.logger.Warn("replaying the log instead of a snapshot", "error", err)
+			continue
+		}
+		c.producers, c.snapshotAt = restoreProducers(entries), end
+		return err
+	}
+	return nil
+}
+
+// replay shows visit each batch from one offset up to another, with its CRC
+// checked. The bytes last only for the call.
+func replay(log *partition.Log, from, until int64, visit func(record.Batch) error) error {
+	var buffer []byte
+	for from < until {
+		stored, next, err := log.ReadBatches(from, until, replayBytes)
+		if err != nil {
+			return err
+		}
+		buffer = slices.Grow(buffer[:0], int(stored.Len()))[:stored.Len()]
+		if len(buffer) > 0 {
+			_, err = stored.ReadAt(buffer, 0)
+		}
+		if err = errors.Join(err, stored.Close()); err != nil || next == from {
+			return err
+		}
+		for rest := buffer; len(rest) > 0; {
+			size, err := record.SizeOf(rest)
+			batch := record.Batch(rest[:min(size, len(rest))])
+			if err == nil {
+				err = batch.CheckCRC()
+			}
+			if err != nil {
+				return placeDamage(log, from, err)
+			}
+			if err := visit(batch); err != nil {
+				return err
+			}
+			rest = rest[size:]
+		}
+		from = next
+	}
+	return nil
+}
+
+// placeDamage has the log meet the damage itself, since it knows the file.
+func placeDamage(log *partition.Log, from int64, cause error) error {
+	for _, err := range log.Scan(from) {
+		if err != nil {
+			return err
+		}
+	}
+	return cause
+}
+
+// snapshot saves the producers. If it cannot, a restart has more to replay.
+// It needs the gate, at least shared.
+func (r *Replica) snapshot(log *partition.Log) {
+	r.snapshotting.Lock()
+	defer r.snapshotting.Unlock()
+	r.appending.Lock()
+	r.mu.Lock()
+	end, needed := r.next, r.next > r.snapshotAt
+	var entries []kafkadir.ProducerEntry
+	if r.snapshotDue = false; needed {
+		entries, r.unsnapshotted = r.producers.entries(), 0
+	}
+	r.mu.Unlock()
+	r.appending.Unlock()
+	if !needed {
+		return
+	}
+	err := r.writeSnapshot(log, end, entries)
+	if err != nil {
+		r.manager.warnSeldom(r.logger, "could not write a producer snapshot", err)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.snapshotFailed = err != nil; err == nil {
+		r.snapshotAt = end
+	}
+}
+
+func (r *Replica) writeSnapshot(log *partition.Log, end int64, entries []kafkadir.ProducerEntry) error {
+	if err := log.Sync(); err != nil {
+		return err
+	}
+	if err := kafkadir.WriteSnapshot(r.dir, end, entries); err != nil {
+		return err
+	}
+	names, err := r.dir.FS.List(r.dir.Path)
+	ends := kafkadir.Snapshots(names)
+	for _, old := range ends[:max(len(ends)-keptSnapshots, 0)] {
+		err = errors.Join(err, r.dir.Remove(segment.Name(old, kafkadir.SnapshotExt)))
+	}
+	return err
+}
+
+// snapshotSoon needs mu.
+func (r *Replica) snapshotSoon() {
+	if r.snapshotDue {
+		return
+	}
+	r.snapshotDue = true
+	go func() {
+		r.gate.RLock()
+		defer r.gate.RUnlock()
+		if r.log != nil {
+			r.snapshot(r.log)
+		}
+	}()
+}
+
+// cleanBelow holds the log's cleaning back to the last snapshot, so that
+// producers outlive their records. On a full disk, making room comes first.
+func (r *Replica) cleanBelow() int64 {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.snapshotAt >= r.highWatermark || len(r.producers.byID) == 0 {
+		return r.highWatermark
+	}
+	if r.snapshotSoon(); r.snapshotFailed {
+		return r.highWatermark
+	}
+	return r.snapshotAt
+}
