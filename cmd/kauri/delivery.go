@@ -109,5 +109,5 @@ func (d *delivery) finish() (acknowledged int64, err error) {
 	if d.inDoubt {
 		outcome += "; others may have been stored too"
 	}
-	return d.acknowledged, fmt.Errorf("line %d: %s\n%s", d.firstFailed, terminal.Escape(d.cause.Error()), outcome)
+	return d.acknowledged, fmt.Errorf("%s\nline %d: %s", outcome, d.firstFailed, terminal.Escape(d.cause.Error()))
 }

@@ -97,7 +97,7 @@ func (o object) bytes(name string) ([]byte, error) {
 }
 
 func (o object) timestamp() (time.Time, error) {
-	millis := int64(record.NoTimestamp)
+	millis := record.NoTimestamp
 	if o.decode("timestamp", &millis) != nil || millis < record.NoTimestamp || millis > maxMillis {
 		return time.Time{}, fmt.Errorf("timestamp must be a whole number of Unix milliseconds, not %.40s", o["timestamp"])
 	}

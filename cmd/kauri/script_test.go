@@ -1,0 +1,145 @@
+package main
+
+import (
+	"context"
+	"net"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/rogpeppe/go-internal/testscript"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/kauri/kauri/broker/brokertest"
+)
+
+const testPatience = 30 * time.Second
+
+func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"kauri": main}) }
+
+// A stage is what a script's verbs share.
+type stage struct {
+	broker  *brokertest.Broker
+	clients map[string]*kgo.Client
+}
+
+func stageOf(ts *testscript.TestScript) *stage { return ts.Value(stageKey{}).(*stage) }
+
+type stageKey struct{}
+
+// Each script has a broker of its own, and gives $B to every command to reach it.
+func TestScripts(t *testing.T) {
+	testscript.Run(t, testscript.Params{
+		Dir: "testdata/script",
+		Setup: func(env *testscript.Env) error {
+			s := &stage{brokertest.Start(env.T().(testing.TB)), map[string]*kgo.Client{}}
+			env.Values[stageKey{}] = s
+			env.Setenv("ADDR", s.broker.Addr())
+			env.Setenv("B", "--brokers="+s.broker.Addr())
+			env.Setenv("GORACE", "atexit_sleep_ms=0")
+			return nil
+		},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){
+			"await": await, "write": write, "pad": pad, "listen": listen, "restart": restart,
+			"join": join, "leave": leave, "transact": transact, "conclude": conclude,
+		},
+	})
+}
+
+// await PATTERN PROGRAM ARG... is exec, repeated until standard output matches.
+func await(ts *testscript.TestScript, _ bool, args []string) {
+	pattern := regexp.MustCompile("(?m)" + args[0])
+	for deadline := time.Now().Add(testPatience); ; time.Sleep(50 * time.Millisecond) {
+		if ts.Exec(args[1], args[2:]...) == nil && pattern.MatchString(ts.ReadFile("stdout")) {
+			return
+		}
+		if time.Now().After(deadline) {
+			ts.Fatalf("no match for %#q in %v", args[0], testPatience)
+		}
+	}
+}
+
+// write FILE TEXT writes text that has Go's escapes.
+func write(ts *testscript.TestScript, _ bool, args []string) {
+	text, err := strconv.Unquote(`"` + strings.ReplaceAll(args[1], `"`, `\"`) + `"`)
+	ts.Check(err)
+	ts.Check(os.WriteFile(ts.MkAbs(args[0]), []byte(text), 0o666))
+}
+
+// pad FILE N replaces each @ in a file with N bytes.
+func pad(ts *testscript.TestScript, _ bool, args []string) {
+	n, err := strconv.Atoi(args[1])
+	ts.Check(err)
+	ts.Check(os.WriteFile(ts.MkAbs(args[0]), []byte(strings.ReplaceAll(ts.ReadFile(args[0]), "@", strings.Repeat("x", n))), 0o666))
+}
+
+// listen VARIABLE closed|silent|http sets a variable to an address that is no broker's.
+func listen(ts *testscript.TestScript, _ bool, args []string) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	ts.Check(err)
+	ts.Defer(func() { _ = listener.Close() })
+	ts.Setenv(args[0], listener.Addr().String())
+	switch args[1] {
+	case "closed":
+		// The near end of a connection refuses others, and no other test can take its port.
+		conn, err := net.Dial("tcp", listener.Addr().String())
+		ts.Check(err)
+		ts.Defer(func() { _ = conn.Close() })
+		ts.Setenv(args[0], conn.LocalAddr().String())
+	case "http":
+		go func() {
+			for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+				_, _ = conn.Write([]byte("HTTP/1.1 400 Bad Request\r\n\r\n"))
+				_ = conn.Close()
+			}
+		}()
+	}
+}
+
+// restart restarts the broker.
+func restart(ts *testscript.TestScript, _ bool, _ []string) { stageOf(ts).broker.Restart() }
+
+func scriptClient(ts *testscript.TestScript, name string, options ...kgo.Opt) *kgo.Client {
+	client, err := kgo.NewClient(append(options, kgo.SeedBrokers(ts.Getenv("ADDR")), kgo.ClientID(name))...)
+	ts.Check(err)
+	ts.Defer(client.Close)
+	stageOf(ts).clients[name] = client
+	return client
+}
+
+// join NAME GROUP classic|consumer TOPIC starts a member that commits nothing.
+func join(ts *testscript.TestScript, _ bool, args []string) {
+	options := []kgo.Opt{
+		kgo.ConsumerGroup(args[1]), kgo.ConsumeTopics(args[3]), kgo.DisableAutoCommit(),
+		kgo.Balancers(kgo.RangeBalancer()), kgo.HeartbeatInterval(100 * time.Millisecond),
+	}
+	if args[2] == "consumer" {
+		options = append(options, kgo.ServerSideBalancer())
+	}
+	scriptClient(ts, args[0], options...)
+}
+
+// leave NAME ends a member.
+func leave(ts *testscript.TestScript, _ bool, args []string) {
+	stageOf(ts).clients[args[0]].LeaveGroup()
+}
+
+// transact ID TOPIC VALUE writes to partition 0 in a transaction, and leaves it open.
+func transact(ts *testscript.TestScript, _ bool, args []string) {
+	client := scriptClient(ts, args[0], kgo.TransactionalID(args[0]), kgo.TransactionTimeout(5*time.Minute),
+		kgo.RecordPartitioner(kgo.ManualPartitioner()))
+	ctx, cancel := context.WithTimeout(context.Background(), testPatience)
+	defer cancel()
+	ts.Check(client.BeginTransaction())
+	ts.Check(client.ProduceSync(ctx, &kgo.Record{Topic: args[1], Value: []byte(args[2])}).FirstErr())
+}
+
+// conclude ID commit|abort ends a transaction.
+func conclude(ts *testscript.TestScript, _ bool, args []string) {
+	ctx, cancel := context.WithTimeout(context.Background(), testPatience)
+	defer cancel()
+	ts.Check(stageOf(ts).clients[args[0]].EndTransaction(ctx, args[1] == "commit"))
+}
