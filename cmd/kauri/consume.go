@@ -79,6 +79,7 @@ type consumer struct {
 	partitions int       // how many the topic is known to have
 	checked    time.Time // when a follower last asked
 	lostSince  time.Time // zero while the cluster answers
+	idleSince  time.Time // when a member first reached the end of its share
 
 	mu         sync.Mutex // guards the rest, which a group's callbacks change
 	cursors    map[int32]*cursor
@@ -199,8 +200,8 @@ func (r *consumer) step(ctx context.Context, fetches kgo.Fetches, moved *time.Ti
 	if r.out.Flush(); r.out.Err() != nil {
 		return true, r.out.Err()
 	}
-	done = r.limit == 0 || !r.follow && r.atEnd()
-	if done && r.assigned && len(r.cursors) == 0 {
+	done = r.limit == 0 || !r.follow && r.atEnd() && !r.expectsMore(ctx)
+	if done && r.limit > 0 && len(r.cursors) == 0 {
 		r.out.Warn("the group's other members have every partition, so there is nothing to read")
 	}
 	return done, errors.Join(err, r.commit(ctx, done), r.judge(fetches))

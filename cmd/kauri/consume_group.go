@@ -71,6 +71,32 @@ func (r *consumer) resume(_ context.Context, offsets map[string]map[int32]kgo.Of
 	return offsets, nil
 }
 
+// expectsMore reports whether the group may be about to hand over partitions.
+// Under the consumer protocol and cooperative assignors a new member starts
+// with none, until the others have let go.
+func (r *consumer) expectsMore(ctx context.Context) bool {
+	if r.group == "" || len(r.cursors) >= len(r.spans) {
+		return false
+	}
+	if r.idleSince.IsZero() {
+		r.idleSince = time.Now()
+	}
+	g, err := r.cluster.describeGroup(ctx, r.group)
+	if err != nil || time.Since(r.idleSince) > stallTimeout {
+		return false
+	}
+	self, _ := r.client.GroupMetadata()
+	accounted := len(r.cursors)
+	for _, m := range g.Members {
+		for _, p := range m.Assigned {
+			if m.Member != self && p.Topic == r.topic {
+				accounted++
+			}
+		}
+	}
+	return g.State != "Stable" || accounted < len(r.spans)
+}
+
 // commit saves the cursors that have moved. Unless this is the last chance, a
 // follower only warns of a failure that a later commit may mend.
 func (r *consumer) commit(ctx context.Context, last bool) error {
