@@ -34,6 +34,7 @@ func rootCommand() *cobra.Command {
 		addClientFlags(client.PersistentFlags())
 		root.AddCommand(client)
 	}
+	root.AddCommand(serveCommand())
 	return root
 }
 
