@@ -122,7 +122,13 @@ type Output struct {
 // Tool runs the main method of class, as a script in Kafka's bin directory would.
 func (j *JVM) Tool(t testing.TB, class string, args ...string) Output {
 	t.Helper()
-	r := j.must(t, request{Op: "tool", Name: class, Args: args})
+	return j.ToolWithInput(t, "", class, args...)
+}
+
+// ToolWithInput is [JVM.Tool] for a tool that reads its standard input.
+func (j *JVM) ToolWithInput(t testing.TB, stdin, class string, args ...string) Output {
+	t.Helper()
+	r := j.must(t, request{Op: "tool", Name: class, Args: args, Stdin: []byte(stdin)})
 	return Output{Stdout: string(r.Stdout), Stderr: string(r.Stderr), Status: r.Status}
 }
 

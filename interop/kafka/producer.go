@@ -35,6 +35,19 @@ func (p *Producer) Send(t testing.TB, records ...record.Record) {
 	p.client.jvm.must(t, request{Op: "send", Name: p.name, Topic: p.topic, Records: toEntries(records)})
 }
 
+// TrySend is [Producer.Send] to any topic. It returns the producer's exception.
+func (p *Producer) TrySend(t testing.TB, topic string, records ...record.Record) error {
+	t.Helper()
+	_, err := p.client.jvm.call(t, request{Op: "send", Name: p.name, Topic: topic, Records: toEntries(records)})
+	return err
+}
+
+// SendOffsets adds the positions of a group's member to the transaction.
+func (p *Producer) SendOffsets(t testing.TB, member *Consumer) {
+	t.Helper()
+	p.client.jvm.must(t, request{Op: "sendOffsets", Name: p.name, Args: []string{member.name}})
+}
+
 // Begin starts a transaction.
 func (p *Producer) Begin(t testing.TB) {
 	t.Helper()
@@ -45,13 +58,21 @@ func (p *Producer) Begin(t testing.TB) {
 // broker writes only after it has answered. Nothing else may write meanwhile.
 func (p *Producer) End(t testing.TB, commit bool) {
 	t.Helper()
+	before := p.client.EndOffset(t, p.topic)
+	check(t, p.TryEnd(t, commit))
+	Await(t, "a transaction's marker", func() bool { return p.client.EndOffset(t, p.topic) > before })
+}
+
+// TryEnd commits or aborts the transaction, without waiting for its markers.
+// It returns the producer's exception.
+func (p *Producer) TryEnd(t testing.TB, commit bool) error {
+	t.Helper()
 	op := "abort"
 	if commit {
 		op = "commit"
 	}
-	before := p.client.EndOffset(t, p.topic)
-	p.client.jvm.must(t, request{Op: op, Name: p.name})
-	Await(t, "a transaction's marker", func() bool { return p.client.EndOffset(t, p.topic) > before })
+	_, err := p.client.jvm.call(t, request{Op: op, Name: p.name})
+	return err
 }
 
 // Close closes the producer.

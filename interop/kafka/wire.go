@@ -12,6 +12,7 @@ type request struct {
 	Op       string   `json:"op"`
 	Name     string   `json:"name,omitempty"`
 	Topic    string   `json:"topic,omitempty"`
+	Stdin    []byte   `json:"stdin,omitempty"`
 	Settings Settings `json:"settings,omitempty"`
 	Args     []string `json:"args,omitempty"`
 	Numbers  []int64  `json:"numbers,omitempty"`

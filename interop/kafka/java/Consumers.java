@@ -69,7 +69,7 @@ final class Consumers {
         throw new TimeoutException("the consumer is stuck at offset " + from);
     }
 
-    private static Wire.Entry entry(ConsumerRecord<byte[], byte[]> record) {
+    static Wire.Entry entry(ConsumerRecord<byte[], byte[]> record) {
         var headers = Arrays.stream(record.headers().toArray()).map(h -> new Wire.Header(h.key(), h.value()));
         return new Wire.Entry(record.offset(), record.timestamp(), record.key(), record.value(), headers.toList());
     }

@@ -8,6 +8,7 @@ import java.nio.charset.StandardCharsets;
 public final class Host {
     private final Brokers brokers = new Brokers();
     private final Producers producers = new Producers();
+    private final Members members = new Members();
 
     public static void main(String[] args) throws Exception {
         // A test that is killed while a request hangs must not leave a broker behind.
@@ -45,10 +46,16 @@ public final class Host {
             case "begin" -> producers.named(request).beginTransaction();
             case "commit" -> producers.named(request).commitTransaction();
             case "abort" -> producers.named(request).abortTransaction();
+            case "sendOffsets" -> members.sendOffsets(request.args.get(0), producers.named(request));
             case "closeProducer" -> producers.close(request);
             case "consume" -> Consumers.consume(request, reply);
             case "recordsAt" -> Consumers.recordsAt(request, reply);
             case "offsetsAt" -> Consumers.offsetsAt(request, reply);
+            case "assign" -> members.assign(request);
+            case "subscribe" -> members.subscribe(request);
+            case "poll" -> members.poll(request, reply);
+            case "commitOffsets" -> members.commit(request);
+            case "closeConsumer" -> members.close(request);
             default -> throw new IllegalArgumentException("unknown request " + request.op);
         }
     }

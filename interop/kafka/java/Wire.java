@@ -9,6 +9,7 @@ import org.apache.kafka.common.TopicPartition;
 final class Wire {
     public static final class Request {
         public String op, name, topic;
+        public byte[] stdin = {};
         public Map<String, String> settings = new HashMap<>();
         public List<String> args = new ArrayList<>();
         public List<Long> numbers = new ArrayList<>();

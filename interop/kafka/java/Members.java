@@ -1,0 +1,56 @@
+import java.time.Duration;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import org.apache.kafka.clients.consumer.KafkaConsumer;
+import org.apache.kafka.clients.consumer.OffsetAndMetadata;
+import org.apache.kafka.clients.producer.Producer;
+import org.apache.kafka.common.TopicPartition;
+import org.apache.kafka.common.serialization.ByteArrayDeserializer;
+
+/** Holds consumers open between requests, so that several can share a group. */
+final class Members {
+    private static final Duration POLL = Duration.ofMillis(20);
+
+    private final Map<String, KafkaConsumer<byte[], byte[]>> open = new HashMap<>();
+
+    void assign(Wire.Request request) {
+        var consumer = connect(request);
+        consumer.assign(List.of(request.partition()));
+        consumer.seek(request.partition(), request.numbers.get(0));
+    }
+
+    void subscribe(Wire.Request request) {
+        connect(request).subscribe(List.of(request.topic));
+    }
+
+    void poll(Wire.Request request, Wire.Reply reply) {
+        var consumer = open.get(request.name);
+        consumer.poll(POLL).forEach(record -> reply.records.add(Consumers.entry(record)));
+        consumer.assignment().stream().map(p -> (long) p.partition()).sorted().forEach(reply.numbers::add);
+    }
+
+    void commit(Wire.Request request) {
+        open.get(request.name).commitSync();
+    }
+
+    void sendOffsets(String name, Producer<?, ?> producer) {
+        var consumer = open.get(name);
+        var offsets = new HashMap<TopicPartition, OffsetAndMetadata>();
+        consumer.assignment().forEach(p -> offsets.put(p, new OffsetAndMetadata(consumer.position(p))));
+        producer.sendOffsetsToTransaction(offsets, consumer.groupMetadata());
+    }
+
+    void close(Wire.Request request) {
+        var consumer = open.remove(request.name);
+        if (consumer != null) {
+            consumer.close();
+        }
+    }
+
+    private KafkaConsumer<byte[], byte[]> connect(Wire.Request request) {
+        var consumer = new KafkaConsumer<>(request.properties(), new ByteArrayDeserializer(), new ByteArrayDeserializer());
+        open.put(request.name, consumer);
+        return consumer;
+    }
+}
