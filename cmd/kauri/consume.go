@@ -259,7 +259,7 @@ func (r *consumer) judge(fetches kgo.Fetches) error {
 		loss, lostData := errors.AsType[*kgo.ErrDataLoss](failed.Err)
 		switch {
 		case inGroup && r.follow && willRejoin(session.Err):
-			r.out.Warn(cannot(session.Err, "stay in group %q for now", r.group).Error())
+			r.persist(cannot(session.Err, "take part in group %q", r.group))
 		case inGroup:
 			return cannot(session.Err, "take part in group %q", r.group)
 		case lostData:

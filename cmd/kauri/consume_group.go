@@ -136,7 +136,7 @@ func (r *consumer) commit(ctx context.Context, last bool) error {
 	}
 	err := cannot(failed, "commit to group %q, which may get some records again", r.group)
 	if r.follow && !last && willRejoin(failed) {
-		r.out.Warn(err.Error())
+		r.persist(err)
 		return nil
 	}
 	return err

@@ -36,13 +36,20 @@ func (r *consumer) investigate(ctx context.Context) error {
 	switch {
 	case err == nil || ctx.Err() != nil:
 		r.lostSince = time.Time{}
-	case r.lostSince.IsZero():
-		r.lostSince = time.Now()
-		r.out.Warn(err.Error() + "; still trying")
-	case !r.follow && time.Since(r.lostSince) > stallTimeout:
+	case r.persist(err) > stallTimeout && !r.follow:
 		return err
 	}
 	return nil
+}
+
+// persist warns of the first failure in a run of them, and returns how long
+// that run has lasted.
+func (r *consumer) persist(err error) time.Duration {
+	if r.lostSince.IsZero() {
+		r.lostSince = time.Now()
+		r.out.Warn(err.Error() + "; still trying")
+	}
+	return time.Since(r.lostSince)
 }
 
 // widen follows partitions that were added, from their start.

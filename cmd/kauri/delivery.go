@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"sync"
 	"time"
 
@@ -31,14 +32,30 @@ type delivery struct {
 	lastAcked    int64 // the highest line that was acknowledged
 	firstFailed  int64 // the lowest line that failed
 	cause        error // why it did
+	unreachable  error // a failure to connect since the last acknowledgement
 	inDoubt      bool  // a record that failed may have been stored all the same
 }
 
-func newDelivery(client *kgo.Client, patience time.Duration) *delivery {
-	d := &delivery{client: client, close: sync.OnceFunc(client.Close), patience: patience, failed: make(chan struct{})}
+func (c *cluster) newDelivery(patience time.Duration, options ...kgo.Opt) (*delivery, error) {
+	d := &delivery{patience: patience, failed: make(chan struct{})}
+	client, err := c.newClient(append(options, kgo.WithHooks(d))...)
+	if err != nil {
+		return nil, err
+	}
+	d.client, d.close = client, sync.OnceFunc(client.Close)
 	d.watch = time.AfterFunc(patience, d.close)
 	d.watch.Stop()
-	return d
+	return d, nil
+}
+
+// OnBrokerConnect is a hook of kgo, which gives up on records without saying
+// that it could not connect.
+func (d *delivery) OnBrokerConnect(_ kgo.BrokerMetadata, _ time.Duration, _ net.Conn, err error) {
+	if failedDial(err) != nil && !errors.Is(err, context.Canceled) {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.unreachable = err
+	}
 }
 
 // send blocks while too much is waiting. After a failure it sends nothing.
@@ -58,17 +75,15 @@ func (d *delivery) send(number int64, r *kgo.Record) {
 
 func (d *delivery) answer(number int64, err error) {
 	defer d.waits.Done()
-	if errors.Is(err, kgo.ErrClientClosed) {
-		d.fail(number, fmt.Errorf("no acknowledgement in %v; see 'kauri topic describe' for the state of the brokers", d.patience))
-	} else if err != nil {
-		d.fail(number, errors.New(explain(err)))
+	if err != nil {
+		d.fail(number, d.explain(err))
 	}
 
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if err == nil {
 		d.acknowledged++
-		d.lastAcked = max(d.lastAcked, number)
+		d.lastAcked, d.unreachable = max(d.lastAcked, number), nil
 	} else if code, ok := errors.AsType[*kerr.Error](err); !ok || code.Retriable {
 		d.inDoubt = true
 	}
@@ -77,6 +92,19 @@ func (d *delivery) answer(number int64, err error) {
 	} else {
 		d.watch.Reset(d.patience)
 	}
+}
+
+func (d *delivery) explain(err error) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	stalled := errors.Is(err, kgo.ErrClientClosed)
+	switch {
+	case d.unreachable != nil && (stalled || errors.Is(err, kgo.ErrRecordRetries)):
+		return errors.New(explain(d.unreachable))
+	case stalled:
+		return fmt.Errorf("no acknowledgement in %v; see 'kauri topic describe' for the state of the partitions", d.patience)
+	}
+	return errors.New(explain(err))
 }
 
 // fail ends the delivery at a line. Records that were sent are still awaited.

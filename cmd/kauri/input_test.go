@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -50,6 +51,17 @@ func TestAFailureDoesNotWaitForMoreInput(t *testing.T) {
 	root.SetArgs([]string{"produce", "t", "--brokers", address})
 	root.SetIn(io.MultiReader(strings.NewReader("\nno key\n"), idle))
 	wantFailure(t, root.Execute(), "line 2: ", "INVALID_RECORD")
+}
+
+func TestDeliveryNamesABrokerThatHasGone(t *testing.T) {
+	address := closedAddress(t)
+	d, err := (&cluster{address: address}).newDelivery(time.Second)
+	if err != nil {
+		t.Fatal(err)
+	}
+	d.send(1, &kgo.Record{Topic: "t"})
+	_, err = d.finish()
+	wantFailure(t, err, "line 1: dial tcp "+address, "that broker is down")
 }
 
 // Whatever passes the check of its size must pass kgo's and the broker's.

@@ -120,11 +120,10 @@ func (p *producer) run(ctx context.Context, c *cluster, out *terminal.Output, ar
 	if p.partition != anyPartition {
 		options = append(options, kgo.RecordPartitioner(kgo.ManualPartitioner()))
 	}
-	client, err := c.newClient(options...)
+	d, err := c.newDelivery(stallTimeout, options...)
 	if err != nil {
 		return err
 	}
-	d := newDelivery(client, stallTimeout)
 	ctx, stop := interruptible(ctx)
 	defer stop()
 	p.feed(ctx, d)

@@ -39,6 +39,7 @@ func TestScripts(t *testing.T) {
 			env.Values[stageKey{}] = s
 			env.Setenv("ADDR", s.broker.Addr())
 			env.Setenv("B", "--brokers="+s.broker.Addr())
+			env.Setenv("CLOSED", closedAddress(env.T().(testing.TB)))
 			env.Setenv("GORACE", "atexit_sleep_ms=0")
 			return nil
 		},
@@ -76,20 +77,29 @@ func pad(ts *testscript.TestScript, _ bool, args []string) {
 	ts.Check(os.WriteFile(ts.MkAbs(args[0]), []byte(strings.ReplaceAll(ts.ReadFile(args[0]), "@", strings.Repeat("x", n))), 0o666))
 }
 
-// listen VARIABLE closed|silent|http sets a variable to an address that is no broker's.
+// closedAddress is the near end of a connection. That refuses others, and no
+// other test can take its port.
+func closedAddress(t testing.TB) string {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = listener.Close() })
+	conn, err := net.Dial("tcp", listener.Addr().String())
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = conn.Close() })
+	return conn.LocalAddr().String()
+}
+
+// listen VARIABLE silent|http sets a variable to the address of a server that is no broker.
 func listen(ts *testscript.TestScript, _ bool, args []string) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	ts.Check(err)
 	ts.Defer(func() { _ = listener.Close() })
 	ts.Setenv(args[0], listener.Addr().String())
-	switch args[1] {
-	case "closed":
-		// The near end of a connection refuses others, and no other test can take its port.
-		conn, err := net.Dial("tcp", listener.Addr().String())
-		ts.Check(err)
-		ts.Defer(func() { _ = conn.Close() })
-		ts.Setenv(args[0], conn.LocalAddr().String())
-	case "http":
+	if args[1] == "http" {
 		go func() {
 			for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
 				_, _ = conn.Write([]byte("HTTP/1.1 400 Bad Request\r\n\r\n"))

@@ -109,11 +109,10 @@ func TestDeliveryGivesUpOnASilentBroker(t *testing.T) {
 	address := startStub(t, wire.Defer(3, 3, func(*wire.Call, *kmsg.ProduceRequest) wire.Wait {
 		return func(context.Context) wire.Reply { return wire.Reply{} }
 	}))
-	client, err := kgo.NewClient(kgo.SeedBrokers(address), kgo.MaxBufferedRecords(2))
+	d, err := (&cluster{address: address}).newDelivery(200*time.Millisecond, kgo.MaxBufferedRecords(2))
 	if err != nil {
 		t.Fatal(err)
 	}
-	d := newDelivery(client, 200*time.Millisecond)
 	for number := range int64(5) {
 		d.send(number+3, &kgo.Record{Topic: "t"})
 	}
