@@ -26,6 +26,7 @@ var layers = []string{
 	"internal/kafkadir",
 	"partition",
 	"raftlog",
+	"internal/statelog",
 	"internal/inspect",
 	"internal/repair",
 	"internal/wire",

@@ -9,6 +9,8 @@ import (
 // manyPartitionsBytes bounds a request that may name every partition.
 const manyPartitionsBytes = 4 << 20
 
+var features = []wire.Feature{{Name: "group.version", Level: 1}, {Name: "transaction.version", Level: 2}}
+
 // apis is what the broker serves. The lowest versions are Kafka's, since old
 // clients turn features on by them.
 func (b *Broker) apis() []wire.API {
@@ -30,5 +32,29 @@ func (b *Broker) apis() []wire.API {
 		wire.Answer(1, 4, b.describeConfigs),
 		wire.Answer(0, 2, b.alterConfigs),
 		wire.Answer(0, 1, b.incrementalAlterConfigs),
+
+		wire.Answer(0, 6, b.findCoordinator),
+		wire.Defer(0, 9, b.joinGroup),
+		wire.Defer(0, 5, b.syncGroup).UpTo(manyPartitionsBytes),
+		wire.Answer(0, 4, b.heartbeat),
+		wire.Answer(0, 5, b.leaveGroup),
+		wire.Answer(0, 1, b.consumerGroupHeartbeat),
+		wire.Defer(2, 9, b.offsetCommit).Pipelined(),
+		wire.Answer(1, 9, b.offsetFetch),
+		wire.Answer(0, 0, b.offsetDelete),
+		wire.Answer(0, 5, b.listGroups),
+		wire.Answer(0, 6, b.describeGroups),
+		wire.Answer(0, 1, b.consumerGroupDescribe),
+		wire.Answer(0, 2, b.deleteGroups),
+
+		// Later versions are between Kafka's brokers.
+		wire.Answer(0, 3, b.addPartitionsToTxn),
+		wire.Answer(0, 4, b.addOffsetsToTxn),
+		wire.Answer(0, 5, b.txnOffsetCommit),
+		wire.Answer(0, 5, b.endTxn),
+		wire.Answer(1, 1, b.writeTxnMarkers),
+		wire.Answer(0, 0, b.describeProducers),
+		wire.Answer(0, 0, b.describeTransactions),
+		wire.Answer(0, 2, b.listTransactions),
 	}
 }

@@ -25,8 +25,11 @@ import (
 	"time"
 
 	"github.com/kauri/kauri/internal/controller"
+	"github.com/kauri/kauri/internal/coordinator"
+	"github.com/kauri/kauri/internal/group"
 	"github.com/kauri/kauri/internal/replication"
 	"github.com/kauri/kauri/internal/settings"
+	"github.com/kauri/kauri/internal/txn"
 	"github.com/kauri/kauri/internal/wire"
 	"github.com/kauri/kauri/vfs"
 )
@@ -51,6 +54,10 @@ type Broker struct {
 	catchingUp sync.Mutex
 	// image is the metadata that requests see. The replicas already match it.
 	image atomic.Pointer[controller.Image]
+
+	groups       *coordinator.Coordinator[*group.Machine]
+	transactions *coordinator.Coordinator[*txn.Machine]
+	finishing    sync.WaitGroup // of transactions
 
 	sessions    fetchSessions
 	producerIDs producerIDs
@@ -133,6 +140,7 @@ func (b *Broker) start() (err error) {
 		Data: b.data, Logger: b.logger, NodeID: b.id, Broker: &b.settings, TopicSettings: b.topicSettings, Lazy: isInternal,
 	})
 	b.onClose(b.replicas.Close)
+	b.startCoordinators()
 	b.onClose(func() error { b.stop(); b.background.Wait(); return nil })
 	b.catchUp()
 	b.background.Go(b.followMetadata)
@@ -166,7 +174,7 @@ func (b *Broker) serve(listeners []net.Listener) {
 		inFlight = math.MaxInt64
 	}
 	b.server = wire.NewServer(wire.Config{
-		APIs: b.apis(), Logger: b.logger,
+		APIs: b.apis(), Features: features, Logger: b.logger,
 		MaxConnections: s.MaxConnections, MaxRequestBytes: s.MaxRequestBytes, MaxBytesInFlight: inFlight, IdleTime: s.IdleTime,
 	})
 	b.onClose(func() error { b.server.Close(); return nil })

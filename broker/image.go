@@ -14,15 +14,8 @@ import (
 	"github.com/kauri/kauri/internal/wire"
 )
 
-const (
-	offsetsTopic      = "__consumer_offsets"
-	transactionsTopic = "__transaction_state"
-
-	// leastChangeTime is given to a change of the metadata, whatever its request says.
-	leastChangeTime = 10 * time.Second
-)
-
-func isInternal(topic string) bool { return topic == offsetsTopic || topic == transactionsTopic }
+// leastChangeTime is given to a change of the metadata, whatever its request says.
+const leastChangeTime = 10 * time.Second
 
 func (b *Broker) followMetadata() {
 	for {
@@ -52,7 +45,7 @@ func (b *Broker) catchUp() {
 				again = true
 			}
 		}
-		b.image.Store(image)
+		b.coordinate(b.image.Swap(image), image)
 	}
 }
 
@@ -139,4 +132,13 @@ func (b *Broker) replicaOf(t *controller.Topic, index int32) (*replication.Repli
 		return r, nil
 	}
 	return nil, errElsewhere
+}
+
+// leaderOf returns a partition's leader, unless its files are offline.
+func (b *Broker) leaderOf(t *controller.Topic, index int32) int32 {
+	leader := t.Partitions[index].Leader
+	if replica := b.replicas.Replica(t.ID, index); leader == b.id && replica != nil && replica.Offline() {
+		return controller.NoLeader
+	}
+	return leader
 }

@@ -128,11 +128,9 @@ func (b *Broker) describeTopic(topic *controller.Topic) kmsg.MetadataResponseTop
 	answer.Partitions = make([]kmsg.MetadataResponseTopicPartition, len(topic.Partitions))
 	for i, p := range topic.Partitions {
 		described := &answer.Partitions[i]
-		*described = kmsg.MetadataResponseTopicPartition{Partition: int32(i), Leader: p.Leader, LeaderEpoch: p.LeaderEpoch, Replicas: p.Replicas, ISR: p.ISR}
+		*described = kmsg.MetadataResponseTopicPartition{Partition: int32(i), Leader: b.leaderOf(topic, int32(i)), LeaderEpoch: p.LeaderEpoch, Replicas: p.Replicas, ISR: p.ISR}
 		if replica := b.replicas.Replica(topic.ID, int32(i)); replica != nil && replica.Offline() {
-			if described.OfflineReplicas = []int32{b.id}; p.Leader == b.id {
-				described.Leader = controller.NoLeader
-			}
+			described.OfflineReplicas = []int32{b.id}
 		}
 		if described.Leader == controller.NoLeader {
 			described.ErrorCode = kerr.LeaderNotAvailable.Code

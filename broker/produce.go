@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,40 +10,34 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kauri/kauri/internal/replication"
+	"github.com/kauri/kauri/internal/txn"
 	"github.com/kauri/kauri/internal/wire"
 	"github.com/kauri/kauri/record"
 )
 
-// awaited is a batch that has its offsets, and its place in the response.
-type awaited struct {
-	replication.Pending
-	answer *kmsg.ProduceResponseTopicPartition
+// A produced batch is on its way through a Produce request.
+type produced struct {
+	entrant
+	batch   record.Batch // only during the first step
+	pending replication.Pending
+	answer  *kmsg.ProduceResponseTopicPartition
 }
 
 // produce gives every batch its offsets before it waits for any, so that the
 // partitions sync side by side, and with those of the requests behind.
 func (b *Broker) produce(call *wire.Call, request *kmsg.ProduceRequest) wire.Wait {
 	version, acks := request.Version, request.Acks
-	response := kmsg.NewPtrProduceResponse()
-	response.Topics = make([]kmsg.ProduceResponseTopic, len(request.Topics))
-	var waiting []awaited
+	response, batches := b.findProduced(request)
+	b.confirmProduced(call.Context, request, batches)
 	var failure error
-	fail := func(answer *kmsg.ProduceResponseTopicPartition, err error) {
-		failure = err
-		describeProduceError(answer, version, err)
-	}
-	for i, topic := range request.Topics {
-		answers := make([]kmsg.ProduceResponseTopicPartition, len(topic.Partitions))
-		response.Topics[i] = kmsg.ProduceResponseTopic{Topic: topic.Topic, TopicID: topic.TopicID, Partitions: answers}
-		for j, p := range topic.Partitions {
-			answers[j].Default()
-			answers[j].Partition, answers[j].BaseOffset = p.Partition, -1
-			if pending, err := b.appendProduced(call, request, topicRef{topic.Topic, topic.TopicID, version >= 13}, p); err != nil {
-				fail(&answers[j], err)
-			} else {
-				waiting = append(waiting, awaited{pending, &answers[j]})
-			}
+	for i := range batches {
+		p := &batches[i]
+		if p.err == nil {
+			p.pending, p.err = p.replica.Append(replication.Append{
+				Batch: p.batch, AllReplicas: acks == -1, LeaderEpoch: replication.AnyEpoch, Verified: p.verified,
+			})
 		}
+		p.batch, failure = nil, cmp.Or(failure, p.err)
 	}
 
 	return func(ctx context.Context) wire.Reply {
@@ -52,41 +47,87 @@ func (b *Broker) produce(call *wire.Call, request *kmsg.ProduceRequest) wire.Wai
 			}
 			return wire.Reply{}
 		}
-		for _, w := range waiting {
-			if err := w.Wait(ctx); err != nil {
-				fail(w.answer, err)
+		for i := range batches {
+			p := &batches[i]
+			if p.err == nil {
+				p.err = p.pending.Wait(ctx)
+			}
+			if p.err != nil {
+				describeProduceError(p.answer, version, p.err)
 			} else {
-				w.answer.BaseOffset, w.answer.LogAppendTime, w.answer.LogStartOffset = w.Offset, w.LogAppendTime, w.LogStart
+				p.answer.BaseOffset, p.answer.LogAppendTime, p.answer.LogStartOffset = p.pending.Offset, p.pending.LogAppendTime, p.pending.LogStart
 			}
 		}
 		return wire.Reply{Message: response}
 	}
 }
 
-func (b *Broker) appendProduced(_ *wire.Call, request *kmsg.ProduceRequest, ref topicRef, p kmsg.ProduceRequestTopicPartition) (none replication.Pending, _ error) {
-	if request.Version < 3 {
-		return none, wire.Refuse(kerr.UnsupportedVersion, "Produce v%d carries formats that are not stored any more", request.Version)
+// findProduced gives each batch its replica, and its place in the response.
+func (b *Broker) findProduced(request *kmsg.ProduceRequest) (response *kmsg.ProduceResponse, batches []produced) {
+	image, response := b.image.Load(), kmsg.NewPtrProduceResponse()
+	response.Topics = make([]kmsg.ProduceResponseTopic, len(request.Topics))
+	for i, named := range request.Topics {
+		answers := make([]kmsg.ProduceResponseTopicPartition, len(named.Partitions))
+		response.Topics[i] = kmsg.ProduceResponseTopic{Topic: named.Topic, TopicID: named.TopicID, Partitions: answers}
+		topic, err := topicRef{named.Topic, named.TopicID, request.Version >= 13}.in(image)
+		for j, sent := range named.Partitions {
+			answers[j].Default()
+			answers[j].Partition, answers[j].BaseOffset = sent.Partition, -1
+			p := produced{answer: &answers[j]}
+			if p.err = err; err == nil {
+				p.Topic, p.Index = topic.Name, sent.Partition
+				p.replica, p.err = b.replicaOf(topic, sent.Partition)
+			}
+			if p.err == nil {
+				p.batch, p.err = checkProduced(request, topic.Name, sent.Records)
+			}
+			batches = append(batches, p)
+		}
 	}
-	topic, err := ref.in(b.image.Load())
-	if err != nil {
-		return none, err
-	}
-	replica, err := b.replicaOf(topic, p.Partition)
-	if err != nil {
-		return none, err
-	}
-	batch, err := replication.OneBatch(p.Records)
-	switch {
+	return response, batches
+}
+
+func checkProduced(request *kmsg.ProduceRequest, topic string, records []byte) (record.Batch, error) {
+	switch batch, err := replication.OneBatch(records); {
+	case request.Version < 3:
+		return nil, wire.Refuse(kerr.UnsupportedVersion, "Produce v%d carries formats that are not stored any more", request.Version)
 	case err != nil:
-		return none, err
+		return nil, err
 	case batch.Codec() == record.Zstd && request.Version < 7:
-		return none, wire.Refuse(kerr.UnsupportedCompressionType, "zstd needs Produce v7 or later")
+		return nil, wire.Refuse(kerr.UnsupportedCompressionType, "zstd needs Produce v7 or later")
 	case request.Acks < -1 || request.Acks > 1:
-		return none, wire.Refuse(kerr.InvalidRequiredAcks, "acks must be -1, 0 or 1")
-	case isInternal(topic.Name):
-		return none, wire.Refuse(kerr.InvalidTopicException, "only the broker writes to %s", topic.Name)
+		return nil, wire.Refuse(kerr.InvalidRequiredAcks, "acks must be -1, 0 or 1")
+	case isInternal(topic):
+		return nil, wire.Refuse(kerr.InvalidTopicException, "only the broker writes to %s", topic)
+	case batch.Transactional() && request.TransactionID == nil:
+		return nil, wire.Refuse(kerr.TransactionalIDAuthorizationFailed, "a transactional batch needs a transactional id")
+	default:
+		return batch, nil
 	}
-	return replica.Append(replication.Append{Batch: batch, AllReplicas: request.Acks == -1, LeaderEpoch: replication.AnyEpoch})
+}
+
+func (b *Broker) confirmProduced(ctx context.Context, request *kmsg.ProduceRequest, batches []produced) {
+	if request.TransactionID == nil {
+		return
+	}
+	var producer txn.Producer
+	var entrants []*entrant
+	for i := range batches {
+		p := &batches[i]
+		if p.err != nil || !p.batch.Transactional() {
+			continue
+		}
+		from := txn.Producer{ID: p.batch.Producer().ID, Epoch: p.batch.Producer().Epoch}
+		if entrants != nil && from != producer {
+			p.err = wire.Refuse(kerr.InvalidProducerIDMapping, "a request's transactional batches must be of one producer")
+		} else {
+			producer, entrants = from, append(entrants, &p.entrant)
+		}
+	}
+	b.confirm(ctx, *request.TransactionID, producer, request.Version >= 12, entrants)
+	for _, e := range entrants {
+		e.err = asWriteError(e.err, kerr.NotEnoughReplicas, request.Version >= 11)
+	}
 }
 
 func describeProduceError(answer *kmsg.ProduceResponseTopicPartition, version int16, err error) {

@@ -52,7 +52,7 @@ func TestABadBatchGetsKafkasCodeAndWritesNothing(t *testing.T) {
 		"too few":        {forged(sound, func(b []byte) []byte { b[60]++; b[26]++; return b }), kerr.InvalidRecord},
 		"has an offset":  {forged(sound, func(b []byte) []byte { b[7] = 1; return b }), kerr.InvalidRecord},
 		"unknown codec":  {forged(sound, func(b []byte) []byte { b[22] |= 7; return b }), kerr.InvalidRecord},
-		"marker":         {record.EncodeMarker(0, record.Producer{ID: 1}, record.Marker{}, time.Time{}), kerr.InvalidRecord},
+		"marker":         {forged(sound, func(b []byte) []byte { b[22] |= 0x20; return b }), kerr.InvalidRecord},
 		"no key":         {with(func(r *record.Record) { r.Key = nil }), kerr.InvalidRecord},
 		"too old":        {with(func(r *record.Record) { r.Timestamp = time.Now().Add(-time.Hour) }), kerr.InvalidTimestamp},
 		"too new":        {with(func(r *record.Record) { r.Timestamp = time.Now().Add(2 * time.Hour) }), kerr.InvalidTimestamp},

@@ -3,11 +3,13 @@ package broker
 import (
 	"context"
 	"sync"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kauri/kauri/internal/controller"
+	"github.com/kauri/kauri/internal/txn"
 	"github.com/kauri/kauri/internal/wire"
 )
 
@@ -35,18 +37,22 @@ func (b *Broker) newProducerID(ctx context.Context) (int64, error) {
 }
 
 func (b *Broker) initProducerID(call *wire.Call, request *kmsg.InitProducerIDRequest) *kmsg.InitProducerIDResponse {
-	response := kmsg.NewPtrInitProducerIDResponse()
+	had := txn.Producer{ID: request.ProducerID, Epoch: request.ProducerEpoch}
+	var given txn.Producer
 	var err error
-	switch {
-	case (request.ProducerID == -1) != (request.ProducerEpoch == -1):
+	switch id := request.TransactionalID; {
+	case (had.ID == -1) != (had.Epoch == -1):
 		err = kerr.InvalidRequest
-	case request.TransactionalID != nil:
-		err = kerr.CoordinatorNotAvailable
+	case id == nil:
+		given.ID, err = b.newProducerID(call.Context)
 	default:
-		response.ProducerID, err = b.newProducerID(call.Context)
+		err = b.inTransaction(call.Context, *id, func(m *txn.Machine, now time.Time, spareID int64) (err error) {
+			given, err = m.Init(now, *id, request.TransactionTimeoutMillis, had, spareID)
+			return err
+		})
 	}
-	if response.ErrorCode = wire.Code(err); err != nil {
-		response.ProducerID, response.ProducerEpoch = -1, -1
+	if err != nil {
+		given = txn.NoProducer
 	}
-	return response
+	return &kmsg.InitProducerIDResponse{ErrorCode: codeFor(err, request.Version >= 4), ProducerID: given.ID, ProducerEpoch: given.Epoch}
 }

@@ -77,6 +77,10 @@ func (b *Broker) createTopic(ctx context.Context, topic *kmsg.CreateTopicsReques
 }
 
 func (b *Broker) planTopic(image *controller.Image, topic *kmsg.CreateTopicsRequestTopic) (c controller.CreateTopic, err error) {
+	if isInternal(topic.Topic) {
+		c = b.internalCreation(image, topic.Topic)
+		return c, c.Check(image)
+	}
 	c = controller.CreateTopic{Name: topic.Topic, ID: controller.NewID(), Settings: settings.Values{}}
 	if c.Placement, err = b.place(image, topic); err != nil {
 		return c, err

@@ -4,7 +4,8 @@
 //	address := brokertest.Start(t, brokertest.Topic("orders", 3)).Addr()
 //
 // The broker is the real one, on a free loopback port and a temporary directory.
-// Unless told otherwise it does not sync its records.
+// Unless told otherwise it does not sync its records, and a new group does not wait
+// for more members.
 package brokertest
 
 import (
@@ -57,8 +58,9 @@ type Broker struct {
 func Start(t testing.TB, options ...Option) *Broker {
 	t.Helper()
 	s := setup{config: broker.Config{
-		DataDir: t.TempDir(), Listen: "127.0.0.1:0", NoSync: true, Settings: map[string]string{},
-		Logger: slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn})),
+		DataDir: t.TempDir(), Listen: "127.0.0.1:0", NoSync: true,
+		Settings: map[string]string{"group.initial.rebalance.delay.ms": "0"},
+		Logger:   slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn})),
 	}}
 	for _, option := range options {
 		option(&s)

@@ -113,6 +113,9 @@ func (m *Image) Topics() iter.Seq[*Topic] {
 // WasDeleted reports whether a topic with this id has been deleted.
 func (m *Image) WasDeleted(id ID) bool { return m.deleted.Has(id) }
 
+// Deletions counts the topics that have ever been deleted.
+func (m *Image) Deletions() int { return m.deleted.Len() }
+
 // SortedBrokers returns the brokers by id.
 func (m *Image) SortedBrokers() []Broker {
 	return slices.SortedFunc(maps.Values(m.Brokers), func(a, b Broker) int { return cmp.Compare(a.ID, b.ID) })

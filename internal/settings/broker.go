@@ -1,6 +1,7 @@
 package settings
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -37,13 +38,18 @@ type Broker struct {
 
 	ProducerExpiry      time.Duration
 	ProducerExpiryCheck time.Duration
+
+	Groups       Groups
+	Transactions Transactions
 }
 
 func brokerSetting(name, fallback, doc string, f field[Broker], synonyms ...string) definition[Broker] {
 	return definition[Broker]{name, fallback, doc, f, append(names(name), synonyms...)}
 }
 
-var brokerTable = []definition[Broker]{
+var brokerTable = slices.Concat(serverTable, coordinatorTable)
+
+var serverTable = []definition[Broker]{
 	brokerSetting("node.id", "1", "This node's number in its cluster.",
 		integer(0, func(b *Broker) *int { return &b.NodeID }), "broker.id"),
 	brokerSetting("broker.rack", "", "Where this node stands, as clients are told.",
@@ -128,7 +134,7 @@ func ResolveBroker(static Values) (b Broker, warnings []string, err error) {
 		return b, nil, err
 	}
 	b.Listeners, b.Advertised, err = b.listeners.resolve()
-	return b, warnings, err
+	return b, warnings, errors.Join(err, b.Groups.check())
 }
 
 func isTopicDefault(name string) bool {

@@ -41,9 +41,11 @@ func long[T any](least int64, at func(*T) *int64) field[T] {
 	}}
 }
 
-func integer[T any](least int64, at func(*T) *int) field[T] {
+func integer[T any](least int64, at func(*T) *int) field[T] { return bounded(least, math.MaxInt32, at) }
+
+func bounded[T any](least, most int64, at func(*T) *int) field[T] {
 	return field[T]{kmsg.ConfigTypeInt, func(into *T, text string) error {
-		n, err := parseNumber(text, least, math.MaxInt32)
+		n, err := parseNumber(text, least, most)
 		*at(into) = int(n)
 		return err
 	}}

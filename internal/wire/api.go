@@ -26,7 +26,7 @@ type API struct {
 	key      int16
 	min, max int16
 	maxBytes int
-	// pipelined lets a request begin while earlier ones of this API wait.
+	// pipelined lets a request begin while earlier pipelined ones wait.
 	pipelined bool
 	begin     func(*Call, kmsg.Request) Wait
 }

@@ -212,7 +212,7 @@ func (c *conn) readFrame(j *job) (*[]byte, error) {
 		return nil, err
 	}
 	cost := int64(j.size)
-	if !j.pipelined {
+	if j.key != int16(kmsg.Produce) {
 		cost *= decodedPerByte
 	}
 	if cost > freeBytes || c.unanswered.Load() > 0 {

@@ -1,0 +1,142 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/kauri/kauri/internal/controller"
+	"github.com/kauri/kauri/internal/coordinator"
+	"github.com/kauri/kauri/internal/group"
+	"github.com/kauri/kauri/internal/settings"
+	"github.com/kauri/kauri/internal/statelog"
+	"github.com/kauri/kauri/internal/txn"
+	"github.com/kauri/kauri/internal/wire"
+	"github.com/kauri/kauri/record"
+)
+
+func isInternal(topic string) bool {
+	return topic == statelog.OffsetsTopic || topic == statelog.TransactionsTopic
+}
+
+func (b *Broker) startCoordinators() {
+	b.groups = coordinator.New(b.logger.With("topic", statelog.OffsetsTopic), func(lease coordinator.Lease) *group.Machine {
+		return group.New(group.Config{
+			Groups: b.settings.Groups, Journal: lease.Journal, Image: b.image.Load,
+			NewID: func() string { return controller.NewID().String() },
+		})
+	})
+	b.transactions = coordinator.New(b.logger.With("topic", statelog.TransactionsTopic), func(lease coordinator.Lease) *txn.Machine {
+		return txn.New(txn.Config{
+			Transactions: b.settings.Transactions, Journal: lease.Journal,
+			Finish: func(d txn.Decision) { b.finishing.Go(func() { b.finish(lease, d) }) },
+		})
+	})
+	b.onClose(func() error {
+		b.transactions.Close()
+		b.groups.Close()
+		b.finishing.Wait()
+		return nil
+	})
+}
+
+// coordinate brings the coordinators up to an image that has been published.
+func (b *Broker) coordinate(was, image *controller.Image) {
+	b.groups.Lead(b.led(image.Topic(statelog.OffsetsTopic)))
+	b.transactions.Lead(b.led(image.Topic(statelog.TransactionsTopic)))
+	if was != nil && was.Deletions() != image.Deletions() {
+		b.groups.Tell(func(m *group.Machine, now time.Time) { m.SweepSoon(now) })
+	}
+}
+
+func (b *Broker) led(topic *controller.Topic) (partitions int, led map[int32]coordinator.Led) {
+	if topic == nil {
+		return 0, nil
+	}
+	led = map[int32]coordinator.Led{}
+	for i, p := range topic.Partitions {
+		if replica := b.replicas.Replica(topic.ID, int32(i)); replica != nil && p.Leader == b.id {
+			led[int32(i)] = coordinator.Led{Replica: replica, Epoch: p.LeaderEpoch}
+		}
+	}
+	return len(topic.Partitions), led
+}
+
+// internalCreation is how a coordinator's topic is made, whoever asks for it.
+func (b *Broker) internalCreation(image *controller.Image, name string) controller.CreateTopic {
+	shape := b.settings.Groups.Topic
+	if name == statelog.TransactionsTopic {
+		shape = b.settings.Transactions.Topic
+	}
+	return controller.CreateTopic{
+		Name: name, ID: controller.NewID(),
+		Placement: controller.Placement{
+			Count: int32(shape.Partitions), Replicas: min(shape.Replicas, len(image.Brokers)), Limit: b.settings.MaxPartitions + shape.Partitions,
+		},
+		// The defaults for other topics must not reach these.
+		Settings: settings.Values{
+			settings.CleanupPolicy: "compact", "segment.bytes": strconv.Itoa(shape.SegmentBytes),
+			"max.message.bytes": strconv.Itoa(record.DefaultLimit), "unclean.leader.election.enable": "false",
+		},
+	}
+}
+
+func (b *Broker) internalTopic(ctx context.Context, name string) (*controller.Topic, error) {
+	if topic := b.image.Load().Topic(name); topic != nil {
+		return topic, nil
+	}
+	_, err := b.createTopic(ctx, &kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: -1, ReplicationFactor: -1}, 0, false)
+	if err != nil && !errors.Is(err, kerr.TopicAlreadyExists) {
+		return nil, wire.Refuse(kerr.CoordinatorNotAvailable, "%s could not be created: %v", name, err)
+	}
+	b.catchUp()
+	return b.image.Load().Topic(name), nil
+}
+
+func (b *Broker) findCoordinator(call *wire.Call, request *kmsg.FindCoordinatorRequest) *kmsg.FindCoordinatorResponse {
+	const ofGroup, ofTransaction = 0, 1
+	var topic *controller.Topic
+	var err error
+	switch request.CoordinatorType {
+	case ofGroup:
+		topic, err = b.internalTopic(call.Context, statelog.OffsetsTopic)
+	case ofTransaction:
+		topic, err = b.internalTopic(call.Context, statelog.TransactionsTopic)
+	default:
+		err = wire.Refuse(kerr.InvalidRequest, "only groups and transactions have coordinators here")
+	}
+	find := func(key string) kmsg.FindCoordinatorResponseCoordinator {
+		found, err := kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: -1, Port: -1}, err
+		if err == nil {
+			err = b.locateCoordinator(&found, call.Listener, topic)
+		}
+		found.ErrorCode, found.ErrorMessage = wire.Describe(err)
+		return found
+	}
+	response := kmsg.NewPtrFindCoordinatorResponse()
+	if request.Version < 4 {
+		found := find(request.CoordinatorKey)
+		response.ErrorCode, response.ErrorMessage = found.ErrorCode, found.ErrorMessage
+		response.NodeID, response.Host, response.Port = found.NodeID, found.Host, found.Port
+	}
+	for _, key := range request.CoordinatorKeys {
+		response.Coordinators = append(response.Coordinators, find(key))
+	}
+	return response
+}
+
+var errNoCoordinator = wire.Refuse(kerr.CoordinatorNotAvailable, "the coordinator's partition has no leader")
+
+func (b *Broker) locateCoordinator(found *kmsg.FindCoordinatorResponseCoordinator, listener string, topic *controller.Topic) error {
+	leader := b.leaderOf(topic, statelog.PartitionFor(found.Key, len(topic.Partitions)))
+	endpoint, ok := b.image.Load().Brokers[leader].Endpoint(listener)
+	if !ok {
+		return errNoCoordinator
+	}
+	found.NodeID, found.Host, found.Port = leader, endpoint.Host, endpoint.Port
+	return nil
+}

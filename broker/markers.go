@@ -1,0 +1,99 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/kauri/kauri/internal/coordinator"
+	"github.com/kauri/kauri/internal/replication"
+	"github.com/kauri/kauri/internal/statelog"
+	"github.com/kauri/kauri/internal/txn"
+	"github.com/kauri/kauri/internal/wire"
+	"github.com/kauri/kauri/record"
+)
+
+// finish writes a decided transaction's markers, for as long as this broker is
+// its coordinator. The next one would go on.
+func (b *Broker) finish(lease coordinator.Lease, d txn.Decision) {
+	ctx, left := lease.Context, slices.Clone(d.Partitions)
+	for pause := 10 * time.Millisecond; ; pause = min(2*pause, time.Second) {
+		errs, all := b.writeMarkers(ctx, d.Producer, record.Marker{Commit: d.Commit, CoordinatorEpoch: lease.Epoch}, left), left
+		left = nil
+		for i, err := range errs {
+			// A deleted topic needs no marker, and a later epoch has had its own.
+			if err != nil && !errors.Is(err, kerr.UnknownTopicOrPartition) && !errors.Is(err, kerr.InvalidProducerEpoch) {
+				left = append(left, all[i])
+			}
+		}
+		if left == nil && coordinator.Try(ctx, b.transactions, lease.Partition, func(m *txn.Machine, now time.Time) error {
+			if ctx.Err() == nil { // or m is a later machine, with a finish of its own
+				m.Complete(now, d)
+			}
+			return nil
+		}) == nil {
+			return
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// writeMarkers ends a transaction on partitions of this broker, side by side.
+func (b *Broker) writeMarkers(ctx context.Context, p txn.Producer, marker record.Marker, partitions []txn.Partition) []error {
+	errs, waits := make([]error, len(partitions)), make([]func(context.Context) error, len(partitions))
+	for i, partition := range partitions {
+		batch := record.EncodeMarker(0, record.Producer{ID: p.ID, Epoch: p.Epoch}, marker, time.Time{})
+		replica, err := b.replica(topicRef{name: partition.Topic}, partition.Index)
+		if err == nil && partition.Topic == statelog.OffsetsTopic {
+			waits[i] = b.groups.WriteMarker(partition.Index, batch)
+		} else if err == nil {
+			var pending replication.Pending
+			pending, err = replica.Append(replication.Append{Batch: batch, Own: true, AllReplicas: true, LeaderEpoch: replication.AnyEpoch})
+			waits[i] = pending.Wait
+		}
+		errs[i] = err
+	}
+	for i, wait := range waits {
+		if errs[i] == nil {
+			errs[i] = wait(ctx)
+		}
+	}
+	return errs
+}
+
+// writeTxnMarkers lets an operator end a transaction that hangs.
+func (b *Broker) writeTxnMarkers(call *wire.Call, request *kmsg.WriteTxnMarkersRequest) *kmsg.WriteTxnMarkersResponse {
+	response := kmsg.NewPtrWriteTxnMarkersResponse()
+	for _, m := range request.Markers {
+		var partitions []txn.Partition
+		for _, topic := range m.Topics {
+			for _, index := range topic.Partitions {
+				partitions = append(partitions, txn.Partition{Topic: topic.Topic, Index: index})
+			}
+		}
+		errs := slices.Repeat([]error{kerr.InvalidRequest}, len(partitions))
+		if m.ProducerID >= 0 && m.ProducerEpoch >= 0 {
+			marker := record.Marker{Commit: m.Committed, CoordinatorEpoch: m.CoordinatorEpoch}
+			errs = b.writeMarkers(call.Context, txn.Producer{ID: m.ProducerID, Epoch: m.ProducerEpoch}, marker, partitions)
+		}
+		answer := kmsg.WriteTxnMarkersResponseMarker{ProducerID: m.ProducerID}
+		for _, topic := range m.Topics {
+			answered := kmsg.WriteTxnMarkersResponseMarkerTopic{Topic: topic.Topic}
+			for _, index := range topic.Partitions {
+				answered.Partitions = append(answered.Partitions, kmsg.WriteTxnMarkersResponseMarkerTopicPartition{Partition: index, ErrorCode: wire.Code(errs[0])})
+				errs = errs[1:]
+			}
+			answer.Topics = append(answer.Topics, answered)
+		}
+		response.Markers = append(response.Markers, answer)
+	}
+	return response
+}

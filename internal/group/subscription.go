@@ -1,0 +1,139 @@
+package group
+
+import (
+	"encoding/binary"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/kauri/kauri/internal/controller"
+)
+
+const maxRegexBytes = 32 << 10
+
+// A subscription is shared by the members of a group that want the same topics.
+type subscription struct {
+	key     string
+	names   []string
+	regex   *regexp.Regexp // nil for none
+	members int
+
+	topics   []*controller.Topic // that exist, by name
+	resolved *controller.Image
+}
+
+// subscriptions are those of one group.
+type subscriptions struct {
+	byKey  map[string]*subscription
+	hash   int64
+	hashed *controller.Image // nil if the hash is out of date
+}
+
+// compile makes a pattern match whole names, as Kafka does. An empty one is none.
+func compile(pattern string) (*regexp.Regexp, error) {
+	if pattern == "" {
+		return nil, nil
+	}
+	if len(pattern) > maxRegexBytes {
+		return nil, fmt.Errorf("a regular expression can have at most %d bytes", maxRegexBytes)
+	}
+	regex, err := regexp.Compile(pattern)
+	if err == nil {
+		regex.Longest()
+	}
+	return regex, err
+}
+
+func (s *subscription) matches(name string) bool {
+	if _, named := slices.BinarySearch(s.names, name); named || s.regex == nil {
+		return named
+	}
+	found := s.regex.FindStringIndex(name)
+	return found != nil && found[0] == 0 && found[1] == len(name)
+}
+
+// subscribe moves one member from old, which may be nil, and returns where to.
+func (all *subscriptions) subscribe(old *subscription, names []string, pattern string) *subscription {
+	key := fmt.Sprintf("%q%q", names, pattern)
+	s := all.byKey[key]
+	if s == nil {
+		regex, _ := compile(pattern) // a stored one that does not compile matches nothing
+		s = &subscription{key: key, names: slices.Compact(slices.Sorted(slices.Values(names))), regex: regex}
+		if all.byKey == nil {
+			all.byKey = map[string]*subscription{}
+		}
+		all.byKey[key], all.hashed = s, nil
+	}
+	s.members++
+	all.unsubscribe(old)
+	return s
+}
+
+func (all *subscriptions) unsubscribe(s *subscription) {
+	if s == nil {
+		return
+	}
+	if s.members--; s.members == 0 {
+		delete(all.byKey, s.key)
+		all.hashed = nil
+	}
+}
+
+func (s *subscription) resolve(image *controller.Image) {
+	if s.resolved == image {
+		return
+	}
+	s.resolved, s.topics = image, nil
+	if s.regex != nil {
+		for topic := range image.Topics() {
+			if s.matches(topic.Name) {
+				s.topics = append(s.topics, topic)
+			}
+		}
+		return
+	}
+	for _, name := range s.names {
+		if topic := image.Topic(name); topic != nil {
+			s.topics = append(s.topics, topic)
+		}
+	}
+}
+
+// topicsHash resolves the subscriptions, and returns a number that changes when
+// their topics do, or those topics' partitions.
+func (all *subscriptions) topicsHash(image *controller.Image) int64 {
+	if all.hashed == image {
+		return all.hash
+	}
+	var topics []*controller.Topic
+	for _, s := range all.byKey {
+		s.resolve(image)
+		topics = append(topics, s.topics...)
+	}
+	slices.SortFunc(topics, byName)
+	var facts []byte
+	for _, topic := range slices.Compact(topics) {
+		facts = binary.BigEndian.AppendUint32(append(facts, topic.ID[:]...), uint32(len(topic.Partitions)))
+	}
+	all.hash, all.hashed = int64(xxhash.Sum64(facts)), image
+	return all.hash
+}
+
+func byName(a, b *controller.Topic) int { return strings.Compare(a.Name, b.Name) }
+
+func (c *modern) subscribedTopics() map[string]bool {
+	names := map[string]bool{}
+	for _, s := range c.byKey {
+		s.resolve(c.config.Image())
+		for _, name := range s.names {
+			names[name] = true
+		}
+		for _, topic := range s.topics {
+			names[topic.Name] = true
+		}
+	}
+	return names
+}
