@@ -124,7 +124,7 @@ func (o *consumeOptions) run(ctx context.Context, c *cluster, out *terminal.Outp
 		return err
 	}
 	if o.group != "" {
-		options = append(options, r.groupOptions()...)
+		options = append(options, r.groupOptions(ctx)...)
 	} else {
 		options = append(options, kgo.ConsumePartitions(r.assign(places)))
 		r.assigned = true

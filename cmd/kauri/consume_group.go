@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -13,14 +14,10 @@ import (
 	"github.com/kauri/kauri/internal/terminal"
 )
 
-// groupOptions join by the classic protocol, which every broker has, and which
-// a group on the consumer protocol also admits.
-func (r *consumer) groupOptions() []kgo.Opt {
-	return []kgo.Opt{
+func (r *consumer) groupOptions(ctx context.Context) []kgo.Opt {
+	return append(r.protocolOptions(ctx),
 		kgo.ConsumerGroup(r.group),
 		kgo.ConsumeTopics(r.topic),
-		// Eager ones first: with those, the first assignment is the whole of it.
-		kgo.Balancers(kgo.RangeBalancer(), kgo.RoundRobinBalancer(), kgo.StickyBalancer(), kgo.CooperativeStickyBalancer()),
 		kgo.SessionTimeout(10 * time.Second), // how long a killed command holds up its group
 		kgo.HeartbeatInterval(time.Second),
 		kgo.DisableAutoCommit(),
@@ -29,7 +26,20 @@ func (r *consumer) groupOptions() []kgo.Opt {
 		kgo.OnPartitionsRevoked(r.lose),
 		kgo.OnPartitionsLost(r.lose),
 		kgo.AdjustFetchOffsetsFn(r.resume),
+	)
+}
+
+// protocolOptions fit in with the group's members. If there are none, or they
+// cannot be seen, the classic protocol serves, since every broker has it.
+func (r *consumer) protocolOptions(ctx context.Context) []kgo.Opt {
+	g, err := r.cluster.describeGroup(ctx, r.group)
+	switch {
+	case err != nil || g.Protocol != "consumer" || len(g.Members) == 0:
+		return []kgo.Opt{kgo.Balancers(kgo.RangeBalancer(), kgo.RoundRobinBalancer(), kgo.StickyBalancer(), kgo.CooperativeStickyBalancer())}
+	case g.Assignor == "range":
+		return []kgo.Opt{kgo.ServerSideBalancer(), kgo.Balancers(kgo.RangeBalancer())}
 	}
+	return []kgo.Opt{kgo.ServerSideBalancer(), kgo.Balancers(kgo.StickyBalancer())} // asks for uniform
 }
 
 func (r *consumer) gain(_ context.Context, _ *kgo.Client, gained map[string][]int32) {
@@ -145,6 +155,7 @@ func (r *consumer) commit(ctx context.Context, last bool) error {
 // willRejoin reports whether a member gets over err by joining again.
 func willRejoin(err error) bool {
 	code, refused := errors.AsType[*kerr.Error](err)
-	return !refused || code.Retriable ||
-		code == kerr.UnknownMemberID || code == kerr.IllegalGeneration || code == kerr.RebalanceInProgress
+	return !refused || code.Retriable || slices.Contains([]*kerr.Error{
+		kerr.UnknownMemberID, kerr.IllegalGeneration, kerr.RebalanceInProgress, kerr.FencedMemberEpoch, kerr.StaleMemberEpoch,
+	}, code)
 }
