@@ -35,6 +35,7 @@ var layers = []string{
 	"internal/controller",
 	"internal/replication",
 	"internal/coordinator",
+	"internal/coordinator/coordinatortest",
 	"internal/group",
 	"internal/txn",
 	"broker",

@@ -1,6 +1,9 @@
 package partition
 
-import "github.com/kauri/kauri/segment"
+import (
+	"github.com/kauri/kauri/record"
+	"github.com/kauri/kauri/segment"
+)
 
 // Aborted returns the aborted transactions that may have records from the offset
 // from up to until, in the order of their markers. One that is still open is not
@@ -43,4 +46,29 @@ func (l *Log) collectAborted(v *view, p *part, from, until int64, found *[]segme
 		}
 	}
 	return false, nil
+}
+
+// aborts tells which of a run of batches, met in order, were aborted.
+type aborts struct {
+	log        *Log
+	until      int64
+	byProducer map[int64][]segment.Aborted // nil until a batch needs it
+}
+
+func (a *aborts) hold(batch record.Batch) (bool, error) {
+	if a.byProducer == nil {
+		all, err := a.log.Aborted(batch.BaseOffset(), a.until)
+		if err != nil {
+			return false, err
+		}
+		a.byProducer = map[int64][]segment.Aborted{}
+		for _, aborted := range all {
+			a.byProducer[aborted.ProducerID] = append(a.byProducer[aborted.ProducerID], aborted)
+		}
+	}
+	id := batch.Producer().ID
+	for len(a.byProducer[id]) > 0 && a.byProducer[id][0].LastOffset < batch.BaseOffset() {
+		a.byProducer[id] = a.byProducer[id][1:]
+	}
+	return len(a.byProducer[id]) > 0 && a.byProducer[id][0].FirstOffset <= batch.BaseOffset(), nil
 }

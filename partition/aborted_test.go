@@ -95,3 +95,74 @@ func TestAWrongTransactionIndexChangesNoAnswer(t *testing.T) {
 		}
 	}
 }
+
+func TestCommittedReadsMatchAModel(outer *testing.T) {
+	rapid.Check(outer, func(t *rapid.T) {
+		opts := partition.Options{FS: vfs.NewMemory(), SegmentBytes: 400}
+		l, err := partition.Open("/log", opts)
+		noError(outer, err)
+		defer func() { noError(outer, l.Close()) }()
+		opts.ReadOnly = true
+		watcher, err := partition.Open("/log", opts)
+		noError(outer, err)
+		defer watcher.Close()
+		open := map[int64][]int64{}
+		var committed []int64
+		t.Repeat(map[string]func(*rapid.T){
+			"plain": func(*rapid.T) {
+				offset, err := l.Append(record.Record{})
+				noError(outer, err)
+				committed = append(committed, offset)
+			},
+			"write": func(t *rapid.T) {
+				producer := rapid.Int64Range(0, 1).Draw(t, "producer")
+				offset, err := enqueueInTransaction(l, producer)
+				noError(outer, err)
+				open[producer] = append(open[producer], offset)
+			},
+			"end": func(t *rapid.T) {
+				producer, commit := rapid.Int64Range(0, 1).Draw(t, "producer"), rapid.Bool().Draw(t, "commit")
+				_, err := enqueueMarker(l, producer, commit)
+				if noError(outer, err); commit {
+					committed = append(committed, open[producer]...)
+				}
+				delete(open, producer)
+			},
+			"": func(t *rapid.T) {
+				noError(outer, l.Sync())
+				from, stable := rapid.Int64Range(0, l.EndOffset()).Draw(t, "from"), l.EndOffset()
+				for _, offsets := range open {
+					stable = min(stable, offsets[0])
+				}
+				want := slices.DeleteFunc(slices.Sorted(slices.Values(committed)), func(offset int64) bool { return offset < from || offset >= stable })
+				for _, reader := range []*partition.Log{l, watcher} {
+					var got []int64
+					for r, err := range reader.ScanCommitted(from) {
+						noError(outer, err)
+						got = append(got, r.Offset)
+					}
+					if !slices.Equal(got, want) {
+						t.Fatalf("got %v, want %v", got, want)
+					}
+				}
+			},
+		})
+	})
+}
+
+func TestFollowCommittedWaitsBehindAnOpenTransaction(t *testing.T) {
+	l := openLog(t, t.TempDir(), partition.Options{})
+	fill(t, l, 1, 1)
+	_, err := enqueueInTransaction(l, 7)
+	noError(t, err)
+	_, err = l.Append(record.Record{})
+	noError(t, err)
+	for r, err := range l.FollowCommitted(t.Context(), 0) {
+		if noError(t, err); r.Offset > 0 {
+			wantEqual(t, "the next offset", r.Offset, 2)
+			break
+		}
+		_, err = enqueueMarker(l, 7, false)
+		noError(t, err)
+	}
+}

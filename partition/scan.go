@@ -24,18 +24,30 @@ const Oldest int64 = -2
 //
 // Neighbouring records share memory, so clone what you keep of a few for long.
 func (l *Log) Scan(from int64) iter.Seq2[record.Record, error] {
-	return l.iterate(context.Background(), from, false)
+	return l.iterate(scan{ctx: context.Background(), next: from})
 }
 
 // Follow is Scan, but waits at the end for more. It stops with ctx's error,
 // with [ErrClosed], or at the end of a log whose writes have failed for good.
 func (l *Log) Follow(ctx context.Context, from int64) iter.Seq2[record.Record, error] {
-	return l.iterate(ctx, from, true)
+	return l.iterate(scan{ctx: ctx, next: from, follow: true})
 }
 
-func (l *Log) iterate(ctx context.Context, from int64, follow bool) iter.Seq2[record.Record, error] {
+// ScanCommitted is Scan as a consumer with read_committed sees the log. It leaves
+// out aborted transactions, and stops where the oldest open one begins.
+func (l *Log) ScanCommitted(from int64) iter.Seq2[record.Record, error] {
+	return l.iterate(scan{ctx: context.Background(), next: from, committed: true})
+}
+
+// FollowCommitted is ScanCommitted, but waits there as Follow does.
+func (l *Log) FollowCommitted(ctx context.Context, from int64) iter.Seq2[record.Record, error] {
+	return l.iterate(scan{ctx: ctx, next: from, follow: true, committed: true})
+}
+
+func (l *Log) iterate(asked scan) iter.Seq2[record.Record, error] {
 	return func(yield func(record.Record, error) bool) {
-		s := scan{log: l, ctx: ctx, yield: yield, follow: follow, next: from, floating: from == Oldest}
+		s := asked
+		s.log, s.yield, s.floating = l, yield, s.next == Oldest
 		if err := s.run(); err != nil && !errors.Is(err, errStopped) {
 			yield(noRecord, err)
 		}
@@ -46,10 +58,11 @@ func (l *Log) iterate(ctx context.Context, from int64, follow bool) iter.Seq2[re
 var errStopped = errors.New("stopped")
 
 type scan struct {
-	log    *Log
-	ctx    context.Context
-	yield  func(record.Record, error) bool
-	follow bool
+	log       *Log
+	ctx       context.Context
+	yield     func(record.Record, error) bool
+	follow    bool
+	committed bool
 
 	next     int64 // the place: the lowest offset not yet passed
 	floating bool  // the place is the log's start, wherever that moves
@@ -76,7 +89,7 @@ func (s *scan) run() error {
 			return err
 		}
 		switch {
-		case s.next < min(s.stop, v.summary.Next):
+		case s.next < min(s.stop, s.end(&v)):
 			err = s.readPart(&v)
 			if err != nil && !errors.Is(err, errStopped) && s.ctx.Err() == nil && l.overtaken(&v, err) {
 				err = nil
@@ -92,13 +105,21 @@ func (s *scan) run() error {
 	}
 }
 
+// end returns how far v may be read.
+func (s *scan) end(v *view) int64 {
+	if s.committed && v.summary.OpenSince >= 0 {
+		return v.summary.OpenSince
+	}
+	return v.summary.Next
+}
+
 // checkPlace holds the place against what has happened to the log.
 func (s *scan) checkPlace(v *view) error {
 	if s.cut == nil || s.floating {
 		if s.floating {
 			s.next = v.start
 		}
-		s.cut, s.stop = v.cut, v.summary.Next
+		s.cut, s.stop = v.cut, s.end(v)
 		if s.follow {
 			s.stop = noOffset
 		}
@@ -128,11 +149,12 @@ func (s *scan) readPart(v *view) error {
 		return err
 	}
 	reads := -1
+	_, until := v.extent(p)
+	aborts := aborts{log: l, until: min(until, s.end(v))}
 	for s.next < s.stop {
 		batch, err := batches.Next()
 		if errors.Is(err, io.EOF) {
-			_, s.next = v.extent(p)
-			s.floating = false
+			s.next, s.floating = until, false
 			return nil
 		}
 		if err != nil {
@@ -142,7 +164,17 @@ func (s *scan) readPart(v *view) error {
 			reads = batches.Reads()
 			l.recheck(nil)
 		}
-		if done, err := s.yieldBatch(v, &batches, batch); !done {
+		hidden := batch.Control()
+		if s.committed && batch.BaseOffset() >= aborts.until {
+			s.next, s.floating = aborts.until, false
+			return nil
+		}
+		if s.committed && batch.Transactional() && !hidden {
+			if hidden, err = aborts.hold(batch); err != nil {
+				return err
+			}
+		}
+		if done, err := s.yieldBatch(v, &batches, batch, hidden); !done {
 			return err
 		}
 	}
@@ -150,9 +182,9 @@ func (s *scan) readPart(v *view) error {
 }
 
 // yieldBatch reports whether it got through the batch.
-func (s *scan) yieldBatch(v *view, batches *pass, batch record.Batch) (bool, error) {
+func (s *scan) yieldBatch(v *view, batches *pass, batch record.Batch, hidden bool) (bool, error) {
 	version := &s.log.views.version
-	if !batch.Control() {
+	if !hidden {
 		var records record.Cursor
 		if err := records.Reset(batch, s.log.opts.readLimit()); err != nil {
 			return false, batches.undecodable(batch, err)

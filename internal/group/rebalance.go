@@ -63,7 +63,7 @@ func (c *classic) nextGeneration(now time.Time) {
 	if leader := c.members[c.leader]; leader == nil || leader.join == nil {
 		c.leader = present[0].id
 	}
-	c.state, c.protocol, c.syncBy = completing, c.vote(), now.Add(c.rebalanceTimeout())
+	c.state, c.protocol, c.syncBy = completing, c.vote(), now.Add(max(c.rebalanceTimeout(), time.Millisecond))
 	c.wakeBy(c.syncBy)
 	for _, m := range present {
 		m.isNew, m.mustSync = false, true
@@ -96,6 +96,10 @@ func (c *classic) tick(now time.Time) {
 			c.delayedTo, c.moreArrived = now.Add(c.config.InitialDelay), false
 		}
 	}
+	// First, since by default a newcomer's patience ends at the same moment.
+	if c.state == preparing && passed(c.joinBy, now) {
+		c.nextGeneration(now)
+	}
 	syncOverdue := passed(c.syncBy, now)
 	if syncOverdue {
 		c.syncBy = time.Time{}
@@ -103,9 +107,6 @@ func (c *classic) tick(now time.Time) {
 	c.expel(now, slices.DeleteFunc(c.inOrder(), func(m *classicMember) bool {
 		return !passed(m.deadline(), now) && (!syncOverdue || !m.mustSync)
 	})...)
-	if c.state == preparing && passed(c.joinBy, now) {
-		c.nextGeneration(now)
-	}
 
 	next := earliest(c.joinBy, earliest(c.syncBy, c.delayedTo))
 	for _, m := range c.members {

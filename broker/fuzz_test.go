@@ -1,0 +1,102 @@
+package broker_test
+
+import (
+	"encoding/binary"
+	"errors"
+	"io"
+	"net"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/kauri/kauri/internal/wire/wiretest"
+)
+
+// served returns an empty request in every version that the broker advertises.
+func served(c client) (requests []kmsg.Request) {
+	for _, api := range ask[*kmsg.ApiVersionsResponse](c, new(kmsg.ApiVersionsRequest)).ApiKeys {
+		for version := api.MinVersion; version <= api.MaxVersion; version++ {
+			request := kmsg.RequestForKey(api.ApiKey)
+			request.SetVersion(version)
+			if produce, ok := request.(*kmsg.ProduceRequest); ok {
+				produce.Acks = 1
+			}
+			requests = append(requests, request)
+		}
+	}
+	return requests
+}
+
+func TestEveryAdvertisedVersionIsAnsweredInItsLayout(t *testing.T) {
+	r := startRig(t)
+	r.findCoordinators()
+	for _, request := range served(r.client) {
+		ask[kmsg.Response](r.client, request)
+	}
+}
+
+func seedRequests() []kmsg.Request {
+	x := transactor{name: "x", second: true}
+	protocols := []kmsg.JoinGroupRequestProtocol{{Name: "range", Metadata: []byte{0, 0, 0, 0, 0, 0}}}
+	setting := kmsg.IncrementalAlterConfigsRequestResource{
+		ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: "t",
+		Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: "retention.ms", Value: new("1")}},
+	}
+	return []kmsg.Request{
+		production("t", 0, sequenced(1, 0, 0, "v")), x.request(0, "k", "v"), fetching("t", 0), listing("t", -3),
+		creation("u", 2, "cleanup.policy=compact"), committing("g", 1), fetchingOffset("g", true),
+		&kmsg.CreatePartitionsRequest{Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: "t", Count: 3}}},
+		&kmsg.DeleteRecordsRequest{Topics: []kmsg.DeleteRecordsRequestTopic{{Topic: "t", Partitions: make([]kmsg.DeleteRecordsRequestTopicPartition, 1)}}},
+		&kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{setting}},
+		&kmsg.JoinGroupRequest{Version: 5, Group: "g", InstanceID: new("i"), SessionTimeoutMillis: 9000, ProtocolType: "consumer", Protocols: protocols},
+		&kmsg.SyncGroupRequest{Version: 3, Group: "g", InstanceID: new("i"), Generation: 1},
+		&kmsg.LeaveGroupRequest{Version: 3, Group: "g", Members: []kmsg.LeaveGroupRequestMember{{InstanceID: new("i")}}},
+		&kmsg.ConsumerGroupHeartbeatRequest{Version: 1, Group: "h", MemberID: "m", SubscribedTopicRegex: new("t.*"), Topics: []kmsg.ConsumerGroupHeartbeatRequestTopic{}},
+		&kmsg.InitProducerIDRequest{TransactionalID: new("x"), TransactionTimeoutMillis: 1000},
+		&kmsg.EndTxnRequest{Version: 5, TransactionalID: "x"},
+		&kmsg.WriteTxnMarkersRequest{Version: 1, Markers: []kmsg.WriteTxnMarkersRequestMarker{{Topics: []kmsg.WriteTxnMarkersRequestMarkerTopic{{Topic: "t", Partitions: []int32{0}}}}}},
+	}
+}
+
+// FuzzRequests sends two requests to a new broker, which must then still serve,
+// stop cleanly, and start again on what they left.
+func FuzzRequests(f *testing.F) {
+	settings := []string{"max.partitions=20", "offsets.topic.num.partitions=1", "transaction.state.log.num.partitions=1", "group.initial.rebalance.delay.ms=0"}
+	seeds := seedRequests()
+	body := func(request kmsg.Request) []byte { return wiretest.Frame(request, 1)[4:] }
+	for i, request := range seeds {
+		f.Add(body(request), body(seeds[(i+1)%len(seeds)]))
+	}
+	all := served(startRig(f).client)
+	for i := 0; i < len(all); i += 2 {
+		f.Add(body(all[i]), body(all[len(all)-1-i]))
+	}
+	f.Fuzz(func(t *testing.T, first, second []byte) {
+		r := startRig(t, settings...)
+		r.create("t", 2)
+		r.findCoordinators()
+		r.produce("t", batchOf("v"))
+		for _, frame := range [][]byte{first, second} {
+			c := dial(t, r.broker.Addr())
+			c.SendBytes(append(binary.BigEndian.AppendUint32(nil, uint32(len(frame))), frame...))
+			_ = c.Conn.(*net.TCPConn).CloseWrite() // which ends any wait; the broker may have hung up first
+			must(t, c.SetReadDeadline(time.Now().Add(wiretest.Patience)))
+			if _, err := io.Copy(io.Discard, c); isTimeout(err) {
+				t.Fatal("the connection hangs")
+			}
+		}
+		r.restart()
+		for _, topic := range r.metadata() {
+			for _, p := range topic.Partitions {
+				wantCode(t, *topic.Topic, p.ErrorCode, nil)
+			}
+		}
+		r.committedOffset("g", false)
+	})
+}
+
+func isTimeout(err error) bool {
+	timeout, ok := errors.AsType[net.Error](err)
+	return ok && timeout.Timeout()
+}
