@@ -18,7 +18,7 @@ func (r *consumer) groupOptions(ctx context.Context) []kgo.Opt {
 	return append(r.protocolOptions(ctx),
 		kgo.ConsumerGroup(r.group),
 		kgo.ConsumeTopics(r.topic),
-		kgo.SessionTimeout(10 * time.Second), // how long a killed command holds up its group
+		kgo.SessionTimeout(10*time.Second), // how long a killed command holds up its group
 		kgo.HeartbeatInterval(time.Second),
 		kgo.DisableAutoCommit(),
 		kgo.BlockRebalanceOnPoll(),

@@ -97,10 +97,13 @@ func (c *cluster) describeClassic(ctx context.Context, name string) (*groupDescr
 }
 
 func (c *cluster) describeConsumer(ctx context.Context, name string) (*groupDescription, error) {
+	if c.lacks(ctx, kmsg.ConsumerGroupDescribe) {
+		return nil, kerr.GroupIDNotFound
+	}
 	groups, err := c.admin.DescribeConsumerGroups(ctx, name)
 	found, ok := groups[name]
 	switch {
-	case errors.Is(found.Err, kerr.UnsupportedVersion), err != nil && c.lacks(ctx, kmsg.ConsumerGroupDescribe):
+	case errors.Is(found.Err, kerr.UnsupportedVersion):
 		return nil, kerr.GroupIDNotFound
 	case err != nil || found.Err != nil || !ok:
 		return nil, cmp.Or(err, found.Err, errUnanswered)
