@@ -35,11 +35,12 @@ func TestScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{
 		Dir: "testdata/script",
 		Setup: func(env *testscript.Env) error {
-			s := &stage{brokertest.Start(env.T().(testing.TB)), map[string]*kgo.Client{}}
+			t := env.T().(testing.TB)
+			s := &stage{brokertest.Start(t, brokertest.Setting("group.consumer.heartbeat.interval.ms", "200")), map[string]*kgo.Client{}}
 			env.Values[stageKey{}] = s
 			env.Setenv("ADDR", s.broker.Addr())
 			env.Setenv("B", "--brokers="+s.broker.Addr())
-			env.Setenv("CLOSED", closedAddress(env.T().(testing.TB)))
+			env.Setenv("CLOSED", closedAddress(t))
 			env.Setenv("GORACE", "atexit_sleep_ms=0")
 			return nil
 		},
