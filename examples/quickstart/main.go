@@ -1,9 +1,9 @@
-// Quickstart writes a log, reopens it, reads it by offset and by time, and
-// shows it with logdump. From the repository's root:
+// Quickstart writes a log with the library, reads it by offset and by time, serves
+// it to a Kafka client, and shows it with logdump. From the repository's root:
 //
 //	go run -C examples ./quickstart [DIR]
 //
-// With DIR the log is kept, in DIR/orders-0.
+// With DIR the log is kept, in DIR/orders-0, beside the broker's own files.
 package main
 
 import (
@@ -61,7 +61,11 @@ func tour(out io.Writer, parent string) error {
 	if err := read(out, dir); err != nil {
 		return err
 	}
-	fmt.Fprintln(out, "\n3. Look at the files with logdump, which the first run compiles")
+	fmt.Fprintln(out, "\n3. Serve the same directory, and use it from a Kafka client")
+	if err := serve(out, filepath.Dir(dir)); err != nil {
+		return err
+	}
+	fmt.Fprintln(out, "\n4. Look at the files with logdump, which the first run compiles")
 	if err := logdump(out, dir); err != nil {
 		return err
 	}

@@ -27,9 +27,12 @@ func TestTourLeavesNothingBehind(t *testing.T) {
 		"offsets 0 to 99 are on disk",
 		"42 is order-42, 2 kg of apples",
 		"13:00 starts at offset 60, which is order-60",
-		"100 records",
+		"consumed 100 records, from order-0 to order-99",
+		"produced order-100 at offset 100",
+		"101 records",
 		"sound",
 		`99  2026-03-04T13:39:00.000Z  key="order-99"`,
+		`key="order-100"`,
 	)
 	if left, err := os.ReadDir(temporary); err != nil || len(left) > 0 {
 		t.Fatalf("left %v, %v", left, err)
@@ -39,7 +42,7 @@ func TestTourLeavesNothingBehind(t *testing.T) {
 func TestGivenDirectoryIsKeptAndExtended(t *testing.T) {
 	args := []string{t.TempDir()}
 	wantOutput(t, args, "offsets 0 to 99 ")
-	wantOutput(t, args, "offsets 0 to 199 ", "200 records")
+	wantOutput(t, args, "offsets 0 to 200 ", "consumed 201 records", "at offset 201", "202 records", "sound")
 }
 
 func TestBadArgumentsGetTheUsage(t *testing.T) {
