@@ -193,7 +193,7 @@ func (b *Broker) planAlter(image *controller.Image, r resource, change edit) (co
 	case r.kind == kmsg.ConfigResourceTypeTopic:
 		topic, err := topicRef{name: r.name}.in(image)
 		if err != nil {
-			return nil, err
+			return nil, cmp.Or(controller.CheckTopicName(r.name), err)
 		}
 		now, err := edited(topic.Settings, settings.DescribeTopic(topic.Settings, b.layers(image)))
 		return controller.SetTopicSettings{ID: topic.ID, Was: topic.Settings, Now: now}, cmp.Or(err, b.checkTopicSettings(image, now))

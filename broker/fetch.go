@@ -6,12 +6,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kauri/kauri/internal/replication"
 	"github.com/kauri/kauri/internal/wire"
-	"github.com/kauri/kauri/record"
 )
 
 const readCommitted = 1
@@ -59,9 +57,7 @@ func (b *Broker) fetch(_ *wire.Call, request *kmsg.FetchRequest) wire.Wait {
 	}
 	for i := range f.parts {
 		p := &f.parts[i]
-		if p.replica, p.err = b.replica(p.topicRef, p.index); p.err == nil && f.version < 10 && p.replica.Settings().Codec == record.Zstd {
-			p.replica, p.err = nil, kerr.UnsupportedCompressionType
-		}
+		p.replica, p.err = b.replica(p.topicRef, p.index)
 	}
 	maxWait, incremental := min(millis(request.MaxWaitMillis), b.settings.IdleTime), request.SessionEpoch > 0
 	return func(ctx context.Context) wire.Reply {
@@ -145,6 +141,9 @@ func (f *fetch) answer(p *fetchPart) kmsg.FetchResponseTopicPartition {
 	if p.err != nil {
 		if answer.HighWatermark, answer.ErrorCode = -1, wire.Code(p.err); f.version < 6 {
 			answer.ErrorCode = beforeStorageErrors(answer.ErrorCode)
+		}
+		if p.replica == nil { // Kafka has null only for a partition that it knows
+			answer.AbortedTransactions = []aborted{}
 		}
 		return answer
 	}

@@ -107,7 +107,9 @@ func namedParts(request *kmsg.FetchRequest) []fetchPart {
 			if _, ok := places[ref]; !ok {
 				places[ref], parts = len(parts), append(parts, fetchPart{})
 			}
-			parts[places[ref]].wanted = wanted{ref, p.FetchOffset, p.PartitionMaxBytes, p.CurrentLeaderEpoch, max(p.LastFetchedEpoch, replication.AnyEpoch)}
+			parts[places[ref]].wanted = wanted{
+				ref, p.FetchOffset, p.PartitionMaxBytes, max(p.CurrentLeaderEpoch, replication.AnyEpoch), max(p.LastFetchedEpoch, replication.AnyEpoch),
+			}
 		}
 	}
 	return parts

@@ -2,6 +2,7 @@ package broker
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -21,6 +22,9 @@ const (
 
 func (b *Broker) metadata(call *wire.Call, request *kmsg.MetadataRequest) *kmsg.MetadataResponse {
 	refs := askedTopics(request)
+	if request.Version < 12 && slices.ContainsFunc(refs, func(ref topicRef) bool { return ref.byID }) {
+		return refuseMetadata(refs)
+	}
 	var refused map[string]error
 	if b.settings.AutoCreateTopics && (request.AllowAutoTopicCreation || request.Version < 4) {
 		refused = b.autoCreate(call, refs)
@@ -43,7 +47,7 @@ func (b *Broker) metadata(call *wire.Call, request *kmsg.MetadataRequest) *kmsg.
 		if topic, err := ref.in(image); err == nil {
 			response.Topics = append(response.Topics, b.describeTopic(topic))
 		} else {
-			response.Topics = append(response.Topics, describeAbsent(ref, request.Version, err, refused[ref.name]))
+			response.Topics = append(response.Topics, describeAbsent(ref, err, refused[ref.name]))
 		}
 	}
 	if request.IncludeClusterAuthorizedOperations {
@@ -53,6 +57,17 @@ func (b *Broker) metadata(call *wire.Call, request *kmsg.MetadataRequest) *kmsg.
 		for i := range response.Topics {
 			response.Topics[i].AuthorizedOperations = topicOperations
 		}
+	}
+	return response
+}
+
+// refuseMetadata answers the versions that have a field for topic ids and may not use it.
+func refuseMetadata(refs []topicRef) *kmsg.MetadataResponse {
+	response := kmsg.NewPtrMetadataResponse()
+	for _, ref := range refs {
+		answer := kmsg.NewMetadataResponseTopic()
+		answer.Topic, answer.TopicID, answer.ErrorCode = &ref.name, ref.id, kerr.InvalidRequest.Code
+		response.Topics = append(response.Topics, answer)
 	}
 	return response
 }
@@ -108,9 +123,9 @@ func (b *Broker) autoCreate(call *wire.Call, refs []topicRef) (refused map[strin
 	return refused
 }
 
-func describeAbsent(ref topicRef, version int16, err, refused error) kmsg.MetadataResponseTopic {
+func describeAbsent(ref topicRef, err, refused error) kmsg.MetadataResponseTopic {
 	answer := kmsg.NewMetadataResponseTopic()
-	if answer.TopicID = ref.id; !ref.byID || version < 12 {
+	if answer.TopicID = ref.id; !ref.byID {
 		answer.Topic = &ref.name
 	}
 	if bad := controller.CheckTopicName(ref.name); bad != nil && !ref.byID {

@@ -38,7 +38,12 @@ func (b *Broker) listOffsets(_ *wire.Call, request *kmsg.ListOffsetsRequest) *km
 	for _, topic := range request.Topics {
 		answer := kmsg.ListOffsetsResponseTopic{Topic: topic.Topic}
 		for _, p := range topic.Partitions {
-			found, err := list(partitionRef{topicRef{name: topic.Topic}, p.Partition}, p)
+			ref := partitionRef{topicRef{name: topic.Topic}, p.Partition}
+			if mentions[ref] == 0 {
+				continue // it has had its answer
+			}
+			found, err := list(ref, p)
+			delete(mentions, ref)
 			answer.Partitions = append(answer.Partitions, kmsg.ListOffsetsResponseTopicPartition{
 				Partition: p.Partition, ErrorCode: wire.Code(err), Timestamp: found.Timestamp, Offset: found.Offset, LeaderEpoch: found.Epoch,
 			})

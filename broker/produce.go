@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -29,37 +30,50 @@ func (b *Broker) produce(call *wire.Call, request *kmsg.ProduceRequest) wire.Wai
 	version, acks := request.Version, request.Acks
 	response, batches := b.findProduced(request)
 	b.confirmProduced(call.Context, request, batches)
-	var failure error
 	for i := range batches {
 		p := &batches[i]
 		if p.err == nil {
 			p.pending, p.err = p.replica.Append(replication.Append{
 				Batch: p.batch, AllReplicas: acks == -1, LeaderEpoch: replication.AnyEpoch, Verified: p.verified,
+				StartsAtZero: version >= 12 && p.batch.Transactional(),
 			})
+			if p.err != nil && tellsLogStart(p.err) {
+				p.answer.LogStartOffset = p.replica.Start()
+			}
 		}
-		p.batch, failure = nil, cmp.Or(failure, p.err)
+		p.batch = nil
 	}
 
 	return func(ctx context.Context) wire.Reply {
-		if acks == 0 {
-			if failure != nil { // the only way to make the client look at the metadata again
-				return wire.Reply{Hangup: fmt.Errorf("a produce with acks=0 failed: %w", failure)}
-			}
-			return wire.Reply{}
-		}
+		// Also acks=0 waits, so that the connection's next request sees its records.
+		var failure error
 		for i := range batches {
 			p := &batches[i]
 			if p.err == nil {
 				p.err = p.pending.Wait(ctx)
 			}
-			if p.err != nil {
+			if failure = cmp.Or(failure, p.err); p.err != nil {
 				describeProduceError(p.answer, version, p.err)
 			} else {
 				p.answer.BaseOffset, p.answer.LogAppendTime, p.answer.LogStartOffset = p.pending.Offset, p.pending.LogAppendTime, p.pending.LogStart
 			}
 		}
-		return wire.Reply{Message: response}
+		switch {
+		case acks != 0:
+			return wire.Reply{Message: response}
+		case failure != nil: // the only way to make the client look at the metadata again
+			return wire.Reply{Hangup: fmt.Errorf("a produce with acks=0 failed: %w", failure)}
+		}
+		return wire.Reply{}
 	}
+}
+
+// tellsLogStart picks the refusals of an append that Kafka sends with the log's
+// start, from which a producer can tell whether its records were deleted.
+func tellsLogStart(err error) bool {
+	return slices.ContainsFunc([]error{
+		kerr.OutOfOrderSequenceNumber, kerr.InvalidProducerEpoch, kerr.InvalidTxnState, kerr.InvalidRecord, kerr.InvalidTimestamp,
+	}, func(code error) bool { return errors.Is(err, code) })
 }
 
 // findProduced gives each batch its replica, and its place in the response.

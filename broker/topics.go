@@ -137,8 +137,15 @@ func (b *Broker) deleteTopics(call *wire.Call, request *kmsg.DeleteTopicsRequest
 	ref := func(t *kmsg.DeleteTopicsRequestTopic) topicRef {
 		return topicRef{orEmpty(t.Topic), t.TopicID, t.Topic == nil}
 	}
+	image := b.node.Image()
+	key := func(t *kmsg.DeleteTopicsRequestTopic) topicRef { // a name and its id are one topic twice
+		if topic := image.TopicByID(t.TopicID); topic != nil && t.Topic == nil {
+			return topicRef{name: topic.Name}
+		}
+		return ref(t)
+	}
 	response := kmsg.NewPtrDeleteTopicsResponse()
-	distinct(asked, ref, func(named *kmsg.DeleteTopicsRequestTopic, twice bool) {
+	distinct(asked, key, func(named *kmsg.DeleteTopicsRequestTopic, twice bool) {
 		answer := kmsg.DeleteTopicsResponseTopic{Topic: named.Topic, TopicID: named.TopicID}
 		topic, err := ref(named).in(b.node.Image())
 		switch {
@@ -188,6 +195,9 @@ func (b *Broker) addPartitions(ctx context.Context, request *kmsg.CreatePartitio
 		return wire.Refuse(kerr.InvalidTopicException, "%s is divided by a hash of its keys, so its partitions cannot change", topic.Name)
 	}
 	c := controller.AddPartitions{ID: topic.ID, Total: asked.Count, Limit: b.settings.MaxPartitions}
+	if asked.Assignment != nil { // an empty one is too short, not absent
+		c.Assignment = [][]int32{}
+	}
 	for _, a := range asked.Assignment {
 		c.Assignment = append(c.Assignment, a.Replicas)
 	}

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"time"
@@ -8,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/kauri/kauri/internal/controller"
 	"github.com/kauri/kauri/internal/coordinator"
 	"github.com/kauri/kauri/internal/kafkadir"
 	"github.com/kauri/kauri/internal/txn"
@@ -34,9 +36,13 @@ func (b *Broker) describeTransactions(call *wire.Call, request *kmsg.DescribeTra
 func (b *Broker) listTransactions(call *wire.Call, request *kmsg.ListTransactionsRequest) *kmsg.ListTransactionsResponse {
 	const maxPatternBytes = 32 << 10
 	text := orEmpty(request.TransactionalIDPattern)
-	pattern, err := regexp.Compile("^(?:" + text[:min(len(text), maxPatternBytes)] + ")$")
+	pattern, err := regexp.Compile(text[:min(len(text), maxPatternBytes)])
 	if err != nil || len(text) > maxPatternBytes {
 		return &kmsg.ListTransactionsResponse{ErrorCode: kerr.InvalidRegularExpression.Code}
+	}
+	pattern.Longest()
+	matches := func(id string) bool {
+		return text == "" || slices.Equal(pattern.FindStringIndex(id), []int{0, len(id)})
 	}
 	response, states := kmsg.NewPtrListTransactionsResponse(), map[string]bool{}
 	for _, name := range request.StateFilters {
@@ -52,7 +58,7 @@ func (b *Broker) listTransactions(call *wire.Call, request *kmsg.ListTransaction
 		}
 		for _, d := range all {
 			_, named := slices.BinarySearch(request.ProducerIDFilters, d.ProducerID)
-			if (len(states) == 0 || states[d.State]) && (len(request.ProducerIDFilters) == 0 || named) && (text == "" || pattern.MatchString(d.TransactionalID)) &&
+			if (len(states) == 0 || states[d.State]) && (len(request.ProducerIDFilters) == 0 || named) && matches(d.TransactionalID) &&
 				(request.DurationFilterMillis < 0 || time.Now().UnixMilli()-d.StartTimestamp > request.DurationFilterMillis) {
 				response.TransactionStates = append(response.TransactionStates,
 					kmsg.ListTransactionsResponseTransactionState{TransactionalID: d.TransactionalID, ProducerID: d.ProducerID, TransactionState: d.State})
@@ -79,6 +85,8 @@ func (b *Broker) producersOf(topic string, index int32) kmsg.DescribeProducersRe
 	replica, err := b.replica(topicRef{name: topic}, index)
 	if err == nil {
 		producers, err = replica.Producers()
+	} else {
+		err = cmp.Or(controller.CheckTopicName(topic), err)
 	}
 	answer := kmsg.DescribeProducersResponseTopicPartition{Partition: index}
 	answer.ErrorCode, answer.ErrorMessage = wire.Describe(err)

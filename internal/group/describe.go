@@ -43,9 +43,10 @@ func (m *Machine) DescribeClassic(id string, version int16) kmsg.DescribeGroupsR
 	for _, member := range c.inOrder() {
 		described := kmsg.DescribeGroupsResponseGroupMember{
 			MemberID: member.id, InstanceID: nullable(member.instance), ClientID: member.client.ID, ClientHost: member.client.Host,
+			MemberAssignment: member.assignment,
 		}
 		if c.state == stable {
-			described.ProtocolMetadata, described.MemberAssignment = member.metadata(c.protocol), member.assignment
+			described.ProtocolMetadata = member.metadata(c.protocol)
 		}
 		d.Members = append(d.Members, described)
 	}

@@ -112,6 +112,19 @@ func (c *modern) leave(now time.Time, q *kmsg.ConsumerGroupHeartbeatRequest, res
 	return nil
 }
 
+// dismiss serves LeaveGroup, with which operators remove members of either protocol.
+func (c *modern) dismiss(now time.Time, answers []kmsg.LeaveGroupResponseMember) {
+	for i, named := range answers {
+		if static := c.byInstance[text(named.InstanceID)]; static != nil && named.MemberID == "" {
+			named.MemberID = static.id
+		}
+		m, err := c.find(&kmsg.ConsumerGroupHeartbeatRequest{MemberID: named.MemberID, InstanceID: named.InstanceID})
+		if answers[i].ErrorCode = wire.Code(err); err == nil {
+			c.expel(m, now)
+		}
+	}
+}
+
 func (c *modern) heartbeat(now time.Time, client Client, q *kmsg.ConsumerGroupHeartbeatRequest, response *kmsg.ConsumerGroupHeartbeatResponse) error {
 	owned := ownedIn(q)
 	m, err := c.identify(q, owned)

@@ -162,7 +162,11 @@ func (c *classic) invite(id string, until time.Time) {
 }
 
 func (c *classic) update(j *joining, m *classicMember) {
-	c.describeAs(m, j.client, j.Protocols)
+	protocols := slices.Clone(j.Protocols)
+	for i := range protocols { // or they would pin the whole request, which is not counted
+		protocols[i].Metadata = slices.Clone(protocols[i].Metadata)
+	}
+	c.describeAs(m, j.client, protocols)
 	if m.session, m.rebalance = millis(j.SessionTimeoutMillis), millis(j.RebalanceTimeoutMillis); j.Version == 0 || m.rebalance < 0 {
 		m.rebalance = m.session
 	}

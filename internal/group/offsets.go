@@ -49,6 +49,12 @@ func (g *group) applyOffset(at topicPartition, v *kmsg.OffsetCommitValue, record
 	if v.Version < 3 {
 		o.leaderEpoch = -1
 	}
+	// Older formats have no topic id, without which the offset would outlive its topic.
+	if o.topicID == (controller.ID{}) {
+		if topic := g.config.Image().Topic(at.topic); topic != nil {
+			o.topicID = topic.ID
+		}
+	}
 	if producer == coordinator.NoProducer {
 		g.offsets[at] = o
 		return

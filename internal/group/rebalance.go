@@ -125,6 +125,8 @@ func (m *Machine) SyncGroup(now time.Time, q *kmsg.SyncGroupRequest, reply func(
 	switch {
 	case q.Group == "":
 		refusal = kerr.InvalidGroupID
+	case q.Version >= 5 && (q.ProtocolType == nil || q.Protocol == nil):
+		refusal = kerr.InconsistentGroupProtocol
 	case refusal != nil:
 	case q.ProtocolType != nil && *q.ProtocolType != c.protocolType || q.Protocol != nil && *q.Protocol != c.protocol:
 		refusal = kerr.InconsistentGroupProtocol
@@ -149,7 +151,7 @@ func (m *Machine) SyncGroup(now time.Time, q *kmsg.SyncGroupRequest, reply func(
 	}
 	for _, part := range q.GroupAssignment {
 		if other := c.members[part.MemberID]; other != nil {
-			other.assignment = part.MemberAssignment
+			other.assignment = slices.Clone(part.MemberAssignment) // or it would pin the whole request
 		}
 	}
 	c.state = stable
@@ -183,41 +185,51 @@ func (m *Machine) Heartbeat(now time.Time, q *kmsg.HeartbeatRequest) error {
 	return nil
 }
 
-// LeaveGroup removes classic members, which an operator may name by instance alone.
+// LeaveGroup removes members, which an operator may name by instance alone.
 func (m *Machine) LeaveGroup(now time.Time, q *kmsg.LeaveGroupRequest) *kmsg.LeaveGroupResponse {
-	response, c := new(kmsg.LeaveGroupResponse), m.classicOf(q.Group)
-	switch {
-	case q.Group == "":
-		response.ErrorCode = kerr.InvalidGroupID.Code
-		return response
-	case c == nil:
-		response.ErrorCode = kerr.UnknownMemberID.Code
-		return response
-	case q.Version < 3:
+	if q.Group == "" {
+		return &kmsg.LeaveGroupResponse{ErrorCode: kerr.InvalidGroupID.Code}
+	}
+	if q.Version < 3 {
 		q.Members = []kmsg.LeaveGroupRequestMember{{MemberID: q.MemberID}}
 	}
-	defer c.tidy()
-	var someLeft bool
+	response := new(kmsg.LeaveGroupResponse)
 	for _, leaving := range q.Members {
-		answer := kmsg.LeaveGroupResponseMember{MemberID: leaving.MemberID, InstanceID: leaving.InstanceID}
-		if static := c.byInstance[text(leaving.InstanceID)]; static != nil && leaving.MemberID == "" {
-			leaving.MemberID = static.id
-		}
-		if _, invited := c.invited[leaving.MemberID]; invited {
-			delete(c.invited, leaving.MemberID)
-		} else if member, refusal := c.find(leaving.MemberID, leaving.InstanceID); refusal != nil {
-			answer.ErrorCode = refusal.Code
-		} else {
-			c.remove(member)
-			someLeft = true
-		}
-		response.Members = append(response.Members, answer)
+		response.Members = append(response.Members,
+			kmsg.LeaveGroupResponseMember{MemberID: leaving.MemberID, InstanceID: leaving.InstanceID, ErrorCode: kerr.UnknownMemberID.Code})
 	}
-	if someLeft || c.state == preparing {
-		c.rebalance(now)
+	if g := m.groups[q.Group]; g != nil && g.classic != nil {
+		g.classic.dismiss(now, response.Members)
+	} else if g != nil && g.modern != nil {
+		g.modern.dismiss(now, response.Members)
 	}
 	if q.Version < 3 {
 		response.ErrorCode = response.Members[0].ErrorCode
 	}
 	return response
+}
+
+// dismiss removes the members that the answers name, and fills in their codes.
+func (c *classic) dismiss(now time.Time, answers []kmsg.LeaveGroupResponseMember) {
+	defer c.tidy()
+	var someLeft bool
+	for i := range answers {
+		answer := &answers[i]
+		id := answer.MemberID
+		if static := c.byInstance[text(answer.InstanceID)]; static != nil && id == "" {
+			id = static.id
+		}
+		answer.ErrorCode = 0
+		if _, invited := c.invited[id]; invited {
+			delete(c.invited, id)
+		} else if member, refusal := c.find(id, answer.InstanceID); refusal != nil {
+			answer.ErrorCode = refusal.Code
+		} else {
+			c.remove(member)
+			someLeft = true
+		}
+	}
+	if someLeft || c.state == preparing {
+		c.rebalance(now)
+	}
 }

@@ -26,6 +26,9 @@ type Append struct {
 	// Verified comes from [Replica.NeedsVerifying], if that said yes and the
 	// coordinator then did too.
 	Verified *Guard
+	// StartsAtZero is for a producer whose sequences begin anew with each
+	// transaction. If it is not known here, a later batch has overtaken its first.
+	StartsAtZero bool
 }
 
 // A Guard shows whether a transaction has ended on the replica since.
@@ -169,7 +172,7 @@ func (r *Replica) checkProducer(a *Append) (earlier span, retried bool, err erro
 		return span{}, false, wire.Refuse(kerr.InvalidTxnState, "the partition is not part of an open transaction of producer %d", from.ID)
 	}
 	if !a.Own {
-		err = r.producers.checkSequence(a.Batch)
+		err = r.producers.checkSequence(a.Batch, a.StartsAtZero)
 	}
 	return span{}, false, err
 }

@@ -119,7 +119,11 @@ func checkRecords(batch record.Batch, topic *settings.Topic, now int64) (newest 
 		return 0, corruptOr(batch, err)
 	}
 	if batch.LogAppendTime() && !topic.LogAppendTime {
-		return 0, corruptOr(batch, wire.Refuse(kerr.InvalidTimestamp, "only a broker may set LogAppendTime"))
+		// The flag is only the broker's to set. Clearing it makes a new CRC, which must hide nothing.
+		if err := corruptOr(batch, nil); err != nil {
+			return 0, err
+		}
+		batch.SetMaxTimestamp(batch.MaxTimestamp(), false)
 	}
 	bad := BadRecords{Code: kerr.InvalidRecord}
 	refuse := func(offset int64, reason string) {

@@ -97,14 +97,14 @@ func (s *producers) checkEpoch(batch record.Batch) error {
 
 // checkSequence applies to a client's batches. A producer that is not known may
 // have expired, so it may go on from anywhere.
-func (s *producers) checkSequence(batch record.Batch) error {
+func (s *producers) checkSequence(batch record.Batch, startsAtZero bool) error {
 	from := batch.Producer()
 	p := s.byID[from.ID]
-	if p == nil {
+	if p == nil && !startsAtZero {
 		return nil
 	}
 	var want int32
-	if from.Epoch == p.epoch {
+	if p != nil && from.Epoch == p.epoch {
 		want = addSequence(p.lastSequence, 1)
 	}
 	if from.BaseSequence != want {

@@ -44,6 +44,15 @@ func (r *Replica) marks(leaderEpoch int32, also func()) (Marks, error) {
 	return Marks{r.start, max(r.producers.stableEnd(r.highWatermark), r.start), max(r.highWatermark, r.start)}, nil
 }
 
+// Start returns the log's first offset, or -1 if the replica does not serve.
+func (r *Replica) Start() int64 {
+	marks, err := r.marks(AnyEpoch, func() {})
+	if err != nil {
+		return none
+	}
+	return marks.Start
+}
+
 // A Fetch asks for batches.
 type Fetch struct {
 	Offset   int64

@@ -1,6 +1,7 @@
 package settings
 
 import (
+	"fmt"
 	"math"
 	"strconv"
 	"strings"
@@ -65,6 +66,9 @@ func (d *definition[T]) origins(own Values, broker Layers) []Origin {
 }
 
 func (d *definition[T]) read(into *T, from Origin) error {
+	if len(from.Value) > math.MaxInt16 { // older versions of DescribeConfigs could not carry it
+		return fmt.Errorf("%s can have at most %d bytes", from.Name, math.MaxInt16)
+	}
 	if err := d.set(into, d.inOwnUnit(from)); err != nil {
 		return invalid(from.Name, from.Value, err)
 	}

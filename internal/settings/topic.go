@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"time"
 
@@ -50,7 +51,7 @@ var topicTable = []definition[Topic]{
 		millis(-1, func(t *Topic) *time.Duration { return &t.RetentionAge }),
 		names("log.retention.ms", "log.retention.minutes", "log.retention.hours")},
 	{"retention.bytes", "-1", "A segment is deleted if the partition is this large without it; -1 is never.",
-		long(-1, func(t *Topic) *int64 { return &t.RetentionBytes }), names("log.retention.bytes")},
+		long(math.MinInt64, func(t *Topic) *int64 { return &t.RetentionBytes }), names("log.retention.bytes")},
 	{"segment.bytes", "1073741824", "The size at which a new segment starts; at least 1 MiB.",
 		integer(1<<20, func(t *Topic) *int { return &t.SegmentBytes }), names("log.segment.bytes")},
 	{"segment.ms", "604800000", "A record this much newer than a segment's first starts a new one.",
