@@ -18,6 +18,8 @@ import (
 
 // A filter picks records. All of its conditions must hold.
 type filter struct {
+	committed bool
+
 	bounds   inspect.Bounds
 	timed    bool
 	before   int64  // the end of the time range
@@ -106,9 +108,14 @@ func isExactly(have, want []byte) bool { return have != nil && bytes.Equal(have,
 
 // each calls visit, until it returns false, with the matching records of a
 // batch from offset from up to offset to.
-func (f *filter) each(batch inspect.Batch, from, to int64, visit func(*record.Record) bool) error {
+func (f *filter) each(batch inspect.Batch, outcomes *inspect.Outcomes, from, to int64, visit func(*record.Record) bool) error {
 	if batch.Control() {
 		return nil
+	}
+	if f.committed {
+		if aborted, err := outcomes.Aborted(batch); aborted || err != nil {
+			return err
+		}
 	}
 	var cursor record.Cursor
 	if cursor.Reset(batch.Batch, 0) == nil {

@@ -43,15 +43,17 @@ func (f *filter) boundsOfLast(log *inspect.Log, n int64) (inspect.Bounds, error)
 func (f *filter) scan(log *inspect.Log, bounds inspect.Bounds, visit func(offset int64) bool) error {
 	reader := log.NewReader(bounds)
 	defer reader.Close()
+	outcomes := log.NewOutcomes()
+	defer outcomes.Close()
 	for more := true; more; {
 		batch, err := reader.Next()
 		if err == nil {
-			err = f.each(batch, reader.Floor(), bounds.To, func(r *record.Record) bool {
+			err = f.each(batch, outcomes, reader.Floor(), bounds.To, func(r *record.Record) bool {
 				more = visit(r.Offset)
 				return more
 			})
 		}
-		if errors.Is(err, io.EOF) {
+		if errors.Is(err, io.EOF) || errors.Is(err, inspect.ErrUndecided) {
 			break
 		}
 		if err != nil && !errors.Is(err, record.ErrCorrupt) {

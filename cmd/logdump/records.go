@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"math"
 	"slices"
 	"time"
@@ -29,9 +30,9 @@ func recordsCommand() *cobra.Command {
 		Short: "Print records",
 		Long: `Print records, one a line: offset, time, key, value and headers.
 
-Control records are left out, and those of aborted transactions are not. A TIME
-is 2026-03-04, 2026-03-04T15:04:05 (UTC unless it has a zone), or an age such as
-90m, 1h or 2d. A plain number is an offset.`,
+Control records are left out. Those of __consumer_offsets and __transaction_state
+are decoded. A TIME is 2026-03-04, 2026-03-04T15:04:05 (UTC unless it has a zone),
+or an age such as 90m, 1h or 2d. A plain number is an offset.`,
 		Example: `  logdump records data/orders-0 --last 10
   logdump records data --from 1h --key customer-7
   logdump records data/orders-0 --last 0 --follow --json`,
@@ -51,6 +52,7 @@ is 2026-03-04, 2026-03-04T15:04:05 (UTC unless it has a zone), or an age such as
 	flags.SortFlags = false
 	opts.addRangeFlags(flags)
 	opts.addContentFlags(flags)
+	flags.BoolVar(&opts.committed, "committed", false, "leave out aborted transactions, and stop or wait at an open one")
 	flags.Int64Var(&opts.limit, "limit", 0, "stop after `N` records in all")
 	flags.Int64Var(&opts.last, "last", 0, "only the last `N` matching records of each log")
 	flags.BoolVarP(&opts.follow, "follow", "f", false, "wait at the end for more")
@@ -74,7 +76,7 @@ func (o *recordsOptions) run(out *output, args []string) error {
 			return wanted()
 		}
 		return l.drain(out, &v, o.skipDamaged, wanted, func(batch inspect.Batch) error {
-			return o.each(batch, l.reader.Floor(), l.to, show)
+			return o.each(batch, l.outcomes, l.reader.Floor(), l.to, show)
 		})
 	}
 
@@ -88,6 +90,8 @@ func (o *recordsOptions) run(out *output, args []string) error {
 			v.warn(out, err)
 		} else if l := newListing(log, logs, bounds); drain(l) && o.follow {
 			followed = append(followed, l)
+		} else if open := l.undecided; open != nil {
+			out.Warn(fmt.Sprintf("%s: stopped at offset %d, where producer %d has a transaction open", log.Path, open.BaseOffset(), open.Producer().ID))
 		}
 	}
 	out.stopProgress()

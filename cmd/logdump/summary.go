@@ -1,9 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 	"strings"
 	"time"
 
@@ -50,25 +52,40 @@ func summarise(out *output, args []string) error {
 
 type summary struct {
 	verified
-	FirstOffset      *int64           `json:"first_offset"`
-	LastOffset       *int64           `json:"last_offset"`
-	MinTimestamp     *int64           `json:"min_timestamp"`
-	MaxTimestamp     *int64           `json:"max_timestamp"`
-	Tombstones       int64            `json:"tombstones"`
-	ControlRecords   int64            `json:"control_records"`
-	Commits          int64            `json:"commits"`
-	Aborts           int64            `json:"aborts"`
-	OpenTransactions int              `json:"open_transactions"`
-	Codecs           map[string]int64 `json:"codecs"`
-	Formats          map[string]int64 `json:"formats"`
-	Gaps             int64            `json:"gaps"`
-	MissingOffsets   int64            `json:"missing_offsets"`
+	FirstOffset      *int64            `json:"first_offset"`
+	LastOffset       *int64            `json:"last_offset"`
+	MinTimestamp     *int64            `json:"min_timestamp"`
+	MaxTimestamp     *int64            `json:"max_timestamp"`
+	Tombstones       int64             `json:"tombstones"`
+	ControlRecords   int64             `json:"control_records"`
+	Commits          int64             `json:"commits"`
+	Aborts           int64             `json:"aborts"`
+	OpenTransactions int               `json:"open_transactions"`
+	Open             []openTransaction `json:"open,omitempty"`
+	Codecs           map[string]int64  `json:"codecs"`
+	Formats          map[string]int64  `json:"formats"`
+	Gaps             int64             `json:"gaps"`
+	MissingOffsets   int64             `json:"missing_offsets"`
+}
+
+type openTransaction struct {
+	ProducerID  int64 `json:"producer_id"`
+	FirstOffset int64 `json:"first_offset"`
+}
+
+// openOf lists the open transactions, the oldest first.
+func openOf(r *inspect.Report) (open []openTransaction) {
+	for id, first := range r.Open {
+		open = append(open, openTransaction{id, first})
+	}
+	slices.SortFunc(open, func(a, b openTransaction) int { return cmp.Compare(a.FirstOffset, b.FirstOffset) })
+	return open
 }
 
 func summaryOf(r *inspect.Report) summary {
 	s := summary{
 		verified: verifiedOf(r), Tombstones: r.Tombstones, ControlRecords: r.ControlRecords,
-		Commits: r.Commits, Aborts: r.Aborts, OpenTransactions: r.Open,
+		Commits: r.Commits, Aborts: r.Aborts, OpenTransactions: len(r.Open), Open: openOf(r),
 		Codecs: byName(r.Codecs[:], codecName), Formats: byName(r.Formats[:], formatName),
 	}
 	s.Gaps, s.MissingOffsets = gapsOf(r)
@@ -145,8 +162,11 @@ func printSummary(out *output, r *inspect.Report) {
 		row("codecs", shares(r.Codecs[:], r.Batches, codecName))
 		row("formats", shares(r.Formats[:], r.Batches, formatName))
 	}
-	if r.Commits+r.Aborts+int64(r.Open) > 0 {
-		row("transactions", fmt.Sprintf("%d committed, %d aborted, %d open", r.Commits, r.Aborts, r.Open))
+	if r.Commits+r.Aborts+int64(len(r.Open)) > 0 {
+		row("transactions", fmt.Sprintf("%d committed, %d aborted, %d open", r.Commits, r.Aborts, len(r.Open)))
+	}
+	for _, open := range openOf(r)[:min(len(r.Open), summaryFaults)] {
+		row("", fmt.Sprintf("producer %d has had one open since offset %d", open.ProducerID, open.FirstOffset))
 	}
 	if gaps, offsets := gapsOf(r); gaps > 0 {
 		row("gaps", fmt.Sprintf("%s, with %s in all", terminal.Count(gaps, "gap", "gaps"), terminal.Count(offsets, "offset", "offsets")))

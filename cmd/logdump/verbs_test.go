@@ -23,6 +23,7 @@ func init() {
 	scriptCommands["put"] = putVerb
 	scriptCommands["poke"] = pokeVerb
 	scriptCommands["resize"] = resizeVerb
+	scriptCommands["txn"] = txnVerb
 	scriptCommands["txnlog"] = txnlogVerb
 }
 
@@ -121,6 +122,24 @@ func txnlogVerb(ts *testscript.TestScript, _ bool, args []string) {
 	} {
 		ts.Check(os.WriteFile(filepath.Join(ts.MkAbs(args[0]), segment.Name(0, ext)), content, 0o666))
 	}
+}
+
+// txn DIR STEP... appends for producers 0 to 9. A step is the producer and then
+// + to commit, - to abort, or a record's value.
+func txnVerb(ts *testscript.TestScript, _ bool, args []string) {
+	log, err := partition.Open(ts.MkAbs(args[0]), partition.Options{NoSync: true})
+	ts.Check(err)
+	for _, step := range args[1:] {
+		producer := record.Producer{ID: numberArg(ts, step[:1])}
+		batch := record.EncodeMarker(0, producer, record.Marker{Commit: step[1:] == "+"}, minuteOf(0))
+		if step[1:] != "+" && step[1:] != "-" {
+			batch, err = record.Encode(0, record.Options{Producer: &producer, Transactional: true}, record.Record{Value: []byte(step[1:])})
+			ts.Check(err)
+		}
+		_, err = log.EnqueueBatch(batch)
+		ts.Check(err)
+	}
+	ts.Check(log.Close())
 }
 
 func TestClosedPipeEndsQuietly(t *testing.T) {

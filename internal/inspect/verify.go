@@ -20,11 +20,11 @@ type Report struct {
 	Log *Log
 	Tally
 	Segments int
-	End      int64 // the offset after the last batch
-	Marked   bool  // kauri's mark vouches for the log
-	Closed   bool  // and says that no writer has it open
-	Torn     int64 // bytes of an unfinished write at the end
-	Open     int   // transactions without a marker
+	End      int64                // the offset after the last batch
+	Marked   bool                 // kauri's mark vouches for the log
+	Closed   bool                 // and says that no writer has it open
+	Torn     int64                // bytes of an unfinished write at the end
+	Open     segment.Transactions // those without a marker
 
 	Faults []Fault
 	Errors []error  // why parts could not be read
@@ -126,7 +126,7 @@ func (l *Log) report(next func() *finding) *Report {
 	if len(untrimmed) > 0 {
 		r.Notes = append(r.Notes, "indexes are padded with zeros, as a live or crashed Kafka leaves them, for "+listSome(untrimmed))
 	}
-	r.Open = len(open)
+	r.Open = open
 	return r
 }
 

@@ -52,9 +52,6 @@ var kindNames = map[Kind]string{
 	KindTargetEpoch: "target-epoch", KindTarget: "target-assignment", KindCurrent: "current-assignment",
 }
 
-// MarshalText names the kind.
-func (k Kind) MarshalText() ([]byte, error) { return []byte(kindNames[k]), nil }
-
 // ErrUnknownKind reports a record that a reader should pass over.
 var ErrUnknownKind = errors.New("a kind of record that kauri does not know")
 

@@ -2,6 +2,7 @@ package statelog
 
 import (
 	"bytes"
+	"encoding/json"
 	"testing"
 )
 
@@ -21,6 +22,11 @@ func FuzzDecode(f *testing.F) {
 	f.Add(Key{Kind: KindGroupEpoch, Group: "g"}.Encode(), (&Epoch{1, 2}).AppendTo(nil))
 	f.Add(Key{Kind: KindOffset, Topic: "t"}.Encode(), KindOffset.NewValue().AppendTo(nil))
 	f.Fuzz(func(t *testing.T, keyBytes, valueBytes []byte) {
+		for _, topic := range []string{OffsetsTopic, TransactionsTopic} {
+			if text := Explain(topic, keyBytes, valueBytes); text != nil && !json.Valid(text) {
+				t.Fatalf("%s", text)
+			}
+		}
 		key, err := DecodeKey(keyBytes)
 		if err != nil {
 			return

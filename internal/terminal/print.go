@@ -7,6 +7,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/kauri/kauri/internal/inspect"
+	"github.com/kauri/kauri/internal/statelog"
 	"github.com/kauri/kauri/record"
 )
 
@@ -43,19 +44,28 @@ func (p *RecordPrinter) Print(source Source, r *record.Record) {
 		}
 	}
 	p.line = append(p.line[:0], p.prefix...)
-	if p.Out.JSON {
-		p.line = appendJSONRecord(p.line, r)
-	} else {
-		p.line = p.appendText(p.line, r)
+	switch decoded := statelog.Explain(source.Topic, r.Key, r.Value); {
+	case p.Out.JSON && decoded != nil:
+		p.line = append(appendJSONRecord(p.line, r), `,"decoded":`...)
+		p.line = append(append(p.line, escapeJSON(decoded)...), "}\n"...)
+	case p.Out.JSON:
+		p.line = append(appendJSONRecord(p.line, r), "}\n"...)
+	case decoded != nil:
+		p.line = append(append(append(p.appendPlace(p.line, r), "  "...), escapeJSON(decoded)...), '\n')
+	default:
+		p.line = appendText(p.appendPlace(p.line, r), r)
 	}
 	p.Out.Raw(p.line)
 }
 
-func (p *RecordPrinter) appendText(dst []byte, r *record.Record) []byte {
+func (p *RecordPrinter) appendPlace(dst []byte, r *record.Record) []byte {
 	if millis := inspect.Millis(r); millis != p.millis || p.time == nil {
 		p.millis, p.time = millis, appendTime(p.time[:0], millis)
 	}
-	dst = append(append(strconv.AppendInt(dst, r.Offset, 10), "  "...), p.time...)
+	return append(append(strconv.AppendInt(dst, r.Offset, 10), "  "...), p.time...)
+}
+
+func appendText(dst []byte, r *record.Record) []byte {
 	dst = appendQuoted(append(dst, "  key="...), r.Key)
 	dst = appendQuoted(append(dst, "  value="...), r.Value)
 	for _, header := range r.Headers {
@@ -93,6 +103,7 @@ func appendASCII(dst, data []byte) ([]byte, bool) {
 	return append(append(dst, data[from:]...), '"'), true
 }
 
+// appendJSONRecord leaves the object open.
 func appendJSONRecord(dst []byte, r *record.Record) []byte {
 	dst = strconv.AppendInt(append(dst, `"offset":`...), r.Offset, 10)
 	dst = strconv.AppendInt(append(dst, `,"timestamp":`...), inspect.Millis(r), 10)
@@ -106,7 +117,7 @@ func appendJSONRecord(dst []byte, r *record.Record) []byte {
 		dst = appendJSONField(append(dst, '{'), "key", append([]byte{}, header.Key...))
 		dst = append(appendJSONField(append(dst, ','), "value", header.Value), '}')
 	}
-	return append(dst, "]}\n"...)
+	return append(dst, ']')
 }
 
 func appendJSONField(dst []byte, name string, data []byte) []byte {

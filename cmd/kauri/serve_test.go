@@ -1,0 +1,149 @@
+//go:build unix
+
+package main
+
+import (
+	"bufio"
+	"context"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/kauri/kauri/internal/wire/wiretest"
+	"github.com/kauri/kauri/partition"
+	"github.com/kauri/kauri/record"
+)
+
+// A server is kauri serve in a process of its own.
+type server struct {
+	*exec.Cmd
+	address string // empty if it did not start
+	said    string // until then
+}
+
+var serving = regexp.MustCompile(`msg=serving address=(\S+)`)
+
+func startServer(t *testing.T, dir string, args ...string) *server {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), 2*testPatience)
+	s := &server{Cmd: exec.CommandContext(ctx, "kauri", append([]string{"serve", "--listen", "127.0.0.1:0"}, args...)...)}
+	s.Dir, s.Env = dir, append(os.Environ(), "GORACE=atexit_sleep_ms=0")
+	stderr, err := s.StderrPipe()
+	if err == nil {
+		err = s.Start()
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { cancel(); _ = s.Wait() })
+	for lines := bufio.NewScanner(stderr); s.address == "" && lines.Scan(); {
+		s.said += lines.Text() + "\n"
+		if found := serving.FindStringSubmatch(lines.Text()); found != nil {
+			s.address = found[1]
+		}
+	}
+	return s
+}
+
+// produceUntilCut pipelines numbered records of one producer, from next on. It
+// signals the server after some, and returns how many are then acknowledged.
+func produceUntilCut(t *testing.T, s *server, next int32, signal syscall.Signal) int32 {
+	t.Helper()
+	c := wiretest.Dial(t, s.address)
+	wiretest.Ask[*kmsg.MetadataResponse](c, &kmsg.MetadataRequest{Version: 1, Topics: []kmsg.MetadataRequestTopic{{Topic: new("t")}}})
+	request := func(n int32) *kmsg.ProduceRequest {
+		batch, _ := record.Encode(0, record.Options{Producer: &record.Producer{BaseSequence: n}}, record.Record{Value: []byte(strconv.Itoa(int(n)))})
+		return &kmsg.ProduceRequest{Version: 9, Acks: -1, Topics: []kmsg.ProduceRequestTopic{{Topic: "t", Partitions: []kmsg.ProduceRequestTopicPartition{{Records: batch}}}}}
+	}
+	const inFlight, beforeSignal, most = 5, 50, 100_000
+	for first, sent := next, next; next < first+most; next++ {
+		for ; sent < next+inFlight; sent++ {
+			_, _ = c.Write(wiretest.Frame(request(sent), sent-first+2)) // the read below tells
+		}
+		if next == first+beforeSignal {
+			if err := s.Process.Signal(signal); err != nil {
+				t.Fatal(err)
+			}
+		}
+		response, err := c.TryReceive(request(0))
+		if err != nil && next < first+beforeSignal {
+			t.Fatal(err)
+		} else if err != nil {
+			return next
+		}
+		if got := response.(*kmsg.ProduceResponse).Topics[0].Partitions[0]; got.ErrorCode != 0 || got.BaseOffset != int64(next) {
+			t.Fatalf("record %d: %+v", next, got)
+		}
+	}
+	t.Fatal("the server goes on")
+	return 0
+}
+
+func storedCount(t *testing.T, dir string) (count int32) {
+	t.Helper()
+	log, err := partition.Open(filepath.Join(dir, defaultDataDir, "t-0"), partition.Options{ReadOnly: true})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer log.Close()
+	for r, err := range log.Scan(0) {
+		if err != nil || string(r.Value) != strconv.Itoa(int(count)) {
+			t.Fatalf("record %d is %q, %v", count, r.Value, err)
+		}
+		count++
+	}
+	return count
+}
+
+func TestSIGKILLLosesNothingAcknowledgedAndSIGTERMDrains(t *testing.T) {
+	dir, acknowledged := t.TempDir(), int32(0)
+	for round := range 6 {
+		s := startServer(t, dir, "--no-sync="+strconv.FormatBool(round%2 == 1))
+		acknowledged = produceUntilCut(t, s, acknowledged, syscall.SIGKILL)
+		_ = s.Wait()
+		if stored := storedCount(t, dir); stored < acknowledged {
+			t.Fatalf("%d records are stored, of %d", stored, acknowledged)
+		}
+	}
+	s := startServer(t, dir)
+	acknowledged = produceUntilCut(t, s, acknowledged, syscall.SIGTERM)
+	if err := s.Wait(); err != nil {
+		t.Fatal(err)
+	}
+	if stored := storedCount(t, dir); stored != acknowledged {
+		t.Errorf("%d records are stored, and %d were answered", stored, acknowledged)
+	}
+}
+
+func TestServeReadsAFileAndSaysWhatItIgnores(t *testing.T) {
+	dir := t.TempDir()
+	file := "\ufefflog.dirs=kept\r\nnode.id=4\r\nnum.partitions=2\r\nnum.io.threads=8\r\n"
+	if err := os.WriteFile(filepath.Join(dir, "server.properties"), []byte(file), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	s := startServer(t, dir, "--config", "server.properties", "--set", "Num.Partitions=3", "--node-id", "0", "--advertise", "kafka.invalid:7")
+	got := wiretest.Ask[*kmsg.MetadataResponse](wiretest.Dial(t, s.address), &kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: new("t")}}})
+	if b := got.Brokers[0]; b.NodeID != 0 || b.Host != "kafka.invalid" || b.Port != 7 || len(got.Topics[0].Partitions) != 3 || !strings.Contains(s.said, "num.io.threads") {
+		t.Errorf("%+v\n%s", got, s.said)
+	}
+
+	for want, args := range map[string]string{
+		"kept is in use":   "--data-dir kept",
+		"needs name=value": "--set num.partitions",
+		"no such file":     "--config absent",
+		"only plaintext":   "--listen SSL://127.0.0.1:0",
+		"not HOST:PORT":    "--listen 9092",
+	} {
+		refused := startServer(t, dir, strings.Fields(args)...)
+		if refused.address != "" || refused.Wait() == nil || !strings.Contains(refused.said, want) {
+			t.Errorf("%s: %s", args, refused.said)
+		}
+	}
+}
