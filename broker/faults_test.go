@@ -18,7 +18,6 @@ import (
 	"github.com/kauri/kauri/broker"
 	"github.com/kauri/kauri/internal/state"
 	"github.com/kauri/kauri/partition"
-	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/vfs"
 )
 
@@ -285,14 +284,15 @@ func TestALogFromElsewhereIsAdoptedOnlyWhenAsked(t *testing.T) {
 	r := startRig(t)
 	log, err := partition.Open("/data/t-0", partition.Options{FS: r.disk})
 	must(t, err)
-	batch := encode(record.Options{}, recordsOf("theirs")...)
+	batch := sequenced(0, 0, 0, "theirs")
 	batch.SetLeaderEpoch(7)
 	must(t, errors.Join(log.EnqueueCopy(batch), log.Close()))
 
 	wantCode(t, "with the default retention", r.tryCreate("t", 1).ErrorCode, kerr.PolicyViolation)
 	r.create("t", 1, "retention.ms=-1")
 	same(t, "the leader epoch", r.metadata("t")[0].Partitions[0].LeaderEpoch, 8)
-	r.produce("t", batchOf("ours"))
+	r.cutPower()
+	r.produce("t", sequenced(0, 0, 0, "ours"))
 	same(t, "records", r.values("t"), []string{"0=theirs", "1=ours"})
 }
 

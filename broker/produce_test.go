@@ -125,7 +125,7 @@ func TestRequestsAndPartitionsShareTheirSyncs(t *testing.T) {
 
 	held, release := r.holdSyncs()
 	r.Send(slices.Repeat([]kmsg.Request{both}, requests)...)
-	if <-held == <-held {
+	if one, another := <-held, <-held; one == another {
 		t.Error("the partitions sync in turn")
 	}
 	other := dial(t, r.broker.Addr())

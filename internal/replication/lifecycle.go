@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -245,6 +246,12 @@ func (r *Replica) logOptions(loaded func() *partition.Log) partition.Options {
 // takeUp makes an open log the replica's own.
 func (r *Replica) takeUp(log *partition.Log, marked bool) error {
 	found, err := r.load(log)
+	if err == nil && !marked && len(found.producers.byID) > 0 {
+		// Their ids are another cluster's. One of ours with the same number would
+		// have its first batches taken for retries, and lose them.
+		found.producers.expire(math.MaxInt64)
+		found.snapshotAt, err = found.next, kafkadir.WriteSnapshot(r.dir, found.next, found.producers.entries())
+	}
 	if err == nil && !marked {
 		err = kafkadir.WriteTopicID(r.dir, r.topicID.String())
 	}
