@@ -87,10 +87,13 @@ func runWithFaults(t *testing.T, start starter, how mode, atLeast time.Duration)
 
 	requests := stopFeeding()
 	drained := cluster.Drained(group, requestsTopic)
-	must(t, demo.Until(demotest.Context(t), func(ctx context.Context) (bool, error) {
+	err := demo.Until(demotest.Context(t), func(ctx context.Context) (bool, error) {
 		c.revive()
 		return drained(ctx)
-	}))
+	})
+	if err != nil {
+		t.Fatalf("the pipeline did not finish: %v\n%s", err, describeGroup(t, cluster))
+	}
 	told := c.dismiss(cluster)
 	watched := stopWatching()
 	if len(watched) == 0 {
@@ -100,6 +103,20 @@ func runWithFaults(t *testing.T, start starter, how mode, atLeast time.Duration)
 	t.Logf("seed %d: %d workers killed, %d failed by themselves, %d broker crashes; %d transfers, %d transactions committed, %d aborted with %d records",
 		*seed, kills, c.failures, crashes, requests, found.commits, found.aborts, found.abortedRecords)
 	return found
+}
+
+func describeGroup(t *testing.T, cluster *demo.Cluster) string {
+	lags, err := cluster.Admin.Lag(demotest.Context(t), group)
+	must(t, err)
+	text := "the group is " + lags[group].State
+	for _, l := range lags[group].Lag.Sorted() {
+		owner := "nobody"
+		if l.Member != nil {
+			owner = l.Member.MemberID
+		}
+		text += fmt.Sprintf("\npartition %d is at %d of %d, and belongs to %s", l.Partition, l.Commit.At, l.End.Offset, owner)
+	}
+	return text
 }
 
 // feed requests transfers until it is stopped, and then says how many were acknowledged.

@@ -34,7 +34,9 @@ func workerProcess(args []string) error {
 	address, name, how, trap := args[0], args[1], args[2], args[3]
 	ctx := context.Background()
 	// A static member that is back in time keeps its partitions, so most kills cost no wait.
-	options := hasty(kgo.SeedBrokers(address), kgo.InstanceID(name),
+	// That needs an eager balancer: a cooperative one leaves a partition with nobody
+	// between its two rounds, and a static member's return starts no second round.
+	options := hasty(kgo.SeedBrokers(address), kgo.InstanceID(name), kgo.Balancers(kgo.StickyBalancer()),
 		kgo.SessionTimeout(sessionTimeout), kgo.HeartbeatInterval(100*time.Millisecond))
 	var s session
 	var err error
