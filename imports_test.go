@@ -32,6 +32,7 @@ var layers = []string{
 	"internal/wire",
 	"internal/wire/wiretest",
 	"internal/settings",
+	"internal/peer",
 	"internal/controller",
 	"internal/replication",
 	"internal/coordinator",

@@ -1,7 +1,10 @@
 package broker
 
 import (
+	"context"
 	"math"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kauri/kauri/internal/wire"
 )
@@ -26,12 +29,19 @@ func (b *Broker) apis() []wire.API {
 		wire.Answer(0, 13, b.metadata),
 		wire.Answer(0, 2, b.describeCluster),
 		wire.Answer(1, 4, b.describeLogDirs),
-		wire.Answer(2, 7, b.createTopics),
-		wire.Answer(1, 6, b.deleteTopics),
-		wire.Answer(0, 3, b.createPartitions),
-		wire.Answer(1, 4, b.describeConfigs),
-		wire.Answer(0, 2, b.alterConfigs),
-		wire.Answer(0, 1, b.incrementalAlterConfigs),
+		wire.Answer(2, 7, current(b, b.createTopics)),
+		wire.Answer(1, 6, current(b, b.deleteTopics)),
+		wire.Answer(0, 3, current(b, b.createPartitions)),
+		wire.Answer(1, 4, current(b, b.describeConfigs)),
+		wire.Answer(0, 2, current(b, b.alterConfigs)),
+		wire.Answer(0, 1, current(b, b.incrementalAlterConfigs)),
+
+		wire.Answer(0, 2, current(b, b.electLeaders)),
+		wire.Answer(0, 1, current(b, b.alterReassignments)).UpTo(manyPartitionsBytes),
+		wire.Answer(0, 0, current(b, b.listReassignments)),
+		wire.Answer(0, 2, b.describeQuorum),
+		wire.Answer(0, 0, current(b, b.addRaftVoter)),
+		wire.Answer(0, 0, current(b, b.unregisterBroker)),
 
 		wire.Answer(0, 6, b.findCoordinator),
 		wire.Defer(0, 9, b.joinGroup),
@@ -56,5 +66,17 @@ func (b *Broker) apis() []wire.API {
 		wire.Answer(0, 0, b.describeProducers),
 		wire.Answer(0, 0, b.describeTransactions),
 		wire.Answer(0, 2, b.listTransactions),
+	}
+}
+
+// current has a handler see every change that was made before it, through any node.
+func current[Q kmsg.Request, R kmsg.Response](b *Broker, handle func(*wire.Call, Q) R) func(*wire.Call, Q) R {
+	return func(call *wire.Call, request Q) R {
+		ctx, cancel := context.WithTimeout(call.Context, b.settings.Cluster.Session)
+		defer cancel()
+		if b.node.CatchUp(ctx) == nil { // without a controller, what is known must do
+			b.catchUp()
+		}
+		return handle(call, request)
 	}
 }

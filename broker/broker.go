@@ -15,7 +15,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"math"
 	"net"
@@ -34,9 +33,6 @@ import (
 	"github.com/kauri/kauri/vfs"
 )
 
-// registerTime bounds the first change of the metadata at a start.
-const registerTime = time.Minute
-
 // A Broker is one node. Alone, it is a cluster of one.
 type Broker struct {
 	id       int32
@@ -49,7 +45,8 @@ type Broker struct {
 	data     *replication.DataDir
 	node     *controller.Node
 	replicas *replication.Manager
-	server   *wire.Server
+	peers    peers
+	membership
 
 	catchingUp sync.Mutex
 	// image is the metadata that requests see. The replicas already match it.
@@ -59,8 +56,8 @@ type Broker struct {
 	transactions *coordinator.Coordinator[*txn.Machine]
 	finishing    sync.WaitGroup // of transactions
 
-	sessions    fetchSessions
-	producerIDs producerIDs
+	sessions, followerSessions fetchSessions
+	producerIDs                producerIDs
 
 	running    context.Context
 	stop       context.CancelFunc
@@ -70,8 +67,12 @@ type Broker struct {
 	closeErr   error
 }
 
-// Start returns once the broker serves.
-func Start(config Config) (*Broker, error) {
+// Start returns once the broker serves. A node of a cluster waits for a majority
+// of the voters, and at the first start for all of them.
+func Start(config Config) (*Broker, error) { return StartContext(context.Background(), config) }
+
+// StartContext is Start, but gives that wait up when ctx ends.
+func StartContext(ctx context.Context, config Config) (*Broker, error) {
 	b := &Broker{static: config.static(), logger: config.Logger, fs: cmp.Or(config.FS, vfs.OS())}
 	if b.logger == nil {
 		b.logger = slog.New(slog.DiscardHandler)
@@ -81,7 +82,7 @@ func Start(config Config) (*Broker, error) {
 	if err := b.configure(config.DataDir); err != nil {
 		return nil, errors.Join(err, b.Close())
 	}
-	if err := b.start(); err != nil {
+	if err := b.start(ctx, config.Join); err != nil {
 		_ = b.Close() // err says more
 		return nil, err
 	}
@@ -110,7 +111,7 @@ func (b *Broker) configure(dataDir string) (err error) {
 
 func (b *Broker) onClose(step func() error) { b.undo = append(b.undo, step) }
 
-func (b *Broker) start() (err error) {
+func (b *Broker) start(ctx context.Context, join string) (err error) {
 	if b.data, err = replication.OpenDataDir(b.fs, b.settings.DataDir, b.id); err != nil {
 		return err
 	}
@@ -123,46 +124,25 @@ func (b *Broker) start() (err error) {
 	b.onClose(func() error { closeAll(listeners); return nil })
 	b.address = listeners[0].Addr().String()
 
-	node := b.data.Node()
-	b.node, err = controller.Open(controller.Config{
-		DataDir: b.settings.DataDir, FS: b.fs, Logger: b.logger,
-		NodeID: b.id, DirectoryID: node.Directory, Fresh: node.Cluster == controller.ID{},
-	})
-	if err != nil {
+	if err := b.enterCluster(ctx, join, endpoints); err != nil {
 		return err
 	}
-	b.onClose(b.node.Close)
-	if err := b.register(endpoints); err != nil {
-		return err
-	}
-
 	b.replicas = replication.NewManager(replication.Config{
-		Data: b.data, Logger: b.logger, NodeID: b.id, Broker: &b.settings, TopicSettings: b.topicSettings, Lazy: isInternal,
+		Data: b.data, Logger: b.logger, Self: b.self, Broker: &b.settings,
+		TopicSettings: b.topicSettings, Lazy: isInternal, Dial: b.peers.dial,
 	})
 	b.onClose(b.replicas.Close)
 	b.startCoordinators()
 	b.onClose(func() error { b.stop(); b.background.Wait(); return nil })
 	b.catchUp()
+	b.servePeers()
 	b.background.Go(b.followMetadata)
+	if err := b.beginServing(ctx); err != nil {
+		return err
+	}
 	b.every(b.settings.ProducerExpiryCheck, b.replicas.ExpireProducers)
 	b.serve(listeners)
-	return nil
-}
-
-func (b *Broker) register(endpoints []controller.Endpoint) error {
-	ctx, cancel := context.WithTimeout(b.running, registerTime)
-	defer cancel()
-	image, err := b.node.Propose(ctx, controller.RegisterBroker{
-		Broker: controller.Broker{ID: b.id, Rack: b.settings.Rack, Endpoints: endpoints}, ClusterID: controller.NewID(),
-	})
-	switch known := b.data.Node().Cluster; {
-	case err != nil:
-		return fmt.Errorf("could not register with the cluster: %w", err)
-	case known == controller.ID{}:
-		return b.data.Update(func(n *replication.Node) { n.Cluster = image.ClusterID })
-	case known != image.ClusterID:
-		return fmt.Errorf("%s belongs to the cluster %s, and the metadata is that of %s", b.settings.DataDir, known, image.ClusterID)
-	}
+	b.onClose(func() error { b.handOver(); return nil })
 	return nil
 }
 
@@ -173,13 +153,13 @@ func (b *Broker) serve(listeners []net.Listener) {
 	if inFlight <= 0 {
 		inFlight = math.MaxInt64
 	}
-	b.server = wire.NewServer(wire.Config{
+	server := wire.NewServer(wire.Config{
 		APIs: b.apis(), Features: features, Logger: b.logger,
 		MaxConnections: s.MaxConnections, MaxRequestBytes: s.MaxRequestBytes, MaxBytesInFlight: inFlight, IdleTime: s.IdleTime,
 	})
-	b.onClose(func() error { b.server.Close(); return nil })
+	b.onClose(func() error { server.Close(); return nil })
 	for i, listener := range listeners {
-		b.server.Serve(s.Listeners[i].Name, listener)
+		server.Serve(s.Listeners[i].Name, listener)
 	}
 }
 
@@ -205,11 +185,12 @@ func (b *Broker) Addr() string { return b.address }
 // Dir returns the data directory, as an absolute path.
 func (b *Broker) Dir() string { return b.settings.DataDir }
 
-// Failed is closed if the broker can no longer store the cluster's metadata.
+// Failed is closed if the broker can no longer follow the cluster's metadata.
 // [Broker.Close] then returns the cause.
 func (b *Broker) Failed() <-chan struct{} { return b.node.Halted().Done() }
 
-// Close answers the requests that have begun, makes every record durable, and
+// Close hands the partitions that the broker leads to others, answers the requests
+// that have begun, and makes every record durable. It
 // returns once the broker's goroutines have ended and its files are closed.
 func (b *Broker) Close() error {
 	b.closed.Do(func() {

@@ -21,8 +21,10 @@ func (b *Broker) describeCluster(call *wire.Call, request *kmsg.DescribeClusterR
 	image := b.image.Load()
 	response.ClusterID, response.ControllerID = image.ClusterID.String(), b.id
 	for _, broker := range image.SortedBrokers() {
-		if e, ok := broker.Endpoint(call.Listener); ok {
-			response.Brokers = append(response.Brokers, kmsg.DescribeClusterResponseBroker{NodeID: broker.ID, Host: e.Host, Port: e.Port, Rack: orNull(broker.Rack)})
+		if e, ok := broker.Endpoint(call.Listener); ok && (image.Serves(broker.ID) || request.IncludeFencedBrokers) {
+			response.Brokers = append(response.Brokers, kmsg.DescribeClusterResponseBroker{
+				NodeID: broker.ID, Host: e.Host, Port: e.Port, Rack: orNull(broker.Rack), IsFenced: !image.Serves(broker.ID),
+			})
 		}
 	}
 	if request.IncludeClusterAuthorizedOperations {

@@ -29,6 +29,13 @@ type Config struct {
 	Advertise string
 	// NodeID is this node's number in its cluster (node.id). The default is 1.
 	NodeID int
+	// Controllers is ID@HOST:PORT,... (controller.quorum.voters): the voters of a
+	// new cluster, at the addresses where nodes talk to each other. It matters at
+	// the first start. Later, and with Join, only this node's own entry does.
+	Controllers string
+	// Join is such an address of any node of a cluster that exists. The new node
+	// does not vote until it is promoted.
+	Join string
 	// NoSync acknowledges records once they are written, as Kafka does. They
 	// then survive a killed process, but not power loss. A topic's own
 	// flush.messages still holds.
@@ -53,6 +60,9 @@ func (c *Config) static() settings.Values {
 	}
 	if c.Advertise != "" {
 		values["advertised.listeners"] = c.Advertise
+	}
+	if c.Controllers != "" {
+		values["controller.quorum.voters"] = c.Controllers
 	}
 	if c.NodeID != 0 {
 		values["node.id"] = strconv.Itoa(c.NodeID)

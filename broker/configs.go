@@ -64,7 +64,7 @@ func (b *Broker) describeResource(r resource) ([]settings.Description, error) {
 		if err != nil {
 			return nil, cmp.Or(controller.CheckTopicName(r.name), err)
 		}
-		return settings.DescribeTopic(topic.Settings, b.topicLayers(image, len(topic.Partitions[0].Replicas))), nil
+		return settings.DescribeTopic(topic.Settings, b.topicLayers(image, topic.Partitions[0].Factor())), nil
 	case r.kind != kmsg.ConfigResourceTypeBroker:
 		return nil, errResourceKind
 	case r.name == "":

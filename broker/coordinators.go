@@ -66,16 +66,21 @@ func (b *Broker) led(topic *controller.Topic) (partitions int, led map[int32]coo
 	return len(topic.Partitions), led
 }
 
+func (b *Broker) internalShape(name string) settings.InternalTopic {
+	if name == statelog.TransactionsTopic {
+		return b.settings.Transactions.Topic
+	}
+	return b.settings.Groups.Topic
+}
+
 // internalCreation is how a coordinator's topic is made, whoever asks for it.
 func (b *Broker) internalCreation(image *controller.Image, name string) controller.CreateTopic {
-	shape := b.settings.Groups.Topic
-	if name == statelog.TransactionsTopic {
-		shape = b.settings.Transactions.Topic
-	}
+	shape := b.internalShape(name)
 	return controller.CreateTopic{
 		Name: name, ID: controller.NewID(),
 		Placement: controller.Placement{
-			Count: int32(shape.Partitions), Replicas: min(shape.Replicas, len(image.Brokers)), Limit: b.settings.MaxPartitions + shape.Partitions,
+			Count: int32(shape.Partitions), Replicas: min(shape.Replicas, len(image.Nodes())),
+			Limit: b.settings.MaxPartitions + shape.Partitions,
 		},
 		// The defaults for other topics must not reach these.
 		Settings: settings.Values{

@@ -3,11 +3,14 @@ package broker
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/kauri/kauri/internal/controller"
 	"github.com/kauri/kauri/internal/replication"
 	"github.com/kauri/kauri/internal/wire"
 )
@@ -22,7 +25,7 @@ type partitionRef struct {
 // wanted is what a client asks of one partition.
 type wanted struct {
 	partitionRef
-	offset                 int64
+	offset, logStart       int64 // the second is a follower's own
 	maxBytes               int32
 	leaderEpoch, lastEpoch int32
 }
@@ -41,10 +44,21 @@ type fetch struct {
 	version            int16
 	committed          bool
 	minBytes, maxBytes int64
+	follower           *replication.Follower // nil for a consumer
 }
 
 func (b *Broker) fetch(_ *wire.Call, request *kmsg.FetchRequest) wire.Wait {
-	parts, session, err := b.sessions.resolve(request, time.Now())
+	return b.beginFetch(request, &b.sessions, nil)
+}
+
+// followerFetch is served only between nodes.
+func (b *Broker) followerFetch(_ *wire.Call, request *kmsg.FetchRequest) wire.Wait {
+	who := controller.Incarnation{ID: request.ReplicaState.ID, Epoch: uint64(request.ReplicaState.Epoch)}
+	return b.beginFetch(request, &b.followerSessions, &replication.Follower{Incarnation: who})
+}
+
+func (b *Broker) beginFetch(request *kmsg.FetchRequest, sessions *fetchSessions, follower *replication.Follower) wire.Wait {
+	parts, session, err := sessions.resolve(request, time.Now())
 	if err != nil {
 		response := kmsg.NewPtrFetchResponse()
 		response.ErrorCode = wire.Code(err)
@@ -52,7 +66,7 @@ func (b *Broker) fetch(_ *wire.Call, request *kmsg.FetchRequest) wire.Wait {
 	}
 	limit := int64(b.settings.MaxFetchBytes)
 	f := fetch{
-		parts: parts, version: request.Version, committed: request.IsolationLevel == readCommitted,
+		parts: parts, follower: follower, version: request.Version, committed: request.IsolationLevel == readCommitted,
 		minBytes: min(int64(request.MinBytes), limit), maxBytes: min(int64(request.MaxBytes), limit),
 	}
 	for i := range f.parts {
@@ -66,7 +80,7 @@ func (b *Broker) fetch(_ *wire.Call, request *kmsg.FetchRequest) wire.Wait {
 		}
 		response := kmsg.NewPtrFetchResponse()
 		if session != nil {
-			response.SessionID, f.parts = session.id, b.sessions.answered(session, f.parts, incremental)
+			response.SessionID, f.parts = session.id, sessions.answered(session, f.parts, incremental)
 		}
 		return f.reply(response)
 	}
@@ -80,10 +94,13 @@ func (f *fetch) collect() (enough bool) {
 		if p.got.Records != nil {
 			_ = p.got.Records.Close() // it only lets go of a pin
 		}
+		if f.follower != nil {
+			f.follower.Start = p.logStart
+		}
 		if p.replica != nil {
 			p.got, p.err = p.replica.Fetch(replication.Fetch{
 				Offset: p.offset, MaxBytes: min(int64(p.maxBytes), f.maxBytes-total), Oversize: total == 0,
-				Committed: f.committed, LeaderEpoch: p.leaderEpoch, LastEpoch: p.lastEpoch,
+				Committed: f.committed, LeaderEpoch: p.leaderEpoch, LastEpoch: p.lastEpoch, Follower: f.follower,
 			})
 		}
 		if p.got.Records != nil {
@@ -91,6 +108,9 @@ func (f *fetch) collect() (enough bool) {
 		}
 		// With more than can be sent, waiting would add nothing.
 		enough = enough || p.err != nil || p.got.Diverging != nil || p.got.More
+	}
+	if f.follower != nil {
+		f.follower.Again = true
 	}
 	return enough || total >= f.minBytes || len(f.parts) == 0
 }
@@ -141,6 +161,9 @@ func (f *fetch) answer(p *fetchPart) kmsg.FetchResponseTopicPartition {
 	if p.err != nil {
 		if answer.HighWatermark, answer.ErrorCode = -1, wire.Code(p.err); f.version < 6 {
 			answer.ErrorCode = beforeStorageErrors(answer.ErrorCode)
+		}
+		if f.follower != nil && errors.Is(p.err, kerr.OffsetOutOfRange) {
+			answer.LogStartOffset = p.got.Start
 		}
 		if p.replica == nil { // Kafka has null only for a partition that it knows
 			answer.AbortedTransactions = []aborted{}

@@ -127,19 +127,19 @@ func TestLeaderEpochsShowWhatAPowerCutTook(t *testing.T) {
 	r.produce("t", batchOf("lost", "lost"))
 	r.cutPower()
 	r.produce("t", batchOf("new", "new", "new"))
-	same(t, "the leader epoch", r.metadata("t")[0].Partitions[0].LeaderEpoch, 2)
+	same(t, "the leader epoch", r.metadata("t")[0].Partitions[0].LeaderEpoch, 4)
 
-	for epoch, want := range map[int32][2]int64{0: {0, 2}, 1: {0, 2}, 2: {2, 5}, 3: {-1, -1}} {
+	for epoch, want := range map[int32][2]int64{0: {0, 2}, 2: {0, 2}, 4: {4, 5}, 5: {-1, -1}} {
 		got := ask[*kmsg.OffsetForLeaderEpochResponse](r.client, &kmsg.OffsetForLeaderEpochRequest{Version: 4, ReplicaID: -1, Topics: []kmsg.OffsetForLeaderEpochRequestTopic{
-			{Topic: "t", Partitions: []kmsg.OffsetForLeaderEpochRequestTopicPartition{{CurrentLeaderEpoch: 2, LeaderEpoch: epoch}}},
+			{Topic: "t", Partitions: []kmsg.OffsetForLeaderEpochRequestTopicPartition{{CurrentLeaderEpoch: 4, LeaderEpoch: epoch}}},
 		}}).Topics[0].Partitions[0]
 		same(t, "epoch and end", [2]int64{int64(got.LeaderEpoch), got.EndOffset}, want)
 	}
 	request := fetching("t", 4)
 	p := &request.Topics[0].Partitions[0]
-	p.LastFetchedEpoch = 1
+	p.LastFetchedEpoch = 2
 	same(t, "where it diverges", ask[*kmsg.FetchResponse](r.client, request).Topics[0].Partitions[0].DivergingEpoch.EndOffset, 2)
-	for epoch, want := range map[int32]*kerr.Error{1: kerr.FencedLeaderEpoch, 3: kerr.UnknownLeaderEpoch} {
+	for epoch, want := range map[int32]*kerr.Error{2: kerr.FencedLeaderEpoch, 5: kerr.UnknownLeaderEpoch} {
 		p.CurrentLeaderEpoch = epoch
 		wantCode(t, "another epoch", ask[*kmsg.FetchResponse](r.client, request).Topics[0].Partitions[0].ErrorCode, want)
 	}

@@ -108,7 +108,7 @@ func namedParts(request *kmsg.FetchRequest) []fetchPart {
 				places[ref], parts = len(parts), append(parts, fetchPart{})
 			}
 			parts[places[ref]].wanted = wanted{
-				ref, p.FetchOffset, p.PartitionMaxBytes, max(p.CurrentLeaderEpoch, replication.AnyEpoch), max(p.LastFetchedEpoch, replication.AnyEpoch),
+				ref, p.FetchOffset, p.LogStartOffset, p.PartitionMaxBytes, max(p.CurrentLeaderEpoch, replication.AnyEpoch), max(p.LastFetchedEpoch, replication.AnyEpoch),
 			}
 		}
 	}

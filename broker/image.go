@@ -19,9 +19,10 @@ const leastChangeTime = 10 * time.Second
 
 func (b *Broker) followMetadata() {
 	for {
+		_, changed := b.node.Watch()
+		b.catchUp()
 		select {
-		case <-b.node.Changed():
-			b.catchUp()
+		case <-changed:
 		case <-b.running.Done():
 			return
 		}
@@ -46,11 +47,12 @@ func (b *Broker) catchUp() {
 			}
 		}
 		b.coordinate(b.image.Swap(image), image)
+		b.noteImage()
 	}
 }
 
 // propose commits a command. Requests see it after [Broker.catchUp].
-func (b *Broker) propose(ctx context.Context, timeoutMillis int32, c controller.Command) (*controller.Image, error) {
+func (b *Broker) propose(ctx context.Context, timeoutMillis int32, c controller.Command) (controller.Result, error) {
 	ctx, cancel := context.WithTimeout(ctx, max(millis(timeoutMillis), leastChangeTime))
 	defer cancel()
 	return b.node.Propose(ctx, c)
@@ -79,7 +81,7 @@ func (b *Broker) topicLayers(image *controller.Image, replicas int) settings.Lay
 }
 
 func (b *Broker) topicSettings(image *controller.Image, t *controller.Topic) (settings.Topic, error) {
-	return settings.ResolveTopic(t.Settings, b.topicLayers(image, len(t.Partitions[0].Replicas)))
+	return settings.ResolveTopic(t.Settings, b.topicLayers(image, t.Partitions[0].Factor()))
 }
 
 // defaultReplicas is the replication factor of a topic that names none.
@@ -87,7 +89,7 @@ func (b *Broker) defaultReplicas(image *controller.Image) int {
 	if _, set := b.static["default.replication.factor"]; set {
 		return b.settings.DefaultReplicas
 	}
-	return min(b.settings.DefaultReplicas, len(image.Brokers))
+	return min(b.settings.DefaultReplicas, len(image.Voters))
 }
 
 var (

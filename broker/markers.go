@@ -17,16 +17,18 @@ import (
 	"github.com/kauri/kauri/record"
 )
 
+// markerTime bounds the wait for a marker's replicas. It is then written again.
+const markerTime = 30 * time.Second
+
 // finish writes a decided transaction's markers, for as long as this broker is
 // its coordinator. The next one would go on.
 func (b *Broker) finish(lease coordinator.Lease, d txn.Decision) {
 	ctx, left := lease.Context, slices.Clone(d.Partitions)
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, time.Second) {
-		errs, all := b.writeMarkers(ctx, d.Producer, record.Marker{Commit: d.Commit, CoordinatorEpoch: lease.Epoch}, left), left
+		errs, all := b.sendMarkers(ctx, d.Producer, record.Marker{Commit: d.Commit, CoordinatorEpoch: lease.Epoch}, left), left
 		left = nil
 		for i, err := range errs {
-			// A deleted topic needs no marker, and a later epoch has had its own.
-			if err != nil && !errors.Is(err, kerr.UnknownTopicOrPartition) && !errors.Is(err, kerr.InvalidProducerEpoch) {
+			if err != nil && !errors.Is(err, kerr.InvalidProducerEpoch) { // a later epoch has had its own
 				left = append(left, all[i])
 			}
 		}
@@ -56,7 +58,7 @@ func (b *Broker) writeMarkers(ctx context.Context, p txn.Producer, marker record
 			waits[i] = b.groups.WriteMarker(partition.Index, batch)
 		} else if err == nil {
 			var pending replication.Pending
-			pending, err = replica.Append(replication.Append{Batch: batch, Own: true, AllReplicas: true, LeaderEpoch: replication.AnyEpoch})
+			pending, err = replica.Append(replication.Append{Batch: batch, Own: true, AllReplicas: true, Timeout: markerTime, LeaderEpoch: replication.AnyEpoch})
 			waits[i] = pending.Wait
 		}
 		errs[i] = err

@@ -34,18 +34,18 @@ func (b *Broker) metadata(call *wire.Call, request *kmsg.MetadataRequest) *kmsg.
 	response := kmsg.NewPtrMetadataResponse()
 	response.ClusterID, response.ControllerID = new(image.ClusterID.String()), b.id
 	for _, broker := range image.SortedBrokers() {
-		if e, ok := broker.Endpoint(call.Listener); ok {
+		if e, ok := broker.Endpoint(call.Listener); ok && image.Serves(broker.ID) {
 			response.Brokers = append(response.Brokers, kmsg.MetadataResponseBroker{NodeID: broker.ID, Host: e.Host, Port: e.Port, Rack: orNull(broker.Rack)})
 		}
 	}
 	if request.Topics == nil || request.Version == 0 && len(request.Topics) == 0 {
 		for topic := range image.Topics() {
-			response.Topics = append(response.Topics, b.describeTopic(topic))
+			response.Topics = append(response.Topics, b.describeTopic(image, topic))
 		}
 	}
 	for _, ref := range refs {
 		if topic, err := ref.in(image); err == nil {
-			response.Topics = append(response.Topics, b.describeTopic(topic))
+			response.Topics = append(response.Topics, b.describeTopic(image, topic))
 		} else {
 			response.Topics = append(response.Topics, describeAbsent(ref, err, refused[ref.name]))
 		}
@@ -137,15 +137,17 @@ func describeAbsent(ref topicRef, err, refused error) kmsg.MetadataResponseTopic
 	return answer
 }
 
-func (b *Broker) describeTopic(topic *controller.Topic) kmsg.MetadataResponseTopic {
+func (b *Broker) describeTopic(image *controller.Image, topic *controller.Topic) kmsg.MetadataResponseTopic {
 	answer := kmsg.NewMetadataResponseTopic()
 	answer.Topic, answer.TopicID, answer.IsInternal = &topic.Name, topic.ID, isInternal(topic.Name)
 	answer.Partitions = make([]kmsg.MetadataResponseTopicPartition, len(topic.Partitions))
 	for i, p := range topic.Partitions {
 		described := &answer.Partitions[i]
 		*described = kmsg.MetadataResponseTopicPartition{Partition: int32(i), Leader: b.leaderOf(topic, int32(i)), LeaderEpoch: p.LeaderEpoch, Replicas: p.Replicas, ISR: p.ISR}
-		if replica := b.replicas.Replica(topic.ID, int32(i)); replica != nil && replica.Offline() {
-			described.OfflineReplicas = []int32{b.id}
+		for _, id := range p.Replicas {
+			if !image.Usable(&p, id) || id == p.Leader && id != described.Leader {
+				described.OfflineReplicas = append(described.OfflineReplicas, id)
+			}
 		}
 		if described.Leader == controller.NoLeader {
 			described.ErrorCode = kerr.LeaderNotAvailable.Code

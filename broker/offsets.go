@@ -1,6 +1,9 @@
 package broker
 
 import (
+	"context"
+	"errors"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -43,7 +46,9 @@ func (b *Broker) listOffsets(_ *wire.Call, request *kmsg.ListOffsetsRequest) *km
 				continue // it has had its answer
 			}
 			found, err := list(ref, p)
-			delete(mentions, ref)
+			if delete(mentions, ref); request.Version < 5 && errors.Is(err, kerr.OffsetNotAvailable) {
+				err = kerr.LeaderNotAvailable
+			}
 			answer.Partitions = append(answer.Partitions, kmsg.ListOffsetsResponseTopicPartition{
 				Partition: p.Partition, ErrorCode: wire.Code(err), Timestamp: found.Timestamp, Offset: found.Offset, LeaderEpoch: found.Epoch,
 			})
@@ -72,7 +77,9 @@ func (b *Broker) offsetForLeaderEpoch(_ *wire.Call, request *kmsg.OffsetForLeade
 	return response
 }
 
-func (b *Broker) deleteRecords(_ *wire.Call, request *kmsg.DeleteRecordsRequest) *kmsg.DeleteRecordsResponse {
+func (b *Broker) deleteRecords(call *wire.Call, request *kmsg.DeleteRecordsRequest) *kmsg.DeleteRecordsResponse {
+	ctx, cancel := context.WithTimeout(call.Context, millis(request.TimeoutMillis))
+	defer cancel()
 	response := kmsg.NewPtrDeleteRecordsResponse()
 	for _, topic := range request.Topics {
 		answer := kmsg.DeleteRecordsResponseTopic{Topic: topic.Topic}
@@ -83,7 +90,7 @@ func (b *Broker) deleteRecords(_ *wire.Call, request *kmsg.DeleteRecordsRequest)
 				err = kerr.InvalidTopicException
 			}
 			if err == nil {
-				start, err = replica.DeleteBefore(p.Offset)
+				start, err = replica.DeleteBefore(ctx, p.Offset)
 			}
 			answer.Partitions = append(answer.Partitions,
 				kmsg.DeleteRecordsResponseTopicPartition{Partition: p.Partition, ErrorCode: wire.Code(err), LowWatermark: start})

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -35,11 +36,15 @@ func (b *Broker) produce(call *wire.Call, request *kmsg.ProduceRequest) wire.Wai
 		if p.err == nil {
 			p.pending, p.err = p.replica.Append(replication.Append{
 				Batch: p.batch, AllReplicas: acks == -1, LeaderEpoch: replication.AnyEpoch, Verified: p.verified,
+				Timeout:      max(millis(request.TimeoutMillis), time.Millisecond),
 				StartsAtZero: version >= 12 && p.batch.Transactional(),
 			})
 			if p.err != nil && tellsLogStart(p.err) {
 				p.answer.LogStartOffset = p.replica.Start()
 			}
+		}
+		if p.batch != nil && kerr.IsRetriable(p.err) && p.batch.CheckCRC() == nil {
+			p.replica.ExpectAgain(p.batch)
 		}
 		p.batch = nil
 	}

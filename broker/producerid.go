@@ -26,11 +26,11 @@ func (b *Broker) newProducerID(ctx context.Context) (int64, error) {
 	ids.mu.Lock()
 	defer ids.mu.Unlock()
 	if ids.next == ids.end {
-		image, err := b.propose(ctx, 0, controller.TakeProducerIDs{Count: producerIDBlock})
+		taken, err := b.propose(ctx, 0, controller.TakeProducerIDs{Count: producerIDBlock})
 		if err != nil { // clients try again on this code
 			return -1, wire.Refuse(kerr.CoordinatorLoadInProgress, "%v", err)
 		}
-		ids.next, ids.end = image.NextProducerID-producerIDBlock, image.NextProducerID
+		ids.next, ids.end = taken.NextProducerID-producerIDBlock, taken.NextProducerID
 	}
 	ids.next++
 	return ids.next - 1, nil

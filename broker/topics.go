@@ -63,7 +63,9 @@ func (b *Broker) createTopic(ctx context.Context, topic *kmsg.CreateTopicsReques
 	if err != nil {
 		return c, err
 	}
-	count, _ := c.Placement.Shape()
+	count, replicas := c.Placement.Shape()
+	resolved, _ := settings.ResolveTopic(c.Settings, b.topicLayers(image, replicas)) // they have been checked
+	c.Placement.MinISR = resolved.MinInSync
 	_, saysAge := c.Settings["retention.ms"]
 	_, saysPolicy := c.Settings[settings.CleanupPolicy]
 	if err := b.data.CheckVacant(image, c.Name, 0, count, saysAge || saysPolicy); err != nil {

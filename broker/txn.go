@@ -3,6 +3,7 @@ package broker
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -143,23 +144,30 @@ func (b *Broker) confirm(ctx context.Context, id string, p txn.Producer, add boo
 		if asking == nil {
 			return
 		}
-		err := b.inTransaction(ctx, id, func(m *txn.Machine, now time.Time, _ int64) error {
-			if add {
-				return m.Add(now, id, p, partitions)
-			}
-			for _, e := range asking {
-				if e.err = m.Verify(id, p, e.Partition); e.err != nil && !errors.Is(e.err, kerr.TransactionAbortable) {
-					return e.err
-				}
-			}
-			return nil
-		})
-		for _, e := range asking {
-			if err != nil {
-				e.err = err
-			}
+		for i, err := range b.askCoordinator(ctx, id, p, add, partitions) {
+			asking[i].err = err
 		}
 	}
+}
+
+// enter adds or verifies partitions at this broker's own coordinator.
+func (b *Broker) enter(ctx context.Context, id string, p txn.Producer, add bool, partitions []txn.Partition) []error {
+	errs := make([]error, len(partitions))
+	err := b.inTransaction(ctx, id, func(m *txn.Machine, now time.Time, _ int64) error {
+		if add {
+			return m.Add(now, id, p, partitions)
+		}
+		for i, partition := range partitions {
+			if errs[i] = m.Verify(id, p, partition); errs[i] != nil && !errors.Is(errs[i], kerr.TransactionAbortable) {
+				return errs[i]
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return slices.Repeat([]error{err}, len(partitions))
+	}
+	return errs
 }
 
 // isCoordinatorTrouble tells the errors that are no fault of the producer.

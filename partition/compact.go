@@ -48,8 +48,13 @@ func (l *Log) compact(below int64, asked bool) error {
 	if limit = c.due(outcomes.Limit()); limit <= c.facts.Start {
 		return nil
 	}
+	var keepEndsFrom *int64
+	if l.opts.KeepTombstonesFrom != nil {
+		keepEndsFrom = new(l.opts.KeepTombstonesFrom())
+	}
 	return c.run(compact.Config{
-		Limit: limit, Outcomes: outcomes, BatchBytes: l.opts.readLimit(),
+		KeepEndsFrom: keepEndsFrom,
+		Limit:        limit, Outcomes: outcomes, BatchBytes: l.opts.readLimit(),
 		KeepHeader: l.opts.KeepHeader, Hash: l.opts.keyHash,
 	})
 }

@@ -37,6 +37,10 @@ type Options struct {
 	// above which nothing is dropped, such as a replica's high watermark.
 	// It must not call Clean, Close or a truncation.
 	CleanBelow func() int64
+	// KeepTombstonesFrom, if set, is asked for an offset from which tombstones and
+	// markers stay whatever their age, such as the end of the copy that lags most.
+	// It is under the same rule as CleanBelow.
+	KeepTombstonesFrom func() int64
 	// KeepHeader, if set, is asked about each batch of a producer that compaction
 	// leaves without records. True keeps its header, so that the producer's epoch
 	// and sequence outlive its data. It is under the same rule as CleanBelow.

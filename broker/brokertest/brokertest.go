@@ -9,6 +9,7 @@
 package brokertest
 
 import (
+	"context"
 	"errors"
 	"log/slog"
 	"strings"
@@ -57,6 +58,15 @@ type Broker struct {
 // Start starts a broker, or fails the test. Its warnings go to the test's log.
 func Start(t testing.TB, options ...Option) *Broker {
 	t.Helper()
+	s := newSetup(t, options)
+	b := &Broker{t: t, config: s.config}
+	t.Cleanup(b.Stop)
+	b.Restart()
+	b.create(s.topics)
+	return b
+}
+
+func newSetup(t testing.TB, options []Option) setup {
 	s := setup{config: broker.Config{
 		DataDir: t.TempDir(), Listen: "127.0.0.1:0", NoSync: true,
 		Settings: map[string]string{"group.initial.rebalance.delay.ms": "0"},
@@ -65,12 +75,7 @@ func Start(t testing.TB, options ...Option) *Broker {
 	for _, option := range options {
 		option(&s)
 	}
-	b := &Broker{t: t, config: s.config}
-	t.Cleanup(b.Stop)
-	b.Restart()
-	b.config.Listen = b.running.Addr()
-	b.create(s.topics)
-	return b
+	return s
 }
 
 func (b *Broker) create(topics []kmsg.CreateTopicsRequestTopic) {
@@ -113,8 +118,9 @@ func (b *Broker) Stop() {
 func (b *Broker) Restart() {
 	b.t.Helper()
 	b.Stop()
-	var err error
-	if b.running, err = broker.Start(b.config); err != nil {
+	ctx, cancel := context.WithTimeout(context.Background(), wiretest.Patience)
+	defer cancel()
+	if err := b.start(ctx); err != nil {
 		b.t.Fatal("brokertest: ", err)
 	}
 }

@@ -1,15 +1,20 @@
 package main
 
 import (
+	"cmp"
+	"context"
 	"fmt"
 	"log/slog"
+	"net"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/kauri/kauri/broker"
 	"github.com/kauri/kauri/internal/settings"
@@ -19,8 +24,9 @@ const defaultDataDir = "kauri-data"
 
 type serveFlags struct {
 	broker.Config
-	file string
-	set  []string
+	file  string
+	set   []string
+	local int
 }
 
 func serveCommand() *cobra.Command {
@@ -40,7 +46,14 @@ Settings have Kafka's names. A flag wins over --set, and --set over --config.`,
 				return err
 			}
 			f.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
-			return serve(cmd, f.Config)
+			configs := []broker.Config{f.Config}
+			if cmd.Flags().Changed("local-cluster") {
+				var err error
+				if configs, err = localCluster(f.Config, f.local); err != nil {
+					return usageError(cmd, err)
+				}
+			}
+			return serve(cmd, configs)
 		},
 	}
 	flags := cmd.Flags()
@@ -48,9 +61,15 @@ Settings have Kafka's names. A flag wins over --set, and --set over --config.`,
 	flags.StringVar(&f.Listen, "listen", "", "listen on `HOST:PORT` (default 127.0.0.1:9092)")
 	flags.StringVar(&f.Advertise, "advertise", "", "tell clients to connect to `HOST:PORT` (default as --listen)")
 	flags.IntVar(&f.NodeID, "node-id", 1, "this node's `number` in its cluster")
+	flags.StringVar(&f.Controllers, "controllers", "", "start a cluster of the voters `ID@HOST:PORT,...`, which talk to each other there")
+	flags.StringVar(&f.Join, "join", "", "join the cluster that has a controller address `HOST:PORT`")
+	flags.IntVar(&f.local, "local-cluster", 0, "run `N` nodes in this process, to try replication")
 	flags.BoolVar(&f.NoSync, "no-sync", false, "acknowledge before the sync, as Kafka does; a power cut may lose records")
 	flags.StringVar(&f.file, "config", "", "read settings from a server.properties `FILE`")
 	flags.StringArrayVar(&f.set, "set", nil, "set `name=value`; may be repeated")
+	for _, other := range []string{"controllers", "join", "node-id", "advertise"} {
+		cmd.MarkFlagsMutuallyExclusive("local-cluster", other)
+	}
 	return cmd
 }
 
@@ -78,22 +97,53 @@ func (f *serveFlags) gatherSettings(cmd *cobra.Command) (err error) {
 	return nil
 }
 
-func serve(cmd *cobra.Command, config broker.Config) error {
-	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+// localCluster puts node N in DIR/nodeN. From the given port on, the first ports are
+// for clients, and those a hundred higher for the nodes.
+func localCluster(base broker.Config, nodes int) (configs []broker.Config, _ error) {
+	const most, peerOffset = 9, 100
+	host, portText, err := net.SplitHostPort(cmp.Or(base.Listen, "127.0.0.1:9092"))
+	port, _ := strconv.Atoi(portText)
+	if err != nil || port == 0 || nodes < 1 || nodes > most {
+		return nil, fmt.Errorf("--local-cluster needs from 1 to %d nodes, and --listen with the first one's port", most)
+	}
+	var voters []string
+	for i := range nodes {
+		voters = append(voters, fmt.Sprintf("%d@127.0.0.1:%d", i+1, port+peerOffset+i))
+	}
+	for i := range nodes {
+		c := base
+		c.NodeID, c.Controllers, c.Listen = i+1, strings.Join(voters, ","), net.JoinHostPort(host, strconv.Itoa(port+i))
+		c.DataDir = filepath.Join(cmp.Or(base.DataDir, base.Settings["log.dirs"], base.Settings["log.dir"]), fmt.Sprint("node", i+1))
+		c.Logger = base.Logger.With("node", i+1)
+		configs = append(configs, c)
+	}
+	return configs, nil
+}
+
+// serve runs brokers until a signal comes, or one of them fails.
+func serve(cmd *cobra.Command, configs []broker.Config) error {
+	signalled, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	b, err := broker.Start(config)
-	if err != nil {
-		return err
+	context.AfterFunc(signalled, stop) // a second signal ends the process at once
+	nodes, ctx := errgroup.WithContext(signalled)
+	for _, config := range configs {
+		nodes.Go(func() error {
+			b, err := broker.StartContext(ctx, config)
+			if err != nil && signalled.Err() != nil {
+				return nil
+			} else if err != nil {
+				return err
+			}
+			config.Logger.Info("serving", "address", b.Addr(), "data", b.Dir())
+			select {
+			case <-ctx.Done():
+			case <-b.Failed():
+			}
+			if err = b.Close(); err == nil {
+				config.Logger.Info("stopped")
+			}
+			return err
+		})
 	}
-	config.Logger.Info("serving", "address", b.Addr(), "data", b.Dir())
-	select {
-	case <-ctx.Done():
-	case <-b.Failed():
-	}
-	stop() // a second signal ends the process at once
-	if err := b.Close(); err != nil {
-		return err
-	}
-	config.Logger.Info("stopped")
-	return nil
+	return nodes.Wait()
 }

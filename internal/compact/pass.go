@@ -18,6 +18,8 @@ type Config struct {
 
 	// KeepHeader, if set, says whether an emptied batch stays as a bare header.
 	KeepHeader func(producer record.Producer, lastOffset int64) bool
+	// KeepEndsFrom, if set, keeps the tombstones and markers from that offset on.
+	KeepEndsFrom *int64
 	// Hash places keys. Nil means xxhash.
 	Hash func([]byte) uint64
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -26,6 +25,8 @@ type Command interface {
 var commandKinds = []func() Command{
 	blank[RegisterBroker], blank[SetBrokerSettings], blank[TakeProducerIDs],
 	blank[CreateTopic], blank[DeleteTopic], blank[AddPartitions], blank[SetTopicSettings], blank[RaiseEpoch],
+	blank[Fence], blank[Unfence], blank[Promote], blank[UnregisterBroker],
+	blank[ChangeISRs], blank[ReportReplicas], blank[Elect], blank[Reassign],
 }
 
 func blank[T any, P interface {
@@ -84,31 +85,6 @@ func decodeStrictly[T any](data []byte, into T) error {
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(into); err != nil {
 		return fmt.Errorf("%w: %w", state.ErrVersion, err)
-	}
-	return nil
-}
-
-// RegisterBroker starts a new incarnation of a broker. It leads only under new
-// epochs, since it may have lost what it had not synced.
-type RegisterBroker struct {
-	Broker Broker `json:"broker"`
-	// ClusterID is taken if the cluster has none yet.
-	ClusterID ID `json:"cluster"`
-}
-
-func (RegisterBroker) kind() string { return "registerBroker" }
-
-func (c RegisterBroker) apply(m *Image) error {
-	if m.ClusterID == (ID{}) {
-		m.ClusterID = c.ClusterID
-	}
-	c.Broker.Epoch = m.Index
-	m.Brokers = with(m.Brokers, c.Broker.ID, c.Broker)
-	for _, t := range slices.Collect(m.Topics()) {
-		m.editPartitions(t, func(_ int32, p *Partition) bool {
-			p.LeaderEpoch++
-			return p.Leader == c.Broker.ID
-		})
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -8,11 +9,13 @@ import (
 	"maps"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/hashicorp/raft"
 	"go.uber.org/goleak"
 	"pgregory.net/rapid"
 
+	"github.com/kauri/kauri/internal/peer"
 	_ "github.com/kauri/kauri/internal/seeded"
 	"github.com/kauri/kauri/internal/state"
 	"github.com/kauri/kauri/partition"
@@ -100,7 +103,11 @@ func TestReplicasAreSpreadEvenlyAndOverRacks(t *testing.T) {
 }
 
 func openNode(disk vfs.FS, fresh bool) (*Node, error) {
-	return Open(Config{DataDir: "/data", FS: disk, Logger: slog.New(slog.DiscardHandler), Fresh: fresh})
+	config := Config{DataDir: "/data", FS: disk, Logger: slog.New(slog.DiscardHandler), DirectoryID: ID{1}, Port: peer.NewPort(nil, 0, ID{1}), Session: time.Second}
+	if !fresh {
+		config.Cluster = ID{2}
+	}
+	return Open(context.Background(), config)
 }
 
 func TestASnapshotStandsInForTheLog(t *testing.T) {

@@ -33,6 +33,8 @@ type facts struct {
 	ClusterID ID     `json:"cluster"`
 
 	Brokers map[int32]Broker `json:"brokers"`
+	// Voters are the nodes that should vote in raft, in order. Some may never have registered.
+	Voters []int32 `json:"voters"`
 	// BrokerSettings are by node id, and under "" for every broker.
 	BrokerSettings map[string]map[string]string `json:"brokerSettings,omitempty"`
 	// SettingsIndex rises whenever BrokerSettings change.
@@ -46,6 +48,22 @@ type Broker struct {
 	Epoch     uint64     `json:"epoch"` // rises with each start
 	Rack      string     `json:"rack,omitempty"`
 	Endpoints []Endpoint `json:"endpoints"`
+
+	// Peer is where other nodes reach it, and is empty for a lone node.
+	Peer      string `json:"peer,omitempty"`
+	Directory ID     `json:"directory"`
+	// Replaced is the directory that it had before it lost that disk.
+	Replaced ID `json:"replaced,omitzero"`
+	// ServingSince is the index at which it last began to serve, or 0 while it is fenced.
+	ServingSince uint64 `json:"servingSince,omitempty"`
+}
+
+// Serves reports whether a broker is registered and not fenced.
+func (m *Image) Serves(id int32) bool { return m.Brokers[id].ServingSince > 0 }
+
+// Nodes returns the ids of the brokers and of the voters that have yet to register.
+func (m *Image) Nodes() []int32 {
+	return slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(slices.Clone(m.Voters), maps.Keys(m.Brokers)))))
 }
 
 // An Endpoint is where the clients of one listener reach a broker.
@@ -71,16 +89,6 @@ type Topic struct {
 	ID         ID                `json:"id"`
 	Settings   map[string]string `json:"settings,omitempty"`
 	Partitions []Partition       `json:"partitions"`
-}
-
-// A Partition says who holds a partition and who leads it.
-type Partition struct {
-	Replicas    []int32 `json:"replicas"`
-	ISR         []int32 `json:"isr"`
-	Leader      int32   `json:"leader"`
-	LeaderEpoch int32   `json:"leaderEpoch"`
-	// Since is the index of the command that made it.
-	Since uint64 `json:"since"`
 }
 
 // NewImage returns the image before any command.
@@ -153,21 +161,65 @@ func (m *Image) put(t *Topic) {
 	m.partitions += len(t.Partitions)
 }
 
-// editPartitions replaces a topic if edit, which gets a copy of each partition,
-// reports that it changed any.
-func (m *Image) editPartitions(t *Topic, edit func(index int32, p *Partition) bool) {
+// editPartitions gives edit a copy of each partition of a topic, elects a leader
+// where one is needed, and replaces the topic if anything has changed. An edit
+// must replace a slice, and never write to it.
+func (m *Image) editPartitions(t *Topic, edit func(index int32, p *Partition)) {
 	edited := t
 	for i, p := range t.Partitions {
-		if !edit(int32(i), &p) {
+		edit(int32(i), &p)
+		if m.settle(&p); p.equal(&t.Partitions[i]) {
 			continue
 		}
 		if edited == t {
 			edited = new(*t)
 			edited.Partitions = slices.Clone(t.Partitions)
 		}
+		p.Version++
 		edited.Partitions[i] = p
 	}
 	if edited != t {
 		m.put(edited)
+	}
+}
+
+func (m *Image) editAllPartitions(edit func(p *Partition)) {
+	for _, t := range slices.Collect(m.Topics()) {
+		m.editPartitions(t, func(_ int32, p *Partition) { edit(p) })
+	}
+}
+
+// A Ref names a partition.
+type Ref struct {
+	Topic ID    `json:"topic"`
+	Index int32 `json:"index"`
+}
+
+// Partition returns the partition that ref names, or nil.
+func (m *Image) Partition(ref Ref) *Partition {
+	if t := m.TopicByID(ref.Topic); t != nil && ref.Index >= 0 && int(ref.Index) < len(t.Partitions) {
+		return &t.Partitions[ref.Index]
+	}
+	return nil
+}
+
+// editEach edits the partitions that items name, and passes over those that are gone.
+func editEach[T any](m *Image, items []T, ref func(T) Ref, edit func(T, *Partition)) {
+	byTopic := map[ID]map[int32]T{}
+	for _, item := range items {
+		r := ref(item)
+		if byTopic[r.Topic] == nil {
+			byTopic[r.Topic] = map[int32]T{}
+		}
+		byTopic[r.Topic][r.Index] = item
+	}
+	for id, byIndex := range byTopic { // in any order, since topics do not affect each other
+		if t := m.TopicByID(id); t != nil {
+			m.editPartitions(t, func(index int32, p *Partition) {
+				if item, ok := byIndex[index]; ok {
+					edit(item, p)
+				}
+			})
+		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/hashicorp/raft"
@@ -13,7 +14,8 @@ import (
 // machine is the state machine as raft sees it.
 type machine struct {
 	image   atomic.Pointer[Image]
-	changed chan struct{} // holds one signal
+	mu      sync.Mutex
+	changed chan struct{} // closed at the next image; made only for a waiter
 	halt    func(error)
 	halted  error
 }
@@ -25,11 +27,22 @@ type outcome struct {
 }
 
 func (m *machine) publish(image *Image) {
-	m.image.Store(image)
-	select {
-	case m.changed <- struct{}{}:
-	default:
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.image.Store(image); m.changed != nil {
+		close(m.changed)
+		m.changed = nil
 	}
+}
+
+// watch returns the latest image, and a channel that closes when there is a later.
+func (m *machine) watch() (*Image, <-chan struct{}) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.changed == nil {
+		m.changed = make(chan struct{})
+	}
+	return m.image.Load(), m.changed
 }
 
 // Apply stops for good at a command it cannot read. To skip one would be to

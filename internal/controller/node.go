@@ -1,19 +1,23 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/rpc"
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/kauri/kauri/internal/peer"
 	"github.com/kauri/kauri/internal/state"
 	"github.com/kauri/kauri/internal/wire"
 	"github.com/kauri/kauri/partition"
@@ -25,164 +29,203 @@ import (
 // like a partition, so that logdump checks it with the others.
 const DirName = MetadataTopic + "-0"
 
-const (
-	electionTimeout = 500 * time.Millisecond
-	retryPause      = 2 * time.Millisecond
-	segmentBytes    = 8 << 20
-)
+const segmentBytes = 8 << 20
 
 // Config places a node.
 type Config struct {
 	DataDir string
 	FS      vfs.FS
 	Logger  *slog.Logger
-	NodeID  int32
-	// DirectoryID is part of the node's name in raft, so that a node that has
-	// lost its disk cannot vote as if it remembered.
+
+	NodeID      int32
 	DirectoryID ID
-	// Fresh says that the node has never been part of a cluster.
-	Fresh bool
+	// Cluster is zero if the node has never registered.
+	Cluster ID
+
+	Port *peer.Port
+	// Address is where other nodes reach the port. A lone node needs none.
+	Address string
+	// Controllers has the voters of a new cluster, and Join any node of an old one.
+	Controllers map[int32]string
+	Join        string
+	// Session is how long a broker may be silent. Elections take about half of it.
+	Session time.Duration
 }
 
 // A Node is one member of the raft cluster, with its copy of the metadata.
 type Node struct {
-	raft    *raft.Raft
+	config  Config
+	self    Member
 	log     *reservedLog
 	machine machine
 
-	halted context.Context
-	halt   context.CancelCauseFunc
-	closed sync.Once
+	started atomic.Bool // and then the next two are set
+	raft    *raft.Raft
+	stream  *stream
+
+	clients  clients
+	sessions sessions
+
+	running    context.Context
+	stop       context.CancelFunc
+	background sync.WaitGroup
+	halted     context.Context
+	halt       context.CancelCauseFunc
+	closed     sync.Once
 }
 
-// Open starts a node. It returns before the node has applied its log, which it
-// has once a [Node.Propose] has returned.
-func Open(config Config) (*Node, error) {
-	n := new(Node)
+// Open starts a node, and waits until it is part of a cluster that has a leader.
+// It has applied the log once a [Node.Propose] has returned.
+func Open(ctx context.Context, config Config) (*Node, error) {
+	n := &Node{config: config, self: Member{ID: config.NodeID, Directory: config.DirectoryID, Address: config.Address}}
+	n.running, n.stop = context.WithCancel(context.Background())
 	n.halted, n.halt = context.WithCancelCause(context.Background())
-	n.machine.changed, n.machine.halt = make(chan struct{}, 1), n.halt
+	n.machine.halt, n.clients.open = n.halt, map[peer.Target]*rpc.Client{}
 	n.machine.image.Store(NewImage())
-
-	dir := state.Dir{FS: config.FS, Path: filepath.Join(config.DataDir, DirName)}
-	if _, err := dir.FS.Stat(dir.Path); err != nil && !config.Fresh {
-		return nil, fmt.Errorf("the cluster's metadata is gone: %w", err)
-	}
-	store, err := raftlog.Open(dir.Path, raftlog.Options{FS: dir.FS, Logger: config.Logger, SegmentBytes: segmentBytes})
-	if err != nil {
+	if err := n.open(ctx); err != nil {
+		_ = n.Close() // err says more
 		return nil, err
-	}
-	if n.log, err = openReserve(dir, store, n.halt); err != nil {
-		return nil, errors.Join(err, store.Close())
-	}
-	if err := n.startRaft(config, dir); err != nil {
-		return nil, errors.Join(err, n.log.Close())
 	}
 	return n, nil
 }
 
-func (n *Node) startRaft(config Config, dir state.Dir) error {
+func (n *Node) open(ctx context.Context) error {
+	dir := state.Dir{FS: n.config.FS, Path: filepath.Join(n.config.DataDir, DirName)}
+	fresh := n.config.Cluster == ID{}
+	if _, err := dir.FS.Stat(dir.Path); err != nil && !fresh {
+		return fmt.Errorf("the cluster's metadata is gone: %w", err)
+	}
+	store, err := raftlog.Open(dir.Path, raftlog.Options{FS: dir.FS, Logger: n.config.Logger, SegmentBytes: segmentBytes})
+	if err != nil {
+		return err
+	}
+	if n.log, err = openReserve(dir, store, n.halt); err != nil {
+		return errors.Join(err, store.Close())
+	}
 	snapshots, err := openSnapshots(dir)
 	if err != nil {
 		return err
 	}
-	settings := raftSettings(config)
-	address, transport := raft.NewInmemTransport(raft.ServerAddress(settings.LocalID))
-
 	first, _ := n.log.FirstIndex() // it cannot fail
 	var covered uint64
 	if snapshots.latest != nil {
 		covered = snapshots.latest.Index
 	}
-	switch empty := first == 0 && covered == 0; {
-	case first > covered+1 || empty && !config.Fresh:
+	empty := first == 0 && covered == 0
+	if first > covered+1 || empty && !fresh {
 		return fmt.Errorf("%s: %w: the metadata after entry %d is gone", dir.Path, partition.ErrCorrupt, covered)
-	case empty:
-		// Not raft.BootstrapCluster: a crash between its two writes leaves a node
-		// that has state and no members.
-		members := raft.Configuration{Servers: []raft.Server{{ID: settings.LocalID, Address: address}}}
-		err := n.log.SetUint64([]byte("CurrentTerm"), 1)
-		if err == nil {
-			err = n.log.StoreLog(&raft.Log{Index: 1, Term: 1, Type: raft.LogConfiguration, Data: raft.EncodeConfiguration(members)})
-		}
-		if err != nil {
-			return err
-		}
 	}
-	if n.raft, err = raft.NewRaft(settings, &n.machine, n.log, n.log, snapshots, transport); err != nil {
+	// Only a node without state may say so, and so answers before raft runs.
+	if empty {
+		err = errors.Join(n.serveControl(), n.bootstrap(ctx))
+	}
+	if err == nil {
+		err = n.startRaft(snapshots)
+	}
+	if err == nil && !empty {
+		err = n.serveControl()
+	}
+	if err != nil {
 		return err
+	}
+	return n.enrol(ctx)
+}
+
+// bootstrap writes the first entry of a new cluster. It is not raft.BootstrapCluster,
+// where a crash between the two writes leaves a node with state and no members.
+func (n *Node) bootstrap(ctx context.Context) error {
+	const termKey = "CurrentTerm"
+	founders, err := n.findFounders(ctx)
+	if err != nil || founders == nil {
+		return err
+	}
+	var members raft.Configuration
+	for _, m := range founders {
+		members.Servers = append(members.Servers, raft.Server{ID: m.raftID(), Address: m.raftAddress()})
+	}
+	term, err := n.log.GetUint64([]byte(termKey))
+	if err == nil {
+		err = n.log.SetUint64([]byte(termKey), max(term, 1))
+	}
+	if err != nil {
+		return err
+	}
+	return n.log.StoreLog(&raft.Log{Index: 1, Term: 1, Type: raft.LogConfiguration, Data: raft.EncodeConfiguration(members)})
+}
+
+func (n *Node) startRaft(snapshots *snapshots) (err error) {
+	settings := raft.DefaultConfig()
+	settings.LocalID = n.self.raftID()
+	election := max(n.config.Session/4, 50*time.Millisecond)
+	settings.HeartbeatTimeout, settings.ElectionTimeout, settings.LeaderLeaseTimeout = election, election, election-1
+	settings.CommitTimeout = 20 * time.Millisecond // how soon followers learn of a commit
+	settings.SnapshotThreshold, settings.TrailingLogs, settings.SnapshotInterval = 1024, 1024, 30*time.Second
+	settings.Logger = hclog.New(&hclog.LoggerOptions{Output: raftOutput{n.config.Logger}, Level: hclog.Info, DisableTime: true})
+
+	n.stream = newStream(n.config.Port, n.self)
+	transport := raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
+		Stream: n.stream, Logger: settings.Logger, MaxPool: 2, Timeout: n.config.Session,
+		MaxRPCsInFlight: 1, // metadata is little, and a pipeline can hang at shutdown
+	})
+	if n.raft, err = raft.NewRaft(settings, &n.machine, n.log, n.log, snapshots, transport); err != nil {
+		return errors.Join(err, transport.Close())
+	}
+	n.started.Store(true)
+	if n.self.Address != "" {
+		n.background.Go(n.watchSessions)
+		n.background.Go(n.watchMembers)
 	}
 	return nil
 }
 
-func raftSettings(config Config) *raft.Config {
-	settings := raft.DefaultConfig()
-	settings.LocalID = raft.ServerID(fmt.Sprintf("%d/%s", config.NodeID, config.DirectoryID))
-	settings.HeartbeatTimeout, settings.ElectionTimeout = electionTimeout, electionTimeout
-	settings.LeaderLeaseTimeout = electionTimeout / 2
-	settings.SnapshotThreshold, settings.TrailingLogs, settings.SnapshotInterval = 1024, 1024, 30*time.Second
-	settings.Logger = hclog.New(&hclog.LoggerOptions{Output: raftOutput{config.Logger}, Level: hclog.Info, DisableTime: true})
-	return settings
-}
-
-// raftOutput passes on raft's log lines. Its warnings are routine.
+// raftOutput passes on raft's log lines. Even its errors are routine while a node is down.
 type raftOutput struct{ logger *slog.Logger }
 
 func (o raftOutput) Write(line []byte) (int, error) {
-	level := slog.LevelDebug
-	text, failed := strings.CutPrefix(string(line), "[ERROR]")
-	if failed {
-		level = slog.LevelWarn
-	}
-	o.logger.Log(context.Background(), level, "raft", "says", strings.TrimSpace(text))
+	o.logger.Debug("raft", "says", strings.TrimSpace(string(line)))
 	return len(line), nil
-}
-
-// hurry starts an election now. A lone voter has nobody to wait for, and raft
-// looks again whenever its timeout is lowered.
-func (n *Node) hurry() {
-	settings := n.raft.ReloadableConfig()
-	for _, timeout := range []time.Duration{electionTimeout - 1, electionTimeout} {
-		settings.HeartbeatTimeout = timeout
-		_ = n.raft.ReloadConfig(settings) // both are valid
-	}
 }
 
 // Image returns the latest metadata.
 func (n *Node) Image() *Image { return n.machine.image.Load() }
 
-// Changed signals, to one receiver, that there is a later image.
-func (n *Node) Changed() <-chan struct{} { return n.machine.changed }
+// Watch returns the latest metadata, and a channel that closes when there is later.
+func (n *Node) Watch() (*Image, <-chan struct{}) { return n.machine.watch() }
 
 // Halted ends, with the cause, once the node can no longer follow the metadata.
 func (n *Node) Halted() context.Context { return n.halted }
 
-// Propose commits a command, and returns the image right after it. If ctx ends
-// first, the command may still take effect.
-func (n *Node) Propose(ctx context.Context, c Command) (*Image, error) {
+// Halt gives such a cause.
+func (n *Node) Halt(cause error) { n.halt(cause) }
+
+// Propose commits a command, and returns once this node has applied it. After a
+// timeout or NOT_CONTROLLER the command may still take effect.
+func (n *Node) Propose(ctx context.Context, c Command) (Result, error) {
 	data, err := encodeCommand(c)
 	if err != nil {
-		return nil, err
+		return Result{}, err
 	}
-	for {
-		done := make(chan outcome, 1)
-		go func() { done <- n.apply(data) }()
+	a, err := n.askLeader(ctx, &Request{Command: data})
+	return a.Result, cmp.Or(n.await(ctx, a.Index), err)
+}
+
+// CatchUp returns once this node has what the controller had when it was called.
+func (n *Node) CatchUp(ctx context.Context) error {
+	a, err := n.askLeader(ctx, &Request{Latest: true})
+	return cmp.Or(err, n.await(ctx, a.Index))
+}
+
+func (n *Node) await(ctx context.Context, index uint64) error {
+	for image, changed := n.Watch(); image.Index < index; image, changed = n.Watch() {
 		select {
-		case o := <-done:
-			if !errors.Is(o.err, raft.ErrNotLeader) {
-				return o.image, o.err
-			}
-			if n.raft.State() == raft.Follower {
-				n.hurry()
-			}
-			time.Sleep(retryPause)
+		case <-changed:
 		case <-n.halted.Done():
-			return nil, context.Cause(n.halted)
+			return context.Cause(n.halted)
 		case <-ctx.Done():
-		}
-		if ctx.Err() != nil {
-			return nil, wire.Refuse(kerr.RequestTimedOut, "the metadata was not changed in time, and still may be")
+			return errTimedOut
 		}
 	}
+	return nil
 }
 
 func (n *Node) apply(data []byte) outcome {
@@ -190,7 +233,7 @@ func (n *Node) apply(data []byte) outcome {
 	switch err := future.Error(); {
 	case err == nil:
 		return future.Response().(outcome)
-	case errors.Is(err, raft.ErrNotLeader):
+	case errors.Is(err, raft.ErrNotLeader), errors.Is(err, raft.ErrLeadershipTransferInProgress):
 		return outcome{err: err}
 	case vfs.IsFull(err):
 		return outcome{err: wire.Refuse(kerr.KafkaStorageError, "the metadata cannot be stored: %v", err)}
@@ -201,6 +244,18 @@ func (n *Node) apply(data []byte) outcome {
 
 // Close stops the node and releases its files.
 func (n *Node) Close() (err error) {
-	n.closed.Do(func() { err = errors.Join(n.raft.Shutdown().Error(), n.log.Close()) })
+	n.closed.Do(func() {
+		n.stop()
+		n.clients.close()
+		if n.started.Load() {
+			stopped := n.raft.Shutdown()
+			n.stream.close()
+			err = stopped.Error()
+		}
+		n.background.Wait()
+		if n.log != nil {
+			err = errors.Join(err, n.log.Close())
+		}
+	})
 	return err
 }

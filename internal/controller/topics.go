@@ -37,6 +37,7 @@ type Placement struct {
 	Count      int32     `json:"count,omitempty"`
 	Replicas   int       `json:"replicas,omitempty"`
 	Assignment [][]int32 `json:"assignment,omitempty"`
+	MinISR     int       `json:"minISR,omitempty"`
 	// Limit is the most partitions that the cluster may then have.
 	Limit int `json:"limit"`
 }
@@ -61,10 +62,10 @@ func (p Placement) plan(m *Image) ([][]int32, error) {
 		return p.Assignment, p.checkAssignment(m)
 	case p.Replicas <= 0:
 		return nil, wire.Refuse(kerr.InvalidReplicationFactor, "a topic needs at least one replica")
-	case p.Replicas > len(m.Brokers):
-		return nil, wire.Refuse(kerr.InvalidReplicationFactor, "the replication factor is %d, and the cluster has %d broker(s)", p.Replicas, len(m.Brokers))
+	case p.Replicas > len(m.Nodes()):
+		return nil, wire.Refuse(kerr.InvalidReplicationFactor, "the replication factor is %d, and the cluster has %d broker(s)", p.Replicas, len(m.Nodes()))
 	}
-	return spread(m.SortedBrokers(), m.partitions, count, p.Replicas), nil
+	return spread(m.homes(p.Replicas), m.partitions, count, p.Replicas), nil
 }
 
 func (p Placement) checkAssignment(m *Image) error {
@@ -72,19 +73,48 @@ func (p Placement) checkAssignment(m *Image) error {
 		if want := cmp.Or(p.Replicas, len(p.Assignment[0])); len(replicas) == 0 || len(replicas) != want {
 			return wire.Refuse(kerr.InvalidReplicaAssignment, "every partition needs the same number of replicas, and at least one")
 		}
-		for i, id := range replicas {
-			if _, known := m.Brokers[id]; !known || slices.Contains(replicas[:i], id) {
-				return wire.Refuse(kerr.InvalidReplicaAssignment, "broker %d is unknown, or named twice for one partition", id)
-			}
+		if err := m.checkReplicas(replicas); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-func (m *Image) newPartitions(plan [][]int32) []Partition {
+func (m *Image) checkReplicas(replicas []int32) error {
+	for i, id := range replicas {
+		if _, known := m.Brokers[id]; !known && !slices.Contains(m.Voters, id) || slices.Contains(replicas[:i], id) {
+			return wire.Refuse(kerr.InvalidReplicaAssignment, "broker %d is unknown, or named twice for one partition", id)
+		}
+	}
+	return nil
+}
+
+// homes returns the brokers for new partitions: those that serve, if they are enough.
+func (m *Image) homes(replicas int) (brokers []Broker) {
+	ids := m.Nodes()
+	if serving := slices.DeleteFunc(slices.Clone(ids), func(id int32) bool { return !m.Serves(id) }); len(serving) >= replicas {
+		ids = serving
+	}
+	for _, id := range ids {
+		brokers = append(brokers, Broker{ID: id, Rack: m.Brokers[id].Rack})
+	}
+	return brokers
+}
+
+func (m *Image) newPartitions(plan [][]int32, minISR int) []Partition {
 	made := make([]Partition, len(plan))
 	for i, replicas := range plan {
-		made[i] = Partition{Replicas: replicas, ISR: replicas, Leader: replicas[0], Since: m.Index}
+		p := &made[i]
+		*p = Partition{Replicas: replicas, Since: slices.Repeat([]uint64{m.Index}, len(replicas)), MinISR: max(minISR, 1), Leader: NoLeader}
+		for _, id := range replicas { // with nothing written, each has it all
+			if m.Serves(id) {
+				p.ISR = append(p.ISR, id)
+			} else {
+				p.Eligible = append(p.Eligible, id)
+			}
+		}
+		m.settle(p)
+		p.LeaderEpoch = 0
 	}
 	return made
 }
@@ -124,7 +154,7 @@ func (c CreateTopic) plan(m *Image) ([][]int32, error) {
 func (c CreateTopic) apply(m *Image) error {
 	plan, err := c.plan(m)
 	if err == nil {
-		m.put(&Topic{Name: c.Name, ID: c.ID, Settings: c.Settings, Partitions: m.newPartitions(plan)})
+		m.put(&Topic{Name: c.Name, ID: c.ID, Settings: c.Settings, Partitions: m.newPartitions(plan, c.Placement.MinISR)})
 	}
 	return err
 }
@@ -183,7 +213,7 @@ func (c AddPartitions) plan(m *Image) (*Topic, [][]int32, error) {
 	case c.Assignment != nil && len(c.Assignment) != int(c.Total-have):
 		return nil, nil, wire.Refuse(kerr.InvalidReplicaAssignment, "%d partition(s) are added, and %d assigned", c.Total-have, len(c.Assignment))
 	}
-	plan, err := Placement{Count: c.Total - have, Replicas: len(t.Partitions[0].Replicas), Assignment: c.Assignment, Limit: c.Limit}.plan(m)
+	plan, err := Placement{Count: c.Total - have, Replicas: t.Partitions[0].Factor(), Assignment: c.Assignment, Limit: c.Limit}.plan(m)
 	return t, plan, err
 }
 
@@ -191,7 +221,7 @@ func (c AddPartitions) apply(m *Image) error {
 	t, plan, err := c.plan(m)
 	if err == nil {
 		grown := *t
-		grown.Partitions = slices.Concat(t.Partitions, m.newPartitions(plan))
+		grown.Partitions = slices.Concat(t.Partitions, m.newPartitions(plan, t.Partitions[0].MinISR))
 		m.put(&grown)
 	}
 	return err
@@ -239,10 +269,10 @@ func (c RaiseEpoch) apply(m *Image) error {
 	if c.Above > math.MaxInt32/2 {
 		return wire.Refuse(kerr.InvalidRequest, "the leader epoch %d leaves no room for elections", c.Above)
 	}
-	m.editPartitions(t, func(index int32, p *Partition) bool {
-		raise := index == c.Partition && p.LeaderEpoch <= c.Above
-		p.LeaderEpoch = c.Above + 1
-		return raise
+	m.editPartitions(t, func(index int32, p *Partition) {
+		if index == c.Partition {
+			p.LeaderEpoch = max(p.LeaderEpoch, c.Above+1)
+		}
 	})
 	return nil
 }

@@ -17,6 +17,8 @@ import (
 const (
 	// retryPause follows a failure of the log, before the next load or tick.
 	retryPause = 250 * time.Millisecond
+	// commitTime bounds the wait for the other replicas, as offsets.commit.timeout.ms does.
+	commitTime = 5 * time.Second
 	// maxBatchBytes divides the records of one event. Only a huge one is not atomic.
 	maxBatchBytes = 16 << 20
 )
@@ -54,8 +56,12 @@ func (c *Coordinator[M]) startShard(index int32, led Led, pause time.Duration) *
 			return
 		}
 		s.machine = c.newMachine(Lease{s.lease, index, led.Epoch, &s.journal})
-		if err := led.Replica.Replay(led.Epoch, s.apply); err != nil {
-			if !led.Replica.Offline() && s.lease.Err() == nil { // which has been logged
+		err := led.Replica.Replay(led.Epoch, s.apply)
+		if err == nil { // the end of a new leader's log may yet be lost
+			err = led.Replica.Committed(s.lease)
+		}
+		if err != nil {
+			if errors.Is(err, kerr.KafkaStorageError) && !led.Replica.Offline() { // which has been logged
 				c.logger.Error("a coordinator cannot read its log", "partition", index, "error", err)
 			}
 			s.cancel()
@@ -189,7 +195,7 @@ func (s *shard[M]) store(records []record.Record, transaction *Transaction, appl
 }
 
 func (s *shard[M]) append(batch record.Batch, verified *replication.Guard, apply bool) error {
-	pending, err := s.led.Replica.Append(replication.Append{Batch: batch, Own: true, AllReplicas: true, LeaderEpoch: s.led.Epoch, Verified: verified})
+	pending, err := s.led.Replica.Append(replication.Append{Batch: batch, Own: true, AllReplicas: true, Timeout: commitTime, LeaderEpoch: s.led.Epoch, Verified: verified})
 	if err != nil {
 		return err
 	}

@@ -21,6 +21,8 @@ type Append struct {
 	Own bool
 	// AllReplicas is acks=all.
 	AllReplicas bool
+	// Timeout, if above 0, bounds the wait for the other replicas.
+	Timeout time.Duration
 	// LeaderEpoch must be the current one, unless it is [AnyEpoch].
 	LeaderEpoch int32
 	// Verified comes from [Replica.NeedsVerifying], if that said yes and the
@@ -67,6 +69,7 @@ type Pending struct {
 	term        uint64
 	last        int64
 	allReplicas bool
+	deadline    time.Time
 	flushed     chan error // if flush.messages asks for a sync
 }
 
@@ -103,19 +106,22 @@ func (r *Replica) admits(a *Append) error {
 	return nil
 }
 
-func (r *Replica) minInSync() int { return min(r.settings.MinInSync, len(r.role.Replicas)) }
+func (r *Replica) minInSync() int { return min(r.settings.MinInSync, r.role.Factor()) }
 
 func (r *Replica) enqueue(log *partition.Log, a *Append, now int64) (Pending, error) {
 	r.appending.Lock()
 	defer r.appending.Unlock()
 	p := Pending{replica: r, allReplicas: a.AllReplicas, LogAppendTime: none, LogStart: log.StartOffset()}
+	if a.Timeout > 0 {
+		p.deadline = time.UnixMilli(now).Add(a.Timeout)
+	}
 	if a.Batch.LogAppendTime() {
 		p.LogAppendTime = now
 	}
 
 	r.mu.Lock()
 	earlier, retried, err := r.checkProducer(a)
-	epoch, known, history := r.role.LeaderEpoch, r.epochs.latest(), r.history()
+	epoch := r.role.LeaderEpoch
 	p.term = r.term
 	r.mu.Unlock()
 	if err != nil || retried {
@@ -123,36 +129,56 @@ func (r *Replica) enqueue(log *partition.Log, a *Append, now int64) (Pending, er
 		return p, err
 	}
 
-	if known != epoch {
-		if err = kafkadir.WriteEpochs(r.dir, history); err == nil {
-			r.mu.Lock()
-			r.epochs = history
-			r.mu.Unlock()
-		}
+	a.Batch.SetLeaderEpoch(epoch)
+	p.Offset, p.flushed, err = r.store(log, a.Batch, false, now)
+	p.last = p.Offset + a.Batch.LastOffset() - a.Batch.BaseOffset()
+	return p, err
+}
+
+// ExpectAgain says that a client's batch was not appended, and will be sent again.
+func (r *Replica) ExpectAgain(batch record.Batch) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.producers.expectAgain(batch, time.Now().UnixMilli())
+}
+
+// store puts a batch in the log, at the end or, if it is a copy, at its own
+// offsets. It needs appending.
+func (r *Replica) store(log *partition.Log, batch record.Batch, copied bool, now int64) (first int64, flushed chan error, err error) {
+	r.mu.Lock()
+	if first = r.next; copied {
+		first = batch.BaseOffset()
 	}
-	if err == nil {
-		a.Batch.SetLeaderEpoch(epoch)
-		p.Offset, err = log.EnqueueBatch(a.Batch)
+	history, syncs := r.epochs.with(batch.LeaderEpoch(), first), r.settings.SyncsEach()
+	newEpoch := history.latest() != r.epochs.latest()
+	r.mu.Unlock()
+	if !syncs {
+		err = r.manager.config.Data.noteUnsynced()
+	}
+	if err == nil && newEpoch {
+		err = kafkadir.WriteEpochs(r.dir, history)
+	}
+	if err == nil && copied {
+		err = log.EnqueueCopy(batch)
+	} else if err == nil {
+		first, err = log.EnqueueBatch(batch)
+	}
+	if err != nil {
+		return none, nil, err
 	}
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if err != nil {
-		r.producers.expectAgain(a.Batch, now)
-		return p, err
-	}
-	p.last = p.Offset + a.Batch.LastOffset() - a.Batch.BaseOffset()
-	r.next = p.last + 1
-	r.producers.add(a.Batch, p.Offset, now)
-	if r.stored > p.Offset {
+	r.epochs, r.next = history, first+batch.LastOffset()-batch.BaseOffset()+1
+	r.producers.add(batch, first, now)
+	if r.stored > first {
 		r.advanceHighWatermark()
 		r.announce()
 	}
-	if r.unsnapshotted += int64(len(a.Batch)); r.unsnapshotted >= snapshotBytes {
+	if r.unsnapshotted += int64(len(batch)); r.unsnapshotted >= snapshotBytes {
 		r.snapshotSoon()
 	}
-	p.flushed = r.countUnflushed(r.next - p.Offset)
-	return p, nil
+	return first, r.countUnflushed(r.next - first), nil
 }
 
 // checkProducer needs mu.
@@ -171,8 +197,8 @@ func (r *Replica) checkProducer(a *Append) (earlier span, retried bool, err erro
 		(a.Verified == nil || *a.Verified != r.guard(from.ID)) {
 		return span{}, false, wire.Refuse(kerr.InvalidTxnState, "the partition is not part of an open transaction of producer %d", from.ID)
 	}
-	if !a.Own {
-		err = r.producers.checkSequence(a.Batch, a.StartsAtZero)
+	if !a.Own { // of a new topic, a producer's first batch may have come before this broker knew it
+		err = r.producers.checkSequence(a.Batch, a.StartsAtZero || r.next == 0 && len(r.role.Replicas) > 1)
 	}
 	return span{}, false, err
 }
@@ -180,39 +206,62 @@ func (r *Replica) checkProducer(a *Append) (earlier span, retried bool, err erro
 // Wait returns once the batch is as safe as was asked. After an error it may or
 // may not be in the log.
 func (p *Pending) Wait(ctx context.Context) error {
+	var timeout <-chan time.Time
 	for {
-		moved, err := p.poll()
+		moved, stored, err := p.poll()
 		if moved == nil {
 			if err == nil && p.flushed != nil {
 				err = <-p.flushed
 			}
 			return err
 		}
+		if stored && timeout == nil && !p.deadline.IsZero() {
+			timeout = time.After(time.Until(p.deadline))
+		}
 		select {
 		case <-moved:
+		case <-timeout:
+			return errNotInTime
 		case <-ctx.Done():
-			return wire.Refuse(kerr.RequestTimedOut, "the batch has its offsets, but was not stored everywhere in time")
+			return errNotInTime
 		}
 	}
 }
 
+var errNotInTime = wire.Refuse(kerr.RequestTimedOut, "the batch has its offsets, but was not stored everywhere in time")
+
 // poll returns the outcome, or a channel to wait on.
-func (p *Pending) poll() (<-chan struct{}, error) {
+func (p *Pending) poll() (moved <-chan struct{}, stored bool, err error) {
 	r := p.replica
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	switch {
+	switch stored = r.stored > p.last; {
 	case r.term != p.term && r.fault != nil:
-		return nil, r.fault
+		return nil, stored, r.fault
 	case r.term != p.term:
-		return nil, errNotLeader
-	case r.stored > p.last && (!p.allReplicas || r.highWatermark > p.last):
-		return nil, nil
+		return nil, stored, errNotLeader
+	case stored && (!p.allReplicas || r.highWatermark > p.last):
+		return nil, stored, nil
+	case stored && len(r.role.ISR) < r.minInSync():
+		return nil, stored, wire.Refuse(kerr.NotEnoughReplicasAfterAppend, "the batch is in the log, but too few replicas are now in sync")
 	}
+	return r.nextMove(), stored, nil
+}
+
+// nextMove needs mu.
+func (r *Replica) nextMove() <-chan struct{} {
 	if r.moved == nil {
 		r.moved = make(chan struct{})
 	}
-	return r.moved, nil
+	return r.moved
+}
+
+// Committed waits until all that the leader has now is committed.
+func (r *Replica) Committed(ctx context.Context) error {
+	r.mu.Lock()
+	p := Pending{replica: r, term: r.term, last: r.next - 1, allReplicas: true}
+	r.mu.Unlock()
+	return p.Wait(ctx)
 }
 
 // flushing is for a topic that does not sync each append.

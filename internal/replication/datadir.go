@@ -30,6 +30,10 @@ type Node struct {
 	Cluster controller.ID `json:"cluster"`
 	// Settled is a metadata index up to which every partition got its directory.
 	Settled uint64 `json:"settled"`
+	// Unsynced says that records may have been acknowledged that are not on disk.
+	Unsynced bool `json:"unsynced,omitempty"`
+	// Peer is where other nodes reach this one, once it has been told.
+	Peer string `json:"peer,omitempty"`
 	// Used lists the lazy partitions that have got theirs.
 	Used []string `json:"used,omitempty"`
 }
@@ -125,6 +129,21 @@ func (d *DataDir) Update(change func(*Node)) error {
 		d.node = node
 	}
 	return err
+}
+
+func (d *DataDir) noteUnsynced() error {
+	if d.Node().Unsynced {
+		return nil
+	}
+	return d.Update(func(n *Node) { n.Unsynced = true })
+}
+
+// NoteSynced says that every record is on disk, or that the controller knows of
+// the doubt. If it cannot be stored, the next start doubts once more.
+func (d *DataDir) NoteSynced() {
+	if d.Node().Unsynced {
+		_ = d.Update(func(n *Node) { n.Unsynced = false })
+	}
 }
 
 func (d *DataDir) sub(name string) state.Dir {

@@ -27,7 +27,7 @@ func (m *Manager) sweep(image *controller.Image) {
 		}
 		var id controller.ID
 		text, _ := kafkadir.ReadTopicID(data.sub(name)) // without an id it stays
-		if id.UnmarshalText([]byte(text)) == nil && image.WasDeleted(id) {
+		if id.UnmarshalText([]byte(text)) == nil && (image.WasDeleted(id) || m.movedAway(image.Partition(controller.Ref{Topic: id, Index: index}))) {
 			if err := data.removePartition(name, id); err != nil {
 				m.config.Logger.Error("could not remove a deleted topic's directory", "error", err)
 			}
@@ -37,16 +37,26 @@ func (m *Manager) sweep(image *controller.Image) {
 	}
 }
 
+func (m *Manager) movedAway(p *controller.Partition) bool {
+	return p != nil && !slices.Contains(p.Replicas, m.config.Self.ID)
+}
+
 // removePartition deletes a directory, unless it is another topic's or in use.
 // The topic id goes last, so that the next start knows what is left.
 func (d *DataDir) removePartition(name string, topic controller.ID) error {
 	dir := d.sub(name)
 	lock, err := dir.FS.Lock(dir.Path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if slices.Contains(d.Node().Used, name) {
+		// Left as it is, it only makes a replica that comes back here start as lost.
+		_ = d.Update(func(n *Node) {
+			n.Used = slices.DeleteFunc(slices.Clone(n.Used), func(used string) bool { return used == name })
+		})
 	}
 	if err != nil {
-		return err
+		return nil
 	}
 	defer lock.Close()
 	if id, err := kafkadir.ReadTopicID(dir); err != nil || id != "" && id != topic.String() {
@@ -101,7 +111,7 @@ func (d *DataDir) CheckVacant(image *controller.Image, topic string, from, to in
 // wasCreated reports whether a replica has had a directory.
 func (m *Manager) wasCreated(r *Replica) bool {
 	r.mu.Lock()
-	since := r.role.Since
+	since := r.role.AssignedAt(m.config.Self.ID)
 	r.mu.Unlock()
 	node := m.config.Data.Node()
 	if m.config.Lazy(r.topic) {
@@ -122,7 +132,7 @@ func (m *Manager) noteOpened(r *Replica) error {
 func (m *Manager) settle(image *controller.Image, changed []*hosted) {
 	settled, due := m.config.Data.Node().Settled, false
 	isNew := func(h *hosted, r *Replica) bool {
-		return h.topic.Partitions[r.index].Since > settled && !m.config.Lazy(r.topic)
+		return h.topic.Partitions[r.index].AssignedAt(m.config.Self.ID) > settled && !m.config.Lazy(r.topic)
 	}
 	for _, h := range changed {
 		h.each(func(r *Replica) { due = due || isNew(h, r) })

@@ -29,18 +29,23 @@ func (e epochs) latest() int32 {
 // with returns the history in which an epoch starts at an offset. Epochs that
 // contradict it go, also those that wrote nothing.
 func (e epochs) with(number int32, start int64) epochs {
+	for number >= 0 && len(e) > 0 && e.latest() != number && (e.latest() > number || e[len(e)-1].Start >= start) {
+		e = e[:len(e)-1]
+	}
 	if number < 0 || number == e.latest() {
 		return e
-	}
-	for len(e) > 0 && (e.latest() >= number || e[len(e)-1].Start >= start) {
-		e = e[:len(e)-1]
 	}
 	return append(slices.Clip(e), kafkadir.Epoch{Number: number, Start: start})
 }
 
+// below returns the epochs that wrote anything below an offset.
+func (e epochs) below(offset int64) epochs {
+	return e[:sort.Search(len(e), func(i int) bool { return e[i].Start >= offset })]
+}
+
 // at returns the epoch that wrote an offset.
 func (e epochs) at(offset int64) int32 {
-	return e[:sort.Search(len(e), func(i int) bool { return e[i].Start > offset })].latest()
+	return e.below(offset + 1).latest()
 }
 
 // endOf returns the last epoch not above number, and where it ends.

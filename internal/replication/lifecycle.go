@@ -29,6 +29,8 @@ const (
 // errNeedsOperator marks a fault that opening the log again cannot mend.
 var errNeedsOperator = errors.New("restart the broker once that is put right")
 
+var errGone = errors.New("is gone. Restore it, or put an empty directory there to start the partition again, and restart the broker")
+
 // logSettings are the settings that the log takes only when it opens.
 type logSettings struct {
 	segmentBytes int64
@@ -84,10 +86,8 @@ func (r *Replica) assign(role controller.Partition, topic *settings.Topic, lazy 
 
 	r.appending.Lock()
 	r.mu.Lock()
-	if role.Leader != r.role.Leader {
-		r.term++
-	}
-	r.role, r.settings = role, topic
+	r.settings = topic
+	r.takeRole(role)
 	r.advanceHighWatermark()
 	r.flushInTime()
 	r.announce()
@@ -160,9 +160,14 @@ func (r *Replica) goOffline(cause error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.term++
-	r.fault = storageError(cause)
+	r.fault, r.lost = storageError(cause), errors.Is(cause, partition.ErrCorrupt) || errors.Is(cause, errGone)
 	r.announce()
-	if errors.Is(cause, partition.ErrCorrupt) || errors.Is(cause, errNeedsOperator) {
+	r.manager.needsAttention(r)
+	if r.lost && len(r.role.Replicas) > 1 {
+		r.logger.Error("the replica is offline, and will be copied anew if another is in sync", "error", cause)
+		return
+	}
+	if r.lost || errors.Is(cause, errNeedsOperator) {
 		r.logger.Error("the partition is offline until it is mended and the broker restarts", "error", cause)
 		return
 	}
@@ -235,6 +240,11 @@ func (r *Replica) logOptions(loaded func() *partition.Log) partition.Options {
 			}
 			return r.cleanBelow()
 		},
+		KeepTombstonesFrom: func() int64 {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			return r.replicatedEverywhere()
+		},
 		KeepHeader: func(from record.Producer, lastOffset int64) bool {
 			r.mu.Lock()
 			defer r.mu.Unlock()
@@ -264,7 +274,10 @@ func (r *Replica) takeUp(log *partition.Log, marked bool) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	found.highWatermark = max(min(r.highWatermark, found.stored), found.start)
-	r.contents, r.fault, r.unflushed = found, nil, 0
+	if r.fault != nil {
+		r.manager.needsAttention(r)
+	}
+	r.contents, r.fault, r.lost, r.unflushed = found, nil, false, 0
 	r.advanceHighWatermark()
 	r.announce()
 	return nil
@@ -278,6 +291,9 @@ func (r *Replica) checkDirectory() (marked bool, err error) {
 	if err != nil && !missing {
 		return false, err
 	}
+	r.mu.Lock()
+	r.setAside = slices.ContainsFunc(names, isSetAside)
+	r.mu.Unlock()
 	id, err := kafkadir.ReadTopicID(r.dir)
 	hasLog := slices.ContainsFunc(names, func(name string) bool { return strings.HasSuffix(name, segment.LogExt) })
 	switch {
@@ -287,8 +303,7 @@ func (r *Replica) checkDirectory() (marked bool, err error) {
 		return false, fmt.Errorf("%s belongs to the topic with id %q, not %s. Move it away, or remove its %s to serve it as this topic; %w",
 			r.dir.Path, id, r.topicID, kafkadir.TopicIDName, errNeedsOperator)
 	case missing && r.manager.wasCreated(r) || id != "" && !hasLog:
-		return false, fmt.Errorf("the log in %s is gone. Restore it, or put an empty directory there to start the partition again; %w",
-			r.dir.Path, errNeedsOperator)
+		return false, fmt.Errorf("the log in %s %w", r.dir.Path, errGone)
 	}
 	return id != "", nil
 }
@@ -318,7 +333,7 @@ func (r *Replica) close(reason error, keep bool) (err error) {
 			timer.Stop()
 		}
 	}
-	r.retry, r.fault = nil, reason
+	r.retry, r.fault, r.lost = nil, reason, false
 	r.term++
 	r.announce()
 	return err

@@ -1,8 +1,10 @@
 package replication
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"log/slog"
 	"maps"
 	"runtime"
@@ -28,10 +30,12 @@ const concurrentOpens = 16
 type Config struct {
 	Data   *DataDir
 	Logger *slog.Logger
-	NodeID int32
+	Self   controller.Incarnation
 	Broker *settings.Broker
 	// TopicSettings resolves a topic's settings.
 	TopicSettings func(*controller.Image, *controller.Topic) (settings.Topic, error)
+	// Dial connects to another broker's replicas.
+	Dial func(context.Context, controller.Broker) (*wire.Client, error)
 	// Lazy says which topics get a partition's directory only at its first write.
 	Lazy func(topic string) bool
 }
@@ -42,8 +46,11 @@ type Manager struct {
 	inflating chan struct{}
 	warned    atomic.Int64 // Unix seconds
 
-	applying sync.Mutex
-	applied  *controller.Image
+	applying   sync.Mutex
+	applied    *controller.Image
+	fetchers   map[int32]*fetcher // by leader
+	watermarks watermarks
+	attention  attention
 
 	mu     sync.RWMutex
 	topics map[controller.ID]*hosted
@@ -57,7 +64,12 @@ type hosted struct {
 
 // NewManager returns a manager without replicas.
 func NewManager(config Config) *Manager {
-	return &Manager{config: config, inflating: make(chan struct{}, runtime.GOMAXPROCS(0)), topics: map[controller.ID]*hosted{}}
+	m := &Manager{
+		config: config, inflating: make(chan struct{}, runtime.GOMAXPROCS(0)),
+		topics: map[controller.ID]*hosted{}, fetchers: map[int32]*fetcher{},
+	}
+	m.attention.signal, m.watermarks.saved = make(chan struct{}, 1), m.readWatermarks()
+	return m
 }
 
 // Replica returns this broker's replica of a partition, or nil.
@@ -98,6 +110,7 @@ func (m *Manager) Apply(image *controller.Image) []controller.RaiseEpoch {
 	m.mu.Unlock()
 	m.applied = image
 	m.settle(image, changed)
+	m.follow(image)
 	return epochsToRaise(changed)
 }
 
@@ -113,15 +126,24 @@ func (m *Manager) host(image *controller.Image, topic *controller.Topic, was *ho
 		resolved, _ = settings.ResolveTopic(settings.Values{settings.CleanupPolicy: ""}, nil)
 	}
 	for i, role := range topic.Partitions {
-		if !slices.Contains(role.Replicas, m.config.NodeID) {
+		r, ours := h.replicas[i], slices.Contains(role.Replicas, m.config.Self.ID)
+		if r != nil && !ours {
+			h.replicas[i] = nil
+			if err := errors.Join(r.close(errNotLeader, false), m.config.Data.removePartition(r.name(), topic.ID)); err != nil {
+				r.logger.Error("could not remove a replica that has moved away; the next start tries again", "error", err)
+			}
+		}
+		if !ours {
 			continue
 		}
-		if h.replicas[i] == nil {
-			h.replicas[i] = m.newReplica(topic, int32(i))
+		lazy := false
+		if r == nil {
+			r = m.newReplica(topic, int32(i))
+			h.replicas[i], lazy = r, m.config.Lazy(topic.Name) && !m.config.Data.has(r.name())
 		}
-		r := h.replicas[i]
 		work.Go(func() error {
-			r.assign(role, &resolved, m.config.Lazy(topic.Name) && !m.config.Data.has(r.name()))
+			r.assign(role, &resolved, lazy)
+			r.healIfSafe()
 			return nil
 		})
 	}
@@ -131,8 +153,14 @@ func (m *Manager) host(image *controller.Image, topic *controller.Topic, was *ho
 func (m *Manager) newReplica(topic *controller.Topic, index int32) *Replica {
 	r := &Replica{manager: m, topic: topic.Name, topicID: topic.ID, index: index}
 	r.dir, r.logger, r.producers = m.config.Data.sub(r.name()), m.config.Logger.With("partition", r.name()), newProducers()
+	r.role.Leader, r.highWatermark = controller.NoLeader, m.watermarks.of(r)
+	if m.config.Lazy(topic.Name) && !m.config.Data.has(r.name()) {
+		r.highWatermark = 0
+	}
 	return r
 }
+
+func (r *Replica) ref() controller.Ref { return controller.Ref{Topic: r.topicID, Index: r.index} }
 
 func (r *Replica) name() string { return dirName(r.topic, r.index) }
 
@@ -193,12 +221,23 @@ func (m *Manager) dropDeleted(image *controller.Image) {
 
 // ExpireProducers forgets those that have been silent for producer.id.expiration.ms.
 func (m *Manager) ExpireProducers(now time.Time) {
-	for _, h := range m.hostedTopics() {
-		h.each(func(r *Replica) {
-			r.mu.Lock()
-			defer r.mu.Unlock()
-			r.producers.expire(now.UnixMilli() - m.config.Broker.ProducerExpiry.Milliseconds())
-		})
+	for r := range m.replicas() {
+		r.mu.Lock()
+		r.producers.expire(now.UnixMilli() - m.config.Broker.ProducerExpiry.Milliseconds())
+		r.mu.Unlock()
+	}
+}
+
+// replicas yields those that there are when it is called.
+func (m *Manager) replicas() iter.Seq[*Replica] {
+	return func(yield func(*Replica) bool) {
+		for _, h := range m.hostedTopics() {
+			for _, r := range h.replicas {
+				if r != nil && !yield(r) {
+					return
+				}
+			}
+		}
 	}
 }
 
@@ -220,10 +259,20 @@ func (m *Manager) warnSeldom(logger *slog.Logger, message string, err error) {
 func (m *Manager) Close() error {
 	m.applying.Lock()
 	defer m.applying.Unlock()
+	m.follow(controller.NewImage())
+	m.SaveWatermarks()
 	var work errgroup.Group
 	work.SetLimit(concurrentOpens)
+	sound := true
 	for _, h := range m.hostedTopics() {
-		h.each(func(r *Replica) { work.Go(func() error { return r.close(errNotLeader, true) }) })
+		h.each(func(r *Replica) {
+			sound = sound && !r.Offline()
+			work.Go(func() error { return r.close(errNotLeader, true) })
+		})
 	}
-	return work.Wait()
+	err := work.Wait()
+	if err == nil && sound && m.applied != nil {
+		m.config.Data.NoteSynced()
+	}
+	return err
 }

@@ -116,8 +116,9 @@ func (s *producers) checkSequence(batch record.Batch, startsAtZero bool) error {
 // expectAgain notes that a batch could not be stored. If it was its producer's
 // first, those behind it would otherwise be taken in its place.
 func (s *producers) expectAgain(batch record.Batch, now int64) {
-	if from := batch.Producer(); from.ID >= 0 && s.byID[from.ID] == nil {
-		p := s.at(from.ID, from.Epoch)
+	from := batch.Producer()
+	if p := s.byID[from.ID]; from.ID >= 0 && from.Epoch >= 0 && (p == nil || p.recent == nil && p.epoch == from.Epoch && from.BaseSequence <= p.lastSequence) {
+		p = s.at(from.ID, from.Epoch)
 		p.lastSequence, p.lastSeen = max(from.BaseSequence, 0)-1, now
 	}
 }

@@ -1,6 +1,8 @@
 package replication
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"math"
 	"time"
@@ -63,6 +65,8 @@ type Fetch struct {
 	// LeaderEpoch is the current one as the client knows it, and LastEpoch that
 	// of its last batch. Either may be [AnyEpoch].
 	LeaderEpoch, LastEpoch int32
+	// Follower, if set, reads past the high watermark.
+	Follower *Follower
 }
 
 // Fetched is the answer to a Fetch.
@@ -77,24 +81,22 @@ type Fetched struct {
 
 // Fetch finds batches without reading them.
 func (r *Replica) Fetch(f Fetch) (got Fetched, err error) {
-	var end int64
-	var shared EpochEnd
+	var stored, everywhere int64
+	var refusal error
 	got.Marks, err = r.marks(f.LeaderEpoch, func() {
-		if end = r.next; f.LastEpoch != AnyEpoch {
-			shared = r.history().endOf(f.LastEpoch, end)
+		if got.Diverging, refusal = r.place(f); f.Follower != nil && refusal == nil && got.Diverging == nil {
+			refusal = r.noteFetch(f)
 		}
+		stored, everywhere = r.stored, r.replicatedEverywhere()
 	})
-	limit, checked := got.limit(f.Committed), f.LastEpoch != AnyEpoch
+	limit := got.limit(f.Committed)
+	if f.Follower != nil {
+		// A follower has no use for the last stable offset, so this travels in its place.
+		limit, got.LastStable = stored, everywhere
+	}
 	switch {
-	case err != nil:
-		return got, err
-	case checked && shared == unknownEpoch:
-		return got, wire.Refuse(kerr.OffsetOutOfRange, "the log has no leader epoch %d", f.LastEpoch)
-	case checked && f.Offset >= got.Start && (shared.Epoch < f.LastEpoch || shared.End < f.Offset):
-		got.Diverging = new(shared)
-		return got, nil
-	case f.Offset < got.Start || f.Offset > end:
-		return got, wire.Refuse(kerr.OffsetOutOfRange, "the log has the offsets from %d up to %d, not %d", got.Start, end, f.Offset)
+	case err != nil || refusal != nil || got.Diverging != nil:
+		return got, cmp.Or(err, refusal)
 	case f.Offset >= limit:
 		return got, nil
 	case f.MaxBytes < record.PrefixSize && !f.Oversize:
@@ -103,6 +105,27 @@ func (r *Replica) Fetch(f Fetch) (got Fetched, err error) {
 	}
 	err = r.use(func(log *partition.Log) error { return got.read(log, f, limit) })
 	return got, err
+}
+
+// place checks that a fetch goes on from a point of this log. It needs mu.
+func (r *Replica) place(f Fetch) (diverging *EpochEnd, _ error) {
+	if f.LastEpoch != AnyEpoch && f.Offset >= r.start {
+		switch shared := r.history().endOf(f.LastEpoch, r.next); {
+		case shared == unknownEpoch && f.Follower != nil: // nothing that it has is known here
+			return &EpochEnd{none, r.start}, nil
+		case shared == unknownEpoch:
+			return nil, wire.Refuse(kerr.OffsetOutOfRange, "the log has no leader epoch %d", f.LastEpoch)
+		case shared.Epoch < f.LastEpoch || shared.End < f.Offset:
+			return &shared, nil
+		}
+	}
+	if f.Follower != nil && f.Offset > r.next {
+		return &EpochEnd{none, r.next}, nil
+	}
+	if f.Offset < r.start || f.Offset > r.next {
+		return nil, wire.Refuse(kerr.OffsetOutOfRange, "the log has the offsets from %d up to %d, not %d", r.start, r.next, f.Offset)
+	}
+	return nil, nil
 }
 
 func (got *Fetched) read(log *partition.Log, f Fetch, limit int64) error {
@@ -139,20 +162,30 @@ type Listed struct {
 // NotListed is the answer when no record qualifies.
 var NotListed = Listed{none, none, none}
 
+// errWatermarkBehind keeps the end from seeming to move back after an election.
+var errWatermarkBehind = wire.Refuse(kerr.OffsetNotAvailable, "the new leader has yet to learn how much is committed")
+
 // ListOffset finds the first record stamped at a time or later.
 func (r *Replica) ListOffset(millis int64, committed bool, leaderEpoch int32) (Listed, error) {
 	var history epochs
-	marks, err := r.marks(leaderEpoch, func() { history = r.history() })
+	var behind error
+	marks, err := r.marks(leaderEpoch, func() {
+		if history = r.history(); r.highWatermark < r.epochStart() {
+			behind = errWatermarkBehind
+		}
+	})
 	limit, found := marks.limit(committed), NotListed
 	switch {
 	case err != nil || millis == LatestTiered:
 		return found, err
+	case behind != nil && (millis == Latest || millis == MaxTimestamp):
+		return found, behind
 	case millis == Latest:
 		return Listed{limit, none, history.latest()}, nil
 	case millis == Earliest || millis == EarliestLocal:
 		return Listed{marks.Start, none, history.at(marks.Start)}, nil
 	case limit == marks.Start:
-		return found, nil
+		return found, behind
 	}
 	err = r.use(func(log *partition.Log) (err error) {
 		if millis == MaxTimestamp {
@@ -164,7 +197,7 @@ func (r *Replica) ListOffset(millis int64, committed bool, leaderEpoch int32) (L
 		return err
 	})
 	if err != nil || found == NotListed {
-		return NotListed, err
+		return NotListed, cmp.Or(err, behind)
 	}
 	found.Epoch = history.at(found.Offset)
 	return found, nil
@@ -208,8 +241,8 @@ func (r *Replica) EndOfEpoch(epoch, leaderEpoch int32) (EpochEnd, error) {
 }
 
 // DeleteBefore moves the log's start up to an offset, or with [Latest] to the
-// high watermark, and returns the start.
-func (r *Replica) DeleteBefore(offset int64) (int64, error) {
+// high watermark, and returns the start. It waits for the replicas in sync.
+func (r *Replica) DeleteBefore(ctx context.Context, offset int64) (int64, error) {
 	marks, err := r.marks(AnyEpoch, func() {})
 	if offset == Latest {
 		offset = marks.HighWatermark
@@ -222,7 +255,7 @@ func (r *Replica) DeleteBefore(offset int64) (int64, error) {
 	case offset < 0 || offset > marks.HighWatermark:
 		return none, wire.Refuse(kerr.OffsetOutOfRange, "offset %d is not from 0 to the high watermark, %d", offset, marks.HighWatermark)
 	case offset <= marks.Start:
-		return marks.Start, nil
+		return marks.Start, r.awaitFollowersFrom(ctx, marks.Start)
 	}
 	err = r.use(func(log *partition.Log) error {
 		r.snapshot(log) // so that producers outlive their records
@@ -231,7 +264,7 @@ func (r *Replica) DeleteBefore(offset int64) (int64, error) {
 	if err != nil {
 		return none, err
 	}
-	return offset, nil
+	return offset, r.awaitFollowersFrom(ctx, offset)
 }
 
 // Replay shows visit every batch that is stored, under a leader epoch.

@@ -50,10 +50,15 @@ type Replica struct {
 	settings *settings.Topic
 	fault    error  // why it is offline
 	term     uint64 // rises whenever an offset that was given out may be given out again
+	lost     bool   // the fault is that its files are damaged or gone
+	setAside bool   // the directory may hold the segments of a damaged copy
 	contents
+	leadership
 	flushing
-	retry    *time.Timer
-	failures int // in a row
+	// everywhere is an offset below which every replica has the log, as far as is known.
+	everywhere int64
+	retry      *time.Timer
+	failures   int // in a row
 
 	moved    chan struct{} // closed at the next change; made only for a waiter
 	watchers map[Watcher]struct{}
@@ -119,17 +124,7 @@ func (r *Replica) onAppend(end int64) {
 	r.announce()
 }
 
-// advanceHighWatermark needs mu.
-func (r *Replica) advanceHighWatermark() {
-	if r.leads() && len(r.role.ISR) == 1 {
-		// The log may store a batch before its producer is noted, and a
-		// transaction's first batch must not pass for stable meanwhile.
-		r.highWatermark = min(r.stored, r.next)
-	}
-	r.producers.forgetEnded(r.highWatermark)
-}
-
-func (r *Replica) leads() bool { return r.role.Leader == r.manager.config.NodeID }
+func (r *Replica) leads() bool { return r.role.Leader == r.manager.config.Self.ID }
 
 // AnyEpoch, as a request's leader epoch, skips the check.
 const AnyEpoch = -1

@@ -31,7 +31,7 @@ func (r *Replica) load(log *partition.Log) (contents, error) {
 		return c, err
 	}
 	from, now := c.start, time.Now().UnixMilli()
-	if c.epochs = history; sound {
+	if c.epochs = epochs(history).below(c.next); sound {
 		from = c.snapshotAt
 	}
 	err = replay(log, from, c.next, func(batch record.Batch) error {

@@ -39,6 +39,7 @@ type Broker struct {
 	ProducerExpiry      time.Duration
 	ProducerExpiryCheck time.Duration
 
+	Cluster      Cluster
 	Groups       Groups
 	Transactions Transactions
 }
@@ -47,7 +48,7 @@ func brokerSetting(name, fallback, doc string, f field[Broker], synonyms ...stri
 	return definition[Broker]{name, fallback, doc, f, append(names(name), synonyms...)}
 }
 
-var brokerTable = slices.Concat(serverTable, coordinatorTable)
+var brokerTable = slices.Concat(serverTable, clusterTable, coordinatorTable)
 
 var serverTable = []definition[Broker]{
 	brokerSetting("node.id", "1", "This node's number in its cluster.",
@@ -62,7 +63,7 @@ var serverTable = []definition[Broker]{
 		text(func(b *Broker) *string { return &b.listeners.advertised })),
 	brokerSetting("listener.security.protocol.map", "", "The protocol of each listener's name. It must be PLAINTEXT.",
 		text(func(b *Broker) *string { return &b.listeners.protocols })),
-	brokerSetting("controller.listener.names", "", "Listeners that are not for clients.",
+	brokerSetting("controller.listener.names", "", "The listener for other nodes, if it is not to bind the address that they are given.",
 		text(func(b *Broker) *string { return &b.listeners.controllers })),
 
 	brokerSetting("num.partitions", "1", "The partitions of a topic that names no count.",
@@ -134,7 +135,8 @@ func ResolveBroker(static Values) (b Broker, warnings []string, err error) {
 		return b, nil, err
 	}
 	b.Listeners, b.Advertised, err = b.listeners.resolve()
-	return b, warnings, errors.Join(err, b.Groups.check())
+	b.Cluster.Bound = b.listeners.controller()
+	return b, warnings, errors.Join(err, b.Groups.check(), b.Cluster.check())
 }
 
 func isTopicDefault(name string) bool {

@@ -17,9 +17,8 @@ var unsafeToIgnore = map[string]struct {
 	"remote.log.storage.system.enable": {is("true"), "it has no tiered storage, so nothing would be copied there"},
 	"log.cleaner.enable":               {is("false"), "it always compacts topics whose cleanup.policy says so"},
 	"process.roles":                    {is("controller"), "each node is also a broker"},
-	"controller.quorum.voters":         {namesSeveral, "this node would form a cluster of its own"},
 
-	"controller.quorum.bootstrap.servers": {namesSeveral, "this node would form a cluster of its own"},
+	"controller.quorum.bootstrap.servers": {namesSeveral, "it needs their ids too, in controller.quorum.voters, or would form a cluster of its own"},
 	"security.inter.broker.protocol":      {isSecured, "it has only plaintext listeners"},
 }
 

@@ -62,7 +62,7 @@ func (s listenerSettings) parse(list string) ([]Listener, error) {
 		switch protocol := s.protocolOf(name); {
 		case err != nil || portErr != nil:
 			return nil, fmt.Errorf("%q is not HOST:PORT", address)
-		case slices.Contains(SplitList(strings.ToUpper(s.controllers)), name):
+		case s.isController(name) && (protocol == name || !isSecured(protocol)):
 		case isSecured(protocol) && protocol == name && !strings.Contains(name, "SSL") && !strings.Contains(name, "SASL"):
 			return nil, fmt.Errorf("listener.security.protocol.map does not give the protocol of %q", name)
 		case isSecured(protocol):
@@ -74,6 +74,20 @@ func (s listenerSettings) parse(list string) ([]Listener, error) {
 		}
 	}
 	return listeners, nil
+}
+
+func (s listenerSettings) isController(name string) bool {
+	return slices.Contains(SplitList(strings.ToUpper(s.controllers)), strings.ToUpper(name))
+}
+
+// controller returns the HOST:PORT of the listener for other nodes, or "".
+func (s listenerSettings) controller() string {
+	for _, item := range SplitList(s.bound) {
+		if name, address, named := strings.Cut(item, "://"); named && s.isController(name) {
+			return address
+		}
+	}
+	return ""
 }
 
 func (s listenerSettings) protocolOf(listener string) string {

@@ -1,0 +1,216 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/kauri/kauri/internal/controller"
+	"github.com/kauri/kauri/internal/peer"
+	"github.com/kauri/kauri/internal/replication"
+	"github.com/kauri/kauri/internal/settings"
+)
+
+// retryPause follows a request that the controller did not take.
+const retryPause = 50 * time.Millisecond
+
+// membership is this run of the broker, as a member of its cluster.
+type membership struct {
+	self     controller.Incarnation
+	hasPeers bool
+	newImage chan struct{} // holds one signal
+
+	standing sync.Mutex // held while it asks to be fenced or unfenced
+	leaving  bool
+}
+
+// enterCluster registers the broker, fenced.
+func (b *Broker) enterCluster(ctx context.Context, join string, endpoints []controller.Endpoint) error {
+	b.newImage = make(chan struct{}, 1)
+	node, voters := b.data.Node(), b.settings.Cluster.Voters
+	if _, votes := voters[b.id]; !votes && len(voters) > 0 {
+		join = cmp.Or(join, voters[slices.Min(slices.Collect(maps.Keys(voters)))])
+	}
+	address, err := b.openPort(node, join != "", endpoints[0].Host)
+	if err != nil {
+		return err
+	}
+	b.node, err = controller.Open(ctx, controller.Config{
+		DataDir: b.settings.DataDir, FS: b.fs, Logger: b.logger, NodeID: b.id, DirectoryID: node.Directory, Cluster: node.Cluster,
+		Port: b.peers.port, Address: address, Controllers: voters, Join: join, Session: b.settings.Cluster.Session,
+	})
+	if err != nil {
+		return err
+	}
+	b.onClose(b.node.Close)
+
+	c := controller.RegisterBroker{
+		Broker:      controller.Broker{ID: b.id, Rack: b.settings.Rack, Endpoints: endpoints, Peer: address, Directory: node.Directory},
+		MayHaveLost: node.Unsynced, ClusterID: controller.NewID(),
+	}
+	for _, m := range b.node.Members() {
+		if m.Votes {
+			c.Voters = append(c.Voters, m.ID)
+		}
+	}
+	var registered controller.Result
+	if err := b.insist(ctx, func() (err error) { registered, err = b.propose(ctx, 0, c); return err }); err != nil {
+		return fmt.Errorf("could not register with the cluster: %w", err)
+	}
+	b.self = controller.Incarnation{ID: b.id, Epoch: registered.Index}
+	b.data.NoteSynced()
+	switch cluster := b.node.Image().ClusterID; {
+	case node.Cluster != controller.ID{} && node.Cluster != cluster:
+		return fmt.Errorf("%s belongs to the cluster %s, and the metadata is that of %s", b.settings.DataDir, node.Cluster, cluster)
+	case node.Cluster != cluster || node.Peer != address:
+		return b.data.Update(func(n *replication.Node) { n.Cluster, n.Peer = cluster, address })
+	}
+	return nil
+}
+
+// openPort returns where other nodes reach this one, or "" if there are none.
+func (b *Broker) openPort(node replication.Node, joins bool, host string) (address string, err error) {
+	if address = cmp.Or(b.settings.Cluster.Voters[b.id], node.Peer); address == "" && joins {
+		address = net.JoinHostPort(host, "0")
+	}
+	var listener net.Listener
+	if b.hasPeers = address != ""; b.hasPeers {
+		if listener, err = net.Listen("tcp", cmp.Or(b.settings.Cluster.Bound, address)); err != nil {
+			return "", fmt.Errorf("cannot listen for other nodes: %w", err)
+		}
+		if host, port, _ := net.SplitHostPort(address); port == "0" {
+			address = net.JoinHostPort(host, strconv.Itoa(listener.Addr().(*net.TCPAddr).Port))
+		}
+	}
+	b.peers.port = peer.NewPort(listener, b.id, node.Directory)
+	b.onClose(b.peers.close)
+	return address, nil
+}
+
+// insist repeats a step for as long as there is no controller to take it.
+func (b *Broker) insist(ctx context.Context, step func() error) error {
+	for {
+		if err := step(); !errors.Is(err, kerr.NotController) && !errors.Is(err, kerr.RequestTimedOut) {
+			return err
+		}
+		select {
+		case <-time.After(retryPause):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// beginServing lets the controller elect this broker, and keeps it informed from then on.
+func (b *Broker) beginServing(ctx context.Context) error {
+	cluster := &b.settings.Cluster
+	if b.hasPeers {
+		b.every(cluster.Heartbeat, func(time.Time) { b.node.Heartbeat(b.running, b.self) })
+		b.every(cluster.WatermarkInterval, func(time.Time) { b.replicas.SaveWatermarks() })
+		b.background.Go(b.steer)
+	}
+	if err := b.insist(ctx, func() error { return b.report(ctx, true) }); err != nil {
+		return err
+	}
+	b.background.Go(b.keepReporting)
+	b.background.Go(b.scrub)
+	return nil
+}
+
+func (b *Broker) noteImage() {
+	select {
+	case b.newImage <- struct{}{}:
+	default:
+	}
+}
+
+func (b *Broker) keepReporting() {
+	const looksPerLag = 4
+	ticker := time.NewTicker(min(b.settings.Cluster.MaxLag/looksPerLag, time.Minute))
+	defer ticker.Stop()
+	var retry <-chan time.Time
+	for {
+		all := retry != nil
+		select {
+		case <-b.replicas.Attention():
+		case <-b.newImage:
+		case <-ticker.C:
+			all = b.hasPeers
+		case <-retry:
+		case <-b.running.Done():
+			return
+		}
+		if retry = nil; b.report(b.running, all) != nil {
+			retry = time.After(retryPause)
+		}
+	}
+}
+
+// report tells the controller what the replicas want. Only then does it ask to
+// serve, so that it is never elected for a replica that it has found damaged.
+func (b *Broker) report(ctx context.Context, all bool) error {
+	image := b.image.Load()
+	if image.Brokers[b.id].Epoch != b.self.Epoch {
+		b.node.Halt(fmt.Errorf("another process has registered as node %d, or the node has been removed", b.id))
+		return nil
+	}
+	fenced := !image.Serves(b.id)
+	for _, command := range b.replicas.Requests(image, b.self, time.Now(), all || fenced) {
+		if _, err := b.propose(ctx, 0, command); err != nil {
+			return err
+		}
+		b.catchUp()
+	}
+	if !fenced {
+		return nil
+	}
+	b.standing.Lock()
+	defer b.standing.Unlock()
+	if b.leaving {
+		return nil
+	}
+	_, err := b.propose(ctx, 0, controller.Unfence{Incarnation: b.self})
+	b.catchUp()
+	return err
+}
+
+// handOver has others lead before the broker stops. If the controller cannot be
+// reached, it finds out by the silence.
+func (b *Broker) handOver() {
+	image := b.node.Image()
+	if !slices.ContainsFunc(image.Nodes(), func(id int32) bool { return id != b.id && image.Serves(id) }) || !b.standing.TryLock() {
+		return
+	}
+	defer b.standing.Unlock()
+	b.leaving = true
+	b.node.StepDown()
+	ctx, cancel := context.WithTimeout(b.running, b.settings.Cluster.Session)
+	defer cancel()
+	if b.insist(ctx, func() error { _, err := b.node.Propose(ctx, controller.Fence{Incarnation: b.self}); return err }) == nil {
+		b.catchUp()
+	}
+}
+
+// scrub checks every CRC now and then. The first check comes soon, or a broker
+// that is often restarted would never have one.
+func (b *Broker) scrub() {
+	const firstAfter = 10 * time.Minute
+	interval := b.settings.Cluster.ScrubInterval
+	for pause := min(interval, firstAfter); interval != settings.Forever; pause = interval {
+		select {
+		case <-time.After(pause):
+			b.replicas.Scrub(b.running)
+		case <-b.running.Done():
+			return
+		}
+	}
+}

@@ -1,0 +1,230 @@
+package broker
+
+import (
+	"context"
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/kauri/kauri/internal/controller"
+	"github.com/kauri/kauri/internal/peer"
+	"github.com/kauri/kauri/internal/replication"
+	"github.com/kauri/kauri/internal/statelog"
+	"github.com/kauri/kauri/internal/txn"
+	"github.com/kauri/kauri/internal/wire"
+	"github.com/kauri/kauri/record"
+)
+
+const (
+	maxIdlePeerConnections = 16
+	enterVersion           = 4 // of AddPartitionsToTxn, the first between brokers
+)
+
+// peers is this broker's connections to the others.
+type peers struct {
+	port *peer.Port
+
+	mu     sync.Mutex
+	idle   map[int32][]idleClient
+	closed bool
+}
+
+type idleClient struct {
+	*wire.Client
+	brokerEpoch uint64
+}
+
+func (p *peers) dial(ctx context.Context, to controller.Broker) (*wire.Client, error) {
+	conn, err := p.port.Dial(ctx, to.Target(), peer.Data)
+	if err != nil {
+		return nil, err
+	}
+	return wire.NewClient(conn), nil
+}
+
+func (p *peers) take(to controller.Broker) *wire.Client {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for len(p.idle[to.ID]) > 0 {
+		last := len(p.idle[to.ID]) - 1
+		c := p.idle[to.ID][last]
+		if p.idle[to.ID] = p.idle[to.ID][:last]; c.brokerEpoch == to.Epoch {
+			return c.Client
+		}
+		c.Close()
+	}
+	return nil
+}
+
+func (p *peers) giveBack(to controller.Broker, c *wire.Client) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed || len(p.idle[to.ID]) >= maxIdlePeerConnections {
+		c.Close()
+		return
+	}
+	if p.idle == nil {
+		p.idle = map[int32][]idleClient{}
+	}
+	p.idle[to.ID] = append(p.idle[to.ID], idleClient{c, to.Epoch})
+}
+
+func (p *peers) close() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, clients := range p.idle {
+		for _, c := range clients {
+			c.Close()
+		}
+	}
+	p.idle, p.closed = nil, true
+	return p.port.Close()
+}
+
+// askPeer sends a request whose response has no byte slices. It waits about as
+// long as it takes for a silent broker to be replaced.
+func (b *Broker) askPeer(ctx context.Context, id int32, request kmsg.Request) (_ kmsg.Response, err error) {
+	to, known := b.image.Load().Brokers[id]
+	if !known {
+		return nil, kerr.LeaderNotAvailable
+	}
+	ctx, cancel := context.WithTimeout(ctx, b.settings.Cluster.Session+settlePatience)
+	defer cancel()
+	c := b.peers.take(to)
+	if c == nil {
+		if c, err = b.peers.dial(ctx, to); err != nil {
+			return nil, err
+		}
+	}
+	response, err := c.Ask(ctx, request)
+	if err != nil {
+		c.Close()
+		return nil, err
+	}
+	b.peers.giveBack(to, c)
+	return response, nil
+}
+
+func (b *Broker) servePeers() {
+	if !b.hasPeers {
+		return
+	}
+	const maxBytes, sessions = 64 << 20, 10_000
+	b.followerSessions.slots, b.followerSessions.room = sessions, math.MaxInt
+	server := wire.NewServer(wire.Config{
+		APIs: []wire.API{
+			wire.Defer(replication.FollowerFetchVersion, replication.FollowerFetchVersion, b.followerFetch).UpTo(maxBytes),
+			wire.Answer(1, 1, b.writeTxnMarkers).UpTo(maxBytes),
+			wire.Answer(enterVersion, enterVersion, b.enterForPeer).UpTo(maxBytes),
+		},
+		Logger: b.logger, MaxConnections: math.MaxInt, MaxRequestBytes: maxBytes, MaxBytesInFlight: math.MaxInt64, IdleTime: time.Hour,
+	})
+	b.onClose(func() error { server.Close(); return nil })
+	server.Serve("", b.peers.port.Listener(peer.Data, ""))
+}
+
+// askCoordinator adds or verifies partitions, wherever the transaction's coordinator is.
+func (b *Broker) askCoordinator(ctx context.Context, id string, p txn.Producer, add bool, partitions []txn.Partition) []error {
+	leader := b.id
+	if topic := b.image.Load().Topic(statelog.TransactionsTopic); topic != nil {
+		leader = topic.Partitions[statelog.PartitionFor(id, len(topic.Partitions))].Leader
+	}
+	if leader == b.id {
+		return b.enter(ctx, id, p, add, partitions)
+	}
+	asked := kmsg.AddPartitionsToTxnRequestTransaction{TransactionalID: id, ProducerID: p.ID, ProducerEpoch: p.Epoch, VerifyOnly: !add}
+	for _, partition := range partitions {
+		asked.Topics = append(asked.Topics, kmsg.AddPartitionsToTxnRequestTransactionTopic{Topic: partition.Topic, Partitions: []int32{partition.Index}})
+	}
+	errs := slices.Repeat([]error{kerr.CoordinatorNotAvailable}, len(partitions))
+	response, err := b.askPeer(ctx, leader, &kmsg.AddPartitionsToTxnRequest{Version: enterVersion, Transactions: []kmsg.AddPartitionsToTxnRequestTransaction{asked}})
+	if err == nil {
+		for i, topic := range response.(*kmsg.AddPartitionsToTxnResponse).Transactions[0].Topics {
+			errs[i] = kerr.ErrorForCode(topic.Partitions[0].ErrorCode)
+		}
+	}
+	return errs
+}
+
+// enterForPeer answers [Broker.askCoordinator], with one topic for each partition.
+func (b *Broker) enterForPeer(call *wire.Call, request *kmsg.AddPartitionsToTxnRequest) *kmsg.AddPartitionsToTxnResponse {
+	response := kmsg.NewPtrAddPartitionsToTxnResponse()
+	for _, asked := range request.Transactions {
+		var partitions []txn.Partition
+		known := true
+		for _, topic := range asked.Topics {
+			for _, index := range topic.Partitions {
+				_, exists := b.leaderAt(txn.Partition{Topic: topic.Topic, Index: index})
+				partitions, known = append(partitions, txn.Partition{Topic: topic.Topic, Index: index}), known && exists
+			}
+		}
+		// A partition that is not known here would be taken for deleted, and get no marker.
+		errs := slices.Repeat([]error{kerr.CoordinatorNotAvailable}, len(partitions))
+		if known {
+			errs = b.enter(call.Context, asked.TransactionalID, txn.Producer{ID: asked.ProducerID, Epoch: asked.ProducerEpoch}, !asked.VerifyOnly, partitions)
+		}
+		answer := kmsg.AddPartitionsToTxnResponseTransaction{TransactionalID: asked.TransactionalID}
+		for i, p := range partitions {
+			answer.Topics = append(answer.Topics, kmsg.AddPartitionsToTxnResponseTransactionTopic{
+				Topic: p.Topic, Partitions: []kmsg.AddPartitionsToTxnResponseTransactionTopicPartition{{Partition: p.Index, ErrorCode: wire.Code(errs[i])}},
+			})
+		}
+		response.Transactions = append(response.Transactions, answer)
+	}
+	return response
+}
+
+func (b *Broker) leaderAt(p txn.Partition) (leader int32, exists bool) {
+	topic := b.image.Load().Topic(p.Topic)
+	if topic == nil || p.Index < 0 || int(p.Index) >= len(topic.Partitions) {
+		return controller.NoLeader, false
+	}
+	return topic.Partitions[p.Index].Leader, true
+}
+
+// sendMarkers ends a transaction on partitions, at all their leaders at once. One
+// that has been deleted needs no marker.
+func (b *Broker) sendMarkers(ctx context.Context, p txn.Producer, marker record.Marker, partitions []txn.Partition) []error {
+	errs, places := make([]error, len(partitions)), map[int32][]int{}
+	for i, partition := range partitions {
+		if leader, exists := b.leaderAt(partition); exists {
+			places[leader] = append(places[leader], i)
+		}
+	}
+	var leaders sync.WaitGroup
+	for leader, indexes := range places {
+		leaders.Go(func() {
+			theirs := make([]txn.Partition, len(indexes))
+			for j, i := range indexes {
+				theirs[j] = partitions[i]
+			}
+			for j, err := range b.sendMarkersTo(ctx, leader, p, marker, theirs) {
+				errs[indexes[j]] = err
+			}
+		})
+	}
+	leaders.Wait()
+	return errs
+}
+
+func (b *Broker) sendMarkersTo(ctx context.Context, leader int32, p txn.Producer, marker record.Marker, partitions []txn.Partition) []error {
+	if leader == b.id {
+		return b.writeMarkers(ctx, p, marker, partitions)
+	}
+	asked := kmsg.WriteTxnMarkersRequestMarker{ProducerID: p.ID, ProducerEpoch: p.Epoch, Committed: marker.Commit, CoordinatorEpoch: marker.CoordinatorEpoch}
+	for _, partition := range partitions {
+		asked.Topics = append(asked.Topics, kmsg.WriteTxnMarkersRequestMarkerTopic{Topic: partition.Topic, Partitions: []int32{partition.Index}})
+	}
+	response, err := b.askPeer(ctx, leader, &kmsg.WriteTxnMarkersRequest{Version: 1, Markers: []kmsg.WriteTxnMarkersRequestMarker{asked}})
+	errs := slices.Repeat([]error{err}, len(partitions))
+	if err == nil {
+		for i, topic := range response.(*kmsg.WriteTxnMarkersResponse).Markers[0].Topics {
+			errs[i] = kerr.ErrorForCode(topic.Partitions[0].ErrorCode)
+		}
+	}
+	return errs
+}

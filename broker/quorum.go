@@ -1,0 +1,52 @@
+package broker
+
+import (
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/kauri/kauri/internal/controller"
+	"github.com/kauri/kauri/internal/wire"
+)
+
+// quorumTopic is the name by which Kafka's tools ask about the metadata log.
+const quorumTopic = "__cluster_metadata"
+
+// describeQuorum tells who votes and who leads. How far each has come is not known.
+func (b *Broker) describeQuorum(_ *wire.Call, request *kmsg.DescribeQuorumRequest) *kmsg.DescribeQuorumResponse {
+	response := kmsg.NewPtrDescribeQuorumResponse()
+	if len(request.Topics) != 1 || request.Topics[0].Topic != quorumTopic {
+		response.ErrorCode, response.ErrorMessage = wire.Describe(wire.Refuse(kerr.UnknownTopicOrPartition, "only %s has a quorum", quorumTopic))
+		return response
+	}
+	leader, term := b.node.Leader()
+	described := kmsg.DescribeQuorumResponseTopicPartition{LeaderID: leader, LeaderEpoch: int32(term), HighWatermark: int64(b.node.Image().Index)}
+	for _, m := range b.node.Members() {
+		state := kmsg.NewDescribeQuorumResponseTopicPartitionReplicaState()
+		if state.ReplicaID, state.ReplicaDirectoryID, state.LogEndOffset = m.ID, m.Directory, -1; m.Votes {
+			described.CurrentVoters = append(described.CurrentVoters, state)
+		} else {
+			described.Observers = append(described.Observers, state)
+		}
+	}
+	response.Topics = []kmsg.DescribeQuorumResponseTopic{{Topic: quorumTopic, Partitions: []kmsg.DescribeQuorumResponseTopicPartition{described}}}
+	return response
+}
+
+// addRaftVoter needs only the node's id. The cluster knows its directory and address.
+func (b *Broker) addRaftVoter(call *wire.Call, request *kmsg.AddRaftVoterRequest) *kmsg.AddRaftVoterResponse {
+	err := error(kerr.InconsistentClusterID)
+	if request.ClusterID == nil || *request.ClusterID == b.node.Image().ClusterID.String() {
+		_, err = b.propose(call.Context, request.TimeoutMillis, controller.Promote{ID: request.VoterID})
+	}
+	response := kmsg.NewPtrAddRaftVoterResponse()
+	response.ErrorCode, response.ErrorMessage = wire.Describe(err)
+	return response
+}
+
+func (b *Broker) unregisterBroker(call *wire.Call, request *kmsg.UnregisterBrokerRequest) *kmsg.UnregisterBrokerResponse {
+	defer b.catchUp()
+	_, err := b.propose(call.Context, 0, controller.UnregisterBroker{ID: request.BrokerID})
+	response := kmsg.NewPtrUnregisterBrokerResponse()
+	response.ErrorCode, response.ErrorMessage = wire.Describe(err)
+	return response
+}

@@ -1,0 +1,128 @@
+package broker
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/kauri/kauri/internal/controller"
+	"github.com/kauri/kauri/internal/wire"
+)
+
+// refOf names a partition as commands do. For an unknown topic it names none.
+func refOf(image *controller.Image, topic string, index int32) controller.Ref {
+	if t := image.Topic(topic); t != nil {
+		return controller.Ref{Topic: t.ID, Index: index}
+	}
+	return controller.Ref{Index: -1}
+}
+
+func allIndexes(t *controller.Topic) []int32 {
+	indexes := make([]int32, len(t.Partitions))
+	for i := range indexes {
+		indexes[i] = int32(i)
+	}
+	return indexes
+}
+
+func (b *Broker) electLeaders(call *wire.Call, request *kmsg.ElectLeadersRequest) *kmsg.ElectLeadersResponse {
+	defer b.catchUp()
+	const preferred, unclean = 0, 1
+	if request.ElectionType != preferred && request.ElectionType != unclean {
+		return &kmsg.ElectLeadersResponse{ErrorCode: kerr.InvalidRequest.Code}
+	}
+	image, everything := b.node.Image(), request.Topics == nil
+	if everything {
+		for t := range image.Topics() {
+			request.Topics = append(request.Topics, kmsg.ElectLeadersRequestTopic{Topic: t.Name, Partitions: allIndexes(t)})
+		}
+	}
+	elect := controller.Elect{Unclean: request.ElectionType == unclean}
+	check := func(ref controller.Ref) error {
+		if p := image.Partition(ref); p != nil {
+			_, err := elect.Winner(image, p)
+			return err
+		}
+		return errUnknownPartition
+	}
+	for _, topic := range request.Topics {
+		for _, index := range topic.Partitions {
+			if ref := refOf(image, topic.Topic, index); check(ref) == nil {
+				elect.Partitions = append(elect.Partitions, ref)
+			}
+		}
+	}
+	var failure error
+	if elect.Partitions != nil {
+		_, failure = b.propose(call.Context, request.TimeoutMillis, elect)
+	}
+	response := kmsg.NewPtrElectLeadersResponse()
+	for _, topic := range request.Topics {
+		answer := kmsg.ElectLeadersResponseTopic{Topic: topic.Topic}
+		for _, index := range topic.Partitions {
+			result := kmsg.ElectLeadersResponseTopicPartition{Partition: index}
+			result.ErrorCode, result.ErrorMessage = wire.Describe(cmp.Or(check(refOf(image, topic.Topic, index)), failure))
+			if !everything || result.ErrorCode != kerr.ElectionNotNeeded.Code {
+				answer.Partitions = append(answer.Partitions, result)
+			}
+		}
+		response.Topics = append(response.Topics, answer)
+	}
+	return response
+}
+
+func (b *Broker) alterReassignments(call *wire.Call, request *kmsg.AlterPartitionAssignmentsRequest) *kmsg.AlterPartitionAssignmentsResponse {
+	defer b.catchUp()
+	image, response := b.node.Image(), kmsg.NewPtrAlterPartitionAssignmentsResponse()
+	response.AllowReplicationFactorChange = request.AllowReplicationFactorChange
+	var reassign controller.Reassign
+	for _, topic := range request.Topics {
+		answer := kmsg.AlterPartitionAssignmentsResponseTopic{Topic: topic.Topic}
+		for _, p := range topic.Partitions {
+			move := controller.Move{Ref: refOf(image, topic.Topic, p.Partition), Target: p.Replicas}
+			err := move.Check(image)
+			if err == nil && p.Replicas != nil && !request.AllowReplicationFactorChange && len(p.Replicas) != image.Partition(move.Ref).Factor() {
+				err = wire.Refuse(kerr.InvalidReplicationFactor, "the move would change the replication factor")
+			}
+			if err == nil {
+				reassign.Moves = append(reassign.Moves, move)
+			}
+			result := kmsg.AlterPartitionAssignmentsResponseTopicPartition{Partition: p.Partition}
+			result.ErrorCode, result.ErrorMessage = wire.Describe(err)
+			answer.Partitions = append(answer.Partitions, result)
+		}
+		response.Topics = append(response.Topics, answer)
+	}
+	if reassign.Moves != nil {
+		_, err := b.propose(call.Context, request.TimeoutMillis, reassign)
+		response.ErrorCode, response.ErrorMessage = wire.Describe(err)
+	}
+	return response
+}
+
+func (b *Broker) listReassignments(_ *wire.Call, request *kmsg.ListPartitionReassignmentsRequest) *kmsg.ListPartitionReassignmentsResponse {
+	image, asked := b.image.Load(), map[controller.Ref]bool{}
+	for _, topic := range request.Topics {
+		for _, index := range topic.Partitions {
+			asked[refOf(image, topic.Topic, index)] = true
+		}
+	}
+	response := kmsg.NewPtrListPartitionReassignmentsResponse()
+	for topic := range image.Topics() {
+		answer := kmsg.ListPartitionReassignmentsResponseTopic{Topic: topic.Name}
+		for i, p := range topic.Partitions {
+			if p.Target != nil && (request.Topics == nil || asked[controller.Ref{Topic: topic.ID, Index: int32(i)}]) {
+				answer.Partitions = append(answer.Partitions, kmsg.ListPartitionReassignmentsResponseTopicPartition{
+					Partition: int32(i), Replicas: p.Replicas, AddingReplicas: p.Adding,
+					RemovingReplicas: slices.DeleteFunc(slices.Clone(p.Replicas), func(id int32) bool { return slices.Contains(p.Target, id) }),
+				})
+			}
+		}
+		if answer.Partitions != nil {
+			response.Topics = append(response.Topics, answer)
+		}
+	}
+	return response
+}

@@ -1,0 +1,92 @@
+package controller
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/raft"
+)
+
+// sessions is when the leader last heard from each broker. It is not stored, so
+// a new leader gives each a whole session.
+type sessions struct {
+	mu    sync.Mutex
+	heard map[int32]hearing
+}
+
+type hearing struct {
+	epoch, servingSince uint64
+	at                  time.Time
+}
+
+func (s *sessions) renew(who Incarnation, now time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if h, ok := s.heard[who.ID]; ok && h.epoch == who.Epoch {
+		h.at = now
+		s.heard[who.ID] = h
+	}
+}
+
+func (s *sessions) reset() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.heard = map[int32]hearing{}
+}
+
+// silent returns the brokers that serve and have not been heard for a session.
+func (s *sessions) silent(image *Image, now time.Time, session time.Duration) (brokers []Incarnation) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, b := range image.SortedBrokers() {
+		if h, ok := s.heard[b.ID]; !ok || h.servingSince != b.ServingSince {
+			s.heard[b.ID] = hearing{b.Epoch, b.ServingSince, now}
+		} else if b.ServingSince > 0 && now.Sub(h.at) >= session {
+			brokers = append(brokers, Incarnation{b.ID, b.Epoch})
+		}
+	}
+	return brokers
+}
+
+// watchSessions fences silent brokers, while this node leads.
+func (n *Node) watchSessions() {
+	var term uint64
+	n.sessions.reset()
+	for last := time.Now(); sleep(n.running, n.config.Session/20); {
+		now := time.Now()
+		// After a pause of our own, the heartbeats that we missed are our fault.
+		if leads := n.Leads(); !leads || term != n.raft.CurrentTerm() || now.Sub(last) > n.config.Session/4 {
+			n.sessions.reset()
+			term, last = n.raft.CurrentTerm(), now
+			continue
+		}
+		for _, who := range n.sessions.silent(n.Image(), now, n.config.Session) {
+			if data, err := encodeCommand(Fence{who}); who.ID != n.self.ID && err == nil && n.apply(data).err == nil {
+				n.config.Logger.Warn("fenced a broker that has gone silent", "broker", who.ID)
+			}
+		}
+		last = time.Now()
+	}
+}
+
+func (n *Node) watchMembers() {
+	for sleep(n.running, n.config.Session/4) {
+		if n.Leads() {
+			_ = n.alignMembers(n.Image()) // the next round tries again
+		}
+	}
+}
+
+// Leads reports whether this node is the controller now.
+func (n *Node) Leads() bool { return n.raft.State() == raft.Leader }
+
+// Heartbeat tells the controller that a broker is up. A node that raft does not
+// reach keeps silent, since it would not learn what it is to do.
+func (n *Node) Heartbeat(ctx context.Context, who Incarnation) {
+	ctx, cancel := context.WithTimeout(ctx, n.config.Session/2)
+	defer cancel()
+	if n.Leads() || time.Since(n.raft.LastContact()) < n.config.Session {
+		_, _ = n.askLeader(ctx, &Request{Heartbeat: &who}) // the next one may get through
+	}
+}

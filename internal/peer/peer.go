@@ -1,0 +1,167 @@
+// Package peer carries all traffic between nodes over one port of each: raft,
+// requests to the controller, and Kafka's protocol for replicas and coordinators.
+// So no client can pose as a node, and there is one port to protect.
+//
+// A connection opens with a hello that names the data directory it is meant for.
+// A node that has lost its disk therefore never answers in its old name.
+package peer
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"sync"
+	"time"
+)
+
+// A Channel is a kind of traffic.
+type Channel byte
+
+// The channels.
+const (
+	Raft Channel = iota
+	Control
+	Data
+	channels
+)
+
+const helloTime = 2 * time.Second
+
+// A Hello opens each connection. It is answered with one byte if it is accepted.
+type Hello struct {
+	Magic     [8]byte
+	Channel   Channel
+	From      int32
+	Directory [16]byte // zero for whoever is there
+}
+
+// The last byte is the version of what nodes say to each other.
+var magic = [8]byte{'k', 'a', 'u', 'r', 'i', 'p', 'r', 1}
+
+// A Target is a node to connect to.
+type Target struct {
+	Address   string
+	Directory [16]byte
+}
+
+// A Port is this node's end of the traffic.
+type Port struct {
+	node      int32
+	directory [16]byte
+	listener  net.Listener // nil for a lone node
+	accepted  [channels]chan net.Conn
+
+	open    context.Context
+	close   context.CancelFunc
+	running sync.WaitGroup
+}
+
+// NewPort serves listener, which may be nil, until Close.
+func NewPort(listener net.Listener, node int32, directory [16]byte) *Port {
+	p := &Port{node: node, directory: directory, listener: listener}
+	p.open, p.close = context.WithCancel(context.Background())
+	for i := range p.accepted {
+		p.accepted[i] = make(chan net.Conn)
+	}
+	if listener != nil {
+		p.running.Go(p.accept)
+	}
+	return p
+}
+
+func (p *Port) accept() {
+	for {
+		conn, err := p.listener.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		} else if err != nil { // most likely out of file descriptors, for now
+			time.Sleep(50 * time.Millisecond)
+			continue
+		}
+		p.running.Go(func() {
+			if !p.greet(conn) {
+				_ = conn.Close() // nothing has been said
+			}
+		})
+	}
+}
+
+func (p *Port) greet(conn net.Conn) bool {
+	ctx, cancel := context.WithTimeout(p.open, helloTime)
+	defer cancel()
+	spare := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	var hello Hello
+	if binary.Read(conn, binary.BigEndian, &hello) != nil || hello.Magic != magic || hello.Channel >= channels ||
+		hello.Directory != p.directory && (hello.Directory != [16]byte{} || hello.Channel != Control) {
+		return false
+	}
+	if _, err := conn.Write([]byte{1}); err != nil || !spare() {
+		return false
+	}
+	select {
+	case p.accepted[hello.Channel] <- conn:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// Dial connects to another node.
+func (p *Port) Dial(ctx context.Context, to Target, channel Channel) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, helloTime)
+	defer cancel()
+	defer context.AfterFunc(p.open, cancel)()
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", to.Address)
+	if err != nil {
+		return nil, err
+	}
+	spare := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	if err = binary.Write(conn, binary.BigEndian, Hello{magic, channel, p.node, to.Directory}); err == nil {
+		_, err = io.ReadFull(conn, make([]byte, 1))
+	}
+	if !spare() || err != nil {
+		_ = conn.Close() // the error says more
+		return nil, fmt.Errorf("%s does not answer as the node expected there; it must be a controller address", to.Address)
+	}
+	return conn, nil
+}
+
+// Listener returns the connections of one channel. Closing it leaves the others.
+func (p *Port) Listener(channel Channel, address string) net.Listener {
+	l := &listener{accepted: p.accepted[channel], address: address}
+	l.open, l.close = context.WithCancel(p.open)
+	return l
+}
+
+// Close stops accepting and dialling. Connections belong to their users.
+func (p *Port) Close() (err error) {
+	if p.close(); p.listener != nil {
+		err = p.listener.Close()
+	}
+	p.running.Wait()
+	return err
+}
+
+type listener struct {
+	accepted chan net.Conn
+	address  string
+	open     context.Context
+	close    context.CancelFunc
+}
+
+func (l *listener) Accept() (net.Conn, error) {
+	select {
+	case conn := <-l.accepted:
+		return conn, nil
+	case <-l.open.Done():
+		return nil, net.ErrClosed
+	}
+}
+
+func (l *listener) Close() error    { l.close(); return nil }
+func (l *listener) Addr() net.Addr  { return l }
+func (l *listener) Network() string { return "tcp" }
+func (l *listener) String() string  { return l.address }
