@@ -2,7 +2,6 @@ package broker
 
 import (
 	"cmp"
-	"regexp"
 	"slices"
 	"time"
 
@@ -34,13 +33,11 @@ func (b *Broker) describeTransactions(call *wire.Call, request *kmsg.DescribeTra
 }
 
 func (b *Broker) listTransactions(call *wire.Call, request *kmsg.ListTransactionsRequest) *kmsg.ListTransactionsResponse {
-	const maxPatternBytes = 32 << 10
 	text := orEmpty(request.TransactionalIDPattern)
-	pattern, err := regexp.Compile(text[:min(len(text), maxPatternBytes)])
-	if err != nil || len(text) > maxPatternBytes {
+	pattern, err := wire.CompilePattern(text)
+	if err != nil {
 		return &kmsg.ListTransactionsResponse{ErrorCode: kerr.InvalidRegularExpression.Code}
 	}
-	pattern.Longest()
 	matches := func(id string) bool {
 		return text == "" || slices.Equal(pattern.FindStringIndex(id), []int{0, len(id)})
 	}

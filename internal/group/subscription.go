@@ -10,9 +10,8 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/kauri/kauri/internal/controller"
+	"github.com/kauri/kauri/internal/wire"
 )
-
-const maxRegexBytes = 32 << 10
 
 // A subscription is shared by the members of a group that want the same topics.
 type subscription struct {
@@ -37,14 +36,7 @@ func compile(pattern string) (*regexp.Regexp, error) {
 	if pattern == "" {
 		return nil, nil
 	}
-	if len(pattern) > maxRegexBytes {
-		return nil, fmt.Errorf("a regular expression can have at most %d bytes", maxRegexBytes)
-	}
-	regex, err := regexp.Compile(pattern)
-	if err == nil {
-		regex.Longest()
-	}
-	return regex, err
+	return wire.CompilePattern(pattern)
 }
 
 func (s *subscription) matches(name string) bool {

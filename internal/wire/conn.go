@@ -23,6 +23,8 @@ const (
 	freeBytes = 128 << 10
 	// decodedPerByte is the most that kmsg was measured to allocate for a byte.
 	decodedPerByte = 100
+	// bytesPerEntry is what a Produce keeps for a topic or partition until it is answered.
+	bytesPerEntry = 512
 	// maxPipelined bounds the requests that have begun and are not answered.
 	maxPipelined = 128
 	// lingerTime lets the last replies reach a client whose requests go unread.
@@ -151,10 +153,30 @@ func (c *conn) begin(j *job, api API, frame *[]byte) error {
 	if err != nil {
 		return err
 	}
+	if produce, ok := request.(*kmsg.ProduceRequest); ok {
+		c.chargeEntries(j, produce)
+	}
 	call := c.call
 	call.ClientID = clientID
 	j.wait = api.begin(&call, request)
 	return nil
+}
+
+// chargeEntries covers a Produce whose answer outweighs its bytes. To wait for
+// the budget while holding some could deadlock, so without room it goes alone.
+func (c *conn) chargeEntries(j *job, produce *kmsg.ProduceRequest) {
+	entries := len(produce.Topics)
+	for _, topic := range produce.Topics {
+		entries += len(topic.Partitions)
+	}
+	switch extra := int64(entries*bytesPerEntry - j.size); {
+	case extra <= readBufferBytes:
+	case c.server.budget.free.TryAcquire(extra):
+		c.held.Add(extra)
+		j.held += extra
+	default:
+		c.answering.Wait()
+	}
 }
 
 // readHead waits for the next request.

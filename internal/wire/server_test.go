@@ -10,6 +10,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -196,6 +197,27 @@ func TestBytesInFlightAreBounded(t *testing.T) {
 	for range 5 {
 		wiretest.Receive[*kmsg.ProduceResponse](c, produceOf(0))
 	}
+}
+
+func TestProducesOfManyEmptyPartitionsAreBoundedToo(t *testing.T) {
+	var open atomic.Int32
+	_, address := start(t, nil, producing(func() {
+		if n := open.Add(1); n > 2 {
+			t.Errorf("%d requests that each keep 5 MB began under a budget of 8", n)
+		}
+	}, func(context.Context) {
+		time.Sleep(20 * time.Millisecond)
+		open.Add(-1)
+	}))
+	dense := produceOf(0)
+	dense.Topics[0].Partitions = make([]kmsg.ProduceRequestTopicPartition, 10_000)
+	c := wiretest.Dial(t, address)
+	var sender sync.WaitGroup
+	sender.Go(func() { c.Send(slices.Repeat([]kmsg.Request{dense}, 10)...) })
+	for range 10 {
+		wiretest.Receive[*kmsg.ProduceResponse](c, dense)
+	}
+	sender.Wait()
 }
 
 func TestConnectionsAreBoundedInNumberAndIdleTime(t *testing.T) {
