@@ -75,7 +75,8 @@ func (b *Broker) internalCreation(image *controller.Image, name string) controll
 	return controller.CreateTopic{
 		Name: name, ID: controller.NewID(),
 		Placement: controller.Placement{
-			Count: int32(shape.Partitions), Replicas: min(shape.Replicas, len(image.Brokers)), Limit: b.settings.MaxPartitions + shape.Partitions,
+			Count: int32(shape.Partitions), Replicas: min(shape.Replicas, len(image.Brokers)),
+			Limit: b.settings.MaxPartitions + b.settings.Groups.Topic.Partitions + b.settings.Transactions.Topic.Partitions,
 		},
 		// The defaults for other topics must not reach these.
 		Settings: settings.Values{

@@ -56,11 +56,11 @@ func TestADamagedPartitionGoesOfflineAlone(t *testing.T) {
 		"found at the start": {func(r *rig) {
 			r.disk = r.disk.Clone()
 			flip(t, r.disk, segment, 65)
-		}, `logdump repair \"/data/bad-0\"`},
+		}, "logdump repair '/data/bad-0'"},
 		"found by a fetch": {func(r *rig) {
 			must(t, r.broker.Close())
 			flip(t, r.disk, segment, 16)
-		}, `logdump repair \"/data/bad-0\"`},
+		}, "logdump repair '/data/bad-0'"},
 		"directory gone": {func(r *rig) {
 			must(t, r.broker.Close())
 			removeAll(t, r.disk, "/data/bad-0")
@@ -294,6 +294,46 @@ func TestALogFromElsewhereIsAdoptedOnlyWhenAsked(t *testing.T) {
 	r.cutPower()
 	r.produce("t", sequenced(0, 0, 0, "ours"))
 	same(t, "records", r.values("t"), []string{"0=theirs", "1=ours"})
+
+	log, err = partition.Open("/data/u-1", partition.Options{FS: r.disk})
+	must(t, err)
+	must(t, log.Close())
+	r.create("u", 1)
+	grow := func() int16 {
+		request := &kmsg.CreatePartitionsRequest{Version: 3, Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: "u", Count: 2}}}
+		return ask[*kmsg.CreatePartitionsResponse](r.client, request).Topics[0].ErrorCode
+	}
+	wantCode(t, "as a new partition, with the default retention", grow(), kerr.PolicyViolation)
+	r.set("u", "retention.ms=-1")
+	wantCode(t, "as a new partition", grow(), nil)
+}
+
+func TestBothCoordinatorsStartAtTheLimitOfPartitions(t *testing.T) {
+	r := startRig(t, "max.partitions=2")
+	r.create("t", 2)
+	for kind := range int8(2) {
+		request := &kmsg.FindCoordinatorRequest{Version: 3, CoordinatorKey: "k", CoordinatorType: kind}
+		wantCode(t, "find", ask[*kmsg.FindCoordinatorResponse](r.client, request).ErrorCode, nil)
+	}
+}
+
+func TestALostPartitionOfOffsetsHidesOnlyItsOwnGroups(t *testing.T) {
+	r := startRig(t, "offsets.topic.num.partitions=2")
+	r.create("t", 1)
+	r.findCoordinators()
+	for _, group := range []string{"a", "b"} { // in partitions 1 and 0
+		request := &kmsg.OffsetCommitRequest{Version: 8, Group: group, Generation: -1, Topics: []kmsg.OffsetCommitRequestTopic{
+			{Topic: "t", Partitions: make([]kmsg.OffsetCommitRequestTopicPartition, 1)},
+		}}
+		wantCode(t, "commit", ask[*kmsg.OffsetCommitResponse](r.client, request).Topics[0].Partitions[0].ErrorCode, nil)
+	}
+	must(t, r.broker.Close())
+	removeAll(t, r.disk, "/data/__consumer_offsets-1")
+	r.start()
+	eventually(t, "the other group is listed", func() bool {
+		listed := ask[*kmsg.ListGroupsResponse](r.client, &kmsg.ListGroupsRequest{Version: 4}).Groups
+		return len(listed) == 1 && listed[0].Group == "b"
+	})
 }
 
 func TestManyClientsCreateOneTopicAtOnce(t *testing.T) {

@@ -64,9 +64,7 @@ func (b *Broker) createTopic(ctx context.Context, topic *kmsg.CreateTopicsReques
 		return c, err
 	}
 	count, _ := c.Placement.Shape()
-	_, saysAge := c.Settings["retention.ms"]
-	_, saysPolicy := c.Settings[settings.CleanupPolicy]
-	if err := b.data.CheckVacant(image, c.Name, 0, count, saysAge || saysPolicy); err != nil {
+	if err := b.data.CheckVacant(image, c.Name, 0, count, mayAdopt(c.Settings)); err != nil {
 		// The directories may be those of another request for the same topic.
 		return c, cmp.Or(c.Check(b.node.Image()), err)
 	}
@@ -74,6 +72,13 @@ func (b *Broker) createTopic(ctx context.Context, topic *kmsg.CreateTopicsReques
 		_, err = b.propose(ctx, timeoutMillis, c)
 	}
 	return c, err
+}
+
+// mayAdopt reports whether a topic's settings say what becomes of old records.
+func mayAdopt(own settings.Values) bool {
+	_, saysAge := own["retention.ms"]
+	_, saysPolicy := own[settings.CleanupPolicy]
+	return saysAge || saysPolicy
 }
 
 func (b *Broker) planTopic(image *controller.Image, topic *kmsg.CreateTopicsRequestTopic) (c controller.CreateTopic, err error) {
@@ -202,7 +207,7 @@ func (b *Broker) addPartitions(ctx context.Context, request *kmsg.CreatePartitio
 		c.Assignment = append(c.Assignment, a.Replicas)
 	}
 	if err = c.Check(image); err == nil {
-		err = b.data.CheckVacant(image, topic.Name, int32(len(topic.Partitions)), c.Total, true)
+		err = b.data.CheckVacant(image, topic.Name, int32(len(topic.Partitions)), c.Total, mayAdopt(topic.Settings))
 	}
 	if err == nil && !request.ValidateOnly {
 		_, err = b.propose(ctx, request.TimeoutMillis, c)

@@ -177,6 +177,16 @@ func TestATransactionIsSeenWholeOrNotAtAll(t *testing.T) {
 	})
 }
 
+func TestAMarkerIsWrittenWhateverTheTopicsLimit(t *testing.T) {
+	r := startRig(t)
+	r.create("t", 1)
+	x := r.transactor("x", true, time.Minute)
+	x.write(0, "k", "v")
+	r.set("t", "max.message.bytes=0")
+	x.finish(true)
+	same(t, "committed", r.committedValues(0), "v")
+}
+
 func TestARestartedProducerFencesItsOldProcess(t *testing.T) {
 	b := brokertest.Start(t, brokertest.Topic("t", 1))
 	begin := func(value string) *kgo.Client {

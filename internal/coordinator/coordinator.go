@@ -99,11 +99,12 @@ func (c *Coordinator[M]) PartitionFor(key string) int32 {
 	return statelog.PartitionFor(key, c.partitions)
 }
 
-// Led returns the partitions that are led here, in order.
+// Led returns the partitions that are led here, in order. One that is offline is
+// not, so that it fails no listing of the others.
 func (c *Coordinator[M]) Led() []int32 {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	return slices.Sorted(maps.Keys(c.shards))
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(c.shards)), func(index int32) bool { return c.shards[index].led.Replica.Offline() })
 }
 
 func (c *Coordinator[M]) loadedShard(partition int32) (*shard[M], error) {

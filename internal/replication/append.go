@@ -78,10 +78,12 @@ func (r *Replica) Append(a Append) (p Pending, err error) {
 	err = r.admits(&a)
 	r.mu.Unlock()
 	now := time.Now().UnixMilli()
-	if err == nil && a.Own {
-		err = checkSize(a.Batch, topic)
-	} else if err == nil {
+	switch {
+	case err != nil:
+	case !a.Own:
 		a.Batch, err = r.manager.prepare(a.Batch, topic, now)
+	case !a.Batch.Control(): // to refuse a marker would hang its transaction
+		err = checkSize(a.Batch, topic)
 	}
 	if err == nil {
 		err = r.use(func(log *partition.Log) (err error) {

@@ -91,8 +91,8 @@ func (d *DataDir) CheckVacant(image *controller.Image, topic string, from, to in
 			return wire.Refuse(kerr.PolicyViolation, "%s holds another cluster's topic. Move it away, or remove its %s to adopt it",
 				dir.Path, kafkadir.TopicIDName)
 		case !adopt:
-			return wire.Refuse(kerr.PolicyViolation, "%s already holds a log. To serve it, create the topic with retention.ms or "+
-				"cleanup.policy set, since the default would delete its old records", dir.Path)
+			return wire.Refuse(kerr.PolicyViolation, "%s already holds a log. To serve it, give the topic a retention.ms or "+
+				"cleanup.policy, since the default would delete its old records", dir.Path)
 		}
 	}
 	return nil

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"math"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -163,7 +164,7 @@ func (r *Replica) goOffline(cause error) {
 	r.fault = storageError(cause)
 	r.announce()
 	if errors.Is(cause, partition.ErrCorrupt) || errors.Is(cause, errNeedsOperator) {
-		r.logger.Error("the partition is offline until it is mended and the broker restarts", "error", cause)
+		r.logger.Error("the partition is offline until it is mended and the broker restarts", "error", r.pasteable(cause))
 		return
 	}
 	if r.failures == 0 {
@@ -171,6 +172,16 @@ func (r *Replica) goOffline(cause error) {
 	}
 	r.retry = time.AfterFunc(min(firstRetry<<min(r.failures, 8), lastRetry), r.reopen)
 	r.failures++
+}
+
+// pasteable rewords the command in an error. A log escapes double quotes, which a
+// shell would then take for part of the path.
+func (r *Replica) pasteable(cause error) string {
+	path := r.dir.Path
+	if strings.ContainsAny(path, `'\`) {
+		return cause.Error()
+	}
+	return strings.ReplaceAll(cause.Error(), strconv.Quote(path), "'"+path+"'")
 }
 
 func (r *Replica) reopen() {
