@@ -27,6 +27,12 @@ func explain(err error) string {
 	if dial := failedDial(err); dial != nil {
 		return dial.Error() + "; that broker is down, or advertises an address that cannot be reached from here"
 	}
+	if errors.Is(err, kerr.LeaderNotAvailable) { // whose stock description blames an election
+		return "the partition has no leader (LEADER_NOT_AVAILABLE); if that lasts, the broker's log says why"
+	}
+	if strings.Contains(err.Error(), "encoded crc") { // kgo has no type for it
+		return err.Error() + "; a batch is damaged, so run logdump verify on the broker's data directory"
+	}
 	if code, ok := errors.AsType[*kerr.Error](err); ok {
 		return fmt.Sprintf("%s (%s)", strings.TrimSuffix(code.Description, "."), code.Message)
 	}

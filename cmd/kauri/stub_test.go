@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kauri/kauri/internal/wire"
+	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/zerocopy"
 )
 
@@ -95,6 +96,17 @@ func TestABrokersWordsStayText(t *testing.T) {
 	}))
 	_, err := runAt(t, address, "", "topic", "create", "t")
 	wantFailure(t, err, `no\x1b[2J\nway (POLICY_VIOLATION)`)
+}
+
+func TestDamageAndALostLeaderSayWhereToLook(t *testing.T) {
+	wantFailure(t, cannot(kerr.LeaderNotAvailable, "read"), "the broker's log")
+	batch, err := record.Encode(0, record.Options{}, record.Record{Value: []byte("value")})
+	if err != nil {
+		t.Fatal(err)
+	}
+	batch[len(batch)-2] ^= 1
+	read, _ := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{}, &kmsg.FetchResponseTopicPartition{RecordBatches: batch}, kgo.DefaultDecompressor(), nil)
+	wantFailure(t, cannot(read.Err, "read"), "logdump verify")
 }
 
 func TestAnOldBrokerHasNoSuchGroup(t *testing.T) {
