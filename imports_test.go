@@ -33,6 +33,7 @@ var layers = []string{
 	"internal/wire/wiretest",
 	"internal/settings",
 	"internal/peer",
+	"internal/peer/peertest",
 	"internal/controller",
 	"internal/replication",
 	"internal/coordinator",

@@ -80,7 +80,7 @@ func (b *Broker) internalCreation(image *controller.Image, name string) controll
 		Name: name, ID: controller.NewID(),
 		Placement: controller.Placement{
 			Count: int32(shape.Partitions), Replicas: min(shape.Replicas, len(image.Nodes())),
-			Limit: b.settings.MaxPartitions + shape.Partitions,
+			Limit: b.settings.MaxPartitions + b.settings.Groups.Topic.Partitions + b.settings.Transactions.Topic.Partitions,
 		},
 		// The defaults for other topics must not reach these.
 		Settings: settings.Values{
