@@ -279,11 +279,13 @@ func TestCoordinatorsMoveWithTheirState(t *testing.T) {
 		eventually(t, "the offset is committed", func() bool { return admin.CommitAllOffsets(ctx, "g", offsets) == nil })
 
 		f.cutPower(0, round+1)
+		f.awaitInSync((round+1)%3+1, 2) // the client gives up on a coordinator that refuses connections
 		commit := round != 1
 		must(t, producer.EndTransaction(ctx, kgo.TransactionEndTry(commit)))
 		if commit {
 			want = append(want, slices.Repeat([]string{fmt.Sprint(round)}, 3)...)
 		}
+		admin = kadm.NewClient(f.client()) // the old one keeps to the coordinator that it knew
 		eventually(t, "the offset is known", func() bool {
 			fetched, err := admin.FetchOffsets(ctx, "g")
 			if err == nil {

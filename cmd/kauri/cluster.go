@@ -1,135 +1,227 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"strings"
+	"maps"
+	"net"
+	"slices"
+	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kauri/kauri/internal/terminal"
 )
 
-const (
-	connectTimeout = 3 * time.Second  // for each broker's first answer
-	settleTimeout  = 5 * time.Second  // for a change to reach the brokers
-	stallTimeout   = 30 * time.Second // for a cluster that has stopped answering; outlasts a failover
-)
-
-// A cluster is the brokers that a command talks to.
-type cluster struct {
-	address string // the one that answered
-	client  *kgo.Client
-	admin   *kadm.Client
+func clusterCommand() *cobra.Command {
+	return family("cluster", "Show the nodes, and change what each does",
+		&cobra.Command{
+			Use: "status", Short: "Show each node, and the partitions that need attention", Args: names(0, 0, "no arguments"),
+			RunE: withCluster(func(ctx context.Context, c *cluster, out *terminal.Output, _ []string) error {
+				return printDescriptions(out, []string{""}, func(string) (*clusterStatus, error) { return c.status(ctx) }, func(s *clusterStatus) { s.print(out) })
+			}),
+		},
+		&cobra.Command{Use: "promote NODE", Short: "Make a node vote on the metadata", Args: oneNode, RunE: withCluster(promote)},
+		rebalanceCommand(), drainCommand(),
+		&cobra.Command{Use: "remove NODE", Short: "Forget a node that has been drained and stopped", Args: oneNode, RunE: withCluster(removeNode)},
+	)
 }
 
-// An action is the work of a command that has reached its cluster.
-type action func(ctx context.Context, c *cluster, out *terminal.Output, args []string) error
-
-// withCluster makes a command's RunE.
-func withCluster(run action) func(*cobra.Command, []string) error {
-	return func(cmd *cobra.Command, args []string) error {
-		addresses, err := parseBrokers(cmd.Flag("brokers").Value.String())
-		if err != nil {
-			return err
-		}
-		out := terminal.NewOutput("kauri", cmd.OutOrStdout(), cmd.ErrOrStderr())
-		if out.JSON, err = cmd.Flags().GetBool("json"); err != nil {
-			return err
-		}
-		c, err := connect(cmd.Context(), addresses)
-		if err != nil {
-			return err
-		}
-		defer c.client.Close()
-		return out.Finish(run(cmd.Context(), c, out, args))
+func oneNode(cmd *cobra.Command, args []string) error {
+	if len(args) != 1 || nodeID(args[0]) < 0 {
+		return usageError(cmd, errors.New("give one node's number"))
 	}
+	return nil
 }
 
-// connect asks all addresses at once, so that dead ones delay nothing, and keeps
-// the first that answers. That broker names the others.
-func connect(ctx context.Context, addresses []string) (*cluster, error) {
-	type answer struct {
-		client  *kgo.Client
-		address string
-		err     error
+// nodeID returns -1 for what is no number of a node.
+func nodeID(text string) int32 {
+	id, err := strconv.ParseInt(text, 10, 32)
+	if err != nil {
+		return -1
 	}
-	var first *kgo.Client
-	answers := make(chan answer, len(addresses))
-	for _, address := range addresses {
-		client, err := kgo.NewClient(clientOptions(address)...)
-		if err != nil {
-			return nil, err
-		}
-		defer func() {
-			if client != first {
-				client.Close()
+	return int32(id)
+}
+
+type clusterStatus struct {
+	ID         string        `json:"cluster"`
+	Controller int32         `json:"controller"`
+	Nodes      []*nodeStatus `json:"nodes"`
+	Partitions int           `json:"partitions"`
+	Troubled   []trouble     `json:"troubled"`
+
+	all []kadm.PartitionDetail
+}
+
+type nodeStatus struct {
+	ID        int32  `json:"node"`
+	Address   string `json:"address"`
+	Rack      string `json:"rack"`
+	Up        bool   `json:"up"`
+	Votes     bool   `json:"votes"`
+	Leads     int    `json:"leads"`
+	Replicas  int    `json:"replicas"`
+	OutOfSync int    `json:"out_of_sync"`
+}
+
+type trouble struct {
+	place
+	State    string  `json:"state"` // leaderless, moving or under-replicated
+	Replicas []int32 `json:"replicas"`
+	ISR      []int32 `json:"isr"`
+}
+
+func (c *cluster) status(ctx context.Context) (*clusterStatus, error) {
+	brokers, err := (&kmsg.DescribeClusterRequest{EndpointType: 1, IncludeFencedBrokers: true}).RequestWith(ctx, c.client)
+	if err != nil {
+		return nil, cannot(err, "describe the cluster")
+	}
+	quorum, err := c.quorum(ctx)
+	if err != nil {
+		return nil, err
+	}
+	moving, err := c.moving(ctx)
+	if err != nil {
+		return nil, err
+	}
+	metadata, err := c.admin.Metadata(ctx)
+	if err != nil {
+		return nil, cannot(err, "list the partitions")
+	}
+
+	s, nodes := &clusterStatus{ID: brokers.ClusterID, Controller: quorum.LeaderID, Troubled: []trouble{}}, map[int32]*nodeStatus{}
+	node := func(id int32) *nodeStatus {
+		nodes[id] = cmp.Or(nodes[id], &nodeStatus{ID: id})
+		return nodes[id]
+	}
+	for _, b := range brokers.Brokers {
+		n := node(b.NodeID)
+		n.Address, n.Rack, n.Up = net.JoinHostPort(b.Host, fmt.Sprint(b.Port)), *cmp.Or(b.Rack, new("")), !b.IsFenced
+	}
+	for _, voter := range quorum.CurrentVoters {
+		node(voter.ReplicaID).Votes = true
+	}
+	for _, topic := range metadata.Topics.Sorted() {
+		s.all = append(s.all, topic.Partitions.Sorted()...)
+	}
+	for _, p := range s.all {
+		for _, id := range p.Replicas {
+			if node(id).Replicas++; id == p.Leader {
+				node(id).Leads++
+			} else if !slices.Contains(p.ISR, id) {
+				node(id).OutOfSync++
 			}
-		}()
-		go func() { answers <- answer{client, address, client.Ping(ctx)} }()
-	}
-
-	var cause error
-	timeout := time.After(connectTimeout)
-	for range addresses {
-		select {
-		case a := <-answers:
-			if cause = a.err; cause == nil {
-				first = a.client
-				return &cluster{address: a.address, client: first, admin: kadm.NewClient(first)}, nil
-			}
-		case <-timeout:
-			return nil, noBroker(addresses, fmt.Errorf("no answer in %v", connectTimeout))
+		}
+		if state := troubleOf(p, moving); state != "" {
+			s.Troubled = append(s.Troubled, trouble{place{p.Topic, p.Partition}, state, p.Replicas, append([]int32{}, p.ISR...)})
 		}
 	}
-	if dial := failedDial(cause); dial != nil {
-		return nil, noBroker(addresses, dial.Err)
+	s.Partitions, s.Nodes = len(s.all), slices.SortedFunc(maps.Values(nodes), func(a, b *nodeStatus) int { return cmp.Compare(a.ID, b.ID) })
+	return s, nil
+}
+
+func troubleOf(p kadm.PartitionDetail, moving map[place]bool) string {
+	switch {
+	case p.Leader < 0:
+		return "leaderless"
+	case moving[place{p.Topic, p.Partition}]:
+		return "moving"
+	case len(p.ISR) < len(p.Replicas):
+		return "under-replicated"
 	}
-	return nil, noBroker(addresses, errors.New("what listens there does not speak Kafka's protocol without TLS or SASL"))
+	return ""
 }
 
-func noBroker(addresses []string, cause error) error {
-	return fmt.Errorf("no broker at %s (%s); start one with 'kauri serve', or give another address with --brokers",
-		strings.Join(addresses, ", "), cause.Error())
+func (c *cluster) quorum(ctx context.Context) (quorum kmsg.DescribeQuorumResponseTopicPartition, _ error) {
+	response, err := (&kmsg.DescribeQuorumRequest{Topics: []kmsg.DescribeQuorumRequestTopic{
+		{Topic: "__cluster_metadata", Partitions: make([]kmsg.DescribeQuorumRequestTopicPartition, 1)},
+	}}).RequestWith(ctx, c.client)
+	if err == nil && (len(response.Topics) == 0 || len(response.Topics[0].Partitions) == 0) {
+		err = cmp.Or(kerr.ErrorForCode(response.ErrorCode), errUnanswered)
+	} else if err == nil {
+		quorum = response.Topics[0].Partitions[0]
+		err = kerr.ErrorForCode(quorum.ErrorCode)
+	}
+	return quorum, cannot(err, "list the voters")
 }
 
-func clientOptions(address string) []kgo.Opt {
-	return []kgo.Opt{
-		kgo.SeedBrokers(address),
-		kgo.ClientID("kauri"),
-		kgo.DisableClientMetrics(),
-		kgo.DialTimeout(connectTimeout),
-		kgo.RetryTimeout(10 * time.Second),
-		kgo.RetryBackoffFn(func(failures int) time.Duration {
-			return min(time.Duration(failures)*100*time.Millisecond, time.Second)
-		}),
-		kgo.MetadataMinAge(50 * time.Millisecond), // also how long kadm remembers an answer
+func (c *cluster) moving(ctx context.Context) (map[place]bool, error) {
+	response, err := kmsg.NewPtrListPartitionReassignmentsRequest().RequestWith(ctx, c.client)
+	if err != nil {
+		return nil, cannot(err, "list the moves")
+	}
+	moving := map[place]bool{}
+	for _, topic := range response.Topics {
+		for _, p := range topic.Partitions {
+			moving[place{topic.Topic, p.Partition}] = true
+		}
+	}
+	return moving, cannot(kerr.ErrorForCode(response.ErrorCode), "list the moves")
+}
+
+func (s *clusterStatus) print(out *terminal.Output) {
+	const mostShown = 20
+	out.Line("cluster " + s.ID)
+	if s.Controller < 0 {
+		printFact(out, "controller", "none; a majority of the voters must be up, and until then what follows may be old")
+	} else {
+		printFact(out, "controller", s.Controller)
+	}
+	printFact(out, "partitions", fmt.Sprintf("%d, of which %d need attention", s.Partitions, len(s.Troubled)))
+	printSection(out, s.Nodes, "NODE ADDRESS RACK STATE VOTES LEADS REPLICAS OUT-OF-SYNC", func(n *nodeStatus) []any {
+		return []any{n.ID, n.Address, n.Rack, map[bool]string{true: "up", false: "down"}[n.Up], map[bool]string{true: "yes", false: "no"}[n.Votes], n.Leads, n.Replicas, n.OutOfSync}
+	})
+	worstFirst := slices.SortedStableFunc(slices.Values(s.Troubled), func(a, b trouble) int { return cmp.Compare(len(a.ISR), len(b.ISR)) })
+	printSection(out, worstFirst[:min(len(worstFirst), mostShown)], "TOPIC PARTITION STATE REPLICAS ISR", func(t trouble) []any {
+		return []any{t.Topic, t.Partition, t.State, t.Replicas, t.ISR}
+	})
+	if len(worstFirst) > mostShown {
+		out.Line(fmt.Sprintf("and %d more, which --json lists", len(worstFirst)-mostShown))
 	}
 }
 
-// newClient makes a producer or a consumer. Their options depend on what the
-// cluster says, so the first client cannot serve.
-func (c *cluster) newClient(options ...kgo.Opt) (*kgo.Client, error) {
-	return kgo.NewClient(append(clientOptions(c.address), options...)...)
+type nodeChange struct {
+	ID    int32 `json:"node"`
+	Votes bool  `json:"votes"`
 }
 
-// settle repeats try while it fails in a way that a moment may mend, as when
-// a partition is new or is changing its leader.
-func settle(ctx context.Context, try func() error) error {
-	for deadline := time.Now().Add(settleTimeout); ; {
-		err := try()
-		if !kerr.IsRetriable(err) || time.Now().After(deadline) {
+func promote(ctx context.Context, c *cluster, out *terminal.Output, args []string) error {
+	request := kmsg.NewPtrAddRaftVoterRequest()
+	request.VoterID, request.TimeoutMillis = nodeID(args[0]), int32(stallTimeout.Milliseconds())
+	response, err := request.RequestWith(ctx, c.client)
+	if err == nil && response.ErrorCode != kerr.DuplicateVoter.Code {
+		err = withMessage(kerr.ErrorForCode(response.ErrorCode), *cmp.Or(response.ErrorMessage, new("")))
+	}
+	if err != nil {
+		return cannot(err, "promote node %d", request.VoterID)
+	}
+	for deadline := time.Now().Add(stallTimeout); time.Now().Before(deadline); time.Sleep(pollInterval) {
+		quorum, err := c.quorum(ctx)
+		if err != nil {
 			return err
 		}
-		select {
-		case <-ctx.Done():
-			return err
-		case <-time.After(50 * time.Millisecond):
+		if slices.ContainsFunc(quorum.CurrentVoters, func(v kmsg.DescribeQuorumResponseTopicPartitionReplicaState) bool { return v.ReplicaID == request.VoterID }) {
+			report(out, nodeChange{request.VoterID, true}, "node %d votes, as one of %d", request.VoterID, len(quorum.CurrentVoters))
+			return nil
 		}
 	}
+	return fmt.Errorf("node %d does not vote yet, and will once it is up; see 'kauri cluster status'", request.VoterID)
+}
+
+func removeNode(ctx context.Context, c *cluster, out *terminal.Output, args []string) error {
+	id := nodeID(args[0])
+	response, err := (&kmsg.UnregisterBrokerRequest{BrokerID: id}).RequestWith(ctx, c.client)
+	if err == nil {
+		err = withMessage(kerr.ErrorForCode(response.ErrorCode), *cmp.Or(response.ErrorMessage, new("")))
+	}
+	if err == nil {
+		report(out, nodeChange{ID: id}, "removed node %d", id)
+	}
+	return cannot(err, "remove node %d", id)
 }

@@ -30,7 +30,7 @@ func rootCommand() *cobra.Command {
 	// The root knows these flags so that they may come first. It does not hand
 	// them down, because a command that is no client would ignore them.
 	addClientFlags(root.Flags())
-	for _, client := range []*cobra.Command{topicCommand(), produceCommand(), consumeCommand(), groupCommand(), txnCommand()} {
+	for _, client := range []*cobra.Command{topicCommand(), produceCommand(), consumeCommand(), groupCommand(), txnCommand(), clusterCommand()} {
 		addClientFlags(client.PersistentFlags())
 		root.AddCommand(client)
 	}

@@ -24,6 +24,8 @@ func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"kauri": main
 type stage struct {
 	broker  *brokertest.Broker
 	clients map[string]*kgo.Client
+	t       testing.TB
+	cluster *brokertest.Cluster
 }
 
 func stageOf(ts *testscript.TestScript) *stage { return ts.Value(stageKey{}).(*stage) }
@@ -36,7 +38,7 @@ func TestScripts(t *testing.T) {
 		Dir: "testdata/script",
 		Setup: func(env *testscript.Env) error {
 			t := env.T().(testing.TB)
-			s := &stage{brokertest.Start(t, brokertest.Setting("group.consumer.heartbeat.interval.ms", "200")), map[string]*kgo.Client{}}
+			s := &stage{t: t, broker: brokertest.Start(t, brokertest.Setting("group.consumer.heartbeat.interval.ms", "200")), clients: map[string]*kgo.Client{}}
 			env.Values[stageKey{}] = s
 			env.Setenv("ADDR", s.broker.Addr())
 			env.Setenv("B", "--brokers="+s.broker.Addr())
@@ -45,7 +47,7 @@ func TestScripts(t *testing.T) {
 			return nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
-			"await": await, "write": write, "pad": pad, "listen": listen, "restart": restart,
+			"await": await, "write": write, "pad": pad, "listen": listen, "restart": restart, "nodes": nodes, "halt": halt,
 			"join": join, "leave": leave, "transact": transact, "conclude": conclude,
 		},
 	})
@@ -112,6 +114,20 @@ func listen(ts *testscript.TestScript, _ bool, args []string) {
 
 // restart restarts the broker.
 func restart(ts *testscript.TestScript, _ bool, _ []string) { stageOf(ts).broker.Restart() }
+
+// nodes N starts a cluster, and points $B at it.
+func nodes(ts *testscript.TestScript, _ bool, args []string) {
+	count, err := strconv.Atoi(args[0])
+	ts.Check(err)
+	s := stageOf(ts)
+	s.cluster = brokertest.StartCluster(s.t, count)
+	ts.Setenv("B", "--brokers="+strings.Join(s.cluster.Addrs(), ","))
+}
+
+// halt ID stops one of its nodes.
+func halt(ts *testscript.TestScript, _ bool, args []string) {
+	stageOf(ts).cluster.Nodes[nodeID(args[0])-1].Stop()
+}
 
 func scriptClient(ts *testscript.TestScript, name string, options ...kgo.Opt) *kgo.Client {
 	client, err := kgo.NewClient(append(options, kgo.SeedBrokers(ts.Getenv("ADDR")), kgo.ClientID(name))...)

@@ -236,7 +236,8 @@ func TestTombstonesWaitForAReplicaThatIsDown(t *testing.T) {
 	c.start()
 	clean()
 	all.want("once it has it", [][]string{a.log(everything), b.log(everything)}, slices.Repeat([][]string{{"2:other=v"}}, 2))
-	all.want("the late one", c.log(everything), []string{"0:k=v", "1:k", "2:other=v"})
+	all.must(c.replica().use((*partition.Log).Clean))
+	all.want("whether the late one has the value", slices.Contains(c.log(everything), "0:k=v"), false)
 }
 
 func (n *node) flip(position int64) {

@@ -1,0 +1,135 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/kauri/kauri/internal/terminal"
+)
+
+const (
+	connectTimeout = 3 * time.Second  // for each broker's first answer
+	settleTimeout  = 5 * time.Second  // for a change to reach the brokers
+	stallTimeout   = 30 * time.Second // for a cluster that has stopped answering; outlasts a failover
+)
+
+// A cluster is the brokers that a command talks to.
+type cluster struct {
+	address string // the one that answered
+	client  *kgo.Client
+	admin   *kadm.Client
+}
+
+// An action is the work of a command that has reached its cluster.
+type action func(ctx context.Context, c *cluster, out *terminal.Output, args []string) error
+
+// withCluster makes a command's RunE.
+func withCluster(run action) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		addresses, err := parseBrokers(cmd.Flag("brokers").Value.String())
+		if err != nil {
+			return err
+		}
+		out := terminal.NewOutput("kauri", cmd.OutOrStdout(), cmd.ErrOrStderr())
+		if out.JSON, err = cmd.Flags().GetBool("json"); err != nil {
+			return err
+		}
+		c, err := connect(cmd.Context(), addresses)
+		if err != nil {
+			return err
+		}
+		defer c.client.Close()
+		return out.Finish(run(cmd.Context(), c, out, args))
+	}
+}
+
+// connect asks all addresses at once, so that dead ones delay nothing, and keeps
+// the first that answers. That broker names the others.
+func connect(ctx context.Context, addresses []string) (*cluster, error) {
+	type answer struct {
+		client  *kgo.Client
+		address string
+		err     error
+	}
+	var first *kgo.Client
+	answers := make(chan answer, len(addresses))
+	for _, address := range addresses {
+		client, err := kgo.NewClient(clientOptions(address)...)
+		if err != nil {
+			return nil, err
+		}
+		defer func() {
+			if client != first {
+				client.Close()
+			}
+		}()
+		go func() { answers <- answer{client, address, client.Ping(ctx)} }()
+	}
+
+	var cause error
+	timeout := time.After(connectTimeout)
+	for range addresses {
+		select {
+		case a := <-answers:
+			if cause = a.err; cause == nil {
+				first = a.client
+				return &cluster{address: a.address, client: first, admin: kadm.NewClient(first)}, nil
+			}
+		case <-timeout:
+			return nil, noBroker(addresses, fmt.Errorf("no answer in %v", connectTimeout))
+		}
+	}
+	if dial := failedDial(cause); dial != nil {
+		return nil, noBroker(addresses, dial.Err)
+	}
+	return nil, noBroker(addresses, errors.New("what listens there does not speak Kafka's protocol without TLS or SASL"))
+}
+
+func noBroker(addresses []string, cause error) error {
+	return fmt.Errorf("no broker at %s (%s); start one with 'kauri serve', or give another address with --brokers",
+		strings.Join(addresses, ", "), cause.Error())
+}
+
+func clientOptions(address string) []kgo.Opt {
+	return []kgo.Opt{
+		kgo.SeedBrokers(address),
+		kgo.ClientID("kauri"),
+		kgo.DisableClientMetrics(),
+		kgo.DialTimeout(connectTimeout),
+		kgo.RetryTimeout(10 * time.Second),
+		kgo.RetryBackoffFn(func(failures int) time.Duration {
+			return min(time.Duration(failures)*100*time.Millisecond, time.Second)
+		}),
+		kgo.MetadataMinAge(50 * time.Millisecond), // also how long kadm remembers an answer
+	}
+}
+
+// newClient makes a producer or a consumer. Their options depend on what the
+// cluster says, so the first client cannot serve.
+func (c *cluster) newClient(options ...kgo.Opt) (*kgo.Client, error) {
+	return kgo.NewClient(append(clientOptions(c.address), options...)...)
+}
+
+// settle repeats try while it fails in a way that a moment may mend, as when
+// a partition is new or is changing its leader.
+func settle(ctx context.Context, try func() error) error {
+	for deadline := time.Now().Add(settleTimeout); ; {
+		err := try()
+		if !kerr.IsRetriable(err) || time.Now().After(deadline) {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(50 * time.Millisecond):
+		}
+	}
+}
