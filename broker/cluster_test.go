@@ -246,15 +246,21 @@ func TestNothingAcknowledgedIsLostToAnyFault(t *testing.T) {
 			flip(t, f.disk(id), "/data/t-0/00000000000000000000.log", 65)
 			eventually(t, "the scrub finds it", func() bool { return strings.Contains(f.log.String(), "copying a damaged replica anew") })
 		},
+		func(id int32) {
+			f.stop(id)
+			flip(t, f.disk(id), "/data/__kauri_metadata-0/00000000000000000001.log", 65)
+			f.start(id)
+			same(t, "whether it says so", strings.Contains(f.log.String(), "the metadata is damaged"), true)
+		},
 	} {
 		l.awaitProgress(t)
 		id := f.awaitInSync(1, 3).Leader
 		fault(id)
 		l.awaitProgress(t)
 		f.awaitInSync(id, 3)
+		eventually(t, "three nodes vote", func() bool { q := quorumOf(f.at(id)); return len(q.CurrentVoters) == 3 && len(q.Observers) == 0 })
 	}
 	f.finish(l)
-	eventually(t, "three nodes vote", func() bool { return len(quorumOf(f.at(1)).CurrentVoters) == 3 && len(quorumOf(f.at(1)).Observers) == 0 })
 }
 
 func quorumOf(c client) kmsg.DescribeQuorumResponseTopicPartition {

@@ -18,6 +18,7 @@ import (
 	"github.com/kauri/kauri/internal/peer"
 	"github.com/kauri/kauri/internal/replication"
 	"github.com/kauri/kauri/internal/settings"
+	"github.com/kauri/kauri/partition"
 )
 
 // retryPause follows a request that the controller did not take.
@@ -36,26 +37,14 @@ type membership struct {
 // enterCluster registers the broker, fenced.
 func (b *Broker) enterCluster(ctx context.Context, join string, endpoints []controller.Endpoint) error {
 	b.newImage = make(chan struct{}, 1)
-	node, voters := b.data.Node(), b.settings.Cluster.Voters
-	if _, votes := voters[b.id]; !votes && len(voters) > 0 {
-		join = cmp.Or(join, voters[slices.Min(slices.Collect(maps.Keys(voters)))])
-	}
-	address, err := b.openPort(node, join != "", endpoints[0].Host)
+	address, err := b.openMetadata(ctx, join, endpoints[0].Host)
 	if err != nil {
 		return err
 	}
-	b.node, err = controller.Open(ctx, controller.Config{
-		DataDir: b.settings.DataDir, FS: b.fs, Logger: b.logger, NodeID: b.id, DirectoryID: node.Directory, Cluster: node.Cluster,
-		Port: b.peers.port, Address: address, Controllers: voters, Join: join, Session: b.settings.Cluster.Session,
-	})
-	if err != nil {
-		return err
-	}
-	b.onClose(b.node.Close)
-
+	node := b.data.Node()
 	c := controller.RegisterBroker{
 		Broker:      controller.Broker{ID: b.id, Rack: b.settings.Rack, Endpoints: endpoints, Peer: address, Directory: node.Directory},
-		MayHaveLost: node.Unsynced, ClusterID: controller.NewID(),
+		MayHaveLost: node.Unsynced, KeptLogs: node.Rejoins, ClusterID: controller.NewID(),
 	}
 	for _, m := range b.node.Members() {
 		if m.Votes {
@@ -71,10 +60,48 @@ func (b *Broker) enterCluster(ctx context.Context, join string, endpoints []cont
 	switch cluster := b.node.Image().ClusterID; {
 	case node.Cluster != controller.ID{} && node.Cluster != cluster:
 		return fmt.Errorf("%s belongs to the cluster %s, and the metadata is that of %s", b.settings.DataDir, node.Cluster, cluster)
-	case node.Cluster != cluster || node.Peer != address:
-		return b.data.Update(func(n *replication.Node) { n.Cluster, n.Peer = cluster, address })
+	case node.Cluster != cluster || node.Peer != address || node.Rejoins:
+		return b.data.Update(func(n *replication.Node) { n.Cluster, n.Peer, n.Rejoins = cluster, address, false })
 	}
 	return nil
+}
+
+// openMetadata returns where other nodes reach this one. A node whose metadata is
+// damaged may have forgotten a vote, so it copies theirs under a new name.
+func (b *Broker) openMetadata(ctx context.Context, join, host string) (address string, err error) {
+	voters := b.settings.Cluster.Voters
+	if _, votes := voters[b.id]; !votes && len(voters) > 0 {
+		join = cmp.Or(join, voters[slices.Min(slices.Collect(maps.Keys(voters)))])
+	}
+	b.onClose(b.peers.close)
+	for {
+		node := b.data.Node()
+		if address, err = b.openPort(node, join != "", host); err != nil {
+			return "", err
+		}
+		config := controller.Config{
+			DataDir: b.settings.DataDir, FS: b.fs, Logger: b.logger, NodeID: b.id, DirectoryID: node.Directory, Cluster: node.Cluster, Rejoins: node.Rejoins,
+			Port: b.peers.port, Address: address, Controllers: voters, Join: join, Session: b.settings.Cluster.Session,
+		}
+		if b.node, err = controller.Open(ctx, config); err == nil {
+			b.onClose(b.node.Close)
+			return address, nil
+		}
+		if !errors.Is(err, partition.ErrCorrupt) || node.Rejoins || node.Cluster == (controller.ID{}) || config.Others() == nil {
+			return "", err
+		}
+		b.logger.Error("the metadata is damaged, and will be copied from the other nodes", "error", err)
+		if controller.AwaitOthers(ctx, config) != nil {
+			return "", err
+		}
+		if err := b.data.Update(func(n *replication.Node) { n.Directory, n.Rejoins = controller.NewID(), true }); err != nil {
+			return "", err
+		}
+		err, b.peers.port = b.peers.port.Close(), nil
+		if err != nil {
+			return "", err
+		}
+	}
 }
 
 // openPort returns where other nodes reach this one, or "" if there are none.
@@ -92,7 +119,6 @@ func (b *Broker) openPort(node replication.Node, joins bool, host string) (addre
 		}
 	}
 	b.peers.port = peer.NewPort(listener, b.id, node.Directory)
-	b.onClose(b.peers.close)
 	return address, nil
 }
 

@@ -81,7 +81,9 @@ func (p *peers) close() error {
 			c.Close()
 		}
 	}
-	p.idle, p.closed = nil, true
+	if p.idle, p.closed = nil, true; p.port == nil {
+		return nil
+	}
 	return p.port.Close()
 }
 

@@ -15,6 +15,8 @@ type RegisterBroker struct {
 	Broker Broker `json:"broker"`
 	// MayHaveLost says that it acknowledged unsynced records and did not stop cleanly.
 	MayHaveLost bool `json:"mayHaveLost,omitempty"`
+	// KeptLogs says that its directory is new only in name.
+	KeptLogs bool `json:"keptLogs,omitempty"`
 	// ClusterID and Voters are taken if the cluster has none yet.
 	ClusterID ID      `json:"cluster"`
 	Voters    []int32 `json:"voters,omitempty"`
@@ -35,7 +37,7 @@ func (c RegisterBroker) apply(m *Image) error {
 	m.Brokers = with(m.Brokers, b.ID, b)
 	m.editAllPartitions(func(p *Partition) {
 		switch p.leave(b.ID); {
-		case newDisk:
+		case newDisk && !c.KeptLogs:
 			p.Eligible = minus(p.Eligible, b.ID)
 		case c.MayHaveLost:
 			p.doubt(b.ID)

@@ -24,7 +24,7 @@ const (
 
 // founders returns the voters of a cluster that this node would help to start.
 func (c *Config) founders() []int32 {
-	if c.Join != "" {
+	if c.Join != "" || c.Rejoins {
 		return nil
 	}
 	return slices.Sorted(slices.Values(plus(slices.Collect(maps.Keys(c.Controllers)), c.NodeID)))
@@ -127,17 +127,47 @@ func (n *Node) enrol(ctx context.Context) error {
 	}
 }
 
+// Others returns the nodes that the operator has named.
+func (c *Config) Others() (targets []peer.Target) {
+	if c.Join != "" {
+		targets = append(targets, peer.Target{Address: c.Join})
+	}
+	for _, id := range slices.Sorted(maps.Keys(c.Controllers)) {
+		if id != c.NodeID {
+			targets = append(targets, peer.Target{Address: c.Controllers[id]})
+		}
+	}
+	return targets
+}
+
+// AwaitOthers returns once the node's own cluster has a leader without it. Its
+// metadata is then not needed.
+func AwaitOthers(ctx context.Context, config Config) error {
+	n := newNode(config)
+	defer n.Close()
+	nag := n.nag("waiting for a majority of the voters, to copy the metadata from")
+	for {
+		targets := config.Others()
+		for i := 0; i < len(targets); i++ {
+			call, cancel := context.WithTimeout(ctx, patience)
+			a, err := n.ask(call, targets[i], &Request{Latest: true})
+			if cancel(); err == nil && !a.NotLeader && a.Cluster == config.Cluster {
+				return nil
+			} else if leader := targetAt(a.Leader); a.Leader != "" && leader.Directory != n.self.Directory && !slices.Contains(targets, leader) {
+				targets = append(targets, leader)
+			}
+			nag(cmp.Or(err, errors.New("this cluster has no leader there")))
+		}
+		if !sleep(ctx, retryPause) {
+			return ctx.Err()
+		}
+	}
+}
+
 // contacts returns whom to apply to. Those that the operator named come first:
 // a directory from another cluster must meet them, and not only its own members.
 func (n *Node) contacts() (targets []peer.Target) {
-	if n.config.Join != "" {
-		targets = append(targets, peer.Target{Address: n.config.Join})
-	}
-	for _, id := range slices.Sorted(maps.Keys(n.config.Controllers)) {
-		if id != n.self.ID {
-			targets = append(targets, peer.Target{Address: n.config.Controllers[id]})
-		}
-	}
+	targets = n.config.Others()
 	if n.alone() && targets != nil && len(n.Members()) == 1 {
 		return targets // or it would lead itself, and serve as a cluster of its own
 	}

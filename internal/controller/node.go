@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"net/rpc"
 	"path/filepath"
@@ -41,6 +42,8 @@ type Config struct {
 	DirectoryID ID
 	// Cluster is zero if the node has never registered.
 	Cluster ID
+	// Rejoins throws the stored metadata away, to copy it under a new DirectoryID.
+	Rejoins bool
 
 	Port *peer.Port
 	// Address is where other nodes reach the port. A lone node needs none.
@@ -77,11 +80,7 @@ type Node struct {
 // Open starts a node, and waits until it is part of a cluster that has a leader.
 // It has applied the log once a [Node.Propose] has returned.
 func Open(ctx context.Context, config Config) (*Node, error) {
-	n := &Node{config: config, self: Member{ID: config.NodeID, Directory: config.DirectoryID, Address: config.Address}}
-	n.running, n.stop = context.WithCancel(context.Background())
-	n.halted, n.halt = context.WithCancelCause(context.Background())
-	n.machine.halt, n.clients.open = n.halt, map[peer.Target]*rpc.Client{}
-	n.machine.image.Store(NewImage())
+	n := newNode(config)
 	if err := n.open(ctx); err != nil {
 		_ = n.Close() // err says more
 		return nil, err
@@ -89,11 +88,26 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 	return n, nil
 }
 
+func newNode(config Config) *Node {
+	n := &Node{config: config, self: Member{ID: config.NodeID, Directory: config.DirectoryID, Address: config.Address}}
+	n.running, n.stop = context.WithCancel(context.Background())
+	n.halted, n.halt = context.WithCancelCause(context.Background())
+	n.machine.halt, n.clients.open = n.halt, map[peer.Target]*rpc.Client{}
+	n.machine.image.Store(NewImage())
+	return n
+}
+
 func (n *Node) open(ctx context.Context) error {
 	dir := state.Dir{FS: n.config.FS, Path: filepath.Join(n.config.DataDir, DirName)}
-	fresh := n.config.Cluster == ID{}
-	if _, err := dir.FS.Stat(dir.Path); err != nil && !fresh {
-		return fmt.Errorf("the cluster's metadata is gone: %w", err)
+	fresh := n.config.Cluster == ID{} || n.config.Rejoins
+	names, err := dir.FS.List(dir.Path)
+	if err == nil && n.config.Rejoins {
+		err = errors.Join(dir.RemoveAll(names), dir.Sync())
+	}
+	if missing := errors.Is(err, fs.ErrNotExist); missing && !fresh {
+		return fmt.Errorf("%s: %w: the cluster's metadata is gone", dir.Path, partition.ErrCorrupt)
+	} else if err != nil && !missing {
+		return err
 	}
 	store, err := raftlog.Open(dir.Path, raftlog.Options{FS: dir.FS, Logger: n.config.Logger, SegmentBytes: segmentBytes})
 	if err != nil {

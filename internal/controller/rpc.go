@@ -35,6 +35,7 @@ type Answer struct {
 	Leader    raft.ServerAddress `json:",omitempty"`
 
 	Self     Member
+	Cluster  ID
 	HasState bool
 	Founders []int32 `json:",omitempty"` // the voters that it was told to start with
 }
@@ -69,11 +70,12 @@ func (c Control) Ask(request *Request, answer *Answer) error {
 
 func (n *Node) answer(request *Request) (a Answer) {
 	a.Self, a.Founders = n.self, n.config.founders()
+	a.Cluster, a.HasState = n.Image().ClusterID, n.config.Rejoins
 	if !n.started.Load() {
 		a.NotLeader = true
 		return a
 	}
-	a.HasState = n.raft.LastIndex() > 0
+	a.HasState = a.HasState || n.raft.LastIndex() > 0
 	switch a.Leader, _ = n.raft.LeaderWithID(); {
 	case n.raft.State() != raft.Leader:
 		a.NotLeader = true

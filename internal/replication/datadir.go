@@ -32,6 +32,8 @@ type Node struct {
 	Settled uint64 `json:"settled"`
 	// Unsynced says that records may have been acknowledged that are not on disk.
 	Unsynced bool `json:"unsynced,omitempty"`
+	// Rejoins says that the metadata was damaged, and is being copied under a new Directory.
+	Rejoins bool `json:"rejoins,omitempty"`
 	// Peer is where other nodes reach this one, once it has been told.
 	Peer string `json:"peer,omitempty"`
 	// Used lists the lazy partitions that have got theirs.
