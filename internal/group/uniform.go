@@ -19,8 +19,12 @@ import (
 // loads as even, gives an owner its partition back.
 func assignUniform(seats []seat) []statelog.Assignment {
 	b := newBalance(seats)
-	for _, s := range b.stocks {
-		b.deal(s)
+	// Dealt in one go, the last stocks would find their seats full, and leave long chains.
+	const laps = 8
+	for lap := range laps {
+		for _, s := range b.stocks {
+			b.deal(s, len(s.free)*(lap+1)/laps-len(s.free)*lap/laps)
+		}
 	}
 	for b.improve() {
 	}
@@ -100,14 +104,17 @@ func newBalance(seats []seat) *balance {
 	return b
 }
 
-// deal counts a stock's free partitions out to the seats with the least.
-func (b *balance) deal(s *stock) {
+// deal counts some of a stock's free partitions out to the seats with the least.
+func (b *balance) deal(s *stock, left int) {
+	if left == 0 {
+		return
+	}
 	byLoad := make([]*share, len(s.shares))
 	for i := range s.shares {
 		byLoad[i] = &s.shares[i]
 	}
 	slices.SortStableFunc(byLoad, func(x, y *share) int { return cmp.Compare(b.loads[x.seat], b.loads[y.seat]) })
-	for left := len(s.free); left > 0; {
+	for left > 0 {
 		level := b.loads[byLoad[0].seat]
 		for _, share := range byLoad {
 			if left == 0 || b.loads[share.seat] > level {
