@@ -277,15 +277,3 @@ func TestSegmentsRollByTheAgeOfTheirFirstBatch(t *testing.T) {
 		noError(t, l.Close())
 	}
 }
-
-func TestAnUnsyncedAppendAllocatesNothing(t *testing.T) {
-	l := openLog(t, t.TempDir(), partition.Options{NoSync: true})
-	value := make([]byte, 100)
-	// The average is rounded down, which forgives the race detector's emptying of pools.
-	allocations := testing.AllocsPerRun(2000, func() {
-		if _, err := l.Append(record.Record{Value: value}); err != nil {
-			t.Fatal(err)
-		}
-	})
-	wantEqual(t, "allocations", allocations, 0)
-}

@@ -112,6 +112,12 @@ func (w *world) fill() {
 	w.full, w.exact = true, false
 }
 
+func (w *world) isFull() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.full
+}
+
 // injected reports whether the test itself caused err.
 func (w *world) injected(err error) bool {
 	w.mu.Lock()
@@ -126,7 +132,7 @@ func (w *world) injected(err error) bool {
 
 // excuse passes over an injected error, and a full disk if the call needs room.
 func (w *world) excuse(err error, needsRoom bool) error {
-	if w.injected(err) || needsRoom && w.full && errors.Is(err, syscall.ENOSPC) {
+	if w.injected(err) || needsRoom && errors.Is(err, syscall.ENOSPC) && w.isFull() {
 		return nil
 	}
 	return err
