@@ -7,8 +7,8 @@
 //   - start <= last stable offset <= high watermark <= the end of what is stored.
 //   - An epoch's entry is durable before its first batch.
 //   - A producer snapshot never knows of a batch that is not durable.
-//   - A replica whose files fail goes offline by itself. One that is damaged stays
-//     so until the next start; any other is opened again.
+//   - A replica whose files fail goes offline by itself. One that is damaged is
+//     copied anew, or if it is the last stays so; any other is opened again.
 //
 // Errors carry Kafka's codes, for [wire.Code].
 package replication

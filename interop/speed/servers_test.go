@@ -4,6 +4,7 @@ package speed
 
 import (
 	"fmt"
+	"io/fs"
 	"net"
 	"os"
 	"os/exec"
@@ -15,13 +16,20 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sys/unix"
 )
 
-// A server is a broker that syncs, unless a topic says otherwise.
-type server struct {
-	name, address string
-	process       *exec.Cmd
-	firstAck      time.Duration // from the start of the process, on a new directory
+// A system is kauri or Kafka, on one node or several. It syncs, unless a topic says otherwise.
+type system struct {
+	name     string
+	nodes    []*node       // the first has the id 1
+	firstAck time.Duration // from the start of the processes, on new directories
+}
+
+type node struct {
+	address, peer, dir string
+	command            []string
+	process            *exec.Cmd
 }
 
 func must(t testing.TB, err error) {
@@ -38,85 +46,162 @@ func freeAddress(t *testing.T) string {
 	return listener.Addr().String()
 }
 
-func run(t *testing.T, name string, args ...string) {
-	if output, err := exec.CommandContext(t.Context(), name, args...).CombinedOutput(); err != nil {
+func run(t *testing.T, name string, args ...string) string {
+	output, err := exec.CommandContext(t.Context(), name, args...).CombinedOutput()
+	if err != nil {
 		t.Fatalf("%s: %v\n%s", name, err, output)
 	}
+	return string(output)
 }
 
-func startKauri(t *testing.T) *server {
-	binary, address := filepath.Join(t.TempDir(), "kauri"), freeAddress(t)
+func newSystem(t *testing.T, name string, nodes int) (s *system, voters string) {
+	s = &system{name: name}
+	for id := 1; id <= nodes; id++ {
+		n := &node{address: freeAddress(t), peer: freeAddress(t), dir: t.TempDir()}
+		s.nodes, voters = append(s.nodes, n), fmt.Sprintf("%s,%d@%s", voters, id, n.peer)
+	}
+	return s, voters[1:]
+}
+
+func startKauri(t *testing.T, nodes int) *system {
+	s, voters := newSystem(t, "kauri", nodes)
+	binary := filepath.Join(t.TempDir(), "kauri")
 	run(t, "go", "build", "-C", "../..", "-o", binary, "./cmd/kauri")
-	return launch(t, "kauri", address, binary, "serve", "--data-dir", t.TempDir(), "--listen", address, "--set", "group.initial.rebalance.delay.ms=0")
-}
-
-// startKafka uses the heap and collector of Kafka's own start script.
-func startKafka(t *testing.T) *server {
-	address, controller, config := freeAddress(t), freeAddress(t), filepath.Join(t.TempDir(), "server.properties")
-	must(t, os.WriteFile(config, fmt.Appendf(nil, `process.roles=broker,controller
-node.id=1
-listeners=PLAINTEXT://%[1]s,CONTROLLER://%[2]s
-advertised.listeners=PLAINTEXT://%[1]s
-controller.quorum.voters=1@%[2]s
-controller.listener.names=CONTROLLER
-log.dirs=%[3]s
-log.flush.interval.messages=1
-log.segment.delete.delay.ms=0
-group.initial.rebalance.delay.ms=0
-offsets.topic.replication.factor=1
-transaction.state.log.replication.factor=1
-transaction.state.log.min.isr=1
-`, address, controller, t.TempDir()), 0o600))
-	jars := filepath.Join(os.Getenv("KAFKA_LIBS"), "*")
-	run(t, "java", "-cp", jars, "kafka.tools.StorageTool", "format", "--cluster-id", "a2F1cmktaW50ZXJvcC0wMQ", "--config", config)
-	return launch(t, "Kafka", address, "java", "-Xms1g", "-Xmx1g", "-server", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20",
-		"-XX:InitiatingHeapOccupancyPercent=35", "-XX:MaxInlineLevel=15", "-cp", jars, "kafka.Kafka", config)
-}
-
-func launch(t *testing.T, name, address, program string, args ...string) *server {
-	s := &server{name: name, address: address, process: exec.CommandContext(t.Context(), program, args...)}
-	s.process.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	syscall.Sync()
-	began := time.Now()
-	must(t, s.process.Start())
-	t.Cleanup(func() { _ = s.process.Wait() })
-	for ctx := bounded(t); ; time.Sleep(time.Millisecond) {
-		must(t, ctx.Err())
-		if conn, err := net.Dial("tcp", address); err == nil {
-			must(t, conn.Close())
-			break
+	for i, n := range s.nodes {
+		n.command = []string{binary, "serve", "--data-dir", n.dir, "--listen", n.address, "--set", "group.initial.rebalance.delay.ms=0"}
+		if nodes > 1 {
+			n.command = append(n.command, "--node-id", fmt.Sprint(i+1), "--controllers", voters)
 		}
 	}
-	producer := s.client(t, kgo.AllowAutoTopicCreation(), kgo.UnknownTopicRetries(-1), kgo.ProducerLinger(0))
+	return s.launch(t)
+}
+
+func jars() string { return filepath.Join(os.Getenv("KAFKA_LIBS"), "*") }
+
+// startKafka uses the heap and collector of Kafka's own start script.
+func startKafka(t *testing.T, nodes int) *system {
+	s, voters := newSystem(t, "Kafka", nodes)
+	for i, n := range s.nodes {
+		config := filepath.Join(t.TempDir(), "server.properties")
+		must(t, os.WriteFile(config, fmt.Appendf(nil, `process.roles=broker,controller
+node.id=%[1]d
+listeners=PLAINTEXT://%[2]s,CONTROLLER://%[3]s
+advertised.listeners=PLAINTEXT://%[2]s
+controller.quorum.voters=%[4]s
+controller.listener.names=CONTROLLER
+log.dirs=%[5]s
+log.flush.interval.messages=1
+log.segment.delete.delay.ms=0
+log.initial.task.delay.ms=0
+group.initial.rebalance.delay.ms=0
+offsets.topic.replication.factor=%[6]d
+transaction.state.log.replication.factor=%[6]d
+transaction.state.log.min.isr=%[7]d
+min.insync.replicas=%[7]d
+default.replication.factor=%[6]d
+`, i+1, n.address, n.peer, voters, n.dir, nodes, min(nodes, 2)), 0o600))
+		run(t, "java", "-cp", jars(), "kafka.tools.StorageTool", "format", "--cluster-id", "a2F1cmktaW50ZXJvcC0wMQ", "--config", config)
+		n.command = []string{
+			"java", "-Xms1g", "-Xmx1g", "-server", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20",
+			"-XX:InitiatingHeapOccupancyPercent=35", "-XX:MaxInlineLevel=15", "-cp", jars(), "kafka.Kafka", config,
+		}
+	}
+	return s.launch(t)
+}
+
+func (s *system) launch(t *testing.T) *system {
+	syscall.Sync()
+	began := time.Now()
+	for _, n := range s.nodes {
+		n.start(t)
+		t.Cleanup(func() { n.stop(syscall.SIGKILL) })
+	}
+	for _, n := range s.nodes {
+		n.awaitListener(t)
+	}
+	producer := s.client(t, kgo.AllowAutoTopicCreation(), kgo.ProducerLinger(0))
 	defer producer.Close()
 	must(t, producer.ProduceSync(bounded(t), &kgo.Record{Topic: "first"}).FirstErr())
 	s.firstAck = time.Since(began)
 	return s
 }
 
+func (n *node) start(t *testing.T) {
+	n.process = exec.CommandContext(t.Context(), n.command[0], n.command[1:]...)
+	n.process.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	if *logs {
+		n.process.Stdout, n.process.Stderr = os.Stderr, os.Stderr
+	}
+	must(t, n.process.Start())
+}
+
+func (n *node) awaitListener(t *testing.T) {
+	for ctx := bounded(t); ; time.Sleep(time.Millisecond) {
+		must(t, ctx.Err())
+		if conn, err := net.Dial("tcp", n.address); err == nil {
+			must(t, conn.Close())
+			return
+		}
+	}
+}
+
+func (n *node) stop(signal syscall.Signal) {
+	_, _ = n.process.Process.Signal(signal), n.process.Wait() // it may have ended, and ends by the signal
+}
+
 // client retries quickly, so that its own pauses are not what is measured.
-func (s *server) client(t *testing.T, opts ...kgo.Opt) *kgo.Client {
+func (s *system) client(t *testing.T, opts ...kgo.Opt) *kgo.Client {
+	var seeds []string
+	for _, n := range s.nodes {
+		seeds = append(seeds, n.address)
+	}
 	c, err := kgo.NewClient(append([]kgo.Opt{
-		kgo.SeedBrokers(s.address), kgo.MetadataMinAge(10 * time.Millisecond), kgo.ProducerBatchCompression(kgo.NoCompression()),
-		kgo.RetryBackoffFn(func(int) time.Duration { return 10 * time.Millisecond }),
+		kgo.SeedBrokers(seeds...), kgo.MetadataMinAge(10 * time.Millisecond), kgo.ProducerBatchCompression(kgo.NoCompression()),
+		kgo.RetryBackoffFn(func(int) time.Duration { return 10 * time.Millisecond }), kgo.UnknownTopicRetries(-1), kgo.DisableClientMetrics(),
 	}, opts...)...)
 	must(t, err)
 	return c
 }
 
-func (s *server) proc(t *testing.T, file string, field int) float64 {
-	data, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", s.process.Process.Pid, file))
-	must(t, err)
-	n, err := strconv.ParseFloat(strings.Fields(string(data))[field], 64)
-	must(t, err)
-	return n
+// sum adds up a field of a file in /proc, over the nodes.
+func (s *system) sum(t *testing.T, file string, field int) (sum float64) {
+	for _, n := range s.nodes {
+		data, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", n.process.Process.Pid, file))
+		must(t, err)
+		value, err := strconv.ParseFloat(strings.Fields(string(data))[field], 64)
+		must(t, err)
+		sum += value
+	}
+	return sum
 }
 
-func (s *server) residentMiB(t *testing.T) float64 {
-	return s.proc(t, "statm", 1) * float64(os.Getpagesize()) / (1 << 20)
+// residentMiB is the mean of the nodes.
+func (s *system) residentMiB(t *testing.T) float64 {
+	return s.sum(t, "statm", 1) * float64(os.Getpagesize()) / (1 << 20) / float64(len(s.nodes))
 }
 
-// cpuSeconds is user and system time, which /proc counts in hundredths.
-func (s *server) cpuSeconds(t *testing.T) float64 {
-	return (s.proc(t, "stat", 13) + s.proc(t, "stat", 14)) / 100
+// cpuSeconds is the user and system time of all nodes, which /proc counts in hundredths.
+func (s *system) cpuSeconds(t *testing.T) float64 {
+	return (s.sum(t, "stat", 13) + s.sum(t, "stat", 14)) / 100
+}
+
+func ownCPUSeconds(t *testing.T) float64 {
+	var usage syscall.Rusage
+	must(t, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	return float64(usage.Utime.Nano()+usage.Stime.Nano()) / 1e9
+}
+
+// dropCache makes the kernel forget the records, though a hypervisor may still have them.
+func (s *system) dropCache(t *testing.T) {
+	syscall.Sync()
+	for _, n := range s.nodes {
+		must(t, filepath.WalkDir(n.dir, func(path string, _ fs.DirEntry, _ error) error {
+			file, err := os.Open(path)
+			if err != nil { // deleted meanwhile
+				return nil
+			}
+			defer file.Close()
+			return unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED)
+		}))
+	}
 }

@@ -4,75 +4,123 @@ package speed
 
 import (
 	"context"
+	"encoding/json"
 	"flag"
 	"fmt"
+	"os"
 	"regexp"
 	"slices"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
 )
 
 var (
-	measure = flag.Bool("measure", false, "run the comparison, which takes minutes and wants an idle machine")
+	measure = flag.Bool("measure", false, "run the comparison, which takes many minutes and wants an idle machine")
 	rounds  = flag.Int("rounds", 3, "measured turns of each broker at each work, after one to warm up")
-	only    = flag.String("work", "", "only the work whose name matches this regular expression")
+	only    = flag.String("work", "", "only the work whose section and name match this regular expression")
+	alone   = flag.Bool("alone", false, "leave Kafka out, as for profiling")
+	logs    = flag.Bool("logs", false, "show what the brokers log")
+	out     = flag.String("out", "", "append the figures to this file, as JSON lines")
 )
 
 func bounded(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
 	t.Cleanup(cancel)
 	return ctx
 }
 
-// A work gives one figure for each of its units.
+// figures are by unit.
+type figures map[string]float64
+
+// A work is set up once on each system. That gives the turn, which is then repeated.
 type work struct {
-	name  string
-	units []string
-	turn  func(t *testing.T, s *server) []float64
+	section, name string
+	nodes         int
+	oursOnly      bool
+	noWarmUp      bool // for what the JVM's state has no part in
+	setUp         func(t *testing.T, s *system) (turn func() figures)
 }
+
+// A result has one figure for each round.
+type result struct {
+	Section string    `json:"section"`
+	Work    string    `json:"work"`
+	Unit    string    `json:"unit"`
+	Ours    []float64 `json:"ours"`
+	Theirs  []float64 `json:"theirs,omitempty"`
+}
+
+// results has what has been measured so far, by section, work and unit.
+var results = map[[3]string]*result{}
 
 func TestBesideKafka(t *testing.T) {
 	if !*measure {
 		t.Skip("needs -measure")
 	}
-	servers := []*server{startKauri(t), startKafka(t)}
-	var report strings.Builder
-	report.WriteString("| Work | Figure | kauri | Kafka | kauri / Kafka |\n| --- | --- | --- | --- | --- |\n")
-	line := func(name, unit string, ours, theirs []float64) {
-		fmt.Fprintf(&report, "| %s | %s | %s | %s | %.2f |\n", name, unit, spread(ours), spread(theirs), median(ours)/median(theirs))
-	}
-	once := func(name, unit string, figure func(*server) float64) {
-		line(name, unit, []float64{figure(servers[0])}, []float64{figure(servers[1])})
-	}
-	once("Start to first acknowledgement", "ms", func(s *server) float64 { return s.firstAck.Seconds() * 1000 })
-	time.Sleep(3 * time.Second)
-	once("Idle", "resident MiB", func(s *server) float64 { return s.residentMiB(t) })
-
-	for _, w := range works {
-		if !regexp.MustCompile(*only).MatchString(w.name) {
+	for _, nodes := range []int{1, 3} {
+		chosen := slices.DeleteFunc(allWorks(), func(w work) bool {
+			return w.nodes != nodes || !regexp.MustCompile(*only).MatchString(w.section+": "+w.name)
+		})
+		if len(chosen) == 0 {
 			continue
 		}
-		figures := [2][][]float64{make([][]float64, len(w.units)), make([][]float64, len(w.units))}
-		for round := range *rounds + 1 {
-			for turn := range servers {
-				who := (round + turn) % len(servers)
-				syscall.Sync()
-				for unit, figure := range w.turn(t, servers[who]) {
-					if round > 0 {
-						figures[who][unit] = append(figures[who][unit], figure)
-					}
+		t.Run(fmt.Sprint(nodes, " nodes"), func(t *testing.T) {
+			systems := []*system{startKauri(t, nodes)}
+			if !*alone {
+				systems = append(systems, startKafka(t, nodes))
+			}
+			for _, w := range chosen {
+				t.Run(w.section+": "+w.name, func(t *testing.T) { w.compare(t, systems) })
+			}
+		})
+	}
+}
+
+func (w work) compare(t *testing.T, systems []*system) {
+	if w.oursOnly {
+		systems = systems[:1]
+	}
+	var turns []func() figures
+	for _, s := range systems {
+		turns = append(turns, w.setUp(t, s))
+	}
+	var fresh []*result
+	for round := range *rounds + 1 {
+		for i := 0; i < len(turns) && (round > 0 || !w.noWarmUp); i++ {
+			who := (round + i) % len(turns)
+			syscall.Sync()
+			for unit, figure := range turns[who]() {
+				key := [3]string{w.section, w.name, unit}
+				if results[key] == nil {
+					results[key] = &result{Section: w.section, Work: w.name, Unit: unit}
+					fresh = append(fresh, results[key])
+				}
+				if r := results[key]; round > 0 && who == 0 {
+					r.Ours = append(r.Ours, figure)
+				} else if round > 0 {
+					r.Theirs = append(r.Theirs, figure)
 				}
 			}
 		}
-		for i, unit := range w.units {
-			line(w.name, unit, figures[0][i], figures[1][i])
-			w.name = ""
-		}
 	}
-	once("After all that", "resident MiB", func(s *server) float64 { return s.residentMiB(t) })
-	fmt.Print(report.String())
+	slices.SortFunc(fresh, func(a, b *result) int { return slices.Compare([]byte(a.Unit), []byte(b.Unit)) })
+	for _, r := range fresh {
+		r.publish(t)
+	}
+}
+
+func (r *result) publish(t *testing.T) {
+	fmt.Printf("  %-32s kauri %-28s", r.Unit, spread(r.Ours))
+	if r.Theirs != nil {
+		fmt.Printf(" Kafka %-28s %.2fx", spread(r.Theirs), median(r.Ours)/median(r.Theirs))
+	}
+	if fmt.Println(); *out != "" {
+		file, err := os.OpenFile(*out, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o666)
+		must(t, err)
+		must(t, json.NewEncoder(file).Encode(r))
+		must(t, file.Close())
+	}
 }
 
 func quantile(figures []float64, share float64) float64 {
@@ -82,18 +130,7 @@ func quantile(figures []float64, share float64) float64 {
 func median(figures []float64) float64 { return quantile(figures, 0.5) }
 
 func spread(figures []float64) string {
-	if len(figures) == 1 {
-		return short(figures[0])
-	}
-	return fmt.Sprintf("%s (%s to %s)", short(median(figures)), short(slices.Min(figures)), short(slices.Max(figures)))
+	return fmt.Sprintf("%.4g (%.4g to %.4g)", median(figures), slices.Min(figures), slices.Max(figures))
 }
 
-func short(n float64) string {
-	switch {
-	case n >= 999_500:
-		return fmt.Sprintf("%.3gM", n/1e6)
-	case n >= 999.5:
-		return fmt.Sprintf("%.3gk", n/1e3)
-	}
-	return fmt.Sprintf("%.3g", n)
-}
+func millis(d time.Duration) float64 { return d.Seconds() * 1000 }
