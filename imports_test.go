@@ -25,6 +25,7 @@ var layers = []string{
 	"internal/state",
 	"internal/kafkadir",
 	"partition",
+	"internal/fdpool",
 	"raftlog",
 	"internal/statelog",
 	"internal/inspect",

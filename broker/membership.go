@@ -80,7 +80,7 @@ func (b *Broker) openMetadata(ctx context.Context, join, host string) (address s
 			return "", err
 		}
 		config := controller.Config{
-			DataDir: b.settings.DataDir, FS: b.fs, Logger: b.logger, NodeID: b.id, DirectoryID: node.Directory, Cluster: node.Cluster, Rejoins: node.Rejoins,
+			DataDir: b.settings.DataDir, FS: b.data.FS(), Logger: b.logger, NodeID: b.id, DirectoryID: node.Directory, Cluster: node.Cluster, Rejoins: node.Rejoins,
 			Port: b.peers.port, Address: address, Controllers: voters, Join: join, Session: b.settings.Cluster.Session,
 		}
 		if b.node, err = controller.Open(ctx, config); err == nil {

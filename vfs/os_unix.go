@@ -33,9 +33,6 @@ func syncDir(dir string) error {
 
 // lockDir locks the directory itself, which needs no space and leaves no file.
 func lockDir(dir string) (io.Closer, error) {
-	if err := checkNoBroker(dir); err != nil {
-		return nil, err
-	}
 	d, err := os.Open(dir)
 	if err != nil {
 		return nil, err
@@ -45,6 +42,10 @@ func lockDir(dir string) (io.Closer, error) {
 			err = ErrLocked
 		}
 		return nil, errors.Join(&fs.PathError{Op: "lock", Path: dir, Err: err}, d.Close())
+	}
+	// A broker takes its lock and then looks for ours, so one of us sees the other.
+	if err := checkNoBroker(dir); err != nil {
+		return nil, errors.Join(err, dirLock{d}.Close())
 	}
 	return dirLock{d}, nil
 }
@@ -57,7 +58,7 @@ func (l dirLock) Close() error {
 	return errors.Join(unix.Flock(int(l.dir.Fd()), unix.LOCK_UN), l.dir.Close())
 }
 
-// checkNoBroker looks for the fcntl lock that Kafka holds on its log directory.
+// checkNoBroker looks for the fcntl lock that Kafka or kauri holds on its data directory.
 func checkNoBroker(dir string) error {
 	// Not filepath.Join: it would drop ".." before a symbolic link is followed.
 	path := dir + string(filepath.Separator) + ".." + string(filepath.Separator) + ".lock"

@@ -52,7 +52,7 @@ type FS interface {
 	// SyncDir makes a directory's entries durable.
 	SyncDir(dir string) error
 	// Lock takes a directory's exclusive lock, or fails at once with
-	// [ErrLocked], also within one process. It fails too while a Kafka broker
+	// [ErrLocked], also within one process. It fails too while a broker
 	// holds the parent directory. The lock ends with Close or with the process.
 	Lock(dir string) (io.Closer, error)
 

@@ -22,14 +22,18 @@ const (
 // nil, whatever is left is for the caller to copy.
 func (r *Range) sendfile(w io.Writer) error {
 	conn, ok := w.(*net.TCPConn)
-	if !ok || r.length-r.sent < minSendfileBytes || r.file.OSFile() == nil {
+	if !ok || r.length-r.sent < minSendfileBytes {
+		return nil
+	}
+	native := r.file.OSFile()
+	if native == nil {
 		return nil
 	}
 	socket, err := conn.SyscallConn()
 	if err != nil {
 		return err
 	}
-	file, err := r.file.OSFile().SyscallConn()
+	file, err := native.SyscallConn()
 	if err != nil {
 		return err
 	}
@@ -38,8 +42,8 @@ func (r *Range) sendfile(w io.Writer) error {
 		if stale := r.check(); stale != nil {
 			return stale
 		}
-		if errors.Is(err, unix.EINVAL) || errors.Is(err, errors.ErrUnsupported) {
-			return nil // not every file system can feed sendfile
+		if errors.Is(err, unix.EINVAL) || errors.Is(err, errors.ErrUnsupported) || errors.Is(err, os.ErrClosed) {
+			return nil // not every file system can feed sendfile, and a pooled file may lose its descriptor
 		}
 		if err != nil {
 			return err
@@ -54,7 +58,7 @@ func (r *Range) sendSome(socket, file syscall.RawConn) error {
 	err := socket.Write(func(out uintptr) bool {
 		// The file is held only for the call, so closing it never waits for a peer.
 		if file.Control(func(in uintptr) { failure = r.sendOnce(int(out), int(in)) }) != nil {
-			failure = &os.PathError{Op: "sendfile", Path: r.file.OSFile().Name(), Err: os.ErrClosed}
+			failure = os.ErrClosed
 		}
 		return !errors.Is(failure, unix.EAGAIN)
 	})

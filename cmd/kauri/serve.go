@@ -94,18 +94,7 @@ func (f *serveFlags) gatherSettings(cmd *cobra.Command) (err error) {
 	if f.DataDir == "" && f.Settings["log.dirs"] == "" && f.Settings["log.dir"] == "" {
 		f.DataDir = defaultDataDir
 	}
-	fitPartitions(f.Settings, maxOpenFiles())
 	return nil
-}
-
-// fitPartitions lowers the default of max.partitions to what can be open. With
-// more, the broker could not even accept the connection that would delete them.
-func fitPartitions(values settings.Values, openFiles int) {
-	const filesPerPartition = 4
-	defaults, _, _ := settings.ResolveBroker(nil) // they are sound
-	if _, set := values["max.partitions"]; !set && openFiles/filesPerPartition < defaults.MaxPartitions {
-		values["max.partitions"] = strconv.Itoa(openFiles / filesPerPartition)
-	}
 }
 
 // localCluster puts node N in DIR/nodeN. From the given port on, the first ports are

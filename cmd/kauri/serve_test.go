@@ -147,19 +147,3 @@ func TestServeReadsAFileAndSaysWhatItIgnores(t *testing.T) {
 		}
 	}
 }
-
-func TestPartitionsFitTheFileLimitUnlessSet(t *testing.T) {
-	for _, c := range []struct {
-		values    map[string]string
-		openFiles int
-		want      string
-	}{
-		{map[string]string{}, 4096, "1024"},
-		{map[string]string{}, 1 << 20, ""},
-		{map[string]string{"max.partitions": "2000"}, 4096, "2000"},
-	} {
-		if fitPartitions(c.values, c.openFiles); c.values["max.partitions"] != c.want {
-			t.Errorf("%+v", c)
-		}
-	}
-}

@@ -102,7 +102,9 @@ func (c *cluster) commit(commands ...controller.Command) {
 	}
 }
 
-func (c *cluster) role() *controller.Partition { return c.image.Partition(controller.Ref{Topic: topicID}) }
+func (c *cluster) role() *controller.Partition {
+	return c.image.Partition(controller.Ref{Topic: topicID})
+}
 
 func (c *cluster) up() []*node {
 	return slices.DeleteFunc(slices.Clone(c.nodes[:]), func(n *node) bool { return n.manager == nil })
@@ -141,8 +143,13 @@ func (n *node) start() {
 	n.data.NoteSynced()
 	n.manager = NewManager(Config{
 		Data: n.data, Logger: slog.New(slog.DiscardHandler), Self: n.self(), Broker: &n.broker, Lazy: func(string) bool { return false },
-		TopicSettings: func(_ *controller.Image, t *controller.Topic) (settings.Topic, error) { return settings.ResolveTopic(t.Settings, nil) },
-		Dial:          func(ctx context.Context, _ controller.Broker) (*wire.Client, error) { <-ctx.Done(); return nil, ctx.Err() },
+		TopicSettings: func(_ *controller.Image, t *controller.Topic) (settings.Topic, error) {
+			return settings.ResolveTopic(t.Settings, nil)
+		},
+		Dial: func(ctx context.Context, _ controller.Broker) (*wire.Client, error) {
+			<-ctx.Done()
+			return nil, ctx.Err()
+		},
 	})
 	n.learn()
 	n.commit(n.requests(0)...)

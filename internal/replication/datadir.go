@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	"github.com/kauri/kauri/internal/controller"
+	"github.com/kauri/kauri/internal/fdpool"
 	"github.com/kauri/kauri/internal/state"
 	"github.com/kauri/kauri/segment"
 	"github.com/kauri/kauri/vfs"
@@ -44,6 +45,8 @@ type Node struct {
 type DataDir struct {
 	dir  state.Dir
 	lock io.Closer
+	// guard stands for the locks of the partitions.
+	guard io.Closer
 
 	mu   sync.Mutex
 	node Node
@@ -51,7 +54,8 @@ type DataDir struct {
 
 // OpenDataDir locks a directory for a node, and creates it if need be.
 func OpenDataDir(fsys vfs.FS, path string, nodeID int32) (*DataDir, error) {
-	d := &DataDir{dir: state.Dir{FS: fsys, Path: path}}
+	pool := fdpool.New(fsys, fdpool.ProcessLimit()/2) // the rest is for connections
+	d := &DataDir{dir: state.Dir{FS: pool, Path: path}}
 	if err := d.dir.Make(); err != nil {
 		return nil, err
 	}
@@ -61,8 +65,11 @@ func OpenDataDir(fsys vfs.FS, path string, nodeID int32) (*DataDir, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	if err := d.identify(nodeID); err != nil {
-		return nil, errors.Join(err, d.Close())
+	if err = d.identify(nodeID); err == nil {
+		d.guard, err = pool.Guard(path)
+	}
+	if err != nil {
+		return nil, errors.Join(err, d.lock.Close())
 	}
 	return d, nil
 }
@@ -159,4 +166,7 @@ func (d *DataDir) has(name string) bool {
 }
 
 // Close unlocks the directory.
-func (d *DataDir) Close() error { return d.lock.Close() }
+func (d *DataDir) Close() error { return errors.Join(d.guard.Close(), d.lock.Close()) }
+
+// FS returns the file system through which the directory must be used.
+func (d *DataDir) FS() vfs.FS { return d.dir.FS }

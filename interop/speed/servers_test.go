@@ -3,6 +3,7 @@
 package speed
 
 import (
+	"context"
 	"fmt"
 	"io/fs"
 	"net"
@@ -63,12 +64,13 @@ func newSystem(t *testing.T, name string, nodes int) (s *system, voters string) 
 	return s, voters[1:]
 }
 
-func startKauri(t *testing.T, nodes int) *system {
+// startKauri puts wrapper before each command.
+func startKauri(t *testing.T, nodes int, wrapper ...string) *system {
 	s, voters := newSystem(t, "kauri", nodes)
 	binary := filepath.Join(t.TempDir(), "kauri")
 	run(t, "go", "build", "-C", "../..", "-o", binary, "./cmd/kauri")
 	for i, n := range s.nodes {
-		n.command = []string{binary, "serve", "--data-dir", n.dir, "--listen", n.address, "--set", "group.initial.rebalance.delay.ms=0"}
+		n.command = append(wrapper, binary, "serve", "--data-dir", n.dir, "--listen", n.address, "--set", "group.initial.rebalance.delay.ms=0")
 		if nodes > 1 {
 			n.command = append(n.command, "--node-id", fmt.Sprint(i+1), "--controllers", voters)
 		}
@@ -127,7 +129,7 @@ func (s *system) launch(t *testing.T) *system {
 }
 
 func (n *node) start(t *testing.T) {
-	n.process = exec.CommandContext(t.Context(), n.command[0], n.command[1:]...)
+	n.process = exec.CommandContext(context.Background(), n.command[0], n.command[1:]...)
 	n.process.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	if *logs {
 		n.process.Stdout, n.process.Stderr = os.Stderr, os.Stderr

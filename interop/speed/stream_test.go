@@ -58,7 +58,7 @@ func (st *stream) producer(opts ...kgo.Opt) *kgo.Client {
 	producer := st.system.client(st.t, append([]kgo.Opt{
 		kgo.DefaultProduceTopic(st.topic), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.MaxBufferedRecords(100_000), kgo.MaxBufferedBytes(32 << 20),
 	}, opts...)...)
-	st.t.Cleanup(producer.Close)
+	st.t.Cleanup(producer.Close) // which may be called twice
 	for range st.partitions { // to connect
 		st.send(producer)
 	}

@@ -41,7 +41,7 @@ func allWorks() (works []work) {
 	}
 	return append(works, catchingUp(shape{100, 1, 1}), catchingUp(shape{1 << 10, 1, 1}), catchingUp(shape{1 << 10, 64, 1}),
 		kafkasTools(100, 3_000_000), kafkasTools(1<<10, 500_000),
-		committing(1), committing(32), transacting(1), transacting(16),
+		crowded(100), crowded(1000), crowded(10_000), committing(1), committing(32), transacting(1), transacting(16),
 		settling("classic", kgo.Balancers(kgo.CooperativeStickyBalancer())), settling("consumer", kgo.ServerSideBalancer()),
 		failing("Stopped cleanly", syscall.SIGTERM, 3, false), failing("Killed", syscall.SIGKILL, 3, false),
 		failing("Killed, and it was the controller", syscall.SIGKILL, 3, true), failing("Paused", syscall.SIGSTOP, 3, false),

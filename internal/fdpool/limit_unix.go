@@ -1,14 +1,14 @@
 //go:build unix
 
-package main
+package fdpool
 
 import (
 	"math"
 	"syscall"
 )
 
-// maxOpenFiles returns ulimit -n, which Go has raised as far as it may.
-func maxOpenFiles() int {
+// ProcessLimit returns ulimit -n, which Go has raised as far as it may.
+func ProcessLimit() int {
 	var limit syscall.Rlimit
 	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) != nil {
 		return math.MaxInt32
