@@ -14,8 +14,15 @@ const quorumTopic = "__cluster_metadata"
 // describeQuorum tells who votes and who leads. How far each has come is not known.
 func (b *Broker) describeQuorum(_ *wire.Call, request *kmsg.DescribeQuorumRequest) *kmsg.DescribeQuorumResponse {
 	response := kmsg.NewPtrDescribeQuorumResponse()
-	if len(request.Topics) != 1 || request.Topics[0].Topic != quorumTopic {
-		response.ErrorCode, response.ErrorMessage = wire.Describe(wire.Refuse(kerr.UnknownTopicOrPartition, "only %s has a quorum", quorumTopic))
+	if !namesOnlyQuorum(request.Topics) {
+		code, message := wire.Describe(wire.Refuse(kerr.UnknownTopicOrPartition, "ask for %s-0 alone", quorumTopic))
+		for _, topic := range request.Topics {
+			answer := kmsg.DescribeQuorumResponseTopic{Topic: topic.Topic}
+			for _, p := range topic.Partitions {
+				answer.Partitions = append(answer.Partitions, kmsg.DescribeQuorumResponseTopicPartition{Partition: p.Partition, ErrorCode: code, ErrorMessage: message})
+			}
+			response.Topics = append(response.Topics, answer)
+		}
 		return response
 	}
 	leader, term := b.node.Leader()
@@ -30,6 +37,14 @@ func (b *Broker) describeQuorum(_ *wire.Call, request *kmsg.DescribeQuorumReques
 	}
 	response.Topics = []kmsg.DescribeQuorumResponseTopic{{Topic: quorumTopic, Partitions: []kmsg.DescribeQuorumResponseTopicPartition{described}}}
 	return response
+}
+
+func namesOnlyQuorum(topics []kmsg.DescribeQuorumRequestTopic) bool {
+	if len(topics) != 1 || topics[0].Topic != quorumTopic {
+		return false
+	}
+	partitions := topics[0].Partitions
+	return len(partitions) == 0 || len(partitions) == 1 && partitions[0].Partition == 0
 }
 
 // addRaftVoter needs only the node's id. The cluster knows its directory and address.

@@ -30,10 +30,12 @@ func allIndexes(t *controller.Topic) []int32 {
 func (b *Broker) electLeaders(call *wire.Call, request *kmsg.ElectLeadersRequest) *kmsg.ElectLeadersResponse {
 	defer b.catchUp()
 	const preferred, unclean = 0, 1
+	response := kmsg.NewPtrElectLeadersResponse()
+	var refusal error
 	if request.ElectionType != preferred && request.ElectionType != unclean {
-		return &kmsg.ElectLeadersResponse{ErrorCode: kerr.InvalidRequest.Code}
+		refusal, response.ErrorCode = wire.Refuse(kerr.InvalidRequest, "there is no election of type %d", request.ElectionType), kerr.InvalidRequest.Code
 	}
-	image, everything := b.node.Image(), request.Topics == nil
+	image, everything := b.node.Image(), request.Topics == nil && refusal == nil
 	if everything {
 		for t := range image.Topics() {
 			request.Topics = append(request.Topics, kmsg.ElectLeadersRequestTopic{Topic: t.Name, Partitions: allIndexes(t)})
@@ -41,6 +43,9 @@ func (b *Broker) electLeaders(call *wire.Call, request *kmsg.ElectLeadersRequest
 	}
 	elect := controller.Elect{Unclean: request.ElectionType == unclean}
 	check := func(ref controller.Ref) error {
+		if refusal != nil {
+			return refusal
+		}
 		if p := image.Partition(ref); p != nil {
 			_, err := elect.Winner(image, p)
 			return err
@@ -58,7 +63,6 @@ func (b *Broker) electLeaders(call *wire.Call, request *kmsg.ElectLeadersRequest
 	if elect.Partitions != nil {
 		_, failure = b.propose(call.Context, request.TimeoutMillis, elect)
 	}
-	response := kmsg.NewPtrElectLeadersResponse()
 	for _, topic := range request.Topics {
 		answer := kmsg.ElectLeadersResponseTopic{Topic: topic.Topic}
 		for _, index := range topic.Partitions {
