@@ -72,7 +72,7 @@ func frames(s *script) {
 	s.ask("a version that is not served", fetchOffsets(0, "g", absent.name))
 	s.ask("a version that is not served", describeConfigs(0, topicResource, absent.name))
 	s.ask("a controller's API", kmsg.NewPtrBrokerHeartbeatRequest())
-	s.ask("an API that kauri lacks", kmsg.NewPtrListPartitionReassignmentsRequest())
+	s.ask("an API that kauri lacks", kmsg.NewPtrDescribeClientQuotasRequest())
 	s.ask("AddPartitionsToTxn between brokers", &kmsg.AddPartitionsToTxnRequest{Version: 4, Transactions: []kmsg.AddPartitionsToTxnRequestTransaction{
 		{Topics: []kmsg.AddPartitionsToTxnRequestTransactionTopic{{Topic: absent.name, Partitions: []int32{0}}}},
 	}})

@@ -28,6 +28,9 @@ var scenarios = []struct {
 	{"create", createTopics},
 	{"delete", deleteTopics},
 	{"grow", createPartitions},
+	{"elect", elections},
+	{"reassign", reassignments},
+	{"quorum", quorum},
 	{"settings", topicSettings},
 	{"broker-settings", brokerSettings},
 	{"produce", producing},
@@ -57,7 +60,8 @@ var scenarios = []struct {
 	{"txn-timeout", transactionTimeout},
 	{"txn-admin", transactionAdmin},
 	{"exhaustion", epochExhaustion},
-	{"internal", internalTopics}, // last, since Kafka lets it do harm
+	{"internal", internalTopics}, // these two last, since Kafka lets them do harm
+	{"unregister", unregistering},
 }
 
 // shared are the settings of both brokers.
@@ -80,6 +84,9 @@ func startKafka(t *testing.T) string {
 		"controller.quorum.append.linger.ms":                          "0",
 		"group.coordinator.append.linger.ms":                          "0",
 		"transaction.abort.timed.out.transaction.cleanup.interval.ms": "100",
+
+		// Once unregistered, it would wait for minutes for leave to stop.
+		"controlled.shutdown.enable": "false",
 	}
 	maps.Copy(settings, shared)
 	address := jvm.StartBroker(t, settings).Addr
@@ -163,7 +170,8 @@ func checkVersions(t *testing.T, address string, oracle []step) {
 	play(t, address, func(s *script) {
 		for _, api := range s.quietly(askVersions(3)).(*kmsg.ApiVersionsResponse).ApiKeys {
 			for _, v := range versions(api.MinVersion, api.MaxVersion) {
-				refused := api.ApiKey == int16(kmsg.Produce) && v < 3
+				// With one node there is none to add as a voter, so that step need only exist.
+				refused := api.ApiKey == int16(kmsg.Produce) && v < 3 || api.ApiKey == int16(kmsg.AddRaftVoter)
 				if !slices.ContainsFunc(oracle, func(s step) bool {
 					return s.request != nil && s.request.Key() == api.ApiKey && s.request.GetVersion() == v && (refused || s.answer.outcome() == noError)
 				}) {
@@ -201,6 +209,12 @@ var provoked = map[kmsg.Key][]int16{
 	kmsg.TxnOffsetCommit:        {22, 25, 47, 48, 82, 120},
 	kmsg.EndTxn:                 {47, 48, 49, 90},
 	kmsg.WriteTxnMarkers:        {47, 52},
+
+	kmsg.ElectLeaders:              {3, 42, 84},
+	kmsg.AlterPartitionAssignments: {3, 39, 85},
+	kmsg.DescribeQuorum:            {3},
+	kmsg.UnregisterBroker:          {102},
+	kmsg.AddRaftVoter:              {104},
 }
 
 func checkErrors(t *testing.T, oracle []step) {

@@ -56,7 +56,7 @@ var known = []difference{
 	{
 		"Fewer APIs and features are advertised, and `AddPartitionsToTxn` stops at v3.",
 		[]string{"versions/all"}, noError, noError,
-		`^\.ApiKeys\[(17|29|3[014689]|4[0135689]|5[0157]|64|7[4-9]|[89]\d)\]|^\.ApiKeys\[24\]\.MaxVersion|` +
+		`^\.ApiKeys\[(17|29|3[014689]|4[0189]|5[017]|7[4-9]|8[1-9]|9\d)\]|^\.ApiKeys\[24\]\.MaxVersion|` +
 			`Features\["(metadata|kraft|eligible\.leader\.replicas|share|streams)\.version"\]|^\.SupportedFeatures\["(group|transaction)\.version"\](\.MinVersion)?`,
 	},
 	{"A request that is not advertised closes its connection.", []string{"frames/an API that kauri lacks"}, noError, closed, ""},
@@ -138,4 +138,15 @@ var known = []difference{
 	{"There is a `roundrobin` assignor.", []string{"consumer-refusals/roundrobin"}, "UNSUPPORTED_ASSIGNOR", noError, ""},
 
 	{"A request waits up to a second for the last transaction's markers.", []string{"init/while a transaction is open"}, "CONCURRENT_TRANSACTIONS", noError, ""},
+
+	{
+		"`DescribeQuorum` counts in kauri's own metadata log, and has no voter's offset, times or address.",
+		[]string{"quorum/describe"}, noError, noError,
+		`^\.Nodes|\.(HighWatermark|LeaderEpoch|LogEndOffset|Last\w+Timestamp|ReplicaDirectoryID)$`,
+	},
+	{"`DescribeQuorum` for the metadata's topic needs no partition.", []string{"quorum/no partition"}, noError, noError, `\.Partitions`},
+	{"`AddRaftVoter` adds any node that has joined and is up.", []string{"quorum/add a voter again"}, "UNSUPPORTED_VERSION", "DUPLICATE_VOTER", "ErrorCode"},
+	{"`AddRaftVoter` adds any node that has joined and is up.", []string{"quorum/add an unknown node"}, "UNSUPPORTED_VERSION", "BROKER_NOT_AVAILABLE", "ErrorCode"},
+	{"`AddRaftVoter` needs only the node's id.", []string{"quorum/add by the id alone"}, invalidRequest, "DUPLICATE_VOTER", "ErrorCode"},
+	{"`UnregisterBroker` refuses a node that is up or has replicas.", []string{"unregister/a node that is up"}, noError, invalidRequest, "ErrorCode"},
 }

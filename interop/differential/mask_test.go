@@ -161,7 +161,7 @@ func (m masks) leaf(name string, value any) string {
 			return "set"
 		}
 	case "Port":
-		if value.(int32) > 0 {
+		if port := reflect.ValueOf(value); port.CanInt() && port.Int() > 0 || port.CanUint() && port.Uint() > 0 {
 			return "set"
 		}
 	case "TotalBytes", "UsableBytes", "FinalizedFeaturesEpoch":
