@@ -38,11 +38,7 @@ func startBroker(t *testing.T) *broker {
 	b := new(broker)
 	switch *brokerName {
 	case "kauri":
-		var options []brokertest.Option
-		for name, value := range brokerSettings {
-			options = append(options, brokertest.Setting(name, value))
-		}
-		started := brokertest.Start(t, options...)
+		started := brokertest.Start(t, kauriOptions()...)
 		b.addr, b.dir = started.Addr(), started.Dir()
 	case "kafka":
 		started := jvm(t).StartBroker(t, brokerSettings)
@@ -52,6 +48,24 @@ func startBroker(t *testing.T) *broker {
 	}
 	b.admin = kadm.NewClient(connectFranz(t, b.addr))
 	return b
+}
+
+func kauriOptions() (options []brokertest.Option) {
+	for name, value := range brokerSettings {
+		options = append(options, brokertest.Setting(name, value))
+	}
+	return options
+}
+
+// startCluster starts three nodes, and returns the first as the broker to talk to.
+func startCluster(t *testing.T, more ...brokertest.Option) (*brokertest.Cluster, *broker) {
+	t.Helper()
+	if *brokerName != "kauri" {
+		t.Skip("Kafka is started with one node only")
+	}
+	c := brokertest.StartCluster(t, 3, append(kauriOptions(), more...)...)
+	first := c.Nodes[0]
+	return c, &broker{first.Addr(), first.Dir(), kadm.NewClient(connectFranz(t, first.Addr(), kgo.SeedBrokers(c.Addrs()...)))}
 }
 
 var notInNames = regexp.MustCompile(`[^a-zA-Z0-9]+`)

@@ -33,13 +33,21 @@ func TestFranzGoSuite(t *testing.T) {
 	if testing.Short() {
 		t.Skip("it takes minutes")
 	}
-	b := startBroker(t)
+	t.Run("one-node", func(t *testing.T) { runFranzSuite(t, startBroker(t).addr) })
+	t.Run("three-nodes", func(t *testing.T) {
+		c, _ := startCluster(t)
+		runFranzSuite(t, c.Addrs()...)
+	})
+}
+
+// runFranzSuite has each partition replicated on all of the nodes.
+func runFranzSuite(t *testing.T, nodes ...string) {
 	names := slices.Concat(franzClaimed, franzOptional)
 	cmd := exec.CommandContext(t.Context(), "go", "test", "-json", "-count=1", "-vet=off", "-timeout=15m",
 		"-run", "^Test("+strings.Join(names, "|")+")$", "github.com/twmb/franz-go/pkg/kgo")
 	// The caller's own KGO_ settings could name other brokers.
 	cmd.Env = append(slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "KGO_") }),
-		"KGO_SEEDS="+b.addr, "KGO_TEST_RF=1", "KGO_TEST_RECORDS=10000", "KGO_LOG_LEVEL=none")
+		"KGO_SEEDS="+strings.Join(nodes, ","), fmt.Sprint("KGO_TEST_RF=", len(nodes)), "KGO_TEST_RECORDS=10000", "KGO_LOG_LEVEL=none")
 	var stderr bytes.Buffer
 	cmd.Stderr = &stderr
 	events, runErr := cmd.Output()
@@ -70,7 +78,8 @@ func TestFranzGoSuite(t *testing.T) {
 			t.Errorf("Test%s did not pass:\n%s", name, output[name])
 		}
 	}
-	fmt.Printf("franz-go on %s: %d passed, %d failed, %d skipped\n", *brokerName, tally["pass"], tally["fail"], tally["skip"])
+	fmt.Printf("franz-go on %s, replication factor %d: %d passed, %d failed, %d skipped\n",
+		*brokerName, len(nodes), tally["pass"], tally["fail"], tally["skip"])
 	if runErr != nil {
 		t.Errorf("go test: %v\n%s%s", runErr, output[""], &stderr)
 	}
