@@ -2,6 +2,9 @@ package clients_test
 
 import (
 	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
 	"testing"
 
 	"github.com/kauri/kauri/interop/kafka"
@@ -40,4 +43,14 @@ func (j java) open(t testing.TB, from source) consumer {
 	}
 	t.Cleanup(func() { c.Close(t) })
 	return c
+}
+
+// startJava runs a program from testdata in a JVM of its own.
+func startJava(t testing.TB, program string, args ...string) *process {
+	t.Helper()
+	return startProcess(t, exec.Command(need(t, "java", "a JDK, version 17 or later"), append([]string{
+		"-Xmx192m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData", "-Djava.io.tmpdir=" + t.TempDir(),
+		"-Dlog4j2.configurationFile=" + filepath.Join("..", "kafka", "java", "log4j2.properties"),
+		"-cp", filepath.Join(os.Getenv("KAFKA_LIBS"), "*"), filepath.Join("testdata", program),
+	}, args...)...))
 }

@@ -66,7 +66,7 @@ type entry struct {
 // also exit when their input closes, so a killed test leaves none behind.
 type process struct {
 	cmd    *exec.Cmd
-	stdin  io.Writer
+	stdin  io.WriteCloser
 	stdout io.Reader
 }
 

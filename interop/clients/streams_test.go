@@ -3,9 +3,6 @@ package clients_test
 import (
 	"fmt"
 	"math/rand/v2"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,11 +19,7 @@ func TestStreamsWordCount(t *testing.T) {
 	input, output := b.createTopic(t, "lines", 2), b.createTopic(t, "counts", 1)
 	state := t.TempDir()
 	start := func(hangAt string) *process {
-		return startProcess(t, exec.Command(need(t, "java", "a JDK, version 17 or later"),
-			"-Xmx192m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData", "-Djava.io.tmpdir="+state,
-			"-Dlog4j2.configurationFile="+filepath.Join("..", "kafka", "java", "log4j2.properties"),
-			"-cp", filepath.Join(os.Getenv("KAFKA_LIBS"), "*"), filepath.Join("testdata", "WordCount.java"),
-			b.addr, input, output, state, hangAt))
+		return startJava(t, "WordCount.java", b.addr, input, output, state, hangAt)
 	}
 
 	// Exactly once means that a word's committed counts are 1, 2, 3 and so on.
