@@ -41,6 +41,7 @@ func (b *Broker) apis() []wire.API {
 		wire.Answer(0, 0, current(b, b.listReassignments)),
 		wire.Answer(0, 2, b.describeQuorum),
 		wire.Answer(0, 0, current(b, b.addRaftVoter)),
+		wire.Answer(0, 0, current(b, b.removeRaftVoter)),
 		wire.Answer(0, 0, current(b, b.unregisterBroker)),
 
 		wire.Answer(0, 6, b.findCoordinator),

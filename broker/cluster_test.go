@@ -252,6 +252,12 @@ func TestNothingAcknowledgedIsLostToAnyFault(t *testing.T) {
 			f.start(id)
 			same(t, "whether it says so", strings.Contains(f.log.String(), "the metadata is damaged"), true)
 		},
+		func(id int32) {
+			f.stop(id)
+			snapshot, err := f.disk(id).Create("/data/__kauri_metadata-0/kauri.image")
+			must(t, errors.Join(err, snapshot.Truncate(100), snapshot.Close()))
+			f.start(id)
+		},
 	} {
 		l.awaitProgress(t)
 		id := f.awaitInSync(1, 3).Leader
@@ -328,6 +334,29 @@ func TestStrangersAndDoublesAreRefused(t *testing.T) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
+}
+
+func TestAWipedFounderDoesNotStartASecondCluster(t *testing.T) {
+	f := startFleet(t)
+	f.stop(1)
+	alone := f.configs[0]
+	alone.FS, alone.Controllers = vfs.NewMemory(), strings.Split(alone.Controllers, ",")[0]
+	alone.Settings["broker.session.timeout.ms"] = "60000" // how long it listens
+	if _, err := broker.StartContext(patient(t), alone); err == nil || !strings.Contains(err.Error(), "so a cluster exists") {
+		t.Fatalf("got %v", err)
+	}
+}
+
+func TestAllNodesMayMoveAtOnce(t *testing.T) {
+	f := startFleet(t)
+	f.at(1).create("t", 1)
+	f.stop(1, 2, 3)
+	moved := fmt.Sprintf("1@%s,2@%s,3@%s", peertest.FreeAddress(t), peertest.FreeAddress(t), peertest.FreeAddress(t))
+	for i := range f.configs {
+		f.configs[i].Controllers, f.configs[i].Listen = moved, "127.0.0.1:0"
+	}
+	f.start(1, 2, 3)
+	f.awaitInSync(1, 3)
 }
 
 func TestALoneNodeGrowsIntoAClusterAndIsDrained(t *testing.T) {

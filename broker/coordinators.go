@@ -79,7 +79,7 @@ func (b *Broker) internalCreation(image *controller.Image, name string) controll
 	return controller.CreateTopic{
 		Name: name, ID: controller.NewID(),
 		Placement: controller.Placement{
-			Count: int32(shape.Partitions), Replicas: min(shape.Replicas, len(image.Nodes())),
+			Count: int32(shape.Partitions), Replicas: min(shape.Replicas, len(image.Voters)),
 			Limit: b.settings.MaxPartitions + b.settings.Groups.Topic.Partitions + b.settings.Transactions.Topic.Partitions,
 		},
 		// The defaults for other topics must not reach these.

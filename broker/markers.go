@@ -48,8 +48,8 @@ func (b *Broker) finish(lease coordinator.Lease, d txn.Decision) {
 	}
 }
 
-// writeMarkers ends a transaction on partitions of this broker, side by side.
-func (b *Broker) writeMarkers(ctx context.Context, p txn.Producer, marker record.Marker, partitions []txn.Partition) []error {
+// beginMarkers ends a transaction on partitions of this broker, side by side.
+func (b *Broker) beginMarkers(p txn.Producer, marker record.Marker, partitions []txn.Partition) (wait func(context.Context) []error) {
 	errs, waits := make([]error, len(partitions)), make([]func(context.Context) error, len(partitions))
 	for i, partition := range partitions {
 		batch := record.EncodeMarker(0, record.Producer{ID: p.ID, Epoch: p.Epoch}, marker, time.Time{})
@@ -63,16 +63,24 @@ func (b *Broker) writeMarkers(ctx context.Context, p txn.Producer, marker record
 		}
 		errs[i] = err
 	}
-	for i, wait := range waits {
-		if errs[i] == nil {
-			errs[i] = wait(ctx)
+	return func(ctx context.Context) []error {
+		for i, wait := range waits {
+			if errs[i] == nil {
+				errs[i] = wait(ctx)
+			}
 		}
+		return errs
 	}
-	return errs
 }
 
 // writeTxnMarkers lets an operator end a transaction that hangs.
 func (b *Broker) writeTxnMarkers(call *wire.Call, request *kmsg.WriteTxnMarkersRequest) *kmsg.WriteTxnMarkersResponse {
+	return answerMarkers(request, func(p txn.Producer, marker record.Marker, partitions []txn.Partition) []error {
+		return b.beginMarkers(p, marker, partitions)(call.Context)
+	})
+}
+
+func answerMarkers(request *kmsg.WriteTxnMarkersRequest, write func(txn.Producer, record.Marker, []txn.Partition) []error) *kmsg.WriteTxnMarkersResponse {
 	response := kmsg.NewPtrWriteTxnMarkersResponse()
 	for _, m := range request.Markers {
 		var partitions []txn.Partition
@@ -84,7 +92,7 @@ func (b *Broker) writeTxnMarkers(call *wire.Call, request *kmsg.WriteTxnMarkersR
 		errs := slices.Repeat([]error{kerr.InvalidRequest}, len(partitions))
 		if m.ProducerID >= 0 && m.ProducerEpoch >= 0 {
 			marker := record.Marker{Commit: m.Committed, CoordinatorEpoch: m.CoordinatorEpoch}
-			errs = b.writeMarkers(call.Context, txn.Producer{ID: m.ProducerID, Epoch: m.ProducerEpoch}, marker, partitions)
+			errs = write(txn.Producer{ID: m.ProducerID, Epoch: m.ProducerEpoch}, marker, partitions)
 		}
 		answer := kmsg.WriteTxnMarkersResponseMarker{ProducerID: m.ProducerID}
 		for _, topic := range m.Topics {

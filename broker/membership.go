@@ -19,6 +19,7 @@ import (
 	"github.com/kauri/kauri/internal/replication"
 	"github.com/kauri/kauri/internal/settings"
 	"github.com/kauri/kauri/partition"
+	"github.com/kauri/kauri/vfs"
 )
 
 // retryPause follows a request that the controller did not take.
@@ -44,26 +45,41 @@ func (b *Broker) enterCluster(ctx context.Context, join string, endpoints []cont
 	node := b.data.Node()
 	c := controller.RegisterBroker{
 		Broker:      controller.Broker{ID: b.id, Rack: b.settings.Rack, Endpoints: endpoints, Peer: address, Directory: node.Directory},
-		MayHaveLost: node.Unsynced, KeptLogs: node.Rejoins, ClusterID: controller.NewID(),
-	}
-	for _, m := range b.node.Members() {
-		if m.Votes {
-			c.Voters = append(c.Voters, m.ID)
-		}
+		MayHaveLost: node.Unsynced, KeptLogs: node.Rejoins, LastEpoch: node.Epoch, ClusterID: controller.NewID(),
 	}
 	var registered controller.Result
-	if err := b.insist(ctx, func() (err error) { registered, err = b.propose(ctx, 0, c); return err }); err != nil {
+	if err := b.insist(ctx, func() (err error) {
+		if c.Voters = b.node.Voters(); c.Voters == nil { // raft has yet to reach this node
+			return kerr.NotController
+		}
+		registered, err = b.propose(ctx, 0, c)
+		return err
+	}); err != nil {
 		return fmt.Errorf("could not register with the cluster: %w", err)
 	}
 	b.self = controller.Incarnation{ID: b.id, Epoch: registered.Index}
-	b.data.NoteSynced()
-	switch cluster := b.node.Image().ClusterID; {
-	case node.Cluster != controller.ID{} && node.Cluster != cluster:
-		return fmt.Errorf("%s belongs to the cluster %s, and the metadata is that of %s", b.settings.DataDir, node.Cluster, cluster)
-	case node.Cluster != cluster || node.Peer != address || node.Rejoins:
-		return b.data.Update(func(n *replication.Node) { n.Cluster, n.Peer, n.Rejoins = cluster, address, false })
+	image := b.node.Image()
+	if node.Cluster != (controller.ID{}) && node.Cluster != image.ClusterID {
+		return fmt.Errorf("%s belongs to the cluster %s, and the metadata is that of %s", b.settings.DataDir, node.Cluster, image.ClusterID)
 	}
-	return nil
+	b.warnOfStanding(image, node.Cluster == controller.ID{})
+	err = b.data.Update(func(n *replication.Node) {
+		n.Cluster, n.Epoch, n.Peer, n.Rejoins, n.Unsynced = image.ClusterID, b.self.Epoch, address, false, false
+	})
+	if vfs.IsFull(err) && node.Cluster == image.ClusterID && node.Peer == address && !node.Rejoins {
+		return nil // the next start then has a doubt too many
+	}
+	return err
+}
+
+func (b *Broker) warnOfStanding(image *controller.Image, fresh bool) {
+	if fresh && image.Brokers[b.id].Replaced != (controller.ID{}) {
+		b.logger.Warn("this node had another data directory. Its replicas are copied anew, and any that has no other copy waits for the old one")
+	}
+	voters := b.settings.Cluster.Voters
+	if _, listed := voters[b.id]; listed && len(voters) > 1 && !slices.Contains(image.Voters, b.id) {
+		b.logger.Warn("this node is listed as a controller, but joined a cluster that existed. It votes after 'kauri cluster promote'")
+	}
 }
 
 // openMetadata returns where other nodes reach this one. A node whose metadata is
@@ -72,6 +88,9 @@ func (b *Broker) openMetadata(ctx context.Context, join, host string) (address s
 	voters := b.settings.Cluster.Voters
 	if _, votes := voters[b.id]; !votes && len(voters) > 0 {
 		join = cmp.Or(join, voters[slices.Min(slices.Collect(maps.Keys(voters)))])
+	}
+	if join != "" && b.static["node.id"] == "" && b.static["broker.id"] == "" {
+		return "", errors.New("a node that joins needs a node.id of its own (--node-id)")
 	}
 	b.onClose(b.peers.close)
 	for {
@@ -227,9 +246,13 @@ func (b *Broker) handOver() {
 }
 
 // scrub checks every CRC now and then. The first check comes soon, or a broker
-// that is often restarted would never have one.
+// that is often restarted would never have one. In a cluster it comes at once, to
+// be ahead of the return of the leaders.
 func (b *Broker) scrub() {
-	const firstAfter = 10 * time.Minute
+	firstAfter := 10 * time.Minute
+	if b.hasPeers {
+		firstAfter = 0
+	}
 	interval := b.settings.Cluster.ScrubInterval
 	for pause := min(interval, firstAfter); interval != settings.Forever; pause = interval {
 		select {

@@ -16,7 +16,6 @@ import (
 	"github.com/kauri/kauri/internal/statelog"
 	"github.com/kauri/kauri/internal/txn"
 	"github.com/kauri/kauri/internal/wire"
-	"github.com/kauri/kauri/record"
 )
 
 const (
@@ -26,7 +25,8 @@ const (
 
 // peers is this broker's connections to the others.
 type peers struct {
-	port *peer.Port
+	port    *peer.Port
+	markers markerFence
 
 	mu     sync.Mutex
 	idle   map[int32][]idleClient
@@ -120,7 +120,7 @@ func (b *Broker) servePeers() {
 	server := wire.NewServer(wire.Config{
 		APIs: []wire.API{
 			wire.Defer(replication.FollowerFetchVersion, replication.FollowerFetchVersion, b.followerFetch).UpTo(maxBytes),
-			wire.Answer(1, 1, b.writeTxnMarkers).UpTo(maxBytes),
+			wire.Answer(1, 1, b.markersFromPeer).UpTo(maxBytes),
 			wire.Answer(enterVersion, enterVersion, b.enterForPeer).UpTo(maxBytes),
 		},
 		Logger: b.logger, MaxConnections: math.MaxInt, MaxRequestBytes: maxBytes, MaxBytesInFlight: math.MaxInt64, IdleTime: time.Hour,
@@ -178,55 +178,4 @@ func (b *Broker) enterForPeer(call *wire.Call, request *kmsg.AddPartitionsToTxnR
 		response.Transactions = append(response.Transactions, answer)
 	}
 	return response
-}
-
-func (b *Broker) leaderAt(p txn.Partition) (leader int32, exists bool) {
-	topic := b.image.Load().Topic(p.Topic)
-	if topic == nil || p.Index < 0 || int(p.Index) >= len(topic.Partitions) {
-		return controller.NoLeader, false
-	}
-	return topic.Partitions[p.Index].Leader, true
-}
-
-// sendMarkers ends a transaction on partitions, at all their leaders at once. One
-// that has been deleted needs no marker.
-func (b *Broker) sendMarkers(ctx context.Context, p txn.Producer, marker record.Marker, partitions []txn.Partition) []error {
-	errs, places := make([]error, len(partitions)), map[int32][]int{}
-	for i, partition := range partitions {
-		if leader, exists := b.leaderAt(partition); exists {
-			places[leader] = append(places[leader], i)
-		}
-	}
-	var leaders sync.WaitGroup
-	for leader, indexes := range places {
-		leaders.Go(func() {
-			theirs := make([]txn.Partition, len(indexes))
-			for j, i := range indexes {
-				theirs[j] = partitions[i]
-			}
-			for j, err := range b.sendMarkersTo(ctx, leader, p, marker, theirs) {
-				errs[indexes[j]] = err
-			}
-		})
-	}
-	leaders.Wait()
-	return errs
-}
-
-func (b *Broker) sendMarkersTo(ctx context.Context, leader int32, p txn.Producer, marker record.Marker, partitions []txn.Partition) []error {
-	if leader == b.id {
-		return b.writeMarkers(ctx, p, marker, partitions)
-	}
-	asked := kmsg.WriteTxnMarkersRequestMarker{ProducerID: p.ID, ProducerEpoch: p.Epoch, Committed: marker.Commit, CoordinatorEpoch: marker.CoordinatorEpoch}
-	for _, partition := range partitions {
-		asked.Topics = append(asked.Topics, kmsg.WriteTxnMarkersRequestMarkerTopic{Topic: partition.Topic, Partitions: []int32{partition.Index}})
-	}
-	response, err := b.askPeer(ctx, leader, &kmsg.WriteTxnMarkersRequest{Version: 1, Markers: []kmsg.WriteTxnMarkersRequestMarker{asked}})
-	errs := slices.Repeat([]error{err}, len(partitions))
-	if err == nil {
-		for i, topic := range response.(*kmsg.WriteTxnMarkersResponse).Markers[0].Topics {
-			errs[i] = kerr.ErrorForCode(topic.Partitions[0].ErrorCode)
-		}
-	}
-	return errs
 }

@@ -50,8 +50,10 @@ func (b *Broker) chores(image *controller.Image, balance bool) (commands []contr
 					unclean.Partitions = append(unclean.Partitions, ref)
 				}
 			}
-			if isInternal(topic.Name) && p.Target == nil {
-				if target := widened(image, p.Replicas, b.internalShape(topic.Name).Replicas, i); len(target) > len(p.Replicas) {
+			if isInternal(topic.Name) && p.Target == nil && !p.Narrowed {
+				// All at once, since with two replicas either node's failure would stop the coordinator.
+				count := b.internalShape(topic.Name).Replicas
+				if target := widened(image, p.Replicas, count, i); len(target) > len(p.Replicas) && len(target) >= min(count, 3) {
 					widen.Moves = append(widen.Moves, controller.Move{Ref: ref, Target: target})
 				}
 			}

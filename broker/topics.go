@@ -66,7 +66,7 @@ func (b *Broker) createTopic(ctx context.Context, topic *kmsg.CreateTopicsReques
 	count, replicas := c.Placement.Shape()
 	resolved, _ := settings.ResolveTopic(c.Settings, b.topicLayers(image, replicas)) // they have been checked
 	c.Placement.MinISR = resolved.MinInSync
-	if err := b.data.CheckVacant(image, c.Name, 0, count, mayAdopt(c.Settings)); err != nil {
+	if err := b.data.CheckVacant(image, c.Name, 0, count, c.Placement.Assignment, mayAdopt(c.Settings)); err != nil {
 		// The directories may be those of another request for the same topic.
 		return c, cmp.Or(c.Check(b.node.Image()), err)
 	}
@@ -209,7 +209,7 @@ func (b *Broker) addPartitions(ctx context.Context, request *kmsg.CreatePartitio
 		c.Assignment = append(c.Assignment, a.Replicas)
 	}
 	if err = c.Check(image); err == nil {
-		err = b.data.CheckVacant(image, topic.Name, int32(len(topic.Partitions)), c.Total, mayAdopt(topic.Settings))
+		err = b.data.CheckVacant(image, topic.Name, int32(len(topic.Partitions)), c.Total, c.Assignment, mayAdopt(topic.Settings))
 	}
 	if err == nil && !request.ValidateOnly {
 		_, err = b.propose(ctx, request.TimeoutMillis, c)

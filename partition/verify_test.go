@@ -8,7 +8,7 @@ import (
 
 func verifyAll(l *partition.Log, step int64) (total int64, err error) {
 	for next, read := l.StartOffset(), int64(0); next < l.EndOffset() && err == nil; total += read {
-		next, read, err = l.Verify(next, step)
+		next, read, err = l.Verify(next, step, nil)
 	}
 	return total, err
 }
@@ -22,7 +22,7 @@ func TestVerifyReadsEveryByteOnceAndFindsDamage(t *testing.T) {
 		noError(t, err)
 		wantEqual(t, "bytes read", total, l.Stats().Bytes)
 	}
-	_, _, err := l.Verify(l.EndOffset()+1, 1)
+	_, _, err := l.Verify(l.EndOffset()+1, 1, nil)
 	wantError(t, err, partition.ErrOutOfRange)
 
 	noError(t, l.Close())

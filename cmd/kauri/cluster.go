@@ -28,6 +28,7 @@ func clusterCommand() *cobra.Command {
 			}),
 		},
 		&cobra.Command{Use: "promote NODE", Short: "Make a node vote on the metadata", Args: oneNode, RunE: withCluster(promote)},
+		&cobra.Command{Use: "demote NODE", Short: "Take a node's vote", Args: oneNode, RunE: withCluster(demote)},
 		rebalanceCommand(), drainCommand(),
 		&cobra.Command{Use: "remove NODE", Short: "Forget a node that has been drained and stopped", Args: oneNode, RunE: withCluster(removeNode)},
 	)
@@ -201,17 +202,37 @@ func promote(ctx context.Context, c *cluster, out *terminal.Output, args []strin
 	if err != nil {
 		return cannot(err, "promote node %d", request.VoterID)
 	}
+	return c.awaitVote(ctx, out, nodeChange{request.VoterID, true})
+}
+
+func demote(ctx context.Context, c *cluster, out *terminal.Output, args []string) error {
+	id := nodeID(args[0])
+	response, err := (&kmsg.RemoveRaftVoterRequest{VoterID: id}).RequestWith(ctx, c.client)
+	if err == nil {
+		err = withMessage(kerr.ErrorForCode(response.ErrorCode), *cmp.Or(response.ErrorMessage, new("")))
+	}
+	if err != nil {
+		return cannot(err, "demote node %d", id)
+	}
+	return c.awaitVote(ctx, out, nodeChange{id, false})
+}
+
+func (c *cluster) awaitVote(ctx context.Context, out *terminal.Output, want nodeChange) error {
 	for deadline := time.Now().Add(stallTimeout); time.Now().Before(deadline); time.Sleep(pollInterval) {
 		quorum, err := c.quorum(ctx)
 		if err != nil {
 			return err
 		}
-		if slices.ContainsFunc(quorum.CurrentVoters, func(v kmsg.DescribeQuorumResponseTopicPartitionReplicaState) bool { return v.ReplicaID == request.VoterID }) {
-			report(out, nodeChange{request.VoterID, true}, "node %d votes, as one of %d", request.VoterID, len(quorum.CurrentVoters))
+		var voters []int32
+		for _, voter := range quorum.CurrentVoters {
+			voters = append(voters, voter.ReplicaID)
+		}
+		if slices.Sort(voters); slices.Contains(voters, want.ID) == want.Votes {
+			report(out, want, "the voters are %s; list them in every node's --controllers, for the day it loses its disk", cell(voters))
 			return nil
 		}
 	}
-	return fmt.Errorf("node %d does not vote yet, and will once it is up; see 'kauri cluster status'", request.VoterID)
+	return fmt.Errorf("the change for node %d has been taken, and is not yet in force; see 'kauri cluster status'", want.ID)
 }
 
 func removeNode(ctx context.Context, c *cluster, out *terminal.Output, args []string) error {

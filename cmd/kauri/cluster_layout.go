@@ -111,6 +111,9 @@ func (l *layout) fill(factor int) error {
 	for i := range l.plan {
 		p := &l.plan[i]
 		want := cmp.Or(factor, len(p.From))
+		if len(p.To) < len(p.From) { // a drain adds no replicas
+			want = min(want, len(p.From))
+		}
 		if want > len(l.nodes) {
 			return fmt.Errorf("%s-%d needs %d nodes, and %d can take replicas; add one, or lower --replication-factor", p.Topic, p.Partition, want, len(l.nodes))
 		}

@@ -24,7 +24,7 @@ type moveOptions struct {
 }
 
 func (o *moveOptions) addFlags(cmd *cobra.Command) *cobra.Command {
-	numberFlag(cmd.Flags(), &o.factor, "replication-factor", 1, math.MaxInt16, "give each partition that is planned `N` replicas")
+	numberFlag(cmd.Flags(), &o.factor, "replication-factor", 1, math.MaxInt16, "give each partition that is planned `N` replicas; in a drain, at most")
 	cmd.Flags().BoolVar(&o.apply, "apply", false, "carry out the plan, and wait for its end")
 	return cmd
 }

@@ -22,6 +22,8 @@ import (
 
 var faultCount = flag.Int("faults", len(faults), "how many faults the processes meet; each kind comes once in a round")
 
+const metadataDir = "__kauri_metadata-0"
+
 // processes is kauri serve, three times.
 type processes struct {
 	*cluster
@@ -92,10 +94,9 @@ func (p *processes) flip(id int32, pattern string) (repaired func() bool) {
 	if err != nil { // it has just been started
 		return p.flip(id, pattern)
 	}
-	const leaderEpochAt, magicAt = 12, 16 // no checksum covers what lies between
-	position := p.random.IntN(size - (magicAt - leaderEpochAt))
-	if position >= leaderEpochAt {
-		position += magicAt - leaderEpochAt
+	position := p.random.IntN(size)
+	if pattern == metadataDir {
+		position = size - 1 - position%8 // there a leader epoch means nothing
 	}
 	flipped := data[position] ^ 1<<p.random.IntN(8)
 	p.say("flipping byte", position, "of", path)
@@ -161,7 +162,7 @@ var faults = map[string]func(p *processes, w *workload, id int32){
 	"flipped bit": func(p *processes, _ *workload, id int32) { p.awaitRepair(p.flip(id, "[a-z]*-?")) },
 	"flipped bit in the metadata": func(p *processes, _ *workload, id int32) {
 		p.kill(id)
-		repaired := p.flip(id, "__kauri_metadata-0")
+		repaired := p.flip(id, metadataDir)
 		p.start(id)
 		p.awaitRepair(repaired)
 	},
@@ -194,7 +195,7 @@ func (p *processes) wantEqualReplicas() {
 	dirs, err := filepath.Glob(filepath.Join(p.dir(1), "*-?"))
 	p.must(err)
 	for _, dir := range dirs {
-		for id := int32(2); id <= nodes && filepath.Base(dir) != "__kauri_metadata-0"; id++ {
+		for id := int32(2); id <= nodes && filepath.Base(dir) != metadataDir; id++ {
 			p.await("equal replicas", func(ctx context.Context, _ *kadm.Client) error {
 				if output, err := exec.CommandContext(ctx, filepath.Join(p.root, "logdump"), "diff", dir, filepath.Join(p.dir(id), filepath.Base(dir))).CombinedOutput(); err != nil {
 					return fmt.Errorf("%w: %s", err, output)

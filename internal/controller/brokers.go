@@ -15,6 +15,8 @@ type RegisterBroker struct {
 	Broker Broker `json:"broker"`
 	// MayHaveLost says that it acknowledged unsynced records and did not stop cleanly.
 	MayHaveLost bool `json:"mayHaveLost,omitempty"`
+	// LastEpoch is the latest that its directory knows of. An old copy knows of too few.
+	LastEpoch uint64 `json:"lastEpoch,omitempty"`
 	// KeptLogs says that its directory is new only in name.
 	KeptLogs bool `json:"keptLogs,omitempty"`
 	// ClusterID and Voters are taken if the cluster has none yet.
@@ -31,15 +33,20 @@ func (c RegisterBroker) apply(m *Image) error {
 	b := c.Broker
 	was, known := m.Brokers[b.ID]
 	newDisk := known && was.Directory != b.Directory
-	if b.Epoch, b.ServingSince, b.Replaced = m.Index, 0, was.Replaced; newDisk {
+	if b.Epoch, b.ServingSince, b.ServedAs, b.Replaced = m.Index, 0, was.ServedAs, was.Replaced; newDisk {
 		b.Replaced = was.Directory
 	}
 	m.Brokers = with(m.Brokers, b.ID, b)
 	m.editAllPartitions(func(p *Partition) {
 		switch p.leave(b.ID); {
+		case p.Awaited == b.Directory && p.Awaited != ID{} && slices.Contains(p.Replicas, b.ID):
+			p.Eligible = plus(p.Eligible, b.ID)
 		case newDisk && !c.KeptLogs:
+			if slices.Equal(p.Eligible, []int32{b.ID}) && len(p.ISR) == 0 {
+				p.Awaited = was.Directory
+			}
 			p.Eligible = minus(p.Eligible, b.ID)
-		case c.MayHaveLost:
+		case c.MayHaveLost || c.LastEpoch < was.ServedAs:
 			p.doubt(b.ID)
 		}
 		p.Offline = minus(p.Offline, b.ID) // it says so again before it serves
@@ -87,7 +94,7 @@ func (c Unfence) apply(m *Image) error {
 		return err
 	}
 	b := m.Brokers[c.ID]
-	b.ServingSince = m.Index
+	b.ServingSince, b.ServedAs = m.Index, b.Epoch
 	m.Brokers = with(m.Brokers, b.ID, b)
 	m.editAllPartitions(func(*Partition) {})
 	return nil
@@ -111,6 +118,25 @@ func (c Promote) apply(m *Image) error {
 	return nil
 }
 
+// Demote takes a node's vote.
+type Demote struct {
+	ID int32 `json:"id"`
+}
+
+func (Demote) kind() string { return "demote" }
+
+func (c Demote) apply(m *Image) error {
+	rest := minus(m.Voters, c.ID)
+	switch {
+	case len(rest) == len(m.Voters):
+		return wire.Refuse(kerr.VoterNotFound, "node %d does not vote", c.ID)
+	case 2*len(only(rest, m.Serves)) <= len(rest):
+		return wire.Refuse(kerr.InvalidRequest, "without node %d, no majority of the voters would be up", c.ID)
+	}
+	m.Voters = rest
+	return nil
+}
+
 // UnregisterBroker removes a node that is down and has no replicas, also as a voter.
 type UnregisterBroker struct {
 	ID int32 `json:"id"`
@@ -122,8 +148,11 @@ func (c UnregisterBroker) apply(m *Image) error {
 	if !slices.Contains(m.Nodes(), c.ID) {
 		return wire.Refuse(kerr.BrokerIDNotRegistered, "there is no node %d", c.ID)
 	}
-	if m.Serves(c.ID) || slices.Equal(m.Voters, []int32{c.ID}) {
-		return wire.Refuse(kerr.InvalidRequest, "node %d is up, or is the only voter", c.ID)
+	if slices.Equal(m.Voters, []int32{c.ID}) {
+		return wire.Refuse(kerr.InvalidRequest, "node %d is the only voter; promote another first", c.ID)
+	}
+	if m.Serves(c.ID) {
+		return wire.Refuse(kerr.InvalidRequest, "node %d is up; stop it first, and before that demote it if it is one of two voters", c.ID)
 	}
 	for t := range m.Topics() {
 		if i := slices.IndexFunc(t.Partitions, func(p Partition) bool { return slices.Contains(p.Replicas, c.ID) }); i >= 0 {

@@ -25,7 +25,7 @@ type Command interface {
 var commandKinds = []func() Command{
 	blank[RegisterBroker], blank[SetBrokerSettings], blank[TakeProducerIDs],
 	blank[CreateTopic], blank[DeleteTopic], blank[AddPartitions], blank[SetTopicSettings], blank[RaiseEpoch],
-	blank[Fence], blank[Unfence], blank[Promote], blank[UnregisterBroker],
+	blank[Fence], blank[Unfence], blank[Promote], blank[Demote], blank[UnregisterBroker],
 	blank[ChangeISRs], blank[ReportReplicas], blank[Elect], blank[Reassign],
 }
 

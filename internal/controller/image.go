@@ -54,6 +54,8 @@ type Broker struct {
 	Directory ID     `json:"directory"`
 	// Replaced is the directory that it had before it lost that disk.
 	Replaced ID `json:"replaced,omitzero"`
+	// ServedAs is the epoch under which it last served.
+	ServedAs uint64 `json:"servedAs,omitempty"`
 	// ServingSince is the index at which it last began to serve, or 0 while it is fenced.
 	ServingSince uint64 `json:"servingSince,omitempty"`
 }

@@ -45,6 +45,17 @@ func (n *Node) nag(message string) func(cause error) {
 // that it has no state. It returns none if the cluster already exists.
 func (n *Node) findFounders(ctx context.Context) ([]Member, error) {
 	founders, nag := n.config.founders(), n.nag("waiting for every controller, to start the cluster")
+	if len(founders) == 1 && n.self.Address != "" {
+		// A cluster that has grown from this node keeps calling the directory that it had.
+		select {
+		case caller := <-n.config.Port.Strays():
+			return nil, fmt.Errorf("node %d expects another data directory at %s, so a cluster exists. "+
+				"Restore that directory, or list all the voters in --controllers", caller, n.self.Address)
+		case <-time.After(n.config.Session):
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
 	for founders != nil {
 		var members []Member
 		for _, id := range founders {
@@ -83,6 +94,16 @@ func (n *Node) Members() (members []Member) {
 		members = append(members, memberOf(s))
 	}
 	return members
+}
+
+// Voters returns the ids of those members that vote.
+func (n *Node) Voters() (ids []int32) {
+	for _, m := range n.Members() {
+		if m.Votes {
+			ids = append(ids, m.ID)
+		}
+	}
+	return ids
 }
 
 // Leader returns the node that leads raft, or -1, and its term.
@@ -225,6 +246,9 @@ func (n *Node) alignMembers(image *Image) error {
 		}
 	}
 	for _, m := range members {
+		if m.Votes && image.Voters != nil && !slices.Contains(image.Voters, m.ID) {
+			return n.raft.DemoteVoter(m.raftID(), 0, patience).Error()
+		}
 		if !m.Votes && slices.Contains(image.Voters, m.ID) && image.Brokers[m.ID].Directory == m.Directory && image.Serves(m.ID) {
 			return n.raft.AddVoter(m.raftID(), m.raftAddress(), 0, patience).Error()
 		}

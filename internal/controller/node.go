@@ -172,16 +172,17 @@ func (n *Node) startRaft(snapshots *snapshots) (err error) {
 	settings.LocalID = n.self.raftID()
 	election := max(n.config.Session/4, 50*time.Millisecond)
 	settings.HeartbeatTimeout, settings.ElectionTimeout, settings.LeaderLeaseTimeout = election, election, election-1
+	settings.ShutdownOnRemove = false              // a leader that is demoted follows on
 	settings.CommitTimeout = 20 * time.Millisecond // how soon followers learn of a commit
 	settings.SnapshotThreshold, settings.TrailingLogs, settings.SnapshotInterval = 1024, 1024, 30*time.Second
 	settings.Logger = hclog.New(&hclog.LoggerOptions{Output: raftOutput{n.config.Logger}, Level: hclog.Info, DisableTime: true})
 
-	n.stream = newStream(n.config.Port, n.self)
+	n.stream = newStream(n.config.Port, n.self, n.config.Others())
 	transport := raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 		Stream: n.stream, Logger: settings.Logger, MaxPool: 2, Timeout: n.config.Session,
 		MaxRPCsInFlight: 1, // metadata is little, and a pipeline can hang at shutdown
 	})
-	if n.raft, err = raft.NewRaft(settings, &n.machine, n.log, n.log, snapshots, transport); err != nil {
+	if n.raft, err = raft.NewRaft(settings, &n.machine, n.log, n.log, snapshots, insistent{transport, n}); err != nil {
 		return errors.Join(err, transport.Close())
 	}
 	n.started.Store(true)

@@ -20,6 +20,9 @@ type Partition struct {
 	// while that lasts, so they miss nothing.
 	Eligible []int32 `json:"eligible,omitempty"`
 	MinISR   int     `json:"minISR"`
+	// Awaited is the directory of the last that was trusted, once its node has come
+	// back with another. It may only have been mislaid.
+	Awaited ID `json:"awaited,omitzero"`
 	// Offline have said that they cannot use their files.
 	Offline []int32 `json:"offline,omitempty"`
 
@@ -30,6 +33,8 @@ type Partition struct {
 	// During a reassignment, Replicas is the old ones and then Adding.
 	Target []int32 `json:"target,omitempty"`
 	Adding []int32 `json:"adding,omitempty"`
+	// Narrowed says that a reassignment has lowered the replication factor.
+	Narrowed bool `json:"narrowed,omitempty"`
 }
 
 // Factor returns the replication factor, which a reassignment changes only at its end.
@@ -47,7 +52,7 @@ func (p *Partition) Trusts(id int32) bool {
 func (p *Partition) AssignedAt(id int32) uint64 { return p.Since[slices.Index(p.Replicas, id)] }
 
 func (p *Partition) equal(q *Partition) bool {
-	return p.Leader == q.Leader && p.LeaderEpoch == q.LeaderEpoch && p.Version == q.Version && p.MinISR == q.MinISR &&
+	return p.Leader == q.Leader && p.LeaderEpoch == q.LeaderEpoch && p.Version == q.Version && p.MinISR == q.MinISR && p.Awaited == q.Awaited &&
 		slices.Equal(p.ISR, q.ISR) && slices.Equal(p.Eligible, q.Eligible) && slices.Equal(p.Offline, q.Offline) &&
 		slices.Equal(p.Replicas, q.Replicas) && slices.Equal(p.Target, q.Target)
 }
@@ -123,6 +128,9 @@ func (m *Image) settle(p *Partition) {
 			}
 		}
 		p.lead(m.firstUsable(p, among(p.ISR)))
+	}
+	if len(p.ISR) > 0 {
+		p.Awaited = ID{}
 	}
 	if p.Eligible = only(p.Eligible, func(id int32) bool { return !slices.Contains(p.ISR, id) }); p.CanCommit() {
 		p.Eligible = nil
@@ -279,6 +287,9 @@ func (c Reassign) apply(m *Image) error {
 			}
 		}
 		p.Target, p.Adding = move.Target, p.Replicas[len(old):]
+		if move.Target != nil && len(move.Target) != len(old) {
+			p.Narrowed = len(move.Target) < len(old)
+		}
 	})
 	return nil
 }

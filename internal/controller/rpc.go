@@ -3,6 +3,7 @@ package controller
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/rpc"
 	"net/rpc/jsonrpc"
 	"sync"
@@ -174,7 +175,7 @@ func (n *Node) ask(ctx context.Context, to peer.Target, request *Request) (Answe
 	if to.Directory != n.self.Directory {
 		var err error
 		if client, err = n.clients.get(ctx, n.config.Port, to); err != nil {
-			return Answer{}, errors.Join(errUnreachable, err)
+			return Answer{}, fmt.Errorf("%w: %w", errUnreachable, err)
 		}
 	}
 	ended := make(chan ending, 1)
@@ -183,7 +184,7 @@ func (n *Node) ask(ctx context.Context, to peer.Target, request *Request) (Answe
 		if client == nil {
 			e.Answer = n.answer(request)
 		} else if e.err = client.Call("Control.Ask", request, &e.Answer); errors.Is(e.err, rpc.ErrShutdown) {
-			e.err = errors.Join(errUnreachable, e.err)
+			e.err = fmt.Errorf("%w: %w", errUnreachable, e.err)
 		}
 		ended <- e
 	}()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"slices"
 	"strings"
 	"time"
 
@@ -47,13 +48,15 @@ func memberOf(s raft.Server) Member {
 type stream struct {
 	net.Listener
 	port *peer.Port
+	// elsewhere is tried for a node that is not at its address, as when all have moved.
+	elsewhere []peer.Target
 
 	open  context.Context
 	close context.CancelFunc
 }
 
-func newStream(port *peer.Port, self Member) *stream {
-	s := &stream{Listener: port.Listener(peer.Raft, string(self.raftAddress())), port: port}
+func newStream(port *peer.Port, self Member, elsewhere []peer.Target) *stream {
+	s := &stream{Listener: port.Listener(peer.Raft, string(self.raftAddress())), port: port, elsewhere: elsewhere}
 	s.open, s.close = context.WithCancel(context.Background())
 	return s
 }
@@ -63,7 +66,14 @@ func (s *stream) Accept() (net.Conn, error) { return s.tie(s.Listener.Accept()) 
 func (s *stream) Dial(address raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(s.open, timeout)
 	defer cancel()
-	return s.tie(s.port.Dial(ctx, targetAt(address), peer.Raft))
+	target := targetAt(address)
+	conn, err := s.port.Dial(ctx, target, peer.Raft)
+	if err != nil && !slices.Contains(s.elsewhere, peer.Target{Address: target.Address}) {
+		for i := 0; err != nil && i < len(s.elsewhere); i++ {
+			conn, err = s.port.Dial(ctx, peer.Target{Address: s.elsewhere[i].Address, Directory: target.Directory}, peer.Raft)
+		}
+	}
+	return s.tie(conn, err)
 }
 
 func (s *stream) tie(conn net.Conn, err error) (net.Conn, error) {
@@ -81,4 +91,21 @@ type tied struct {
 func (c tied) Close() error {
 	c.untie()
 	return c.Conn.Close()
+}
+
+// insistent repeats a leader's call until it gets through. Raft would back off
+// for up to ten seconds, and a node that had returned would wait for that.
+type insistent struct {
+	*raft.NetworkTransport
+	node *Node
+}
+
+func (t insistent) AppendEntries(id raft.ServerID, target raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
+	for n := t.node; ; {
+		err := t.NetworkTransport.AppendEntries(id, target, request, response)
+		if err == nil || !n.started.Load() || !sleep(n.running, retryPause) || !n.Leads() || n.raft.CurrentTerm() != request.Term ||
+			!slices.ContainsFunc(n.Members(), func(m Member) bool { return m.raftAddress() == target }) {
+			return err
+		}
+	}
 }

@@ -53,6 +53,7 @@ type Port struct {
 	directory [16]byte
 	listener  net.Listener // nil for a lone node
 	accepted  [channels]chan net.Conn
+	strays    chan int32
 
 	open    context.Context
 	close   context.CancelFunc
@@ -61,7 +62,7 @@ type Port struct {
 
 // NewPort serves listener, which may be nil, until Close.
 func NewPort(listener net.Listener, node int32, directory [16]byte) *Port {
-	p := &Port{node: node, directory: directory, listener: listener}
+	p := &Port{node: node, directory: directory, listener: listener, strays: make(chan int32, 1)}
 	p.open, p.close = context.WithCancel(context.Background())
 	for i := range p.accepted {
 		p.accepted[i] = make(chan net.Conn)
@@ -94,8 +95,14 @@ func (p *Port) greet(conn net.Conn) bool {
 	defer cancel()
 	spare := context.AfterFunc(ctx, func() { _ = conn.Close() })
 	var hello Hello
-	if binary.Read(conn, binary.BigEndian, &hello) != nil || hello.Magic != magic || hello.Channel >= channels ||
-		hello.Directory != p.directory && (hello.Directory != [16]byte{} || hello.Channel != Control) {
+	if binary.Read(conn, binary.BigEndian, &hello) != nil || hello.Magic != magic || hello.Channel >= channels {
+		return false
+	}
+	if hello.Directory != p.directory && (hello.Directory != [16]byte{} || hello.Channel != Control) {
+		select {
+		case p.strays <- hello.From:
+		default:
+		}
 		return false
 	}
 	if _, err := conn.Write([]byte{1}); err != nil || !spare() {
@@ -108,6 +115,9 @@ func (p *Port) greet(conn net.Conn) bool {
 		return false
 	}
 }
+
+// Strays gives the id of a node that has called here for another directory.
+func (p *Port) Strays() <-chan int32 { return p.strays }
 
 // Dial connects to another node.
 func (p *Port) Dial(ctx context.Context, to Target, channel Channel) (net.Conn, error) {

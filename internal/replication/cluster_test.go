@@ -102,7 +102,9 @@ func (c *cluster) commit(commands ...controller.Command) {
 	}
 }
 
-func (c *cluster) role() *controller.Partition { return c.image.Partition(controller.Ref{Topic: topicID}) }
+func (c *cluster) role() *controller.Partition {
+	return c.image.Partition(controller.Ref{Topic: topicID})
+}
 
 func (c *cluster) up() []*node {
 	return slices.DeleteFunc(slices.Clone(c.nodes[:]), func(n *node) bool { return n.manager == nil })
@@ -136,13 +138,19 @@ func (n *node) start() {
 	n.data, err = OpenDataDir(n.disk, "/data", n.id)
 	n.must(err)
 	n.commit(controller.RegisterBroker{
-		Broker: controller.Broker{ID: n.id, Directory: n.data.Node().Directory}, MayHaveLost: n.data.Node().Unsynced, ClusterID: controller.ID{9},
+		Broker: controller.Broker{ID: n.id, Directory: n.data.Node().Directory}, ClusterID: controller.ID{9},
+		MayHaveLost: n.data.Node().Unsynced, LastEpoch: n.data.Node().Epoch,
 	})
-	n.data.NoteSynced()
+	n.must(n.data.Update(func(node *Node) { node.Unsynced, node.Epoch = false, n.self().Epoch }))
 	n.manager = NewManager(Config{
 		Data: n.data, Logger: slog.New(slog.DiscardHandler), Self: n.self(), Broker: &n.broker, Lazy: func(string) bool { return false },
-		TopicSettings: func(_ *controller.Image, t *controller.Topic) (settings.Topic, error) { return settings.ResolveTopic(t.Settings, nil) },
-		Dial:          func(ctx context.Context, _ controller.Broker) (*wire.Client, error) { <-ctx.Done(); return nil, ctx.Err() },
+		TopicSettings: func(_ *controller.Image, t *controller.Topic) (settings.Topic, error) {
+			return settings.ResolveTopic(t.Settings, nil)
+		},
+		Dial: func(ctx context.Context, _ controller.Broker) (*wire.Client, error) {
+			<-ctx.Done()
+			return nil, ctx.Err()
+		},
 	})
 	n.learn()
 	n.commit(n.requests(0)...)

@@ -28,6 +28,8 @@ type Node struct {
 	Directory controller.ID `json:"directory"`
 	// Cluster is zero until the node has first registered.
 	Cluster controller.ID `json:"cluster"`
+	// Epoch is that of its latest registration.
+	Epoch uint64 `json:"epoch"`
 	// Settled is a metadata index up to which every partition got its directory.
 	Settled uint64 `json:"settled"`
 	// Unsynced says that records may have been acknowledged that are not on disk.
@@ -88,7 +90,7 @@ func (d *DataDir) identify(nodeID int32) error {
 	}
 	body, err := d.dir.Unseal(nodeName, nodeMagic, block)
 	if corrupt, ok := errors.AsType[*segment.CorruptError](err); ok {
-		return fmt.Errorf("%s is damaged (%w); restore it from a backup", corrupt.File, corrupt.Err)
+		return fmt.Errorf("%s is damaged (%w). In a cluster, empty the directory and start again; alone, restore the file from a backup", corrupt.File, corrupt.Err)
 	}
 	if err == nil {
 		err = json.Unmarshal(body, &d.node)
@@ -140,9 +142,8 @@ func (d *DataDir) noteUnsynced() error {
 	return d.Update(func(n *Node) { n.Unsynced = true })
 }
 
-// NoteSynced says that every record is on disk, or that the controller knows of
-// the doubt. If it cannot be stored, the next start doubts once more.
-func (d *DataDir) NoteSynced() {
+// noteSynced says that every record is on disk. If it cannot be stored, the next start doubts.
+func (d *DataDir) noteSynced() {
 	if d.Node().Unsynced {
 		_ = d.Update(func(n *Node) { n.Unsynced = false })
 	}

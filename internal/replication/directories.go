@@ -80,7 +80,8 @@ func (d *DataDir) removePartition(name string, topic controller.ID) error {
 
 // CheckVacant refuses a new topic's partitions where directories stand in their
 // way. A log that no topic has claimed, as the library writes, may be adopted.
-func (d *DataDir) CheckVacant(image *controller.Image, topic string, from, to int32, adopt bool) error {
+// assignment is that of the new partitions, if they are given one.
+func (d *DataDir) CheckVacant(image *controller.Image, topic string, from, to int32, assignment [][]int32, adopt bool) error {
 	for index := from; index < to; index++ {
 		dir := d.sub(dirName(topic, index))
 		names, err := dir.FS.List(dir.Path)
@@ -100,6 +101,8 @@ func (d *DataDir) CheckVacant(image *controller.Image, topic string, from, to in
 		case text != "":
 			return wire.Refuse(kerr.PolicyViolation, "%s holds another cluster's topic. Move it away, or remove its %s to adopt it",
 				dir.Path, kafkadir.TopicIDName)
+		case len(image.Nodes()) > 1 && (int(index-from) >= len(assignment) || !slices.Equal(assignment[index-from], []int32{d.Node().ID})):
+			return wire.Refuse(kerr.PolicyViolation, "%s %v", dir.Path, errForeign)
 		case !adopt:
 			return wire.Refuse(kerr.PolicyViolation, "%s already holds a log. To serve it, give the topic a retention.ms or "+
 				"cleanup.policy, since the default would delete its old records", dir.Path)

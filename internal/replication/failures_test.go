@@ -323,3 +323,119 @@ func TestAMovedReplicaGoesOnlyOnceItsSuccessorIsInSync(t *testing.T) {
 	all.settle()
 	all.want("leader, replicas and log", []any{all.role().Leader, all.role().Replicas, c.log(everything)}, []any{2, []int32{2}, []string{"0:x"}})
 }
+
+func TestADamagedLeaderEpochIsNeitherCopiedNorMissed(t *testing.T) {
+	second := int64(len(batchOf(nil, record.Record{Key: []byte("x")})))
+	for _, position := range []int64{12, 15} {
+		all, a, b, c := three(t)
+		a.write("x")
+		all.settle()
+		a.write("y")
+		a.flip(second + position)
+		fetchAll(3, b, c)
+		all.want("the followers", [][]string{b.log(everything), c.log(everything)}, [][]string{{"0:x"}, {"0:x"}})
+		a.manager.Scrub(t.Context())
+		all.wantEverywhere("0:x")
+	}
+}
+
+func TestABatchThatConsumersKeepAskingForIsChecked(t *testing.T) {
+	all, a, _, _ := three(t)
+	a.write("x")
+	all.settle()
+	a.flip(65)
+	for deadline := time.Now().Add(time.Minute); !a.replica().Offline() && time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		if got, err := a.replica().Fetch(Fetch{Oversize: true, LeaderEpoch: AnyEpoch, LastEpoch: AnyEpoch}); err == nil {
+			all.must(got.Records.Close())
+		}
+	}
+	all.wantEverywhere("0:x")
+}
+
+func TestAnOldCopyOfADirectoryIsNotTrusted(t *testing.T) {
+	all, a, b, c := three(t)
+	c.stop()
+	backup := c.disk.Clone()
+	c.start()
+	all.settle()
+	a.write("x")
+	all.settle()
+	a.die()
+	b.die()
+	c.die()
+	c.disk = backup
+	c.start()
+	a.start()
+	all.want("the leader", all.role().Leader, controller.NoLeader)
+	b.start()
+	all.wantEverywhere("0:x")
+}
+
+func TestAMislaidDiskLeadsAgainWhenItReturns(t *testing.T) {
+	all, a, b, c := three(t, "min.insync.replicas=1")
+	all.settle()
+	b.die()
+	c.die()
+	a.write("x")
+	a.stop()
+	mislaid := a.disk
+	a.disk = vfs.NewMemory()
+	a.start()
+	b.start()
+	all.want("the leader", all.role().Leader, controller.NoLeader)
+	a.stop()
+	a.disk = mislaid
+	a.start()
+	all.wantEverywhere("0:x")
+}
+
+func TestALogThatStandsInAReplicasWayIsLeftAlone(t *testing.T) {
+	all, _, b, _ := three(t)
+	log, err := partition.Open("/data/u-0", partition.Options{FS: b.disk})
+	all.must(err)
+	_, err = log.Append(record.Record{})
+	all.must(errors.Join(err, log.Close()))
+	all.commit(controller.CreateTopic{Name: "u", ID: controller.ID{2}, Placement: controller.Placement{Assignment: [][]int32{{0, 1}}, Limit: 2}})
+	all.spread()
+	all.want("offline", b.manager.Replica(controller.ID{2}, 0).Offline(), true)
+	all.commit(controller.DeleteTopic{ID: controller.ID{2}})
+	all.spread()
+	log, err = partition.Open("/data/u-0", partition.Options{FS: b.disk})
+	all.must(err)
+	all.want("its end", []any{log.EndOffset(), log.Close()}, []any{1, nil})
+}
+
+func TestAnAbortReachesAReplicaThatWasDownThroughCompactions(t *testing.T) {
+	all, a, b, c := three(t, "cleanup.policy=compact", "delete.retention.ms=0")
+	from := record.Producer{ID: 5}
+	batch, err := record.Encode(0, record.Options{Producer: &from, Transactional: true}, record.Record{Key: []byte("aborted"), Value: []byte("v")})
+	all.must(err)
+	guard, _ := a.replica().NeedsVerifying(from.ID, from.Epoch)
+	p, err := a.replica().Append(Append{Batch: batch, LeaderEpoch: AnyEpoch, Verified: &guard})
+	all.must(errors.Join(err, p.Wait(t.Context())))
+	all.settle()
+	c.die()
+	_, err = a.tryAppend(record.EncodeMarker(0, from, record.Marker{}, time.Time{}), true)
+	all.must(err)
+	a.write("other=v")
+	for range 4 {
+		all.settle()
+		time.Sleep(2 * time.Millisecond) // for the horizon to pass
+		all.must(errors.Join(a.replica().use((*partition.Log).Clean), b.replica().use((*partition.Log).Clean)))
+	}
+	c.start()
+	all.settle()
+	all.commit(controller.Reassign{Moves: []controller.Move{{Ref: c.replica().ref(), Target: []int32{2, 0, 1}}}}, controller.Elect{Partitions: []controller.Ref{c.replica().ref()}})
+	all.settle()
+	marks, err := c.replica().marks(AnyEpoch, func() {})
+	all.must(err)
+	var visible []string
+	all.must(c.replica().use(func(log *partition.Log) error {
+		for r, err := range log.ScanCommitted(partition.Oldest) {
+			all.must(err)
+			visible = append(visible, string(r.Key))
+		}
+		return nil
+	}))
+	all.want("the last stable offset, and what is committed", []any{marks.LastStable, visible}, []any{3, []string{"other"}})
+}

@@ -171,9 +171,9 @@ func (f *fetcher) request(wanted map[*Replica]int32, now time.Time) *kmsg.FetchR
 	for r := range f.sent {
 		if _, ok := wanted[r]; !ok {
 			forget(r)
-			delete(f.failed, r)
 		}
 	}
+	maps.DeleteFunc(f.failed, func(r *Replica, _ backoff) bool { _, ok := wanted[r]; return !ok })
 	wait := cluster.FetchWait
 	for r := range wanted {
 		at, ok := r.position(f.leader.ID)

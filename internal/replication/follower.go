@@ -39,6 +39,8 @@ func (r *Replica) isAt(at position) bool {
 
 var errMovedOn = errors.New("the replica has moved on since it asked")
 
+var errTrusted = fmt.Errorf("%w: the leader lacks committed records, and this replica could still be elected for having them", record.ErrCorrupt)
+
 // take acts on the leader's answer to a fetch from a position.
 func (r *Replica) take(ctx context.Context, at position, got *kmsg.FetchResponseTopicPartition) error {
 	switch err := kerr.ErrorForCode(got.ErrorCode); {
@@ -49,7 +51,7 @@ func (r *Replica) take(ctx context.Context, at position, got *kmsg.FetchResponse
 	case got.DivergingEpoch.EndOffset >= 0:
 		return r.cut(at, r.lastShared(EpochEnd{got.DivergingEpoch.Epoch, got.DivergingEpoch.EndOffset}))
 	}
-	batches, err := splitCopies(got.RecordBatches)
+	batches, err := splitCopies(got.RecordBatches, at)
 	if err != nil {
 		r.manager.warnSeldom(r.logger, "the leader sent damaged records", err)
 		return err
@@ -79,10 +81,10 @@ func (r *Replica) lastShared(leader EpochEnd) int64 {
 	return end
 }
 
-// splitCopies checks what a leader sent. The CRC skips the offsets, so a damaged
-// one shows only against its neighbours.
-func splitCopies(data []byte) (batches []record.Batch, _ error) {
-	for next := int64(0); len(data) > 0; {
+// splitCopies checks what a leader sent. The CRC skips the offsets and the epoch,
+// so a damaged one shows only against its neighbours.
+func splitCopies(data []byte, at position) (batches []record.Batch, _ error) {
+	for next, epoch := int64(0), at.lastEpoch; len(data) > 0; {
 		size, err := record.SizeOf(data)
 		batch := record.Batch(data[:min(size, len(data))])
 		if err == nil {
@@ -90,6 +92,12 @@ func splitCopies(data []byte) (batches []record.Batch, _ error) {
 		}
 		if err == nil && batch.BaseOffset() < next {
 			err = fmt.Errorf("%w: offset %d follows %d", record.ErrCorrupt, batch.BaseOffset(), next-1)
+		}
+		if err == nil && batch.LeaderEpoch() != none { // as in a log that the library began
+			if batch.LeaderEpoch() < epoch || batch.LeaderEpoch() > at.leaderEpoch {
+				err = fmt.Errorf("%w: leader epoch %d follows %d, under a leader of %d", record.ErrCorrupt, batch.LeaderEpoch(), epoch, at.leaderEpoch)
+			}
+			epoch = batch.LeaderEpoch()
 		}
 		if err != nil {
 			return nil, err
@@ -168,6 +176,12 @@ func (r *Replica) cut(at position, end int64) error {
 	defer r.appending.Unlock()
 	r.mu.Lock()
 	current, committed := r.isAt(at), r.highWatermark
+	losesCommitted := end < committed && committed > r.start
+	if current && losesCommitted && r.role.Trusts(r.manager.config.Self.ID) {
+		r.mu.Unlock()
+		r.manager.warnSeldom(r.logger, "a replica is not following its leader", errTrusted)
+		return errTrusted
+	}
 	if current {
 		r.term++
 		r.highWatermark = min(r.highWatermark, end)
@@ -177,7 +191,7 @@ func (r *Replica) cut(at position, end int64) error {
 	if !current || log == nil {
 		return errMovedOn
 	}
-	if end < committed && committed > log.StartOffset() {
+	if losesCommitted {
 		r.logger.Warn("cutting committed records, which the leader lacks", "from", end, "until", committed)
 	}
 	var err error

@@ -30,6 +30,9 @@ const (
 // errNeedsOperator marks a fault that opening the log again cannot mend.
 var errNeedsOperator = errors.New("restart the broker once that is put right")
 
+// Another replica could be elected without its records, which would then be cut.
+var errForeign = errors.New("holds a log, which can be adopted only by a topic whose one replica is on this node. Move it away")
+
 var errGone = errors.New("is gone. Restore it, or put an empty directory there to start the partition again, and restart the broker")
 
 // logSettings are the settings that the log takes only when it opens.
@@ -162,9 +165,13 @@ func (r *Replica) goOffline(cause error) {
 	defer r.mu.Unlock()
 	r.term++
 	r.fault, r.lost = storageError(cause), errors.Is(cause, partition.ErrCorrupt) || errors.Is(cause, errGone)
+	r.foreign = errors.Is(cause, errForeign)
 	r.announce()
 	r.manager.needsAttention(r)
 	if r.lost && len(r.role.Replicas) > 1 {
+		if damage, ok := errors.AsType[*partition.CorruptError](cause); ok && len(r.role.ISR) > 1 { // it needs no repair
+			cause = fmt.Errorf("%s: byte %d: %w", damage.File, damage.Position, damage.Err)
+		}
 		r.logger.Error("the replica is offline, and will be copied anew if another is in sync", "error", cause)
 		return
 	}
@@ -313,10 +320,25 @@ func (r *Replica) checkDirectory() (marked bool, err error) {
 	case id != "" && id != r.topicID.String():
 		return false, fmt.Errorf("%s belongs to the topic with id %q, not %s. Move it away, or remove its %s to serve it as this topic; %w",
 			r.dir.Path, id, r.topicID, kafkadir.TopicIDName, errNeedsOperator)
+	case id == "" && r.shared() && r.holdsRecords(names):
+		return false, fmt.Errorf("%s %w; %w", r.dir.Path, errForeign, errNeedsOperator)
 	case missing && r.manager.wasCreated(r) || id != "" && !hasLog:
 		return false, fmt.Errorf("the log in %s %w", r.dir.Path, errGone)
 	}
 	return id != "", nil
+}
+
+func (r *Replica) shared() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(r.role.Replicas) > 1
+}
+
+func (r *Replica) holdsRecords(names []string) bool {
+	return slices.ContainsFunc(names, func(name string) bool {
+		info, err := r.dir.FS.Stat(r.dir.File(name))
+		return isSegment(name) && (err != nil || info.Size > 0)
+	})
 }
 
 // closeLog needs the gate.
@@ -325,6 +347,18 @@ func (r *Replica) closeLog() error {
 	r.log = nil
 	r.snapshot(log)
 	return log.Close()
+}
+
+// discard closes the replica, and removes its directory.
+func (r *Replica) discard(reason error) error {
+	err := r.close(reason, false)
+	r.mu.Lock()
+	foreign := r.foreign
+	r.mu.Unlock()
+	if foreign {
+		return err
+	}
+	return errors.Join(err, r.manager.config.Data.removePartition(r.name(), r.topicID))
 }
 
 // close ends the replica for good. Requests then fail with reason.

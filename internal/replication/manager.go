@@ -2,7 +2,6 @@ package replication
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"iter"
 	"log/slog"
@@ -45,6 +44,8 @@ type Manager struct {
 	config    Config
 	inflating chan struct{}
 	warned    atomic.Int64 // Unix seconds
+
+	nextSpotCheck atomic.Int64 // Unix nanoseconds
 
 	applying   sync.Mutex
 	applied    *controller.Image
@@ -129,7 +130,7 @@ func (m *Manager) host(image *controller.Image, topic *controller.Topic, was *ho
 		r, ours := h.replicas[i], slices.Contains(role.Replicas, m.config.Self.ID)
 		if r != nil && !ours {
 			h.replicas[i] = nil
-			if err := errors.Join(r.close(errNotLeader, false), m.config.Data.removePartition(r.name(), topic.ID)); err != nil {
+			if err := r.discard(errNotLeader); err != nil {
 				r.logger.Error("could not remove a replica that has moved away; the next start tries again", "error", err)
 			}
 		}
@@ -209,9 +210,7 @@ func (m *Manager) dropDeleted(image *controller.Image) {
 		delete(m.topics, id)
 		m.mu.Unlock()
 		h.each(func(r *Replica) {
-			work.Go(func() error {
-				return errors.Join(r.close(errDeleted, false), m.config.Data.removePartition(r.name(), id))
-			})
+			work.Go(func() error { return r.discard(errDeleted) })
 		})
 	}
 	if err := work.Wait(); err != nil {
@@ -272,7 +271,7 @@ func (m *Manager) Close() error {
 	}
 	err := work.Wait()
 	if err == nil && sound && m.applied != nil {
-		m.config.Data.NoteSynced()
+		m.config.Data.noteSynced()
 	}
 	return err
 }

@@ -87,6 +87,11 @@ func (r *Replica) Fetch(f Fetch) (got Fetched, err error) {
 		if got.Diverging, refusal = r.place(f); f.Follower != nil && refusal == nil && got.Diverging == nil {
 			refusal = r.noteFetch(f)
 		}
+		if f.Follower == nil && f.Offset < r.highWatermark {
+			r.noteServed(f.Offset)
+		} else if f.Follower != nil && got.Diverging != nil && f.Offset <= r.stored && !f.Follower.Again {
+			go r.scrubFrom(f.Offset-1, 0) // it may have copied a damaged epoch
+		}
 		stored, everywhere = r.stored, r.replicatedEverywhere()
 	})
 	limit := got.limit(f.Committed)

@@ -52,11 +52,13 @@ type Replica struct {
 	term     uint64 // rises whenever an offset that was given out may be given out again
 	lost     bool   // the fault is that its files are damaged or gone
 	setAside bool   // the directory may hold the segments of a damaged copy
+	foreign  bool   // the directory holds a log that is not to be adopted, nor removed
 	contents
 	leadership
 	flushing
 	// everywhere is an offset below which every replica has the log, as far as is known.
 	everywhere int64
+	served     [4]int64 // one past the offsets that consumers last fetched from
 	retry      *time.Timer
 	failures   int // in a row
 

@@ -200,6 +200,8 @@ func guessProtocol(start []byte) string {
 	switch {
 	case start[0] == 0x16 && start[1] == 0x03:
 		return "; it looks like TLS, and this listener is plaintext"
+	case string(start) == "kaur":
+		return "; it looks like another node, which must be given a controller address"
 	case string(start) == "GET " || string(start) == "POST" || string(start) == "HEAD":
 		return "; it looks like HTTP"
 	}

@@ -1,0 +1,25 @@
+package broker
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/kauri/kauri/internal/controller"
+)
+
+func TestMarkersThatComeAfterTheirRetryAreNotWritten(t *testing.T) {
+	var fence markerFence
+	var written []int
+	for i, stamp := range []markerStamp{
+		{From: controller.Incarnation{ID: 1, Epoch: 5}, GivenUp: 1},
+		{From: controller.Incarnation{ID: 1, Epoch: 5}},
+		{From: controller.Incarnation{ID: 2, Epoch: 3}},
+		{From: controller.Incarnation{ID: 1, Epoch: 9}},
+		{From: controller.Incarnation{ID: 1, Epoch: 5}, GivenUp: 2},
+	} {
+		fence.unlessLate(stamp, func() { written = append(written, i) })
+	}
+	if !slices.Equal(written, []int{0, 2, 3}) {
+		t.Fatal(written)
+	}
+}
