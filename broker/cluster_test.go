@@ -222,6 +222,12 @@ func TestARollingRestartFailsNoProduceAndLeadersReturn(t *testing.T) {
 		l.awaitProgress(t)
 		f.stop(id)
 		l.awaitProgress(t)
+		other := id%3 + 1
+		f.at(other).create(fmt.Sprint("missed-by-", id), 1)
+		eventually(t, "the quorum shows it behind", func() bool {
+			voters := quorumOf(f.at(other)).CurrentVoters
+			return voters[id-1].LogEndOffset < voters[other-1].LogEndOffset
+		})
 		f.start(id)
 		f.awaitInSync(id, 3)
 	}

@@ -11,8 +11,8 @@ import (
 // quorumTopic is the name by which Kafka's tools ask about the metadata log.
 const quorumTopic = "__cluster_metadata"
 
-// describeQuorum tells who votes and who leads. How far each has come is not known.
-func (b *Broker) describeQuorum(_ *wire.Call, request *kmsg.DescribeQuorumRequest) *kmsg.DescribeQuorumResponse {
+// describeQuorum tells who votes and who leads, and how far each has come.
+func (b *Broker) describeQuorum(call *wire.Call, request *kmsg.DescribeQuorumRequest) *kmsg.DescribeQuorumResponse {
 	response := kmsg.NewPtrDescribeQuorumResponse()
 	if !namesOnlyQuorum(request.Topics) {
 		code, message := wire.Describe(wire.Refuse(kerr.UnknownTopicOrPartition, "ask for %s-0 alone", quorumTopic))
@@ -27,9 +27,10 @@ func (b *Broker) describeQuorum(_ *wire.Call, request *kmsg.DescribeQuorumReques
 	}
 	leader, term := b.node.Leader()
 	described := kmsg.DescribeQuorumResponseTopicPartition{LeaderID: leader, LeaderEpoch: int32(term), HighWatermark: int64(b.node.Image().Index)}
+	progress := b.node.Progress(call.Context)
 	for _, m := range b.node.Members() {
 		state := kmsg.NewDescribeQuorumResponseTopicPartitionReplicaState()
-		if state.ReplicaID, state.ReplicaDirectoryID, state.LogEndOffset = m.ID, m.Directory, -1; m.Votes {
+		if state.ReplicaID, state.ReplicaDirectoryID, state.LogEndOffset = m.ID, m.Directory, endOf(progress, m); m.Votes {
 			described.CurrentVoters = append(described.CurrentVoters, state)
 		} else {
 			described.Observers = append(described.Observers, state)
@@ -37,6 +38,13 @@ func (b *Broker) describeQuorum(_ *wire.Call, request *kmsg.DescribeQuorumReques
 	}
 	response.Topics = []kmsg.DescribeQuorumResponseTopic{{Topic: quorumTopic, Partitions: []kmsg.DescribeQuorumResponseTopicPartition{described}}}
 	return response
+}
+
+func endOf(progress map[controller.ID]uint64, m controller.Member) int64 {
+	if last, known := progress[m.Directory]; known {
+		return int64(last)
+	}
+	return -1
 }
 
 func namesOnlyQuorum(topics []kmsg.DescribeQuorumRequestTopic) bool {
@@ -54,6 +62,16 @@ func (b *Broker) addRaftVoter(call *wire.Call, request *kmsg.AddRaftVoterRequest
 		_, err = b.propose(call.Context, request.TimeoutMillis, controller.Promote{ID: request.VoterID})
 	}
 	response := kmsg.NewPtrAddRaftVoterResponse()
+	response.ErrorCode, response.ErrorMessage = wire.Describe(err)
+	return response
+}
+
+func (b *Broker) removeRaftVoter(call *wire.Call, request *kmsg.RemoveRaftVoterRequest) *kmsg.RemoveRaftVoterResponse {
+	err := error(kerr.InconsistentClusterID)
+	if request.ClusterID == nil || *request.ClusterID == b.node.Image().ClusterID.String() {
+		_, err = b.propose(call.Context, 0, controller.Demote{ID: request.VoterID})
+	}
+	response := kmsg.NewPtrRemoveRaftVoterResponse()
 	response.ErrorCode, response.ErrorMessage = wire.Describe(err)
 	return response
 }

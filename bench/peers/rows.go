@@ -24,10 +24,10 @@ type goal struct {
 
 // target returns the multiple that is asked for, or 0.
 func (g goal) target(r *row, size int) float64 {
-	switch {
-	case size == 100 || size == r.size:
+	switch size {
+	case 100, r.size:
 		return g.small
-	case size == 1<<10:
+	case 1 << 10:
 		return g.large
 	}
 	return 0

@@ -5,6 +5,7 @@ package main
 import (
 	"bufio"
 	"context"
+	"log/slog"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/kauri/kauri/broker"
 	"github.com/kauri/kauri/internal/wire/wiretest"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/record"
@@ -161,5 +163,19 @@ func TestPartitionsFitTheFileLimitUnlessSet(t *testing.T) {
 		if fitPartitions(c.values, c.openFiles); c.values["max.partitions"] != c.want {
 			t.Errorf("%+v", c)
 		}
+	}
+}
+
+func TestALocalClusterHasItsOwnPortsAndDirectories(t *testing.T) {
+	base := broker.Config{DataDir: "data", Listen: "127.0.0.1:7000", Logger: slog.Default()}
+	configs, err := localCluster(base, 2)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if c := configs[1]; c.NodeID != 2 || c.Listen != "127.0.0.1:7001" || c.DataDir != filepath.Join("data", "node2") || c.Controllers != "1@127.0.0.1:7100,2@127.0.0.1:7101" {
+		t.Errorf("%+v", c)
+	}
+	if _, err := localCluster(base, 0); err == nil {
+		t.Error("a cluster of none was taken")
 	}
 }

@@ -96,6 +96,14 @@ func (n *Node) Members() (members []Member) {
 	return members
 }
 
+// Progress returns how far each member's directory has the log, or nil without a leader.
+func (n *Node) Progress(ctx context.Context) map[ID]uint64 {
+	ctx, cancel := context.WithTimeout(ctx, n.config.Session/2)
+	defer cancel()
+	a, _ := n.askLeader(ctx, &Request{Progress: true})
+	return a.Progress
+}
+
 // Voters returns the ids of those members that vote.
 func (n *Node) Voters() (ids []int32) {
 	for _, m := range n.Members() {

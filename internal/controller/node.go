@@ -68,6 +68,7 @@ type Node struct {
 
 	clients  clients
 	sessions sessions
+	copied   sync.Map // the last index of each directory, as it last told this node
 
 	running    context.Context
 	stop       context.CancelFunc

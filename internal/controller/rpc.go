@@ -22,8 +22,9 @@ type Request struct {
 	Command   []byte       `json:",omitempty"`
 	Heartbeat *Incarnation `json:",omitempty"`
 	Join      *Application `json:",omitempty"`
-	// Latest asks the leader for its index.
-	Latest bool `json:",omitempty"`
+	// Latest asks the leader for its index, and Progress for every member's.
+	Latest   bool `json:",omitempty"`
+	Progress bool `json:",omitempty"`
 }
 
 // An Answer says how a request went, and who gave it.
@@ -34,6 +35,8 @@ type Answer struct {
 	// NotLeader says that nothing was done. Leader is then the best guess.
 	NotLeader bool               `json:",omitempty"`
 	Leader    raft.ServerAddress `json:",omitempty"`
+
+	Progress map[ID]uint64 `json:",omitempty"` // by directory
 
 	Self     Member
 	Cluster  ID
@@ -91,6 +94,13 @@ func (n *Node) answer(request *Request) (a Answer) {
 		a.fail(n.admit(request.Join))
 	case request.Latest:
 		a.Index = n.Image().Index
+	case request.Progress:
+		a.Progress = map[ID]uint64{}
+		for _, m := range n.Members() {
+			last, _ := n.copied.Load(m.Directory)
+			a.Progress[m.Directory], _ = last.(uint64)
+		}
+		a.Progress[n.self.Directory] = n.raft.LastIndex()
 	}
 	return a
 }

@@ -103,6 +103,9 @@ type insistent struct {
 func (t insistent) AppendEntries(id raft.ServerID, target raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
 	for n := t.node; ; {
 		err := t.NetworkTransport.AppendEntries(id, target, request, response)
+		if err == nil {
+			n.copied.Store(memberOf(raft.Server{Address: target}).Directory, response.LastLog)
+		}
 		if err == nil || !n.started.Load() || !sleep(n.running, retryPause) || !n.Leads() || n.raft.CurrentTerm() != request.Term ||
 			!slices.ContainsFunc(n.Members(), func(m Member) bool { return m.raftAddress() == target }) {
 			return err

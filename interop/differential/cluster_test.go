@@ -105,6 +105,7 @@ func quorum(s *script) {
 	s.ask("add a voter again", addVoter(1))
 	s.ask("add an unknown node", addVoter(2))
 	s.ask("add to another cluster", with(addVoter(2), func(q request) { q.ClusterID = new("another") }))
+	s.ask("remove from another cluster", &kmsg.RemoveRaftVoterRequest{ClusterID: new("another"), VoterID: 2, VoterDirectoryID: [16]byte{1, 2, 3}})
 	s.ask("add by the id alone", &kmsg.AddRaftVoterRequest{TimeoutMillis: timeoutMillis, VoterID: 1})
 }
 

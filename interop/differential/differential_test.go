@@ -170,8 +170,8 @@ func checkVersions(t *testing.T, address string, oracle []step) {
 	play(t, address, func(s *script) {
 		for _, api := range s.quietly(askVersions(3)).(*kmsg.ApiVersionsResponse).ApiKeys {
 			for _, v := range versions(api.MinVersion, api.MaxVersion) {
-				// With one node there is none to add as a voter, so that step need only exist.
-				refused := api.ApiKey == int16(kmsg.Produce) && v < 3 || api.ApiKey == int16(kmsg.AddRaftVoter)
+				// With one node there is no voter to add or remove, so those steps need only exist.
+				refused := api.ApiKey == int16(kmsg.Produce) && v < 3 || api.ApiKey == int16(kmsg.AddRaftVoter) || api.ApiKey == int16(kmsg.RemoveRaftVoter)
 				if !slices.ContainsFunc(oracle, func(s step) bool {
 					return s.request != nil && s.request.Key() == api.ApiKey && s.request.GetVersion() == v && (refused || s.answer.outcome() == noError)
 				}) {

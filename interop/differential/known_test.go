@@ -140,7 +140,7 @@ var known = []difference{
 	{"A request waits up to a second for the last transaction's markers.", []string{"init/while a transaction is open"}, "CONCURRENT_TRANSACTIONS", noError, ""},
 
 	{
-		"`DescribeQuorum` counts in kauri's own metadata log, and has no voter's offset, times or address.",
+		"`DescribeQuorum` counts in kauri's own metadata log, and has no voter's times or address.",
 		[]string{"quorum/describe"}, noError, noError,
 		`^\.Nodes|\.(HighWatermark|LeaderEpoch|LogEndOffset|Last\w+Timestamp|ReplicaDirectoryID)$`,
 	},
