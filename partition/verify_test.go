@@ -7,7 +7,8 @@ import (
 )
 
 func verifyAll(l *partition.Log, step int64) (total int64, err error) {
-	for next, read := l.StartOffset(), int64(0); next < l.EndOffset() && err == nil; total += read {
+	var read int64
+	for next := l.StartOffset(); next < l.EndOffset() && err == nil; total += read {
 		next, read, err = l.Verify(next, step, nil)
 	}
 	return total, err

@@ -104,7 +104,7 @@ func settling(protocol string, opt kgo.Opt) work {
 			var total atomic.Int64
 			var all sync.WaitGroup
 			ctx := bounded(t)
-			for i := range time.Duration(groups) {
+			for i := range groups {
 				group := rand.Text()
 				join := func(share int) *kgo.Client {
 					reached, owned := make(chan struct{}), 0
@@ -124,7 +124,7 @@ func settling(protocol string, opt kgo.Opt) work {
 				}
 				all.Go(func() {
 					defer join(partitions).Close()
-					time.Sleep(longestHeartbeat * i / groups)
+					time.Sleep(longestHeartbeat / groups * time.Duration(i))
 					began := time.Now()
 					defer join(partitions / 2).Close()
 					total.Add(time.Since(began).Milliseconds())
