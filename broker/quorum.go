@@ -11,18 +11,26 @@ import (
 // quorumTopic is the name by which Kafka's tools ask about the metadata log.
 const quorumTopic = "__cluster_metadata"
 
-// describeQuorum tells who votes and who leads. How far each has come is not known.
-func (b *Broker) describeQuorum(_ *wire.Call, request *kmsg.DescribeQuorumRequest) *kmsg.DescribeQuorumResponse {
+// describeQuorum tells who votes and who leads, and how far each has come.
+func (b *Broker) describeQuorum(call *wire.Call, request *kmsg.DescribeQuorumRequest) *kmsg.DescribeQuorumResponse {
 	response := kmsg.NewPtrDescribeQuorumResponse()
-	if len(request.Topics) != 1 || request.Topics[0].Topic != quorumTopic {
-		response.ErrorCode, response.ErrorMessage = wire.Describe(wire.Refuse(kerr.UnknownTopicOrPartition, "only %s has a quorum", quorumTopic))
+	if !namesOnlyQuorum(request.Topics) {
+		code, message := wire.Describe(wire.Refuse(kerr.UnknownTopicOrPartition, "ask for %s-0 alone", quorumTopic))
+		for _, topic := range request.Topics {
+			answer := kmsg.DescribeQuorumResponseTopic{Topic: topic.Topic}
+			for _, p := range topic.Partitions {
+				answer.Partitions = append(answer.Partitions, kmsg.DescribeQuorumResponseTopicPartition{Partition: p.Partition, ErrorCode: code, ErrorMessage: message})
+			}
+			response.Topics = append(response.Topics, answer)
+		}
 		return response
 	}
 	leader, term := b.node.Leader()
 	described := kmsg.DescribeQuorumResponseTopicPartition{LeaderID: leader, LeaderEpoch: int32(term), HighWatermark: int64(b.node.Image().Index)}
+	progress := b.node.Progress(call.Context)
 	for _, m := range b.node.Members() {
 		state := kmsg.NewDescribeQuorumResponseTopicPartitionReplicaState()
-		if state.ReplicaID, state.ReplicaDirectoryID, state.LogEndOffset = m.ID, m.Directory, -1; m.Votes {
+		if state.ReplicaID, state.ReplicaDirectoryID, state.LogEndOffset = m.ID, m.Directory, endOf(progress, m); m.Votes {
 			described.CurrentVoters = append(described.CurrentVoters, state)
 		} else {
 			described.Observers = append(described.Observers, state)
@@ -32,6 +40,21 @@ func (b *Broker) describeQuorum(_ *wire.Call, request *kmsg.DescribeQuorumReques
 	return response
 }
 
+func endOf(progress map[controller.ID]uint64, m controller.Member) int64 {
+	if last, known := progress[m.Directory]; known {
+		return int64(last)
+	}
+	return -1
+}
+
+func namesOnlyQuorum(topics []kmsg.DescribeQuorumRequestTopic) bool {
+	if len(topics) != 1 || topics[0].Topic != quorumTopic {
+		return false
+	}
+	partitions := topics[0].Partitions
+	return len(partitions) == 0 || len(partitions) == 1 && partitions[0].Partition == 0
+}
+
 // addRaftVoter needs only the node's id. The cluster knows its directory and address.
 func (b *Broker) addRaftVoter(call *wire.Call, request *kmsg.AddRaftVoterRequest) *kmsg.AddRaftVoterResponse {
 	err := error(kerr.InconsistentClusterID)
@@ -39,6 +62,16 @@ func (b *Broker) addRaftVoter(call *wire.Call, request *kmsg.AddRaftVoterRequest
 		_, err = b.propose(call.Context, request.TimeoutMillis, controller.Promote{ID: request.VoterID})
 	}
 	response := kmsg.NewPtrAddRaftVoterResponse()
+	response.ErrorCode, response.ErrorMessage = wire.Describe(err)
+	return response
+}
+
+func (b *Broker) removeRaftVoter(call *wire.Call, request *kmsg.RemoveRaftVoterRequest) *kmsg.RemoveRaftVoterResponse {
+	err := error(kerr.InconsistentClusterID)
+	if request.ClusterID == nil || *request.ClusterID == b.node.Image().ClusterID.String() {
+		_, err = b.propose(call.Context, 0, controller.Demote{ID: request.VoterID})
+	}
+	response := kmsg.NewPtrRemoveRaftVoterResponse()
 	response.ErrorCode, response.ErrorMessage = wire.Describe(err)
 	return response
 }

@@ -21,6 +21,7 @@ type config struct {
 	duration     time.Duration
 	dir          string
 	cpuProfile   string
+	json         string
 
 	logMiB, cacheMiB, reopenMiB int64
 
@@ -53,6 +54,7 @@ func parseFlags(args []string, stderr io.Writer) (*config, error) {
 	flags.DurationVar(&c.duration, "duration", 300*time.Millisecond, "length of a turn")
 	flags.StringVar(&c.dir, "dir", os.TempDir(), "a `directory` on the disk to measure")
 	flags.StringVar(&c.cpuProfile, "cpuprofile", "", "write a CPU profile to `file`; timed work has the tags store and row")
+	flags.StringVar(&c.json, "json", "", "also append the rates to `file`, as JSON lines")
 	flags.Int64Var(&c.logMiB, "log-mib", 128, "size of the logs that are read")
 	flags.Int64Var(&c.cacheMiB, "cache-mib", 40, "read cache of the peers that have one; tidwall's is at least 40")
 	flags.Int64Var(&c.reopenMiB, "reopen-mib", reopenTargetMiB, "size of the log that is reopened")

@@ -106,6 +106,9 @@ func (c *config) runTable(ctx context.Context, t *table, report *strings.Builder
 		}
 		for _, size := range sizes {
 			got, err := c.runRow(ctx, &r, size, entrants)
+			if err == nil && c.json != "" {
+				err = got.save(c.json, fmt.Sprint(r.id, " ", size))
+			}
 			if err != nil {
 				return err
 			}

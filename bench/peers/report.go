@@ -1,7 +1,10 @@
 package main
 
 import (
+	"encoding/json"
+	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 )
@@ -13,6 +16,21 @@ type series struct {
 
 // results are one row's series at one size.
 type results map[*contestant]series
+
+// save appends the rates in the form that bench/report reads.
+func (got results) save(path, work string) error {
+	file, err := os.OpenFile(path, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o666)
+	if err != nil {
+		return err
+	}
+	for who, s := range got {
+		err = errors.Join(err, json.NewEncoder(file).Encode(struct {
+			Section, Work, Unit string
+			Ours                []float64
+		}{"peers", work, who.name, s.rates}))
+	}
+	return errors.Join(err, file.Close())
+}
 
 func (t *table) heading() string {
 	cells := []string{"Work", "Record"}

@@ -24,10 +24,10 @@ type goal struct {
 
 // target returns the multiple that is asked for, or 0.
 func (g goal) target(r *row, size int) float64 {
-	switch {
-	case size == 100 || size == r.size:
+	switch size {
+	case 100, r.size:
 		return g.small
-	case size == 1<<10:
+	case 1 << 10:
 		return g.large
 	}
 	return 0
@@ -43,26 +43,26 @@ var tables = []table{{
 		id: "single", title: "one record a call, no sync",
 		work:   writing{perCall: 1, writers: 1, durability: unsynced},
 		absent: only(raftWAL),
-		goals:  []goal{{against: peers, small: 1.3, large: 2, noAllocation: true}, {against: only(tidwall)}, {against: only(raw)}},
+		goals:  []goal{{against: peers, small: 1.3, large: 2, noAllocation: true}, {against: only(tidwall)}},
 	}, {
 		id: "batch", title: "100 records a call, no sync",
 		work:   writing{perCall: 100, writers: 1, durability: unsynced},
 		absent: only(raftWAL),
-		goals:  []goal{{against: peers, small: 3, large: 3}, {against: only(tidwall)}, {against: only(raw)}},
+		goals:  []goal{{against: peers, small: 4, large: 4}, {against: only(tidwall)}},
 	}, {
 		id: "sync", title: "one writer, sync",
 		work:  writing{perCall: 1, writers: 1, durability: synced},
-		goals: []goal{{against: only(raw), small: 0.85, large: 0.85}, {against: peers}},
+		goals: []goal{{against: only(raw), small: 0.85, large: 0.85}, {against: peers, small: 1.2, large: 1.2}},
 	}, {
 		id: "enqueue", title: "durable `Enqueue`; the others do not sync",
 		work:   writing{perCall: 1, writers: 1, durability: unsynced, pipelines: kauri},
 		absent: only(raftWAL, raw),
-		goals:  []goal{{against: peers, small: 2, large: 2}},
+		goals:  []goal{{against: peers, small: 4, large: 2}},
 	}, {
 		id: "writers", title: "64 writers, sync",
 		work:   writing{perCall: 1, writers: 64, durability: synced},
 		absent: only(raw),
-		goals:  []goal{{against: peers, small: 1.5, large: 1.5}},
+		goals:  []goal{{against: peers, small: 2, large: 1.5}},
 	}, {
 		id: "large", title: "large appends, no sync", size: 1 << 20,
 		work:   writing{perCall: 1, writers: 1, durability: unsynced},
@@ -72,7 +72,7 @@ var tables = []table{{
 		id: "scan", title: "scan",
 		work:   reading{perCall: 16},
 		absent: only(raw),
-		goals:  []goal{{against: peers, small: 0.7, large: 2}},
+		goals:  []goal{{against: peers, small: 1, large: 3}},
 	}, {
 		id: "get", title: "random `Get`, log larger than the peers' caches",
 		work:   reading{perCall: 16, random: true},

@@ -3,6 +3,7 @@ package controller
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/rpc"
 	"net/rpc/jsonrpc"
 	"sync"
@@ -21,8 +22,9 @@ type Request struct {
 	Command   []byte       `json:",omitempty"`
 	Heartbeat *Incarnation `json:",omitempty"`
 	Join      *Application `json:",omitempty"`
-	// Latest asks the leader for its index.
-	Latest bool `json:",omitempty"`
+	// Latest asks the leader for its index, and Progress for every member's.
+	Latest   bool `json:",omitempty"`
+	Progress bool `json:",omitempty"`
 }
 
 // An Answer says how a request went, and who gave it.
@@ -33,6 +35,8 @@ type Answer struct {
 	// NotLeader says that nothing was done. Leader is then the best guess.
 	NotLeader bool               `json:",omitempty"`
 	Leader    raft.ServerAddress `json:",omitempty"`
+
+	Progress map[ID]uint64 `json:",omitempty"` // by directory
 
 	Self     Member
 	Cluster  ID
@@ -90,6 +94,13 @@ func (n *Node) answer(request *Request) (a Answer) {
 		a.fail(n.admit(request.Join))
 	case request.Latest:
 		a.Index = n.Image().Index
+	case request.Progress:
+		a.Progress = map[ID]uint64{}
+		for _, m := range n.Members() {
+			last, _ := n.copied.Load(m.Directory)
+			a.Progress[m.Directory], _ = last.(uint64)
+		}
+		a.Progress[n.self.Directory] = n.raft.LastIndex()
 	}
 	return a
 }
@@ -174,7 +185,7 @@ func (n *Node) ask(ctx context.Context, to peer.Target, request *Request) (Answe
 	if to.Directory != n.self.Directory {
 		var err error
 		if client, err = n.clients.get(ctx, n.config.Port, to); err != nil {
-			return Answer{}, errors.Join(errUnreachable, err)
+			return Answer{}, fmt.Errorf("%w: %w", errUnreachable, err)
 		}
 	}
 	ended := make(chan ending, 1)
@@ -183,7 +194,7 @@ func (n *Node) ask(ctx context.Context, to peer.Target, request *Request) (Answe
 		if client == nil {
 			e.Answer = n.answer(request)
 		} else if e.err = client.Call("Control.Ask", request, &e.Answer); errors.Is(e.err, rpc.ErrShutdown) {
-			e.err = errors.Join(errUnreachable, e.err)
+			e.err = fmt.Errorf("%w: %w", errUnreachable, e.err)
 		}
 		ended <- e
 	}()

@@ -138,9 +138,10 @@ func (n *node) start() {
 	n.data, err = OpenDataDir(n.disk, "/data", n.id)
 	n.must(err)
 	n.commit(controller.RegisterBroker{
-		Broker: controller.Broker{ID: n.id, Directory: n.data.Node().Directory}, MayHaveLost: n.data.Node().Unsynced, ClusterID: controller.ID{9},
+		Broker: controller.Broker{ID: n.id, Directory: n.data.Node().Directory}, ClusterID: controller.ID{9},
+		MayHaveLost: n.data.Node().Unsynced, LastEpoch: n.data.Node().Epoch,
 	})
-	n.data.NoteSynced()
+	n.must(n.data.Update(func(node *Node) { node.Unsynced, node.Epoch = false, n.self().Epoch }))
 	n.manager = NewManager(Config{
 		Data: n.data, Logger: slog.New(slog.DiscardHandler), Self: n.self(), Broker: &n.broker, Lazy: func(string) bool { return false },
 		TopicSettings: func(_ *controller.Image, t *controller.Topic) (settings.Topic, error) {
