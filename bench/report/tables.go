@@ -1,0 +1,102 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// clientBound is the share of a core above which the one sending goroutine sets the pace.
+const clientBound = 0.9
+
+func row(cells ...string) string { return "| " + strings.Join(cells, " | ") + " |\n" }
+
+func heading(cells ...string) string {
+	return row(cells...) + row(slices.Repeat([]string{"---"}, len(cells))...)
+}
+
+var shapes = strings.NewReplacer("1024 B", "1 KiB", " partition(s)", "", " replica(s)", "", " 1 client(s)", " 1 client", " 1 producer(s)", " 1 producer", "(s)", "s")
+
+// against gives a ratio, in bold where it misses a target, which is the least or else the most.
+func against(ratio, target float64, least bool) string {
+	if target > 0 && (least && ratio < target || !least && ratio > target) {
+		return fmt.Sprintf("**%.2f**", ratio)
+	}
+	return fmt.Sprintf("%.2f", ratio)
+}
+
+func (r *result) pair() string { return short(median(r.Ours)) + " / " + short(median(r.Theirs)) }
+
+// Streams is the table of one way to sync. A target of 0 is none.
+func (f *figures) Streams(section string, rate, cpu float64, onePartitionOnly bool) string {
+	text := heading("Record, partitions, replicas", "kauri", "Kafka", "Ratio", "Broker's ns", "Ratio", "Consumed a second", "MiB", "Ratio")
+	for _, work := range f.works(section) {
+		produced, ns, memory := f.get(section, work, "produced a second"), f.get(section, work, "produced: broker's ns"), f.get(section, work, "resident MiB")
+		mark, target := "", rate
+		if median(f.get(section, work, "produced: client's cores").Ours) >= clientBound {
+			mark = " †"
+		}
+		if onePartitionOnly && !strings.Contains(work, " 1 partition") {
+			target = 0
+		}
+		text += row(shapes.Replace(work), spread(produced.Ours)+mark, spread(produced.Theirs), against(produced.ratio(), target, true),
+			ns.pair(), against(ns.ratio(), cpu, false), f.get(section, work, "consumed a second").pair(), memory.pair(), against(memory.ratio(), 0.1, false))
+	}
+	return text
+}
+
+// Latency is the table of delays from produce to consume.
+func (f *figures) Latency() string {
+	text := heading("Record, partitions, replicas", "Offered a second", "p50 ms", "kauri's p99", "Kafka's p99", "Ratio", "p99.9 ms")
+	for _, work := range f.works("latency") {
+		p99 := f.get("latency", work, "p99 ms")
+		text += row(shapes.Replace(work), short(median(f.get("latency", work, "offered a second").Ours)), f.get("latency", work, "p50 ms").pair(),
+			spread(p99.Ours), spread(p99.Theirs), against(p99.ratio(), 0.5, false), f.get("latency", work, "p99.9 ms").pair())
+	}
+	return text
+}
+
+// Beside has a row for each figure of a section, or for those with the given units.
+func (f *figures) Beside(section, first string, units ...string) string {
+	text, last := heading(first, "Figure", "kauri", "Kafka", "Ratio"), ""
+	for _, r := range f.results {
+		if r.Section == section && (units == nil || slices.Contains(units, r.Unit)) {
+			name := shapes.Replace(r.Work)
+			if r.Work == last {
+				name = ""
+			}
+			text, last = text+row(name, r.Unit, spread(r.Ours), spread(r.Theirs), against(r.ratio(), 0, true)), r.Work
+		}
+	}
+	return text
+}
+
+// Crowded has a column for each number of partitions.
+func (f *figures) Crowded(units ...string) string {
+	counts := f.works("partitions")
+	text := heading(append([]string{"Partitions"}, counts...)...)
+	for _, unit := range units {
+		cells := []string{unit}
+		for _, count := range counts {
+			cells = append(cells, spread(f.get("partitions", count, unit).Ours))
+		}
+		text += row(cells...)
+	}
+	return text
+}
+
+// Alone gives the median of one of go test's figures, divided.
+func (f *figures) Alone(name, unit string, divisor float64) string {
+	return short(median(f.get("alone", name, unit).Ours) / divisor)
+}
+
+// Elections counts the changes of leader under full load.
+func (f *figures) Elections() string {
+	var ours, theirs float64
+	for _, r := range f.results {
+		if r.Unit == "elections" {
+			ours, theirs = ours+slices.Max(r.Ours), theirs+slices.Max(r.Theirs)
+		}
+	}
+	return fmt.Sprintf("kauri changed a leader %v times and Kafka %v times", ours, theirs)
+}
