@@ -30,11 +30,11 @@ func rootCommand() *cobra.Command {
 	// The root knows these flags so that they may come first. It does not hand
 	// them down, because a command that is no client would ignore them.
 	addClientFlags(root.Flags())
-	for _, client := range []*cobra.Command{topicCommand(), produceCommand(), consumeCommand(), groupCommand(), txnCommand(), clusterCommand()} {
+	for _, client := range []*cobra.Command{topicCommand(), produceCommand(), consumeCommand(), groupCommand(), txnCommand(), clusterCommand(), userCommand(), aclCommand()} {
 		addClientFlags(client.PersistentFlags())
 		root.AddCommand(client)
 	}
-	root.AddCommand(serveCommand())
+	root.AddCommand(serveCommand(), importCommand())
 	return root
 }
 
