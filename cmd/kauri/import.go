@@ -1,5 +1,167 @@
 package main
 
-import "github.com/spf13/cobra"
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"math"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
 
-func importCommand() *cobra.Command { return family("import", "") }
+	"github.com/dustin/go-humanize"
+	"github.com/schollz/progressbar/v3"
+	"github.com/spf13/cobra"
+
+	"github.com/kauri/kauri/internal/migrate"
+	"github.com/kauri/kauri/internal/settings"
+	"github.com/kauri/kauri/internal/terminal"
+)
+
+type importFlags struct {
+	dataDir    string
+	nodeID     int32
+	files, set []string
+	dryRun     bool
+}
+
+func importCommand() *cobra.Command {
+	var f importFlags
+	cmd := &cobra.Command{
+		Use:   "import KAFKA_LOG_DIR... --config FILE --data-dir DIR",
+		Short: "Make a data directory from those of a stopped Kafka",
+		Long: `Make one node's data directory from those of a stopped KRaft Kafka.
+
+Give the log directories of every broker and controller. Nothing in them changes.
+After an interruption, run the same command again.`,
+		Example: "  kauri import /var/lib/kafka --config /etc/kafka/server.properties --data-dir /var/lib/kauri",
+		Args:    names(1, math.MaxInt, "Kafka's log directories"),
+		RunE:    f.run,
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&f.dataDir, "data-dir", "", "make the data directory `DIR`, which must be new or empty")
+	flags.StringArrayVar(&f.files, "config", nil, "read Kafka's defaults from a broker's server.properties `FILE`; may be repeated")
+	flags.StringArrayVar(&f.set, "set", nil, "take `name=value` for a setting of Kafka's brokers; may be repeated")
+	flags.Int32Var(&f.nodeID, "node-id", 1, "the new node's `number`")
+	flags.BoolVar(&f.dryRun, "dry-run", false, "say what would be imported, and write nothing")
+	return cmd
+}
+
+func (f *importFlags) run(cmd *cobra.Command, sources []string) error {
+	config, err := f.config(cmd, sources)
+	if err != nil {
+		return err
+	}
+	plan, err := migrate.NewPlan(config)
+	if err != nil {
+		return err
+	}
+	out := cmd.OutOrStdout()
+	printImportReport(out, &plan.Report)
+	size := fmt.Sprintf("%s with %s, %s", terminal.Count(int64(plan.Topics), "topic", "topics"),
+		terminal.Count(int64(plan.Partitions), "partition", "partitions"), humanize.IBytes(uint64(plan.Bytes)))
+	if f.dryRun {
+		fmt.Fprintf(out, "Would import %s.\n", size)
+		return nil
+	}
+	bar := progressbar.NewOptions64(plan.Bytes+1, // full only when all is durable
+		progressbar.OptionSetWriter(cmd.ErrOrStderr()), progressbar.OptionSetVisibility(terminal.Is(cmd.ErrOrStderr())),
+		progressbar.OptionSetDescription("importing"), progressbar.OptionSetWidth(20), progressbar.OptionThrottle(200*time.Millisecond),
+		progressbar.OptionShowBytes(true), progressbar.OptionUseIECUnits(true))
+	err = plan.Run(cmd.Context(), func(bytes int64) { _ = bar.Add64(bytes) })
+	if terminal.Is(cmd.ErrOrStderr()) {
+		_ = bar.Clear()
+	}
+	if err != nil {
+		return fmt.Errorf("%w\nthe import has not finished; run again, it keeps what it has copied", err)
+	}
+	fmt.Fprintf(out, "Imported %s. Start it with:\n  %s\n", size, f.serveLine(plan.Serve))
+	return nil
+}
+
+func (f *importFlags) config(cmd *cobra.Command, sources []string) (c migrate.Config, err error) {
+	if f.dataDir == "" || f.nodeID < 0 {
+		return c, usageError(cmd, errors.New("give a --data-dir, and no --node-id below 0"))
+	}
+	c = migrate.Config{NodeID: f.nodeID, Set: settings.Values{}}
+	for _, pair := range f.set {
+		name, value, ok := strings.Cut(pair, "=")
+		if !ok {
+			return c, usageError(cmd, fmt.Errorf("--set needs name=value, not %q", pair))
+		}
+		c.Set[strings.ToLower(strings.TrimSpace(name))] = value
+	}
+	for _, path := range f.files {
+		values, err := settings.ReadFile(path)
+		if err != nil {
+			return c, err
+		}
+		c.Files = append(c.Files, values)
+	}
+	for _, path := range sources {
+		if path, err = realPath(path); err != nil {
+			return c, err
+		}
+		c.Sources = append(c.Sources, path)
+	}
+	c.DataDir, err = realPath(f.dataDir)
+	return c, err
+}
+
+// realPath follows the links in as much of a path as exists.
+func realPath(path string) (string, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return "", err
+	}
+	resolved, err := filepath.EvalSymlinks(path)
+	if parent := filepath.Dir(path); errors.Is(err, fs.ErrNotExist) && parent != path {
+		resolved, err = realPath(parent)
+		resolved = filepath.Join(resolved, filepath.Base(path))
+	}
+	return resolved, err
+}
+
+func printImportReport(out io.Writer, r *migrate.Report) {
+	section := func(title string, lines []string) {
+		if len(lines) > 0 {
+			fmt.Fprintln(out, title)
+		}
+		for _, line := range lines {
+			fmt.Fprintln(out, " ", terminal.Escape(line))
+		}
+	}
+	section("Defaults for topics, kept as the cluster's:", settingPairs(r.Defaults))
+	section("Settings that each 'kauri serve' must be given:", settingPairs(r.Serve))
+	section("Not carried over:", r.Omitted)
+	section("Warnings:", r.Warnings)
+}
+
+func settingPairs(values settings.Values) (pairs []string) {
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		pairs = append(pairs, name+"="+values[name])
+	}
+	return pairs
+}
+
+var plainWord = regexp.MustCompile(`^[\w./=,:-]+$`)
+
+func (f *importFlags) serveLine(set settings.Values) string {
+	words := []string{"kauri", "serve", "--data-dir", f.dataDir}
+	if f.nodeID != 1 {
+		words = append(words, "--node-id", fmt.Sprint(f.nodeID))
+	}
+	for _, pair := range settingPairs(set) {
+		words = append(words, "--set", pair)
+	}
+	for i, word := range words {
+		if !plainWord.MatchString(word) {
+			words[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+		}
+	}
+	return terminal.Escape(strings.Join(words, " "))
+}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io/fs"
 	"strconv"
-	"strings"
 
 	"github.com/kauri/kauri/internal/state"
 )
@@ -48,23 +47,13 @@ func WriteEpochs(dir state.Dir, epochs []Epoch) error {
 	return dir.Sync()
 }
 
-// parseEpochs reads a version line, a count line, and that many lines of an
-// epoch and an offset. It forgives what an editor may add.
+// parseEpochs reads lines of an epoch and an offset.
 func parseEpochs(data []byte) (epochs []Epoch, ok bool) {
-	var lines [][]string
-	endsLine := func(r rune) bool { return r == '\n' || r == '\r' }
-	for line := range strings.FieldsFuncSeq(strings.TrimPrefix(string(data), "\ufeff"), endsLine) {
-		if fields := strings.Fields(line); len(fields) > 0 {
-			lines = append(lines, fields)
-		}
-	}
-	if len(lines) == 0 {
-		return nil, true
-	}
-	if len(lines) < 2 || strings.Join(lines[0], " ") != "0" || strings.Join(lines[1], " ") != strconv.Itoa(len(lines)-2) {
+	lines, ok := parseCheckpoint(data)
+	if !ok {
 		return nil, false
 	}
-	for _, fields := range lines[2:] {
+	for _, fields := range lines {
 		if len(fields) != 2 {
 			return nil, false
 		}

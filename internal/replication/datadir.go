@@ -23,6 +23,9 @@ const (
 	maxNodeBytes = 1 << 20
 )
 
+// ImportName is the file that marks a data directory until an import has finished it.
+const ImportName = "kauri.import"
+
 // Node is what a data directory knows of itself.
 type Node struct {
 	ID        int32         `json:"id"`
@@ -81,9 +84,11 @@ func (d *DataDir) identify(nodeID int32) error {
 	switch {
 	case err != nil:
 		return err
+	case slices.Contains(names, ImportName):
+		return fmt.Errorf("%s holds an import that has not finished. Run the same 'kauri import' again", d.dir.Path)
 	case slices.Contains(names, "meta.properties"):
 		return fmt.Errorf("%s is Kafka's own log directory, as its meta.properties shows. "+
-			"kauri keeps its metadata otherwise, so give it another directory", d.dir.Path)
+			"kauri keeps its metadata otherwise, so give it another directory, which 'kauri import' can fill from this one", d.dir.Path)
 	case slices.ContainsFunc(names, isSegment):
 		return fmt.Errorf("%s is one partition's directory. A data directory is the one above", d.dir.Path)
 	case !slices.Contains(names, nodeName) && slices.Contains(names, controller.DirName):
@@ -140,6 +145,11 @@ func (d *DataDir) Update(change func(*Node)) error {
 		d.node = node
 	}
 	return err
+}
+
+// WriteNode durably says whose a directory is, for a caller that has locked it.
+func WriteNode(dir state.Dir, node Node) error {
+	return (&DataDir{dir: dir}).Update(func(n *Node) { *n = node })
 }
 
 func (d *DataDir) noteUnsynced() error {

@@ -1,0 +1,80 @@
+// Package migrate makes one node's data directory from those of a stopped Kafka.
+//
+// These things always hold:
+//
+//   - Nothing in Kafka's directories changes, and no file is shared with them.
+//   - Every setting that deletes or compacts records is carried over, or the import is refused.
+//   - Until all is durable the new directory has a mark, at which a broker refuses to
+//     start. A second run keeps the files that the first has finished.
+package migrate
+
+import (
+	"context"
+	"errors"
+	"maps"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/kauri/kauri/internal/settings"
+	"github.com/kauri/kauri/internal/state"
+	"github.com/kauri/kauri/vfs"
+)
+
+// concurrentCopies lets small partitions share the time of their syncs.
+const concurrentCopies = 4
+
+// Config describes an import. On the real file system its paths hold no links.
+type Config struct {
+	Sources []string
+	DataDir string
+	NodeID  int32
+	// Files are the server.properties of Kafka's brokers, and Set wins over any broker's setting.
+	Files []settings.Values
+	Set   settings.Values
+	FS    vfs.FS
+}
+
+// A Report says what an import takes, and what it does not.
+type Report struct {
+	Topics, Partitions int
+	Bytes              int64
+	// Defaults become the cluster's. Serve are settings that only a starting broker can be given.
+	Defaults, Serve settings.Values
+	Omitted         []string
+	Warnings        []string
+}
+
+// Run carries a plan out. Any goroutine may call advance, with the bytes that it has finished.
+func (p *Plan) Run(ctx context.Context, advance func(bytes int64)) error {
+	target := state.Dir{FS: p.config.FS, Path: p.config.DataDir}
+	if err := target.Make(); err != nil {
+		return err
+	}
+	lock, err := lockTarget(target)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	if err := p.begin(target); err != nil {
+		return err
+	}
+	work, ctx := errgroup.WithContext(ctx)
+	work.SetLimit(concurrentCopies)
+	for _, r := range p.replicas {
+		work.Go(func() error { return r.copyTo(ctx, sub(target, r.name), advance) })
+	}
+	if err := work.Wait(); err != nil {
+		return err
+	}
+	// No lock of ours keeps Kafka from starting meanwhile.
+	now, err := NewPlan(p.config)
+	if err != nil {
+		return err
+	}
+	if now.metadata.End != p.metadata.End || !maps.Equal(now.fingerprints(), p.fingerprints()) {
+		return errors.New("the source changed while it was copied. Stop Kafka, and run the import again")
+	}
+	return p.finish(target)
+}
+
+func sub(dir state.Dir, name string) state.Dir { return state.Dir{FS: dir.FS, Path: dir.File(name)} }

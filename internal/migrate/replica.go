@@ -1,0 +1,147 @@
+package migrate
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/kauri/kauri/internal/controller"
+	"github.com/kauri/kauri/internal/kafkadir"
+	"github.com/kauri/kauri/internal/kraft"
+	"github.com/kauri/kauri/record"
+	"github.com/kauri/kauri/segment"
+)
+
+// A replica is one broker's copy of a partition.
+type replica struct {
+	name     string
+	topic    controller.ID
+	internal bool
+	from     *logDir
+	// files are what is copied. Indexes are made anew, which also checks every batch.
+	files    []file
+	lastBase int64 // of its segments
+	epoch    int32 // the latest that it knows of
+	end      int64 // known only if it has rivals
+}
+
+type file struct {
+	name           string
+	size, modified int64
+}
+
+func (r *replica) path() string { return r.from.File(r.name) }
+
+func (r *replica) bytes() (total int64) {
+	for _, f := range r.files {
+		total += f.size
+	}
+	return total
+}
+
+// fingerprint changes if the replica does, and is never zero.
+func (r *replica) fingerprint() uint64 {
+	return xxhash.Sum64(fmt.Appendln(nil, r.topic, r.from.node, r.from.starts[r.name], r.files)) | 1
+}
+
+// chooseReplica takes, of the copies that have every committed record, the one that goes furthest.
+func (p *Plan) chooseReplica(name string, topic controller.ID, role *kraft.Partition) (*replica, error) {
+	var rivals []*replica
+	complete := role.Complete()
+	for _, d := range p.dirs {
+		if !d.has(name) {
+			continue
+		}
+		id, err := kafkadir.ReadTopicID(sub(d.Dir, name))
+		if err != nil {
+			return nil, err
+		}
+		if id != "" && id != topic.String() {
+			continue
+		}
+		if p.accounted[d.File(name)] = true; slices.Contains(complete, d.node) {
+			r := &replica{name: name, topic: topic, from: d}
+			if err := r.survey(); err != nil {
+				return nil, err
+			}
+			// Kafka names the topic before the first record, and would set any other directory aside.
+			if r.lastBase >= 0 && (id != "" || !slices.ContainsFunc(r.files, holdsRecords)) {
+				rivals = append(rivals, r)
+			}
+		}
+	}
+	if len(rivals) == 0 {
+		return nil, fmt.Errorf("no directory has an in-sync copy of %s. Add every log directory of the broker(s) %v, or delete the topic in Kafka", name, complete)
+	}
+	if len(rivals) > 1 {
+		for _, r := range rivals {
+			if err := r.findEnd(); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return slices.MaxFunc(rivals, func(a, b *replica) int { return cmp.Or(cmp.Compare(a.epoch, b.epoch), cmp.Compare(a.end, b.end)) }), nil
+}
+
+func holdsRecords(f file) bool {
+	_, ext, _ := segment.ParseName(f.name)
+	return ext == segment.LogExt && f.size > 0
+}
+
+func (r *replica) survey() error {
+	dir := sub(r.from.Dir, r.name)
+	names, err := dir.FS.List(dir.Path)
+	if err != nil {
+		return err
+	}
+	r.lastBase = -1
+	for _, name := range names {
+		switch base, ext, _ := segment.ParseName(name); {
+		case ext == segment.LogExt+".swap":
+			return fmt.Errorf("%s: Kafka stopped in the middle of a compaction. %s", dir.File(name), restartAdvice)
+		case ext == segment.LogExt:
+			r.lastBase = base
+		case ext != kafkadir.SnapshotExt && name != kafkadir.EpochsName:
+			continue
+		}
+		info, err := dir.FS.Stat(dir.File(name))
+		if err != nil {
+			return err
+		}
+		r.files = append(r.files, file{name, info.Size, info.ModTime.UnixNano()})
+	}
+	epochs, _, err := kafkadir.ReadEpochs(dir)
+	if len(epochs) > 0 {
+		r.epoch = epochs[len(epochs)-1].Number
+	}
+	return err
+}
+
+// findEnd reads the headers in the last segment, up to any damage.
+func (r *replica) findEnd() error {
+	path := sub(r.from.Dir, r.name).Segment(r.lastBase, segment.LogExt)
+	log, err := r.from.FS.Open(path)
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	size, err := log.Size()
+	if err != nil {
+		return err
+	}
+	batches := segment.NewReader(segment.Source{File: log, Path: path, Base: r.lastBase, Size: size})
+	defer batches.Release()
+	for r.end = r.lastBase; ; r.end = batches.NextOffset() {
+		header, err := batches.Skip()
+		if errors.Is(err, io.EOF) || errors.Is(err, record.ErrCorrupt) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		r.epoch = max(r.epoch, header.LeaderEpoch())
+	}
+}

@@ -1,0 +1,141 @@
+package migrate
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"slices"
+
+	"github.com/kauri/kauri/internal/controller"
+	"github.com/kauri/kauri/internal/replication"
+	"github.com/kauri/kauri/internal/state"
+	"github.com/kauri/kauri/vfs"
+)
+
+const (
+	markMagic    = "kauriimp"
+	maxMarkBytes = 1 << 30
+)
+
+// harmless is what a directory may hold, and still count as empty.
+var harmless = []string{"lost+found", "kauri.lock", replication.ImportName + state.TempExt}
+
+// A mark says what an unfinished import has put in its directory.
+type mark struct {
+	Cluster string `json:"cluster"`
+	// Partitions has the fingerprint of each one's source, or zero while it is being removed.
+	Partitions map[string]uint64 `json:"partitions"`
+}
+
+func lockTarget(dir state.Dir) (io.Closer, error) {
+	lock, err := dir.FS.Lock(dir.Path)
+	if errors.Is(err, vfs.ErrLocked) {
+		return nil, fmt.Errorf("%s is in use, by a broker or another import: %w", dir.Path, vfs.ErrLocked)
+	}
+	return lock, err
+}
+
+// readMark refuses a directory that is neither empty nor an import of this cluster.
+func readMark(dir state.Dir, cluster string) (mark, error) {
+	m := mark{cluster, map[string]uint64{}}
+	names, err := dir.FS.List(dir.Path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return m, err
+	}
+	if !slices.Contains(names, replication.ImportName) {
+		if slices.ContainsFunc(names, func(name string) bool { return !slices.Contains(harmless, name) }) {
+			return m, fmt.Errorf("%s is not empty, and holds no unfinished import. Give a new directory", dir.Path)
+		}
+		return m, nil
+	}
+	block, err := dir.Read(replication.ImportName, maxMarkBytes)
+	if err != nil {
+		return m, err
+	}
+	if block, err = dir.Unseal(replication.ImportName, markMagic, block); err != nil || json.Unmarshal(block, &m) != nil {
+		return m, fmt.Errorf("%s is damaged. Empty the directory, and run the import again", dir.File(replication.ImportName))
+	}
+	if m.Cluster != cluster {
+		return m, fmt.Errorf("%s holds an unfinished import of the cluster %s. Empty it, or give a new directory", dir.Path, m.Cluster)
+	}
+	return m, nil
+}
+
+func (m mark) write(dir state.Dir) error {
+	body, err := json.Marshal(m)
+	if err == nil {
+		err = dir.Replace(replication.ImportName, state.Seal(markMagic, body))
+	}
+	if err != nil {
+		return err
+	}
+	return dir.Sync()
+}
+
+func (p *Plan) fingerprints() map[string]uint64 {
+	all := map[string]uint64{}
+	for _, r := range p.replicas {
+		all[r.name] = r.fingerprint()
+	}
+	return all
+}
+
+// begin marks the directory, and removes the copies whose source has since changed.
+func (p *Plan) begin(dir state.Dir) error {
+	m, err := readMark(dir, p.dirs[0].cluster)
+	if err != nil {
+		return err
+	}
+	now, stale := p.fingerprints(), []string{controller.DirName}
+	for _, name := range slices.Sorted(maps.Keys(m.Partitions)) {
+		if was := m.Partitions[name]; was == 0 || was != now[name] {
+			m.Partitions[name], stale = 0, append(stale, name)
+		}
+	}
+	if err := m.write(dir); err != nil {
+		return err
+	}
+	for _, name := range stale {
+		if err := removeDir(dir, name); err != nil {
+			return err
+		}
+	}
+	m.Partitions = now
+	return m.write(dir)
+}
+
+func removeDir(parent state.Dir, name string) error {
+	dir := sub(parent, name)
+	names, err := dir.FS.List(dir.Path)
+	if err == nil {
+		err = errors.Join(dir.RemoveAll(names), parent.Remove(name))
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return parent.Sync()
+}
+
+// finish writes the metadata. Removing the mark then commits the import.
+func (p *Plan) finish(dir state.Dir) error {
+	f := &p.founding
+	node := replication.Node{ID: f.Self.ID, Directory: f.Self.Directory, Cluster: f.Cluster, Epoch: controller.FoundingIndex, Settled: controller.FoundingIndex}
+	for _, r := range p.replicas {
+		if r.internal {
+			node.Used = append(node.Used, r.name)
+		}
+	}
+	if err := f.Write(dir); err != nil {
+		return err
+	}
+	if err := replication.WriteNode(dir, node); err != nil {
+		return err
+	}
+	if err := dir.Remove(replication.ImportName); err != nil {
+		return err
+	}
+	return dir.Sync()
+}
