@@ -38,6 +38,8 @@ type Broker struct {
 	Client
 	// LogDir is the broker's log.dirs, which holds its partition directories.
 	LogDir string
+	// Config is its server.properties, but for the ports.
+	Config string
 
 	settings Settings
 	running  bool
@@ -66,9 +68,9 @@ func (b *Broker) format(t testing.TB) {
 	for name, value := range b.onFreePorts(t) {
 		fmt.Fprintf(&text, "%s=%s\n", name, filepath.ToSlash(value))
 	}
-	config := filepath.Join(t.TempDir(), "server.properties")
-	check(t, os.WriteFile(config, []byte(text.String()), 0o600))
-	out := b.jvm.Tool(t, "kafka.tools.StorageTool", "format", "--cluster-id", clusterID, "--config", config)
+	b.Config = filepath.Join(t.TempDir(), "server.properties")
+	check(t, os.WriteFile(b.Config, []byte(text.String()), 0o600))
+	out := b.jvm.Tool(t, "kafka.tools.StorageTool", "format", "--cluster-id", clusterID, "--config", b.Config)
 	if out.Status != 0 {
 		t.Fatalf("formatting %s: %s%s", b.LogDir, out.Stdout, out.Stderr)
 	}
