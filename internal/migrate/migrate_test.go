@@ -21,6 +21,7 @@ import (
 	"github.com/kauri/kauri/internal/kraft"
 	"github.com/kauri/kauri/internal/replication"
 	"github.com/kauri/kauri/internal/settings"
+	"github.com/kauri/kauri/internal/state"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/segment"
 	"github.com/kauri/kauri/vfs"
@@ -200,6 +201,9 @@ func (k *kafka) recovers(disk *vfs.Memory, orders string) {
 	}
 	k.holds(disk, "orders-0", orders)
 	k.holds(disk, "prices-0", "p")
+	if id, err := kafkadir.ReadTopicID(state.Dir{FS: disk, Path: k.DataDir + "/orders-0"}); id != ordersID.String() {
+		k.Fatalf("orders-0 has the topic id %q: %v", id, err)
+	}
 	data, err := replication.OpenDataDir(disk, k.DataDir, 1)
 	k.check(err)
 	k.check(data.Close())
