@@ -25,13 +25,15 @@ func main() {
 func rootCommand() *cobra.Command {
 	root := family("kauri", "Run a Kafka-compatible broker, or talk to it or any other Kafka")
 	root.SilenceErrors, root.SilenceUsage = true, true
-	root.CompletionOptions.HiddenDefaultCmd = true
+	root.Version = terminal.Version()
+	root.Flags().Bool("version", false, "print the version") // cobra's own would take -v too
 	root.SetFlagErrorFunc(usageError)
 	// The root knows these flags so that they may come first. It does not hand
 	// them down, because a command that is no client would ignore them.
-	addClientFlags(root.Flags())
-	for _, client := range []*cobra.Command{topicCommand(), produceCommand(), consumeCommand(), groupCommand(), txnCommand(), clusterCommand(), userCommand(), aclCommand()} {
-		addClientFlags(client.PersistentFlags())
+	addClientFlagsAndVariables(root.Flags())
+	for _, client := range []*cobra.Command{topicCommand(), produceCommand(), consumeCommand(), groupCommand(), txnCommand(), clusterCommand(), userCommand(), aclCommand(), healthCommand()} {
+		addClientFlagsAndVariables(client.PersistentFlags())
+		addCompletions(client)
 		root.AddCommand(client)
 	}
 	root.AddCommand(serveCommand(), importCommand())

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"log/slog"
+	"maps"
 	"net"
 	"os"
 	"os/signal"
@@ -20,32 +20,41 @@ import (
 	"github.com/kauri/kauri/internal/settings"
 )
 
-const defaultDataDir = "kauri-data"
+const (
+	defaultDataDir = "kauri-data"
+	metricsSetting = "metrics.listener"
+	pprofSetting   = "metrics.pprof.enable"
+)
 
 type serveFlags struct {
 	broker.Config
-	file  string
-	set   []string
-	local int
+	file   string
+	set    []string
+	local  int
+	topics []broker.Topic
+	log    logFlags
 }
 
-func serveCommand() *cobra.Command {
-	var f serveFlags
+func serveCommand() *cobra.Command { return new(serveFlags).command() }
+
+func (f *serveFlags) command() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run a broker",
 		Long: `Run a broker until it gets SIGTERM or an interrupt.
 
-Settings have Kafka's names. A flag wins over --set, and --set over --config.`,
+Settings have Kafka's names. Flags and settings can also be variables, such as
+KAURI_DATA_DIR and KAURI_LOG_RETENTION_HOURS; KAURI_TOPICS has spaces between its
+topics. A flag wins over --set, that over a variable, and that over --config.`,
 		Example: `  kauri serve
   kauri serve --data-dir /var/lib/kauri --listen :9092 --advertise kafka.example.com:9092
-  kauri serve --config server.properties --set log.retention.hours=24`,
+  kauri serve --config server.properties --set log.retention.hours=24
+  kauri serve --topic orders:6 --topic prices:1:cleanup.policy=compact`,
 		Args: cobra.NoArgs,
+		// Cobra looks for flags that exclude each other after this, so variables count.
+		PreRunE: func(cmd *cobra.Command, _ []string) error { return f.gatherSettings(cmd) },
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := f.gatherSettings(cmd); err != nil {
-				return err
-			}
-			f.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+			f.Logger = f.log.logger(cmd.ErrOrStderr())
 			configs := []broker.Config{f.Config}
 			if cmd.Flags().Changed("local-cluster") {
 				var err error
@@ -53,7 +62,7 @@ Settings have Kafka's names. A flag wins over --set, and --set over --config.`,
 					return usageError(cmd, err)
 				}
 			}
-			return serve(cmd, configs)
+			return serve(cmd, configs, f.topics)
 		},
 	}
 	flags := cmd.Flags()
@@ -67,28 +76,46 @@ Settings have Kafka's names. A flag wins over --set, and --set over --config.`,
 	flags.BoolVar(&f.NoSync, "no-sync", false, "acknowledge before the sync, as Kafka does; a power cut may lose records")
 	flags.StringVar(&f.file, "config", "", "read settings from a server.properties `FILE`")
 	flags.StringArrayVar(&f.set, "set", nil, "set `name=value`; may be repeated")
+	flags.Func("topic", "create the topic `NAME[:PARTITIONS[:name=value]...]` unless it exists; may be repeated", func(text string) error {
+		topic, err := parseTopic(text)
+		f.topics = append(f.topics, topic)
+		return err
+	})
+	flags.String("metrics", "", "serve /metrics, /healthz and /readyz over HTTP on `HOST:PORT`")
+	flags.Bool("pprof", false, "serve Go's profiles there too")
+	f.log.addTo(flags)
 	for _, other := range []string{"controllers", "join", "node-id", "advertise"} {
 		cmd.MarkFlagsMutuallyExclusive("local-cluster", other)
 	}
 	return cmd
 }
 
-func (f *serveFlags) gatherSettings(cmd *cobra.Command) (err error) {
+func (f *serveFlags) gatherSettings(cmd *cobra.Command) error {
+	typed := settings.Values{}
+	for _, pair := range f.set {
+		name, value, ok := strings.Cut(pair, "=")
+		if !ok {
+			return usageError(cmd, fmt.Errorf("--set needs name=value, not %q", pair))
+		}
+		typed[strings.ToLower(strings.TrimSpace(name))] = value
+	}
+	variables, err := readVariables(os.Environ(), cmd.Flags(), typed)
+	if err != nil {
+		return usageError(cmd, err)
+	}
 	f.Settings = settings.Values{}
 	if f.file != "" {
 		if f.Settings, err = settings.ReadFile(f.file); err != nil {
 			return err
 		}
 	}
-	for _, pair := range f.set {
-		name, value, ok := strings.Cut(pair, "=")
-		if !ok {
-			return usageError(cmd, fmt.Errorf("--set needs name=value, not %q", pair))
+	maps.Copy(f.Settings, variables)
+	maps.Copy(f.Settings, typed)
+	// Config has no field for these, or none where 0 is a number like any other.
+	for _, name := range []string{"node-id", "metrics", "pprof"} {
+		if flag := cmd.Flag(name); flag.Changed {
+			f.Settings[standsFor[name][0]] = flag.Value.String()
 		}
-		f.Settings[strings.ToLower(strings.TrimSpace(name))] = value
-	}
-	if cmd.Flags().Changed("node-id") {
-		f.Settings["node.id"] = strconv.Itoa(f.NodeID) // where 0 is a number like any other
 	}
 	f.NodeID = 0
 	if f.DataDir == "" && f.Settings["log.dirs"] == "" && f.Settings["log.dir"] == "" {
@@ -98,7 +125,7 @@ func (f *serveFlags) gatherSettings(cmd *cobra.Command) (err error) {
 }
 
 // localCluster puts node N in DIR/nodeN. From the given port on, the first ports are
-// for clients, and those a hundred higher for the nodes.
+// for clients, and those a hundred higher for the nodes. Metrics ports count up too.
 func localCluster(base broker.Config, nodes int) (configs []broker.Config, _ error) {
 	const most, peerOffset = 9, 100
 	host, portText, err := net.SplitHostPort(cmp.Or(base.Listen, "127.0.0.1:9092"))
@@ -115,13 +142,26 @@ func localCluster(base broker.Config, nodes int) (configs []broker.Config, _ err
 		c.NodeID, c.Controllers, c.Listen = i+1, strings.Join(voters, ","), net.JoinHostPort(host, strconv.Itoa(port+i))
 		c.DataDir = filepath.Join(cmp.Or(base.DataDir, base.Settings["log.dirs"], base.Settings["log.dir"]), fmt.Sprint("node", i+1))
 		c.Logger = base.Logger.With("node", i+1)
+		if first := base.Settings[metricsSetting]; first != "" {
+			c.Settings = maps.Clone(base.Settings)
+			c.Settings[metricsSetting] = laterPort(first, i)
+		}
 		configs = append(configs, c)
 	}
 	return configs, nil
 }
 
+// laterPort leaves port 0 free, and a bad address for the broker to refuse.
+func laterPort(address string, by int) string {
+	host, portText, _ := net.SplitHostPort(address)
+	if port, _ := strconv.Atoi(portText); port > 0 {
+		return net.JoinHostPort(host, strconv.Itoa(port+by))
+	}
+	return address
+}
+
 // serve runs brokers until a signal comes, or one of them fails.
-func serve(cmd *cobra.Command, configs []broker.Config) error {
+func serve(cmd *cobra.Command, configs []broker.Config, topics []broker.Topic) error {
 	signalled, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(signalled, stop) // a second signal ends the process at once
@@ -129,6 +169,11 @@ func serve(cmd *cobra.Command, configs []broker.Config) error {
 	for _, config := range configs {
 		nodes.Go(func() error {
 			b, err := broker.StartContext(ctx, config)
+			if err == nil {
+				if err = b.EnsureTopics(ctx, topics...); err != nil {
+					_ = b.Close() // err says more
+				}
+			}
 			if err != nil && signalled.Err() != nil {
 				return nil
 			} else if err != nil {

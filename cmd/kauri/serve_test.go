@@ -30,13 +30,19 @@ type server struct {
 	said    string // until then
 }
 
-var serving = regexp.MustCompile(`msg=serving address=(\S+)`)
+var serving = regexp.MustCompile(`msg=serving (?:node=\d+ )?address=(\S+)`)
 
 func startServer(t *testing.T, dir string, args ...string) *server {
 	t.Helper()
+	return startCommand(t, dir, nil, append([]string{"kauri", "serve", "--listen", "127.0.0.1:0"}, args...)...)
+}
+
+// startCommand gives the server no variables but these.
+func startCommand(t *testing.T, dir string, variables []string, command ...string) *server {
+	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), 2*testPatience)
-	s := &server{Cmd: exec.CommandContext(ctx, "kauri", append([]string{"serve", "--listen", "127.0.0.1:0"}, args...)...)}
-	s.Dir, s.Env = dir, append(os.Environ(), "GORACE=atexit_sleep_ms=0")
+	s := &server{Cmd: exec.CommandContext(ctx, command[0], command[1:]...)}
+	s.Dir, s.Env = dir, append([]string{"GORACE=atexit_sleep_ms=0"}, variables...)
 	stderr, err := s.StderrPipe()
 	if err == nil {
 		err = s.Start()
@@ -151,13 +157,16 @@ func TestServeReadsAFileAndSaysWhatItIgnores(t *testing.T) {
 }
 
 func TestALocalClusterHasItsOwnPortsAndDirectories(t *testing.T) {
-	base := broker.Config{DataDir: "data", Listen: "127.0.0.1:7000", Logger: slog.Default()}
+	base := broker.Config{DataDir: "data", Listen: "127.0.0.1:7000", Logger: slog.Default(), Settings: map[string]string{metricsSetting: "[::1]:8000"}}
 	configs, err := localCluster(base, 2)
 	if err != nil {
 		t.Fatal(err)
 	}
 	if c := configs[1]; c.NodeID != 2 || c.Listen != "127.0.0.1:7001" || c.DataDir != filepath.Join("data", "node2") || c.Controllers != "1@127.0.0.1:7100,2@127.0.0.1:7101" {
 		t.Errorf("%+v", c)
+	}
+	if first, second := configs[0].Settings[metricsSetting], configs[1].Settings[metricsSetting]; first != "[::1]:8000" || second != "[::1]:8001" {
+		t.Errorf("metrics are at %s and %s", first, second)
 	}
 	if _, err := localCluster(base, 0); err == nil {
 		t.Error("a cluster of none was taken")

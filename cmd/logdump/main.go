@@ -47,7 +47,8 @@ func exitStatus(err error) int {
 func rootCommand() *cobra.Command {
 	root := summaryCommand()
 	root.SilenceErrors, root.SilenceUsage = true, true
-	root.CompletionOptions.HiddenDefaultCmd = true
+	root.Version = terminal.Version()
+	root.Flags().Bool("version", false, "print the version") // cobra's own would take -v too
 	root.SetFlagErrorFunc(usageError)
 	root.PersistentFlags().Bool("json", false, "print one JSON object a line")
 	root.AddCommand(recordsCommand(), batchesCommand(), indexCommand(), verifyCommand(), repairCommand(), diffCommand())
