@@ -48,7 +48,7 @@ func rootCommand() *cobra.Command {
 	root := summaryCommand()
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.Version = terminal.Version()
-	root.Flags().Bool("version", false, "print the version") // cobra's own would take -v too
+	root.Flags().Bool("version", false, "print the version")                              // cobra's own would take -v too
 	root.ValidArgsFunction = cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault) // paths, besides commands
 	root.SetFlagErrorFunc(usageError)
 	root.PersistentFlags().Bool("json", false, "print one JSON object a line")
