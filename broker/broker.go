@@ -47,6 +47,8 @@ type Broker struct {
 	replicas *replication.Manager
 	peers    peers
 	membership
+	security
+	lastDenial atomic.Int64 // when one was logged, in Unix seconds
 
 	catchingUp sync.Mutex
 	// image is the metadata that requests see. The replicas already match it.
@@ -106,7 +108,7 @@ func (b *Broker) configure(dataDir string) (err error) {
 		}
 	}
 	b.id, b.settings.DataDir, b.static["log.dirs"] = int32(b.settings.NodeID), dataDir, dataDir
-	return nil
+	return b.loadSecurity()
 }
 
 func (b *Broker) onClose(step func() error) { b.undo = append(b.undo, step) }
@@ -125,6 +127,9 @@ func (b *Broker) start(ctx context.Context, join string) (err error) {
 	b.address = listeners[0].Addr().String()
 
 	if err := b.enterCluster(ctx, join, endpoints); err != nil {
+		return err
+	}
+	if err := b.prepareUsers(ctx); err != nil {
 		return err
 	}
 	b.replicas = replication.NewManager(replication.Config{
@@ -159,7 +164,9 @@ func (b *Broker) serve(listeners []net.Listener) {
 	})
 	b.onClose(func() error { server.Close(); return nil })
 	for i, listener := range listeners {
-		server.Serve(s.Listeners[i].Name, listener)
+		name := s.Listeners[i].Name
+		b.warnIfExposed(name, listener)
+		server.ServeBehind(b.gates[name], name, listener)
 	}
 }
 

@@ -47,17 +47,17 @@ type fetch struct {
 	follower           *replication.Follower // nil for a consumer
 }
 
-func (b *Broker) fetch(_ *wire.Call, request *kmsg.FetchRequest) wire.Wait {
-	return b.beginFetch(request, &b.sessions, nil)
+func (b *Broker) fetch(call *wire.Call, request *kmsg.FetchRequest) wire.Wait {
+	return b.beginFetch(call, request, &b.sessions, nil)
 }
 
 // followerFetch is served only between nodes.
 func (b *Broker) followerFetch(_ *wire.Call, request *kmsg.FetchRequest) wire.Wait {
 	who := controller.Incarnation{ID: request.ReplicaState.ID, Epoch: uint64(request.ReplicaState.Epoch)}
-	return b.beginFetch(request, &b.followerSessions, &replication.Follower{Incarnation: who})
+	return b.beginFetch(nil, request, &b.followerSessions, &replication.Follower{Incarnation: who})
 }
 
-func (b *Broker) beginFetch(request *kmsg.FetchRequest, sessions *fetchSessions, follower *replication.Follower) wire.Wait {
+func (b *Broker) beginFetch(call *wire.Call, request *kmsg.FetchRequest, sessions *fetchSessions, follower *replication.Follower) wire.Wait {
 	parts, session, err := sessions.resolve(request, time.Now())
 	if err != nil {
 		response := kmsg.NewPtrFetchResponse()
@@ -71,7 +71,7 @@ func (b *Broker) beginFetch(request *kmsg.FetchRequest, sessions *fetchSessions,
 	}
 	for i := range f.parts {
 		p := &f.parts[i]
-		p.replica, p.err = b.replica(p.topicRef, p.index)
+		p.replica, p.err = b.readable(call, p.partitionRef)
 	}
 	maxWait, incremental := min(millis(request.MaxWaitMillis), b.settings.IdleTime), request.SessionEpoch > 0
 	return func(ctx context.Context) wire.Reply {

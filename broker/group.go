@@ -80,8 +80,12 @@ func (b *Broker) leaveGroup(call *wire.Call, request *kmsg.LeaveGroupRequest) *k
 }
 
 func (b *Broker) consumerGroupHeartbeat(call *wire.Call, request *kmsg.ConsumerGroupHeartbeatRequest) *kmsg.ConsumerGroupHeartbeatResponse {
+	client := clientOf(call)
+	if c := b.caller(call); !c.free {
+		client.Viewer = c
+	}
 	response, err := inGroup(call.Context, b, request.Group, func(m *group.Machine, now time.Time) *kmsg.ConsumerGroupHeartbeatResponse {
-		return m.ConsumerHeartbeat(now, clientOf(call), request)
+		return m.ConsumerHeartbeat(now, client, request)
 	})
 	if err != nil {
 		response = new(kmsg.ConsumerGroupHeartbeatResponse)

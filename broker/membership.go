@@ -133,11 +133,14 @@ func (b *Broker) openPort(node replication.Node, joins bool, host string) (addre
 		if listener, err = net.Listen("tcp", cmp.Or(b.settings.Cluster.Bound, address)); err != nil {
 			return "", fmt.Errorf("cannot listen for other nodes: %w", err)
 		}
+		if err := b.checkNodePort(listener); err != nil {
+			return "", errors.Join(err, listener.Close())
+		}
 		if host, port, _ := net.SplitHostPort(address); port == "0" {
 			address = net.JoinHostPort(host, strconv.Itoa(listener.Addr().(*net.TCPAddr).Port))
 		}
 	}
-	b.peers.port = peer.NewPort(listener, b.id, node.Directory)
+	b.peers.port = peer.NewPort(listener, b.id, node.Directory, b.nodeTrust)
 	return address, nil
 }
 

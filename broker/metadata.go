@@ -11,7 +11,7 @@ import (
 	"github.com/kauri/kauri/internal/wire"
 )
 
-// Without access control, a client may do everything. Each is a set of bits.
+// All that a client could do, as sets of bits. The guards narrow them.
 const (
 	topicOperations = 1<<kmsg.ACLOperationRead | 1<<kmsg.ACLOperationWrite | 1<<kmsg.ACLOperationCreate |
 		1<<kmsg.ACLOperationDelete | 1<<kmsg.ACLOperationAlter | 1<<kmsg.ACLOperationDescribe | configOperations
@@ -110,6 +110,10 @@ func (b *Broker) autoCreate(call *wire.Call, refs []topicRef) (refused map[strin
 		if refused == nil {
 			refused = map[string]error{}
 			defer b.catchUp()
+		}
+		if c := b.caller(call); !c.may(opDescribe, aTopic(ref.name)) || c.needCreate(ref.name) != nil {
+			refused[ref.name] = kerr.TopicAuthorizationFailed
+			continue
 		}
 		_, err := b.createTopic(call.Context, &kmsg.CreateTopicsRequestTopic{Topic: ref.name, NumPartitions: -1, ReplicationFactor: -1}, 0, false)
 		if errors.Is(err, kerr.PolicyViolation) {

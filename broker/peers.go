@@ -126,7 +126,7 @@ func (b *Broker) servePeers() {
 		Logger: b.logger, MaxConnections: math.MaxInt, MaxRequestBytes: maxBytes, MaxBytesInFlight: math.MaxInt64, IdleTime: time.Hour,
 	})
 	b.onClose(func() error { server.Close(); return nil })
-	server.Serve("", b.peers.port.Listener(peer.Data, ""))
+	server.Serve("", peer.Steadfast(b.peers.port.Listener(peer.Data, ""), time.Minute))
 }
 
 // askCoordinator adds or verifies partitions, wherever the transaction's coordinator is.

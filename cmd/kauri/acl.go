@@ -1,5 +1,217 @@
 package main
 
-import "github.com/spf13/cobra"
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"strings"
 
-func aclCommand() *cobra.Command { return family("acl", "") }
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/kauri/kauri/internal/acl"
+	"github.com/kauri/kauri/internal/terminal"
+)
+
+func aclCommand() *cobra.Command {
+	add := aclVerb("add", "Allow or deny operations on resources", addRules)
+	add.Example = "  kauri acl add --principal alice --operation write --topic orders\n" +
+		"  kauri acl add --principal bob --operation read --topic orders --group billing- --prefixed"
+	return family("acl", "Add, list and delete the rules of who may do what", add,
+		aclVerb("list", "List the rules that the flags pick, or all", listRules), aclVerb("delete", "Delete the rules that the flags pick", deleteRules))
+}
+
+// ruleFlags name rules: one for each resource and operation.
+type ruleFlags struct {
+	principal, host         string
+	resources               []acl.Resource
+	operations              []kmsg.ACLOperation
+	cluster, prefixed, deny bool
+}
+
+func aclVerb(name, short string, run func(context.Context, *cluster, *ruleFlags) ([]acl.Rule, error)) *cobra.Command {
+	cmd, f := &cobra.Command{Use: name, Short: short, Args: names(0, 0, "only flags")}, new(ruleFlags)
+	flags := cmd.Flags()
+	named := func(flag, usage string, take func(string) error) {
+		flags.Func(flag, usage, func(text string) error {
+			if text == "" { // as from an unset variable, which must not widen a deletion
+				return errors.New("it is empty")
+			}
+			return take(text)
+		})
+	}
+	named("principal", "the user's `NAME`, or * for all", func(text string) error {
+		if f.principal != "" {
+			return errors.New("give one principal")
+		}
+		f.principal = "User:" + strings.TrimPrefix(text, "User:")
+		return nil
+	})
+	named("host", "the client's `IP` address, or * for all", func(text string) error {
+		if address, err := netip.ParseAddr(text); err == nil {
+			text = address.Unmap().String()
+		} else if text != acl.Wildcard {
+			return errors.New("give one IP address, or *")
+		}
+		f.host = text
+		return nil
+	})
+	named("operation", "`NAME`,... of read, write, create, delete, alter, describe, describe-configs, alter-configs, idempotent-write, cluster-action, all", f.addOperations)
+	for flag, kind := range map[string]kmsg.ACLResourceType{
+		"topic": kmsg.ACLResourceTypeTopic, "group": kmsg.ACLResourceTypeGroup, "transactional-id": kmsg.ACLResourceTypeTransactionalId,
+	} {
+		named(flag, "a "+flag+" by `NAME`, or * for all; may be repeated", func(text string) error {
+			f.resources = append(f.resources, acl.Resource{Kind: kind, Name: text})
+			return nil
+		})
+	}
+	flags.BoolVar(&f.cluster, "cluster", false, "the cluster itself")
+	flags.BoolVar(&f.prefixed, "prefixed", false, "the names are prefixes")
+	flags.BoolVar(&f.deny, "deny", false, "rules that deny, which win over those that allow")
+	cmd.RunE = withCluster(func(ctx context.Context, c *cluster, out *terminal.Output, _ []string) error {
+		if f.cluster {
+			f.resources = append(f.resources, acl.Resource{Kind: kmsg.ACLResourceTypeCluster, Name: acl.ClusterName})
+		}
+		rules, err := run(ctx, c, f)
+		if err == nil || rules != nil {
+			printList(out, acl.Set(nil).With(rules, nil), "PRINCIPAL HOST PERMISSION OPERATION KIND PATTERN NAME", func(r acl.Rule) []any {
+				return []any{r.Principal, r.Host, r.Permission, r.Operation, r.Kind, r.Pattern, r.Name}
+			})
+		}
+		return cannot(err, "%s ACLs", name)
+	})
+	return cmd
+}
+
+func (f *ruleFlags) addOperations(text string) error {
+	for name := range strings.SplitSeq(text, ",") {
+		op, err := kmsg.ParseACLOperation(strings.TrimSpace(name))
+		if err != nil {
+			return fmt.Errorf("there is no operation %q", name)
+		}
+		f.operations = append(f.operations, op)
+	}
+	return nil
+}
+
+// filters leaves open whatever the flags do.
+func (f *ruleFlags) filters() (filters []kmsg.DeleteACLsRequestFilter) {
+	given := func(text string) *string {
+		if text == "" {
+			return nil
+		}
+		return &text
+	}
+	resources, operations := f.resources, f.operations
+	if resources == nil {
+		resources = []acl.Resource{{Kind: kmsg.ACLResourceTypeAny}}
+	}
+	if operations == nil {
+		operations = []kmsg.ACLOperation{kmsg.ACLOperationAny}
+	}
+	for _, resource := range resources {
+		for _, op := range operations {
+			filter := kmsg.DeleteACLsRequestFilter{
+				ResourceType: resource.Kind, ResourceName: given(resource.Name), ResourcePatternType: kmsg.ACLResourcePatternTypeLiteral,
+				Principal: given(f.principal), Host: given(f.host), Operation: op, PermissionType: kmsg.ACLPermissionTypeAny,
+			}
+			if f.prefixed && resource.Kind != kmsg.ACLResourceTypeCluster {
+				filter.ResourcePatternType = kmsg.ACLResourcePatternTypePrefixed
+			} else if f.resources == nil {
+				filter.ResourcePatternType = kmsg.ACLResourcePatternTypeAny
+			}
+			if f.deny {
+				filter.PermissionType = kmsg.ACLPermissionTypeDeny
+			}
+			filters = append(filters, filter)
+		}
+	}
+	return filters
+}
+
+func aclFailure(code int16, message *string) error {
+	return withMessage(kerr.ErrorForCode(code), *cmp.Or(message, new("")))
+}
+
+func addRules(ctx context.Context, c *cluster, f *ruleFlags) (added []acl.Rule, failure error) {
+	if f.principal == "" || f.operations == nil || f.resources == nil {
+		return nil, errors.New("give --principal, --operation, and one of --topic, --group, --transactional-id and --cluster")
+	}
+	permission, request := kmsg.ACLPermissionTypeAllow, kmsg.NewPtrCreateACLsRequest()
+	if f.deny {
+		permission = kmsg.ACLPermissionTypeDeny
+	}
+	for _, r := range f.filters() {
+		request.Creations = append(request.Creations, kmsg.CreateACLsRequestCreation{
+			ResourceType: r.ResourceType, ResourceName: *r.ResourceName, ResourcePatternType: r.ResourcePatternType,
+			Principal: f.principal, Host: cmp.Or(f.host, acl.Wildcard), Operation: r.Operation, PermissionType: permission,
+		})
+	}
+	response, err := request.RequestWith(ctx, c.client)
+	if err != nil || len(response.Results) != len(request.Creations) {
+		return nil, cmp.Or(err, errUnanswered)
+	}
+	for i, r := range request.Creations {
+		if result := response.Results[i]; result.ErrorCode != 0 {
+			failure = aclFailure(result.ErrorCode, result.ErrorMessage)
+			continue
+		}
+		added = append(added, acl.Rule{
+			Kind: r.ResourceType, Name: r.ResourceName, Pattern: r.ResourcePatternType, Principal: r.Principal, Host: r.Host, Operation: r.Operation, Permission: permission,
+		})
+	}
+	return added, failure
+}
+
+func listRules(ctx context.Context, c *cluster, f *ruleFlags) (rules []acl.Rule, _ error) {
+	for _, q := range f.filters() {
+		if q.ResourcePatternType == kmsg.ACLResourcePatternTypeLiteral { // with the prefixes and wildcards that cover the name
+			q.ResourcePatternType = kmsg.ACLResourcePatternTypeMatch
+		}
+		response, err := (&kmsg.DescribeACLsRequest{
+			ResourceType: q.ResourceType, ResourceName: q.ResourceName, ResourcePatternType: q.ResourcePatternType,
+			Principal: q.Principal, Host: q.Host, Operation: q.Operation, PermissionType: q.PermissionType,
+		}).RequestWith(ctx, c.client)
+		if err == nil {
+			err = aclFailure(response.ErrorCode, response.ErrorMessage)
+		}
+		if err != nil {
+			return nil, err
+		}
+		for _, on := range response.Resources {
+			for _, r := range on.ACLs {
+				rules = append(rules, acl.Rule{
+					Kind: on.ResourceType, Name: on.ResourceName, Pattern: on.ResourcePatternType, Principal: r.Principal, Host: r.Host, Operation: r.Operation, Permission: r.PermissionType,
+				})
+			}
+		}
+	}
+	return rules, nil
+}
+
+func deleteRules(ctx context.Context, c *cluster, f *ruleFlags) (deleted []acl.Rule, failure error) {
+	if f.principal == "" && f.resources == nil {
+		return nil, errors.New("give --principal or a resource")
+	}
+	response, err := (&kmsg.DeleteACLsRequest{Filters: f.filters()}).RequestWith(ctx, c.client)
+	if err != nil {
+		return nil, err
+	}
+	for _, result := range response.Results {
+		failure = cmp.Or(failure, aclFailure(result.ErrorCode, result.ErrorMessage))
+		for _, r := range result.MatchingACLs {
+			if failure = cmp.Or(failure, aclFailure(r.ErrorCode, r.ErrorMessage)); r.ErrorCode == 0 {
+				deleted = append(deleted, acl.Rule{
+					Kind: r.ResourceType, Name: r.ResourceName, Pattern: r.ResourcePatternType, Principal: r.Principal, Host: r.Host, Operation: r.Operation, Permission: r.PermissionType,
+				})
+			}
+		}
+	}
+	if deleted == nil && failure == nil {
+		failure = errors.New("none matches; see 'kauri acl list'")
+	}
+	return deleted, failure
+}

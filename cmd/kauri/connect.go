@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -24,6 +25,7 @@ const (
 // A cluster is the brokers that a command talks to.
 type cluster struct {
 	address string // the one that answered
+	login   []kgo.Opt
 	client  *kgo.Client
 	admin   *kadm.Client
 }
@@ -42,7 +44,11 @@ func withCluster(run action) func(*cobra.Command, []string) error {
 		if out.JSON, err = cmd.Flags().GetBool("json"); err != nil {
 			return err
 		}
-		c, err := connect(cmd.Context(), addresses)
+		login, err := loginOptions(cmd)
+		if err != nil {
+			return err
+		}
+		c, err := connect(cmd.Context(), addresses, login)
 		if err != nil {
 			return err
 		}
@@ -53,7 +59,7 @@ func withCluster(run action) func(*cobra.Command, []string) error {
 
 // connect asks all addresses at once, so that dead ones delay nothing, and keeps
 // the first that answers. That broker names the others.
-func connect(ctx context.Context, addresses []string) (*cluster, error) {
+func connect(ctx context.Context, addresses []string, login []kgo.Opt) (*cluster, error) {
 	type answer struct {
 		client  *kgo.Client
 		address string
@@ -62,7 +68,7 @@ func connect(ctx context.Context, addresses []string) (*cluster, error) {
 	var first *kgo.Client
 	answers := make(chan answer, len(addresses))
 	for _, address := range addresses {
-		client, err := kgo.NewClient(clientOptions(address)...)
+		client, err := kgo.NewClient(append(clientOptions(address), login...)...)
 		if err != nil {
 			return nil, err
 		}
@@ -81,7 +87,9 @@ func connect(ctx context.Context, addresses []string) (*cluster, error) {
 		case a := <-answers:
 			if cause = a.err; cause == nil {
 				first = a.client
-				return &cluster{address: a.address, client: first, admin: kadm.NewClient(first)}, nil
+				return &cluster{address: a.address, login: login, client: first, admin: kadm.NewClient(first)}, nil
+			} else if refusal := refusedLogin(cause); refusal != nil {
+				return nil, refusal
 			}
 		case <-timeout:
 			return nil, noBroker(addresses, fmt.Errorf("no answer in %v", connectTimeout))
@@ -90,7 +98,7 @@ func connect(ctx context.Context, addresses []string) (*cluster, error) {
 	if dial := failedDial(cause); dial != nil {
 		return nil, noBroker(addresses, dial.Err)
 	}
-	return nil, noBroker(addresses, errors.New("what listens there does not speak Kafka's protocol without TLS or SASL"))
+	return nil, noBroker(addresses, errors.New("what listens there does not speak Kafka's protocol, or needs other --tls and --sasl flags"))
 }
 
 func noBroker(addresses []string, cause error) error {
@@ -115,7 +123,7 @@ func clientOptions(address string) []kgo.Opt {
 // newClient makes a producer or a consumer. Their options depend on what the
 // cluster says, so the first client cannot serve.
 func (c *cluster) newClient(options ...kgo.Opt) (*kgo.Client, error) {
-	return kgo.NewClient(append(clientOptions(c.address), options...)...)
+	return kgo.NewClient(slices.Concat(clientOptions(c.address), c.login, options)...)
 }
 
 // settle repeats try while it fails in a way that a moment may mend, as when

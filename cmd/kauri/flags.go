@@ -18,6 +18,7 @@ const defaultBrokers = "127.0.0.1:9092"
 
 func addClientFlags(flags *pflag.FlagSet) {
 	flags.String("brokers", defaultBrokers, "`HOST:PORT` of a broker, or of several with commas between")
+	addLoginFlags(flags)
 	if flags.Lookup("json") == nil {
 		flags.Bool("json", false, "print one JSON object a line")
 	}

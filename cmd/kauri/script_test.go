@@ -47,7 +47,7 @@ func TestScripts(t *testing.T) {
 			return nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
-			"await": await, "write": write, "pad": pad, "listen": listen, "restart": restart, "nodes": nodes, "halt": halt,
+			"secure": secure, "await": await, "write": write, "pad": pad, "listen": listen, "restart": restart, "nodes": nodes, "halt": halt,
 			"join": join, "leave": leave, "transact": transact, "conclude": conclude,
 		},
 	})

@@ -137,11 +137,11 @@ func TestServeReadsAFileAndSaysWhatItIgnores(t *testing.T) {
 	}
 
 	for want, args := range map[string]string{
-		"kept is in use":   "--data-dir kept",
-		"needs name=value": "--set num.partitions",
-		"no such file":     "--config absent",
-		"only plaintext":   "--listen SSL://127.0.0.1:0",
-		"not HOST:PORT":    "--listen 9092",
+		"kept is in use":        "--data-dir kept",
+		"needs name=value":      "--set num.partitions",
+		"no such file":          "--config absent",
+		"ssl.keystore.location": "--listen SSL://127.0.0.1:0",
+		"not HOST:PORT":         "--listen 9092",
 	} {
 		refused := startServer(t, dir, strings.Fields(args)...)
 		if refused.address != "" || refused.Wait() == nil || !strings.Contains(refused.said, want) {

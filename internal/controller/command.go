@@ -27,6 +27,7 @@ var commandKinds = []func() Command{
 	blank[CreateTopic], blank[DeleteTopic], blank[AddPartitions], blank[SetTopicSettings], blank[RaiseEpoch],
 	blank[Fence], blank[Unfence], blank[Promote], blank[Demote], blank[UnregisterBroker],
 	blank[ChangeISRs], blank[ReportReplicas], blank[Elect], blank[Reassign],
+	blank[ChangeACLs], blank[ChangeUser],
 }
 
 func blank[T any, P interface {

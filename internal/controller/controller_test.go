@@ -103,7 +103,7 @@ func TestReplicasAreSpreadEvenlyAndOverRacks(t *testing.T) {
 }
 
 func openNode(disk vfs.FS, fresh bool) (*Node, error) {
-	config := Config{DataDir: "/data", FS: disk, Logger: slog.New(slog.DiscardHandler), DirectoryID: ID{1}, Port: peer.NewPort(nil, 0, ID{1}), Session: time.Second}
+	config := Config{DataDir: "/data", FS: disk, Logger: slog.New(slog.DiscardHandler), DirectoryID: ID{1}, Port: peer.NewPort(nil, 0, ID{1}, nil), Session: time.Second}
 	if !fresh {
 		config.Cluster = ID{2}
 	}

@@ -12,6 +12,9 @@ import (
 	"strings"
 
 	"github.com/google/btree"
+
+	"github.com/kauri/kauri/internal/acl"
+	"github.com/kauri/kauri/internal/auth"
 )
 
 // NoLeader is the leader of a partition that has none.
@@ -40,6 +43,9 @@ type facts struct {
 	// SettingsIndex rises whenever BrokerSettings change.
 	SettingsIndex  uint64 `json:"settingsIndex"`
 	NextProducerID int64  `json:"nextProducerID"`
+
+	ACLs  acl.Set    `json:"acls,omitempty"`
+	Users auth.Users `json:"users,omitzero"`
 }
 
 // A Broker is a node as it last registered.

@@ -17,7 +17,7 @@ func (m *metadata) seats(wants ...[]string) []seat {
 	var all subscriptions
 	seats := make([]seat, len(wants))
 	for i, topics := range wants {
-		seats[i].subscription = all.subscribe(nil, topics, "")
+		seats[i].subscription = all.subscribe(nil, topics, "", nil)
 	}
 	all.topicsHash(m.image)
 	return seats

@@ -254,7 +254,7 @@ func (g *group) applyClassic(stored *kmsg.GroupMetadataValue) {
 		}
 		c.state = stable
 		c.add(m)
-		c.describeAs(m, Client{s.ClientID, s.ClientHost}, []kmsg.JoinGroupRequestProtocol{{Name: c.protocol, Metadata: s.Subscription}})
+		c.describeAs(m, Client{ID: s.ClientID, Host: s.ClientHost}, []kmsg.JoinGroupRequestProtocol{{Name: c.protocol, Metadata: s.Subscription}})
 	}
 }
 

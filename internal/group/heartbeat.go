@@ -148,6 +148,10 @@ func (c *modern) heartbeat(now time.Time, client Client, q *kmsg.ConsumerGroupHe
 		c.note(statelog.KindMember, m.id, &described)
 		changed = changed || m.subscription != subscription || text(m.Assignor) != assignor
 	}
+	if m.viewer != client.Viewer {
+		m.viewer = client.Viewer
+		c.describeAs(m, m.Member)
+	}
 	if hash := c.topicsHash(c.config.Image()); changed || hash != c.epoch.TopicsHash {
 		c.raiseEpoch()
 	}

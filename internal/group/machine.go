@@ -43,7 +43,10 @@ type Config struct {
 }
 
 // A Client is who sent a request.
-type Client struct{ ID, Host string }
+type Client struct {
+	ID, Host string
+	Viewer   Viewer // nil sees every topic
+}
 
 // A Machine has the groups of one partition.
 type Machine struct {

@@ -40,6 +40,7 @@ type member struct {
 	statelog.Current
 	target       statelog.Assignment
 	subscription *subscription
+	viewer       Viewer // not stored, so nil until its first heartbeat here
 	size         int
 
 	expires, revokeBy time.Time
@@ -55,7 +56,7 @@ func (c *modern) describeAs(m *member, described statelog.Member) {
 	if described.InstanceID != nil {
 		c.byInstance[*described.InstanceID] = m
 	}
-	m.subscription = c.subscribe(m.subscription, described.Topics, text(described.Regex))
+	m.subscription = c.subscribe(m.subscription, described.Topics, text(described.Regex), m.viewer)
 }
 
 // hold replaces what a member has.

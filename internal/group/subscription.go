@@ -13,14 +13,23 @@ import (
 	"github.com/kauri/kauri/internal/wire"
 )
 
+// A Viewer limits a pattern to the topics that its member may know of. Equal
+// ones see the same, and have the same String.
+type Viewer interface {
+	Sees(image *controller.Image, topic string) bool
+	String() string
+}
+
 // A subscription is shared by the members of a group that want the same topics.
 type subscription struct {
 	key     string
 	names   []string
 	regex   *regexp.Regexp // nil for none
+	viewer  Viewer
 	members int
 
 	topics   []*controller.Topic // that exist, by name
+	hidden   uint64              // a sum over those that match and that the viewer does not see
 	resolved *controller.Image
 }
 
@@ -48,12 +57,17 @@ func (s *subscription) matches(name string) bool {
 }
 
 // subscribe moves one member from old, which may be nil, and returns where to.
-func (all *subscriptions) subscribe(old *subscription, names []string, pattern string) *subscription {
+func (all *subscriptions) subscribe(old *subscription, names []string, pattern string, viewer Viewer) *subscription {
 	key := fmt.Sprintf("%q%q", names, pattern)
+	if pattern == "" {
+		viewer = nil
+	} else if viewer != nil {
+		key += viewer.String()
+	}
 	s := all.byKey[key]
 	if s == nil {
 		regex, _ := compile(pattern) // a stored one that does not compile matches nothing
-		s = &subscription{key: key, names: slices.Compact(slices.Sorted(slices.Values(names))), regex: regex}
+		s = &subscription{key: key, names: slices.Compact(slices.Sorted(slices.Values(names))), regex: regex, viewer: viewer}
 		if all.byKey == nil {
 			all.byKey = map[string]*subscription{}
 		}
@@ -78,10 +92,14 @@ func (s *subscription) resolve(image *controller.Image) {
 	if s.resolved == image {
 		return
 	}
-	s.resolved, s.topics = image, nil
+	s.resolved, s.topics, s.hidden = image, nil, 0
 	if s.regex != nil {
 		for topic := range image.Topics() {
-			if s.matches(topic.Name) {
+			switch {
+			case !s.matches(topic.Name):
+			case s.viewer != nil && !s.viewer.Sees(image, topic.Name):
+				s.hidden += xxhash.Sum64String(s.key + topic.Name)
+			default:
 				s.topics = append(s.topics, topic)
 			}
 		}
@@ -101,16 +119,17 @@ func (all *subscriptions) topicsHash(image *controller.Image) int64 {
 		return all.hash
 	}
 	var topics []*controller.Topic
+	var hidden uint64
 	for _, s := range all.byKey {
 		s.resolve(image)
-		topics = append(topics, s.topics...)
+		topics, hidden = append(topics, s.topics...), hidden+s.hidden
 	}
 	slices.SortFunc(topics, byName)
 	var facts []byte
 	for _, topic := range slices.Compact(topics) {
 		facts = binary.BigEndian.AppendUint32(append(facts, topic.ID[:]...), uint32(len(topic.Partitions)))
 	}
-	all.hash, all.hashed = int64(xxhash.Sum64(facts)), image
+	all.hash, all.hashed = int64(xxhash.Sum64(facts)+hidden), image
 	return all.hash
 }
 

@@ -52,6 +52,7 @@ type Port struct {
 	node      int32
 	directory [16]byte
 	listener  net.Listener // nil for a lone node
+	trust     *Trust       // nil for plaintext
 	accepted  [channels]chan net.Conn
 	strays    chan int32
 
@@ -60,9 +61,9 @@ type Port struct {
 	running sync.WaitGroup
 }
 
-// NewPort serves listener, which may be nil, until Close.
-func NewPort(listener net.Listener, node int32, directory [16]byte) *Port {
-	p := &Port{node: node, directory: directory, listener: listener, strays: make(chan int32, 1)}
+// NewPort serves listener, which may be nil, until Close. Without trust it is plaintext.
+func NewPort(listener net.Listener, node int32, directory [16]byte, trust *Trust) *Port {
+	p := &Port{node: node, directory: directory, listener: listener, trust: trust, strays: make(chan int32, 1)}
 	p.open, p.close = context.WithCancel(context.Background())
 	for i := range p.accepted {
 		p.accepted[i] = make(chan net.Conn)
@@ -90,12 +91,13 @@ func (p *Port) accept() {
 	}
 }
 
-func (p *Port) greet(conn net.Conn) bool {
+func (p *Port) greet(raw net.Conn) bool {
 	ctx, cancel := context.WithTimeout(p.open, helloTime)
 	defer cancel()
-	spare := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	spare := context.AfterFunc(ctx, func() { _ = raw.Close() })
+	conn, err := p.trust.secure(ctx, raw, "")
 	var hello Hello
-	if binary.Read(conn, binary.BigEndian, &hello) != nil || hello.Magic != magic || hello.Channel >= channels {
+	if err != nil || binary.Read(conn, binary.BigEndian, &hello) != nil || hello.Magic != magic || hello.Channel >= channels {
 		return false
 	}
 	if hello.Directory != p.directory && (hello.Directory != [16]byte{} || hello.Channel != Control) {
@@ -124,17 +126,21 @@ func (p *Port) Dial(ctx context.Context, to Target, channel Channel) (net.Conn, 
 	ctx, cancel := context.WithTimeout(ctx, helloTime)
 	defer cancel()
 	defer context.AfterFunc(p.open, cancel)()
-	conn, err := new(net.Dialer).DialContext(ctx, "tcp", to.Address)
+	raw, err := new(net.Dialer).DialContext(ctx, "tcp", to.Address)
 	if err != nil {
 		return nil, err
 	}
-	spare := context.AfterFunc(ctx, func() { _ = conn.Close() })
-	if err = binary.Write(conn, binary.BigEndian, Hello{magic, channel, p.node, to.Directory}); err == nil {
+	spare := context.AfterFunc(ctx, func() { _ = raw.Close() })
+	conn, err := p.trust.secure(ctx, raw, to.Address)
+	if err == nil {
+		err = binary.Write(conn, binary.BigEndian, Hello{magic, channel, p.node, to.Directory})
+	}
+	if err == nil {
 		_, err = io.ReadFull(conn, make([]byte, 1))
 	}
 	if !spare() || err != nil {
 		_ = conn.Close() // the error says more
-		return nil, fmt.Errorf("%s does not answer as the node expected there; it must be a controller address", to.Address)
+		return nil, fmt.Errorf("%s does not answer as the node expected there; it must be a controller address, secured as this one is", to.Address)
 	}
 	return conn, nil
 }

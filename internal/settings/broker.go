@@ -39,6 +39,7 @@ type Broker struct {
 	ProducerExpiry      time.Duration
 	ProducerExpiryCheck time.Duration
 
+	Security     Security
 	Cluster      Cluster
 	Groups       Groups
 	Transactions Transactions
@@ -48,7 +49,7 @@ func brokerSetting(name, fallback, doc string, f field[Broker], synonyms ...stri
 	return definition[Broker]{name, fallback, doc, f, append(names(name), synonyms...)}
 }
 
-var brokerTable = slices.Concat(serverTable, clusterTable, coordinatorTable)
+var brokerTable = slices.Concat(serverTable, clusterTable, coordinatorTable, protectionTable, securityTable)
 
 var serverTable = []definition[Broker]{
 	brokerSetting("node.id", "1", "This node's number in its cluster.",
@@ -61,7 +62,7 @@ var serverTable = []definition[Broker]{
 		text(func(b *Broker) *string { return &b.listeners.bound })),
 	brokerSetting("advertised.listeners", "", "Where clients are told to connect, if not there.",
 		text(func(b *Broker) *string { return &b.listeners.advertised })),
-	brokerSetting("listener.security.protocol.map", "", "The protocol of each listener's name. It must be PLAINTEXT.",
+	brokerSetting("listener.security.protocol.map", "", "The protocol of each listener's name: PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL.",
 		text(func(b *Broker) *string { return &b.listeners.protocols })),
 	brokerSetting("controller.listener.names", "", "The listener for other nodes, if it is not to bind the address that they are given.",
 		text(func(b *Broker) *string { return &b.listeners.controllers })),
@@ -119,7 +120,7 @@ func setDataDir(b *Broker, text string) error {
 // be unsafe, and returns a warning for each other that it does not have.
 func ResolveBroker(static Values) (b Broker, warnings []string, err error) {
 	for _, name := range slices.Sorted(maps.Keys(static)) {
-		if isTopicDefault(name) || slices.ContainsFunc(brokerTable, func(d definition[Broker]) bool { return slices.Contains(d.brokerNames, name) }) {
+		if _, _, own := ofListener(name); own || isTopicDefault(name) || slices.ContainsFunc(brokerTable, func(d definition[Broker]) bool { return slices.Contains(d.brokerNames, name) }) {
 			continue
 		}
 		if err := checkIgnorable(name, static[name]); err != nil {
@@ -134,7 +135,9 @@ func ResolveBroker(static Values) (b Broker, warnings []string, err error) {
 	if b, err = resolve(brokerTable, nil, layers); err != nil {
 		return b, nil, err
 	}
-	b.Listeners, b.Advertised, err = b.listeners.resolve()
+	if b.Listeners, b.Advertised, err = b.listeners.resolve(); err == nil {
+		err = b.resolveSecurity(static)
+	}
 	b.Cluster.Bound = b.listeners.controller()
 	return b, warnings, errors.Join(err, b.Groups.check(), b.Cluster.check())
 }

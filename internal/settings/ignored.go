@@ -11,7 +11,6 @@ var unsafeToIgnore = map[string]struct {
 	asks func(value string) bool
 	lack string
 }{
-	"authorizer.class.name":            {isSet, "it has no access control, so every client could do everything"},
 	"create.topic.policy.class.name":   {isSet, "it runs no Java classes, so the policy would not hold"},
 	"alter.config.policy.class.name":   {isSet, "it runs no Java classes, so the policy would not hold"},
 	"remote.log.storage.system.enable": {is("true"), "it has no tiered storage, so nothing would be copied there"},
@@ -19,7 +18,31 @@ var unsafeToIgnore = map[string]struct {
 	"process.roles":                    {is("controller"), "each node is also a broker"},
 
 	"controller.quorum.bootstrap.servers": {namesSeveral, "it needs their ids too, in controller.quorum.voters, or would form a cluster of its own"},
-	"security.inter.broker.protocol":      {isSecured, "it has only plaintext listeners"},
+}
+
+// unsafeEndings are the same for security settings, which may have a listener
+// and a mechanism before them. Their values may be secrets, and are never shown.
+var unsafeEndings = []struct {
+	ending string
+	asks   func(value string) bool
+	lack   string
+}{
+	{"sasl.jaas.config", isSet, "it reads no JAAS. Make users with sasl.initial.user and 'kauri user set'"},
+	{"sasl.server.callback.handler.class", isSet, "it runs no Java classes, and checks passwords against its own users"},
+	{"principal.builder.class", isCustomBuilder, "it runs no Java classes. See ssl.principal.mapping.rules"},
+	{"ssl.engine.factory.class", isSet, "it runs no Java classes"},
+	{"connections.max.reauth.ms", isNotZero, "a connection authenticates only once"},
+	{"ssl.cipher.suites", isSet, "it uses Go's choice of ciphers. To narrow that, set ssl.enabled.protocols=TLSv1.3"},
+	{"ssl.key.password", isSet, "it reads no encrypted key. Decrypt it with 'openssl pkey', and protect the file instead"},
+	{"ssl.keystore.key", isSet, "it reads keys from files. Use ssl.keystore.location"},
+	{"ssl.keystore.certificate.chain", isSet, "it reads certificates from files. Use ssl.keystore.location"},
+	{"ssl.truststore.certificates", isSet, "it reads certificates from files. Use ssl.truststore.location"},
+}
+
+func isNotZero(value string) bool { return value != "" && value != "0" }
+
+func isCustomBuilder(value string) bool {
+	return value != "" && !strings.HasSuffix(value, ".DefaultKafkaPrincipalBuilder")
 }
 
 func isSet(value string) bool        { return value != "" }
@@ -33,6 +56,11 @@ func is(word string) func(string) bool {
 func checkIgnorable(name, value string) error {
 	if rule, ok := unsafeToIgnore[name]; ok && rule.asks(strings.TrimSpace(value)) {
 		return fmt.Errorf("kauri cannot honour %s=%q: %s. Remove the setting to start without it", name, value, rule.lack)
+	}
+	for _, rule := range unsafeEndings {
+		if strings.HasSuffix(name, rule.ending) && rule.asks(strings.TrimSpace(value)) {
+			return fmt.Errorf("kauri cannot honour %s: %s. Remove the setting to start without it", name, rule.lack)
+		}
 	}
 	return nil
 }

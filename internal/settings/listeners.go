@@ -11,6 +11,8 @@ import (
 
 const plaintext = "PLAINTEXT"
 
+var protocols = []string{plaintext, "SSL", "SASL_PLAINTEXT", "SASL_SSL"}
+
 // A Listener is a named address for clients. An empty Host is every interface.
 type Listener struct {
 	Name, Host string
@@ -62,11 +64,9 @@ func (s listenerSettings) parse(list string) ([]Listener, error) {
 		switch protocol := s.protocolOf(name); {
 		case err != nil || portErr != nil:
 			return nil, fmt.Errorf("%q is not HOST:PORT", address)
-		case s.isController(name) && (protocol == name || !isSecured(protocol)):
-		case isSecured(protocol) && protocol == name && !strings.Contains(name, "SSL") && !strings.Contains(name, "SASL"):
-			return nil, fmt.Errorf("listener.security.protocol.map does not give the protocol of %q", name)
-		case isSecured(protocol):
-			return nil, fmt.Errorf("%q is to be secured with %q, and kauri has only plaintext listeners", name, protocol)
+		case s.isController(name):
+		case !slices.Contains(protocols, protocol):
+			return nil, fmt.Errorf("listener.security.protocol.map does not give the protocol of %q as one of %s", name, strings.Join(protocols, ", "))
 		case slices.ContainsFunc(listeners, func(l Listener) bool { return l.Name == name }):
 			return nil, fmt.Errorf("two listeners are named %q", name)
 		default:
@@ -88,6 +88,16 @@ func (s listenerSettings) controller() string {
 		}
 	}
 	return ""
+}
+
+// controllerProtocol returns the first listener for other nodes that is secured, if any is.
+func (s listenerSettings) controllerProtocol() (name, protocol string) {
+	for _, name := range SplitList(strings.ToUpper(s.controllers)) {
+		if protocol := s.protocolOf(name); isSecured(protocol) && (protocol != name || slices.Contains(protocols, name)) {
+			return name, protocol
+		}
+	}
+	return "", plaintext
 }
 
 func (s listenerSettings) protocolOf(listener string) string {

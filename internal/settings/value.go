@@ -106,9 +106,11 @@ func text[T any](at func(*T) *string) field[T] {
 }
 
 // SplitList returns the items of a list setting.
-func SplitList(text string) []string {
+func SplitList(text string) []string { return splitAt(text, ",") }
+
+func splitAt(text, separator string) []string {
 	var items []string
-	for item := range strings.SplitSeq(text, ",") {
+	for item := range strings.SplitSeq(text, separator) {
 		if item = strings.TrimSpace(item); item != "" {
 			items = append(items, item)
 		}

@@ -38,6 +38,8 @@ type Call struct {
 	ClientID string
 	Host     string // the client's address, without a port
 	Listener string
+	// Principal is User:NAME, or empty for a client that has not authenticated.
+	Principal string
 }
 
 // A Wait is the second step of a request. Its context ends when waiting has no

@@ -61,15 +61,18 @@ func NewServer(config Config) *Server {
 }
 
 // Serve accepts connections in the background until Close, which closes listener.
-func (s *Server) Serve(name string, listener net.Listener) {
+func (s *Server) Serve(name string, listener net.Listener) { s.ServeBehind(nil, name, listener) }
+
+// ServeBehind is Serve for connections that must pass a gate, unless that is nil.
+func (s *Server) ServeBehind(gate *Gate, name string, listener net.Listener) {
 	s.running.Go(func() {
 		<-s.stopping.Done()
 		_ = listener.Close() // it holds nothing to lose
 	})
-	s.running.Go(func() { s.accept(name, listener) })
+	s.running.Go(func() { s.accept(gate, name, listener) })
 }
 
-func (s *Server) accept(name string, listener net.Listener) {
+func (s *Server) accept(gate *Gate, name string, listener net.Listener) {
 	const pause = 50 * time.Millisecond
 	for {
 		socket, err := listener.Accept()
@@ -85,7 +88,9 @@ func (s *Server) accept(name string, listener net.Listener) {
 		default:
 			s.running.Go(func() {
 				defer s.leave()
-				newConn(s, name, socket).serve()
+				if c := newConn(s, name, socket); gate == nil || c.pass(gate) {
+					c.serve()
+				}
 			})
 		}
 	}

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/kauri/kauri/internal/auth/authtest"
 )
 
 // The tests of franz-go's package kgo that need a broker, less the word Test.
@@ -19,14 +21,15 @@ var (
 		Issue325 Issue337 Issue434 Issue810 Issue865 DirectPartitionPurge AddRemovePartitions
 		PauseIssue489 PauseIssueOct2023 Pooling HookPollStart ConsumeMaxDecompressBatchBytes
 		Client_ProduceLargeMessages IssueFetchLargerThanBrokerMaxReadBytes
-		ConsumeRegex Issue523 GroupSimple GroupETL TxnEtl 848RegexBrokerResolves`)
+		ConsumeRegex Issue523 GroupSimple GroupETL TxnEtl 848RegexBrokerResolves
+		SCRAMAuth SCRAMAuthBadCredentials`)
 
 	// These may skip themselves: one for a broker that lists Produce v0, five for
-	// one without share groups, and three when they are given no SASL listener.
+	// one without share groups, and one for want of OAUTHBEARER.
 	franzOptional = strings.Fields(`
 		IssueProduceBrokerTooOldFailsRecords
 		ShareGroup ShareGroupETL ShareGroupAckOnClose ConsumeRegexShareSkipsInternal ShareGroupOffsetsAdmin
-		SCRAMAuth SCRAMAuthBadCredentials OAuthAuth`)
+		OAuthAuth`)
 )
 
 func TestFranzGoSuite(t *testing.T) {
@@ -48,6 +51,8 @@ func runFranzSuite(t *testing.T, nodes ...string) {
 	// The caller's own KGO_ settings could name other brokers.
 	cmd.Env = append(slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "KGO_") }),
 		"KGO_SEEDS="+strings.Join(nodes, ","), fmt.Sprint("KGO_TEST_RF=", len(nodes)), "KGO_TEST_RECORDS=10000", "KGO_LOG_LEVEL=none")
+	// The SCRAM tests have a broker of their own, which is always kauri.
+	cmd.Env = append(cmd.Env, "KGO_TEST_SCRAM_SEEDS="+startSecured(t, "SASL_PLAINTEXT", authtest.NewAuthority(t)).addr)
 	var stderr bytes.Buffer
 	cmd.Stderr = &stderr
 	events, runErr := cmd.Output()

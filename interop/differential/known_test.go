@@ -56,7 +56,7 @@ var known = []difference{
 	{
 		"Fewer APIs and features are advertised, and `AddPartitionsToTxn` stops at v3.",
 		[]string{"versions/all"}, noError, noError,
-		`^\.ApiKeys\[(17|29|3[014689]|4[0189]|5[017]|7[4-9]|8[1-9]|9\d)\]|^\.ApiKeys\[24\]\.MaxVersion|` +
+		`^\.ApiKeys\[(3[489]|4[0189]|57|7[4-9]|8[1-9]|9\d)\]|^\.ApiKeys\[24\]\.MaxVersion|` +
 			`Features\["(metadata|kraft|eligible\.leader\.replicas|share|streams)\.version"\]|^\.SupportedFeatures\["(group|transaction)\.version"\](\.MinVersion)?`,
 	},
 	{"A request that is not advertised closes its connection.", []string{"frames/an API that kauri lacks"}, noError, closed, ""},

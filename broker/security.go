@@ -1,0 +1,120 @@
+package broker
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/kauri/kauri/internal/auth"
+	"github.com/kauri/kauri/internal/controller"
+	"github.com/kauri/kauri/internal/peer"
+	"github.com/kauri/kauri/internal/settings"
+	"github.com/kauri/kauri/internal/wire"
+	"github.com/kauri/kauri/vfs"
+)
+
+// security is what the settings' files hold.
+type security struct {
+	gates       map[string]*wire.Gate // none for a plaintext listener
+	nodeTrust   *peer.Trust
+	initialUser *controller.ChangeUser
+}
+
+// loadSecurity reads those files, so that a bad one stops the start before anything is changed.
+func (b *Broker) loadSecurity() (err error) {
+	s := &b.settings.Security
+	b.gates = map[string]*wire.Gate{}
+	for name, p := range s.ByListener {
+		gate := &wire.Gate{Names: p.Names, Mechanisms: p.Mechanisms, Timeout: s.LoginTime, Users: func() auth.Users { return b.node.Image().Users }}
+		if gate.TLS, err = b.watchTLS(p); err != nil {
+			return fmt.Errorf("the listener %s: %w", name, err)
+		}
+		if p.TLS || p.SASL {
+			b.gates[name] = gate
+		}
+	}
+	if s.Nodes.TLS {
+		b.nodeTrust = &peer.Trust{Nodes: s.NodeSubjects, Logger: b.logger}
+		if b.nodeTrust.TLS, err = b.watchTLS(s.Nodes); err != nil {
+			return fmt.Errorf("the controller listener: %w", err)
+		}
+		if own := auth.Subject(b.nodeTrust.TLS().Certificates[0].Leaf); !slices.Contains(s.NodeSubjects, own) {
+			return fmt.Errorf("controller.node.subjects lacks %q, which is this node's", own)
+		}
+	}
+	if s.InitialUser == "" {
+		return nil
+	}
+	password, err := auth.ReadPasswordFile(s.InitialPasswordFile)
+	if err != nil {
+		return fmt.Errorf("sasl.initial.password.file: %w", err)
+	}
+	weaker, err := auth.FromPassword(auth.SHA256, password)
+	stronger, otherErr := auth.FromPassword(auth.SHA512, password)
+	b.initialUser = &controller.ChangeUser{Name: s.InitialUser, Set: []auth.Credential{weaker, stronger}, IfAbsent: true, Secret: []byte(rand.Text())}
+	return errors.Join(err, otherErr, checkUserName(s.InitialUser))
+}
+
+func (b *Broker) watchTLS(p settings.Protection) (configure func() *tls.Config, err error) {
+	if p.TLS {
+		var keys *auth.Keys
+		keys, err = p.Files.Watch(b.logger)
+		configure = func() *tls.Config {
+			config := keys.Config()
+			config.ClientAuth, config.MinVersion, config.MaxVersion = p.ClientAuth, slices.Min(p.Versions), slices.Max(p.Versions)
+			return config
+		}
+	}
+	return configure, err
+}
+
+// prepareUsers makes the initial user, and keeps the machine's other users from the credentials.
+func (b *Broker) prepareUsers(ctx context.Context) error {
+	s := &b.settings.Security
+	if s.Any() && b.fs == vfs.OS() {
+		if err := os.Chmod(filepath.Join(b.settings.DataDir, controller.DirName), 0o700); err != nil {
+			b.logger.Warn("others may be able to read the users' salted credentials", "error", err)
+		}
+	}
+	users := b.node.Image().Users.ByName
+	if b.initialUser != nil && users[s.InitialUser] == nil {
+		return b.insist(ctx, func() error { _, err := b.propose(ctx, 0, b.initialUser); return err })
+	}
+	for name, p := range s.ByListener {
+		if p.SASL && len(users) == 0 {
+			b.logger.Warn("there are no users, so nobody can log in; see sasl.initial.user", "listener", name)
+		}
+	}
+	return nil
+}
+
+func isLocal(listener net.Listener) bool { return listener.Addr().(*net.TCPAddr).IP.IsLoopback() }
+
+func (b *Broker) warnIfExposed(name string, listener net.Listener) {
+	switch p := b.settings.Security.ByListener[name]; {
+	case isLocal(listener):
+	case !p.Authenticates():
+		b.logger.Warn("listening beyond loopback without authentication; see docs/security.md", "listener", name, "address", listener.Addr().String())
+	case !p.TLS && slices.Contains(p.Mechanisms, auth.Plain):
+		b.logger.Warn("SASL PLAIN without TLS lets the network read passwords", "listener", name)
+	}
+}
+
+// checkNodePort stops a secured cluster from leaving open the port that bypasses all its checks.
+func (b *Broker) checkNodePort(listener net.Listener) error {
+	switch s := &b.settings.Security; {
+	case s.Nodes.TLS:
+	case s.Any() && !s.AllowOpenNodes:
+		return errors.New("clients are secured, but whoever reaches the port between nodes could read and change everything. " +
+			"Make the controller listener SSL, as docs/security.md shows, or set controller.allow.plaintext=true if only nodes can reach it")
+	case s.Any() || !isLocal(listener):
+		b.logger.Warn("the port between nodes has no authentication; see docs/security.md", "address", listener.Addr().String())
+	}
+	return nil
+}

@@ -1,0 +1,107 @@
+package auth
+
+import (
+	"crypto/hmac"
+	"crypto/subtle"
+	"encoding/base64"
+	"errors"
+	"strings"
+
+	"github.com/xdg-go/scram"
+)
+
+// Plain is the mechanism that sends the password itself.
+const Plain = "PLAIN"
+
+// Mechanisms are those that [Users.Begin] knows.
+var Mechanisms = []string{SHA512.String(), SHA256.String(), Plain}
+
+// ErrLogin is all that a client learns of why it failed.
+var ErrLogin = errors.New("the user name or the password is wrong")
+
+// A Login answers each message of a client. It names the user with its last answer.
+type Login func(message []byte) (answer []byte, user string, err error)
+
+// Begin starts a login by one of the [Mechanisms].
+func (u Users) Begin(mechanism string) Login {
+	switch mechanism {
+	case SHA256.String():
+		return (&scramLogin{users: u, hash: SHA256}).step
+	case SHA512.String():
+		return (&scramLogin{users: u, hash: SHA512}).step
+	}
+	return u.plain
+}
+
+func (u Users) plain(message []byte) (answer []byte, user string, err error) {
+	parts := strings.Split(string(message), "\x00")
+	if len(parts) != 3 || parts[0] != "" && parts[0] != parts[1] || parts[2] == "" {
+		return nil, "", ErrLogin
+	}
+	stored := u.credential(parts[1], anyHash)
+	if given, err := derive(stored.Hash, stored.Iterations, stored.Salt, parts[2]); err != nil || !hmac.Equal(given.StoredKey, stored.StoredKey) {
+		return nil, "", ErrLogin
+	}
+	return nil, parts[1], nil
+}
+
+type scramLogin struct {
+	users            Users
+	hash             Hash
+	stored           Credential
+	talk             *scram.ServerConversation
+	first, challenge string
+}
+
+func (l *scramLogin) step(message []byte) (answer []byte, user string, err error) {
+	if l.talk == nil {
+		return l.begin(string(message))
+	}
+	verifier, err := l.talk.Step(string(message))
+	if err != nil {
+		verifier, err = l.finishDoubled(string(message))
+	}
+	if as := l.talk.AuthzID(); err != nil || as != "" && as != l.talk.Username() {
+		return nil, "", ErrLogin
+	}
+	return []byte(verifier), l.talk.Username(), nil
+}
+
+func (l *scramLogin) begin(first string) (answer []byte, user string, err error) {
+	server, err := scram.HashGeneratorFcn(l.hash.new).NewServer(func(name string) (scram.StoredCredentials, error) {
+		l.stored = l.users.credential(name, l.hash)
+		return scram.StoredCredentials{
+			KeyFactors: scram.KeyFactors{Salt: string(l.stored.Salt), Iters: l.stored.Iterations},
+			StoredKey:  l.stored.StoredKey, ServerKey: l.stored.ServerKey,
+		}, nil
+	})
+	if err != nil {
+		return nil, "", err
+	}
+	l.talk, l.first = server.NewConversation(), first
+	if l.challenge, err = l.talk.Step(first); err != nil {
+		return nil, "", ErrLogin
+	}
+	return []byte(l.challenge), "", nil
+}
+
+// finishDoubled checks the proof of an older librdkafka, which puts its own nonce
+// once more before the one that it was sent. The proof still covers ours.
+func (l *scramLogin) finishDoubled(final string) (verifier string, err error) {
+	first := strings.Split(l.first, ",")
+	if l.challenge == "" || len(first) < 4 {
+		return "", ErrLogin
+	}
+	nonce, _, _ := strings.Cut(strings.TrimPrefix(l.challenge, "r="), ",")
+	unproved := "c=" + base64.StdEncoding.EncodeToString([]byte(first[0]+","+first[1]+",")) + "," + first[3] + nonce
+	encoded, doubled := strings.CutPrefix(final, unproved+",p=")
+	key, err := base64.StdEncoding.DecodeString(encoded)
+	if !doubled || err != nil || len(key) != l.hash.Size() {
+		return "", ErrLogin
+	}
+	signed := strings.Join(append(first[2:], l.challenge, unproved), ",")
+	if subtle.XORBytes(key, key, l.hash.mac(l.stored.StoredKey, signed)); !hmac.Equal(l.hash.sum(key), l.stored.StoredKey) {
+		return "", ErrLogin
+	}
+	return "v=" + base64.StdEncoding.EncodeToString(l.hash.mac(l.stored.ServerKey, signed)), nil
+}
