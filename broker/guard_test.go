@@ -29,7 +29,7 @@ var rights = map[kmsg.Key]string{
 
 	kmsg.FindCoordinator: "describe:group", kmsg.JoinGroup: "read:group", kmsg.SyncGroup: "read:group", kmsg.Heartbeat: "read:group",
 	kmsg.LeaveGroup: "read:group", kmsg.ConsumerGroupHeartbeat: "read:group describe:topic", kmsg.OffsetCommit: "read:group read:topic",
-	kmsg.OffsetFetch: "describe:group describe:topic", kmsg.OffsetDelete: "delete:group", kmsg.DescribeGroups: "describe:group",
+	kmsg.OffsetFetch: "describe:group describe:topic", kmsg.OffsetDelete: "delete:group read:topic", kmsg.DescribeGroups: "describe:group",
 	kmsg.ConsumerGroupDescribe: "describe:group", kmsg.DeleteGroups: "delete:group",
 
 	kmsg.InitProducerID: "write:transactional_id", kmsg.AddPartitionsToTxn: "write:transactional_id write:topic",
@@ -127,7 +127,13 @@ func TestEveryAPIIsGuarded(t *testing.T) {
 			id = [16]byte{}
 		}
 		fill(reflect.ValueOf(request).Elem(), id)
-		denied := func(c client) []string { return denialsIn(reflect.ValueOf(ask[kmsg.Response](c, request)).Elem()) }
+		denied := func(c client) []string {
+			response := ask[kmsg.Response](c, request)
+			if dirs, ok := response.(*kmsg.DescribeLogDirsResponse); ok && dirs.Version < 3 && len(dirs.Dirs) == 0 { // it has no code
+				dirs.ErrorCode = kerr.ClusterAuthorizationFailed.Code
+			}
+			return denialsIn(reflect.ValueOf(response).Elem())
+		}
 
 		if key != kmsg.ApiVersions && key != kmsg.SASLHandshake {
 			stranger := dial(t, admin.RemoteAddr().String())

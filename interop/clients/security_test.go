@@ -168,7 +168,8 @@ func TestDenialsAreKafkas(t *testing.T) {
 		case *kmsg.DeleteACLsRequest:
 			q.Filters[0] = kmsg.DeleteACLsRequestFilter{ResourceType: 1, ResourcePatternType: 1, Operation: 1, PermissionType: 1}
 		case *kmsg.FetchRequest:
-			q.ReplicaID, q.ForgottenTopics = -1, nil
+			q.ReplicaID, q.ForgottenTopics, q.Topics[0].Partitions[0] = -1, nil, kmsg.NewFetchRequestTopicPartition()
+			q.ReplicaState.Default()
 		}
 		compare(request)
 	}

@@ -52,7 +52,7 @@ func runFranzSuite(t *testing.T, nodes ...string) {
 	cmd.Env = append(slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "KGO_") }),
 		"KGO_SEEDS="+strings.Join(nodes, ","), fmt.Sprint("KGO_TEST_RF=", len(nodes)), "KGO_TEST_RECORDS=10000", "KGO_LOG_LEVEL=none")
 	// The SCRAM tests have a broker of their own, which is always kauri.
-	cmd.Env = append(cmd.Env, "KGO_TEST_SCRAM_SEEDS="+startSecured(t, "SASL_PLAINTEXT", authtest.NewAuthority(t)).addr)
+	cmd.Env = append(cmd.Env, "KGO_TEST_SCRAM=admin:secret", "KGO_TEST_SCRAM_SEEDS="+startSecured(t, "SASL_PLAINTEXT", authtest.NewAuthority(t)).addr)
 	var stderr bytes.Buffer
 	cmd.Stderr = &stderr
 	events, runErr := cmd.Output()
