@@ -39,9 +39,13 @@ func guardElectLeaders(c caller, request *kmsg.ElectLeadersRequest, handle func(
 	return handle()
 }
 
-func guardAlterPartitionAssignments(c caller, _ *kmsg.AlterPartitionAssignmentsRequest, handle func() *kmsg.AlterPartitionAssignmentsResponse) *kmsg.AlterPartitionAssignmentsResponse {
+func guardAlterPartitionAssignments(c caller, request *kmsg.AlterPartitionAssignmentsRequest, handle func() *kmsg.AlterPartitionAssignmentsResponse) *kmsg.AlterPartitionAssignmentsResponse {
 	if err := c.need(opAlter, theCluster); err != nil {
-		return &kmsg.AlterPartitionAssignmentsResponse{ErrorCode: wire.Code(err)}
+		return &kmsg.AlterPartitionAssignmentsResponse{ErrorCode: wire.Code(err), Topics: mapped(request.Topics, func(t kmsg.AlterPartitionAssignmentsRequestTopic) kmsg.AlterPartitionAssignmentsResponseTopic {
+			return kmsg.AlterPartitionAssignmentsResponseTopic{Topic: t.Topic, Partitions: mapped(t.Partitions, func(p kmsg.AlterPartitionAssignmentsRequestTopicPartition) kmsg.AlterPartitionAssignmentsResponseTopicPartition {
+				return kmsg.AlterPartitionAssignmentsResponseTopicPartition{Partition: p.Partition, ErrorCode: wire.Code(err)}
+			})}
+		})}
 	}
 	return handle()
 }
@@ -113,7 +117,8 @@ func guardDescribeUserSCRAMCredentials(c caller, request *kmsg.DescribeUserSCRAM
 
 func guardAlterUserSCRAMCredentials(c caller, request *kmsg.AlterUserSCRAMCredentialsRequest, handle func() *kmsg.AlterUserSCRAMCredentialsResponse) *kmsg.AlterUserSCRAMCredentialsResponse {
 	if err := c.need(opAlter, theCluster); err != nil {
-		return &kmsg.AlterUserSCRAMCredentialsResponse{Results: mapped(alteredUsers(request), func(name string) kmsg.AlterUserSCRAMCredentialsResponseResult {
+		names := slices.Compact(slices.Sorted(slices.Values(alteredUsers(request))))
+		return &kmsg.AlterUserSCRAMCredentialsResponse{Results: mapped(names, func(name string) kmsg.AlterUserSCRAMCredentialsResponseResult {
 			return kmsg.AlterUserSCRAMCredentialsResponseResult{User: name, ErrorCode: wire.Code(err)}
 		})}
 	}
