@@ -216,7 +216,7 @@ func TestWhatStopsAStart(t *testing.T) {
 		"one partition's directory":       func(_ *rig, c *broker.Config) { c.DataDir = "/data/t-0" },
 		"needs a data directory":          func(_ *rig, c *broker.Config) { c.DataDir = "" },
 		"address already in use":          func(_ *rig, c *broker.Config) { c.Listen = taken.Addr().String() },
-		"no access control":               func(_ *rig, c *broker.Config) { c.Settings = map[string]string{"authorizer.class.name": "x"} },
+		"no Java classes":               func(_ *rig, c *broker.Config) { c.Settings = map[string]string{"authorizer.class.name": "x"} },
 		"the cluster's metadata is gone":  func(r *rig, _ *broker.Config) { removeAll(t, r.disk, metadata) },
 		"kauri.node is damaged":           func(r *rig, _ *broker.Config) { flip(t, r.disk, "/data/kauri.node", 20) },
 		"kauri.node is gone":              func(r *rig, _ *broker.Config) { must(t, r.disk.Remove("/data/kauri.node")) },

@@ -55,7 +55,8 @@ func TestTheSearchFindsWhatAScanDoes(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		s, asked := Set{}.With(rapid.SliceOf(rule).Draw(t, "rules"), nil), rule.Draw(t, "asked")
 		covering := slices.DeleteFunc(slices.Clone(s), func(r Rule) bool {
-			return r.Kind != asked.Kind || r.Name != asked.Name && !(r.Pattern == literal && r.Name == "*" || r.Pattern == prefixed && strings.HasPrefix(asked.Name, r.Name))
+			covers := r.Name == asked.Name || r.Pattern == literal && r.Name == "*" || r.Pattern == prefixed && strings.HasPrefix(asked.Name, r.Name)
+			return r.Kind != asked.Kind || !covers
 		})
 		if want := len(covering) > 0 && !slices.ContainsFunc(covering, Rule.denies); s.Allows(alice, read, Resource{asked.Kind, asked.Name}, false) != want {
 			t.Fatalf("want %v", want)

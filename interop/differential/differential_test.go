@@ -23,6 +23,7 @@ var scenarios = []struct {
 	{"fresh", fresh}, // first, since it needs a broker without internal topics
 	{"versions", apiVersions},
 	{"frames", frames},
+	{"security", security},
 	{"metadata", metadata},
 	{"cluster", cluster},
 	{"create", createTopics},
@@ -171,7 +172,8 @@ func checkVersions(t *testing.T, address string, oracle []step) {
 		for _, api := range s.quietly(askVersions(3)).(*kmsg.ApiVersionsResponse).ApiKeys {
 			for _, v := range versions(api.MinVersion, api.MaxVersion) {
 				// With one node there is no voter to add or remove, so those steps need only exist.
-				refused := api.ApiKey == int16(kmsg.Produce) && v < 3 || api.ApiKey == int16(kmsg.AddRaftVoter) || api.ApiKey == int16(kmsg.RemoveRaftVoter)
+				refused := api.ApiKey == int16(kmsg.Produce) && v < 3 || api.ApiKey == int16(kmsg.AddRaftVoter) || api.ApiKey == int16(kmsg.RemoveRaftVoter) ||
+					slices.Contains(needSecurity, kmsg.Key(api.ApiKey))
 				if !slices.ContainsFunc(oracle, func(s step) bool {
 					return s.request != nil && s.request.Key() == api.ApiKey && s.request.GetVersion() == v && (refused || s.answer.outcome() == noError)
 				}) {
