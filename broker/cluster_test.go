@@ -412,9 +412,10 @@ func TestALoneNodeGrowsIntoAClusterAndIsDrained(t *testing.T) {
 	eventually(t, "three vote", func() bool { return len(quorumOf(dial(t, others[2].Addr())).CurrentVoters) == 3 })
 
 	same(t, "the record", string(poll(t, franz(t, others[4].Addr(), kgo.ConsumeTopics("t")), 1)[0].Value), "v")
-	fetched, err := admin.FetchOffsets(patient(t), "g")
-	must(t, err)
-	same(t, "the offset", fetched["t"][0].At, 1)
+	eventually(t, "the offset is known", func() bool {
+		fetched, err := kadm.NewClient(franz(t, others[4].Addr())).FetchOffsets(patient(t), "g") // the old client still knows node 1
+		return err == nil && fetched["t"][0].At == 1
+	})
 }
 
 func TestABrokertestClusterStopsAndRestartsItsNodes(t *testing.T) {
