@@ -46,6 +46,7 @@ type Broker struct {
 	node     *controller.Node
 	replicas *replication.Manager
 	peers    peers
+	monitor  monitor
 	membership
 
 	catchingUp sync.Mutex
@@ -117,6 +118,9 @@ func (b *Broker) start(ctx context.Context, join string) (err error) {
 	}
 	b.onClose(b.data.Close)
 
+	if err := b.startMonitor(); err != nil {
+		return err
+	}
 	listeners, endpoints, err := listen(&b.settings)
 	if err != nil {
 		return err
@@ -142,7 +146,7 @@ func (b *Broker) start(ctx context.Context, join string) (err error) {
 	}
 	b.every(b.settings.ProducerExpiryCheck, b.replicas.ExpireProducers)
 	b.serve(listeners)
-	b.onClose(func() error { b.handOver(); return nil })
+	b.onClose(func() error { b.monitor.server.Store(nil); b.handOver(); return nil })
 	return nil
 }
 
@@ -154,13 +158,14 @@ func (b *Broker) serve(listeners []net.Listener) {
 		inFlight = math.MaxInt64
 	}
 	server := wire.NewServer(wire.Config{
-		APIs: b.apis(), Features: features, Logger: b.logger,
+		APIs: b.apis(), Features: features, Logger: b.logger, OnAnswer: b.monitor.onAnswer,
 		MaxConnections: s.MaxConnections, MaxRequestBytes: s.MaxRequestBytes, MaxBytesInFlight: inFlight, IdleTime: s.IdleTime,
 	})
 	b.onClose(func() error { server.Close(); return nil })
 	for i, listener := range listeners {
 		server.Serve(s.Listeners[i].Name, listener)
 	}
+	b.monitor.server.Store(server)
 }
 
 // every runs work in the background, at intervals.

@@ -149,7 +149,9 @@ func (f *fetch) reply(response *kmsg.FetchResponse) wire.Reply {
 		}
 		topic := &response.Topics[len(response.Topics)-1]
 		topic.Partitions = append(topic.Partitions, f.answer(p))
-		reply.Records = append(reply.Records, p.got.Records)
+		if reply.Records = append(reply.Records, p.got.Records); p.got.Records != nil && f.follower == nil {
+			p.replica.Sent(p.got.Records.Len())
+		}
 	}
 	return reply
 }

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/kauri/kauri/internal/state"
 	"github.com/kauri/kauri/vfs"
@@ -189,6 +190,9 @@ func (f *file) Truncate(size int64) error {
 
 func (f *file) Sync() error {
 	return f.do(func(under vfs.File) error {
+		if onSync, began := f.fs.OnSync, time.Now(); onSync != nil {
+			defer func() { onSync(time.Since(began)) }()
+		}
 		f.dirty.Store(false)
 		return cmp.Or(f.failure, under.Sync())
 	})

@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -23,6 +24,9 @@ import (
 // An FS is a file system with a bound on the descriptors of idle files.
 type FS struct {
 	vfs.FS
+	// OnSync, if set before any file is opened, hears how long each sync took.
+	OnSync func(took time.Duration)
+
 	limit   int
 	guarded string // a directory whose one lock stands for those of all within it
 

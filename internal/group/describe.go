@@ -87,3 +87,20 @@ func (m *Machine) named(a statelog.Assignment) (named kmsg.Assignment) {
 	}
 	return named
 }
+
+// Committed is one group's place in one partition.
+type Committed struct {
+	Group, Topic string
+	Index        int32
+	Offset       int64
+}
+
+// AllOffsets lists those of every group.
+func (m *Machine) AllOffsets() (all []Committed) {
+	for id, g := range m.groups {
+		for at, o := range g.offsets {
+			all = append(all, Committed{id, at.topic, at.index, o.offset})
+		}
+	}
+	return all
+}

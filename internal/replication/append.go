@@ -133,7 +133,10 @@ func (r *Replica) enqueue(log *partition.Log, a *Append, now int64) (Pending, er
 
 	a.Batch.SetLeaderEpoch(epoch)
 	p.Offset, p.flushed, err = r.store(log, a.Batch, false, now)
-	p.last = p.Offset + a.Batch.LastOffset() - a.Batch.BaseOffset()
+	if p.last = p.Offset + a.Batch.LastOffset() - a.Batch.BaseOffset(); err == nil {
+		r.traffic.RecordsIn.Add(p.last - p.Offset + 1)
+		r.traffic.BytesIn.Add(int64(len(a.Batch)))
+	}
 	return p, err
 }
 

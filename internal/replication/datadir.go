@@ -46,6 +46,7 @@ type Node struct {
 // A DataDir is a broker's directory, locked.
 type DataDir struct {
 	dir  state.Dir
+	pool *fdpool.FS
 	lock io.Closer
 	// guard stands for the locks of the partitions.
 	guard io.Closer
@@ -57,7 +58,7 @@ type DataDir struct {
 // OpenDataDir locks a directory for a node, and creates it if need be.
 func OpenDataDir(fsys vfs.FS, path string, nodeID int32) (*DataDir, error) {
 	pool := fdpool.New(fsys, fdpool.ProcessLimit()/2) // the rest is for connections
-	d := &DataDir{dir: state.Dir{FS: pool, Path: path}}
+	d := &DataDir{dir: state.Dir{FS: pool, Path: path}, pool: pool}
 	if err := d.dir.Make(); err != nil {
 		return nil, err
 	}
@@ -170,4 +171,4 @@ func (d *DataDir) has(name string) bool {
 func (d *DataDir) Close() error { return errors.Join(d.guard.Close(), d.lock.Close()) }
 
 // FS returns the file system through which the directory must be used.
-func (d *DataDir) FS() vfs.FS { return d.dir.FS }
+func (d *DataDir) FS() *fdpool.FS { return d.pool }

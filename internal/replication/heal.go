@@ -109,6 +109,9 @@ func (m *Manager) Scrub(ctx context.Context) {
 			sleep(ctx, time.Duration(read)*time.Second/time.Duration(m.config.Broker.Cluster.ScrubBytesPerSecond))
 		}
 	}
+	if ctx.Err() == nil {
+		m.Scrubbing.EndedAt.Store(time.Now().Unix())
+	}
 }
 
 // scrubFrom checks about maxBytes, and returns where to go on.
@@ -120,6 +123,7 @@ func (r *Replica) scrubFrom(from, maxBytes int64) (next, read int64) {
 		}
 		return err
 	})
+	r.manager.Scrubbing.Bytes.Add(read)
 	return next, read
 }
 

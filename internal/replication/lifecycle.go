@@ -165,6 +165,9 @@ func (r *Replica) goOffline(cause error) {
 	defer r.mu.Unlock()
 	r.term++
 	r.fault, r.lost = storageError(cause), errors.Is(cause, partition.ErrCorrupt) || errors.Is(cause, errGone)
+	if r.lost {
+		r.manager.Scrubbing.Damaged.Add(1)
+	}
 	r.foreign = errors.Is(cause, errForeign)
 	r.announce()
 	r.manager.needsAttention(r)

@@ -45,6 +45,7 @@ type Manager struct {
 	inflating chan struct{}
 	warned    atomic.Int64 // Unix seconds
 
+	Scrubbing     Scrubbing
 	nextSpotCheck atomic.Int64 // Unix nanoseconds
 
 	applying   sync.Mutex
@@ -60,6 +61,7 @@ type Manager struct {
 // hosted is a topic's replicas here, by partition. It never changes.
 type hosted struct {
 	topic    *controller.Topic
+	traffic  *Traffic
 	replicas []*Replica // nil where the partition is elsewhere
 }
 
@@ -116,8 +118,9 @@ func (m *Manager) Apply(image *controller.Image) []controller.RaiseEpoch {
 }
 
 func (m *Manager) host(image *controller.Image, topic *controller.Topic, was *hosted, work *errgroup.Group) *hosted {
-	h := &hosted{topic: topic, replicas: make([]*Replica, len(topic.Partitions))}
+	h := &hosted{topic: topic, replicas: make([]*Replica, len(topic.Partitions)), traffic: new(Traffic)}
 	if was != nil {
+		h.traffic = was.traffic
 		copy(h.replicas, was.replicas)
 	}
 	resolved, err := m.config.TopicSettings(image, topic)
@@ -140,6 +143,7 @@ func (m *Manager) host(image *controller.Image, topic *controller.Topic, was *ho
 		lazy := false
 		if r == nil {
 			r = m.newReplica(topic, int32(i))
+			r.traffic = h.traffic
 			h.replicas[i], lazy = r, m.config.Lazy(topic.Name) && !m.config.Data.has(r.name())
 		}
 		work.Go(func() error {

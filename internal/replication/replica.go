@@ -38,6 +38,7 @@ type Replica struct {
 	index   int32
 	dir     state.Dir
 	logger  *slog.Logger
+	traffic *Traffic
 
 	gate sync.RWMutex   // shared to use log, and held to open or close it
 	log  *partition.Log // nil while it is dormant or offline

@@ -39,6 +39,9 @@ type Broker struct {
 	ProducerExpiry      time.Duration
 	ProducerExpiryCheck time.Duration
 
+	MetricsAddress string
+	Profiling      bool
+
 	Cluster      Cluster
 	Groups       Groups
 	Transactions Transactions
@@ -96,6 +99,11 @@ var serverTable = []definition[Broker]{
 		millis(0, func(b *Broker) *time.Duration { return &b.CleanerBackoff })),
 	brokerSetting("log.cleaner.dedupe.buffer.size", "41943040", "The memory for keys while one partition is compacted.",
 		long(1<<20, func(b *Broker) *int64 { return &b.KeyMapBytes })),
+
+	brokerSetting("metrics.listener", "", "The HOST:PORT of metrics and probes over HTTP. Kafka has no such setting.",
+		text(func(b *Broker) *string { return &b.MetricsAddress })),
+	brokerSetting("metrics.pprof.enable", "false", "Serves Go's profiles there too. Kafka has no such setting.",
+		boolean(func(b *Broker) *bool { return &b.Profiling })),
 
 	brokerSetting("producer.id.expiration.ms", "86400000", "How long a partition remembers a silent producer.",
 		millis(1, func(b *Broker) *time.Duration { return &b.ProducerExpiry })),

@@ -53,6 +53,7 @@ type job struct {
 	wait      Wait
 	pipelined bool
 	held      int64
+	began     time.Time
 }
 
 func newConn(s *Server, listener string, raw net.Conn) *conn {
@@ -123,7 +124,7 @@ func (c *conn) receive() error {
 	}
 	c.pipelining = api.pipelined
 
-	j := &job{head: h, pipelined: api.pipelined}
+	j := &job{head: h, pipelined: api.pipelined, began: time.Now()}
 	frame, err := c.readFrame(j)
 	switch {
 	case err != nil:
@@ -292,6 +293,9 @@ func (c *conn) respond(parked context.Context) {
 			if records != nil {
 				_ = records.Close() // it only lets go of a pin
 			}
+		}
+		if onAnswer := c.server.config.OnAnswer; onAnswer != nil {
+			onAnswer(j.key, time.Since(j.began))
 		}
 		c.unanswered.Add(-1)
 		c.answering.Done()

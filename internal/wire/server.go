@@ -18,6 +18,9 @@ type Config struct {
 	Features []Feature
 	Logger   *slog.Logger
 
+	// OnAnswer, if set, hears how long each request took, from its turn to its reply's last byte.
+	OnAnswer func(key int16, took time.Duration)
+
 	MaxConnections   int
 	MaxRequestBytes  int // of any API
 	MaxBytesInFlight int64
@@ -99,6 +102,13 @@ func (s *Server) admit() bool {
 	}
 	s.connections++
 	return true
+}
+
+// Connections returns how many are open.
+func (s *Server) Connections() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.connections
 }
 
 func (s *Server) leave() {
