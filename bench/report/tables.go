@@ -100,3 +100,9 @@ func (f *figures) Elections() string {
 	}
 	return fmt.Sprintf("kauri changed a leader %v times and Kafka %v times", ours, theirs)
 }
+
+// ClientBound is for the page to state.
+func (*figures) ClientBound() float64 { return clientBound }
+
+// Sizes are those of the compaction benchmark.
+func (*figures) Sizes() []string { return []string{"1M", "10M"} }
