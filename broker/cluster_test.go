@@ -1,10 +1,12 @@
 package broker_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
+	"net"
 	"slices"
 	"strconv"
 	"strings"
@@ -284,8 +286,18 @@ func quorumOf(c client) kmsg.DescribeQuorumResponseTopicPartition {
 func TestCoordinatorsMoveWithTheirState(t *testing.T) {
 	f := startFleet(t)
 	f.at(1).create("t", 3)
-	producer := f.client(kgo.TransactionalID("x"), kgo.RecordPartitioner(kgo.ManualPartitioner()))
-	admin, ctx := kadm.NewClient(f.client()), patient(t)
+	// franz-go gives up on a coordinator that refuses connections. Another node sends it on.
+	addresses := []string{f.brokers[0].Addr(), f.brokers[1].Addr()}
+	detour := kgo.Dialer(func(ctx context.Context, network, address string) (conn net.Conn, err error) {
+		for _, address := range append([]string{address}, addresses...) {
+			if conn, err = new(net.Dialer).DialContext(ctx, network, address); err == nil {
+				break
+			}
+		}
+		return conn, err
+	})
+	producer := f.client(detour, kgo.TransactionalID("x"), kgo.RecordPartitioner(kgo.ManualPartitioner()))
+	admin, ctx := kadm.NewClient(f.client(detour)), patient(t)
 	var want []string
 	for round := range int32(3) {
 		must(t, producer.BeginTransaction())
@@ -297,13 +309,11 @@ func TestCoordinatorsMoveWithTheirState(t *testing.T) {
 		eventually(t, "the offset is committed", func() bool { return admin.CommitAllOffsets(ctx, "g", offsets) == nil })
 
 		f.cutPower(0, round+1)
-		f.awaitInSync((round+1)%3+1, 2) // the client gives up on a coordinator that refuses connections
 		commit := round != 1
 		must(t, producer.EndTransaction(ctx, kgo.TransactionEndTry(commit)))
 		if commit {
 			want = append(want, slices.Repeat([]string{fmt.Sprint(round)}, 3)...)
 		}
-		admin = kadm.NewClient(f.client()) // the old one keeps to the coordinator that it knew
 		eventually(t, "the offset is known", func() bool {
 			fetched, err := admin.FetchOffsets(ctx, "g")
 			if err == nil {
