@@ -19,6 +19,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kauri/kauri/broker"
+	"github.com/kauri/kauri/internal/peer/peertest"
 	"github.com/kauri/kauri/internal/wire/wiretest"
 )
 
@@ -68,7 +69,7 @@ func Start(t testing.TB, options ...Option) *Broker {
 
 func newSetup(t testing.TB, options []Option) setup {
 	s := setup{config: broker.Config{
-		DataDir: t.TempDir(), Listen: "127.0.0.1:0", NoSync: true,
+		DataDir: t.TempDir(), Listen: peertest.FreeAddress(t), NoSync: true,
 		Settings: map[string]string{"group.initial.rebalance.delay.ms": "0"},
 		Logger:   slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn})),
 	}}

@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"strings"
 	"sync"
 	"testing"
 
 	"github.com/kauri/kauri/broker"
+	"github.com/kauri/kauri/internal/peer/peertest"
 	"github.com/kauri/kauri/internal/wire/wiretest"
 )
 
@@ -24,20 +24,14 @@ type Cluster struct {
 func StartCluster(t testing.TB, nodes int, options ...Option) *Cluster {
 	t.Helper()
 	var voters []string
-	var reserved []net.Listener
 	for id := range nodes {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			t.Fatal("brokertest: ", err)
-		}
-		voters, reserved = append(voters, fmt.Sprintf("%d@%s", id+1, listener.Addr())), append(reserved, listener)
+		voters = append(voters, fmt.Sprintf("%d@%s", id+1, peertest.FreeAddress(t)))
 	}
 	c, s := new(Cluster), setup{}
-	for id, listener := range reserved {
+	for id := range nodes {
 		s = newSetup(t, options)
 		s.config.NodeID, s.config.Controllers, s.config.Logger = id+1, strings.Join(voters, ","), s.config.Logger.With("node", id+1)
 		c.Nodes = append(c.Nodes, &Broker{t: t, config: s.config})
-		_ = listener.Close() // it only kept the ports apart
 	}
 	t.Cleanup(c.Stop)
 	c.Restart()
@@ -84,8 +78,6 @@ func (c *Cluster) Restart() {
 }
 
 func (b *Broker) start(ctx context.Context) (err error) {
-	if b.running, err = broker.StartContext(ctx, b.config); err == nil {
-		b.config.Listen = b.running.Addr()
-	}
+	b.running, err = broker.StartContext(ctx, b.config)
 	return err
 }

@@ -53,13 +53,22 @@ func (n *Network) isCut(from, to int32) bool {
 	return n.cut[[2]int32{from, to}] && n.open.Err() == nil
 }
 
-// FreeAddress returns a loopback address on which nothing listens.
+// FreeAddress returns a loopback address on which nothing listens. A connection to
+// it lasts until the test ends, so that the system gives its port to nobody else.
 func FreeAddress(t testing.TB) string {
+	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer listener.Close()
+	for _, open := range []func() (net.Conn, error){func() (net.Conn, error) { return net.Dial("tcp", listener.Addr().String()) }, listener.Accept} {
+		end, err := open()
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { _ = end.Close() })
+	}
 	return listener.Addr().String()
 }
 
