@@ -46,6 +46,7 @@ type Broker struct {
 	node     *controller.Node
 	replicas *replication.Manager
 	peers    peers
+	monitor  monitor
 	membership
 	security
 	lastDenial atomic.Int64 // when one was logged, in Unix seconds
@@ -84,7 +85,7 @@ func StartContext(ctx context.Context, config Config) (*Broker, error) {
 	if err := b.configure(config.DataDir); err != nil {
 		return nil, errors.Join(err, b.Close())
 	}
-	if err := b.start(ctx, config.Join); err != nil {
+	if err := b.start(ctx, config.Join, config.Topics); err != nil {
 		_ = b.Close() // err says more
 		return nil, err
 	}
@@ -113,12 +114,15 @@ func (b *Broker) configure(dataDir string) (err error) {
 
 func (b *Broker) onClose(step func() error) { b.undo = append(b.undo, step) }
 
-func (b *Broker) start(ctx context.Context, join string) (err error) {
+func (b *Broker) start(ctx context.Context, join string, topics []Topic) (err error) {
 	if b.data, err = replication.OpenDataDir(b.fs, b.settings.DataDir, b.id); err != nil {
 		return err
 	}
 	b.onClose(b.data.Close)
 
+	if err := b.startMonitor(); err != nil {
+		return err
+	}
 	listeners, endpoints, err := listen(&b.settings)
 	if err != nil {
 		return err
@@ -145,9 +149,12 @@ func (b *Broker) start(ctx context.Context, join string) (err error) {
 	if err := b.beginServing(ctx); err != nil {
 		return err
 	}
+	if err := b.ensureTopics(ctx, topics); err != nil {
+		return err
+	}
 	b.every(b.settings.ProducerExpiryCheck, b.replicas.ExpireProducers)
 	b.serve(listeners)
-	b.onClose(func() error { b.handOver(); return nil })
+	b.onClose(func() error { b.monitor.server.Store(nil); b.handOver(); return nil })
 	return nil
 }
 
@@ -159,7 +166,7 @@ func (b *Broker) serve(listeners []net.Listener) {
 		inFlight = math.MaxInt64
 	}
 	server := wire.NewServer(wire.Config{
-		APIs: b.apis(), Features: features, Logger: b.logger,
+		APIs: b.apis(), Features: features, Logger: b.logger, OnAnswer: b.monitor.onAnswer,
 		MaxConnections: s.MaxConnections, MaxRequestBytes: s.MaxRequestBytes, MaxBytesInFlight: inFlight, IdleTime: s.IdleTime,
 	})
 	b.onClose(func() error { server.Close(); return nil })
@@ -168,6 +175,7 @@ func (b *Broker) serve(listeners []net.Listener) {
 		b.warnIfExposed(name, listener)
 		server.ServeBehind(b.gates[name], name, listener)
 	}
+	b.monitor.server.Store(server)
 }
 
 // every runs work in the background, at intervals.

@@ -40,6 +40,9 @@ type Config struct {
 	// then survive a killed process, but not power loss. A topic's own
 	// flush.messages still holds.
 	NoSync bool
+	// Topics are created before any client is served, unless they exist. Every
+	// node of a cluster may be given the same.
+	Topics []Topic
 	// Settings have Kafka's names; docs/compatibility.md lists them. Any other is
 	// named in a warning, or fails Start if to ignore it would be unsafe.
 	Settings map[string]string

@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// A Topic is one that [Broker.EnsureTopics] makes.
+// A Topic is one that a broker makes at its start.
 type Topic struct {
 	Name string
 	// Partitions defaults to num.partitions.
@@ -21,10 +21,10 @@ type Topic struct {
 	_ struct{}
 }
 
-// EnsureTopics creates those of the topics that do not exist, with the default
+// ensureTopics creates those of the topics that do not exist, with the default
 // replication factor. Every node of a cluster may do so at once. A topic that
 // exists is never changed; if it is not as asked, a warning says so.
-func (b *Broker) EnsureTopics(ctx context.Context, topics ...Topic) error {
+func (b *Broker) ensureTopics(ctx context.Context, topics []Topic) error {
 	defer b.catchUp()
 	for _, t := range topics {
 		request := kmsg.CreateTopicsRequestTopic{Topic: t.Name, NumPartitions: cmp.Or(t.Partitions, -1), ReplicationFactor: -1}

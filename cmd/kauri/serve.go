@@ -28,11 +28,10 @@ const (
 
 type serveFlags struct {
 	broker.Config
-	file   string
-	set    []string
-	local  int
-	topics []broker.Topic
-	log    logFlags
+	file  string
+	set   []string
+	local int
+	log   logFlags
 }
 
 func serveCommand() *cobra.Command { return new(serveFlags).command() }
@@ -62,7 +61,7 @@ topics. A flag wins over --set, that over a variable, and that over --config.`,
 					return usageError(cmd, err)
 				}
 			}
-			return serve(cmd, configs, f.topics)
+			return serve(cmd, configs)
 		},
 	}
 	flags := cmd.Flags()
@@ -78,7 +77,7 @@ topics. A flag wins over --set, that over a variable, and that over --config.`,
 	flags.StringArrayVar(&f.set, "set", nil, "set `name=value`; may be repeated")
 	flags.Func("topic", "create the topic `NAME[:PARTITIONS[:name=value]...]` unless it exists; may be repeated", func(text string) error {
 		topic, err := parseTopic(text)
-		f.topics = append(f.topics, topic)
+		f.Topics = append(f.Topics, topic)
 		return err
 	})
 	flags.String("metrics", "", "serve /metrics, /healthz and /readyz over HTTP on `HOST:PORT`")
@@ -161,7 +160,7 @@ func laterPort(address string, by int) string {
 }
 
 // serve runs brokers until a signal comes, or one of them fails.
-func serve(cmd *cobra.Command, configs []broker.Config, topics []broker.Topic) error {
+func serve(cmd *cobra.Command, configs []broker.Config) error {
 	signalled, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(signalled, stop) // a second signal ends the process at once
@@ -169,11 +168,6 @@ func serve(cmd *cobra.Command, configs []broker.Config, topics []broker.Topic) e
 	for _, config := range configs {
 		nodes.Go(func() error {
 			b, err := broker.StartContext(ctx, config)
-			if err == nil {
-				if err = b.EnsureTopics(ctx, topics...); err != nil {
-					_ = b.Close() // err says more
-				}
-			}
 			if err != nil && signalled.Err() != nil {
 				return nil
 			} else if err != nil {

@@ -34,6 +34,7 @@ func TestThreeNodesMakeTheSameTopicsAtOnce(t *testing.T) {
 	var addresses [3]string
 	for i := range addresses {
 		config := broker.Config{DataDir: t.TempDir(), Listen: "127.0.0.1:0", NodeID: i + 1, Controllers: voters}
+		config.Topics = []broker.Topic{{Name: "a", Partitions: 4}, {Name: "b"}}
 		nodes.Go(func() error {
 			b, err := broker.StartContext(t.Context(), config)
 			if err != nil {
@@ -41,7 +42,7 @@ func TestThreeNodesMakeTheSameTopicsAtOnce(t *testing.T) {
 			}
 			t.Cleanup(func() { _ = b.Close() })
 			addresses[i] = b.Addr()
-			return b.EnsureTopics(t.Context(), broker.Topic{Name: "a", Partitions: 4}, broker.Topic{Name: "b"})
+			return nil
 		})
 	}
 	if err := nodes.Wait(); err != nil {

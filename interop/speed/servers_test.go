@@ -18,6 +18,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sys/unix"
+
+	"github.com/kauri/kauri/internal/peer/peertest"
 )
 
 // A system is kauri or Kafka, on one node or several. It syncs, unless a topic says otherwise.
@@ -40,13 +42,6 @@ func must(t testing.TB, err error) {
 	}
 }
 
-func freeAddress(t *testing.T) string {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
-	defer listener.Close()
-	return listener.Addr().String()
-}
-
 func run(t *testing.T, name string, args ...string) string {
 	output, err := exec.CommandContext(t.Context(), name, args...).CombinedOutput()
 	if err != nil {
@@ -58,7 +53,7 @@ func run(t *testing.T, name string, args ...string) string {
 func newSystem(t *testing.T, name string, nodes int) (s *system, voters string) {
 	s = &system{name: name}
 	for id := 1; id <= nodes; id++ {
-		n := &node{address: freeAddress(t), peer: freeAddress(t), dir: t.TempDir()}
+		n := &node{address: peertest.FreeAddress(t), peer: peertest.FreeAddress(t), dir: t.TempDir()}
 		s.nodes, voters = append(s.nodes, n), fmt.Sprintf("%s,%d@%s", voters, id, n.peer)
 	}
 	return s, voters[1:]
@@ -71,6 +66,9 @@ func startKauri(t *testing.T, nodes int, wrapper ...string) *system {
 	run(t, "go", "build", "-C", "../..", "-o", binary, "./cmd/kauri")
 	for i, n := range s.nodes {
 		n.command = append(wrapper, binary, "serve", "--data-dir", n.dir, "--listen", n.address, "--set", "group.initial.rebalance.delay.ms=0")
+		if *profiles > 0 && wrapper == nil {
+			n.command = append(n.command, "--pprof", "--metrics", fmt.Sprint("127.0.0.1:", *profiles+i))
+		}
 		if nodes > 1 {
 			n.command = append(n.command, "--node-id", fmt.Sprint(i+1), "--controllers", voters)
 		}

@@ -16,12 +16,13 @@ import (
 )
 
 var (
-	measure = flag.Bool("measure", false, "run the comparison, which takes many minutes and wants an idle machine")
-	rounds  = flag.Int("rounds", 3, "measured turns of each broker at each work, after one to warm up")
-	only    = flag.String("work", "", "only the work whose section and name match this regular expression")
-	alone   = flag.Bool("alone", false, "leave Kafka out, as for profiling")
-	logs    = flag.Bool("logs", false, "show what the brokers log")
-	out     = flag.String("out", "", "append the figures to this file, as JSON lines")
+	measure  = flag.Bool("measure", false, "run the comparison, which takes many minutes and wants an idle machine")
+	rounds   = flag.Int("rounds", 3, "measured turns of each broker at each work, after one to warm up")
+	only     = flag.String("work", "", "only the work whose section and name match this regular expression")
+	alone    = flag.Bool("alone", false, "leave Kafka out, as for profiling")
+	profiles = flag.Int("pprof", 0, "have kauri's nodes serve profiles, from this port on")
+	logs     = flag.Bool("logs", false, "show what the brokers log")
+	out      = flag.String("out", "", "append the figures to this file, as JSON lines")
 )
 
 func bounded(t *testing.T) context.Context {

@@ -59,7 +59,7 @@ func (st *stream) producer(opts ...kgo.Opt) *kgo.Client {
 		kgo.DefaultProduceTopic(st.topic), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.MaxBufferedRecords(100_000), kgo.MaxBufferedBytes(32 << 20),
 	}, opts...)...)
 	st.t.Cleanup(producer.Close) // which may be called twice
-	for range st.partitions { // to connect
+	for range st.partitions {    // to connect
 		st.send(producer)
 	}
 	must(st.t, producer.Flush(bounded(st.t)))
