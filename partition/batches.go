@@ -12,6 +12,7 @@ import (
 
 // EnqueueBatch is [Log.Enqueue] for one encoded v2 batch, as a producer sends
 // it. The batch is checked in full and stored as it is, but for its base offset.
+// If that is already the next offset, the log may write it without a copy.
 func (l *Log) EnqueueBatch(batch record.Batch) (first int64, err error) {
 	if err := l.checkBatch(batch); err != nil {
 		return -1, err
@@ -69,7 +70,11 @@ func (l *Log) checkBatch(batch record.Batch) error {
 		return l.tooLarge(int64(len(batch)))
 	}
 	if l.opts.NoRecordCheck {
-		return batch.CheckCRC()
+		size, err := record.SizeOf(batch)
+		if err == nil && size != len(batch) {
+			err = fmt.Errorf("%w: the batch claims %d bytes, and has %d", ErrCorrupt, size, len(batch))
+		}
+		return err
 	}
 	return batch.Validate(l.opts.MaxBatchBytes)
 }
@@ -94,6 +99,11 @@ func (l *Log) enqueueEncoded(batch record.Batch, keepFirst int64) (int64, error)
 	if err != nil {
 		q.mu.Unlock()
 		return -1, err
+	}
+	if !q.flushing && first == q.next && batch.BaseOffset() == first && (l.opts.NoSync || len(batch) >= directBytes) {
+		q.size, q.next = q.size+a.bytes, first+a.span
+		l.writeAndUnlock(batch)
+		return first, nil
 	}
 	data := q.pending.buffer()
 	*data = append(*data, batch...)

@@ -186,13 +186,12 @@ func TestMarkersAreHiddenAndAbortsAreIndexedForKafka(t *testing.T) {
 	}
 }
 
-func TestNoRecordCheckSkipsTheRecordsButNotTheCRC(t *testing.T) {
+func TestNoRecordCheckSkipsTheRecordsButNotTheSize(t *testing.T) {
 	l := openLog(t, t.TempDir(), partition.Options{NoRecordCheck: true, Retention: retention.Policy{Compact: true}})
 	keyless := batchAt(t, 0, 3, record.Options{})
 	_, err := l.EnqueueBatch(keyless)
 	noError(t, err)
-	keyless[len(keyless)-1] ^= 1
-	_, err = l.EnqueueBatch(keyless)
+	_, err = l.EnqueueBatch(keyless[:len(keyless)-1])
 	wantError(t, err, partition.ErrCorrupt)
 }
 

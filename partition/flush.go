@@ -69,6 +69,11 @@ func (l *Log) flushAndUnlock() error {
 		return flushed.err
 	}
 	q.flushing = true
+	return l.flushOwnAndUnlock()
+}
+
+func (l *Log) flushOwnAndUnlock() error {
+	q := &l.queue
 	err := l.flush()
 	if q.pending.empty() {
 		q.stopFlushing()
@@ -77,6 +82,23 @@ func (l *Log) flushAndUnlock() error {
 	}
 	q.mu.Unlock()
 	return err
+}
+
+// writeAndUnlock has an idle log write the caller's own bytes, which begin the
+// pending group. Only a sync is left to a goroutine.
+func (l *Log) writeAndUnlock(batch []byte) {
+	q := &l.queue
+	q.flushing, q.pending.end, q.pending.written, q.pending.promised = true, q.next, true, true
+	q.mu.Unlock()
+	if err := l.tail.writer.Append(batch); err != nil {
+		_ = l.fail(err) // the flush reports it
+	}
+	if !l.opts.NoSync {
+		go l.drain()
+		return
+	}
+	q.mu.Lock()
+	_ = l.flushOwnAndUnlock() // as in drain
 }
 
 // flushLaterAndUnlock leaves the pending group to a goroutine.
@@ -132,10 +154,10 @@ func (l *Log) flush() error {
 	// Recovery takes a gap above the mark for a torn offset, so the mark must
 	// cover it durably before anyone is told.
 	gap := q.inFlight.gap
-	sync := !l.opts.NoSync || q.inFlight.sync || gap
+	sync, grows := !l.opts.NoSync || q.inFlight.sync || gap, len(data) > 0 || q.inFlight.written
 
 	q.mu.Unlock()
-	written, err := l.store(data, sync, gap)
+	written, err := l.store(data, sync, gap, grows)
 	q.mu.Lock()
 
 	if !written {
@@ -147,7 +169,7 @@ func (l *Log) flush() error {
 
 // store writes a group and shows it to readers. written is false if the write
 // itself failed.
-func (l *Log) store(data []byte, sync, commitMark bool) (written bool, err error) {
+func (l *Log) store(data []byte, sync, commitMark, grows bool) (written bool, err error) {
 	if err := l.failed(); err != nil {
 		return true, err
 	}
@@ -168,7 +190,7 @@ func (l *Log) store(data []byte, sync, commitMark bool) (written bool, err error
 		}
 	}
 	l.views.grow(&summary, t.indexer.Indexes())
-	if l.opts.OnAppend != nil && len(data) > 0 {
+	if l.opts.OnAppend != nil && grows {
 		l.opts.OnAppend(summary.Next)
 	}
 	l.cleanIfGrown(summary.Size)

@@ -52,8 +52,8 @@ type Options struct {
 	// is 64 MiB and the most is 1 GiB. Reads accept this or 64 MiB, whichever
 	// is more.
 	MaxBatchBytes int
-	// NoRecordCheck has EnqueueBatch and EnqueueCopy check only a batch's size
-	// and CRC. It is for a caller that has already decoded every record.
+	// NoRecordCheck has EnqueueBatch and EnqueueCopy check only a batch's size.
+	// It is for a caller that has already checked the CRC and the records.
 	NoRecordCheck bool
 
 	// Logger hears of recovery, rebuilt indexes and cleaning. Nil discards.

@@ -19,6 +19,9 @@ const (
 	// maxBacklogBytes is how much may wait behind the write in progress.
 	maxBacklogBytes = 4 << 20
 
+	// directBytes is the size from which a copy costs more than a write of its own.
+	directBytes = 16 << 10
+
 	minReserveBytes = 64 << 10
 	maxReserveBytes = 16 << 20
 )
@@ -51,6 +54,7 @@ type queue struct {
 type group struct {
 	data     *[]byte
 	end      int64 // the offset after its last record
+	written  bool  // its first records are in the file already, and not in data
 	sync     bool  // sync even under NoSync
 	gap      bool  // a batch starts above the offset that was next
 	promised bool  // a caller knows its offsets and is not waiting to hear of failure
@@ -64,7 +68,7 @@ type outcome struct {
 	err  error
 }
 
-func (g *group) empty() bool { return g.data == nil && !g.sync }
+func (g *group) empty() bool { return g.data == nil && !g.sync && !g.written }
 
 func (g *group) await() *outcome {
 	if g.outcome == nil {

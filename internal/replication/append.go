@@ -166,6 +166,7 @@ func (r *Replica) store(log *partition.Log, batch record.Batch, copied bool, now
 	if err == nil && copied {
 		err = log.EnqueueCopy(batch)
 	} else if err == nil {
+		batch.SetBaseOffset(first) // which spares the log a copy
 		first, err = log.EnqueueBatch(batch)
 	}
 	if err != nil {

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -125,13 +126,16 @@ func (c *conn) receive() error {
 	c.pipelining = api.pipelined
 
 	j := &job{head: h, pipelined: api.pipelined, began: time.Now()}
-	frame, err := c.readFrame(j)
-	switch {
+	f, start := c.openFrame(j)
+	if h.key != int16(kmsg.Produce) {
+		start = f.extend(start, h.size)
+	}
+	switch err = f.err; {
 	case err != nil:
 	case newerVersions:
 		j.version, j.wait = 0, Now(tooNew())
 	default:
-		err = c.begin(j, api, frame)
+		err = c.begin(j, api, f, start)
 	}
 	if err != nil || !api.pipelined {
 		c.give(j.held)
@@ -146,12 +150,12 @@ func (c *conn) receive() error {
 	return nil
 }
 
-func (c *conn) begin(j *job, api API, frame *[]byte) error {
+func (c *conn) begin(j *job, api API, f *frame, start []byte) error {
 	if api.pipelined {
-		defer recycle(frame)
+		defer f.recycle()
 	}
-	request, clientID, err := decode(j.head, *frame)
-	if err != nil {
+	request, clientID, err := decodeFrom(j.head, start, f)
+	if err = cmp.Or(f.err, err); err != nil {
 		return err
 	}
 	if produce, ok := request.(*kmsg.ProduceRequest); ok {
@@ -227,36 +231,6 @@ func (c *conn) peek(n int) ([]byte, error) {
 			return b, err
 		}
 	}
-}
-
-// readFrame reads the rest of a request. It charges the budget only once a good
-// part has arrived, so a client that sends a size and stalls holds nothing.
-func (c *conn) readFrame(j *job) (*[]byte, error) {
-	frame := newBuffer(min(j.size, freeBytes))
-	if err := c.fill(*frame); err != nil {
-		return nil, err
-	}
-	cost := int64(j.size)
-	if j.key != int16(kmsg.Produce) {
-		cost *= decodedPerByte
-	}
-	if cost > freeBytes || c.unanswered.Load() > 0 {
-		var err error
-		if j.held, err = c.take(cost); err != nil {
-			return nil, err
-		}
-	}
-	const growth = 8
-	for have := len(*frame); have < j.size; have = len(*frame) {
-		larger := newBuffer(min(j.size, growth*have))
-		copy(*larger, *frame)
-		recycle(frame)
-		frame = larger
-		if err := c.fill((*frame)[have:]); err != nil {
-			return nil, err
-		}
-	}
-	return frame, nil
 }
 
 func (c *conn) fill(b []byte) error {

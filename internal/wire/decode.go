@@ -37,11 +37,16 @@ func parseHead(b []byte) head {
 func frameSize(b []byte) int { return int(int32(binary.BigEndian.Uint32(b))) }
 
 // decode reads the rest of a request of a known key and version. Byte slices in
-// the result share frame.
-func decode(h head, frame []byte) (request kmsg.Request, clientID string, err error) {
+// the result share body.
+func decode(h head, body []byte) (request kmsg.Request, clientID string, err error) {
+	return decodeFrom(h, body, new(frame))
+}
+
+// decodeFrom is decode for a Produce of which the rest is still to be read.
+func decodeFrom(h head, start []byte, rest *frame) (request kmsg.Request, clientID string, err error) {
 	request = kmsg.RequestForKey(h.key)
 	request.SetVersion(h.version)
-	r := reader{Reader: kbin.Reader{Src: frame}, flexible: request.IsFlexible()}
+	r := reader{Reader: kbin.Reader{Src: start}, flexible: request.IsFlexible(), rest: rest}
 	if id := r.NullableString(); id != nil {
 		clientID = *id
 	}
@@ -61,6 +66,34 @@ func decode(h head, frame []byte) (request kmsg.Request, clientID string, err er
 type reader struct {
 	kbin.Reader
 	flexible bool
+	rest     *frame // nil if Src is all
+}
+
+// need reads on, if that is needed for Src to have n bytes.
+func (r *reader) need(n int) {
+	if len(r.Src) < n && r.rest != nil && r.Ok() {
+		r.Src = r.rest.extend(r.Src, n)
+	}
+}
+
+// span also sees to the fields that follow.
+func (r *reader) span(n int) []byte {
+	r.need(n + fieldBytes)
+	return r.Span(n)
+}
+
+func (r *reader) records() []byte {
+	var n int
+	if r.flexible {
+		n = int(r.Uvarint()) - 1
+	} else {
+		n = int(r.Int32())
+	}
+	if n < 0 {
+		r.need(fieldBytes)
+		return nil
+	}
+	return r.span(n)
 }
 
 func (r *reader) skipTags() {
@@ -69,15 +102,15 @@ func (r *reader) skipTags() {
 	}
 	for count := r.Uvarint(); count > 0 && r.Ok(); count-- {
 		r.Uvarint()
-		r.Span(int(r.Uvarint()))
+		r.span(int(r.Uvarint()))
 	}
 }
 
 func (r *reader) count() int {
 	if r.flexible {
-		return int(max(r.CompactArrayLen(), 0))
+		return int(max(int32(r.Uvarint())-1, 0))
 	}
-	return int(max(r.ArrayLen(), 0))
+	return int(max(r.Int32(), 0))
 }
 
 // produce decodes the one request that may be huge. kmsg would allocate dozens
@@ -93,6 +126,7 @@ func (r *reader) produce(q *kmsg.ProduceRequest) error {
 	entries := r.count()
 	for topics := entries; topics > 0 && r.Ok(); topics-- {
 		var topic kmsg.ProduceRequestTopic
+		r.need(fieldBytes)
 		switch {
 		case q.Version >= 13:
 			topic.TopicID = r.Uuid()
@@ -107,11 +141,7 @@ func (r *reader) produce(q *kmsg.ProduceRequest) error {
 		}
 		for ; partitions > 0 && r.Ok(); partitions-- {
 			p := kmsg.ProduceRequestTopicPartition{Partition: r.Int32()}
-			if r.flexible {
-				p.Records = r.CompactNullableBytes()
-			} else {
-				p.Records = r.NullableBytes()
-			}
+			p.Records = r.records()
 			r.skipTags()
 			topic.Partitions = append(topic.Partitions, p)
 		}
@@ -119,5 +149,8 @@ func (r *reader) produce(q *kmsg.ProduceRequest) error {
 		q.Topics = append(q.Topics, topic)
 	}
 	r.skipTags()
+	for r.Ok() && r.rest != nil && r.rest.left > 0 && r.rest.err == nil { // Kafka, too, passes over what follows
+		r.Src = r.rest.extend(r.Src[len(r.Src):], 1)
+	}
 	return r.Complete()
 }

@@ -10,7 +10,6 @@ import (
 	"os"
 	"regexp"
 	"slices"
-	"syscall"
 	"testing"
 	"time"
 )
@@ -18,7 +17,7 @@ import (
 var (
 	measure  = flag.Bool("measure", false, "run the comparison, which takes many minutes and wants an idle machine")
 	rounds   = flag.Int("rounds", 3, "measured turns of each broker at each work, after one to warm up")
-	only     = flag.String("work", "", "only the work whose section and name match this regular expression")
+	only     = flag.String("only", "", "only the work whose section and name match this regular expression")
 	alone    = flag.Bool("alone", false, "leave Kafka out, as for profiling")
 	profiles = flag.Int("pprof", 0, "have kauri's nodes serve profiles, from this port on")
 	logs     = flag.Bool("logs", false, "show what the brokers log")
@@ -90,7 +89,11 @@ func (w work) compare(t *testing.T, systems []*system) {
 	for round := range *rounds + 1 {
 		for i := 0; i < len(turns) && (round > 0 || !w.noWarmUp); i++ {
 			who := (round + i) % len(turns)
-			syscall.Sync()
+			// On a virtual machine, pages that were in use a moment ago are several times
+			// cheaper than others. So every turn starts with those of the turn before.
+			for _, s := range systems {
+				s.dropCache(t)
+			}
 			for unit, figure := range turns[who]() {
 				key := [3]string{w.section, w.name, unit}
 				if results[key] == nil {
