@@ -5,7 +5,6 @@ package main
 import (
 	"encoding/json"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -17,6 +16,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/kauri/kauri/internal/peer/peertest"
 	"github.com/kauri/kauri/internal/wire/wiretest"
 )
 
@@ -51,15 +51,6 @@ func (f deployFile) command(t *testing.T, before string) (words []string) {
 		t.Fatal(err)
 	}
 	return words
-}
-
-func freeAddress(t *testing.T) string {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer listener.Close()
-	return listener.Addr().String()
 }
 
 // expect runs a command that must succeed, and print a match.
@@ -119,7 +110,7 @@ func TestTheImageAndTheComposeFile(t *testing.T) {
 	if mounted := compose.all(t, " +- data:(.*)")[0]; mounted != volume {
 		t.Fatalf("the data is in %s, and the volume at %s", volume, mounted)
 	}
-	inside, host := freeAddress(t), freeAddress(t)
+	inside, host := peertest.FreeAddress(t), peertest.FreeAddress(t)
 	published := compose.all(t, ` +- "(.*):9092"`)[0]
 	// The ports that are bound move to loopback. What is advertised stays.
 	relocate := func(variables []string) (moved []string) {

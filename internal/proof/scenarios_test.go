@@ -62,6 +62,8 @@ var scenarios = []scenario{
 		steps: do(put("bc a+b"), syncLog, put("a+ d"), closeLog)},
 	{name: "append together", opts: roomy, setup: do(put("a")), steps: do(putTogether("ab c+ de"), put("f"))},
 	{name: "enqueue", opts: roomy, setup: do(put("a")), steps: do(enqueueTogether("ab c+ de"), enqueueThen("f", closeLog))},
+	{name: "write a caller's batch", opts: roomy, setup: do(put("a")), steps: do(copyAfter(0, "b+++++++++++"), put("c"))},
+	{name: "write a caller's batch without sync", opts: lazy, setup: do(put("a")), steps: do(copyAfter(0, "bc"), copyAfter(0, "de"), put("f"))},
 	{name: "copy with gaps", opts: lazy, setup: do(put("a")),
 		steps: do(copyAfter(2, "b"), put("cd"), copyAfter(segment.MaxSpan+1, "e"), put("f"))},
 	{name: "close and wake", opts: roomy, setup: do(put("a+a+a+ b")), steps: do(closeLog, put("c"), closeLog)},
