@@ -36,6 +36,9 @@ type action func(ctx context.Context, c *cluster, out *terminal.Output, args []s
 // withCluster makes a command's RunE.
 func withCluster(run action) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
+		if err := readClientVariables(cmd); err != nil {
+			return err
+		}
 		addresses, err := parseBrokers(cmd.Flag("brokers").Value.String())
 		if err != nil {
 			return err

@@ -30,9 +30,9 @@ func rootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(usageError)
 	// The root knows these flags so that they may come first. It does not hand
 	// them down, because a command that is no client would ignore them.
-	addClientFlagsAndVariables(root.Flags())
+	addClientFlags(root.Flags())
 	for _, client := range []*cobra.Command{topicCommand(), produceCommand(), consumeCommand(), groupCommand(), txnCommand(), clusterCommand(), userCommand(), aclCommand(), healthCommand()} {
-		addClientFlagsAndVariables(client.PersistentFlags())
+		addClientFlags(client.PersistentFlags())
 		addCompletions(client)
 		root.AddCommand(client)
 	}

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kauri/kauri/broker"
+	"github.com/kauri/kauri/internal/peer/peertest"
 )
 
 func TestTopicsAreMadeOnceAndNeverChanged(t *testing.T) {
@@ -29,7 +30,7 @@ func TestTopicsAreMadeOnceAndNeverChanged(t *testing.T) {
 }
 
 func TestThreeNodesMakeTheSameTopicsAtOnce(t *testing.T) {
-	voters := fmt.Sprintf("1@%s,2@%s,3@%s", freeAddress(t), freeAddress(t), freeAddress(t))
+	voters := fmt.Sprintf("1@%s,2@%s,3@%s", peertest.FreeAddress(t), peertest.FreeAddress(t), peertest.FreeAddress(t))
 	var nodes errgroup.Group
 	var addresses [3]string
 	for i := range addresses {

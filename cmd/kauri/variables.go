@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/kauri/kauri/internal/settings"
@@ -14,19 +15,24 @@ import (
 
 const variablePrefix = "KAURI_"
 
-// addClientFlagsAndVariables is addClientFlags, with $KAURI_BROKERS as the value of
-// a --brokers that is not given.
-func addClientFlagsAndVariables(flags *pflag.FlagSet) {
-	addClientFlags(flags)
-	if brokers := os.Getenv(variablePrefix + "BROKERS"); brokers != "" {
-		_ = flags.Lookup("brokers").Value.Set(brokers) // any text will do, until it is used
+// clientVariables have the values of the client's flags that are not given.
+var clientVariables = []string{"BROKERS", "TLS", "TLS_CA", "TLS_CERT", "TLS_KEY", "SASL_USER", "SASL_PASSWORD_FILE", "SASL_MECHANISM"}
+
+func readClientVariables(cmd *cobra.Command) error {
+	for _, name := range clientVariables {
+		flag, value := cmd.Flag(strings.ToLower(strings.ReplaceAll(name, "_", "-"))), strings.TrimSpace(os.Getenv(variablePrefix+name))
+		if flag != nil && !flag.Changed && value != "" {
+			if err := flag.Value.Set(value); err != nil {
+				return fmt.Errorf("%s%s: %w", variablePrefix, name, err)
+			}
+		}
 	}
+	return nil
 }
 
 var (
 	// Kubernetes sets these for each service whose name begins with kauri.
 	serviceVariable = regexp.MustCompile(`(^|_)(SERVICE_(HOST|PORT(_.+)?)|PORT(_\d+_(TCP|UDP|SCTP)(_.+)?)?)$`)
-	clientVariable  = regexp.MustCompile(`^(BROKERS|USER|PASSWORD(_.+)?|TLS(_.+)?|(SASL_)?MECHANISM)$`)
 
 	// settingSpelling is that of Kafka's Docker image.
 	settingSpelling = strings.NewReplacer("___", "-", "__", "_", "_", ".")
@@ -52,7 +58,7 @@ func readVariables(environ []string, flags *pflag.FlagSet, typed settings.Values
 	for _, entry := range environ {
 		variable, value, _ := strings.Cut(entry, "=")
 		name, ours := strings.CutPrefix(variable, variablePrefix)
-		if value = strings.TrimSpace(value); !ours || value == "" || serviceVariable.MatchString(name) || clientVariable.MatchString(name) {
+		if value = strings.TrimSpace(value); !ours || value == "" || serviceVariable.MatchString(name) || slices.Contains(clientVariables, name) {
 			continue
 		}
 		name = strings.ToLower(name)
