@@ -139,7 +139,7 @@ func (b *Broker) replicaOf(t *controller.Topic, index int32) (*replication.Repli
 // leaderOf returns a partition's leader, unless its files are offline.
 func (b *Broker) leaderOf(t *controller.Topic, index int32) int32 {
 	leader := t.Partitions[index].Leader
-	if replica := b.replicas.Replica(t.ID, index); leader == b.id && replica != nil && replica.Offline() {
+	if leader == b.id && b.replicas.Offline(t.ID, index) {
 		return controller.NoLeader
 	}
 	return leader

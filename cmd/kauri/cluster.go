@@ -87,11 +87,11 @@ func (c *cluster) status(ctx context.Context) (*clusterStatus, error) {
 	if err != nil {
 		return nil, err
 	}
-	moving, err := c.moving(ctx)
+	moving, current, err := c.moving(ctx)
 	if err != nil {
 		return nil, err
 	}
-	metadata, err := c.admin.Metadata(ctx)
+	metadata, err := kmsg.NewPtrMetadataRequest().RequestWith(ctx, current)
 	if err != nil {
 		return nil, cannot(err, "list the partitions")
 	}
@@ -108,9 +108,14 @@ func (c *cluster) status(ctx context.Context) (*clusterStatus, error) {
 	for _, voter := range quorum.CurrentVoters {
 		node(voter.ReplicaID).Votes = true
 	}
-	for _, topic := range metadata.Topics.Sorted() {
-		s.all = append(s.all, topic.Partitions.Sorted()...)
+	for _, topic := range metadata.Topics {
+		for _, p := range topic.Partitions {
+			s.all = append(s.all, kadm.PartitionDetail{Topic: *topic.Topic, Partition: p.Partition, Leader: p.Leader, Replicas: p.Replicas, ISR: p.ISR})
+		}
 	}
+	slices.SortFunc(s.all, func(a, b kadm.PartitionDetail) int {
+		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
+	})
 	for _, p := range s.all {
 		for _, id := range p.Replicas {
 			if node(id).Replicas++; id == p.Leader {
@@ -152,18 +157,20 @@ func (c *cluster) quorum(ctx context.Context) (quorum kmsg.DescribeQuorumRespons
 	return quorum, cannot(err, "list the voters")
 }
 
-func (c *cluster) moving(ctx context.Context) (map[place]bool, error) {
-	response, err := kmsg.NewPtrListPartitionReassignmentsRequest().RequestWith(ctx, c.client)
-	if err != nil {
-		return nil, cannot(err, "list the moves")
+// moving also returns the node that answered. To do so it has caught up with the
+// controller, which any other may trail.
+func (c *cluster) moving(ctx context.Context) (map[place]bool, kmsg.Requestor, error) {
+	answer := c.client.RequestSharded(ctx, kmsg.NewPtrListPartitionReassignmentsRequest())[0]
+	if answer.Err != nil {
+		return nil, nil, cannot(answer.Err, "list the moves")
 	}
-	moving := map[place]bool{}
+	response, moving := answer.Resp.(*kmsg.ListPartitionReassignmentsResponse), map[place]bool{}
 	for _, topic := range response.Topics {
 		for _, p := range topic.Partitions {
 			moving[place{topic.Topic, p.Partition}] = true
 		}
 	}
-	return moving, cannot(kerr.ErrorForCode(response.ErrorCode), "list the moves")
+	return moving, c.client.Broker(int(answer.Meta.NodeID)), cannot(kerr.ErrorForCode(response.ErrorCode), "list the moves")
 }
 
 func (s *clusterStatus) print(out *terminal.Output) {

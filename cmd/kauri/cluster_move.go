@@ -131,7 +131,7 @@ func (c *cluster) relocate(ctx context.Context, out *terminal.Output, moves []re
 	}
 	for noted := time.Now(); err == nil; time.Sleep(pollInterval) {
 		var moving map[place]bool
-		moving, err = c.moving(ctx)
+		moving, _, err = c.moving(ctx)
 		if moves = slices.DeleteFunc(moves, func(m relocation) bool { return !moving[m.place] }); len(moves) == 0 {
 			break
 		}

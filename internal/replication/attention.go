@@ -44,9 +44,10 @@ func (m *Manager) Requests(image *controller.Image, self controller.Incarnation,
 		replicas = slices.Collect(m.replicas())
 	}
 	report, changes := controller.ReportReplicas{Incarnation: self}, controller.ChangeISRs{}
+	var raises []controller.Command
 	for _, r := range replicas {
 		role := image.Partition(r.ref())
-		if role == nil || m.Replica(r.topicID, r.index) != r {
+		if role == nil || m.find(r.topicID, r.index) != r {
 			continue
 		}
 		r.healIfSafe()
@@ -56,6 +57,9 @@ func (m *Manager) Requests(image *controller.Image, self controller.Incarnation,
 			report.Down = append(report.Down, r.ref())
 		case known && !offline:
 			report.Up = append(report.Up, r.ref())
+		}
+		if raise, needed := r.epochToRaise(); needed && !r.shared() { // its log may have been put off
+			raises = append(raises, raise)
 		}
 		if c := r.proposal(image, now); c != nil {
 			changes.Changes = append(changes.Changes, *c)
@@ -67,5 +71,5 @@ func (m *Manager) Requests(image *controller.Image, self controller.Incarnation,
 	if changes.Changes != nil {
 		commands = append(commands, changes)
 	}
-	return commands
+	return append(commands, raises...)
 }

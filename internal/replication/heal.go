@@ -100,6 +100,10 @@ const scrubStep = 1 << 20
 // Scrub checks every batch of every replica, at a pace. One that is damaged goes offline.
 func (m *Manager) Scrub(ctx context.Context) {
 	for r := range m.replicas() {
+		if ctx.Err() != nil {
+			return
+		}
+		r.openIfPutOff()
 		r.mu.Lock()
 		from, end := r.start, r.stored
 		r.mu.Unlock()

@@ -98,7 +98,9 @@ func (r *Replica) assign(role controller.Partition, topic *settings.Topic, lazy 
 	r.mu.Unlock()
 	r.appending.Unlock()
 
-	if reopen || fresh && !lazy {
+	if fresh && r.manager.applied == nil && r.manager.mayPutOff(r) {
+		r.putOff.Store(true)
+	} else if reopen || fresh && !lazy {
 		r.open()
 	}
 }

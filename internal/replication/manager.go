@@ -53,6 +53,8 @@ type Manager struct {
 	fetchers   map[int32]*fetcher // by leader
 	watermarks watermarks
 	attention  attention
+	eager      atomic.Int64 // logs that a start might have put off
+	opening    sync.WaitGroup
 
 	mu     sync.RWMutex
 	topics map[controller.ID]*hosted
@@ -77,6 +79,20 @@ func NewManager(config Config) *Manager {
 
 // Replica returns this broker's replica of a partition, or nil.
 func (m *Manager) Replica(topic controller.ID, index int32) *Replica {
+	r := m.find(topic, index)
+	if r != nil {
+		r.openIfPutOff()
+	}
+	return r
+}
+
+// Offline reports whether a replica here is known to be so. It opens no log.
+func (m *Manager) Offline(topic controller.ID, index int32) bool {
+	r := m.find(topic, index)
+	return r != nil && r.Offline()
+}
+
+func (m *Manager) find(topic controller.ID, index int32) *Replica {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	if h := m.topics[topic]; h != nil && index >= 0 && int(index) < len(h.replicas) {
@@ -111,6 +127,9 @@ func (m *Manager) Apply(image *controller.Image) []controller.RaiseEpoch {
 		m.topics[h.topic.ID] = h
 	}
 	m.mu.Unlock()
+	if m.applied == nil {
+		m.opening.Go(m.openTheRest)
+	}
 	m.applied = image
 	m.settle(image, changed)
 	m.follow(image)
@@ -147,6 +166,9 @@ func (m *Manager) host(image *controller.Image, topic *controller.Topic, was *ho
 			h.replicas[i], lazy = r, m.config.Lazy(topic.Name) && !m.config.Data.has(r.name())
 		}
 		work.Go(func() error {
+			if len(role.Replicas) > 1 {
+				r.openIfPutOff()
+			}
 			r.assign(role, &resolved, lazy)
 			r.healIfSafe()
 			return nil
@@ -191,14 +213,19 @@ func (h *hosted) each(visit func(*Replica)) {
 func epochsToRaise(changed []*hosted) (commands []controller.RaiseEpoch) {
 	for _, h := range changed {
 		h.each(func(r *Replica) {
-			r.mu.Lock()
-			defer r.mu.Unlock()
-			if latest := r.epochs.latest(); r.leads() && latest > r.role.LeaderEpoch {
-				commands = append(commands, controller.RaiseEpoch{ID: r.topicID, Partition: r.index, Above: latest})
+			if raise, needed := r.epochToRaise(); needed {
+				commands = append(commands, raise)
 			}
 		})
 	}
 	return commands
+}
+
+func (r *Replica) epochToRaise() (_ controller.RaiseEpoch, needed bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	latest := r.epochs.latest()
+	return controller.RaiseEpoch{ID: r.topicID, Partition: r.index, Above: latest}, r.leads() && latest > r.role.LeaderEpoch
 }
 
 var errDeleted = wire.Refuse(kerr.UnknownTopicOrPartition, "the topic has been deleted")
@@ -269,11 +296,12 @@ func (m *Manager) Close() error {
 	sound := true
 	for _, h := range m.hostedTopics() {
 		h.each(func(r *Replica) {
-			sound = sound && !r.Offline()
+			sound = sound && !r.Offline() && !r.putOff.Load()
 			work.Go(func() error { return r.close(errNotLeader, true) })
 		})
 	}
 	err := work.Wait()
+	m.opening.Wait()
 	if err == nil && sound && m.applied != nil {
 		m.config.Data.noteSynced()
 	}

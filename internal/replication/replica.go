@@ -16,6 +16,7 @@ package replication
 import (
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -39,6 +40,7 @@ type Replica struct {
 	dir     state.Dir
 	logger  *slog.Logger
 	traffic *Traffic
+	putOff  atomic.Bool // the start did not wait for its log, which may not be open yet
 
 	gate sync.RWMutex   // shared to use log, and held to open or close it
 	log  *partition.Log // nil while it is dormant or offline

@@ -47,7 +47,9 @@ func (m *Manager) Traffic() iter.Seq2[string, *Traffic] {
 // Statuses describes every replica.
 func (m *Manager) Statuses() (all []Status) {
 	for r := range m.replicas() {
-		all = append(all, r.status())
+		if !r.putOff.Load() {
+			all = append(all, r.status())
+		}
 	}
 	return all
 }
