@@ -5,7 +5,9 @@ import (
 	"crypto/pbkdf2"
 	"crypto/sha256"
 	"crypto/subtle"
+	"crypto/x509"
 	"encoding/base64"
+	"encoding/hex"
 	"strings"
 	"testing"
 )
@@ -58,6 +60,17 @@ func FuzzLogin(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestASubjectIsWrittenAsJavaDoes(t *testing.T) {
+	raw, _ := hex.DecodeString("3081bc31133011060a0992268993f22c6401191603636f6d31173015060a0992268993f22c64011916076578616d706c65310b3009060355040613024445" +
+		"310c300a06035504090c03412031310b300906035504110c02313231133011060355040a0c0a412c20423d23633bc3a9310c300a060355040b0c03207820" +
+		"311e300a06035504030c036170703010060a0992268993f22c6401010c0275373114301206092a864886f70d01090116056140622e63310b3009060355040513023432")
+	// From X500Principal.getName.
+	const want = `2.5.4.5=#13023432,1.2.840.113549.1.9.1=#16056140622e63,CN=app+UID=u7,OU=\ x\ ,O=A\, B\=\#c\;é,2.5.4.17=#0c023132,STREET=A 1,C=DE,DC=example,DC=com`
+	if got := Subject(&x509.Certificate{RawSubject: raw}); got != want {
+		t.Errorf("got %s", got)
+	}
 }
 
 func TestNameRules(t *testing.T) {

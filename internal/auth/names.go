@@ -1,22 +1,55 @@
 package auth
 
 import (
+	"cmp"
 	"crypto/x509"
-	"crypto/x509/pkix"
 	"encoding/asn1"
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 )
 
-// Subject returns a certificate's subject as RFC 2253 writes it, and so as Kafka does.
+// attributeSET is one part of a subject. Package asn1 knows a set by its type's name.
+type attributeSET []struct {
+	Type  asn1.ObjectIdentifier
+	Value asn1.RawValue
+}
+
+var (
+	keywords = map[string]string{
+		"2.5.4.3": "CN", "2.5.4.6": "C", "2.5.4.7": "L", "2.5.4.8": "ST", "2.5.4.9": "STREET", "2.5.4.10": "O", "2.5.4.11": "OU",
+		"0.9.2342.19200300.100.1.1": "UID", "0.9.2342.19200300.100.1.25": "DC",
+	}
+	special = regexp.MustCompile(`[,=+<>#;"\\]|^[ \r]+|[ \r]+$`)
+)
+
+// Subject returns a certificate's subject as Java writes RFC 2253, so that Kafka's
+// ACLs still fit. Package pkix has other keywords and escapes.
 func Subject(certificate *x509.Certificate) string {
-	var names pkix.RDNSequence // unlike certificate.Subject, it keeps the order
-	if _, err := asn1.Unmarshal(certificate.RawSubject, &names); err != nil {
+	var sets []attributeSET
+	if _, err := asn1.Unmarshal(certificate.RawSubject, &sets); err != nil {
 		return ""
 	}
-	return names.String()
+	var parts []string
+	for _, set := range slices.Backward(sets) {
+		var attributes []string
+		for _, a := range set {
+			attributes = append(attributes, attribute(a.Type.String(), a.Value.FullBytes))
+		}
+		parts = append(parts, strings.Join(attributes, "+"))
+	}
+	return strings.Join(parts, ",")
+}
+
+func attribute(oid string, encoded []byte) string {
+	var text string
+	if _, err := asn1.Unmarshal(encoded, &text); err != nil || keywords[oid] == "" {
+		return fmt.Sprintf("%s=#%x", cmp.Or(keywords[oid], oid), encoded)
+	}
+	text = special.ReplaceAllStringFunc(text, func(run string) string { return `\` + strings.Join(strings.Split(run, ""), `\`) })
+	return keywords[oid] + "=" + strings.ReplaceAll(text, "\x00", `\00`)
 }
 
 // NameRules turn a subject into a user's name. The first that matches counts.
