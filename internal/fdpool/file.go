@@ -11,6 +11,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/kauri/kauri/internal/state"
@@ -130,15 +131,20 @@ func (f *file) forgetName() {
 	}
 }
 
-// keep gives the file a descriptor for good.
-func (f *file) keep() {
+// keep gives the file a descriptor for good. It fails only if there is none to be had.
+func (f *file) keep() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.gone, f.kept = f.restore(), true
+	err := f.restore()
+	if errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) {
+		return err
+	}
+	f.gone, f.kept = err, true
 	f.fs.mu.Lock()
 	defer f.fs.mu.Unlock()
 	f.leaveIdle()
 	f.forgetName()
+	return nil
 }
 
 func (f *file) Close() (err error) {
@@ -153,7 +159,7 @@ func (f *file) Close() (err error) {
 	f.fs.mu.Lock()
 	defer f.fs.mu.Unlock()
 	f.forgetName()
-	return err
+	return cmp.Or(f.failure, err)
 }
 
 func with[T any](f *file, use func(vfs.File) (T, error)) (none T, _ error) {

@@ -5,7 +5,7 @@
 //
 //   - A file keeps its descriptor once its name is removed or replaced.
 //   - A file is synced before it loses its descriptor, since the kernel may
-//     forget a failed write with it. That failure is its next Sync's.
+//     forget a failed write with it. Every later Sync, and Close, reports it.
 package fdpool
 
 import (
@@ -110,7 +110,9 @@ func (s *FS) rename(from, to string, change func() error) error {
 		named := slices.Concat(s.byPath[from], s.byPath[to])
 		s.mu.Unlock()
 		for _, f := range named {
-			f.keep()
+			if err := f.keep(); err != nil {
+				return err
+			}
 		}
 		if done, err := s.changeIfUnused(from, to, change); done {
 			return err

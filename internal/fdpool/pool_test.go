@@ -106,9 +106,26 @@ func TestASyncThatFailsOnTheWayOutIsNotForgotten(t *testing.T) {
 	_, err = pool.Create("/b")
 	must(t, err)
 	disk.Intercept(nil)
-	if err := file.Sync(); !errors.Is(err, syscall.EIO) {
-		t.Fatalf("got %v", err)
+	if synced, closed := file.Sync(), file.Close(); !errors.Is(synced, syscall.EIO) || !errors.Is(closed, syscall.EIO) {
+		t.Fatalf("got %v and %v", synced, closed)
 	}
+}
+
+func TestARenameWithoutADescriptorSparesTheFile(t *testing.T) {
+	pool := New(vfs.NewMemory(), 1)
+	a, err := pool.Create("/a")
+	must(t, err)
+	_, err = pool.Create("/b")
+	must(t, err)
+	f := a.(*file)
+	reopen := f.reopen
+	f.reopen = func(string) (vfs.File, error) { return nil, syscall.EMFILE }
+	if err := pool.Rename("/a", "/c"); !errors.Is(err, syscall.EMFILE) {
+		t.Errorf("got %v", err)
+	}
+	f.reopen = reopen
+	must(t, pool.Rename("/a", "/c"))
+	must(t, a.Sync())
 }
 
 func TestAFileThatAnotherProgramReplacesIsNotWritten(t *testing.T) {
