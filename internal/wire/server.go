@@ -7,6 +7,8 @@ import (
 	"net"
 	"sync"
 	"time"
+
+	"github.com/kauri/kauri/internal/fdpool"
 )
 
 // drainTime is how long a stopping server lets requests that have begun finish.
@@ -53,6 +55,8 @@ type Server struct {
 
 // NewServer returns a server without a listener.
 func NewServer(config Config) *Server {
+	// Files have half. A log that finds no descriptor goes offline.
+	config.MaxConnections = min(config.MaxConnections, fdpool.ProcessLimit()/3)
 	s := &Server{config: config, apis: map[int16]API{}, budget: newBudget(config.MaxBytesInFlight)}
 	s.stopped, s.abort = context.WithCancel(context.Background())
 	s.stopping, s.stop = context.WithCancel(s.stopped)
@@ -86,7 +90,7 @@ func (s *Server) accept(gate *Gate, name string, listener net.Listener) {
 			s.warnOfRefusal("cannot accept a connection", slog.Any("error", err))
 			time.Sleep(pause)
 		case !s.admit():
-			s.warnOfRefusal("refused a connection: max.connections is reached", slog.Int("limit", s.config.MaxConnections))
+			s.warnOfRefusal("refused a connection: max.connections, or a third of ulimit -n, is reached", slog.Int("limit", s.config.MaxConnections))
 			_ = socket.Close()
 		default:
 			s.running.Go(func() {
