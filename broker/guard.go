@@ -104,7 +104,8 @@ func (c caller) need(op kmsg.ACLOperation, what acl.Resource) error {
 		return nil
 	}
 	if now := time.Now().Unix(); c.b.lastDenial.Swap(now) != now {
-		c.b.logger.Info("denied a request", "principal", c.Principal, "host", c.Host, "operation", op.String(), "kind", what.Kind.String(), "name", what.Name)
+		name := what.Name[:min(len(what.Name), 256)] // the caller chose it
+		c.b.logger.Info("denied a request", "principal", c.Principal, "host", c.Host, "operation", op.String(), "kind", what.Kind.String(), "name", name)
 	}
 	return refusals[what.Kind]
 }

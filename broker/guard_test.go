@@ -222,6 +222,12 @@ func TestAFetchSessionOutlivesNoRight(t *testing.T) {
 	wantCode(t, "the next fetch", ask[*kmsg.FetchResponse](alice, request).Topics[0].Partitions[0].ErrorCode, kerr.TopicAuthorizationFailed)
 }
 
+func TestADeniedNameCannotFillTheLog(t *testing.T) {
+	_, alice, log := startGuarded(t)
+	ask[kmsg.Response](alice, &kmsg.HeartbeatRequest{Version: 4, Group: strings.Repeat("g", 500_000)})
+	same(t, "whether the name is logged, and cut", strings.Contains(log.String(), "name="+strings.Repeat("g", 256)+"\n"), true)
+}
+
 // FuzzLogin sends bytes in place of a login. They must never earn an answer to Metadata.
 func FuzzLogin(f *testing.F) {
 	b, _ := startWith(f, "SASL_PLAINTEXT", "sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256")
