@@ -49,7 +49,7 @@ type Broker struct {
 	monitor  monitor
 	membership
 	security
-	lastDenial atomic.Int64 // when one was logged, in Unix seconds
+	lastDenial, lastRefusal atomic.Int64 // when one was logged, in Unix seconds
 
 	catchingUp sync.Mutex
 	// image is the metadata that requests see. The replicas already match it.

@@ -58,7 +58,11 @@ func (b *Broker) followerFetch(_ *wire.Call, request *kmsg.FetchRequest) wire.Wa
 }
 
 func (b *Broker) beginFetch(call *wire.Call, request *kmsg.FetchRequest, sessions *fetchSessions, follower *replication.Follower) wire.Wait {
-	parts, session, err := sessions.resolve(request, time.Now())
+	var owner string
+	if call != nil {
+		owner = call.Principal
+	}
+	parts, session, err := sessions.resolve(owner, request, time.Now())
 	if err != nil {
 		response := kmsg.NewPtrFetchResponse()
 		response.ErrorCode = wire.Code(err)

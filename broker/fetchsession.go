@@ -34,6 +34,7 @@ type fetchSessions struct {
 
 type fetchSession struct {
 	id, epoch int32
+	owner     string // a principal
 	byTopicID bool
 	used      time.Time
 	place     *list.Element
@@ -54,7 +55,7 @@ var untold = replication.Marks{HighWatermark: -1}
 func (ref partitionRef) weight() int { return 1 + len(ref.name)/128 }
 
 // resolve returns the partitions to serve, and the session if there is one.
-func (s *fetchSessions) resolve(request *kmsg.FetchRequest, now time.Time) ([]fetchPart, *fetchSession, error) {
+func (s *fetchSessions) resolve(owner string, request *kmsg.FetchRequest, now time.Time) ([]fetchPart, *fetchSession, error) {
 	named := namedParts(request)
 	if request.Version < 7 || request.SessionEpoch == noSession && request.SessionID == 0 {
 		return named, nil, nil
@@ -62,12 +63,15 @@ func (s *fetchSessions) resolve(request *kmsg.FetchRequest, now time.Time) ([]fe
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	session := s.byID[request.SessionID]
+	if session != nil && session.owner != owner {
+		session = nil
+	}
 	switch {
 	case request.SessionEpoch == noSession || request.SessionEpoch == newSession:
 		if s.drop(session); request.SessionEpoch == noSession {
 			return named, nil, nil
 		}
-		return named, s.open(named, request.Version >= 13, now), nil
+		return named, s.open(owner, named, request.Version >= 13, now), nil
 	case session == nil:
 		return nil, nil, kerr.FetchSessionIDNotFound
 	case session.epoch != request.SessionEpoch:
@@ -116,7 +120,7 @@ func namedParts(request *kmsg.FetchRequest) []fetchPart {
 }
 
 // open returns nil if there is no room. The client then sends full requests.
-func (s *fetchSessions) open(parts []fetchPart, byTopicID bool, now time.Time) *fetchSession {
+func (s *fetchSessions) open(owner string, parts []fetchPart, byTopicID bool, now time.Time) *fetchSession {
 	var weight int
 	for _, p := range parts {
 		weight += p.weight()
@@ -131,7 +135,7 @@ func (s *fetchSessions) open(parts []fetchPart, byTopicID bool, now time.Time) *
 	if len(parts) == 0 {
 		return nil
 	}
-	session := &fetchSession{byTopicID: byTopicID, entries: map[partitionRef]*list.Element{}}
+	session := &fetchSession{owner: owner, byTopicID: byTopicID, entries: map[partitionRef]*list.Element{}}
 	for session.id == 0 || s.byID[session.id] != nil {
 		session.id = rand.Int32()
 	}

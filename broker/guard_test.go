@@ -218,6 +218,7 @@ func TestAFetchSessionOutlivesNoRight(t *testing.T) {
 	request := fetching("t", 0)
 	request.Version, request.SessionEpoch, request.MaxWaitMillis = 12, 0, 0
 	request.SessionID, request.SessionEpoch, request.Topics = ask[*kmsg.FetchResponse](alice, request).SessionID, 1, nil
+	wantCode(t, "another user's session", ask[*kmsg.FetchResponse](admin, request).ErrorCode, kerr.FetchSessionIDNotFound)
 	admin.grant("t")
 	wantCode(t, "the next fetch", ask[*kmsg.FetchResponse](alice, request).Topics[0].Partitions[0].ErrorCode, kerr.TopicAuthorizationFailed)
 }

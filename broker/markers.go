@@ -73,9 +73,12 @@ func (b *Broker) beginMarkers(p txn.Producer, marker record.Marker, partitions [
 	}
 }
 
-// writeTxnMarkers lets an operator end a transaction that hangs.
+// writeTxnMarkers lets an operator abort a transaction that hangs. Only a coordinator commits.
 func (b *Broker) writeTxnMarkers(call *wire.Call, request *kmsg.WriteTxnMarkersRequest) *kmsg.WriteTxnMarkersResponse {
 	return answerMarkers(request, func(p txn.Producer, marker record.Marker, partitions []txn.Partition) []error {
+		if marker.Commit {
+			return slices.Repeat([]error{kerr.ClusterAuthorizationFailed}, len(partitions))
+		}
 		return b.beginMarkers(p, marker, partitions)(call.Context)
 	})
 }

@@ -3,6 +3,7 @@ package broker
 import (
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -116,7 +117,7 @@ func (b *Broker) autoCreate(call *wire.Call, refs []topicRef) (refused map[strin
 			continue
 		}
 		_, err := b.createTopic(call.Context, &kmsg.CreateTopicsRequestTopic{Topic: ref.name, NumPartitions: -1, ReplicationFactor: -1}, 0, false)
-		if errors.Is(err, kerr.PolicyViolation) {
+		if now := time.Now().Unix(); errors.Is(err, kerr.PolicyViolation) && b.lastRefusal.Swap(now) != now {
 			// Metadata has no room for the reason.
 			b.logger.Warn("could not create a topic that a client asked for", "topic", ref.name, "error", err)
 		}

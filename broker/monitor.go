@@ -17,6 +17,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/net/netutil"
 
 	"github.com/kauri/kauri/internal/wire"
 )
@@ -28,7 +29,7 @@ type monitor struct {
 }
 
 func (b *Broker) startMonitor() error {
-	const patience = 10 * time.Second
+	const patience, maxConnections = 10 * time.Second, 64
 	if b.settings.MetricsAddress == "" {
 		return nil
 	}
@@ -56,11 +57,12 @@ func (b *Broker) startMonitor() error {
 		mux.HandleFunc("GET /debug/pprof/{name}", serveProfile)
 	}
 	server, ended := &http.Server{
-		Handler: mux, ReadTimeout: patience, IdleTimeout: time.Minute, MaxHeaderBytes: 64 << 10, ErrorLog: slog.NewLogLogger(b.logger.Handler(), slog.LevelDebug),
+		Handler: mux, ReadTimeout: patience, WriteTimeout: 3 * patience, IdleTimeout: patience,
+		MaxHeaderBytes: 64 << 10, ErrorLog: slog.NewLogLogger(b.logger.Handler(), slog.LevelDebug),
 	}, make(chan struct{})
 	go func() {
 		defer close(ended)
-		_ = server.Serve(listener) // it ends when it is closed
+		_ = server.Serve(netutil.LimitListener(listener, maxConnections)) // it ends when it is closed
 	}()
 	b.onClose(func() error { err := server.Close(); <-ended; return err })
 	b.logger.Info("serving metrics", "address", listener.Addr().String())
@@ -122,6 +124,7 @@ func serveProfile(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	defer pprof.StopCPUProfile()
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(2 * longest * time.Second)) // else the profile is cut short
 	select {
 	case <-time.After(time.Duration(min(seconds, longest)) * time.Second):
 	case <-r.Context().Done():

@@ -187,6 +187,18 @@ func TestAMarkerIsWrittenWhateverTheTopicsLimit(t *testing.T) {
 	same(t, "committed", r.committedValues(0), "v")
 }
 
+func TestAClientCannotWriteACommitMarker(t *testing.T) {
+	r := startRig(t)
+	r.create("t", 1)
+	x := r.transactor("x", true, time.Minute)
+	x.write(0, "k", "open")
+	answer := ask[*kmsg.WriteTxnMarkersResponse](r.client, &kmsg.WriteTxnMarkersRequest{Version: 1, Markers: []kmsg.WriteTxnMarkersRequestMarker{{
+		ProducerID: x.id, ProducerEpoch: x.epoch, Committed: true, Topics: []kmsg.WriteTxnMarkersRequestMarkerTopic{{Topic: "t", Partitions: []int32{0}}},
+	}}})
+	wantCode(t, "the marker", answer.Markers[0].Topics[0].Partitions[0].ErrorCode, kerr.ClusterAuthorizationFailed)
+	same(t, "the last stable offset", r.lastStable(), 0)
+}
+
 func TestARestartedProducerFencesItsOldProcess(t *testing.T) {
 	b := brokertest.Start(t, brokertest.Topic("t", 1))
 	begin := func(value string) *kgo.Client {

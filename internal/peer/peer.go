@@ -75,6 +75,7 @@ func NewPort(listener net.Listener, node int32, directory [16]byte, trust *Trust
 }
 
 func (p *Port) accept() {
+	greeting := make(chan struct{}, 128) // so that strangers cannot use up the descriptors
 	for {
 		conn, err := p.listener.Accept()
 		if errors.Is(err, net.ErrClosed) {
@@ -83,7 +84,9 @@ func (p *Port) accept() {
 			time.Sleep(50 * time.Millisecond)
 			continue
 		}
+		greeting <- struct{}{}
 		p.running.Go(func() {
+			defer func() { <-greeting }()
 			if !p.greet(conn) {
 				_ = conn.Close() // nothing has been said
 			}

@@ -79,7 +79,7 @@ var serverTable = []definition[Broker]{
 	brokerSetting("delete.topic.enable", "true", "Allows topics to be deleted.",
 		boolean(func(b *Broker) *bool { return &b.DeleteTopics })),
 
-	brokerSetting("max.connections", "10000", "More connections than this are closed at once.",
+	brokerSetting("max.connections", "10000", "More connections than this, or than a third of ulimit -n, are closed at once.",
 		integer(1, func(b *Broker) *int { return &b.MaxConnections })),
 	brokerSetting("connections.max.idle.ms", "600000", "A connection on which nothing moves for this long is closed.",
 		millis(-1, func(b *Broker) *time.Duration { return &b.IdleTime })),
