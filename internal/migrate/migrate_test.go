@@ -111,6 +111,17 @@ func TestWhatIsTaken(t *testing.T) {
 	}{
 		"a follower with more than a leader that lost power": {func(k *kafka) { k.segment("2/orders-0", ordersID, 2, 4, "c d e") }, "b c d e", ""},
 		"not a longer log of an older epoch":                 {func(k *kafka) { k.segment("2/orders-0", ordersID, 2, 3, "x y z") }, "b c d", ""},
+		"not a new leader that lost records and wrote none":  {func(k *kafka) { k.write("2/orders-0", kafkadir.EpochsName, "0\n2\n3 0\n5 4\n") }, "b c d", ""},
+		"a copy whose last segment is empty": {func(k *kafka) {
+			k.segment("2/orders-0", ordersID, 2, 5, "x")
+			k.segment("2/orders-0", ordersID, 3, 5, "")
+			k.write("2/orders-0", kafkadir.EpochsName, "0\n2\n3 0\n5 2\n")
+		}, "b x", ""},
+		"a whole copy before a torn one of its length": {func(k *kafka) {
+			k.segment("2/orders-0", ordersID, 2, 4, "c d")
+			k.edit("1/orders-0", secondLog, func(b []byte) []byte { clear(b[len(b)-5:]); return b })
+			k.check(k.dir("1").Remove(".kafka_cleanshutdown"))
+		}, "b c d", ""},
 		"a torn tail": {func(k *kafka) {
 			k.edit("1/orders-0", secondLog, cutShort)
 			k.check(k.dir("1").Remove(".kafka_cleanshutdown"))
@@ -173,7 +184,11 @@ func TestRefusals(t *testing.T) {
 		"middle of a compaction":           func(k *kafka) { k.write("2/prices-0", firstLog+".swap", "") },
 		"not a topic, a partition and an":  func(k *kafka) { k.write("1", kafkadir.LogStartName, "0\n1\norders 1\n") },
 		"had stored it up to 5":            func(k *kafka) { k.write("1", kafkadir.RecoveryPointName, "0\n1\norders 0 5\n") },
-		"/kafka/1/orders-0/" + firstLog:    func(k *kafka) { k.edit("1/orders-0", firstLog, func(b []byte) []byte { b[65]++; return b }) },
+		"/kafka/1/orders-0/" + secondLog: func(k *kafka) {
+			k.edit("1/orders-0", secondLog, func(b []byte) []byte { b[16] = 9; return b })
+			k.segment("2/orders-0", ordersID, 2, 4, "c")
+		},
+		"/kafka/1/orders-0/" + firstLog: func(k *kafka) { k.edit("1/orders-0", firstLog, func(b []byte) []byte { b[65]++; return b }) },
 	} {
 		t.Run(want, func(t *testing.T) {
 			k := newKafka(t)

@@ -129,7 +129,7 @@ func (p *Plan) planTopic(id controller.ID, t *kraft.Topic) (err error) {
 			return err
 		}
 		r.internal = isInternal(t.Name)
-		founded.Epochs = append(founded.Epochs, max(role.LeaderEpoch, r.epoch))
+		founded.Epochs = append(founded.Epochs, max(role.LeaderEpoch, r.latestEpoch()))
 		p.replicas, p.Bytes = append(p.replicas, r), p.Bytes+r.bytes()
 	}
 	if p.founding.Topics = append(p.founding.Topics, founded); !isInternal(t.Name) {

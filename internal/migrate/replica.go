@@ -25,8 +25,10 @@ type replica struct {
 	// files are what is copied. Indexes are made anew, which also checks every batch.
 	files    []file
 	lastBase int64 // of its segments
-	epoch    int32 // the latest that it knows of
-	end      int64 // known only if it has rivals
+	epochs   []kafkadir.Epoch
+	// end, and the epoch of the record before it, are known only if it has rivals.
+	end       int64
+	lastEpoch int32
 }
 
 type file struct {
@@ -35,6 +37,14 @@ type file struct {
 }
 
 func (r *replica) path() string { return r.from.File(r.name) }
+
+// latestEpoch is the highest that the replica knows of, with or without records.
+func (r *replica) latestEpoch() int32 {
+	if len(r.epochs) == 0 {
+		return r.lastEpoch
+	}
+	return max(r.lastEpoch, r.epochs[len(r.epochs)-1].Number)
+}
 
 func (r *replica) bytes() (total int64) {
 	for _, f := range r.files {
@@ -84,7 +94,9 @@ func (p *Plan) chooseReplica(name string, topic controller.ID, role *kraft.Parti
 			}
 		}
 	}
-	return slices.MaxFunc(rivals, func(a, b *replica) int { return cmp.Or(cmp.Compare(a.epoch, b.epoch), cmp.Compare(a.end, b.end)) }), nil
+	return slices.MaxFunc(rivals, func(a, b *replica) int {
+		return cmp.Or(cmp.Compare(a.lastEpoch, b.lastEpoch), cmp.Compare(a.end, b.end))
+	}), nil
 }
 
 func holdsRecords(f file) bool {
@@ -114,14 +126,12 @@ func (r *replica) survey() error {
 		}
 		r.files = append(r.files, file{name, info.Size, info.ModTime.UnixNano()})
 	}
-	epochs, _, err := kafkadir.ReadEpochs(dir)
-	if len(epochs) > 0 {
-		r.epoch = epochs[len(epochs)-1].Number
-	}
+	r.epochs, _, err = kafkadir.ReadEpochs(dir)
 	return err
 }
 
-// findEnd reads the headers in the last segment, up to any damage.
+// findEnd looks for the last sound batch. Damage before that does not count against a
+// copy: a shorter one would lose records silently, and this one is refused when it is checked.
 func (r *replica) findEnd() error {
 	path := sub(r.from.Dir, r.name).Segment(r.lastBase, segment.LogExt)
 	log, err := r.from.FS.Open(path)
@@ -135,13 +145,30 @@ func (r *replica) findEnd() error {
 	}
 	batches := segment.NewReader(segment.Source{File: log, Path: path, Base: r.lastBase, Size: size})
 	defer batches.Release()
-	for r.end = r.lastBase; ; r.end = batches.NextOffset() {
-		header, err := batches.Skip()
-		if errors.Is(err, io.EOF) || errors.Is(err, record.ErrCorrupt) {
-			return nil
-		} else if err != nil {
+	next := batches.Next // a power cut can leave a header without its records
+	if r.from.cleanStop {
+		next = batches.Skip
+	}
+	r.end = r.lastBase
+	for more := true; more; {
+		switch header, err := next(); {
+		case err == nil:
+			r.end, r.lastEpoch = batches.NextOffset(), max(r.lastEpoch, header.LeaderEpoch())
+		case errors.Is(err, io.EOF):
+			more = false
+		case errors.Is(err, record.ErrCorrupt):
+			if more, err = batches.Resync(); err != nil {
+				return err
+			}
+		default:
 			return err
 		}
-		r.epoch = max(r.epoch, header.LeaderEpoch())
 	}
+	// The last segment may be empty. An epoch without records says nothing of how much a copy has.
+	for _, epoch := range r.epochs {
+		if epoch.Start < r.end {
+			r.lastEpoch = max(r.lastEpoch, epoch.Number)
+		}
+	}
+	return nil
 }
