@@ -80,6 +80,7 @@ func fill(ctx context.Context, target vfs.File, source io.ReaderAt, size int64, 
 func (r *replica) adopt(dir state.Dir) error {
 	log, err := partition.Open(dir.Path, partition.Options{FS: dir.FS})
 	if damage, ok := errors.AsType[*partition.CorruptError](err); ok {
+		r.refused = true
 		return fmt.Errorf("%s: byte %d: %w. Put another in-sync broker's copy of the partition in its place, or mend it with 'logdump repair', and run the import again",
 			filepath.Join(r.path(), filepath.Base(damage.File)), damage.Position, damage.Err)
 	} else if err != nil {
@@ -88,6 +89,7 @@ func (r *replica) adopt(dir state.Dir) error {
 	start, end := r.from.starts[r.name], log.EndOffset()
 	switch flushed := r.from.flushed[r.name]; {
 	case end < flushed:
+		r.refused = true
 		err = fmt.Errorf("%s ends at offset %d, and Kafka had stored it up to %d. Restore it, or remove %s to import what is left",
 			r.path(), end, flushed, r.from.File(kafkadir.RecoveryPointName))
 	case start > end:

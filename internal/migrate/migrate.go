@@ -64,7 +64,7 @@ func (p *Plan) Run(ctx context.Context, advance func(bytes int64)) error {
 		work.Go(func() error { return r.copyTo(ctx, sub(target, r.name), advance) })
 	}
 	if err := work.Wait(); err != nil {
-		return err
+		return errors.Join(err, p.disownRefused(target))
 	}
 	// No lock of ours keeps Kafka from starting meanwhile.
 	now, err := NewPlan(p.config)

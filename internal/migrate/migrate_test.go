@@ -298,6 +298,27 @@ func TestASecondRunCopiesOnlyWhatChanged(t *testing.T) {
 	k.holds(k.disk, "prices-0", "p q")
 }
 
+// A bad read, or a restore from a backup, changes neither the size nor the time of the source.
+func TestARefusedCopyIsMadeAgain(t *testing.T) {
+	for _, name := range []string{firstLog, secondLog} {
+		k := newKafka(t)
+		k.write("1", kafkadir.RecoveryPointName, "0\n1\norders 0 4\n")
+		k.disk.Intercept(func(op vfs.Op) error {
+			if op.Kind == vfs.OpLock && op.Path == k.DataDir+"/orders-0" {
+				k.edit("../new/data/orders-0", name, func(b []byte) []byte { b[len(b)-2]++; return b })
+			}
+			return nil
+		})
+		if _, err := k.run(k.disk); err == nil {
+			t.Fatalf("a damaged %s was taken", name)
+		}
+		k.disk.Intercept(nil)
+		_, err := k.run(k.disk)
+		k.check(err)
+		k.holds(k.disk, "orders-0", "b c d")
+	}
+}
+
 func TestAnInterruptionWhileStaleCopiesGo(t *testing.T) {
 	k := newKafka(t)
 	k.stopBeforeTheEnd()

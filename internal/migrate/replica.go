@@ -29,6 +29,8 @@ type replica struct {
 	// end, and the epoch of the record before it, are known only if it has rivals.
 	end       int64
 	lastEpoch int32
+	// refused says that the copy was found damaged or short.
+	refused bool
 }
 
 type file struct {

@@ -26,7 +26,7 @@ var harmless = []string{"lost+found", "kauri.lock", replication.ImportName + sta
 // A mark says what an unfinished import has put in its directory.
 type mark struct {
 	Cluster string `json:"cluster"`
-	// Partitions has the fingerprint of each one's source, or zero while it is being removed.
+	// Partitions has the fingerprint of each one's source, or zero for a copy that must go.
 	Partitions map[string]uint64 `json:"partitions"`
 }
 
@@ -104,6 +104,21 @@ func (p *Plan) begin(dir state.Dir) error {
 		}
 	}
 	m.Partitions = now
+	return m.write(dir)
+}
+
+// disownRefused has the next run make those copies again: a source can be mended
+// without a change of its fingerprint.
+func (p *Plan) disownRefused(dir state.Dir) error {
+	m, found := mark{p.dirs[0].cluster, p.fingerprints()}, false
+	for _, r := range p.replicas {
+		if r.refused {
+			m.Partitions[r.name], found = 0, true
+		}
+	}
+	if !found {
+		return nil
+	}
 	return m.write(dir)
 }
 
