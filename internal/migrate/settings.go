@@ -27,6 +27,9 @@ func (p *Plan) planDefaults() error {
 	var first map[string]settings.Description
 	unused := map[string]bool{}
 	for _, file := range p.config.Files {
+		if len(file) == 0 {
+			return errors.New("--config names a file without settings. Give the server.properties that Kafka ran with, or topics may keep only seven days")
+		}
 		if strings.EqualFold(file["process.roles"], "controller") {
 			return errors.New("--config names a controller's server.properties. Give a broker's, which has the defaults for topics")
 		}
