@@ -142,16 +142,6 @@ func (b Batch) Codec() Codec {
 	return Codec(b[posFlags] & codecMask)
 }
 
-// BaseTimestamp returns the Unix milliseconds from which record times are
-// counted: the first record's, or the delete horizon if there is one. For a
-// legacy entry it equals [Batch.MaxTimestamp].
-func (b Batch) BaseTimestamp() int64 {
-	if b.legacy() {
-		return b.legacyTimestamp()
-	}
-	return b.int64At(posBaseTimestamp)
-}
-
 // MaxTimestamp returns the latest record time in Unix milliseconds, or
 // [NoTimestamp].
 func (b Batch) MaxTimestamp() int64 {

@@ -137,9 +137,13 @@ type fields struct {
 func fieldsOf(b Batch) fields {
 	b = slices.Clip(b[:min(len(b), HeaderSize)])
 	horizon, _ := b.DeleteHorizon()
+	baseMillis := b.MaxTimestamp()
+	if !b.legacy() {
+		baseMillis = b.int64At(posBaseTimestamp)
+	}
 	return fields{
 		Magic: b.Magic(), Base: b.BaseOffset(), Last: b.LastOffset(), LeaderEpoch: b.LeaderEpoch(),
-		Count: b.Count(), Codec: b.Codec(), BaseMillis: b.BaseTimestamp(), MaxMillis: b.MaxTimestamp(),
+		Count: b.Count(), Codec: b.Codec(), BaseMillis: baseMillis, MaxMillis: b.MaxTimestamp(),
 		Horizon: horizon, LogAppendTime: b.LogAppendTime(), Transactional: b.Transactional(),
 		Control: b.Control(), Producer: b.Producer(),
 	}
