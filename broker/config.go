@@ -30,8 +30,9 @@ type Config struct {
 	// NodeID is this node's number in its cluster (node.id). The default is 1.
 	NodeID int
 	// Controllers is ID@HOST:PORT,... (controller.quorum.voters): the voters of a
-	// new cluster, at the addresses where nodes talk to each other. It matters at
-	// the first start. Later, and with Join, only this node's own entry does.
+	// new cluster, at the addresses where nodes talk to each other. Keep it
+	// after the first start, so that a node which has lost its disk finds the others.
+	// With Join it needs only this node's own entry.
 	Controllers string
 	// Join is such an address of any node of a cluster that exists. The new node
 	// does not vote until it is promoted.

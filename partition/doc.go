@@ -7,8 +7,9 @@
 //   - When [Log.Append] returns, its records survive a power cut, unless
 //     [Options.NoSync] is set. One call's records are stored whole or not at all.
 //   - Readers see only records that Append could have acknowledged, and every
-//     read checks a CRC. Damage is an [ErrCorrupt], never data and never a
-//     silent cut. Only a torn tail that nobody was promised is removed.
+//     read but [Log.ReadBatches] checks a CRC. Damage is an [ErrCorrupt], never
+//     data and never a silent cut. Only a torn tail that nobody was promised is
+//     removed.
 //   - A failed sync is final: every later write fails until the log is opened
 //     again. A full disk is not: the append fails whole and may be tried again.
 //   - Every method is safe for concurrent use, and readers do not hold up

@@ -12,15 +12,14 @@ import (
 )
 
 // A Log is one partition directory, open.
-//
-// Locks nest in this order: upkeep, a pause of the queue, queue.mu, ledger.mu,
-// a part's load lock, and then views.mu or handles.mu.
 type Log struct {
 	opts   Options
 	dir    state.Dir
 	logger *slog.Logger
 	lock   io.Closer
 
+	// Locks nest in this order: upkeep, a pause of the queue, queue.mu, ledger.mu,
+	// a part's load lock, and then views.mu or handles.mu.
 	upkeep  sync.Mutex // held by whatever takes records away, and by Close
 	queue   queue      // appends on their way to the tail
 	tail    tail       // the last segment, owned by whoever flushes or pauses the queue

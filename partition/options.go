@@ -31,7 +31,8 @@ type Options struct {
 	// Retention says what Clean may drop. It is also applied in the background.
 	Retention retention.Policy
 	// CleanInterval is how often the background looks, besides at each new
-	// segment. The default is a tenth of the policy's shortest time, or a minute.
+	// segment. The default is a tenth of the policy's shortest time, and at most
+	// a minute. The least is 10 ms.
 	CleanInterval time.Duration
 	// CleanBelow, if set, is asked before each cleaning for an offset at and
 	// above which nothing is dropped, such as a replica's high watermark.

@@ -43,7 +43,7 @@ func NewReader(source Source) *Reader {
 	return &Reader{source: source, window: window{file: source.File, end: source.Size}, next: source.Base}
 }
 
-// UseIndex gives the Reader an index that an [Indexer] made of this file. Seek
+// UseIndex gives the Reader an index that an [Indexer] made of this file. SeekOffset
 // then bisects it, and every batch's offsets are checked exactly.
 func (r *Reader) UseIndex(offsets index.Index) {
 	r.indexed, r.offsets = true, offsets

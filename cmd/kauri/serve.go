@@ -81,7 +81,7 @@ topics. A flag wins over --set, that over a variable, and that over --config.`,
 		return err
 	})
 	flags.String("metrics", "", "serve /metrics, /healthz and /readyz over HTTP on `HOST:PORT`")
-	flags.Bool("pprof", false, "serve Go's profiles there too")
+	flags.Bool("pprof", false, "also serve Go's profiles at the address of --metrics")
 	f.log.addTo(flags)
 	for _, other := range []string{"controllers", "join", "node-id", "advertise"} {
 		cmd.MarkFlagsMutuallyExclusive("local-cluster", other)
