@@ -111,6 +111,17 @@ func TestWhatIsTaken(t *testing.T) {
 	}{
 		"a follower with more than a leader that lost power": {func(k *kafka) { k.segment("2/orders-0", ordersID, 2, 4, "c d e") }, "b c d e", ""},
 		"not a longer log of an older epoch":                 {func(k *kafka) { k.segment("2/orders-0", ordersID, 2, 3, "x y z") }, "b c d", ""},
+		"not a new leader that lost records and wrote none":  {func(k *kafka) { k.write("2/orders-0", kafkadir.EpochsName, "0\n2\n3 0\n5 4\n") }, "b c d", ""},
+		"a copy whose last segment is empty": {func(k *kafka) {
+			k.segment("2/orders-0", ordersID, 2, 5, "x")
+			k.segment("2/orders-0", ordersID, 3, 5, "")
+			k.write("2/orders-0", kafkadir.EpochsName, "0\n2\n3 0\n5 2\n")
+		}, "b x", ""},
+		"a whole copy before a torn one of its length": {func(k *kafka) {
+			k.segment("2/orders-0", ordersID, 2, 4, "c d")
+			k.edit("1/orders-0", secondLog, func(b []byte) []byte { clear(b[len(b)-5:]); return b })
+			k.check(k.dir("1").Remove(".kafka_cleanshutdown"))
+		}, "b c d", ""},
 		"a torn tail": {func(k *kafka) {
 			k.edit("1/orders-0", secondLog, cutShort)
 			k.check(k.dir("1").Remove(".kafka_cleanshutdown"))
@@ -165,7 +176,8 @@ func TestRefusals(t *testing.T) {
 		"must lie outside":                 func(k *kafka) { k.DataDir = "/kafka/2/new" },
 		"with --config":                    func(k *kafka) { k.Files = nil },
 		"a controller's server.properties": func(k *kafka) { k.Files[0]["process.roles"] = "controller" },
-		"Choose with --set log.retention":  func(k *kafka) { k.Files = append(k.Files, settings.Values{}) },
+		"Choose with --set log.retention":  func(k *kafka) { k.Files = append(k.Files, settings.Values{"node.id": "2"}) },
+		"a file without settings":          func(k *kafka) { k.Files[0] = settings.Values{} },
 		"--set log.retension.ms has no":    func(k *kafka) { k.Set = settings.Values{"log.retension.ms": "1"} },
 		"would compact prices":             func(k *kafka) { k.Files[0]["log.cleaner.enable"] = "false" },
 		"cannot be \"soon\"":               func(k *kafka) { k.set(kraft.OfTopic, "orders", "retention.ms", "soon") },
@@ -173,7 +185,11 @@ func TestRefusals(t *testing.T) {
 		"middle of a compaction":           func(k *kafka) { k.write("2/prices-0", firstLog+".swap", "") },
 		"not a topic, a partition and an":  func(k *kafka) { k.write("1", kafkadir.LogStartName, "0\n1\norders 1\n") },
 		"had stored it up to 5":            func(k *kafka) { k.write("1", kafkadir.RecoveryPointName, "0\n1\norders 0 5\n") },
-		"/kafka/1/orders-0/" + firstLog:    func(k *kafka) { k.edit("1/orders-0", firstLog, func(b []byte) []byte { b[65]++; return b }) },
+		"/kafka/1/orders-0/" + secondLog: func(k *kafka) {
+			k.edit("1/orders-0", secondLog, func(b []byte) []byte { b[16] = 9; return b })
+			k.segment("2/orders-0", ordersID, 2, 4, "c")
+		},
+		"/kafka/1/orders-0/" + firstLog: func(k *kafka) { k.edit("1/orders-0", firstLog, func(b []byte) []byte { b[65]++; return b }) },
 	} {
 		t.Run(want, func(t *testing.T) {
 			k := newKafka(t)
@@ -281,6 +297,27 @@ func TestASecondRunCopiesOnlyWhatChanged(t *testing.T) {
 	_, err := k.run(k.disk)
 	k.check(err)
 	k.holds(k.disk, "prices-0", "p q")
+}
+
+// A bad read, or a restore from a backup, changes neither the size nor the time of the source.
+func TestARefusedCopyIsMadeAgain(t *testing.T) {
+	for _, name := range []string{firstLog, secondLog} {
+		k := newKafka(t)
+		k.write("1", kafkadir.RecoveryPointName, "0\n1\norders 0 4\n")
+		k.disk.Intercept(func(op vfs.Op) error {
+			if op.Kind == vfs.OpLock && op.Path == k.DataDir+"/orders-0" {
+				k.edit("../new/data/orders-0", name, func(b []byte) []byte { b[len(b)-2]++; return b })
+			}
+			return nil
+		})
+		if _, err := k.run(k.disk); err == nil {
+			t.Fatalf("a damaged %s was taken", name)
+		}
+		k.disk.Intercept(nil)
+		_, err := k.run(k.disk)
+		k.check(err)
+		k.holds(k.disk, "orders-0", "b c d")
+	}
 }
 
 func TestAnInterruptionWhileStaleCopiesGo(t *testing.T) {
