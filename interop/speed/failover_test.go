@@ -47,7 +47,8 @@ func failing(name string, signal syscall.Signal, partitions int, controller bool
 				id = id%3 + 1
 			}
 			victim := s.nodes[id-1]
-			producer := st.producer(kgo.ProducerLinger(0), kgo.ProduceRequestTimeout(300*time.Millisecond), kgo.RequestTimeoutOverhead(300*time.Millisecond))
+			// The client's request for metadata may queue behind a dozen greetings to a paused broker, each of which takes the overhead.
+			producer := st.producer(kgo.ProducerLinger(0), kgo.ProduceRequestTimeout(500*time.Millisecond), kgo.RequestTimeoutOverhead(100*time.Millisecond))
 			defer producer.Close()
 			var longest atomic.Int64
 			var enough atomic.Bool

@@ -10,6 +10,7 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 )
@@ -18,6 +19,7 @@ var (
 	measure  = flag.Bool("measure", false, "run the comparison, which takes many minutes and wants an idle machine")
 	rounds   = flag.Int("rounds", 3, "measured turns of each broker at each work, after one to warm up")
 	only     = flag.String("only", "", "only the work whose section and name match this regular expression")
+	warmTime = flag.Duration("warm", 20*time.Second, "the load that Kafka gets before any work, for each node")
 	alone    = flag.Bool("alone", false, "leave Kafka out, as for profiling")
 	profiles = flag.Int("pprof", 0, "have kauri's nodes serve profiles, from this port on")
 	logs     = flag.Bool("logs", false, "show what the brokers log")
@@ -70,7 +72,15 @@ func TestBesideKafka(t *testing.T) {
 			if !*alone {
 				systems = append(systems, startKafka(t, nodes))
 			}
+			warmUp := sync.OnceFunc(func() {
+				if !*alone {
+					t.Run("warm up", systems[1].warmUp)
+				}
+			})
 			for _, w := range chosen {
+				if w.section != "start" {
+					warmUp()
+				}
 				t.Run(w.section+": "+w.name, func(t *testing.T) { w.compare(t, systems) })
 			}
 		})

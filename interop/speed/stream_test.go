@@ -251,3 +251,15 @@ func kafkasTools(size, count int) work {
 		}
 	}}
 }
+
+// warmUp sends many small requests, which is what makes a JVM compile its paths.
+func (s *system) warmUp(t *testing.T) {
+	for _, mode := range []syncMode{neitherSyncs, bothSync} {
+		st := newStream(t, s, shape{100, 64, len(s.nodes)}, mode)
+		producer := st.producer(kgo.ProducerLinger(0))
+		for began := time.Now(); time.Since(began) < *warmTime*time.Duration(len(s.nodes))/2; {
+			st.flood(producer)
+			st.catchUp(figures{})
+		}
+	}
+}
