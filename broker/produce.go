@@ -88,6 +88,7 @@ func (b *Broker) findProduced(request *kmsg.ProduceRequest) (response *kmsg.Prod
 	for i, named := range request.Topics {
 		answers := make([]kmsg.ProduceResponseTopicPartition, len(named.Partitions))
 		response.Topics[i] = kmsg.ProduceResponseTopic{Topic: named.Topic, TopicID: named.TopicID, Partitions: answers}
+		batches = slices.Grow(batches, len(answers))
 		topic, err := topicRef{named.Topic, named.TopicID, request.Version >= 13}.in(image)
 		for j, sent := range named.Partitions {
 			answers[j].Default()

@@ -9,6 +9,8 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"runtime"
+	"runtime/debug"
 	"strconv"
 	"strings"
 	"syscall"
@@ -160,7 +162,19 @@ func laterPort(address string, by int) string {
 }
 
 // serve runs brokers until a signal comes, or one of them fails.
+// collectSooner keeps the heap near what is live, which under load is mostly buffers
+// that cost the collector nothing. The ballast is never touched, so it takes no
+// memory, and keeps a small heap from being collected more often than by default.
+func collectSooner() (ballast []byte) {
+	if os.Getenv("GOGC") != "" {
+		return nil
+	}
+	debug.SetGCPercent(25)
+	return make([]byte, 24<<20)
+}
+
 func serve(cmd *cobra.Command, configs []broker.Config) error {
+	defer runtime.KeepAlive(collectSooner())
 	signalled, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(signalled, stop) // a second signal ends the process at once
