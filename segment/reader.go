@@ -51,7 +51,7 @@ func (r *Reader) UseIndex(offsets index.Index) {
 }
 
 // GiveAway makes the batches read from now on the caller's to keep, which is
-// cheaper than copying them. Neighbours share up to 64 KiB of memory.
+// cheaper than copying them. Neighbours share about 256 KiB of memory.
 func (r *Reader) GiveAway() {
 	r.window.release()
 	r.window.given = true

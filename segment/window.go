@@ -4,13 +4,13 @@ import (
 	"errors"
 	"io"
 	"sync"
+
+	"github.com/kauri/kauri/record"
 )
 
 const (
 	firstRead = 4 << 10
 	fullRead  = 256 << 10
-	// givenRead is smaller, because one record that is kept pins a whole read.
-	givenRead = 64 << 10
 )
 
 var readBuffers = sync.Pool{New: func() any { return new([fullRead]byte) }}
@@ -47,10 +47,13 @@ func (w *window) fill(position int64, length int) error {
 		kept = w.data[skip:]
 	}
 	w.ahead = min(max(w.ahead, firstRead), fullRead)
-	if w.given {
-		w.ahead = min(w.ahead, givenRead)
+	size := max(length, w.ahead)
+	if w.given && length > record.HeaderSize {
+		// What is read of a later batch is copied to the next buffer. So guess that
+		// they are all this long, and stop after a header.
+		size += record.HeaderSize - size%length
 	}
-	buffer := w.buffer(int(min(int64(max(length, w.ahead)), w.end-position)))
+	buffer := w.buffer(int(min(int64(size), w.end-position)))
 	w.ahead *= 2
 	w.reads++
 
