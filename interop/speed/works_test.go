@@ -61,7 +61,7 @@ func (s *system) createTopic(t *testing.T, partitions int, syncs bool) string {
 	must(t, err)
 	t.Cleanup(func() {
 		defer admin.Close()
-		ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+		ctx, cancel := context.WithTimeout(context.Background(), 5*time.Minute)
 		defer cancel()
 		_, err := admin.DeleteTopic(ctx, topic)
 		must(t, err)
