@@ -115,8 +115,10 @@ func (f *figures) drawAll(dir string) error {
 			[]*plot.Plot{f.peers("single 100", "One record a call, 100 B; none syncs"), f.peers("scan 1024", "Scan, 1 KiB")}),
 		save(at("kafka"), 170,
 			[]*plot.Plot{f.kafka("neither syncs", "produced a second", "Records a second, neither syncs"), f.kafka("both sync", "produced a second", "Records a second, both sync")},
-			[]*plot.Plot{f.kafka("neither syncs", "produced: broker's ns", "Broker's CPU ns a record (less is better)"), f.kafka("neither syncs", "resident MiB", "Resident MiB (less is better)")}),
-		save(at("latency"), 220, []*plot.Plot{f.latency("100 B, 1 partition(s), 1 replica(s)"), f.latency("1024 B, 1 partition(s), 1 replica(s)"), f.latency("1024 B, 1 partition(s), 3 replica(s)")}),
+			[]*plot.Plot{f.kafka("only kauri syncs", "produced a second", "Records a second on defaults: only kauri syncs"), f.kafka("only kauri syncs", "resident MiB", "Resident MiB on defaults (less is better)")}),
+		save(at("latency"), 190,
+			[]*plot.Plot{f.latency("100 B, 1 partition(s), 1 replica(s)"), f.latency("1024 B, 1 partition(s), 1 replica(s)")},
+			[]*plot.Plot{f.latency("1024 B, 64 partition(s), 1 replica(s)"), f.latency("1024 B, 1 partition(s), 3 replica(s)")}),
 		save(at("growth"), 240, f.growth()),
 	)
 }
@@ -157,7 +159,7 @@ func (f *figures) latency(work string) *plot.Plot {
 		ours.values, theirs.values = append(ours.values, median(r.Ours)), append(theirs.values, median(r.Theirs))
 	}
 	p := curves(strings.NewReplacer("1024 B", "1 KiB", ", 1 partition(s)", "", "1 replica(s)", "1 replica", "(s)", "s").Replace(work), "", steps, ours, theirs)
-	p.Y.Label.Text = "ms from produce to consume"
+	p.Y.Label.Text, p.Y.Min, p.Y.Max = "ms", min(p.Y.Min, 1), max(p.Y.Max, 10_000)
 	return p
 }
 

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -60,15 +61,32 @@ func (f *figures) Latency() string {
 func (f *figures) Beside(section, first string, units ...string) string {
 	text, last := heading(first, "Figure", "kauri", "Kafka", "Ratio"), ""
 	for _, r := range f.results {
-		if r.Section == section && (units == nil || slices.Contains(units, r.Unit)) {
+		if r.Section == section && (len(units) == 0 || slices.Contains(units, r.Unit)) {
 			name := shapes.Replace(r.Work)
 			if r.Work == last {
 				name = ""
 			}
-			text, last = text+row(name, r.Unit, spread(r.Ours), spread(r.Theirs), against(r.ratio(), 0, true)), r.Work
+			ours := spread(r.Ours)
+			if section == "failover" && median(r.Ours) > pauseTarget(r.Work) {
+				ours = "**" + ours + "**"
+			}
+			text, last = text+row(name, r.Unit, ours, spread(r.Theirs), against(r.ratio(), 0, true)), r.Work
 		}
 	}
+	if last == "" {
+		f.missing = errors.Join(f.missing, fmt.Errorf("%s was not measured", section))
+	}
 	return text
+}
+
+func pauseTarget(work string) (millis float64) {
+	switch {
+	case strings.Contains(work, "cleanly"):
+		return 500
+	case strings.Contains(work, "controller"):
+		return 6000
+	}
+	return 3000
 }
 
 // Crowded has a column for each number of partitions.
