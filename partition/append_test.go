@@ -141,36 +141,41 @@ func TestWritersThatWaitTogetherShareASync(t *testing.T) {
 }
 
 func TestEnqueueBlocksOnABoundedBacklog(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		fsys := vfs.NewMemory()
-		l := openLog(t, "log", partition.Options{FS: fsys})
-		release := holdSyncs(fsys)
-		defer release()
-		var enqueued atomic.Int64
-		go func() {
-			for range 24 {
-				if _, err := l.Enqueue(record.Record{Value: make([]byte, 1<<20)}); err == nil {
-					enqueued.Add(1)
+	// Compression shrinks a record only once the next one comes.
+	for codec, size := range map[record.Codec]int{record.None: 1 << 20, record.Snappy: 4 << 20} {
+		synctest.Test(t, func(t *testing.T) {
+			fsys := vfs.NewMemory()
+			l := openLog(t, "log", partition.Options{FS: fsys, Codec: codec})
+			release := holdSyncs(fsys)
+			defer release()
+			_, err := l.Enqueue(record.Record{})
+			noError(t, err)
+			synctest.Wait()
+
+			var enqueued atomic.Int64
+			go func() {
+				for range 6 {
+					if _, err := l.Enqueue(record.Record{Value: make([]byte, size)}); err == nil {
+						enqueued.Add(int64(size))
+					}
 				}
-			}
-		}()
-		synctest.Wait()
-		if n := enqueued.Load(); n == 0 || n > 8 {
-			t.Fatalf("%d MiB were taken while the disk stood still", n)
-		}
+			}()
+			synctest.Wait()
+			wantEqual(t, "bytes taken while the disk stood still", enqueued.Load(), 4<<20)
 
-		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
-		defer cancel()
-		wantError(t, l.WaitDurable(ctx, 0), context.DeadlineExceeded)
-		wantError(t, l.WaitDurable(t.Context(), 100), partition.ErrOutOfRange)
-		_, err := l.Get(0)
-		wantError(t, err, partition.ErrOutOfRange)
+			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+			defer cancel()
+			wantError(t, l.WaitDurable(ctx, 0), context.DeadlineExceeded)
+			wantError(t, l.WaitDurable(t.Context(), 100), partition.ErrOutOfRange)
+			_, err = l.Get(0)
+			wantError(t, err, partition.ErrOutOfRange)
 
-		release()
-		synctest.Wait()
-		noError(t, l.WaitDurable(t.Context(), 23))
-		wantEqual(t, "the end", l.EndOffset(), 24)
-	})
+			release()
+			synctest.Wait()
+			noError(t, l.WaitDurable(t.Context(), 6))
+			wantEqual(t, "the end", l.EndOffset(), 7)
+		})
+	}
 }
 
 func TestOnlyOneOfRacingAppendAtsWins(t *testing.T) {

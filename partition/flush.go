@@ -140,11 +140,11 @@ func (q *queue) stopFlushing() {
 // flush stores the pending group. It lets go of the queue's lock meanwhile.
 func (l *Log) flush() error {
 	q := &l.queue
+	if q.backlogFull() { // asked first, since compression may shrink it
+		q.changed.Broadcast()
+	}
 	if err := q.closeBatch(); err != nil {
 		_ = l.fail(err) // store reports it
-	}
-	if q.backlogFull() {
-		q.changed.Broadcast()
 	}
 	q.inFlight, q.pending = q.pending, group{}
 	var data []byte

@@ -108,7 +108,7 @@ func (q *queue) end() int64 {
 }
 
 func (q *queue) backlogFull() bool {
-	return q.pending.data != nil && len(*q.pending.data) >= maxBacklogBytes
+	return q.pending.data != nil && int64(len(*q.pending.data))+q.end()-q.size >= maxBacklogBytes
 }
 
 // closeBatch finishes the open batch, if there is one.

@@ -65,6 +65,7 @@ type Node struct {
 	started atomic.Bool // and then the next two are set
 	raft    *raft.Raft
 	stream  *stream
+	hearing sync.RWMutex // shared while a heartbeat of raft's is handled
 
 	clients  clients
 	sessions sessions
@@ -264,7 +265,9 @@ func (n *Node) Close() (err error) {
 		n.stop()
 		n.clients.close()
 		if n.started.Load() {
+			n.hearing.Lock()
 			stopped := n.raft.Shutdown()
+			n.hearing.Unlock()
 			n.stream.close()
 			err = stopped.Error()
 		}

@@ -112,3 +112,13 @@ func (t insistent) AppendEntries(id raft.ServerID, target raft.ServerAddress, re
 		}
 	}
 }
+
+// SetHeartbeatHandler keeps a heartbeat apart from the shutdown. Raft does not wait
+// for this handler, which would store the term in a closed log, and panic.
+func (t insistent) SetHeartbeatHandler(handle func(raft.RPC)) {
+	t.NetworkTransport.SetHeartbeatHandler(func(call raft.RPC) {
+		t.node.hearing.RLock()
+		defer t.node.hearing.RUnlock()
+		handle(call)
+	})
+}
