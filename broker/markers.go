@@ -51,18 +51,20 @@ func (b *Broker) finish(lease coordinator.Lease, d txn.Decision) {
 // beginMarkers ends a transaction on partitions of this broker, side by side.
 func (b *Broker) beginMarkers(p txn.Producer, marker record.Marker, partitions []txn.Partition) (wait func(context.Context) []error) {
 	errs, waits := make([]error, len(partitions)), make([]func(context.Context) error, len(partitions))
+	replicas := make([]*replication.Replica, len(partitions))
 	for i, partition := range partitions {
+		replicas[i], errs[i] = b.replica(topicRef{name: partition.Topic}, partition.Index)
+	}
+	replication.Overlap(len(partitions), func(i int) *replication.Replica { return replicas[i] }, func(i int) {
 		batch := record.EncodeMarker(0, record.Producer{ID: p.ID, Epoch: p.Epoch}, marker, time.Time{})
-		replica, err := b.replica(topicRef{name: partition.Topic}, partition.Index)
-		if err == nil && partition.Topic == statelog.OffsetsTopic {
-			waits[i] = b.groups.WriteMarker(partition.Index, batch)
-		} else if err == nil {
+		if errs[i] == nil && partitions[i].Topic == statelog.OffsetsTopic {
+			waits[i] = b.groups.WriteMarker(partitions[i].Index, batch)
+		} else if errs[i] == nil {
 			var pending replication.Pending
-			pending, err = replica.Append(replication.Append{Batch: batch, Own: true, AllReplicas: true, Timeout: markerTime, LeaderEpoch: replication.AnyEpoch})
+			pending, errs[i] = replicas[i].Append(replication.Append{Batch: batch, Own: true, AllReplicas: true, Timeout: markerTime, LeaderEpoch: replication.AnyEpoch})
 			waits[i] = pending.Wait
 		}
-		errs[i] = err
-	}
+	})
 	return func(ctx context.Context) []error {
 		for i, wait := range waits {
 			if errs[i] == nil {

@@ -31,7 +31,7 @@ func (b *Broker) produce(call *wire.Call, request *kmsg.ProduceRequest) wire.Wai
 	version, acks := request.Version, request.Acks
 	response, batches := b.findProduced(request)
 	b.confirmProduced(call.Context, request, batches)
-	for i := range batches {
+	replication.Overlap(len(batches), func(i int) *replication.Replica { return batches[i].replica }, func(i int) {
 		p := &batches[i]
 		if p.err == nil {
 			p.pending, p.err = p.replica.Append(replication.Append{
@@ -47,7 +47,7 @@ func (b *Broker) produce(call *wire.Call, request *kmsg.ProduceRequest) wire.Wai
 			p.replica.ExpectAgain(p.batch)
 		}
 		p.batch = nil
-	}
+	})
 
 	return func(ctx context.Context) wire.Reply {
 		// Also acks=0 waits, so that the connection's next request sees its records.

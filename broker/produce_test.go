@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/kauri/kauri/internal/kafkadir"
 	"github.com/kauri/kauri/internal/wire/wiretest"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/vfs"
@@ -138,6 +140,34 @@ func TestRequestsAndPartitionsShareTheirSyncs(t *testing.T) {
 	if more := len(held); more > 3 {
 		t.Errorf("%d more syncs", more)
 	}
+}
+
+func TestANewLeadersFirstAppendsOverlapAndKeepTheirOrder(t *testing.T) {
+	r := startRig(t)
+	r.create("t", 2)
+	request := production("t", 0, sequenced(7, 0, 0, "a"))
+	request.Topics[0].Partitions = append(request.Topics[0].Partitions,
+		kmsg.ProduceRequestTopicPartition{Partition: 1, Records: batchOf("x")},
+		kmsg.ProduceRequestTopicPartition{Partition: 0, Records: sequenced(7, 0, 1, "b")})
+	var waiting atomic.Int32
+	held := make(chan struct{})
+	release := sync.OnceFunc(func() { close(held) })
+	defer release()
+	r.disk.Intercept(func(op vfs.Op) error {
+		if op.Kind == vfs.OpSync && strings.Contains(op.Path, kafkadir.EpochsName) {
+			waiting.Add(1)
+			<-held
+		}
+		return nil
+	})
+	r.Send(request)
+	eventually(t, "both partitions sync their epoch", func() bool { return waiting.Load() == 2 })
+	release()
+	var offsets []int64
+	for _, p := range wiretest.Receive[*kmsg.ProduceResponse](r.Client, request).Topics[0].Partitions {
+		offsets = append(offsets, p.BaseOffset)
+	}
+	same(t, "offsets", offsets, []int64{0, 0, 1})
 }
 
 func TestRetriesAreStoredOnce(t *testing.T) {

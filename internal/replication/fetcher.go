@@ -209,7 +209,7 @@ func (f *fetcher) distribute(ctx context.Context, response *kmsg.FetchResponse) 
 	}
 	var parts []*part
 	var work errgroup.Group
-	work.SetLimit(4 * concurrentOpens)
+	work.SetLimit(concurrentSyncs)
 	for _, topic := range response.Topics {
 		for i := range topic.Partitions {
 			p := &part{replica: f.manager.Replica(topic.TopicID, topic.Partitions[i].Partition), got: &topic.Partitions[i]}

@@ -22,8 +22,12 @@ import (
 	"github.com/kauri/kauri/internal/wire"
 )
 
-// concurrentOpens overlaps the syncs of logs that are opened or closed together.
-const concurrentOpens = 16
+const (
+	// concurrentOpens overlaps the syncs of logs that are opened or closed together.
+	concurrentOpens = 16
+	// concurrentSyncs is for the appends of one request or response.
+	concurrentSyncs = 64
+)
 
 // Config is what a Manager needs.
 type Config struct {
