@@ -18,14 +18,27 @@ type sessions struct {
 type hearing struct {
 	epoch, servingSince uint64
 	at                  time.Time
+	directory           ID
+	refused             bool // since then, its host has said that nothing listens at its port
 }
 
 func (s *sessions) renew(who Incarnation, now time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if h, ok := s.heard[who.ID]; ok && h.epoch == who.Epoch {
-		h.at = now
+		h.at, h.refused = now, false
 		s.heard[who.ID] = h
+	}
+}
+
+func (s *sessions) noteRefusal(directory ID) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for id, h := range s.heard {
+		if h.directory == directory {
+			h.refused = true
+			s.heard[id] = h
+		}
 	}
 }
 
@@ -35,15 +48,22 @@ func (s *sessions) reset() {
 	s.heard = map[int32]hearing{}
 }
 
-// silent returns the brokers that serve and have not been heard for a session.
-func (s *sessions) silent(image *Image, now time.Time, session time.Duration) (brokers []Incarnation) {
+// An absence is a broker that serves, and is to be fenced.
+type absence struct {
+	Incarnation
+	portClosed bool
+}
+
+// silent returns those that have not been heard for a session. A quarter of one
+// will do if the port is closed, since the process has then ended.
+func (s *sessions) silent(image *Image, now time.Time, session time.Duration) (brokers []absence) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, b := range image.SortedBrokers() {
 		if h, ok := s.heard[b.ID]; !ok || h.servingSince != b.ServingSince {
-			s.heard[b.ID] = hearing{b.Epoch, b.ServingSince, now}
-		} else if b.ServingSince > 0 && now.Sub(h.at) >= session {
-			brokers = append(brokers, Incarnation{b.ID, b.Epoch})
+			s.heard[b.ID] = hearing{epoch: b.Epoch, servingSince: b.ServingSince, at: now, directory: b.Directory}
+		} else if silence := now.Sub(h.at); b.ServingSince > 0 && (silence >= session || h.refused && silence >= session/4) {
+			brokers = append(brokers, absence{Incarnation{b.ID, b.Epoch}, h.refused})
 		}
 	}
 	return brokers
@@ -62,8 +82,8 @@ func (n *Node) watchSessions() {
 			continue
 		}
 		for _, who := range n.sessions.silent(n.Image(), now, n.config.Session) {
-			if data, err := encodeCommand(Fence{who}); who.ID != n.self.ID && err == nil && n.apply(data).err == nil {
-				n.config.Logger.Warn("fenced a broker that has gone silent", "broker", who.ID)
+			if data, err := encodeCommand(Fence{who.Incarnation}); who.ID != n.self.ID && err == nil && n.apply(data).err == nil {
+				n.config.Logger.Warn("fenced a broker that has gone silent", "broker", who.ID, "port_closed", who.portClosed)
 			}
 		}
 		last = time.Now()

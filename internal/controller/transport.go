@@ -2,10 +2,12 @@ package controller
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -69,8 +71,10 @@ func (s *stream) Dial(address raft.ServerAddress, timeout time.Duration) (net.Co
 	target := targetAt(address)
 	conn, err := s.port.Dial(ctx, target, peer.Raft)
 	if err != nil && !slices.Contains(s.elsewhere, peer.Target{Address: target.Address}) {
-		for i := 0; err != nil && i < len(s.elsewhere); i++ {
-			conn, err = s.port.Dial(ctx, peer.Target{Address: s.elsewhere[i].Address, Directory: target.Directory}, peer.Raft)
+		for _, other := range s.elsewhere {
+			if moved, err := s.port.Dial(ctx, peer.Target{Address: other.Address, Directory: target.Directory}, peer.Raft); err == nil {
+				return s.tie(moved, nil)
+			}
 		}
 	}
 	return s.tie(conn, err)
@@ -103,8 +107,10 @@ type insistent struct {
 func (t insistent) AppendEntries(id raft.ServerID, target raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
 	for n := t.node; ; {
 		err := t.NetworkTransport.AppendEntries(id, target, request, response)
-		if err == nil {
-			n.copied.Store(memberOf(raft.Server{Address: target}).Directory, response.LastLog)
+		if directory := ID(targetAt(target).Directory); err == nil {
+			n.copied.Store(directory, response.LastLog)
+		} else if errors.Is(err, syscall.ECONNREFUSED) {
+			n.sessions.noteRefusal(directory)
 		}
 		if err == nil || !n.started.Load() || !sleep(n.running, retryPause) || !n.Leads() || n.raft.CurrentTerm() != request.Term ||
 			!slices.ContainsFunc(n.Members(), func(m Member) bool { return m.raftAddress() == target }) {

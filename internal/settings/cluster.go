@@ -32,7 +32,7 @@ type Cluster struct {
 var clusterTable = []definition[Broker]{
 	brokerSetting("controller.quorum.voters", "", "The voters of a new cluster, as ID@HOST:PORT,...",
 		field[Broker]{kmsg.ConfigTypeList, setVoters}),
-	brokerSetting("broker.session.timeout.ms", "2000", "A broker that is silent for this long is fenced. Raft's timeouts are a quarter of it.",
+	brokerSetting("broker.session.timeout.ms", "2000", "A broker that is silent for this long is fenced, or for a quarter of it if its port is closed. Raft's timeouts are a quarter of it.",
 		millis(100, func(b *Broker) *time.Duration { return &b.Cluster.Session })),
 	brokerSetting("broker.heartbeat.interval.ms", "200", "How often a broker tells the controller that it is up.",
 		millis(1, func(b *Broker) *time.Duration { return &b.Cluster.Heartbeat })),

@@ -48,7 +48,9 @@ func failing(name string, signal syscall.Signal, partitions int, controller bool
 			}
 			victim := s.nodes[id-1]
 			// The client's request for metadata may queue behind a dozen greetings to a paused broker, each of which takes the overhead.
-			producer := st.producer(kgo.ProducerLinger(0), kgo.ProduceRequestTimeout(500*time.Millisecond), kgo.RequestTimeoutOverhead(100*time.Millisecond))
+			// Once Kafka's short listen queue is full, each takes the dial's timeout instead.
+			const greeting = 100 * time.Millisecond
+			producer := st.producer(kgo.ProducerLinger(0), kgo.ProduceRequestTimeout(500*time.Millisecond), kgo.RequestTimeoutOverhead(greeting), kgo.DialTimeout(greeting))
 			defer producer.Close()
 			var longest atomic.Int64
 			var enough atomic.Bool
