@@ -31,9 +31,9 @@ func TestAMissedTargetIsBold(t *testing.T) {
 }
 
 func TestATableHasItsRowsOrFails(t *testing.T) {
-	f := &figures{results: []*result{{"failover", "Killed", "pause ms", []float64{4000}, []float64{8000}}}}
+	f := &figures{results: []*result{{"start", "New", "ms", []float64{4000}, []float64{8000}}}}
 	// A template passes no units as an empty slice.
-	if got := f.Beside("failover", "Work", []string{}...); !strings.HasSuffix(got, "| Killed | pause ms | **4000** | 8000 | 0.50 |\n") || f.missing != nil {
+	if got := f.Beside("start", "Work", []string{}...); !strings.HasSuffix(got, "| New | ms | 4000 | 8000 | 0.50 |\n") || f.missing != nil {
 		t.Fatalf("got %s, %v", got, f.missing)
 	}
 	if f.Beside("tools", "Work"); f.missing == nil {

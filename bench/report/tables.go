@@ -66,27 +66,13 @@ func (f *figures) Beside(section, first string, units ...string) string {
 			if r.Work == last {
 				name = ""
 			}
-			ours := spread(r.Ours)
-			if section == "failover" && median(r.Ours) > pauseTarget(r.Work) {
-				ours = "**" + ours + "**"
-			}
-			text, last = text+row(name, r.Unit, ours, spread(r.Theirs), against(r.ratio(), 0, true)), r.Work
+			text, last = text+row(name, r.Unit, spread(r.Ours), spread(r.Theirs), against(r.ratio(), 0, true)), r.Work
 		}
 	}
 	if last == "" {
 		f.missing = errors.Join(f.missing, fmt.Errorf("%s was not measured", section))
 	}
 	return text
-}
-
-func pauseTarget(work string) (millis float64) {
-	switch {
-	case strings.Contains(work, "cleanly"):
-		return 500
-	case strings.Contains(work, "controller"):
-		return 6000
-	}
-	return 3000
 }
 
 // Crowded has a column for each number of partitions.
