@@ -146,6 +146,34 @@ func TestASnapshotStandsInForTheLog(t *testing.T) {
 	}
 }
 
+func TestClosingLeavesNoCommandUnanswered(t *testing.T) {
+	command, err := encodeCommand(TakeProducerIDs{1})
+	must(t, err)
+	for range 20 {
+		n, err := openNode(vfs.NewMemory(), true)
+		must(t, err)
+		// Holding the machine leaves committed commands queued before it.
+		n.machine.mu.Lock()
+		committed, answered := n.raft.LastIndex(), make(chan outcome)
+		const commands = 4
+		for range commands {
+			go func() { answered <- n.apply(command) }()
+			for committed++; n.raft.AppliedIndex() < committed; {
+				time.Sleep(100 * time.Microsecond)
+			}
+		}
+		time.AfterFunc(5*time.Millisecond, n.machine.mu.Unlock)
+		must(t, n.Close())
+		for range commands {
+			select {
+			case <-answered:
+			case <-time.After(20 * time.Second):
+				t.Fatal("a command still waits for a raft that has stopped")
+			}
+		}
+	}
+}
+
 func TestACommandOfALaterReleaseHaltsTheNode(t *testing.T) {
 	for _, data := range []string{`{"version":1,"kind":"later"}`, `{"version":2,"kind":"deleteTopic"}`, `{"version":1,"kind":"deleteTopic","command":{"more":1}}`} {
 		var cause error

@@ -212,7 +212,7 @@ func (n *Node) contacts() (targets []peer.Target) {
 // admit runs on the leader. A newcomer never votes until it has registered, which
 // shows that it has the whole log.
 func (n *Node) admit(a *Application) error {
-	if err := n.raft.Barrier(patience).Error(); err != nil { // for an image that is up to date
+	if err := n.finish(func() raft.Future { return n.raft.Barrier(patience) }); err != nil { // for an image that is up to date
 		return err
 	}
 	image := n.Image()
@@ -227,7 +227,7 @@ func (n *Node) admit(a *Application) error {
 			return nil
 		}
 	}
-	return n.raft.AddNonvoter(a.raftID(), a.raftAddress(), 0, patience).Error() // which leaves a voter its vote
+	return n.finish(func() raft.Future { return n.raft.AddNonvoter(a.raftID(), a.raftAddress(), 0, patience) }) // which leaves a voter its vote
 }
 
 // isAlive asks the broker's address, since its heartbeats may have just stopped.
@@ -250,15 +250,15 @@ func (n *Node) alignMembers(image *Image) error {
 		superseded := registered && b.Directory != m.Directory && (m.Votes || b.Replaced == m.Directory && !n.isAlive(Broker{Peer: m.Address, Directory: m.Directory}))
 		removed := image.Voters != nil && !slices.Contains(image.Nodes(), m.ID) && (m.Votes || !n.isAlive(Broker{Peer: m.Address, Directory: m.Directory}))
 		if superseded || removed {
-			return n.raft.RemoveServer(m.raftID(), 0, patience).Error()
+			return n.finish(func() raft.Future { return n.raft.RemoveServer(m.raftID(), 0, patience) })
 		}
 	}
 	for _, m := range members {
 		if m.Votes && image.Voters != nil && !slices.Contains(image.Voters, m.ID) {
-			return n.raft.DemoteVoter(m.raftID(), 0, patience).Error()
+			return n.finish(func() raft.Future { return n.raft.DemoteVoter(m.raftID(), 0, patience) })
 		}
 		if !m.Votes && slices.Contains(image.Voters, m.ID) && image.Brokers[m.ID].Directory == m.Directory && image.Serves(m.ID) {
-			return n.raft.AddVoter(m.raftID(), m.raftAddress(), 0, patience).Error()
+			return n.finish(func() raft.Future { return n.raft.AddVoter(m.raftID(), m.raftAddress(), 0, patience) })
 		}
 	}
 	return nil
@@ -289,7 +289,8 @@ func (n *Node) StepDown() {
 	}
 	image := n.Image()
 	for _, m := range n.Members() {
-		if m.Votes && m.ID != n.self.ID && image.Serves(m.ID) && n.raft.LeadershipTransferToServer(m.raftID(), m.raftAddress()).Error() == nil {
+		if m.Votes && m.ID != n.self.ID && image.Serves(m.ID) &&
+			n.finish(func() raft.Future { return n.raft.LeadershipTransferToServer(m.raftID(), m.raftAddress()) }) == nil {
 			return
 		}
 	}

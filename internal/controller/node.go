@@ -65,7 +65,7 @@ type Node struct {
 	started atomic.Bool // and then the next two are set
 	raft    *raft.Raft
 	stream  *stream
-	hearing sync.RWMutex // shared while a heartbeat of raft's is handled
+	busy    sync.RWMutex // shared by calls that raft's shutdown must not overtake
 
 	clients  clients
 	sessions sessions
@@ -245,9 +245,20 @@ func (n *Node) await(ctx context.Context, index uint64) error {
 	return nil
 }
 
+// finish starts a call of raft's and waits for it. Raft never answers one that it
+// has queued when it shuts down, so Close waits for these first.
+func (n *Node) finish(start func() raft.Future) error {
+	n.busy.RLock()
+	defer n.busy.RUnlock()
+	if n.running.Err() != nil {
+		return raft.ErrNotLeader
+	}
+	return start().Error()
+}
+
 func (n *Node) apply(data []byte) outcome {
-	future := n.raft.Apply(data, 0)
-	switch err := future.Error(); {
+	var future raft.ApplyFuture
+	switch err := n.finish(func() raft.Future { future = n.raft.Apply(data, 0); return future }); {
 	case err == nil:
 		return future.Response().(outcome)
 	case errors.Is(err, raft.ErrNotLeader), errors.Is(err, raft.ErrLeadershipTransferInProgress):
@@ -265,10 +276,10 @@ func (n *Node) Close() (err error) {
 		n.stop()
 		n.clients.close()
 		if n.started.Load() {
-			n.hearing.Lock()
+			n.stream.close() // so that a call which cannot be committed ends with the leader's lease
+			n.busy.Lock()
 			stopped := n.raft.Shutdown()
-			n.hearing.Unlock()
-			n.stream.close()
+			n.busy.Unlock()
 			err = stopped.Error()
 		}
 		n.background.Wait()

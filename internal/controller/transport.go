@@ -123,8 +123,8 @@ func (t insistent) AppendEntries(id raft.ServerID, target raft.ServerAddress, re
 // for this handler, which would store the term in a closed log, and panic.
 func (t insistent) SetHeartbeatHandler(handle func(raft.RPC)) {
 	t.NetworkTransport.SetHeartbeatHandler(func(call raft.RPC) {
-		t.node.hearing.RLock()
-		defer t.node.hearing.RUnlock()
+		t.node.busy.RLock()
+		defer t.node.busy.RUnlock()
 		handle(call)
 	})
 }
