@@ -4,6 +4,7 @@ import (
 	"context"
 	"flag"
 	"log/slog"
+	"strings"
 	"testing"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/kauri/kauri/broker"
+	"github.com/kauri/kauri/internal/controller"
 	"github.com/kauri/kauri/vfs"
 )
 
@@ -61,7 +63,12 @@ func (s *simulated) cutPower(seed uint64) {
 	s.say("power cut")
 	ended := make(chan struct{})
 	for _, disk := range s.disks {
-		disk.Intercept(func(vfs.Op) error { <-ended; return context.Canceled })
+		disk.Intercept(func(op vfs.Op) error {
+			if <-ended; strings.Contains(op.Path, controller.DirName) {
+				return nil // raft would panic, and can commit nothing in isolation
+			}
+			return context.Canceled
+		})
 	}
 	for id := range int32(nodes) {
 		s.isolate(id + 1)
