@@ -124,7 +124,8 @@ func (s *shard[M]) apply(batch record.Batch) error {
 func (s *shard[M]) run(event func(now time.Time)) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.lease.Err() != nil {
+	// The replica hears of a successor first, and from then on helps it to commit.
+	if s.lease.Err() != nil || !s.led.Replica.LeadsUnder(s.led.Epoch) {
 		return errElsewhere
 	}
 	now := time.Now()

@@ -131,6 +131,13 @@ func (r *Replica) onAppend(end int64) {
 
 func (r *Replica) leads() bool { return r.role.Leader == r.manager.config.Self.ID }
 
+// LeadsUnder reports whether this broker still leads, under an epoch.
+func (r *Replica) LeadsUnder(epoch int32) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.leads() && r.role.LeaderEpoch == epoch
+}
+
 // AnyEpoch, as a request's leader epoch, skips the check.
 const AnyEpoch = -1
 
