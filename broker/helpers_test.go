@@ -63,7 +63,8 @@ func patient(t testing.TB) context.Context {
 // franz returns a real client.
 func franz(t testing.TB, address string, opts ...kgo.Opt) *kgo.Client {
 	t.Helper()
-	base := []kgo.Opt{kgo.SeedBrokers(address), kgo.MetadataMinAge(10 * time.Millisecond), kgo.ProducerLinger(0)}
+	// A broker may stop while it is greeted.
+	base := []kgo.Opt{kgo.AlwaysRetryEOF(), kgo.SeedBrokers(address), kgo.MetadataMinAge(10 * time.Millisecond), kgo.ProducerLinger(0)}
 	c, err := kgo.NewClient(append(base, opts...)...)
 	must(t, err)
 	t.Cleanup(c.Close)

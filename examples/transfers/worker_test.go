@@ -18,7 +18,7 @@ const sessionTimeout = time.Second
 func hasty(more ...kgo.Opt) []kgo.Opt {
 	return append(more,
 		kgo.RetryBackoffFn(func(int) time.Duration { return 25 * time.Millisecond }), kgo.RequestRetries(200),
-		kgo.MetadataMinAge(25*time.Millisecond), kgo.FetchMaxWait(100*time.Millisecond),
+		kgo.MetadataMinAge(25*time.Millisecond), kgo.FetchMaxWait(100*time.Millisecond), kgo.AlwaysRetryEOF(),
 	)
 }
 

@@ -106,6 +106,7 @@ func (c *cluster) client(opts ...kgo.Opt) *kgo.Client {
 		kgo.SeedBrokers(c.addresses...), kgo.MetadataMinAge(20 * time.Millisecond), kgo.RecordPartitioner(kgo.ManualPartitioner()),
 		kgo.RetryBackoffFn(func(int) time.Duration { return 30 * time.Millisecond }), kgo.UnknownTopicRetries(-1),
 		kgo.ProducerLinger(0), kgo.ProduceRequestTimeout(time.Second), kgo.FetchMaxWait(200 * time.Millisecond),
+		kgo.AlwaysRetryEOF(), // a node may end while it is greeted
 	}, opts...)...)
 	if err != nil {
 		panic(err)

@@ -158,6 +158,7 @@ func (s *system) client(t *testing.T, opts ...kgo.Opt) *kgo.Client {
 	c, err := kgo.NewClient(append([]kgo.Opt{
 		kgo.SeedBrokers(seeds...), kgo.MetadataMinAge(10 * time.Millisecond), kgo.ProducerBatchCompression(kgo.NoCompression()),
 		kgo.RetryBackoffFn(func(int) time.Duration { return 10 * time.Millisecond }), kgo.UnknownTopicRetries(-1), kgo.DisableClientMetrics(),
+		kgo.AlwaysRetryEOF(), // a node may end while it is greeted
 	}, opts...)...)
 	must(t, err)
 	return c
