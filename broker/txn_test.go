@@ -205,6 +205,7 @@ func TestARestartedProducerFencesItsOldProcess(t *testing.T) {
 		c := franz(t, b.Addr(), kgo.TransactionalID("x"))
 		must(t, c.BeginTransaction())
 		must(t, c.ProduceSync(patient(t), &kgo.Record{Topic: "t", Value: []byte(value)}).FirstErr())
+		must(t, wiretest.AwaitTopic(patient(t), c, "t"))
 		return c
 	}
 	old, fresh := begin("old"), begin("new")

@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/kauri/kauri/broker/brokertest"
+	"github.com/kauri/kauri/internal/wire/wiretest"
 )
 
 const testPatience = 30 * time.Second
@@ -162,6 +163,7 @@ func transact(ts *testscript.TestScript, _ bool, args []string) {
 	defer cancel()
 	ts.Check(client.BeginTransaction())
 	ts.Check(client.ProduceSync(ctx, &kgo.Record{Topic: args[1], Value: []byte(args[2])}).FirstErr())
+	ts.Check(wiretest.AwaitTopic(ctx, client, args[1]))
 }
 
 // conclude ID commit|abort ends a transaction.

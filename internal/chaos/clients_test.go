@@ -12,6 +12,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/kauri/kauri/internal/wire/wiretest"
 )
 
 const (
@@ -101,6 +103,9 @@ func (w *workload) transact(name string, steps *atomic.Int64) {
 			}
 			if err = client.BeginTransaction(); err == nil {
 				err = client.ProduceSync(w.ctx, records...).FirstErr()
+			}
+			if err == nil {
+				err = wiretest.AwaitTopic(w.ctx, client, atomicTopic)
 			}
 			if commit = commit && err == nil; !commit {
 				w.note(func() { w.outcomes[s] = false }) // nobody will ask to commit it
