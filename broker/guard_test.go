@@ -225,7 +225,7 @@ func TestAFetchSessionOutlivesNoRight(t *testing.T) {
 
 func TestADeniedNameCannotFillTheLog(t *testing.T) {
 	_, alice, log := startGuarded(t)
-	ask[kmsg.Response](alice, &kmsg.HeartbeatRequest{Version: 4, Group: strings.Repeat("g", 500_000)})
+	ask[kmsg.Response](alice, &kmsg.HeartbeatRequest{Version: 4, Group: strings.Repeat("g", 30_000)})
 	same(t, "whether the name is logged, and cut", strings.Contains(log.String(), "name="+strings.Repeat("g", 256)+"\n"), true)
 }
 

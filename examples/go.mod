@@ -5,9 +5,9 @@ go 1.26.8
 require (
 	github.com/go-sql-driver/mysql v1.11.0
 	github.com/kauri/kauri v0.0.0
-	github.com/twmb/franz-go v1.22.3
+	github.com/twmb/franz-go v1.22.4
 	github.com/twmb/franz-go/pkg/kadm v1.20.0
-	github.com/twmb/franz-go/pkg/kmsg v1.15.1
+	github.com/twmb/franz-go/pkg/kmsg v1.15.2
 	modernc.org/sqlite v1.63.0
 )
 

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -16,9 +17,14 @@ const (
 
 	// maxProduceEntries bounds the topics and partitions of one Produce.
 	maxProduceEntries = 100_000
+	// maxStringBytes is Kafka's limit, also where the length has room for more.
+	maxStringBytes = math.MaxInt16
 )
 
-var errMalformed = errors.New("malformed request")
+var (
+	errMalformed  = errors.New("malformed request")
+	errLongString = fmt.Errorf("a string has more than %d bytes", maxStringBytes)
+)
 
 type head struct {
 	size         int // of what follows the correlation id
@@ -54,12 +60,26 @@ func decodeFrom(h head, start []byte, rest *frame) (request kmsg.Request, client
 	if produce, ok := request.(*kmsg.ProduceRequest); ok {
 		err = r.produce(produce)
 	} else if err = r.Complete(); err == nil {
-		err = request.ReadFrom(r.Src)
+		err = readAny(request, r.Src)
 	}
 	if err != nil {
 		return nil, "", fmt.Errorf("%w: %s v%d: %w", errMalformed, kmsg.NameForKey(h.key), h.version, err)
 	}
 	return request, clientID, nil
+}
+
+// readAny refuses a string that no answer and no record could repeat. kmsg reads
+// those, and only will not write them.
+func readAny(request kmsg.Request, body []byte) error {
+	if err := request.ReadFrom(body); err != nil || len(body) <= maxStringBytes || !request.IsFlexible() {
+		return err
+	}
+	again := newBuffer(len(body))
+	defer recycle(again)
+	if request.AppendTo((*again)[:0]) == nil {
+		return errLongString
+	}
+	return nil
 }
 
 // reader hides the two encodings. Once it has failed, every read gives zero.
@@ -122,6 +142,9 @@ func (r *reader) produce(q *kmsg.ProduceRequest) error {
 	case q.Version >= 3:
 		q.TransactionID = r.NullableString()
 	}
+	if q.TransactionID != nil && len(*q.TransactionID) > maxStringBytes {
+		return errLongString
+	}
 	q.Acks, q.TimeoutMillis = r.Int16(), r.Int32()
 	entries := r.count()
 	for topics := entries; topics > 0 && r.Ok(); topics-- {
@@ -134,6 +157,9 @@ func (r *reader) produce(q *kmsg.ProduceRequest) error {
 			topic.Topic = r.CompactString()
 		default:
 			topic.Topic = r.String()
+		}
+		if len(topic.Topic) > maxStringBytes {
+			return errLongString
 		}
 		partitions := r.count()
 		if entries += partitions; entries > maxProduceEntries {

@@ -39,6 +39,9 @@ func (c *conn) write(h head, reply Reply) error {
 	} else {
 		*out = reply.Message.AppendTo(*out)
 	}
+	if *out == nil {
+		return fmt.Errorf("%w: the answer to %s: %w", errRefused, kmsg.NameForKey(h.key), errLongString)
+	}
 	size := int64(len(*out) - sizeBytes)
 	for _, s := range splices {
 		size += s.records.Len()

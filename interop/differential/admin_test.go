@@ -210,7 +210,8 @@ func createTopics(s *script) {
 	for _, text := range badSettings {
 		s.ask("bad: "+text, createTopic(7, "bad", 1, text))
 	}
-	s.ask("a value of 40 kB", createTopic(7, "bad", 1, "cleanup.policy=delete"+strings.Repeat(",delete", 6000)))
+	s.ask("the longest string", createTopic(7, "bad", 1, "cleanup.policy="+wiretest.Longest))
+	s.sendBytes("a longer string", wiretest.Overlong(createTopic(7, "bad", 1, "cleanup.policy="+wiretest.Longest)))
 	s.ask("a null value", createTopic(7, "bad", 1, "retention.ms"))
 	s.ask("lags that cross", createTopic(7, "bad", 1, "min.compaction.lag.ms=10", "max.compaction.lag.ms=5"))
 	for _, text := range []string{

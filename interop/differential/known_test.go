@@ -77,7 +77,6 @@ var known = []difference{
 		"Words in a setting's value may be in either case.",
 		[]string{"create/odd: cleanup.policy=Compact", "create/odd: compression.type=GZIP"}, invalidConfig, noError, "ErrorCode",
 	},
-	{"A setting's value above 32,767 bytes gets `INVALID_CONFIG`.", []string{"create/a value of 40 kB"}, closed, invalidConfig, ""},
 	{"A default among the synonyms is in milliseconds, not hours.", []string{"settings/synonyms"}, noError, noError, `"retention\.ms"\]\.ConfigSynonyms`},
 	{"Only topics and brokers have settings.", []string{"settings/a group's"}, noError, invalidRequest, ""},
 	{"Only the defaults for topics can change while a broker runs.", []string{"broker-settings/change a limit"}, noError, invalidRequest, "ErrorCode"},
