@@ -13,6 +13,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
+
 	"github.com/kauri/kauri/broker/brokertest"
 )
 
@@ -153,6 +155,8 @@ func TestRollingRestart(t *testing.T) {
 		b.awaitInSync(t)
 	}
 	flows()
+	// franz-go looks for a coordinator only once, and may do so on a connection from before a restart.
+	b.admin = kadm.NewClient(connectFranz(t, b.addr))
 
 	producer.finish(t)
 	same(t, "failed sends", nil, linesOf(producer.events("producer_send_error")))
