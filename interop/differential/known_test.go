@@ -77,6 +77,7 @@ var known = []difference{
 		"Words in a setting's value may be in either case.",
 		[]string{"create/odd: cleanup.policy=Compact", "create/odd: compression.type=GZIP"}, invalidConfig, noError, "ErrorCode",
 	},
+	{"A wrong value that is too long to quote gets `INVALID_CONFIG`.", []string{"create/the longest string"}, "UNKNOWN_SERVER_ERROR", invalidConfig, "ErrorCode"},
 	{"A default among the synonyms is in milliseconds, not hours.", []string{"settings/synonyms"}, noError, noError, `"retention\.ms"\]\.ConfigSynonyms`},
 	{"Only topics and brokers have settings.", []string{"settings/a group's"}, noError, invalidRequest, ""},
 	{"Only the defaults for topics can change while a broker runs.", []string{"broker-settings/change a limit"}, noError, invalidRequest, "ErrorCode"},
