@@ -119,13 +119,14 @@ func read(out io.Writer, dir string) error {
 	return nil
 }
 
-// logdump runs the command, which go.mod declares as a tool.
+// logdump runs the command, which go.mod declares as a tool. Unlike go tool,
+// go run heeds the build flags in GOFLAGS, and so reuses what is compiled.
 func logdump(out io.Writer, args ...string) error {
 	fmt.Fprintln(out, "\n$ logdump", strings.Join(args, " "))
-	command := exec.Command("go", append([]string{"tool", "logdump"}, args...)...)
+	command := exec.Command("go", append([]string{"run", "github.com/kauri/kauri/cmd/logdump"}, args...)...)
 	command.Stdout, command.Stderr = out, os.Stderr
 	if err := command.Run(); err != nil {
-		return fmt.Errorf("go tool logdump: %w", err)
+		return fmt.Errorf("run logdump: %w", err)
 	}
 	return nil
 }
