@@ -155,7 +155,7 @@ func TestAnAdminClient(t *testing.T) {
 	}
 	same(t, "policy", got["cleanup.policy"], "compact,delete DYNAMIC_TOPIC_CONFIG")
 	same(t, "retention", got["retention.ms"], "604800000 DEFAULT_CONFIG")
-	same(t, "flush", got["flush.messages"], "9223372036854775807 STATIC_BROKER_CONFIG")
+	same(t, "flush", got["flush.messages"], "9223372036854775807 DEFAULT_CONFIG")
 	dirs, err := admin.DescribeBrokerLogDirs(ctx, 1, nil)
 	must(t, err)
 	same(t, "partitions", len(dirs[b.Dir()].Topics["t"]), 5)

@@ -4,7 +4,7 @@
 // These things always hold:
 //
 //   - An acknowledged record is on disk, unless [Config.NoSync] or the topic's
-//     flush.messages says otherwise.
+//     no.sync says otherwise.
 //   - Only API versions that work are advertised, and only settings that act are
 //     accepted. docs/compatibility.md lists both.
 //   - A bad request harms only its connection, and a damaged partition only itself.
@@ -85,7 +85,7 @@ func StartContext(ctx context.Context, config Config) (*Broker, error) {
 	if err := b.configure(config.DataDir); err != nil {
 		return nil, errors.Join(err, b.Close())
 	}
-	if err := b.start(ctx, config.Join, config.Topics); err != nil {
+	if err := b.start(ctx, b.settings.Cluster.Join, config.Topics); err != nil {
 		_ = b.Close() // err says more
 		return nil, err
 	}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
-	"math"
 	"net"
 	"os"
 	"strconv"
@@ -34,12 +33,13 @@ type Config struct {
 	// after the first start, so that a node which has lost its disk finds the others.
 	// With Join it needs only this node's own entry.
 	Controllers string
-	// Join is such an address of any node of a cluster that exists. The new node
-	// does not vote until it is promoted.
+	// Join is such an address of any node of a cluster that exists
+	// (controller.join). The new node does not vote until it is promoted.
 	Join string
-	// NoSync acknowledges records once they are written, as Kafka does. They
-	// then survive a killed process, but not power loss. A topic's own
-	// flush.messages still holds.
+	// NoSync acknowledges records once they are written, as Kafka does
+	// (log.no.sync). They then survive a killed process, but not power loss.
+	// flush.messages and flush.ms bound what is unsynced, and a topic with
+	// no.sync=false still syncs.
 	NoSync bool
 	// Topics are created before any client is served, unless they exist. Every
 	// node of a cluster may be given the same.
@@ -72,7 +72,10 @@ func (c *Config) static() settings.Values {
 		values["node.id"] = strconv.Itoa(c.NodeID)
 	}
 	if c.NoSync {
-		values["log.flush.interval.messages"] = strconv.FormatInt(math.MaxInt64, 10)
+		values[settings.NoSync] = "true"
+	}
+	if c.Join != "" {
+		values[settings.Join] = c.Join
 	}
 	if c.DataDir != "" { // whose name may have a comma, unlike theirs
 		delete(values, "log.dirs")

@@ -121,7 +121,7 @@ func TestOffsetsByTime(t *testing.T) {
 
 func TestLeaderEpochsShowWhatAPowerCutTook(t *testing.T) {
 	r := startRig(t)
-	r.create("t", 1, "flush.messages=1000")
+	r.create("t", 1, "no.sync=true")
 	r.produce("t", batchOf("kept", "kept"))
 	r.restart()
 	r.produce("t", batchOf("lost", "lost"))

@@ -260,7 +260,7 @@ func TestProducerIDsAreNeverGivenTwice(t *testing.T) {
 
 func TestFlushSettingsDecideWhatAPowerCutSpares(t *testing.T) {
 	r := startRig(t)
-	r.create("t", 1, "flush.messages=3")
+	r.create("t", 1, "no.sync=true", "flush.messages=3")
 	for _, value := range strings.Split("abcde", "") {
 		r.produce("t", batchOf(value))
 	}

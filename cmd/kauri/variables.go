@@ -45,7 +45,8 @@ var standsFor = map[string][]string{
 	"advertise":   {"advertised.listeners"},
 	"node-id":     {"node.id", "broker.id"},
 	"controllers": {"controller.quorum.voters"},
-	"no-sync":     {"log.flush.interval.messages"},
+	"no-sync":     {settings.NoSync},
+	"join":        {settings.Join},
 	"metrics":     {metricsSetting},
 	"pprof":       {pprofSetting},
 }

@@ -105,7 +105,7 @@ func TestPlantedFaultsAreCaught(t *testing.T) {
 	}{
 		"a power cut without syncs": {
 			want:   []anomaly{lost, wentBack},
-			before: func(c *cluster) { c.set("log.flush.interval.messages", "1000000") },
+			before: func(c *cluster) { c.set("log.no.sync", "true") },
 			during: func(s *simulated, _ *workload) { s.cutPower(0); s.awaitWhole() },
 		},
 		"a reader of everything, and a retry without idempotence": {

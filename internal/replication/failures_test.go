@@ -121,7 +121,7 @@ func TestAnUncleanElectionHappensOnlyWhenAskedAndShowsToConsumers(t *testing.T) 
 }
 
 func TestALoneLeaderCommitsNothingAndIsNotTrustedAfterAPowerCut(t *testing.T) {
-	all, a, b, c := three(t, "flush.messages=1000")
+	all, a, b, c := three(t, "no.sync=true")
 	a.write("x")
 	all.settle()
 	waiting := a.write("y")

@@ -14,6 +14,7 @@ import (
 // Cluster is the settings of membership and replication.
 type Cluster struct {
 	Voters map[int32]string
+	Join   string // where a node of the cluster to join is
 	Bound  string // the listener for other nodes, if one is named
 
 	Session, Heartbeat time.Duration
@@ -29,9 +30,14 @@ type Cluster struct {
 	ScrubBytesPerSecond int64
 }
 
+// Join is the setting that makes a new node join a cluster that exists.
+const Join = "controller.join"
+
 var clusterTable = []definition[Broker]{
 	brokerSetting("controller.quorum.voters", "", "The voters of a new cluster, as ID@HOST:PORT,...",
 		field[Broker]{kmsg.ConfigTypeList, setVoters}),
+	brokerSetting(Join, "", "The controller address of any node of a cluster that exists, as --join gives it. Kafka has no such setting.",
+		text(func(b *Broker) *string { return &b.Cluster.Join })),
 	brokerSetting("broker.session.timeout.ms", "2000", "A broker that is silent for this long is fenced, or for a quarter of it if its port is closed. Raft's timeouts are a quarter of it.",
 		millis(100, func(b *Broker) *time.Duration { return &b.Cluster.Session })),
 	brokerSetting("broker.heartbeat.interval.ms", "200", "How often a broker tells the controller that it is up.",

@@ -32,6 +32,7 @@ type Topic struct {
 	MaxPast         time.Duration
 	MaxFuture       time.Duration
 
+	NoSync        bool // the two below then bound what is not synced
 	FlushMessages int64
 	FlushInterval time.Duration
 
@@ -41,6 +42,13 @@ type Topic struct {
 
 // CleanupPolicy is the one topic setting that is a list.
 const CleanupPolicy = "cleanup.policy"
+
+// NoSync is the broker's setting that acknowledges records before they are synced.
+// topicNoSync is its name on a topic.
+const (
+	NoSync      = "log.no.sync"
+	topicNoSync = "no.sync"
+)
 
 func names(brokerNames ...string) []string { return brokerNames }
 
@@ -76,9 +84,11 @@ var topicTable = []definition[Topic]{
 		millis(0, func(t *Topic) *time.Duration { return &t.MaxPast }), names("log.message.timestamp.before.max.ms")},
 	{"message.timestamp.after.max.ms", "3600000", "A record dated this far in the future is refused.",
 		millis(0, func(t *Topic) *time.Duration { return &t.MaxFuture }), names("log.message.timestamp.after.max.ms")},
-	{"flush.messages", "1", "The append that leaves this many records unsynced waits for a sync.",
+	{topicNoSync, "false", "Acknowledges records before they are synced, as Kafka does. Kafka has no such setting.",
+		boolean(func(t *Topic) *bool { return &t.NoSync }), names(NoSync)},
+	{"flush.messages", maxLong, "Under no.sync, the append that leaves this many records unsynced waits for a sync.",
 		long(1, func(t *Topic) *int64 { return &t.FlushMessages }), names("log.flush.interval.messages")},
-	{"flush.ms", maxLong, "The longest that a record stays unsynced.",
+	{"flush.ms", maxLong, "Under no.sync, the longest that a record stays unsynced.",
 		millis(0, func(t *Topic) *time.Duration { return &t.FlushInterval }), names("log.flush.interval.ms")},
 	{"min.insync.replicas", "2", "With fewer in-sync replicas, acks=all is refused; never more than the topic has.",
 		integer(1, func(t *Topic) *int { return &t.MinInSync }), names("min.insync.replicas")},
@@ -122,4 +132,4 @@ func DescribeTopic(own Values, broker Layers) []Description {
 }
 
 // SyncsEach reports whether every append waits for the disk.
-func (t *Topic) SyncsEach() bool { return t.FlushMessages == 1 || t.FlushInterval == 0 }
+func (t *Topic) SyncsEach() bool { return !t.NoSync || t.FlushMessages == 1 || t.FlushInterval == 0 }

@@ -54,6 +54,9 @@ func (s *system) createTopic(t *testing.T, partitions int, syncs bool) string {
 	admin, settings := kadm.NewClient(s.client(t)), map[string]*string{}
 	if !syncs {
 		settings["flush.messages"] = new("9223372036854775807")
+		if s.name != "Kafka" { // which does not know the setting
+			settings["no.sync"] = new("true")
+		}
 	}
 	topic := rand.Text()
 	admin.SetTimeoutMillis(120_000)
