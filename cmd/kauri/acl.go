@@ -50,11 +50,9 @@ func aclVerb(name, short string, run func(context.Context, *cluster, *ruleFlags)
 		f.principal = "User:" + strings.TrimPrefix(text, "User:")
 		return nil
 	})
-	named("host", "the client's `IP` address, or * for all", func(text string) error {
-		if address, err := netip.ParseAddr(text); err == nil {
-			text = address.Unmap().String()
-		} else if text != acl.Wildcard {
-			return errors.New("give one IP address, or *")
+	named("host", "the client's `IP` address, a network such as 10.0.0.0/8, or * for all", func(text string) error {
+		if f.host != "" {
+			return errors.New("give one host")
 		}
 		f.host = text
 		return nil
@@ -97,8 +95,26 @@ func (f *ruleFlags) addOperations(text string) error {
 	return nil
 }
 
-// filters leaves open whatever the flags do.
-func (f *ruleFlags) filters() (filters []kmsg.DeleteACLsRequestFilter) {
+// shortHost returns --host as a new rule gets it: an address is written in its shortest form.
+func (f *ruleFlags) shortHost() string {
+	if address, err := netip.ParseAddr(f.host); err == nil {
+		return address.Unmap().String()
+	}
+	return f.host
+}
+
+// filters picks stored rules. A broker compares a filter's host as text, so it asks for
+// both the spelling that was typed and the one that 'kauri acl add' stores.
+func (f *ruleFlags) filters() []kmsg.DeleteACLsRequestFilter {
+	filters := f.filtersFor(f.host)
+	if short := f.shortHost(); short != f.host {
+		filters = append(filters, f.filtersFor(short)...)
+	}
+	return filters
+}
+
+// filtersFor leaves open whatever the flags do.
+func (f *ruleFlags) filtersFor(host string) (filters []kmsg.DeleteACLsRequestFilter) {
 	given := func(text string) *string {
 		if text == "" {
 			return nil
@@ -116,7 +132,7 @@ func (f *ruleFlags) filters() (filters []kmsg.DeleteACLsRequestFilter) {
 		for _, op := range operations {
 			filter := kmsg.DeleteACLsRequestFilter{
 				ResourceType: resource.Kind, ResourceName: given(resource.Name), ResourcePatternType: kmsg.ACLResourcePatternTypeLiteral,
-				Principal: given(f.principal), Host: given(f.host), Operation: op, PermissionType: kmsg.ACLPermissionTypeAny,
+				Principal: given(f.principal), Host: given(host), Operation: op, PermissionType: kmsg.ACLPermissionTypeAny,
 			}
 			if f.prefixed && resource.Kind != kmsg.ACLResourceTypeCluster {
 				filter.ResourcePatternType = kmsg.ACLResourcePatternTypePrefixed
@@ -144,10 +160,15 @@ func addRules(ctx context.Context, c *cluster, f *ruleFlags) (added []acl.Rule, 
 	if f.deny {
 		permission = kmsg.ACLPermissionTypeDeny
 	}
-	for _, r := range f.filters() {
+	host := cmp.Or(f.shortHost(), acl.Wildcard)
+	// Kafka stores a host name too, in a rule that then never matches.
+	if err := (acl.Rule{Host: host, Permission: permission}).CheckHost(); err != nil {
+		return nil, err
+	}
+	for _, r := range f.filtersFor(host) {
 		request.Creations = append(request.Creations, kmsg.CreateACLsRequestCreation{
 			ResourceType: r.ResourceType, ResourceName: *r.ResourceName, ResourcePatternType: r.ResourcePatternType,
-			Principal: f.principal, Host: cmp.Or(f.host, acl.Wildcard), Operation: r.Operation, PermissionType: permission,
+			Principal: f.principal, Host: host, Operation: r.Operation, PermissionType: permission,
 		})
 	}
 	response, err := request.RequestWith(ctx, c.client)

@@ -44,7 +44,12 @@ type Rule struct {
 	Permission kmsg.ACLPermissionType      `json:"permission"`
 }
 
-// Check tells why a rule cannot be stored.
+// String describes the rule for a message, with its texts quoted.
+func (r Rule) String() string {
+	return fmt.Sprintf("%s %q from %q to %s %s %s %q", r.Permission, r.Principal, r.Host, r.Operation, r.Pattern, r.Kind, r.Name)
+}
+
+// Check tells why a rule cannot be created.
 func (r Rule) Check() error {
 	switch texts := r.Name + " " + r.Principal + " " + r.Host; {
 	case r.Kind <= kmsg.ACLResourceTypeAny || r.Kind > kmsg.ACLResourceTypeUser:
@@ -64,7 +69,7 @@ func (r Rule) Check() error {
 	case !strings.Contains(r.Principal, ":"):
 		return fmt.Errorf("the principal %q is not TYPE:NAME, such as User:alice", r.Principal)
 	}
-	return nil
+	return r.CheckHost()
 }
 
 func (r Rule) denies() bool { return r.Permission == kmsg.ACLPermissionTypeDeny }
@@ -79,7 +84,7 @@ func (r Rule) covers(name string) bool {
 // concerns reports whether the rule has a say. Only one that allows implies more than it names.
 func (r Rule) concerns(who Caller, op kmsg.ACLOperation) bool {
 	switch {
-	case r.Principal != who.Principal && r.Principal != Everyone, r.Host != who.Host && r.Host != Wildcard:
+	case r.Principal != who.Principal && r.Principal != Everyone, !r.matchesHost(who.Host):
 		return false
 	case r.Operation == op || r.Operation == kmsg.ACLOperationAll:
 		return true
@@ -97,7 +102,8 @@ func compare(a, b Rule) int {
 		cmp.Compare(a.Host, b.Host), cmp.Compare(a.Operation, b.Operation), cmp.Compare(a.Permission, b.Permission))
 }
 
-// A Filter picks rules. A nil text matches any.
+// A Filter picks rules. A nil text matches any. As in Kafka, a host is compared as text,
+// so that a deletion takes only the rule that it spells.
 type Filter kmsg.DeleteACLsRequestFilter
 
 // Check refuses a filter with a number that Kafka does not have.
