@@ -37,8 +37,9 @@ import (
 type Broker struct {
 	id       int32
 	address  string
-	static   settings.Values
+	static   settings.Values // with what the cluster has stored, once the broker has entered it
 	settings settings.Broker
+	live     liveSettings
 	logger   *slog.Logger
 	fs       vfs.FS
 
@@ -109,16 +110,23 @@ func (b *Broker) configure(dataDir string) (err error) {
 		}
 	}
 	b.id, b.settings.DataDir, b.static["log.dirs"] = int32(b.settings.NodeID), dataDir, dataDir
+	b.live.node, b.live.static = b.id, b.static
 	return b.loadSecurity()
 }
 
 func (b *Broker) onClose(step func() error) { b.undo = append(b.undo, step) }
 
 func (b *Broker) start(ctx context.Context, join string, topics []Topic) (err error) {
+	if err := b.makeDataDir(); err != nil {
+		return err
+	}
 	if b.data, err = replication.OpenDataDir(b.fs, b.settings.DataDir, b.id); err != nil {
 		return err
 	}
 	b.onClose(b.data.Close)
+	if err := b.checkEnforcement(b.data.Node().Enforced); err != nil {
+		return err
+	}
 
 	if err := b.startMonitor(); err != nil {
 		return err
@@ -133,12 +141,16 @@ func (b *Broker) start(ctx context.Context, join string, topics []Topic) (err er
 	if err := b.enterCluster(ctx, join, endpoints); err != nil {
 		return err
 	}
+	if err := b.takeUpSettings(ctx); err != nil {
+		return err
+	}
 	if err := b.prepareUsers(ctx); err != nil {
 		return err
 	}
 	b.replicas = replication.NewManager(replication.Config{
 		Data: b.data, Logger: b.logger, Self: b.self, Broker: &b.settings,
 		TopicSettings: b.topicSettings, Lazy: isInternal, Dial: b.peers.dial,
+		MayDelete: b.metadataIsCurrent,
 	})
 	b.onClose(b.replicas.Close)
 	b.startCoordinators()
@@ -152,7 +164,7 @@ func (b *Broker) start(ctx context.Context, join string, topics []Topic) (err er
 	if err := b.ensureTopics(ctx, topics); err != nil {
 		return err
 	}
-	b.every(b.settings.ProducerExpiryCheck, b.replicas.ExpireProducers)
+	b.every(b.settings.ProducerExpiryCheck, func(now time.Time) { b.replicas.ExpireProducers(now, b.expiry().Producers) })
 	b.serve(listeners)
 	b.onClose(func() error { b.monitor.server.Store(nil); b.handOver(); return nil })
 	return nil

@@ -208,7 +208,8 @@ func (b *Broker) planAlter(image *controller.Image, r resource, change edit) (co
 		return nil, err
 	}
 	if err = settings.CheckDynamic(now); err == nil {
-		_, err = settings.ResolveTopic(nil, b.layersWith(now, image.BrokerSettings[""]))
+		edited := settings.Layer{Source: kmsg.ConfigSourceDynamicBrokerConfig, Values: now}
+		_, err = settings.ResolveTopic(nil, append(settings.Layers{edited}, b.layers(image)[1:]...))
 	}
 	if err != nil {
 		return nil, wire.Refuse(kerr.InvalidRequest, "%v", err)

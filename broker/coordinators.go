@@ -27,13 +27,15 @@ func (b *Broker) startCoordinators() {
 	b.groups = coordinator.New(b.logger.With("topic", statelog.OffsetsTopic), func(lease coordinator.Lease) *group.Machine {
 		return group.New(group.Config{
 			Groups: b.settings.Groups, Journal: lease.Journal, Image: b.image.Load,
-			NewID: func() string { return controller.NewID().String() },
+			OffsetRetention: func() time.Duration { return b.expiry().Offsets },
+			NewID:           func() string { return controller.NewID().String() },
 		})
 	})
 	b.transactions = coordinator.New(b.logger.With("topic", statelog.TransactionsTopic), func(lease coordinator.Lease) *txn.Machine {
 		return txn.New(txn.Config{
 			Transactions: b.settings.Transactions, Journal: lease.Journal,
-			Finish: func(d txn.Decision) { b.finishing.Go(func() { b.finish(lease, d) }) },
+			IDExpiry: func() time.Duration { return b.expiry().TransactionalIDs },
+			Finish:   func(d txn.Decision) { b.finishing.Go(func() { b.finish(lease, d) }) },
 		})
 	})
 	b.onClose(func() error {

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"strconv"
 	"time"
@@ -60,17 +61,10 @@ func (b *Broker) propose(ctx context.Context, timeoutMillis int32, c controller.
 
 func millis(n int32) time.Duration { return time.Duration(n) * time.Millisecond }
 
-// layers are the sources of this broker's settings.
-func (b *Broker) layers(image *controller.Image) settings.Layers {
-	return b.layersWith(image.BrokerSettings[strconv.Itoa(int(b.id))], image.BrokerSettings[""])
-}
-
-func (b *Broker) layersWith(own, everyBroker settings.Values) settings.Layers {
-	return settings.Layers{
-		{Source: kmsg.ConfigSourceDynamicBrokerConfig, Values: own},
-		{Source: kmsg.ConfigSourceDynamicDefaultBrokerConfig, Values: everyBroker},
-		{Source: kmsg.ConfigSourceStaticBrokerConfig, Values: b.static},
-	}
+// metadataIsCurrent reports whether the replicas go by the cluster's latest settings.
+// A start opens them before it publishes an image, from the one it has just registered in.
+func (b *Broker) metadataIsCurrent() bool {
+	return b.node.IsCurrent(cmp.Or(b.image.Load(), b.node.Image()))
 }
 
 // topicLayers adds the default that depends on a topic's replication factor.

@@ -42,6 +42,14 @@ func (b *Broker) enterCluster(ctx context.Context, join string, endpoints []cont
 	if err != nil {
 		return err
 	}
+	if err := b.insist(ctx, func() error { return b.node.CatchUp(ctx) }); err != nil {
+		return err
+	}
+	// A start that is refused must neither raise the metadata's version nor fence the node.
+	if err := b.checkEnforcement(b.node.Image().Required(b.id)); err != nil {
+		return err
+	}
+	b.tryUpgrade(ctx)
 	node := b.data.Node()
 	c := controller.RegisterBroker{
 		Broker:      controller.Broker{ID: b.id, Rack: b.settings.Rack, Endpoints: endpoints, Peer: address, Directory: node.Directory},
@@ -65,6 +73,7 @@ func (b *Broker) enterCluster(ctx context.Context, join string, endpoints []cont
 	b.warnOfStanding(image, node.Cluster == controller.ID{})
 	err = b.data.Update(func(n *replication.Node) {
 		n.Cluster, n.Epoch, n.Peer, n.Rejoins, n.Unsynced = image.ClusterID, b.self.Epoch, address, false, false
+		n.Enforced = n.Enforced.Union(b.settings.Enforcement())
 	})
 	if vfs.IsFull(err) && node.Cluster == image.ClusterID && node.Peer == address && !node.Rejoins {
 		return nil // the next start then has a doubt too many
@@ -98,9 +107,10 @@ func (b *Broker) openMetadata(ctx context.Context, join, host string) (address s
 		if address, err = b.openPort(node, join != "", host); err != nil {
 			return "", err
 		}
+		b.hideMetadata(node.Cluster == controller.ID{} || node.Rejoins)
 		config := controller.Config{
 			DataDir: b.settings.DataDir, FS: b.data.FS(), Logger: b.logger, NodeID: b.id, DirectoryID: node.Directory, Cluster: node.Cluster, Rejoins: node.Rejoins,
-			Port: b.peers.port, Address: address, Controllers: voters, Join: join, Session: b.settings.Cluster.Session,
+			Port: b.peers.port, Address: address, Controllers: voters, Join: join, Session: b.settings.Cluster.Session, Start: b.thisStart(),
 		}
 		if b.node, err = controller.Open(ctx, config); err == nil {
 			b.onClose(b.node.Close)
@@ -168,6 +178,9 @@ func (b *Broker) beginServing(ctx context.Context) error {
 	}
 	if err := b.insist(ctx, func() error { return b.report(ctx, true) }); err != nil {
 		return err
+	}
+	if b.node.Image().Version() < controller.LatestVersion {
+		b.background.Go(b.finishUpgrade)
 	}
 	b.background.Go(b.keepReporting)
 	b.background.Go(b.scrub)

@@ -7,16 +7,14 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
-	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/kauri/kauri/internal/auth"
 	"github.com/kauri/kauri/internal/controller"
 	"github.com/kauri/kauri/internal/peer"
 	"github.com/kauri/kauri/internal/settings"
 	"github.com/kauri/kauri/internal/wire"
-	"github.com/kauri/kauri/vfs"
 )
 
 // security is what the settings' files hold.
@@ -74,14 +72,20 @@ func (b *Broker) watchTLS(p settings.Protection) (configure func() *tls.Config, 
 	return configure, err
 }
 
-// prepareUsers makes the initial user, and keeps the machine's other users from the credentials.
+// checkEnforcement stops a start that would admit clients whom the data was closed to.
+func (b *Broker) checkEnforcement(required settings.Enforcement) error {
+	shortfalls := b.settings.Enforcement().Shortfalls(required)
+	if shortfalls == nil || b.settings.Security.AllowDowngrade {
+		return nil
+	}
+	return fmt.Errorf("the data in %s is secured, and this start would enforce less: %s. "+
+		"Start it with its security settings or, if this is meant, with security.allow.downgrade=true",
+		b.settings.DataDir, strings.Join(shortfalls, "; "))
+}
+
+// prepareUsers makes the initial user.
 func (b *Broker) prepareUsers(ctx context.Context) error {
 	s := &b.settings.Security
-	if s.Any() && b.fs == vfs.OS() {
-		if err := os.Chmod(filepath.Join(b.settings.DataDir, controller.DirName), 0o700); err != nil {
-			b.logger.Warn("others may be able to read the users' salted credentials", "error", err)
-		}
-	}
 	users := b.node.Image().Users.ByName
 	if b.initialUser != nil && users[s.InitialUser] == nil {
 		return b.insist(ctx, func() error { _, err := b.propose(ctx, 0, b.initialUser); return err })

@@ -156,9 +156,9 @@ func (b *Broker) deleteTopics(call *wire.Call, request *kmsg.DeleteTopicsRequest
 		answer := kmsg.DeleteTopicsResponseTopic{Topic: named.Topic, TopicID: named.TopicID}
 		topic, err := ref(named).in(b.node.Image())
 		switch {
-		case !b.settings.DeleteTopics && request.Version < 3:
+		case !b.expiry().DeleteTopics && request.Version < 3:
 			err = wire.Refuse(kerr.InvalidRequest, "delete.topic.enable is false")
-		case !b.settings.DeleteTopics:
+		case !b.expiry().DeleteTopics:
 			err = wire.Refuse(kerr.TopicDeletionDisabled, "delete.topic.enable is false")
 		case twice:
 			err = errTwice

@@ -1,7 +1,6 @@
 package controller
 
 import (
-	"maps"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -159,7 +158,9 @@ func (c UnregisterBroker) apply(m *Image) error {
 			return wire.Refuse(kerr.InvalidRequest, "node %d still has replicas, such as %s-%d; drain it first", c.ID, t.Name, i)
 		}
 	}
-	m.Brokers, m.Voters = maps.Clone(m.Brokers), minus(m.Voters, c.ID)
-	delete(m.Brokers, c.ID)
+	m.Brokers, m.Voters = without(m.Brokers, c.ID), minus(m.Voters, c.ID)
+	if m.Version() >= StoredSettingsVersion {
+		m.SettingsIndex = m.Index // the defaults in force depend on which nodes there are
+	}
 	return nil
 }

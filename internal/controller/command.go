@@ -6,11 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-
-	"github.com/twmb/franz-go/pkg/kerr"
+	"slices"
 
 	"github.com/kauri/kauri/internal/state"
-	"github.com/kauri/kauri/internal/wire"
 )
 
 // A Command is one change of the metadata. The log is replayed at each start, so
@@ -21,13 +19,26 @@ type Command interface {
 	apply(m *Image) error
 }
 
-// commandKinds lists every command.
-var commandKinds = []func() Command{
-	blank[RegisterBroker], blank[SetBrokerSettings], blank[TakeProducerIDs],
-	blank[CreateTopic], blank[DeleteTopic], blank[AddPartitions], blank[SetTopicSettings], blank[RaiseEpoch],
-	blank[Fence], blank[Unfence], blank[Promote], blank[Demote], blank[UnregisterBroker],
-	blank[ChangeISRs], blank[ReportReplicas], blank[Elect], blank[Reassign],
-	blank[ChangeACLs], blank[ChangeUser],
+// commandKinds lists every command, under the version of the metadata that added it.
+// A stored command carries that version, and is replayed by its rules.
+var commandKinds = map[int][]func() Command{
+	firstVersion: {
+		blank[RegisterBroker], blank[SetBrokerSettings], blank[TakeProducerIDs],
+		blank[CreateTopic], blank[DeleteTopic], blank[AddPartitions], blank[SetTopicSettings], blank[RaiseEpoch],
+		blank[Fence], blank[Unfence], blank[Promote], blank[Demote], blank[UnregisterBroker],
+		blank[ChangeISRs], blank[ReportReplicas], blank[Elect], blank[Reassign],
+		blank[ChangeACLs], blank[ChangeUser],
+	},
+	StoredSettingsVersion: {blank[RaiseVersion], blank[StoreSettings]},
+}
+
+func versionOf(c Command) int {
+	for version := LatestVersion; version > firstVersion; version-- {
+		if slices.ContainsFunc(commandKinds[version], func(blank func() Command) bool { return blank().kind() == c.kind() }) {
+			return version
+		}
+	}
+	return firstVersion
 }
 
 func blank[T any, P interface {
@@ -50,8 +61,6 @@ func (m *Image) Apply(index uint64, c Command) (*Image, error) {
 	return next, err
 }
 
-const commandVersion = 1
-
 type envelope struct {
 	Version int             `json:"version"`
 	Kind    string          `json:"kind"`
@@ -63,7 +72,7 @@ func encodeCommand(c Command) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return json.Marshal(envelope{commandVersion, c.kind(), body})
+	return json.Marshal(envelope{versionOf(c), c.kind(), body})
 }
 
 func decodeCommand(data []byte) (Command, error) {
@@ -71,8 +80,8 @@ func decodeCommand(data []byte) (Command, error) {
 	if err := json.Unmarshal(data, &e); err != nil {
 		return nil, err
 	}
-	for _, blank := range commandKinds {
-		if c := blank(); c.kind() == e.Kind && e.Version == commandVersion {
+	for _, blank := range commandKinds[e.Version] {
+		if c := blank(); c.kind() == e.Kind {
 			return c, decodeStrictly(e.Command, c)
 		}
 	}
@@ -98,25 +107,11 @@ func with[K comparable, V any](m map[K]V, key K, value V) map[K]V {
 	return changed
 }
 
-// ErrOutdated refuses a change of settings that were changed meanwhile.
-var ErrOutdated = wire.Refuse(kerr.InvalidUpdateVersion, "the settings were changed meanwhile")
-
-// SetBrokerSettings replaces the settings of a broker, or of all, if they are
-// still as the sender saw them.
-type SetBrokerSettings struct {
-	Broker string            `json:"broker"`
-	Was    map[string]string `json:"was"`
-	Now    map[string]string `json:"now"`
-}
-
-func (SetBrokerSettings) kind() string { return "setBrokerSettings" }
-
-func (c SetBrokerSettings) apply(m *Image) error {
-	if !maps.Equal(m.BrokerSettings[c.Broker], c.Was) {
-		return ErrOutdated
-	}
-	m.BrokerSettings, m.SettingsIndex = with(m.BrokerSettings, c.Broker, c.Now), m.Index
-	return nil
+// without returns a copy of m that lacks key.
+func without[K comparable, V any](m map[K]V, key K) map[K]V {
+	changed := maps.Clone(m)
+	delete(changed, key)
+	return changed
 }
 
 // TakeProducerIDs gives the sender the Count ids below the resulting NextProducerID.

@@ -8,6 +8,9 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"github.com/kauri/kauri/internal/acl"
+	"github.com/kauri/kauri/internal/auth"
+	"github.com/kauri/kauri/internal/settings"
 	"github.com/kauri/kauri/internal/state"
 	"github.com/kauri/kauri/raftlog"
 )
@@ -17,11 +20,17 @@ const FoundingIndex = 1
 
 // A Founding is a cluster of one that starts with topics.
 type Founding struct {
-	Self           Member
-	Cluster        ID
+	Self    Member
+	Cluster ID
+	// Defaults become the cluster's stored settings, each under its main name.
 	Defaults       map[string]string
 	NextProducerID int64
 	Topics         []FoundedTopic
+
+	Users auth.Users
+	ACLs  acl.Set
+	// Enforced is the least that a start of any node must enforce.
+	Enforced settings.Enforcement
 }
 
 // A FoundedTopic has for each partition a leader epoch, which its first leader will pass.
@@ -35,7 +44,10 @@ type FoundedTopic struct {
 // Image returns the metadata, with the node registered and fenced.
 func (f *Founding) Image() (*Image, error) {
 	m := NewImage()
-	m.Index, m.NextProducerID, m.BrokerSettings = FoundingIndex, f.NextProducerID, map[string]map[string]string{"": f.Defaults}
+	m.Index, m.RaisedTo, m.NextProducerID = FoundingIndex, LatestVersion, f.NextProducerID
+	m.Users, m.ACLs, m.StoredSettings = f.Users, f.ACLs, f.Defaults
+	// Without a directory here, the node's next start counts as its first.
+	m.Starts = map[int32]Start{f.Self.ID: {Enforced: f.Enforced}}
 	register := RegisterBroker{Broker: Broker{ID: f.Self.ID, Directory: f.Self.Directory}, ClusterID: f.Cluster, Voters: []int32{f.Self.ID}}
 	if err := register.apply(m); err != nil {
 		return nil, err

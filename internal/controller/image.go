@@ -38,14 +38,24 @@ type facts struct {
 	Brokers map[int32]Broker `json:"brokers"`
 	// Voters are the nodes that should vote in raft, in order. Some may never have registered.
 	Voters []int32 `json:"voters"`
-	// BrokerSettings are by node id, and under "" for every broker.
+	// BrokerSettings are the dynamic ones, by node id and under [EveryBroker].
 	BrokerSettings map[string]map[string]string `json:"brokerSettings,omitempty"`
-	// SettingsIndex rises whenever BrokerSettings change.
+	// SettingsIndex rises whenever the settings of any broker may have changed.
 	SettingsIndex  uint64 `json:"settingsIndex"`
 	NextProducerID int64  `json:"nextProducerID"`
 
 	ACLs  acl.Set    `json:"acls,omitempty"`
 	Users auth.Users `json:"users,omitzero"`
+
+	// The rest is absent from version 1, whose snapshots must stay as they were.
+
+	// RaisedTo is the version, once that is above 1.
+	RaisedTo int `json:"version,omitempty"`
+	// StoredSettings stand in for the brokers' static settings. They are the cluster's
+	// defaults that starts have given, and whatever an import has carried over.
+	StoredSettings map[string]string `json:"storedSettings,omitempty"`
+	// Starts is by node id. A removed node's stays, so that the cluster stays secured.
+	Starts map[int32]Start `json:"starts,omitempty"`
 }
 
 // A Broker is a node as it last registered.

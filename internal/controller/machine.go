@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 
 	"github.com/hashicorp/raft"
+
+	"github.com/kauri/kauri/internal/state"
 )
 
 // machine is the state machine as raft sees it.
@@ -99,6 +101,9 @@ func decodeImage(data []byte) (*Image, error) {
 	var stored storedImage
 	if err := decodeStrictly(data, &stored); err != nil {
 		return nil, err
+	}
+	if stored.RaisedTo > LatestVersion {
+		return nil, fmt.Errorf("%w: metadata of version %d, and this release reads %d", state.ErrVersion, stored.RaisedTo, LatestVersion)
 	}
 	m := NewImage()
 	m.facts = stored.facts

@@ -211,11 +211,14 @@ func (n *Node) contacts() (targets []peer.Target) {
 
 // admit runs on the leader. A newcomer never votes until it has registered, which
 // shows that it has the whole log.
-func (n *Node) admit(a *Application) error {
+func (n *Node) admit(a *Application, supports int) error {
 	if err := n.finish(func() raft.Future { return n.raft.Barrier(patience) }); err != nil { // for an image that is up to date
 		return err
 	}
 	image := n.Image()
+	if err := image.admits(supports); err != nil {
+		return err
+	}
 	if known := image.ClusterID; a.Cluster != (ID{}) && known != (ID{}) && a.Cluster != known {
 		return wire.Refuse(kerr.InconsistentClusterID, "the data directory belongs to the cluster %s, and this is %s", a.Cluster, known)
 	}

@@ -44,6 +44,8 @@ type Config struct {
 	Cluster ID
 	// Rejoins throws the stored metadata away, to copy it under a new DirectoryID.
 	Rejoins bool
+	// Start is told to the node that raises the metadata's version.
+	Start Start
 
 	Port *peer.Port
 	// Address is where other nodes reach the port. A lone node needs none.
@@ -69,7 +71,9 @@ type Node struct {
 
 	clients  clients
 	sessions sessions
-	copied   sync.Map // the last index of each directory, as it last told this node
+	// confirmed is the controller's latest word on how far the metadata goes.
+	confirmed atomic.Pointer[confirmation]
+	copied    sync.Map // the last index of each directory, as it last told this node
 
 	running    context.Context
 	stop       context.CancelFunc
@@ -219,6 +223,10 @@ func (n *Node) Halt(cause error) { n.halt(cause) }
 // timeout or NOT_CONTROLLER the command may still take effect.
 func (n *Node) Propose(ctx context.Context, c Command) (Result, error) {
 	data, err := encodeCommand(c)
+	if err == nil {
+		// The controller checks this too, but one of the first release does not.
+		err = n.Image().vet(data)
+	}
 	if err != nil {
 		return Result{}, err
 	}
@@ -228,7 +236,7 @@ func (n *Node) Propose(ctx context.Context, c Command) (Result, error) {
 
 // CatchUp returns once this node has what the controller had when it was called.
 func (n *Node) CatchUp(ctx context.Context) error {
-	a, err := n.askLeader(ctx, &Request{Latest: true})
+	a, err := n.askIndex(ctx, &Request{Latest: true})
 	return cmp.Or(err, n.await(ctx, a.Index))
 }
 
@@ -257,6 +265,9 @@ func (n *Node) finish(start func() raft.Future) error {
 }
 
 func (n *Node) apply(data []byte) outcome {
+	if err := n.Image().vet(data); err != nil {
+		return outcome{err: err}
+	}
 	var future raft.ApplyFuture
 	switch err := n.finish(func() raft.Future { future = n.raft.Apply(data, 0); return future }); {
 	case err == nil:

@@ -16,9 +16,12 @@ import (
 	"github.com/kauri/kauri/internal/wire"
 )
 
-// A Request is what one node asks of another. At most one field is set. With
-// none, it asks only for what every [Answer] has.
+// A Request is what one node asks of another. At most one field is set, besides
+// Supports. With none, it asks only for what every [Answer] has.
 type Request struct {
+	// Supports is the sender's highest version of the metadata.
+	Supports int `json:",omitempty"`
+
 	Command   []byte       `json:",omitempty"`
 	Heartbeat *Incarnation `json:",omitempty"`
 	Join      *Application `json:",omitempty"`
@@ -42,6 +45,8 @@ type Answer struct {
 	Cluster  ID
 	HasState bool
 	Founders []int32 `json:",omitempty"` // the voters that it was told to start with
+	Supports int     `json:",omitempty"`
+	Start    Start   `json:",omitzero"`
 }
 
 // A Result is the metadata right after a command.
@@ -74,15 +79,20 @@ func (c Control) Ask(request *Request, answer *Answer) error {
 
 func (n *Node) answer(request *Request) (a Answer) {
 	a.Self, a.Founders = n.self, n.config.founders()
+	a.Supports, a.Start = LatestVersion, n.config.Start
 	a.Cluster, a.HasState = n.Image().ClusterID, n.config.Rejoins
 	if !n.started.Load() {
 		a.NotLeader = true
 		return a
 	}
 	a.HasState = a.HasState || n.raft.LastIndex() > 0
-	switch a.Leader, _ = n.raft.LeaderWithID(); {
+	a.Leader, _ = n.raft.LeaderWithID()
+	tooOld := n.Image().admits(request.Supports)
+	switch {
 	case n.raft.State() != raft.Leader:
 		a.NotLeader = true
+	case tooOld != nil:
+		a.fail(tooOld)
 	case request.Command != nil:
 		o := n.apply(request.Command)
 		if a.fail(o.err); o.image != nil {
@@ -90,8 +100,9 @@ func (n *Node) answer(request *Request) (a Answer) {
 		}
 	case request.Heartbeat != nil:
 		n.sessions.renew(*request.Heartbeat, time.Now())
+		a.Index = n.Image().Index
 	case request.Join != nil:
-		a.fail(n.admit(request.Join))
+		a.fail(n.admit(request.Join, request.Supports))
 	case request.Latest:
 		a.Index = n.Image().Index
 	case request.Progress:
@@ -181,6 +192,8 @@ func (n *Node) ask(ctx context.Context, to peer.Target, request *Request) (Answe
 		Answer
 		err error
 	}
+	announced := *request
+	announced.Supports = LatestVersion
 	var client *rpc.Client
 	if to.Directory != n.self.Directory {
 		var err error
@@ -192,8 +205,8 @@ func (n *Node) ask(ctx context.Context, to peer.Target, request *Request) (Answe
 	go func() {
 		var e ending
 		if client == nil {
-			e.Answer = n.answer(request)
-		} else if e.err = client.Call("Control.Ask", request, &e.Answer); errors.Is(e.err, rpc.ErrShutdown) {
+			e.Answer = n.answer(&announced)
+		} else if e.err = client.Call("Control.Ask", &announced, &e.Answer); errors.Is(e.err, rpc.ErrShutdown) {
 			e.err = fmt.Errorf("%w: %w", errUnreachable, e.err)
 		}
 		ended <- e

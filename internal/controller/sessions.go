@@ -107,6 +107,32 @@ func (n *Node) Heartbeat(ctx context.Context, who Incarnation) {
 	ctx, cancel := context.WithTimeout(ctx, n.config.Session/2)
 	defer cancel()
 	if n.Leads() || time.Since(n.raft.LastContact()) < n.config.Session {
-		_, _ = n.askLeader(ctx, &Request{Heartbeat: &who}) // the next one may get through
+		_, _ = n.askIndex(ctx, &Request{Heartbeat: &who}) // the next one may get through
 	}
+}
+
+// A confirmation says that the controller's metadata ended at index, no earlier than asked.
+type confirmation struct {
+	index uint64
+	asked time.Time
+}
+
+// askIndex sends a request that the controller answers with the index of its metadata.
+func (n *Node) askIndex(ctx context.Context, request *Request) (Answer, error) {
+	asked := time.Now()
+	a, err := n.askLeader(ctx, request)
+	if err == nil {
+		n.confirmed.Store(&confirmation{a.Index, asked})
+	}
+	return a, err
+}
+
+// IsCurrent reports whether an image has all that the controller had a session ago.
+// A node that is cut off, or was paused, may have missed a longer retention.
+func (n *Node) IsCurrent(image *Image) bool {
+	if n.self.Address == "" {
+		return true // a lone node is its own controller
+	}
+	confirmed := n.confirmed.Load()
+	return confirmed != nil && time.Since(confirmed.asked) < n.config.Session && image.Index >= confirmed.index
 }

@@ -38,6 +38,8 @@ type Config struct {
 	Journal *coordinator.Journal
 	// Image returns the latest metadata.
 	Image func() *controller.Image
+	// OffsetRetention returns offsets.retention.minutes, which the cluster may change at any time.
+	OffsetRetention func() time.Duration
 	// NewID returns text that has not been returned before.
 	NewID func() string
 }

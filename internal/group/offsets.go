@@ -285,7 +285,8 @@ func (g *group) expired(o offset, now time.Time) bool {
 	if o.expires > 0 {
 		return now.UnixMilli() >= o.expires
 	}
-	return now.Sub(time.UnixMilli(o.committed)) >= g.config.OffsetRetention && (g.hasMembers() || now.Sub(g.emptySince) >= g.config.OffsetRetention)
+	retention := g.config.OffsetRetention()
+	return now.Sub(time.UnixMilli(o.committed)) >= retention && (g.hasMembers() || now.Sub(g.emptySince) >= retention)
 }
 
 // proposeEnd deletes the records of a group that has no members.

@@ -144,6 +144,7 @@ func (n *node) start() {
 	n.must(n.data.Update(func(node *Node) { node.Unsynced, node.Epoch = false, n.self().Epoch }))
 	n.manager = NewManager(Config{
 		Data: n.data, Logger: slog.New(slog.DiscardHandler), Self: n.self(), Broker: &n.broker, Lazy: func(string) bool { return false },
+		MayDelete: func() bool { return true },
 		TopicSettings: func(_ *controller.Image, t *controller.Topic) (settings.Topic, error) {
 			return settings.ResolveTopic(t.Settings, nil)
 		},

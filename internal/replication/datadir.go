@@ -12,6 +12,7 @@ import (
 
 	"github.com/kauri/kauri/internal/controller"
 	"github.com/kauri/kauri/internal/fdpool"
+	"github.com/kauri/kauri/internal/settings"
 	"github.com/kauri/kauri/internal/state"
 	"github.com/kauri/kauri/segment"
 	"github.com/kauri/kauri/vfs"
@@ -21,6 +22,11 @@ const (
 	nodeName     = "kauri.node"
 	nodeMagic    = "kaurinod"
 	maxNodeBytes = 1 << 20
+
+	// The first release ignores fields that it does not know, and would serve a secured
+	// directory to everyone. So such a directory's file has a version that it refuses.
+	openNodeVersion    = 1
+	securedNodeVersion = 2
 )
 
 // ImportName is the file that marks a data directory until an import has finished it.
@@ -44,6 +50,15 @@ type Node struct {
 	Peer string `json:"peer,omitempty"`
 	// Used lists the lazy partitions that have got theirs.
 	Used []string `json:"used,omitempty"`
+	// Enforced is the most that any start has demanded of clients, or that an import has found.
+	Enforced settings.Enforcement `json:"enforced,omitzero"`
+}
+
+func (n *Node) formatVersion() int64 {
+	if n.Enforced != (settings.Enforcement{}) {
+		return securedNodeVersion
+	}
+	return openNodeVersion
 }
 
 // A DataDir is a broker's directory, locked.
@@ -101,7 +116,7 @@ func (d *DataDir) identify(nodeID int32) error {
 	if err != nil {
 		return err
 	}
-	body, err := d.dir.Unseal(nodeName, nodeMagic, block)
+	body, err := d.dir.UnsealUpTo(securedNodeVersion, nodeName, nodeMagic, block)
 	if corrupt, ok := errors.AsType[*segment.CorruptError](err); ok {
 		return fmt.Errorf("%s is damaged (%w). In a cluster, empty the directory and start again; alone, restore the file from a backup", corrupt.File, corrupt.Err)
 	}
@@ -137,7 +152,7 @@ func (d *DataDir) Update(change func(*Node)) error {
 	change(&node)
 	body, err := json.Marshal(node)
 	if err == nil {
-		err = d.dir.Replace(nodeName, state.Seal(nodeMagic, body))
+		err = d.dir.Replace(nodeName, state.SealAs(node.formatVersion(), nodeMagic, body))
 	}
 	if err == nil {
 		err = d.dir.Sync()

@@ -258,7 +258,7 @@ func (r *Replica) logOptions(loaded func() *partition.Log) partition.Options {
 			}
 		},
 		CleanBelow: func() int64 {
-			if loaded() == nil {
+			if loaded() == nil || !r.manager.config.MayDelete() {
 				return 0
 			}
 			return r.cleanBelow()

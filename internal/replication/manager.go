@@ -41,6 +41,9 @@ type Config struct {
 	Dial func(context.Context, controller.Broker) (*wire.Client, error)
 	// Lazy says which topics get a partition's directory only at its first write.
 	Lazy func(topic string) bool
+	// MayDelete is asked before retention or compaction runs. It is false while the
+	// settings that the replicas go by may be out of date.
+	MayDelete func() bool
 }
 
 // A Manager has this broker's replicas.
@@ -253,11 +256,11 @@ func (m *Manager) dropDeleted(image *controller.Image) {
 	}
 }
 
-// ExpireProducers forgets those that have been silent for producer.id.expiration.ms.
-func (m *Manager) ExpireProducers(now time.Time) {
+// ExpireProducers forgets those that have been silent for expiry.
+func (m *Manager) ExpireProducers(now time.Time, expiry time.Duration) {
 	for r := range m.replicas() {
 		r.mu.Lock()
-		r.producers.expire(now.UnixMilli() - m.config.Broker.ProducerExpiry.Milliseconds())
+		r.producers.expire(now.UnixMilli() - expiry.Milliseconds())
 		r.mu.Unlock()
 	}
 }

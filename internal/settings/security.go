@@ -27,6 +27,8 @@ type Security struct {
 	SuperUsers  []string
 	AllowIfNone bool
 
+	AllowDowngrade bool
+
 	InitialUser, InitialPasswordFile string
 
 	shared Protection // where a listener says nothing else
@@ -102,6 +104,8 @@ var securityTable = []definition[Broker]{
 		}}),
 	brokerSetting("controller.allow.plaintext", "false", "Lets a secured cluster leave the port between nodes open. Kafka has no such setting.",
 		boolean(func(b *Broker) *bool { return &b.Security.AllowOpenNodes })),
+	brokerSetting("security.allow.downgrade", "false", "Lets this start enforce fewer logins or ACLs than its directory or its cluster has. Kafka has no such setting.",
+		boolean(func(b *Broker) *bool { return &b.Security.AllowDowngrade })),
 }
 
 func onlyPEM(_ *Broker, text string) error {

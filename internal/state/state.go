@@ -184,6 +184,10 @@ func checkSum(block []byte) ([]byte, error) {
 // openBlock returns what lies between a block's head and its checksum. The sum
 // comes first, so that damage is never taken for a newer version.
 func openBlock(block []byte, magic string) ([]byte, error) {
+	return openBlockUpTo(formatVersion, block, magic)
+}
+
+func openBlockUpTo(latest int64, block []byte, magic string) ([]byte, error) {
 	body, err := checkSum(block)
 	if err != nil {
 		return nil, err
@@ -193,8 +197,8 @@ func openBlock(block []byte, magic string) ([]byte, error) {
 	}
 	var version int64
 	body = readInts(body[magicSize:], &version)
-	if version != formatVersion {
-		return nil, fmt.Errorf("%w: format version %d, and this release reads %d", ErrVersion, version, formatVersion)
+	if version < formatVersion || version > latest {
+		return nil, fmt.Errorf("%w: format version %d, and this release reads %d", ErrVersion, version, latest)
 	}
 	return body, nil
 }
@@ -209,13 +213,21 @@ func (d Dir) blockError(name string, err error) error {
 
 // Seal returns body as a block: its kind, the format version and a checksum.
 // The magic has eight bytes.
-func Seal(magic string, body []byte) []byte {
-	return appendSum(append(appendHead(nil, magic), body...), 0)
+func Seal(magic string, body []byte) []byte { return SealAs(formatVersion, magic, body) }
+
+// SealAs is [Seal] with a later version, which earlier releases refuse.
+func SealAs(version int64, magic string, body []byte) []byte {
+	return appendSum(append(appendInts([]byte(magic), version), body...), 0)
 }
 
 // Unseal returns the body of a block that was read from the named file.
 func (d Dir) Unseal(name, magic string, block []byte) ([]byte, error) {
-	body, err := openBlock(block, magic)
+	return d.UnsealUpTo(formatVersion, name, magic, block)
+}
+
+// UnsealUpTo is [Dir.Unseal] for a kind of file that has several versions.
+func (d Dir) UnsealUpTo(latest int64, name, magic string, block []byte) ([]byte, error) {
+	body, err := openBlockUpTo(latest, block, magic)
 	if err != nil {
 		return nil, d.blockError(name, err)
 	}

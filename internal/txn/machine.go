@@ -42,6 +42,8 @@ const (
 type Config struct {
 	settings.Transactions
 	Journal *coordinator.Journal
+	// IDExpiry returns transactional.id.expiration.ms, which the cluster may change at any time.
+	IDExpiry func() time.Duration
 	// Finish writes a decision's markers and then calls [Machine.Complete]. It must not block.
 	Finish func(Decision)
 }
@@ -180,7 +182,7 @@ func (m *Machine) deadline(e *entry) time.Time {
 	case e.status == ongoing:
 		return time.UnixMilli(e.started + int64(e.timeoutMillis))
 	}
-	return time.UnixMilli(e.updated).Add(m.config.IDExpiry)
+	return time.UnixMilli(e.updated).Add(m.config.IDExpiry())
 }
 
 // EndTransaction does nothing, since this log has no transactions of its own.
@@ -203,6 +205,8 @@ func (m *Machine) Tick(now time.Time) {
 		if e := m.byID[id]; e.status == ongoing {
 			e.retried = e.Producer // it was slow, not replaced, and may go on after InitProducerId
 			m.fence(now, id, e)
+		} else if expires := m.deadline(e); expires.After(now) { // the expiry was raised after the timer was set
+			m.timers.Set(id, expires)
 		} else {
 			m.config.Journal.Propose(statelog.TransactionKey(id), nil)
 		}

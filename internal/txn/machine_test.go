@@ -36,7 +36,8 @@ func newWorld(t failer) *world {
 	w.World = coordinatortest.New(func(journal *coordinator.Journal) *Machine {
 		w.decided = nil
 		return New(Config{
-			Transactions: settings.Transactions{MaxTimeout: time.Hour, IDExpiry: 24 * time.Hour},
+			Transactions: settings.Transactions{MaxTimeout: time.Hour},
+			IDExpiry:     func() time.Duration { return 24 * time.Hour },
 			Journal:      journal, Finish: func(d Decision) { w.decided = append(w.decided, d) },
 		})
 	})

@@ -1,0 +1,135 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/kauri/kauri/internal/controller"
+	"github.com/kauri/kauri/internal/settings"
+)
+
+// liveSettings joins what a node was started with to what the metadata holds.
+type liveSettings struct {
+	node   int32
+	static settings.Values
+	// latest saves doing that again for each topic and each request.
+	latest atomic.Pointer[joinedSettings]
+}
+
+type joinedSettings struct {
+	settingsIndex uint64
+	layers        settings.Layers
+	expiry        settings.Expiry
+}
+
+func (l *liveSettings) at(image *controller.Image) *joinedSettings {
+	if latest := l.latest.Load(); latest != nil && latest.settingsIndex == image.SettingsIndex {
+		return latest
+	}
+	joined := &joinedSettings{settingsIndex: image.SettingsIndex, layers: slices.Clip(image.Layers(l.node, l.static))}
+	var err error
+	if joined.expiry, err = settings.ResolveExpiry(joined.layers); err != nil {
+		// Each value was checked before it was stored. If one is unsound even so, nothing may expire by it.
+		joined.expiry = settings.Expiry{Offsets: settings.Forever, TransactionalIDs: settings.Forever, Producers: settings.Forever}
+	}
+	l.latest.Store(joined)
+	return joined
+}
+
+// layers are the sources of this broker's settings.
+func (b *Broker) layers(image *controller.Image) settings.Layers { return b.live.at(image).layers }
+
+// expiry returns how long offsets, transactional ids and producers are kept now.
+func (b *Broker) expiry() settings.Expiry { return b.live.at(b.node.Image()).expiry }
+
+// thisStart is what the metadata is to remember of this start.
+func (b *Broker) thisStart() controller.Start {
+	return controller.Start{Directory: b.data.Node().Directory, Given: settings.GivenDefaults(b.live.static), Enforced: b.settings.Enforcement()}
+}
+
+// takeUpSettings settles which settings this start goes by, now that it has the metadata.
+func (b *Broker) takeUpSettings(ctx context.Context) error {
+	if err := b.storeStart(ctx); err != nil {
+		return err
+	}
+	b.warnOfIdleSettings(b.node.Image())
+	return b.inheritSettings()
+}
+
+// storeStart puts this start's defaults in the metadata, before any log is opened
+// and could delete by the earlier ones.
+func (b *Broker) storeStart(ctx context.Context) error {
+	for {
+		image := b.node.Image()
+		if err := b.checkEnforcement(image.Required(b.id)); err != nil {
+			return err
+		}
+		command, changes := image.PlanStart(b.id, b.thisStart())
+		if image.Version() < controller.StoredSettingsVersion || !changes {
+			return nil
+		}
+		err := b.insist(ctx, func() error { _, err := b.propose(ctx, 0, command); return err })
+		if !errors.Is(err, controller.ErrOutdated) {
+			return err
+		}
+	}
+}
+
+// inheritSettings takes up the settings that an import has stored.
+func (b *Broker) inheritSettings() error {
+	image := b.node.Image()
+	if len(image.StoredSettings) == 0 {
+		return nil
+	}
+	dataDir := b.settings.DataDir
+	b.static = settings.WithStored(b.live.static, image.StoredSettings)
+	inherited, _, err := settings.ResolveBroker(b.static)
+	if err != nil {
+		return fmt.Errorf("with the settings that the cluster has stored, %w", err)
+	}
+	b.settings, b.settings.DataDir = inherited, dataDir
+	return nil
+}
+
+// warnOfIdleSettings names each value that this start was given and that does not act.
+func (b *Broker) warnOfIdleSettings(image *controller.Image) {
+	inForce := map[string]string{}
+	for _, d := range settings.DescribeBroker(b.layers(image)) {
+		inForce[d.Name] = d.Value
+	}
+	given := settings.GivenDefaults(b.live.static)
+	for _, d := range settings.ClusterDefaults {
+		if value, gives := given[d.Name]; gives && d.Same(value, inForce[d.Name]) {
+			delete(given, d.Name)
+		}
+	}
+	for _, d := range settings.DescribeBroker(settings.Layers{{Source: kmsg.ConfigSourceStaticBrokerConfig, Values: b.live.static}}) {
+		if d.Source != kmsg.ConfigSourceDefaultConfig && !settings.IsClusterDefault(d.Name) && d.Value != inForce[d.Name] {
+			given[d.Name] = d.Value
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(given)) {
+		b.logger.Warn("a setting does not act, since the cluster's metadata has another value",
+			"setting", name, "given", given[name], "in_force", inForce[name], "to_change_it", b.alterCommand(image, name, given[name]))
+	}
+}
+
+// alterCommand returns the command line that would put a value in force.
+func (b *Broker) alterCommand(image *controller.Image, name, value string) string {
+	alter := "kafka-configs.sh --bootstrap-server " + b.address + " --alter --entity-type brokers"
+	var steps []string
+	for _, broker := range image.Overriders(name) {
+		steps = append(steps, fmt.Sprintf("%s --entity-name %s --delete-config %s", alter, broker, name))
+	}
+	if strings.Contains(value, ",") {
+		value = "[" + value + "]"
+	}
+	return strings.Join(append(steps, fmt.Sprintf("%s --entity-default --add-config '%s=%s'", alter, name, value)), " && ")
+}

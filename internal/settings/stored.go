@@ -1,0 +1,139 @@
+package settings
+
+import (
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// A ClusterDefault is a broker's setting that decides what is deleted. Its value
+// is stored in the cluster's metadata, so that a start which forgets it, or a node
+// which was never given it, deletes nothing that the others keep.
+type ClusterDefault struct {
+	Name string
+	// KeepsAsMuch reports whether the value a keeps all that b does. It can be false both ways.
+	KeepsAsMuch func(a, b string) bool
+}
+
+// ClusterDefaults lists them all. unclean.leader.election.enable is left out on
+// purpose: its default is the safe value, and must return after an emergency.
+var ClusterDefaults = []ClusterDefault{
+	{"log.cleanup.policy", cleansNoMore},
+	{"log.retention.ms", isNoLower},
+	{"log.retention.bytes", isNoLower},
+	{"log.cleaner.delete.retention.ms", isNoLower},
+	{"log.cleaner.min.compaction.lag.ms", isNoLower},
+	{"log.cleaner.max.compaction.lag.ms", isNoLower},
+	// A record's age follows its timestamp, which under CreateTime may be old on arrival.
+	{"log.message.timestamp.type", prefers("LogAppendTime")},
+	{"min.insync.replicas", isNoLower},
+	{"delete.topic.enable", prefers("false")},
+	{"offsets.retention.minutes", isNoLower},
+	{"transactional.id.expiration.ms", isNoLower},
+	{"producer.id.expiration.ms", isNoLower},
+}
+
+// IsClusterDefault reports whether a setting's main name is among the [ClusterDefaults].
+func IsClusterDefault(name string) bool {
+	return slices.ContainsFunc(ClusterDefaults, func(d ClusterDefault) bool { return d.Name == name })
+}
+
+// Same reports whether two values mean the same, however they are spelled.
+func (d ClusterDefault) Same(a, b string) bool { return d.KeepsAsMuch(a, b) && d.KeepsAsMuch(b, a) }
+
+// KeepsMost returns a value that keeps all that any of the values does. There must be one at least.
+func (d ClusterDefault) KeepsMost(values ...string) string {
+	most := values[0]
+	for _, value := range values[1:] {
+		switch {
+		case d.KeepsAsMuch(most, value):
+		case d.KeepsAsMuch(value, most):
+			most = value
+		default:
+			most = "" // only the policies delete and compact have no order, and the empty policy does neither
+		}
+	}
+	return most
+}
+
+func isNoLower(a, b string) bool { return limitOf(a) >= limitOf(b) }
+
+// limitOf reads a number that has been checked. A negative one stands for no limit.
+func limitOf(value string) int64 {
+	n, err := strconv.ParseInt(strings.TrimSpace(value), 10, 64)
+	if err != nil || n < 0 {
+		return math.MaxInt64
+	}
+	return n
+}
+
+func cleansNoMore(a, b string) bool {
+	allowed := SplitList(strings.ToLower(b))
+	return !slices.ContainsFunc(SplitList(strings.ToLower(a)), func(policy string) bool { return !slices.Contains(allowed, policy) })
+}
+
+// prefers orders a setting that has two values, of which safer keeps more.
+func prefers(safer string) func(a, b string) bool {
+	isSafer := func(value string) bool { return strings.EqualFold(strings.TrimSpace(value), safer) }
+	return func(a, b string) bool { return isSafer(a) || !isSafer(b) }
+}
+
+func describeStatic(static Values) []Description {
+	return DescribeBroker(Layers{{kmsg.ConfigSourceStaticBrokerConfig, static}})
+}
+
+// GivenDefaults returns the [ClusterDefaults] among a start's settings, each under
+// its main name and in that name's unit.
+func GivenDefaults(static Values) Values {
+	given := Values{}
+	for _, d := range describeStatic(static) {
+		if IsClusterDefault(d.Name) && d.Source != kmsg.ConfigSourceDefaultConfig {
+			given[d.Name] = d.Value
+		}
+	}
+	return given
+}
+
+// BuiltInDefault returns the value that a setting has if nobody sets it.
+func BuiltInDefault(name string) string {
+	all := describeStatic(nil)
+	return all[slices.IndexFunc(all, func(d Description) bool { return d.Name == name })].Value
+}
+
+// WithStored returns a start's settings as they act in a cluster that has stored
+// some. For the [ClusterDefaults] only the stored values count. Any other stored
+// setting came with an import, and acts unless the start gives its own value.
+func WithStored(static, stored Values) Values {
+	merged := Values{}
+	maps.Copy(merged, static)
+	for _, d := range describeStatic(static) {
+		if IsClusterDefault(d.Name) {
+			for _, spelling := range d.Synonyms {
+				delete(merged, spelling.Name)
+			}
+		} else if d.Source != kmsg.ConfigSourceDefaultConfig {
+			continue
+		}
+		if value, ok := stored[d.Name]; ok {
+			merged[d.Name] = value
+		}
+	}
+	return merged
+}
+
+// Expiry is what the [ClusterDefaults] say that is no default for topics.
+type Expiry struct {
+	Offsets, TransactionalIDs, Producers time.Duration
+	DeleteTopics                         bool
+}
+
+// ResolveExpiry reads those settings.
+func ResolveExpiry(layers Layers) (Expiry, error) {
+	b, err := resolve(brokerTable, nil, layers)
+	return Expiry{b.Groups.OffsetRetention, b.Transactions.IDExpiry, b.ProducerExpiry, b.DeleteTopics}, err
+}
