@@ -137,10 +137,19 @@ func (f *fetch) park(ctx context.Context, maxWait time.Duration) {
 		select {
 		case <-moved:
 		case <-timeout.C:
+			f.checkAgainBeforeSending()
 			return
 		case <-ctx.Done():
 			return
 		}
+	}
+}
+
+// checkAgainBeforeSending is for a fetch that has waited with fewer bytes than it wanted.
+// The wait may have been longer than a replica trusts what it has written or checked.
+func (f *fetch) checkAgainBeforeSending() {
+	if slices.ContainsFunc(f.parts, func(p fetchPart) bool { return p.got.Records != nil }) {
+		f.collect()
 	}
 }
 

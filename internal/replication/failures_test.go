@@ -339,19 +339,6 @@ func TestADamagedLeaderEpochIsNeitherCopiedNorMissed(t *testing.T) {
 	}
 }
 
-func TestABatchThatConsumersKeepAskingForIsChecked(t *testing.T) {
-	all, a, _, _ := three(t)
-	a.write("x")
-	all.settle()
-	a.flip(65)
-	for deadline := time.Now().Add(time.Minute); !a.replica().Offline() && time.Now().Before(deadline); time.Sleep(time.Millisecond) {
-		if got, err := a.replica().Fetch(Fetch{Oversize: true, LeaderEpoch: AnyEpoch, LastEpoch: AnyEpoch}); err == nil {
-			all.must(got.Records.Close())
-		}
-	}
-	all.wantEverywhere("0:x")
-}
-
 func TestAnOldCopyOfADirectoryIsNotTrusted(t *testing.T) {
 	all, a, b, c := three(t)
 	c.stop()

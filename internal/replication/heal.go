@@ -3,7 +3,6 @@ package replication
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"math"
 	"slices"
@@ -14,7 +13,6 @@ import (
 	"github.com/kauri/kauri/internal/kafkadir"
 	"github.com/kauri/kauri/internal/state"
 	"github.com/kauri/kauri/partition"
-	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/segment"
 )
 
@@ -122,37 +120,11 @@ func (m *Manager) Scrub(ctx context.Context) {
 func (r *Replica) scrubFrom(from, maxBytes int64) (next, read int64) {
 	next = math.MaxInt64
 	_ = r.use(func(log *partition.Log) (err error) { // damage takes the replica offline
-		if next, read, err = log.Verify(max(from, log.StartOffset()), maxBytes, r.checkEpochOf); err != nil {
+		if next, read, err = log.Verify(max(from, log.StartOffset()), maxBytes, r.epochCheck(log)); err != nil {
 			next = math.MaxInt64
 		}
 		return err
 	})
 	r.manager.Scrubbing.Bytes.Add(read)
 	return next, read
-}
-
-// checkEpochOf checks the one field that no CRC covers. Only followers depend on it.
-func (r *Replica) checkEpochOf(batch record.Batch) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	got, want := batch.LeaderEpoch(), r.epochs.at(batch.BaseOffset())
-	if got != want && got != none && want != none && batch.BaseOffset() < r.next && len(r.role.Replicas) > 1 {
-		return fmt.Errorf("the batch has the leader epoch %d, and was written under %d", got, want)
-	}
-	return nil
-}
-
-// noteServed has a batch checked that is fetched again and again, as by a client
-// that finds it damaged. A broker checks a few a second at most. It needs mu.
-func (r *Replica) noteServed(offset int64) {
-	const pause = 100 * time.Millisecond
-	if len(r.role.Replicas) == 1 {
-		return
-	}
-	if !slices.Contains(r.served[:], offset+1) {
-		copy(r.served[1:], r.served[:])
-		r.served[0] = offset + 1
-	} else if now, due := time.Now().UnixNano(), r.manager.nextSpotCheck.Load(); now >= due && r.manager.nextSpotCheck.CompareAndSwap(due, now+int64(pause)) {
-		go r.scrubFrom(offset, 0)
-	}
 }

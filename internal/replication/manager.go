@@ -52,8 +52,7 @@ type Manager struct {
 	inflating chan struct{}
 	warned    atomic.Int64 // Unix seconds
 
-	Scrubbing     Scrubbing
-	nextSpotCheck atomic.Int64 // Unix nanoseconds
+	Scrubbing Scrubbing
 
 	applying   sync.Mutex
 	applied    *controller.Image

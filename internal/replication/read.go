@@ -69,6 +69,8 @@ type Fetch struct {
 	Follower *Follower
 }
 
+func (f Fetch) fits(bytes int64) bool { return f.Oversize || bytes <= f.MaxBytes }
+
 // Fetched is the answer to a Fetch.
 type Fetched struct {
 	Marks
@@ -79,17 +81,17 @@ type Fetched struct {
 	Diverging *EpochEnd
 }
 
-// Fetch finds batches without reading them.
+// Fetch finds batches, which are either trusted or have just been checked. Those in front
+// of a damaged one are served, and the fetch that reaches it takes the replica offline.
 func (r *Replica) Fetch(f Fetch) (got Fetched, err error) {
 	var stored, everywhere int64
 	var refusal error
 	got.Marks, err = r.marks(f.LeaderEpoch, func() {
-		if got.Diverging, refusal = r.place(f); f.Follower != nil && refusal == nil && got.Diverging == nil {
+		got.Diverging, refusal = r.place(f)
+		if f.Follower != nil && refusal == nil && got.Diverging == nil {
 			refusal = r.noteFetch(f)
 		}
-		if f.Follower == nil && f.Offset < r.highWatermark {
-			r.noteServed(f.Offset)
-		} else if f.Follower != nil && got.Diverging != nil && f.Offset <= r.stored && !f.Follower.Again {
+		if f.Follower != nil && got.Diverging != nil && f.Offset <= r.stored && !f.Follower.Again {
 			go r.scrubFrom(f.Offset-1, 0) // it may have copied a damaged epoch
 		}
 		stored, everywhere = r.stored, r.replicatedEverywhere()
@@ -108,7 +110,7 @@ func (r *Replica) Fetch(f Fetch) (got Fetched, err error) {
 		got.More = true
 		return got, nil
 	}
-	err = r.use(func(log *partition.Log) error { return got.read(log, f, limit) })
+	err = r.use(func(log *partition.Log) error { return r.read(log, f, limit, &got) })
 	return got, err
 }
 
@@ -133,19 +135,22 @@ func (r *Replica) place(f Fetch) (diverging *EpochEnd, _ error) {
 	return nil, nil
 }
 
-func (got *Fetched) read(log *partition.Log, f Fetch, limit int64) error {
-	records, next, err := log.ReadBatches(f.Offset, limit, f.MaxBytes)
+// read adds the batches below limit to the answer, with the aborted transactions among them.
+func (r *Replica) read(log *partition.Log, f Fetch, limit int64, got *Fetched) error {
+	records, span, err := r.readSound(log, f, limit)
 	if err != nil {
 		return err
 	}
-	fits := f.Oversize || records.Len() <= f.MaxBytes
-	if fits && f.Committed {
-		got.Aborted, err = log.Aborted(f.Offset, next)
+	if !f.fits(span.Bytes) {
+		got.More = true
+		return records.Close()
 	}
-	if got.More = !fits || records.Len() > 0 && next < limit; !fits || err != nil {
-		return errors.Join(err, records.Close())
+	if f.Committed {
+		if got.Aborted, err = log.Aborted(f.Offset, span.Next); err != nil {
+			return errors.Join(err, records.Close())
+		}
 	}
-	got.Records = records
+	got.Records, got.More = records, span.Bytes > 0 && span.Next < limit
 	return nil
 }
 
@@ -193,6 +198,7 @@ func (r *Replica) ListOffset(millis int64, committed bool, leaderEpoch int32) (L
 		return found, behind
 	}
 	err = r.use(func(log *partition.Log) (err error) {
+		r.recheckIndexesIfDue(log, time.Now())
 		if millis == MaxTimestamp {
 			if millis, err = newestBelow(log, limit); err != nil {
 				return err
@@ -283,8 +289,30 @@ func (r *Replica) Replay(leaderEpoch int32, visit func(record.Batch) error) erro
 		if err := log.Sync(); err != nil {
 			return err
 		}
-		return replay(log, log.StartOffset(), end, visit)
+		return replayChecked(log, log.StartOffset(), end, visit)
 	})
+}
+
+// replayChecked shows visit each batch from one offset up to another, once its CRC and
+// its offsets have been checked. The bytes last only for the call.
+func replayChecked(log *partition.Log, from, until int64, visit func(record.Batch) error) error {
+	var visitErr error // kept from Verify, which would report it as damage
+	visitOnce := func(batch record.Batch) error {
+		// Verify starts over if compaction replaces the segment meanwhile.
+		if visitErr == nil && batch.LastOffset() >= from && batch.BaseOffset() < until {
+			visitErr = visit(batch)
+			from = batch.LastOffset() + 1
+		}
+		return nil
+	}
+	for from < until && visitErr == nil {
+		next, read, err := log.Verify(from, replayBytes, visitOnce)
+		if err != nil || read == 0 && next == from {
+			return cmp.Or(visitErr, err)
+		}
+		from = max(from, next)
+	}
+	return visitErr
 }
 
 // Producers describes each producer by its last batch.

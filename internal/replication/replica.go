@@ -7,6 +7,7 @@
 //   - start <= last stable offset <= high watermark <= the end of what is stored.
 //   - An epoch's entry is durable before its first batch.
 //   - A producer snapshot never knows of a batch that is not durable.
+//   - A fetch gets only batches that this process wrote or checked a short while ago.
 //   - A replica whose files fail goes offline by itself. One that is damaged is
 //     copied anew, or if it is the last stays so; any other is opened again.
 //
@@ -61,7 +62,6 @@ type Replica struct {
 	flushing
 	// everywhere is an offset below which every replica has the log, as far as is known.
 	everywhere int64
-	served     [4]int64 // one past the offsets that consumers last fetched from
 	retry      *time.Timer
 	failures   int // in a row
 
@@ -78,6 +78,7 @@ type contents struct {
 
 	epochs    epochs // as on disk; the current one is added by its first batch
 	producers *producers
+	trust     trust
 
 	snapshotAt     int64 // the newest producer snapshot covers the offsets below
 	unsnapshotted  int64 // bytes since
@@ -124,6 +125,7 @@ func (r *Replica) announce() {
 func (r *Replica) onAppend(end int64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.trust.written.add(r.stored, end, time.Now())
 	r.stored, r.failures = end, 0
 	r.advanceHighWatermark()
 	r.announce()

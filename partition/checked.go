@@ -1,0 +1,134 @@
+package partition
+
+import (
+	"encoding/binary"
+
+	"github.com/kauri/kauri/record"
+	"github.com/kauri/kauri/segment"
+	"github.com/kauri/kauri/zerocopy"
+)
+
+// A Span describes the batches that [Log.ReadCheckedBatches] found.
+type Span struct {
+	First int64 // the base offset of the first batch
+	Next  int64 // the offset to go on from
+	Bytes int64
+	// Generation changes whenever the log does, other than by appends to a segment.
+	// Within one generation of an open log, an offset stays in the same bytes of one file.
+	Generation uint64
+}
+
+// Checks adjust [Log.ReadCheckedBatches]. With the zero Checks it checks every batch.
+type Checks struct {
+	// Skip, if set, is asked about the batches that were found. If it returns true
+	// they are not read, as with [Log.ReadBatches].
+	Skip func(Span) bool
+	// Header, if set, sees the header of each batch that is otherwise sound. Its error
+	// is reported as damage in that batch.
+	Header func(header record.Batch) error
+}
+
+// ReadCheckedBatches is [Log.ReadBatches], but first reads the range and checks each
+// batch's CRC, length, magic and offsets. That takes 256 KiB of memory whatever the
+// batches' size, and leaves them in the page cache for sendfile.
+//
+// The range ends in front of the first damaged batch. The read that starts at that
+// batch fails with a [*CorruptError].
+func (l *Log) ReadCheckedBatches(from, until, maxBytes int64, checks Checks) (found *zerocopy.Range, span Span, err error) {
+	discard := func() {
+		if found != nil {
+			_ = found.Close() // it only lets go of the pin
+		}
+	}
+	err = l.read(func(v view) (err error) {
+		discard()
+		found, span, err = l.locateSpan(&v, from, until, maxBytes)
+		if err != nil || span.Bytes == 0 || checks.Skip != nil && checks.Skip(span) {
+			return err
+		}
+		soundBytes, err := l.checkSpan(&v, from, span, checks.Header)
+		if err == nil || soundBytes == 0 {
+			return err
+		}
+		discard()
+		found, span, err = l.locateSpan(&v, from, until, soundBytes)
+		return err
+	})
+	if err != nil {
+		discard()
+		return nil, Span{}, err
+	}
+	return found, span, nil
+}
+
+func (l *Log) locateSpan(v *view, from, until, maxBytes int64) (*zerocopy.Range, Span, error) {
+	found, next, err := l.locate(v, from, until, maxBytes)
+	if err != nil {
+		return nil, Span{}, err
+	}
+	span := Span{First: next, Next: next, Bytes: found.Len(), Generation: v.version}
+	if span.Bytes == 0 {
+		return found, span, nil
+	}
+	// The first batch may start well below from: also an old one does, if damage has
+	// made it claim the offsets of newer ones. So only its own header tells which it is.
+	var baseOffset [8]byte
+	_, err = found.ReadAt(baseOffset[:], 0)
+	span.First = int64(binary.BigEndian.Uint64(baseOffset[:]))
+	return found, span, err
+}
+
+// checkSpan returns how many of a span's bytes are sound, and what is wrong after those.
+func (l *Log) checkSpan(v *view, from int64, span Span, checkHeader func(record.Batch) error) (soundBytes int64, err error) {
+	batches, err := l.openPass(v, v.partAt(span.First))
+	if err != nil {
+		return 0, err
+	}
+	defer batches.close()
+	if err := batches.SeekOffset(from); err != nil {
+		return 0, err
+	}
+	start := batches.Position()
+	err = batches.CheckBytes(span.Bytes, checkHeader)
+	return batches.Position() - start, err
+}
+
+// VerifySegment reads the whole segment that holds an offset, and compares it with
+// what the log recorded as it was written. Unlike any other read, that shows a change
+// to a batch's leader epoch, though not to which batch's.
+func (l *Log) VerifySegment(offset int64) error {
+	return l.read(func(v view) error {
+		p := v.partAt(offset)
+		h, err := l.pin(p)
+		if err != nil {
+			return err
+		}
+		defer l.handles.release(h)
+		written, _ := v.extent(p)
+		source := l.source(h.file, h.path, written)
+		return scanUpTo(segment.NewIndexer(written.Base, nil), source, *written)
+	})
+}
+
+// RecheckIndexes has each segment's indexes checked against their sums again at its
+// next use, and rebuilt if they differ. An index is otherwise checked only when its
+// segment is opened, although the kernel may read the mapping from the disk again.
+func (l *Log) RecheckIndexes() {
+	for _, p := range l.handles.open() {
+		if !p.live {
+			l.handles.drop(p)
+		}
+	}
+}
+
+// open returns the parts that have a handle.
+func (s *handles) open() []*part {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var parts []*part
+	for e := s.recent.Front(); e != nil; e = e.Next() {
+		p, _ := e.Value.(*part)
+		parts = append(parts, p)
+	}
+	return parts
+}
