@@ -45,7 +45,7 @@ func (b *Broker) startMonitor() error {
 	b.monitor.onAnswer = func(key int16, took time.Duration) {
 		requests.WithLabelValues(kmsg.NameForKey(key)).Observe(took.Seconds())
 	}
-	b.data.FS().OnSync = func(took time.Duration) { syncs.Observe(took.Seconds()) }
+	b.data.Pool().OnSync = func(took time.Duration) { syncs.Observe(took.Seconds()) }
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(requests, syncs, readings{b}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 

@@ -8,7 +8,8 @@
 //     stored whole or not at all.
 //   - Every entry that is read has passed a CRC. Raft panics if it cannot read
 //     one, so [Open] reads them all and reports damage itself.
-//   - Saving a term or a vote needs no free disk space.
+//   - Saving a term or a vote needs no free disk space, unless the file system
+//     copies on write.
 //
 // Every method is safe for concurrent use.
 package raftlog
@@ -166,6 +167,10 @@ func (s *Store) Close() error {
 	s.cache.clear()
 	return errors.Join(s.stable.close(), s.log.Close())
 }
+
+// Err returns the failure after which the log takes no more entries until it is
+// opened again, or nil. A full disk that refuses a whole call is no such failure.
+func (s *Store) Err() error { return s.log.Stats().Err }
 
 // IsMonotonic tells raft that the log can have no gap.
 func (s *Store) IsMonotonic() bool { return true }

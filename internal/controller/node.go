@@ -61,7 +61,7 @@ type Config struct {
 type Node struct {
 	config  Config
 	self    Member
-	log     *reservedLog
+	log     *failStopLog
 	machine machine
 
 	started atomic.Bool // and then the next two are set
@@ -119,9 +119,7 @@ func (n *Node) open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if n.log, err = openReserve(dir, store, n.halt); err != nil {
-		return errors.Join(err, store.Close())
-	}
+	n.log = newFailStopLog(n.running, store, n.halt)
 	snapshots, err := openSnapshots(dir)
 	if err != nil {
 		return err
@@ -154,7 +152,6 @@ func (n *Node) open(ctx context.Context) error {
 // bootstrap writes the first entry of a new cluster. It is not raft.BootstrapCluster,
 // where a crash between the two writes leaves a node with state and no members.
 func (n *Node) bootstrap(ctx context.Context) error {
-	const termKey = "CurrentTerm"
 	founders, err := n.findFounders(ctx)
 	if err != nil || founders == nil {
 		return err
@@ -183,12 +180,12 @@ func (n *Node) startRaft(snapshots *snapshots) (err error) {
 	settings.SnapshotThreshold, settings.TrailingLogs, settings.SnapshotInterval = 1024, 1024, 30*time.Second
 	settings.Logger = hclog.New(&hclog.LoggerOptions{Output: raftOutput{n.config.Logger}, Level: hclog.Info, DisableTime: true})
 
-	n.stream = newStream(n.config.Port, n.self, n.config.Others())
+	n.stream = newStream(n.log.sound, n.config.Port, n.self, n.config.Others())
 	transport := raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 		Stream: n.stream, Logger: settings.Logger, MaxPool: 2, Timeout: n.config.Session,
 		MaxRPCsInFlight: 1, // metadata is little, and a pipeline can hang at shutdown
 	})
-	if n.raft, err = raft.NewRaft(settings, &n.machine, n.log, n.log, snapshots, insistent{transport, n}); err != nil {
+	if n.raft, err = raft.NewRaft(settings, failStopMachine{&n.machine, n.log}, n.log, n.log, snapshots, insistent{transport, n}); err != nil {
 		return errors.Join(err, transport.Close())
 	}
 	n.started.Store(true)
@@ -196,7 +193,7 @@ func (n *Node) startRaft(snapshots *snapshots) (err error) {
 		n.background.Go(n.watchSessions)
 		n.background.Go(n.watchMembers)
 	}
-	return nil
+	return n.log.failure()
 }
 
 // raftOutput passes on raft's log lines. Even its errors are routine while a node is down.

@@ -57,9 +57,9 @@ type stream struct {
 	close context.CancelFunc
 }
 
-func newStream(port *peer.Port, self Member, elsewhere []peer.Target) *stream {
+func newStream(ctx context.Context, port *peer.Port, self Member, elsewhere []peer.Target) *stream {
 	s := &stream{Listener: port.Listener(peer.Raft, string(self.raftAddress())), port: port, elsewhere: elsewhere}
-	s.open, s.close = context.WithCancel(context.Background())
+	s.open, s.close = context.WithCancel(ctx)
 	return s
 }
 
@@ -84,12 +84,22 @@ func (s *stream) tie(conn net.Conn, err error) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return tied{conn, context.AfterFunc(s.open, func() { _ = conn.Close() })}, nil
+	return tied{conn, s.open, context.AfterFunc(s.open, func() { _ = conn.Close() })}, nil
 }
 
 type tied struct {
 	net.Conn
+	open  context.Context
 	untie func() bool
+}
+
+// Write sends nothing once the stream is closed, not even in the moment before the
+// connection is. [failStopLog] relies on that.
+func (c tied) Write(p []byte) (int, error) {
+	if c.open.Err() != nil {
+		return 0, net.ErrClosed
+	}
+	return c.Conn.Write(p)
 }
 
 func (c tied) Close() error {

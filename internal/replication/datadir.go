@@ -76,7 +76,7 @@ type DataDir struct {
 // OpenDataDir locks a directory for a node, and creates it if need be.
 func OpenDataDir(fsys vfs.FS, path string, nodeID int32) (*DataDir, error) {
 	pool := fdpool.New(fsys, fdpool.ProcessLimit()/2) // the rest is for connections
-	d := &DataDir{dir: state.Dir{FS: pool, Path: path}, pool: pool}
+	d := &DataDir{dir: state.Dir{FS: controller.WithReserve(pool, path), Path: path}, pool: pool}
 	if err := d.dir.Make(); err != nil {
 		return nil, err
 	}
@@ -196,4 +196,7 @@ func (d *DataDir) has(name string) bool {
 func (d *DataDir) Close() error { return errors.Join(d.guard.Close(), d.lock.Close()) }
 
 // FS returns the file system through which the directory must be used.
-func (d *DataDir) FS() *fdpool.FS { return d.pool }
+func (d *DataDir) FS() vfs.FS { return d.dir.FS }
+
+// Pool returns the part of that file system which holds the descriptors.
+func (d *DataDir) Pool() *fdpool.FS { return d.pool }
