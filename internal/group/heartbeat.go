@@ -14,13 +14,11 @@ import (
 	"github.com/kauri/kauri/internal/wire"
 )
 
-// eagerInterval is the heartbeat of a member that waits for partitions.
-const eagerInterval = 500 * time.Millisecond
-
 // ConsumerHeartbeat is the one request of a member under KIP-848: it joins,
 // leaves, subscribes, and reports and learns its partitions.
 func (m *Machine) ConsumerHeartbeat(now time.Time, client Client, q *kmsg.ConsumerGroupHeartbeatRequest) *kmsg.ConsumerGroupHeartbeatResponse {
 	response := new(kmsg.ConsumerGroupHeartbeatResponse)
+	completeRejoin(q)
 	c, err := m.modernFor(q)
 	if err == nil && q.MemberEpoch < joinEpoch {
 		err = c.leave(now, q, response)
@@ -29,6 +27,16 @@ func (m *Machine) ConsumerHeartbeat(now time.Time, client Client, q *kmsg.Consum
 	}
 	response.ErrorCode, response.ErrorMessage = wire.Describe(err)
 	return response
+}
+
+// completeRejoin fills in the join that librdkafka sends when it subscribes again after
+// it has unsubscribed during a revocation. That one has only the subscription, and a
+// refusal, which is what Kafka gives, is fatal to the consumer.
+func completeRejoin(q *kmsg.ConsumerGroupHeartbeatRequest) {
+	const defaultMaxPollMillis = 300_000 // the clients' max.poll.interval.ms, which they send as this timeout
+	if q.MemberEpoch == joinEpoch && q.RebalanceTimeoutMillis == -1 && q.Topics == nil {
+		q.RebalanceTimeoutMillis, q.Topics = defaultMaxPollMillis, []kmsg.ConsumerGroupHeartbeatRequestTopic{}
+	}
 }
 
 func (m *Machine) checkHeartbeat(q *kmsg.ConsumerGroupHeartbeatRequest) error {
@@ -162,11 +170,10 @@ func (c *modern) heartbeat(now time.Time, client Client, q *kmsg.ConsumerGroupHe
 	c.reconcile(m, owned, now)
 	c.renew(m, now)
 
-	interval := c.config.ConsumerHeartbeat
-	if m.Progress == statelog.Unreleased {
-		interval = min(interval, eagerInterval)
-	}
-	response.MemberID, response.MemberEpoch, response.HeartbeatIntervalMillis = new(m.id), m.Epoch, int32(interval.Milliseconds())
+	response.MemberID, response.MemberEpoch = new(m.id), m.Epoch
+	// A member that waits for partitions gets no shorter interval than the others, since
+	// librdkafka also uses it as the timeout of the heartbeat that brings them.
+	response.HeartbeatIntervalMillis = int32(c.config.ConsumerHeartbeat.Milliseconds())
 	// A client that missed an answer sends everything again.
 	full := q.RebalanceTimeoutMillis != -1 && (q.SubscribedTopicNames != nil || q.SubscribedTopicRegex != nil) && owned != nil
 	if full || !slices.Equal(had, m.Assigned) {

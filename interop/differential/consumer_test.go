@@ -130,6 +130,7 @@ func consumerRefusals(s *script) {
 		{"leave for now without an instance id", func(q beatRequest) { q.MemberEpoch = -2 }},
 		{"an epoch of -3", func(q beatRequest) { q.MemberEpoch = -3 }},
 		{"roundrobin", func(q beatRequest) { q.Group, q.ServerAssignor = "dealt", new("roundrobin") }},
+		{"only a subscription", func(q beatRequest) { q.Group, q.RebalanceTimeoutMillis, q.Topics = "terse", -1, nil }},
 	} {
 		s.ask(c.label, with(enter(1, m.as("b"), t.name), c.spoil))
 	}

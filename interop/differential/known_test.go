@@ -130,8 +130,8 @@ var known = []difference{
 	{"A group changes its protocol only while it is empty.", []string{"conversion/a live classic group"}, noError, "GROUP_ID_NOT_FOUND", ""},
 	{"A group changes its protocol only while it is empty.", []string{"conversion/a live consumer group"}, "MEMBER_ID_REQUIRED", "INCONSISTENT_GROUP_PROTOCOL", ""},
 	{
-		"A `consumer` member that waits for partitions is told to heartbeat every 500 ms.",
-		[]string{"consumer/b joins, and must wait", "consumer/b still waits"}, noError, noError, "HeartbeatIntervalMillis",
+		"A `consumer` member may join with only its subscription, as librdkafka does after it has unsubscribed during a revocation.",
+		[]string{"consumer-refusals/only a subscription"}, invalidRequest, noError, "",
 	},
 	{"A `consumer` member may join again under the id that it has.", []string{"consumer/a joins again under its id"}, "UNRELEASED_INSTANCE_ID", noError, ""},
 	{"A `consumer` member may join again under the id that it has.", []string{"consumer/join again under the same id"}, "FENCED_MEMBER_EPOCH", noError, ""},
