@@ -3,7 +3,6 @@ package broker
 import (
 	"cmp"
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"strconv"
@@ -172,7 +171,7 @@ func (b *Broker) alter(ctx context.Context, r resource, twice, dryRun bool, chan
 		if err == nil && !dryRun {
 			_, err = b.propose(ctx, 0, command)
 		}
-		if !errors.Is(err, controller.ErrOutdated) {
+		if !controller.IsOutdated(err) {
 			return err
 		}
 	}
@@ -207,7 +206,7 @@ func (b *Broker) planAlter(image *controller.Image, r resource, change edit) (co
 	if err != nil {
 		return nil, err
 	}
-	if err = settings.CheckDynamic(now); err == nil {
+	if err = cmp.Or(settings.CheckDynamic(now), checkKnownEverywhere(image, now)); err == nil {
 		edited := settings.Layer{Source: kmsg.ConfigSourceDynamicBrokerConfig, Values: now}
 		_, err = settings.ResolveTopic(nil, append(settings.Layers{edited}, b.layers(image)[1:]...))
 	}

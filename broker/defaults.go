@@ -2,7 +2,6 @@ package broker
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -76,7 +75,7 @@ func (b *Broker) storeStart(ctx context.Context) error {
 			return nil
 		}
 		err := b.insist(ctx, func() error { _, err := b.propose(ctx, 0, command); return err })
-		if !errors.Is(err, controller.ErrOutdated) {
+		if !controller.IsOutdated(err) {
 			return err
 		}
 	}

@@ -105,7 +105,8 @@ func (b *Broker) planTopic(image *controller.Image, topic *kmsg.CreateTopicsRequ
 }
 
 func (b *Broker) checkTopicSettings(image *controller.Image, values settings.Values) error {
-	if _, err := settings.ResolveTopic(values, b.layers(image)); err != nil {
+	_, err := settings.ResolveTopic(values, b.layers(image))
+	if err = cmp.Or(err, checkKnownEverywhere(image, values)); err != nil {
 		return wire.Refuse(kerr.InvalidConfig, "%v", err)
 	}
 	return nil

@@ -2,9 +2,12 @@ package broker
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/kauri/kauri/internal/controller"
+	"github.com/kauri/kauri/internal/settings"
 )
 
 // tryUpgrade raises the metadata's version if every node supports it. Each start
@@ -32,4 +35,15 @@ func (b *Broker) finishUpgrade() {
 	}
 	b.logger.Info("every node runs this release, and the metadata's version has been raised", "version", controller.LatestVersion)
 	b.warnOfIdleSettings(b.node.Image())
+}
+
+// checkKnownEverywhere refuses a setting while a node of the first release may be in
+// the cluster, since that node would disregard all the settings stored beside it.
+func checkKnownEverywhere(image *controller.Image, values settings.Values) error {
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		if !settings.InVersion1(name) {
+			return image.Require(controller.StoredSettingsVersion, "the setting "+name)
+		}
+	}
+	return nil
 }

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"errors"
 	"maps"
 	"slices"
 	"strconv"
@@ -17,6 +18,9 @@ const EveryBroker = ""
 
 // ErrOutdated refuses a change of settings that were changed meanwhile.
 var ErrOutdated = wire.Refuse(kerr.InvalidUpdateVersion, "the settings were changed meanwhile")
+
+// IsOutdated recognises [ErrOutdated] in the controller's answer, which carries only its code.
+func IsOutdated(err error) bool { return errors.Is(err, kerr.InvalidUpdateVersion) }
 
 // SetBrokerSettings replaces the settings of a broker, or of all, if they are
 // still as the sender saw them.

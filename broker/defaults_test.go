@@ -1,0 +1,220 @@
+package broker_test
+
+import (
+	"fmt"
+	"log/slog"
+	"maps"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/kauri/kauri/broker"
+	"github.com/kauri/kauri/internal/peer/peertest"
+	"github.com/kauri/kauri/internal/wire/wiretest"
+	"github.com/kauri/kauri/record"
+	"github.com/kauri/kauri/vfs"
+)
+
+const (
+	cleanOften = "log.retention.check.interval.ms=10"
+	sevenDays  = "604800000"
+)
+
+func settingsOf(pairs ...string) map[string]string {
+	values := map[string]string{}
+	for _, pair := range pairs {
+		name, value, _ := strings.Cut(pair, "=")
+		values[name] = value
+	}
+	return values
+}
+
+// restartWith restarts the broker with these settings and no others.
+func (r *rig) restartWith(pairs ...string) {
+	r.t.Helper()
+	r.settings = settingsOf(pairs...)
+	r.restart()
+}
+
+// brokerSetting returns the value that a node goes by.
+func (c client) brokerSetting(node int32, name string) string {
+	c.t.Helper()
+	return *ask[*kmsg.DescribeConfigsResponse](c, &kmsg.DescribeConfigsRequest{Version: 4, Resources: []kmsg.DescribeConfigsRequestResource{
+		{ResourceType: kmsg.ConfigResourceTypeBroker, ResourceName: fmt.Sprint(node), ConfigNames: []string{name}},
+	}}).Resources[0].Configs[0].Value
+}
+
+func tenDaysOld(value string) record.Batch {
+	return encode(record.Options{}, record.Record{Value: []byte(value), Timestamp: time.Now().Add(-240 * time.Hour)})
+}
+
+// awaitCleaning returns once a topic that keeps seven days has lost an old record,
+// so that one which wrongly did the same has had its turn.
+func (c client) awaitCleaning(witness string) {
+	c.t.Helper()
+	c.create(witness, 1, "cleanup.policy=delete", "retention.ms="+sevenDays)
+	for round := range int64(3) {
+		c.produce(witness, tenDaysOld("expired"))
+		eventually(c.t, "the witness is cleaned", func() bool { return c.offset(witness, -2) > round })
+	}
+}
+
+func TestAStartThatForgetsTheRetentionDeletesNothing(t *testing.T) {
+	for _, keeps := range []string{"log.retention.ms=-1", "log.retention.hours=1000", "log.cleanup.policy="} {
+		r := startRig(t, cleanOften, keeps)
+		r.create("t", 1)
+		r.produce("t", tenDaysOld("kept"))
+		r.restartWith(cleanOften)
+		r.awaitCleaning("witness")
+		same(t, "the records after "+keeps, r.values("t"), []string{"0=kept"})
+
+		r.restartWith(cleanOften, "log.retention.hours=24", "log.cleanup.policy=compact,delete")
+		eventually(t, "an edit acts", func() bool { return r.offset("t", -2) == 1 })
+	}
+}
+
+func TestEveryDefaultThatDeletesOutlivesItsFlag(t *testing.T) {
+	given := []string{
+		"log.cleanup.policy=compact", "log.retention.ms=-1", "log.retention.bytes=5000000000", "log.cleaner.delete.retention.ms=999999999",
+		"log.cleaner.min.compaction.lag.ms=1000", "log.cleaner.max.compaction.lag.ms=2000", "log.message.timestamp.type=LogAppendTime",
+		"min.insync.replicas=3", "delete.topic.enable=false", "offsets.retention.minutes=525600",
+		"transactional.id.expiration.ms=999999999", "producer.id.expiration.ms=999999999",
+	}
+	r := startRig(t, given...)
+	r.create("t", 1)
+	r.settings = nil
+	r.cutPower()
+	for name, value := range settingsOf(given...) {
+		same(t, name, r.brokerSetting(1, name), value)
+	}
+	wantCode(t, "a deletion", r.deleteTopic("t"), kerr.TopicDeletionDisabled)
+}
+
+func TestRepeatingAFlagDoesNotUndoAnAlteredDefault(t *testing.T) {
+	r := startRig(t, "log.retention.hours=1", "message.max.bytes=5000")
+	r.set("", "log.retention.ms=-1", "message.max.bytes=6000")
+	r.restartWith("log.retention.minutes=60", "message.max.bytes=5000")
+	same(t, "after the same value in another unit", r.brokerSetting(1, "log.retention.ms"), "-1")
+	for _, command := range []string{"--add-config 'log.retention.ms=3600000'", "--add-config 'message.max.bytes=5000'"} {
+		if !strings.Contains(r.log.String(), command) {
+			t.Errorf("the log does not name %s:\n%s", command, r.log.String())
+		}
+	}
+	r.restartWith("log.retention.hours=2")
+	same(t, "after an edit", r.brokerSetting(1, "log.retention.ms"), "7200000")
+}
+
+func TestKafkasStockRetentionDoesNotUndoAnAlteredDefault(t *testing.T) {
+	r := startRig(t)
+	r.set("", "log.retention.ms=-1")
+	r.restartWith("log.retention.hours=168")
+	same(t, "the retention", r.brokerSetting(1, "log.retention.ms"), "-1")
+}
+
+func TestAGrownNodeKeepsItsRecordsOnEveryReplica(t *testing.T) {
+	t.Parallel()
+	first := peertest.FreeAddress(t)
+	f := &fleet{t: t, brokers: make([]*broker.Broker, 3)}
+	for id, given := range []string{"log.retention.ms=-1", "log.retention.hours=168", "log.retention.ms=1"} {
+		f.configs = append(f.configs, broker.Config{
+			DataDir: "/data", FS: vfs.NewMemory(), NodeID: id + 1, Listen: "127.0.0.1:0", Join: first,
+			Settings: settingsOf(cleanOften, given), Logger: slog.New(slog.NewTextHandler(&f.log, nil)),
+		})
+	}
+	t.Cleanup(func() { f.stop(1, 2, 3) })
+	f.configs[0].Join = ""
+	f.start(1)
+	f.at(1).create("t", 1)
+	f.at(1).produce("t", tenDaysOld("kept"))
+	f.stop(1)
+
+	f.configs[0].Controllers, f.configs[0].Settings = "1@"+first, settingsOf(cleanOften)
+	f.start(1)
+	f.start(2, 3)
+	move := &kmsg.AlterPartitionAssignmentsRequest{Topics: []kmsg.AlterPartitionAssignmentsRequestTopic{
+		{Topic: "t", Partitions: []kmsg.AlterPartitionAssignmentsRequestTopicPartition{{Replicas: []int32{1, 2, 3}}}},
+	}}
+	wantCode(t, "the move", ask[*kmsg.AlterPartitionAssignmentsResponse](f.at(1), move).Topics[0].Partitions[0].ErrorCode, nil)
+	f.awaitInSync(1, 3)
+	f.stop(2, 3)
+	f.start(2, 3)
+	for id := int32(1); id <= 3; id++ {
+		same(t, fmt.Sprint("the retention of node ", id), f.at(id).brokerSetting(id, "log.retention.ms"), "-1")
+		same(t, fmt.Sprint("the records of node ", id), f.stored(id, "t-0"), []string{"kept"})
+	}
+	if !strings.Contains(f.log.String(), "--add-config 'log.retention.ms=1'") {
+		t.Errorf("the log does not say that a given value does not act:\n%s", f.log.String())
+	}
+}
+
+func TestOneBrokersOverrideCannotMakeItsReplicasDiffer(t *testing.T) {
+	f := startFleet(t)
+	override := func(id int32, value string) {
+		t.Helper()
+		request := &kmsg.IncrementalAlterConfigsRequest{Version: 1, Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
+			ResourceType: kmsg.ConfigResourceTypeBroker, ResourceName: strconv.Itoa(int(id)),
+			Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: "log.retention.ms", Value: &value}},
+		}}}
+		wantCode(t, "alter", ask[*kmsg.IncrementalAlterConfigsResponse](f.at(id), request).Resources[0].ErrorCode, nil)
+	}
+	wantEverywhere := func(value string) {
+		t.Helper()
+		for id := int32(1); id <= 3; id++ {
+			same(t, fmt.Sprint("the retention of node ", id), f.at(id).brokerSetting(id, "log.retention.ms"), value)
+		}
+	}
+	override(1, "1000")
+	wantEverywhere(sevenDays)
+	override(2, "-1")
+	wantEverywhere("-1")
+	override(2, "2000")
+	override(3, "1000")
+	wantEverywhere("2000")
+}
+
+// It may have missed a change that makes the cluster keep more.
+func TestANodeThatIsCutOffDeletesNothing(t *testing.T) {
+	const session = time.Second
+	f := startFleet(t, cleanOften)
+	c, request := f.at(1), creation("t", -1)
+	request.Topics[0].ReplicaAssignment = []kmsg.CreateTopicsRequestTopicReplicaAssignment{{Replicas: []int32{1}}}
+	wantCode(t, "create", ask[*kmsg.CreateTopicsResponse](c, request).Topics[0].ErrorCode, nil)
+	f.isolate(1)
+	time.Sleep(session)
+	c.produce("t", tenDaysOld("kept"))
+	time.Sleep(200 * time.Millisecond) // twenty checks
+	same(t, "the start offset", c.offset("t", -2), 0)
+	f.network.Mend()
+	eventually(t, "it deletes once it is back", func() bool { return c.list("t", -2).Offset == 1 })
+}
+
+// with returns a node's configuration with more settings.
+func (f *fleet) with(id int32, pairs ...string) broker.Config {
+	config := f.configs[id-1]
+	config.Settings = maps.Clone(config.Settings)
+	maps.Copy(config.Settings, settingsOf(pairs...))
+	return config
+}
+
+func TestAlterationsAtTheSameMomentAllTakeEffect(t *testing.T) {
+	r := startRig(t)
+	r.create("t", 1)
+	names := []string{"retention.ms", "segment.ms", "delete.retention.ms", "max.message.bytes", "retention.bytes"}
+	var clients []client
+	request := &kmsg.IncrementalAlterConfigsRequest{Version: 1}
+	for _, name := range names {
+		request.Resources = []kmsg.IncrementalAlterConfigsRequestResource{{
+			ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: "t",
+			Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: name, Value: new("5000")}},
+		}}
+		clients = append(clients, dial(t, r.broker.Addr()))
+		clients[len(clients)-1].Send(request)
+	}
+	for i, c := range clients {
+		wantCode(t, names[i], wiretest.Receive[*kmsg.IncrementalAlterConfigsResponse](c.Client, request).Resources[0].ErrorCode, nil)
+	}
+}
