@@ -29,29 +29,41 @@ type processes struct {
 	*cluster
 	root    string
 	running [nodes]*exec.Cmd
+	// programs has the path of the kauri that each node is next started with.
+	programs [nodes]string
 }
 
-func startProcesses(t *testing.T) *processes {
+func newProcesses(t *testing.T) *processes {
 	p := &processes{root: t.TempDir(), cluster: newCluster(t)}
 	if output, err := exec.CommandContext(t.Context(), "go", "build", "-o", p.root, "../../cmd/...").CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, output)
 	}
 	t.Cleanup(func() { p.everywhere(func(id int32) error { p.kill(id); return nil }) })
+	for i := range p.programs {
+		p.programs[i] = filepath.Join(p.root, "kauri")
+	}
+	return p
+}
+
+func (p *processes) startAll() {
 	for id := range int32(nodes) {
 		p.start(id + 1)
 	}
 	p.createTopics()
-	return p
 }
 
 func (p *processes) dir(id int32) string { return filepath.Join(p.root, fmt.Sprint(id)) }
 
-func (p *processes) start(id int32) {
+func (p *processes) serveCommand(ctx context.Context, id int32) *exec.Cmd {
 	args := []string{"serve", "--data-dir", p.dir(id)}
 	for name, value := range p.settings[id-1] {
 		args = append(args, "--set", name+"="+value)
 	}
-	cmd := exec.CommandContext(context.Background(), filepath.Join(p.root, "kauri"), args...)
+	return exec.CommandContext(ctx, p.programs[id-1], args...)
+}
+
+func (p *processes) start(id int32) {
+	cmd := p.serveCommand(context.Background(), id)
 	cmd.Stderr = p.log
 	p.must(cmd.Start())
 	p.running[id-1] = cmd
@@ -169,7 +181,8 @@ var faults = map[string]func(p *processes, w *workload, id int32){
 }
 
 func TestProcessesKeepEveryPromiseThroughFaults(t *testing.T) {
-	p := startProcesses(t)
+	p := newProcesses(t)
+	p.startAll()
 	w, kinds, met := p.startWork(), slices.Sorted(maps.Keys(faults)), map[string]int{}
 	w.awaitProgress()
 	for i := 0; i < *faultCount && !t.Failed(); i++ {
