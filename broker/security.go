@@ -21,6 +21,7 @@ import (
 type security struct {
 	gates       map[string]*wire.Gate // none for a plaintext listener
 	nodeTrust   *peer.Trust
+	watchedKeys []*auth.Keys
 	initialUser *controller.ChangeUser
 }
 
@@ -63,6 +64,7 @@ func (b *Broker) watchTLS(p settings.Protection) (configure func() *tls.Config, 
 	if p.TLS {
 		var keys *auth.Keys
 		keys, err = p.Files.Watch(b.logger)
+		b.watchedKeys = append(b.watchedKeys, keys)
 		configure = func() *tls.Config {
 			config := keys.Config()
 			config.ClientAuth, config.MinVersion, config.MaxVersion = p.ClientAuth, slices.Min(p.Versions), slices.Max(p.Versions)

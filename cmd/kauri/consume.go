@@ -190,7 +190,7 @@ func (r *consumer) step(ctx context.Context, fetches kgo.Fetches, moved *time.Ti
 		r.out.Warn("--from does not apply where the group has offsets; move those with 'kauri group reset-offsets'")
 		r.overridden = false
 	}
-	if r.take(fetches) {
+	if r.take(ctx, fetches) {
 		*moved, r.lostSince = time.Now(), time.Time{}
 	} else if time.Since(*moved) >= quietInterval && ctx.Err() == nil {
 		err = r.investigate(ctx)
@@ -208,9 +208,9 @@ func (r *consumer) step(ctx context.Context, fetches kgo.Fetches, moved *time.Ti
 }
 
 // take prints records, and reports whether a cursor moved.
-func (r *consumer) take(fetches kgo.Fetches) (moved bool) {
+func (r *consumer) take(ctx context.Context, fetches kgo.Fetches) (moved bool) {
 	for fetched := range fetches.RecordsAll() {
-		if r.limit == 0 || r.out.Err() != nil {
+		if r.limit == 0 || r.out.Err() != nil || ctx.Err() != nil {
 			break
 		}
 		c := r.cursors[fetched.Partition]

@@ -14,9 +14,12 @@ import (
 )
 
 func main() {
-	if err := rootCommand().Execute(); err != nil && !terminal.IsBrokenPipe(err) {
+	root := rootCommand()
+	root.SetOut(&standardStream{file: os.Stdout})
+	root.SetErr(&standardStream{file: os.Stderr})
+	if err := root.Execute(); err != nil && !terminal.IsBrokenPipe(err) {
 		for line := range strings.SplitSeq(err.Error(), "\n") {
-			fmt.Fprintln(os.Stderr, "kauri:", terminal.Escape(line))
+			root.PrintErrln("kauri:", terminal.Escape(line))
 		}
 		os.Exit(1)
 	}

@@ -6,11 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"os/signal"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -38,6 +35,7 @@ type producer struct {
 
 	input    io.Reader
 	maxBytes int // of a batch
+	age      *ageLimit
 }
 
 func produceCommand() *cobra.Command {
@@ -105,7 +103,9 @@ func (p *producer) run(ctx context.Context, c *cluster, out *terminal.Output, ar
 	if _, err := choose(topic, p.partition); err != nil {
 		return err
 	}
-	p.maxBytes = c.maxBatchBytes(ctx, topic.Topic)
+	settings, _ := c.topicSettings(ctx, topic.Topic) // a user who may write to a topic need not be allowed to read them
+	p.maxBytes = maxBatchBytes(settings)
+	p.age = newAgeLimit(topic.Topic, settings, time.Now(), out.Warn)
 
 	options := []kgo.Opt{
 		kgo.DefaultProduceTopic(topic.Topic),
@@ -132,13 +132,6 @@ func (p *producer) run(ctx context.Context, c *cluster, out *terminal.Output, ar
 		out.Warn("wrote " + terminal.Count(acknowledged, "record", "records") + " to " + topic.Topic)
 	}
 	return err
-}
-
-// interruptible ends a context at the first signal to stop. A second one kills.
-func interruptible(ctx context.Context) (context.Context, context.CancelFunc) {
-	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop)
-	return ctx, stop
 }
 
 // feed sends lines until the input ends or something fails.
@@ -194,8 +187,13 @@ func (p *producer) recordOf(l line) (*kgo.Record, error) {
 			return nil, nil
 		}
 		parsed, err := terminal.ParseRecord(l.text)
-		if err != nil {
+		if errors.Is(err, terminal.ErrSeconds) {
+			return nil, err
+		} else if err != nil {
 			return nil, fmt.Errorf("%w; to write lines as they are, leave out --json", err)
+		}
+		if err := p.age.check(l.number, parsed.Timestamp); err != nil {
+			return nil, err
 		}
 		r.Key, r.Value, r.Timestamp = parsed.Key, parsed.Value, parsed.Timestamp
 		for _, header := range parsed.Headers {
@@ -237,10 +235,8 @@ func (p *producer) tooLarge() error {
 	return fmt.Errorf(text+"; raise that with 'kauri topic alter TOPIC --set max.message.bytes=N'", humanize.Comma(int64(p.maxBytes)))
 }
 
-// maxBatchBytes assumes Kafka's default for a user who may write to a topic but
-// not read its settings.
-func (c *cluster) maxBatchBytes(ctx context.Context, topic string) int {
-	settings, _ := c.topicSettings(ctx, topic)
+// maxBatchBytes assumes Kafka's default if the topic's settings are unknown.
+func maxBatchBytes(settings map[string]kadm.Config) int {
 	setting := settings["max.message.bytes"]
 	limit, err := strconv.Atoi(setting.MaybeValue())
 	if err != nil {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"log/slog"
 	"maps"
 	"net"
 	"os"
@@ -42,7 +43,7 @@ func (f *serveFlags) command() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run a broker",
-		Long: `Run a broker until it gets SIGTERM or an interrupt.
+		Long: `Run a broker until it gets SIGTERM or an interrupt. SIGHUP reloads its TLS files.
 
 Settings have Kafka's names. Flags and settings can also be variables, such as
 KAURI_DATA_DIR and KAURI_LOG_RETENTION_HOURS; KAURI_TOPICS has spaces between its
@@ -53,7 +54,11 @@ topics. A flag wins over --set, that over a variable, and that over --config.`,
   kauri serve --topic orders:6 --topic prices:1:cleanup.policy=compact`,
 		Args: cobra.NoArgs,
 		// Cobra looks for flags that exclude each other after this, so variables count.
-		PreRunE: func(cmd *cobra.Command, _ []string) error { return f.gatherSettings(cmd) },
+		PreRunE: func(cmd *cobra.Command, _ []string) error {
+			// Neither a hangup nor a log whose reader has gone is a reason to stop serving.
+			signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGPIPE)
+			return f.gatherSettings(cmd)
+		},
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			f.Logger = f.log.logger(cmd.ErrOrStderr())
 			configs := []broker.Config{f.Config}
@@ -161,7 +166,6 @@ func laterPort(address string, by int) string {
 	return address
 }
 
-// serve runs brokers until a signal comes, or one of them fails.
 // collectSooner keeps the heap near what is live, which under load is mostly buffers
 // that cost the collector nothing. The ballast is never touched, so it takes no
 // memory, and keeps a small heap from being collected more often than by default.
@@ -173,14 +177,16 @@ func collectSooner() (ballast []byte) {
 	return make([]byte, 24<<20)
 }
 
+// serve runs brokers until a signal to stop comes, or one of them fails.
 func serve(cmd *cobra.Command, configs []broker.Config) error {
 	defer runtime.KeepAlive(collectSooner())
-	signalled, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+	signalled, stop := interruptible(cmd.Context())
 	defer stop()
-	context.AfterFunc(signalled, stop) // a second signal ends the process at once
 	nodes, ctx := errgroup.WithContext(signalled)
 	for _, config := range configs {
 		nodes.Go(func() error {
+			hangups := make(chan os.Signal, 1)
+			signal.Notify(hangups, syscall.SIGHUP)
 			b, err := broker.StartContext(ctx, config)
 			if err != nil && signalled.Err() != nil {
 				return nil
@@ -188,10 +194,7 @@ func serve(cmd *cobra.Command, configs []broker.Config) error {
 				return err
 			}
 			config.Logger.Info("serving", "address", b.Addr(), "data", b.Dir())
-			select {
-			case <-ctx.Done():
-			case <-b.Failed():
-			}
+			attend(ctx, b, hangups, config.Logger)
 			if err = b.Close(); err == nil {
 				config.Logger.Info("stopped")
 			}
@@ -199,4 +202,21 @@ func serve(cmd *cobra.Command, configs []broker.Config) error {
 		})
 	}
 	return nodes.Wait()
+}
+
+// attend reloads the TLS files at each hangup, until ctx ends or the broker fails.
+func attend(ctx context.Context, b *broker.Broker, hangups <-chan os.Signal, logger *slog.Logger) {
+	for {
+		select {
+		case <-hangups:
+			logger.Info("got SIGHUP, which reloads TLS files and no other setting")
+			if err := b.ReloadTLS(); err != nil {
+				logger.Warn("cannot load changed TLS files, so the old ones stay in use", "error", err)
+			}
+		case <-ctx.Done():
+			return
+		case <-b.Failed():
+			return
+		}
+	}
 }

@@ -19,6 +19,12 @@ import (
 // a time in some finer unit.
 const maxMillis = math.MaxInt64 / int64(time.Millisecond)
 
+// leastMillis is in 1973. Every time in seconds up to the year 5138 is a smaller number.
+const leastMillis = 100_000_000_000
+
+// ErrSeconds marks a timestamp that is too early to be meant as milliseconds.
+var ErrSeconds = errors.New("looks like seconds; give Unix milliseconds")
+
 // ParseRecord reads a line of JSON as a [RecordPrinter] prints it. Only the value
 // is required. The topic, partition and offset are dropped, since they tell
 // where the record was and not what it is.
@@ -103,6 +109,10 @@ func (o object) timestamp() (time.Time, error) {
 	}
 	if millis == record.NoTimestamp {
 		return time.Time{}, nil
+	}
+	// A line with an offset is the copy of a stored record, whose time stays as it is.
+	if millis < leastMillis && o["offset"] == nil {
+		return time.Time{}, fmt.Errorf("the timestamp %d is in %d, and %w", millis, time.UnixMilli(millis).UTC().Year(), ErrSeconds)
 	}
 	return time.UnixMilli(millis), nil
 }
