@@ -5,8 +5,8 @@
 //
 //   - An acknowledged record is on disk, unless [Config.NoSync] or the topic's
 //     no.sync says otherwise.
-//   - Only API versions that work are advertised, and only settings that act are
-//     accepted. docs/compatibility.md lists both.
+//   - Only API versions that work are advertised, and no setting is accepted that
+//     promises what is not done. docs/compatibility.md and docs/settings.md list them.
 //   - A bad request harms only its connection, and a damaged partition only itself.
 //   - There is no global state, so any number of brokers fit in one process.
 package broker
@@ -77,6 +77,10 @@ func Start(config Config) (*Broker, error) { return StartContext(context.Backgro
 
 // StartContext is Start, but gives that wait up when ctx ends.
 func StartContext(ctx context.Context, config Config) (*Broker, error) {
+	var err error
+	if config.Settings, err = settings.Tidy(config.Settings); err != nil {
+		return nil, err
+	}
 	b := &Broker{static: config.static(), logger: config.Logger, fs: cmp.Or(config.FS, vfs.OS())}
 	if b.logger == nil {
 		b.logger = slog.New(slog.DiscardHandler)

@@ -44,8 +44,8 @@ type Config struct {
 	// Topics are created before any client is served, unless they exist. Every
 	// node of a cluster may be given the same.
 	Topics []Topic
-	// Settings have Kafka's names; docs/compatibility.md lists them. Any other is
-	// named in a warning, or fails Start if to ignore it would be unsafe.
+	// Settings have Kafka's names; docs/settings.md lists them. A name that nobody
+	// has fails Start, and so does a value that promises what kauri does not do.
 	Settings map[string]string
 	// Logger is quiet while all is well. Nil discards.
 	Logger *slog.Logger

@@ -42,17 +42,28 @@ func (b *Broker) describeConfigs(_ *wire.Call, request *kmsg.DescribeConfigsRequ
 }
 
 func describeSetting(request *kmsg.DescribeConfigsRequest, d settings.Description) kmsg.DescribeConfigsResponseResourceConfig {
-	described := kmsg.DescribeConfigsResponseResourceConfig{Name: d.Name, Value: &d.Value, ReadOnly: d.ReadOnly, Source: d.Source, ConfigType: d.Kind}
+	described := kmsg.DescribeConfigsResponseResourceConfig{
+		Name: d.Name, Value: shownValue(d, d.Origin), ReadOnly: d.ReadOnly, Source: d.Source, IsSensitive: d.IsSecret(), ConfigType: d.Kind,
+	}
 	if request.IncludeDocumentation {
 		described.Documentation = &d.Doc
 	}
 	if request.IncludeSynonyms {
 		for _, s := range d.Synonyms {
 			described.ConfigSynonyms = append(described.ConfigSynonyms,
-				kmsg.DescribeConfigsResponseResourceConfigConfigSynonym{Name: s.Name, Value: &s.Value, Source: s.Source})
+				kmsg.DescribeConfigsResponseResourceConfigConfigSynonym{Name: s.Name, Value: shownValue(d, s), Source: s.Source})
 		}
 	}
 	return described
+}
+
+// shownValue is null for a secret, and as in Kafka for a setting that has no default.
+func shownValue(d settings.Description, at settings.Origin) *string {
+	hasNone := at.Value == "" && at.Source == kmsg.ConfigSourceDefaultConfig && d.Kind != kmsg.ConfigTypeList
+	if d.IsSecret() || hasNone {
+		return nil
+	}
+	return &at.Value
 }
 
 func (b *Broker) describeResource(r resource) ([]settings.Description, error) {
@@ -80,15 +91,18 @@ func (b *Broker) otherBroker(name string) error {
 	return wire.Refuse(kerr.InvalidRequest, "this is broker %d, not %q", b.id, name)
 }
 
-// An edit changes a resource's own settings. inForce gives a setting's value now.
-type edit func(own settings.Values, inForce func(name string) string) error
+// A describer returns a setting of a resource as it is now.
+type describer func(name string) settings.Description
+
+// An edit changes a resource's own settings.
+type edit func(own settings.Values, inForce describer) error
 
 func (b *Broker) alterConfigs(call *wire.Call, request *kmsg.AlterConfigsRequest) *kmsg.AlterConfigsResponse {
 	defer b.catchUp()
 	response := kmsg.NewPtrAlterConfigsResponse()
 	key := func(r *kmsg.AlterConfigsRequestResource) resource { return resource{r.ResourceType, r.ResourceName} }
 	distinct(request.Resources, key, func(asked *kmsg.AlterConfigsRequestResource, twice bool) {
-		err := b.alter(call.Context, key(asked), twice, request.ValidateOnly, func(own settings.Values, _ func(string) string) error {
+		err := b.alter(call.Context, key(asked), twice, request.ValidateOnly, func(own settings.Values, _ describer) error {
 			clear(own)
 			for _, setting := range asked.Configs {
 				if _, again := own[setting.Name]; again || setting.Value == nil {
@@ -112,7 +126,7 @@ func (b *Broker) incrementalAlterConfigs(call *wire.Call, request *kmsg.Incremen
 		return resource{r.ResourceType, r.ResourceName}
 	}
 	distinct(request.Resources, key, func(asked *kmsg.IncrementalAlterConfigsRequestResource, twice bool) {
-		err := b.alter(call.Context, key(asked), twice, request.ValidateOnly, func(own settings.Values, inForce func(string) string) error {
+		err := b.alter(call.Context, key(asked), twice, request.ValidateOnly, func(own settings.Values, inForce describer) error {
 			seen := map[string]bool{}
 			for _, change := range asked.Configs {
 				if seen[change.Name] || change.Value == nil && change.Op != kmsg.IncrementalAlterConfigOpDelete {
@@ -132,34 +146,57 @@ func (b *Broker) incrementalAlterConfigs(call *wire.Call, request *kmsg.Incremen
 	return response
 }
 
-func applyChange(own settings.Values, inForce func(string) string, change kmsg.IncrementalAlterConfigsRequestResourceConfig) error {
+func applyChange(own settings.Values, inForce describer, change kmsg.IncrementalAlterConfigsRequestResourceConfig) error {
 	switch change.Op {
 	case kmsg.IncrementalAlterConfigOpSet:
 		own[change.Name] = *change.Value
 	case kmsg.IncrementalAlterConfigOpDelete:
 		delete(own, change.Name)
 	case kmsg.IncrementalAlterConfigOpAppend, kmsg.IncrementalAlterConfigOpSubtract:
-		if !strings.HasSuffix(change.Name, settings.CleanupPolicy) {
+		list := inForce(change.Name)
+		if list.Kind != kmsg.ConfigTypeList {
 			return wire.Refuse(kerr.InvalidConfig, "%q is not a list", change.Name)
 		}
-		items := settings.SplitList(inForce(change.Name))
-		for _, item := range settings.SplitList(*change.Value) {
-			same := func(other string) bool { return strings.EqualFold(item, other) }
-			if change.Op == kmsg.IncrementalAlterConfigOpSubtract {
-				items = slices.DeleteFunc(items, same)
-			} else if len(items) <= maxListItems && !slices.ContainsFunc(items, same) {
-				items = append(items, item)
-			}
-		}
-		own[change.Name] = strings.Join(items, ",")
+		own[change.Name] = editList(list.Value, *change.Value, change.Op == kmsg.IncrementalAlterConfigOpAppend)
 	default:
 		return wire.Refuse(kerr.InvalidRequest, "there is no operation %d", change.Op)
 	}
 	return nil
 }
 
-// maxListItems is all that cleanup.policy can hold. One more is enough to be refused.
-const maxListItems = 2
+// editList appends the items of operand that list lacks, or else subtracts those that it has.
+func editList(list, operand string, appends bool) string {
+	dropped := map[string]bool{}
+	items := settings.SplitList(list)
+	if appends {
+		items = append(items, settings.SplitList(operand)...)
+	} else {
+		for _, item := range settings.SplitList(operand) {
+			dropped[strings.ToLower(item)] = true
+		}
+	}
+	var kept []string
+	for _, item := range items {
+		if key := strings.ToLower(item); !dropped[key] {
+			kept = append(kept, item)
+			dropped[key] = true // its repeats
+		}
+	}
+	return strings.Join(kept, ",")
+}
+
+// warnOfVendors names the vendors' settings that a resource has just been given.
+func (b *Broker) warnOfVendors(r resource, was, now settings.Values) {
+	var added []string
+	for _, name := range slices.Sorted(maps.Keys(now)) {
+		if _, had := was[name]; !had && settings.IsVendors(name) {
+			added = append(added, name)
+		}
+	}
+	if added != nil {
+		b.logger.Warn("a vendor's settings are stored, and have no effect here", strings.ToLower(r.kind.String()), r.name, "settings", strings.Join(added, ", "))
+	}
+}
 
 // alter edits the latest settings, again if another request got in between.
 func (b *Broker) alter(ctx context.Context, r resource, twice, dryRun bool, change edit) error {
@@ -169,7 +206,7 @@ func (b *Broker) alter(ctx context.Context, r resource, twice, dryRun bool, chan
 	for {
 		command, err := b.planAlter(b.node.Image(), r, change)
 		if err == nil && !dryRun {
-			_, err = b.propose(ctx, 0, command)
+			err = b.storeSettings(ctx, r, command)
 		}
 		if !controller.IsOutdated(err) {
 			return err
@@ -177,15 +214,28 @@ func (b *Broker) alter(ctx context.Context, r resource, twice, dryRun bool, chan
 	}
 }
 
+func (b *Broker) storeSettings(ctx context.Context, r resource, command controller.Command) error {
+	if _, err := b.propose(ctx, 0, command); err != nil {
+		return err
+	}
+	switch stored := command.(type) {
+	case controller.SetTopicSettings:
+		b.warnOfVendors(r, stored.Was, stored.Now)
+	case controller.SetBrokerSettings:
+		b.warnOfVendors(r, stored.Was, stored.Now)
+	}
+	return nil
+}
+
 func (b *Broker) planAlter(image *controller.Image, r resource, change edit) (controller.Command, error) {
 	edited := func(was settings.Values, inForce []settings.Description) (settings.Values, error) {
 		now := settings.Values{}
 		maps.Copy(now, was)
-		return now, change(now, func(name string) string {
+		return now, change(now, func(name string) settings.Description {
 			if i := slices.IndexFunc(inForce, func(d settings.Description) bool { return d.Name == name }); i >= 0 {
-				return inForce[i].Value
+				return inForce[i]
 			}
-			return ""
+			return settings.Description{}
 		})
 	}
 	switch {
@@ -209,6 +259,9 @@ func (b *Broker) planAlter(image *controller.Image, r resource, change edit) (co
 	if err = cmp.Or(settings.CheckDynamic(now), checkKnownEverywhere(image, now)); err == nil {
 		edited := settings.Layer{Source: kmsg.ConfigSourceDynamicBrokerConfig, Values: now}
 		_, err = settings.ResolveTopic(nil, append(settings.Layers{edited}, b.layers(image)[1:]...))
+	}
+	if err == nil && r.name == "" {
+		err = settings.CheckForEveryBroker(now)
 	}
 	if err != nil {
 		return nil, wire.Refuse(kerr.InvalidRequest, "%v", err)

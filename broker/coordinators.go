@@ -78,7 +78,7 @@ func (b *Broker) internalShape(name string) settings.InternalTopic {
 // internalCreation is how a coordinator's topic is made, whoever asks for it.
 func (b *Broker) internalCreation(image *controller.Image, name string) controller.CreateTopic {
 	shape := b.internalShape(name)
-	return controller.CreateTopic{
+	c := controller.CreateTopic{
 		Name: name, ID: controller.NewID(),
 		Placement: controller.Placement{
 			Count: int32(shape.Partitions), Replicas: min(shape.Replicas, len(image.Voters)),
@@ -90,6 +90,11 @@ func (b *Broker) internalCreation(image *controller.Image, name string) controll
 			"max.message.bytes": strconv.Itoa(record.DefaultLimit), "unclean.leader.election.enable": "false",
 		},
 	}
+	// A lone Kafka needs a minimum of 1, which must not stay with the topic when the cluster grows.
+	if least := b.settings.Transactions.MinInSync; name == statelog.TransactionsTopic && least > 1 {
+		c.Settings["min.insync.replicas"] = strconv.Itoa(least)
+	}
+	return c
 }
 
 func (b *Broker) internalTopic(ctx context.Context, name string) (*controller.Topic, error) {

@@ -253,8 +253,7 @@ func TestBrokenMetadataStorageEndsTheBroker(t *testing.T) {
 }
 
 func TestBadTopicsCreateNoFile(t *testing.T) {
-	r := startRig(t, "max.partitions=5", "num.io.threads=3")
-	r.wantLogged("num.io.threads")
+	r := startRig(t, "max.partitions=5")
 	r.create("a.b", 1)
 	before, err := r.disk.List("/data")
 	must(t, err)
@@ -267,7 +266,7 @@ func TestBadTopicsCreateNoFile(t *testing.T) {
 	wantCode(t, "again", r.tryCreate("a.b", 1).ErrorCode, kerr.TopicAlreadyExists)
 	wantCode(t, "no partitions", r.tryCreate("t", 0).ErrorCode, kerr.InvalidPartitions)
 	wantCode(t, "too many", r.tryCreate("t", 1<<31-1).ErrorCode, kerr.PolicyViolation)
-	wantCode(t, "a setting that would not act", r.tryCreate("t", 1, "preallocate=true").ErrorCode, kerr.InvalidConfig)
+	wantCode(t, "a setting that would not hold", r.tryCreate("t", 1, "remote.storage.enable=true").ErrorCode, kerr.InvalidConfig)
 	after, err := r.disk.List("/data")
 	must(t, err)
 	same(t, "files", after, before)

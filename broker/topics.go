@@ -52,7 +52,9 @@ func (b *Broker) describeCreated(answer *kmsg.CreateTopicsResponseTopic, made co
 	count, replicas := made.Placement.Shape()
 	answer.TopicID, answer.NumPartitions, answer.ReplicationFactor = made.ID, count, int16(replicas)
 	for _, d := range settings.DescribeTopic(made.Settings, b.topicLayers(b.node.Image(), replicas)) {
-		answer.Configs = append(answer.Configs, kmsg.CreateTopicsResponseTopicConfig{Name: d.Name, Value: &d.Value, Source: int8(d.Source)})
+		answer.Configs = append(answer.Configs, kmsg.CreateTopicsResponseTopicConfig{
+			Name: d.Name, Value: shownValue(d, d.Origin), Source: int8(d.Source), IsSensitive: d.IsSecret(),
+		})
 	}
 }
 
@@ -72,6 +74,9 @@ func (b *Broker) createTopic(ctx context.Context, topic *kmsg.CreateTopicsReques
 	}
 	if !dryRun {
 		_, err = b.propose(ctx, timeoutMillis, c)
+	}
+	if !dryRun && err == nil {
+		b.warnOfVendors(resource{kmsg.ConfigResourceTypeTopic, c.Name}, nil, c.Settings)
 	}
 	return c, err
 }

@@ -41,7 +41,7 @@ func (b *Broker) finishUpgrade() {
 // the cluster, since that node would disregard all the settings stored beside it.
 func checkKnownEverywhere(image *controller.Image, values settings.Values) error {
 	for _, name := range slices.Sorted(maps.Keys(values)) {
-		if !settings.InVersion1(name) {
+		if !settings.FitsVersion1(name, values[name]) {
 			return image.Require(controller.StoredSettingsVersion, "the setting "+name)
 		}
 	}

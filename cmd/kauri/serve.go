@@ -35,6 +35,8 @@ type serveFlags struct {
 	set   []string
 	local int
 	log   logFlags
+	// foreign are the names of variables that stand for no setting, and are near none.
+	foreign []string
 }
 
 func serveCommand() *cobra.Command { return new(serveFlags).command() }
@@ -61,6 +63,9 @@ topics. A flag wins over --set, that over a variable, and that over --config.`,
 		},
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			f.Logger = f.log.logger(cmd.ErrOrStderr())
+			for _, name := range f.foreign {
+				f.Logger.Warn("a variable is ignored: kauri has no such setting", "setting", name)
+			}
 			configs := []broker.Config{f.Config}
 			if cmd.Flags().Changed("local-cluster") {
 				var err error
@@ -108,6 +113,12 @@ func (f *serveFlags) gatherSettings(cmd *cobra.Command) error {
 	variables, err := readVariables(os.Environ(), cmd.Flags(), typed)
 	if err != nil {
 		return usageError(cmd, err)
+	}
+	for name := range variables {
+		if _, near := settings.Nearest(name); !near && !settings.IsBrokerSetting(name) {
+			f.foreign = append(f.foreign, name)
+			delete(variables, name)
+		}
 	}
 	f.Settings = settings.Values{}
 	if f.file != "" {

@@ -132,13 +132,13 @@ func TestSIGKILLLosesNothingAcknowledgedAndSIGTERMDrains(t *testing.T) {
 
 func TestServeReadsAFileAndSaysWhatItIgnores(t *testing.T) {
 	dir := t.TempDir()
-	file := "\ufefflog.dirs=kept\r\nnode.id=4\r\nnum.partitions=2\r\nnum.io.threads=8\r\n"
+	file := "\ufefflog.dirs=kept\r\nnode.id=4\r\nnum.partitions=2\r\nnum.io.threads=8\r\nconfluent.balancer.enable=true\r\n"
 	if err := os.WriteFile(filepath.Join(dir, "server.properties"), []byte(file), 0o600); err != nil {
 		t.Fatal(err)
 	}
 	s := startServer(t, dir, "--config", "server.properties", "--set", "Num.Partitions=3", "--node-id", "0", "--advertise", "kafka.invalid:7")
 	got := wiretest.Ask[*kmsg.MetadataResponse](wiretest.Dial(t, s.address), &kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: new("t")}}})
-	if b := got.Brokers[0]; b.NodeID != 0 || b.Host != "kafka.invalid" || b.Port != 7 || len(got.Topics[0].Partitions) != 3 || !strings.Contains(s.said, "num.io.threads") {
+	if b := got.Brokers[0]; b.NodeID != 0 || b.Host != "kafka.invalid" || b.Port != 7 || len(got.Topics[0].Partitions) != 3 || !strings.Contains(s.said, "confluent.balancer.enable") {
 		t.Errorf("%+v\n%s", got, s.said)
 	}
 

@@ -67,6 +67,9 @@ func (m *Manager) prepare(batch record.Batch, topic *settings.Topic, now int64) 
 		defer func() { <-m.inflating }()
 	}
 	newest, err := checkRecords(batch, topic, now)
+	if err == nil {
+		err = checkDecompressed(batch, topic.MaxRecordBytes)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -124,20 +125,14 @@ func setDataDir(b *Broker, text string) error {
 	return nil
 }
 
-// ResolveBroker checks a broker's settings. It fails on one whose neglect would
-// be unsafe, and returns a warning for each other that it does not have.
+// ResolveBroker checks and reads the settings that a broker starts with, whose names
+// are as [Tidy] leaves them. Each warning names settings that are ignored.
 func ResolveBroker(static Values) (b Broker, warnings []string, err error) {
-	for _, name := range slices.Sorted(maps.Keys(static)) {
-		if _, _, own := ofListener(name); own || isTopicDefault(name) || slices.ContainsFunc(brokerTable, func(d definition[Broker]) bool { return slices.Contains(d.brokerNames, name) }) {
-			continue
-		}
-		if err := checkIgnorable(name, static[name]); err != nil {
-			return b, nil, err
-		}
-		warnings = append(warnings, ignored(name))
+	if warnings, err = checkBrokerNames(static); err != nil {
+		return b, nil, err
 	}
 	layers := Layers{{kmsg.ConfigSourceStaticBrokerConfig, static}}
-	if _, err := ResolveTopic(nil, layers); err != nil {
+	if err := checkTopicDefaults(layers); err != nil {
 		return b, nil, err
 	}
 	if b, err = resolve(brokerTable, nil, layers); err != nil {
@@ -147,33 +142,85 @@ func ResolveBroker(static Values) (b Broker, warnings []string, err error) {
 		err = b.resolveSecurity(static)
 	}
 	b.Cluster.Bound = b.listeners.controller()
-	return b, warnings, errors.Join(err, b.Groups.check(), b.Cluster.check())
+	alone, foundingErr := b.checkFounding(static)
+	return b, append(warnings, alone...), errors.Join(err, foundingErr, b.Groups.check(), b.Cluster.check(static))
 }
 
-func isTopicDefault(name string) bool {
-	return slices.ContainsFunc(topicTable, func(d definition[Topic]) bool { return slices.Contains(d.brokerNames, name) })
+// checkBrokerNames checks the names in static, and the values of the inert settings.
+// It reports several faults at once, so that a file need not be mended one start at a time.
+func checkBrokerNames(static Values) (warnings []string, err error) {
+	const mostFaults = 10
+	var faults []error
+	var vendors []string
+	for _, name := range slices.Sorted(maps.Keys(static)) {
+		found, known := lookUpBroker(name)
+		if found.vendors {
+			vendors = append(vendors, printable(name))
+		}
+		if !known && !hasChosenPluginPrefix(name, static) {
+			faults = append(faults, unknownToBrokers(name))
+		} else if err := found.check(name, static[name]); err != nil {
+			faults = append(faults, err)
+		}
+		if len(faults) == mostFaults {
+			break
+		}
+	}
+	if vendors != nil {
+		warnings = append(warnings, strings.Join(vendors, ", ")+": a vendor's settings have no effect here")
+	}
+	return warnings, errors.Join(faults...)
+}
+
+// hasChosenPluginPrefix knows the prefixes that a file may choose for the plug-ins of tiered storage.
+func hasChosenPluginPrefix(name string, static Values) bool {
+	for _, chooser := range []string{"remote.log.storage.manager.impl.prefix", "remote.log.metadata.manager.impl.prefix"} {
+		if prefix := static[chooser]; prefix != "" && strings.HasPrefix(name, strings.ToLower(prefix)) {
+			return true
+		}
+	}
+	return false
+}
+
+// checkTopicDefaults adds Kafka's own guard to those of a topic: 0 is a common guess
+// at "no limit", and as every topic's retention it would delete all records at once.
+func checkTopicDefaults(layers Layers) error {
+	defaults, err := ResolveTopic(nil, layers)
+	if err == nil && defaults.RetentionAge == 0 {
+		return errors.New("log.retention.ms, log.retention.minutes or log.retention.hours cannot be 0, which would delete every record; -1 keeps them all")
+	}
+	return err
 }
 
 // CheckDynamic checks settings that are to change while brokers run.
 func CheckDynamic(values Values) error {
+	if len(prefixedNames(Layers{{Values: values}})) > maxForeignSettings {
+		return errManyForeignSettings
+	}
 	for _, name := range slices.Sorted(maps.Keys(values)) {
-		if !slices.ContainsFunc(topicTable, func(d definition[Topic]) bool { return d.brokerNames[0] == name }) {
-			return fmt.Errorf("%q cannot change while the broker runs: only the defaults for topics can", name)
+		found, known := lookUpBroker(name)
+		if !known {
+			return unknownToBrokers(name)
 		}
+		if err := found.check(name, values[name]); err != nil {
+			return err
+		}
+		if !found.dynamic {
+			return fmt.Errorf("%q cannot change while the broker runs: give it at a start", name)
+		}
+	}
+	if age, set := values["log.retention.ms"]; set {
+		return checkTopicDefaults(Layers{{Values: Values{"log.retention.ms": age}}})
 	}
 	return nil
 }
 
-// DescribeBroker lists every setting of a broker.
-func DescribeBroker(layers Layers) []Description {
-	var all []Description
-	for i := range brokerTable {
-		d := brokerTable[i].describe(brokerTable[i].name, nil, layers)
-		d.ReadOnly = true
-		all = append(all, d)
+// CheckForEveryBroker refuses the dynamic settings that Kafka takes only for one broker.
+func CheckForEveryBroker(values Values) error {
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		if found, _ := lookUpBroker(name); found.inert != nil && isOfSecurity(found.inert.name) {
+			return fmt.Errorf("%q can be set only for one broker", name)
+		}
 	}
-	for i := range topicTable {
-		all = append(all, topicTable[i].describe(topicTable[i].brokerNames[0], nil, layers))
-	}
-	return all
+	return nil
 }

@@ -40,7 +40,7 @@ var clusterTable = []definition[Broker]{
 		text(func(b *Broker) *string { return &b.Cluster.Join })),
 	brokerSetting("broker.session.timeout.ms", "2000", "A broker that is silent for this long is fenced, or for a quarter of it if its port is closed. Raft's timeouts are a quarter of it.",
 		millis(100, func(b *Broker) *time.Duration { return &b.Cluster.Session })),
-	brokerSetting("broker.heartbeat.interval.ms", "200", "How often a broker tells the controller that it is up.",
+	brokerSetting("broker.heartbeat.interval.ms", "200", "How often a broker tells the controller that it is up; at most half of that session.",
 		millis(1, func(b *Broker) *time.Duration { return &b.Cluster.Heartbeat })),
 	brokerSetting("replica.lag.time.max.ms", "30000", "A follower that has not caught up for this long leaves the ISR.",
 		millis(10, func(b *Broker) *time.Duration { return &b.Cluster.MaxLag })),
@@ -77,7 +77,11 @@ func setVoters(b *Broker, text string) error {
 	return nil
 }
 
-func (c *Cluster) check() error {
+func (c *Cluster) check(static Values) error {
+	// Kafka's usual heartbeat suits its longer session, and a more frequent one does no harm.
+	if _, given := static["broker.session.timeout.ms"]; !given {
+		c.Heartbeat = min(c.Heartbeat, c.Session/2)
+	}
 	if c.Heartbeat > c.Session/2 {
 		return errors.New("broker.heartbeat.interval.ms can be at most half of broker.session.timeout.ms")
 	}

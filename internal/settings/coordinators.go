@@ -2,6 +2,7 @@ package settings
 
 import (
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -29,6 +30,7 @@ type Groups struct {
 // Transactions is the settings of transactions.
 type Transactions struct {
 	Topic      InternalTopic
+	MinInSync  int
 	MaxTimeout time.Duration
 	IDExpiry   time.Duration
 }
@@ -70,6 +72,8 @@ var coordinatorTable = []definition[Broker]{
 		integer(1, func(b *Broker) *int { return &b.Transactions.Topic.Replicas })),
 	brokerSetting("transaction.state.log.segment.bytes", "104857600", "Its segment.bytes.",
 		integer(1<<20, func(b *Broker) *int { return &b.Transactions.Topic.SegmentBytes })),
+	brokerSetting("transaction.state.log.min.isr", "1", "Its min.insync.replicas, if above 1. Otherwise the broker's holds, also once the cluster has grown.",
+		integer(1, func(b *Broker) *int { return &b.Transactions.MinInSync })),
 	brokerSetting("transaction.max.timeout.ms", "900000", "The longest that a producer may let a transaction stay open.",
 		millis(1, func(b *Broker) *time.Duration { return &b.Transactions.MaxTimeout })),
 	brokerSetting("transactional.id.expiration.ms", "604800000", "How long an unused transactional id is remembered.",
@@ -80,6 +84,10 @@ func setAssignors(b *Broker, text string) error {
 	known := []string{"uniform", "range", "roundrobin"}
 	b.Groups.Assignors = nil
 	for _, item := range SplitList(text) {
+		// Kafka 3.x names its own assignors by their classes.
+		if class, builtIn := strings.CutPrefix(item, "org.apache.kafka.coordinator.group.assignor."); builtIn {
+			item = strings.TrimSuffix(class, "Assignor")
+		}
 		picked, err := pick(item, known...)
 		if err != nil {
 			return err

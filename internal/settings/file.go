@@ -44,13 +44,5 @@ func parseFile(data []byte) (Values, error) {
 	if err != nil {
 		return nil, err
 	}
-	values := Values{}
-	for _, key := range loaded.Keys() {
-		name, value := strings.ToLower(key), strings.TrimSpace(loaded.GetString(key, ""))
-		if other, ok := values[name]; ok && other != value {
-			return nil, fmt.Errorf("%q is given in two spellings, as %q and as %q", name, other, value)
-		}
-		values[name] = value
-	}
-	return values, nil
+	return Tidy(loaded.Map())
 }

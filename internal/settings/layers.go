@@ -5,6 +5,7 @@ import (
 	"math"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
@@ -62,12 +63,16 @@ func (d *definition[T]) origins(own Values, broker Layers) []Origin {
 	if len(found) > 0 && found[len(found)-1].Source == kmsg.ConfigSourceDefaultConfig {
 		return found
 	}
-	return append(found, Origin{d.brokerNames[0], d.fallback, kmsg.ConfigSourceDefaultConfig})
+	name := d.name
+	if len(d.brokerNames) > 0 {
+		name = d.brokerNames[0]
+	}
+	return append(found, Origin{name, d.fallback, kmsg.ConfigSourceDefaultConfig})
 }
 
 func (d *definition[T]) read(into *T, from Origin) error {
 	if len(from.Value) > math.MaxInt16 { // older versions of DescribeConfigs could not carry it
-		return fmt.Errorf("%s can have at most %d bytes", from.Name, math.MaxInt16)
+		return fmt.Errorf("%s can have at most %d bytes", printable(from.Name), math.MaxInt16)
 	}
 	if err := d.set(into, d.inOwnUnit(from)); err != nil {
 		return invalid(from.Name, from.Value, err)
@@ -78,21 +83,22 @@ func (d *definition[T]) read(into *T, from Origin) error {
 // inOwnUnit converts the likes of log.retention.hours to milliseconds.
 func (d *definition[T]) inOwnUnit(o Origin) string {
 	value := strings.TrimSpace(o.Value)
-	n, err := strconv.ParseInt(value, 10, 64)
-	if err != nil || n < 0 || !strings.HasSuffix(d.name, ".ms") {
+	var unit int64
+	switch {
+	case !strings.HasSuffix(d.name, ".ms"):
+	case strings.HasSuffix(o.Name, ".hours"):
+		unit = time.Hour.Milliseconds()
+	case strings.HasSuffix(o.Name, ".minutes"):
+		unit = time.Minute.Milliseconds()
+	}
+	if unit == 0 {
 		return value
 	}
-	for suffix, unit := range map[string]int64{".hours": 3_600_000, ".minutes": 60_000} {
-		if strings.HasSuffix(o.Name, suffix) {
-			n = min(n, math.MaxInt64/unit) * unit
-		}
+	n, err := strconv.ParseInt(value, 10, 64)
+	if err != nil || n < 0 {
+		return value
 	}
-	return strconv.FormatInt(n, 10)
-}
-
-func (d *definition[T]) describe(name string, own Values, broker Layers) Description {
-	origins := d.origins(own, broker)
-	return Description{Origin: Origin{name, d.inOwnUnit(origins[0]), origins[0].Source}, Kind: d.kind, Doc: d.doc, Synonyms: origins}
+	return strconv.FormatInt(min(n, math.MaxInt64/unit)*unit, 10)
 }
 
 // resolve reads every setting. It checks the values that lose too, since one

@@ -108,6 +108,10 @@ var securityTable = []definition[Broker]{
 		boolean(func(b *Broker) *bool { return &b.Security.AllowDowngrade })),
 }
 
+func isSecured(protocol string) bool {
+	return protocol != "" && !strings.EqualFold(protocol, plaintext)
+}
+
 func onlyPEM(_ *Broker, text string) error {
 	if !strings.EqualFold(text, "PEM") {
 		return errors.New("kauri reads only PEM; convert the store as docs/security.md shows")
@@ -200,7 +204,7 @@ func (b *Broker) resolveSecurity(static Values) (err error) {
 	for _, name := range slices.Sorted(maps.Keys(static)) {
 		listener, _, ok := ofListener(name)
 		if _, known := s.ByListener[listener]; ok && !known && !b.listeners.isController(listener) {
-			return fmt.Errorf("%s is for a listener that is not among the listeners; correct or remove it", name)
+			return fmt.Errorf("%s is for a listener that is not among the listeners; correct or remove it", printable(name))
 		}
 	}
 	switch {

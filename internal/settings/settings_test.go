@@ -52,7 +52,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		topic, _ := ResolveTopic(nil, Layers{{Values: values}})
 		if err != nil || b.NodeID != 7 || b.AutoCreateTopics || topic.RetentionAge != 48*time.Hour ||
 			!cmp.Equal(b.Listeners, []Listener{{"PLAINTEXT", "", 9092}}) ||
-			len(warnings) != 2 || !strings.Contains(warnings[0], "num.io.threads") {
+			len(warnings) != 0 {
 			t.Errorf("%s: %+v, %q, %v", name, b, warnings, err)
 		}
 	}

@@ -26,11 +26,13 @@ type Topic struct {
 	DirtyRatio     float64
 
 	MaxMessageBytes int
+	MaxRecordBytes  int  // of one record in a compressed batch
 	Recompress      bool // with Codec, whatever the producer chose
 	Codec           record.Codec
 	LogAppendTime   bool
 	MaxPast         time.Duration
 	MaxFuture       time.Duration
+	maxDifference   time.Duration
 
 	NoSync        bool // the two below then bound what is not synced
 	FlushMessages int64
@@ -40,7 +42,7 @@ type Topic struct {
 	UncleanElection bool
 }
 
-// CleanupPolicy is the one topic setting that is a list.
+// CleanupPolicy is the topic setting that says whether old records are deleted, compacted or both.
 const CleanupPolicy = "cleanup.policy"
 
 // NoSync is the broker's setting that acknowledges records before they are synced.
@@ -49,6 +51,12 @@ const (
 	NoSync      = "log.no.sync"
 	topicNoSync = "no.sync"
 )
+
+// timestampDifference is how Kafka 3.x bounded a record's time in both directions at once.
+const timestampDifference = "message.timestamp.difference.max.ms"
+
+// leastSegmentBytes is the bound of Kafka 3.x, whose topics a mirror must be able to create.
+const leastSegmentBytes = 14
 
 func names(brokerNames ...string) []string { return brokerNames }
 
@@ -60,8 +68,8 @@ var topicTable = []definition[Topic]{
 		names("log.retention.ms", "log.retention.minutes", "log.retention.hours")},
 	{"retention.bytes", "-1", "A segment is deleted if the partition is this large without it; -1 is never.",
 		long(math.MinInt64, func(t *Topic) *int64 { return &t.RetentionBytes }), names("log.retention.bytes")},
-	{"segment.bytes", "1073741824", "The size at which a new segment starts; at least 1 MiB.",
-		integer(1<<20, func(t *Topic) *int { return &t.SegmentBytes }), names("log.segment.bytes")},
+	{"segment.bytes", "1073741824", "The size at which a new segment starts. A larger batch is refused.",
+		integer(leastSegmentBytes, func(t *Topic) *int { return &t.SegmentBytes }), names("log.segment.bytes")},
 	{"segment.ms", "604800000", "A record this much newer than a segment's first starts a new one.",
 		millis(1, func(t *Topic) *time.Duration { return &t.SegmentAge }), names("log.roll.ms", "log.roll.hours")},
 	{"delete.retention.ms", "86400000", "How long compaction keeps a tombstone.",
@@ -74,6 +82,8 @@ var topicTable = []definition[Topic]{
 		ratio(func(t *Topic) *float64 { return &t.DirtyRatio }), names("log.cleaner.min.cleanable.ratio")},
 	{"max.message.bytes", "1048588", "The largest batch, as stored; at most 64 MiB take effect.",
 		integer(0, func(t *Topic) *int { return &t.MaxMessageBytes }), names("message.max.bytes")},
+	{"max.decompressed.message.bytes", "2147483639", "The largest record in a compressed batch, once decompressed. It bounds only what is produced.",
+		bounded(1, 2147483639, func(t *Topic) *int { return &t.MaxRecordBytes }), names("max.decompressed.message.bytes")},
 	{"compression.type", "producer", "The codec that batches are stored with; producer keeps theirs.",
 		choice(func(t *Topic, picked int) { t.Recompress, t.Codec = picked > 0, record.Codec(max(picked-1, 0)) },
 			"producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"), names("compression.type")},
@@ -84,12 +94,14 @@ var topicTable = []definition[Topic]{
 		millis(0, func(t *Topic) *time.Duration { return &t.MaxPast }), names("log.message.timestamp.before.max.ms")},
 	{"message.timestamp.after.max.ms", "3600000", "A record dated this far in the future is refused.",
 		millis(0, func(t *Topic) *time.Duration { return &t.MaxFuture }), names("log.message.timestamp.after.max.ms")},
+	{timestampDifference, maxLong, "Kafka 3.x's name for both of those. It stands for each that is not set.",
+		millis(0, func(t *Topic) *time.Duration { return &t.maxDifference }), names("log." + timestampDifference)},
 	{topicNoSync, "false", "Acknowledges records before they are synced, as Kafka does. Kafka has no such setting.",
 		boolean(func(t *Topic) *bool { return &t.NoSync }), names(NoSync)},
 	{"flush.messages", maxLong, "Under no.sync, the append that leaves this many records unsynced waits for a sync.",
 		long(1, func(t *Topic) *int64 { return &t.FlushMessages }), names("log.flush.interval.messages")},
 	{"flush.ms", maxLong, "Under no.sync, the longest that a record stays unsynced.",
-		millis(0, func(t *Topic) *time.Duration { return &t.FlushInterval }), names("log.flush.interval.ms")},
+		millis(0, func(t *Topic) *time.Duration { return &t.FlushInterval }), names("log.flush.interval.ms", "log.flush.scheduler.interval.ms")},
 	{"min.insync.replicas", "2", "With fewer in-sync replicas, acks=all is refused; never more than the topic has.",
 		integer(1, func(t *Topic) *int { return &t.MinInSync }), names("min.insync.replicas")},
 	{"unclean.leader.election.enable", "false", "Lets a replica that is out of sync lead, and so lose records.",
@@ -110,25 +122,58 @@ func setCleanupPolicy(t *Topic, text string) error {
 
 // ResolveTopic returns the settings of a topic that has own, on a broker.
 func ResolveTopic(own Values, broker Layers) (Topic, error) {
-	for _, name := range slices.Sorted(maps.Keys(own)) {
-		if !slices.ContainsFunc(topicTable, func(d definition[Topic]) bool { return d.name == name }) {
-			return Topic{}, fmt.Errorf("kauri has no topic setting %q", name)
-		}
+	if err := checkTopicNames(own); err != nil {
+		return Topic{}, err
 	}
 	t, err := resolve(topicTable, own, broker)
 	if err == nil && t.MinLag > t.MaxLag {
 		err = errors.New("min.compaction.lag.ms cannot be above max.compaction.lag.ms")
 	}
+	if isSetForTopic(timestampDifference, own, broker) {
+		if !isSetForTopic("message.timestamp.before.max.ms", own, broker) {
+			t.MaxPast = t.maxDifference
+		}
+		if !isSetForTopic("message.timestamp.after.max.ms", own, broker) {
+			t.MaxFuture = t.maxDifference
+		}
+	}
 	return t, err
 }
 
-// DescribeTopic lists every setting of a topic.
-func DescribeTopic(own Values, broker Layers) []Description {
-	all := make([]Description, len(topicTable))
-	for i := range topicTable {
-		all[i] = topicTable[i].describe(topicTable[i].name, own, broker)
+// maxForeignSettings bounds the settings of one topic or broker that no table has,
+// since there is no end to such names and each is stored.
+const maxForeignSettings = 200
+
+var errManyForeignSettings = fmt.Errorf("at most %d settings of vendors, plug-ins and listeners can be stored together", maxForeignSettings)
+
+// checkTopicNames checks the names in own, and the values of the inert settings.
+func checkTopicNames(own Values) error {
+	foreign := 0
+	for _, name := range slices.Sorted(maps.Keys(own)) {
+		found, known := lookUpTopic(name)
+		if !known {
+			return unknownToTopics(name)
+		}
+		if err := found.check(name, own[name]); err != nil {
+			return err
+		}
+		if found.vendors {
+			foreign++
+		}
 	}
-	return all
+	if foreign > maxForeignSettings {
+		return errManyForeignSettings
+	}
+	return nil
+}
+
+// isSetForTopic reports whether a topic, or its broker as a default, has a value for a setting.
+func isSetForTopic(name string, own Values, broker Layers) bool {
+	_, set := own[name]
+	return set || slices.ContainsFunc(broker, func(layer Layer) bool {
+		_, set := layer.Values[topicNames[name].brokerName]
+		return set
+	})
 }
 
 // SyncsEach reports whether every append waits for the disk.

@@ -1,6 +1,14 @@
 // Package settings knows Kafka's topic and broker settings: their names, defaults
-// and bounds, and which of several sources wins. Each is listed here only if it
-// acts. docs/compatibility.md is checked against these tables.
+// and bounds, and which of several sources wins.
+//
+// Every name gets one of five answers, and docs/settings.md is written from the
+// same tables that give them:
+//
+//   - A setting that acts is in topicTable or brokerTable.
+//   - One that only tunes Kafka's insides is [inert]: checked, stored and described.
+//   - A value that promises what kauri does not do is a [refusal].
+//   - A vendor's setting is known by its prefix, and gets a warning.
+//   - Any other name is an error that names the nearest real one.
 package settings
 
 import (
@@ -18,7 +26,7 @@ import (
 // Forever is what a number of milliseconds too large for a Duration becomes.
 const Forever = time.Duration(math.MaxInt64)
 
-const maxLong = "9223372036854775807"
+const maxInt, maxLong = "2147483647", "9223372036854775807"
 
 // A field reads one setting's text into a T.
 type field[T any] struct {
@@ -119,5 +127,5 @@ func splitAt(text, separator string) []string {
 }
 
 func invalid(name, value string, cause error) error {
-	return fmt.Errorf("%s cannot be %q: %w", name, value, cause)
+	return fmt.Errorf("%s cannot be %q: %w", printable(name), value, cause)
 }

@@ -1,0 +1,169 @@
+package broker_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/kauri/kauri/record"
+)
+
+const topicKind, brokerKind = kmsg.ConfigResourceTypeTopic, kmsg.ConfigResourceTypeBroker
+
+func describeAllSettings(c client, kind kmsg.ConfigResourceType, name string) []kmsg.DescribeConfigsResponseResourceConfig {
+	c.t.Helper()
+	request := &kmsg.DescribeConfigsRequest{Version: 4, IncludeSynonyms: true, Resources: []kmsg.DescribeConfigsRequestResource{{ResourceType: kind, ResourceName: name}}}
+	answer := ask[*kmsg.DescribeConfigsResponse](c, request).Resources[0]
+	wantCode(c.t, "describe", answer.ErrorCode, nil)
+	return answer.Configs
+}
+
+// describedSettings returns the values that a resource is described with, and "(secret)" for each that is withheld.
+func describedSettings(c client, kind kmsg.ConfigResourceType, name string) map[string]string {
+	c.t.Helper()
+	values := map[string]string{}
+	for _, described := range describeAllSettings(c, kind, name) {
+		switch {
+		case described.Value != nil:
+			values[described.Name] = *described.Value
+		case described.IsSensitive:
+			values[described.Name] = "(secret)"
+		}
+	}
+	return values
+}
+
+func tryChangeSetting(c client, kind kmsg.ConfigResourceType, resource string, op kmsg.IncrementalAlterConfigOp, setting string) int16 {
+	name, value, _ := strings.Cut(setting, "=")
+	request := &kmsg.IncrementalAlterConfigsRequest{Version: 1, Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
+		ResourceType: kind, ResourceName: resource, Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: name, Op: op, Value: &value}},
+	}}}
+	return ask[*kmsg.IncrementalAlterConfigsResponse](c, request).Resources[0].ErrorCode
+}
+
+func wantSettings(t *testing.T, got map[string]string, want ...string) {
+	t.Helper()
+	for _, setting := range want {
+		name, value, _ := strings.Cut(setting, "=")
+		same(t, name, got[name], value)
+	}
+}
+
+func TestATopicKeepsWhatAMirrorCopiesFromKafka(t *testing.T) {
+	copied := []string{
+		"cleanup.policy=compact", "retention.ms=-1", "segment.jitter.ms=60000",
+		"segment.bytes=1024", "segment.index.bytes=52428800", "internal.segment.bytes=100", "preallocate=true",
+		"message.format.version=2.8-IV1", "message.downconversion.enable=false", "message.timestamp.difference.max.ms=86400000",
+		"leader.replication.throttled.replicas=0:1,1:2", "follower.replication.throttled.replicas=*",
+		"min.insync.replicas=3", "remote.storage.enable=false", "local.retention.ms=1000", "compression.zstd.level=9",
+	}
+	r := startRig(t)
+	r.create("t", 1, copied...)
+	r.restart()
+	wantSettings(t, describedSettings(r.client, topicKind, "t"), copied...)
+}
+
+func TestATopicRefusesWhatIsWrongOrWouldNotHold(t *testing.T) {
+	r := startRig(t)
+	for setting, why := range map[string]string{
+		"segment.jitter.ms=-1":       "from 0",
+		"compression.gzip.level=0":   "from 1 to 9",
+		"remote.storage.enable=true": "tiered storage",
+		"retension.ms=-1":            "retention.ms",
+		"log.cleanup.policy=compact": "a topic's is cleanup.policy",
+	} {
+		answer := r.tryCreate("t", 1, setting)
+		wantCode(t, setting, answer.ErrorCode, kerr.InvalidConfig)
+		if !strings.Contains(*answer.ErrorMessage, why) {
+			t.Errorf("%s: got %q, want it to say %q", setting, *answer.ErrorMessage, why)
+		}
+	}
+}
+
+// A tool that copies every described setting to Kafka would fail on a name that Kafka lacks.
+func TestATopicIsDescribedWithKaurisOwnSettingOnlyIfItHasIt(t *testing.T) {
+	r := startRig(t, "log.no.sync=true")
+	r.create("plain", 1)
+	r.create("own", 1, "no.sync=false")
+	wantSettings(t, describedSettings(r.client, topicKind, "plain"), "no.sync=", "message.format.version=", "segment.jitter.ms=0")
+	wantSettings(t, describedSettings(r.client, topicKind, "own"), "no.sync=false")
+	wantCode(t, "ending every topic's syncs by a request", tryChangeSetting(r.client, brokerKind, "", kmsg.IncrementalAlterConfigOpSet, "log.no.sync=true"), kerr.InvalidRequest)
+}
+
+func TestABrokerKeepsHarmlessSettingsAndShowsNoSecret(t *testing.T) {
+	const secret = "open-sesame"
+	r := startRig(t, "num.network.threads=5", "log.roll.jitter.hours=1", "ssl.keystore.password="+secret, "rsm.config.key="+secret,
+		"listener.name.plaintext.scram-sha-256.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required password="+secret+";")
+	r.create("t", 1)
+	r.set("", "num.io.threads=16", "log.index.interval.bytes=8192")
+	set := func(broker, setting string) int16 {
+		return tryChangeSetting(r.client, brokerKind, broker, kmsg.IncrementalAlterConfigOpSet, setting)
+	}
+	wantCode(t, "a listener's secret", set("1", "listener.name.plaintext.ssl.truststore.password="+secret), nil)
+	wantCode(t, "a listener's secret for every broker", set("", "listener.name.plaintext.ssl.truststore.password="+secret), kerr.InvalidRequest)
+	wantCode(t, "a value that Kafka refuses", set("", "num.io.threads=0"), kerr.InvalidRequest)
+	wantCode(t, "a setting that Kafka reads only at a start", set("", "queued.max.requests=5"), kerr.InvalidRequest)
+	wantCode(t, "a throttle", set("1", "leader.replication.throttled.rate=1000"), kerr.InvalidRequest)
+	r.restart()
+
+	wantSettings(t, describedSettings(r.client, brokerKind, "1"), "num.network.threads=5", "num.io.threads=16", "background.threads=10",
+		"ssl.keystore.password=(secret)", "rsm.config.key=(secret)", "listener.name.plaintext.ssl.truststore.password=(secret)")
+	wantSettings(t, describedSettings(r.client, topicKind, "t"), "index.interval.bytes=8192", "segment.jitter.ms=3600000")
+	for _, described := range describeAllSettings(r.client, brokerKind, "1") {
+		if onWire := fmt.Sprint(described.Name, synonymValues(described)); strings.Contains(onWire, secret) {
+			t.Errorf("a secret is described: %s", onWire)
+		}
+	}
+	same(t, "the log", strings.Contains(r.log.String(), secret) || strings.Contains(r.log.String(), "ignored"), false)
+}
+
+func synonymValues(described kmsg.DescribeConfigsResponseResourceConfig) (values []string) {
+	for _, synonym := range described.ConfigSynonyms {
+		if synonym.Value != nil {
+			values = append(values, *synonym.Value)
+		}
+	}
+	return values
+}
+
+func TestAVendorsSettingGetsOneWarning(t *testing.T) {
+	const secret = "open-sesame"
+	r := startRig(t, "confluent.metrics.reporter.sasl.jaas.config="+secret, "confluent.license.topic.replication.factor=1")
+	r.create("t", 1, "confluent.value.schema.validation=false")
+	r.set("t", "redpanda.remote.read=false")
+	r.set("t", "retention.ms=5")
+	for _, name := range []string{"confluent.metrics.reporter", "confluent.license", "confluent.value.schema.validation", "redpanda.remote.read"} {
+		same(t, "warnings of "+name, strings.Count(r.log.String(), name), 1)
+	}
+	same(t, "the secret in the log", strings.Contains(r.log.String(), secret), false)
+	wantSettings(t, describedSettings(r.client, topicKind, "t"), "confluent.value.schema.validation=(secret)")
+}
+
+func TestAnyListSettingCanBeAppendedTo(t *testing.T) {
+	const name = "leader.replication.throttled.replicas"
+	r := startRig(t)
+	r.create("t", 1, name+"=0:1")
+	wantCode(t, "append", tryChangeSetting(r.client, topicKind, "t", kmsg.IncrementalAlterConfigOpAppend, name+"=0:2,0:1,0:3,0:4,0:2"), nil)
+	wantCode(t, "subtract", tryChangeSetting(r.client, topicKind, "t", kmsg.IncrementalAlterConfigOpSubtract, name+"=0:3"), nil)
+	wantSettings(t, describedSettings(r.client, topicKind, "t"), name+"=0:1,0:2,0:4")
+}
+
+func TestOneDecompressedRecordIsBounded(t *testing.T) {
+	r := startRig(t)
+	r.create("t", 1, "max.decompressed.message.bytes=108")
+	compressed := func(valueBytes int) record.Batch {
+		return encode(record.Options{Codec: record.Gzip}, recordsOf("a", strings.Repeat("x", valueBytes), "b")...)
+	}
+	r.produce("t", compressed(50))
+	wantCode(t, "a large record", r.tryProduce("t", 0, compressed(200)).ErrorCode, kerr.InvalidRecord)
+	r.produce("t", batchOf(strings.Repeat("x", 200))) // as in Kafka, only max.message.bytes bounds what is not compressed
+}
+
+func TestTheTransactionLogIsMadeWithItsOwnMinimumOfReplicas(t *testing.T) {
+	r := startRig(t, "transaction.state.log.min.isr=3", "transaction.state.log.num.partitions=1")
+	r.create("__transaction_state", 1)
+	wantSettings(t, describedSettings(r.client, topicKind, "__transaction_state"), "min.insync.replicas=3")
+}
