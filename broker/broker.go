@@ -113,6 +113,7 @@ func (b *Broker) configure(dataDir string) (err error) {
 			return err
 		}
 	}
+	b.adoptNodeID(dataDir)
 	b.id, b.settings.DataDir, b.static["log.dirs"] = int32(b.settings.NodeID), dataDir, dataDir
 	b.live.node, b.live.static = b.id, b.static
 	return b.loadSecurity()

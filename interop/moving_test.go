@@ -15,18 +15,24 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kauri/kauri/broker"
 	"github.com/kauri/kauri/interop/kafka"
 	"github.com/kauri/kauri/record"
 )
 
-// The producers and the reader stay open from Kafka to kauri, which takes its address.
-func TestMoveInAndBack(t *testing.T) {
-	kauri := filepath.Join(t.TempDir(), "kauri")
-	if output, err := exec.Command("go", "build", "-C", "..", "-o", kauri, "./cmd/kauri").CombinedOutput(); err != nil {
+func buildKauri(t *testing.T) (path string) {
+	path = filepath.Join(t.TempDir(), "kauri")
+	if output, err := exec.Command("go", "build", "-C", "..", "-o", path, "./cmd/kauri").CombinedOutput(); err != nil {
 		t.Fatalf("building kauri: %v\n%s", err, output)
 	}
+	return path
+}
+
+// The producers and the reader stay open from Kafka to kauri, which takes its address.
+func TestMoveInAndBack(t *testing.T) {
+	kauri := buildKauri(t)
 	old := jvm.StartBroker(t, kafka.Settings{
 		"authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer", "super.users": "User:ANONYMOUS",
 		"metadata.log.max.record.bytes.between.snapshots": "2048", "offsets.retention.minutes": "50000",
@@ -64,8 +70,7 @@ func TestMoveInAndBack(t *testing.T) {
 	before := checksums(t, old.LogDir)
 	output, err := exec.Command(kauri, args...).CombinedOutput()
 	for _, want := range []string{
-		"Imported 3 topics", "--set offsets.retention.minutes=50000", "preallocate=false of the topic prices", "authorizer.class.name",
-		`the user "alice" (SCRAM-SHA-256)`, `ALLOW "User:alice" from "*" to READ LITERAL TOPIC "orders"`, `user "alice": producer_byte_rate=1024`,
+		"Imported 3 topics", "1 user and 1 ACL", "offsets.retention.minutes=50000", "authorizer.class.name", `user "alice": producer_byte_rate=1024`,
 	} {
 		if err != nil || !strings.Contains(string(output), want) {
 			t.Fatalf("import: %v; want %q in:\n%s", err, want, output)
@@ -75,7 +80,9 @@ func TestMoveInAndBack(t *testing.T) {
 		t.Fatal("the import changed Kafka's directory")
 	}
 
-	b := must(broker.Start(broker.Config{DataDir: data, Listen: old.Addr, Settings: kafka.Settings{"group.initial.rebalance.delay.ms": "0"}}))(t)
+	b := must(broker.Start(broker.Config{DataDir: data, Listen: old.Addr, Settings: kafka.Settings{
+		"authorizer.class.name": "StandardAuthorizer", "super.users": "User:ANONYMOUS",
+	}}))(t)
 	defer b.Close()
 	ours := jvm.Client(b.Addr())
 	for name, topic := range must(admin(t, b.Addr()).ListTopics(t.Context()))(t) {
@@ -87,6 +94,13 @@ func TestMoveInAndBack(t *testing.T) {
 		configs := must(admin(t, b.Addr()).DescribeTopicConfigs(t.Context(), topic))(t)[0].Configs
 		if !slices.ContainsFunc(configs, func(c kadm.Config) bool { return c.Key+"="+c.MaybeValue() == want }) {
 			t.Errorf("%s lacks %s", topic, want)
+		}
+	}
+	for _, topic := range must(admin(t, b.Addr()).DescribeTopicConfigs(t.Context(), "orders", "__transaction_state"))(t) {
+		for _, c := range topic.Configs {
+			if c.Key == "min.insync.replicas" && c.Source != kmsg.ConfigSourceDefaultConfig {
+				t.Errorf("%s keeps the %s=%s that Kafka wrote, and would not get safer with more replicas", topic.Name, c.Key, c.MaybeValue())
+			}
 		}
 	}
 	plain.Send(t, record.Record{Value: []byte("new")})

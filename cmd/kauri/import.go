@@ -26,17 +26,20 @@ type importFlags struct {
 	dataDir    string
 	nodeID     int32
 	files, set []string
+	lost       []int32
 	dryRun     bool
 }
 
 func importCommand() *cobra.Command {
 	var f importFlags
 	cmd := &cobra.Command{
-		Use:   "import KAFKA_LOG_DIR... --config FILE --data-dir DIR",
+		Use:   "import KAFKA_LOG_DIR... --config FILE... --data-dir DIR",
 		Short: "Make a data directory from those of a stopped Kafka",
 		Long: `Make one node's data directory from those of a stopped KRaft Kafka.
 
-Give the log directories of every broker and controller. Nothing in them changes.
+Give the log directories and the server.properties of every broker and controller.
+Nothing in them changes. Topics, groups, users, ACLs and the settings that delete are
+carried over, and the result does not start with fewer checks than Kafka had.
 After an interruption, run the same command again.`,
 		Example: "  kauri import /var/lib/kafka --config /etc/kafka/server.properties --data-dir /var/lib/kauri",
 		Args:    names(1, math.MaxInt, "Kafka's log directories"),
@@ -44,8 +47,9 @@ After an interruption, run the same command again.`,
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&f.dataDir, "data-dir", "", "make the data directory `DIR`, which must be new or empty")
-	flags.StringArrayVar(&f.files, "config", nil, "read Kafka's defaults from a broker's server.properties `FILE`; may be repeated")
+	flags.StringArrayVar(&f.files, "config", nil, "the server.properties `FILE` that a node ran with; repeat it for each node")
 	flags.StringArrayVar(&f.set, "set", nil, "take `name=value` for a setting of Kafka's brokers; may be repeated")
+	flags.Int32SliceVar(&f.lost, "lost-broker", nil, "do without directories of the brokers with these `numbers`, and whatever only they had")
 	flags.Int32Var(&f.nodeID, "node-id", 1, "the new node's `number`")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "say what would be imported, and write nothing")
 	return cmd
@@ -62,8 +66,9 @@ func (f *importFlags) run(cmd *cobra.Command, sources []string) error {
 	}
 	out := cmd.OutOrStdout()
 	printImportReport(out, &plan.Report)
-	size := fmt.Sprintf("%s with %s, %s", terminal.Count(int64(plan.Topics), "topic", "topics"),
-		terminal.Count(int64(plan.Partitions), "partition", "partitions"), humanize.IBytes(uint64(plan.Bytes)))
+	size := fmt.Sprintf("%s with %s (%s), %s and %s", terminal.Count(int64(plan.Topics), "topic", "topics"),
+		terminal.Count(int64(plan.Partitions), "partition", "partitions"), humanize.IBytes(uint64(plan.Bytes)),
+		terminal.Count(int64(plan.Users), "user", "users"), terminal.Count(int64(plan.Rules), "ACL", "ACLs"))
 	if f.dryRun {
 		fmt.Fprintf(out, "Would import %s.\n", size)
 		return nil
@@ -79,7 +84,7 @@ func (f *importFlags) run(cmd *cobra.Command, sources []string) error {
 	if err != nil {
 		return fmt.Errorf("%w\nthe import has not finished; run again, it keeps what it has copied", err)
 	}
-	fmt.Fprintf(out, "Imported %s. Start it with:\n  %s\n", size, f.serveLine(plan.Serve))
+	fmt.Fprintf(out, "Imported %s. Start it with:\n  %s\n", size, f.serveLine(plan.Enforced))
 	return nil
 }
 
@@ -87,20 +92,20 @@ func (f *importFlags) config(cmd *cobra.Command, sources []string) (c migrate.Co
 	if f.dataDir == "" || f.nodeID < 0 {
 		return c, usageError(cmd, errors.New("give a --data-dir, and no --node-id below 0"))
 	}
-	c = migrate.Config{NodeID: f.nodeID, Set: settings.Values{}}
+	c = migrate.Config{NodeID: f.nodeID, Lost: f.lost, Set: settings.Values{}}
 	for _, pair := range f.set {
 		name, value, ok := strings.Cut(pair, "=")
 		if !ok {
 			return c, usageError(cmd, fmt.Errorf("--set needs name=value, not %q", pair))
 		}
-		c.Set[strings.ToLower(strings.TrimSpace(name))] = value
+		c.Set[strings.ToLower(strings.TrimSpace(name))] = strings.TrimSpace(value)
 	}
 	for _, path := range f.files {
-		values, err := settings.ReadFile(path)
+		file, err := migrate.ReadFile(path)
 		if err != nil {
 			return c, err
 		}
-		c.Files = append(c.Files, values)
+		c.Files = append(c.Files, file)
 	}
 	for _, path := range sources {
 		if path, err = realPath(path); err != nil {
@@ -135,8 +140,9 @@ func printImportReport(out io.Writer, r *migrate.Report) {
 			fmt.Fprintln(out, " ", terminal.Escape(line))
 		}
 	}
-	section("Defaults for topics, kept as the cluster's:", settingPairs(r.Defaults))
-	section("Settings that each 'kauri serve' must be given:", settingPairs(r.Serve))
+	section("Settings that the cluster stores:", settingPairs(r.Defaults))
+	section("Kafka checked logins or ACLs, and a start that checks less is refused. Write Kafka's settings to a\n"+
+		"FILE for 'kauri serve --config', with certificates as docs/security.md shows:", settingPairs(r.Access))
 	section("Not carried over:", r.Omitted)
 	section("Warnings:", r.Warnings)
 }
@@ -150,13 +156,10 @@ func settingPairs(values settings.Values) (pairs []string) {
 
 var plainWord = regexp.MustCompile(`^[\w./=,:-]+$`)
 
-func (f *importFlags) serveLine(set settings.Values) string {
+func (f *importFlags) serveLine(enforced settings.Enforcement) string {
 	words := []string{"kauri", "serve", "--data-dir", f.dataDir}
-	if f.nodeID != 1 {
-		words = append(words, "--node-id", fmt.Sprint(f.nodeID))
-	}
-	for _, pair := range settingPairs(set) {
-		words = append(words, "--set", pair)
+	if enforced != (settings.Enforcement{}) {
+		words = append(words, "--config", "FILE")
 	}
 	for i, word := range words {
 		if !plainWord.MatchString(word) {

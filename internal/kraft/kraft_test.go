@@ -37,7 +37,8 @@ func kafkas(t testing.TB, name string) []byte {
 type files map[string][]byte
 
 func (f files) read(t testing.TB) (*Metadata, error) {
-	dir := state.Dir{FS: vfs.NewMemory(), Path: "/"}
+	dir := state.Dir{FS: vfs.NewMemory(), Path: "/" + DirName}
+	check(t, dir.Make())
 	for name, data := range f {
 		check(t, dir.Replace(name, data))
 	}
@@ -55,7 +56,7 @@ func TestKafkasLogWithAndWithoutItsSnapshot(t *testing.T) {
 	slices.Sort(topics)
 	want := []any{
 		[]string{"__consumer_offsets[1] 1", "__transaction_state[1] 1", "orders[1] 1", "payments[1] 1", "prices[1] 1"},
-		[]string{`the ACL ALLOW "User:alice" from "*" to READ LITERAL TOPIC "orders"`, `the quota for user "alice": producer_byte_rate=1024`, `the user "alice" (SCRAM-SHA-256)`},
+		[]string{`the quota for user "alice": producer_byte_rate=1024`},
 		"compact", "2000000", int64(1000), int64(80),
 	}
 	got := []any{topics, m.Others(), m.Settings[Resource{OfTopic, "prices"}]["cleanup.policy"], m.Settings[Resource{OfBroker, ""}]["message.max.bytes"], m.NextProducerID, m.End}
@@ -67,7 +68,7 @@ func TestKafkasLogWithAndWithoutItsSnapshot(t *testing.T) {
 		"a torn tail": {logName: slices.Concat(log, log[:30])},
 	} {
 		other, err := same.read(t)
-		if diff := cmp.Diff(m, other, cmp.AllowUnexported(Metadata{})); err != nil || diff != "" {
+		if diff := cmp.Diff(m, other, cmp.AllowUnexported(Metadata{}, group{})); err != nil || diff != "" {
 			t.Errorf("with %s: %v\n%s", name, err, diff)
 		}
 	}
@@ -98,13 +99,13 @@ func TestWhatIsUndoneIsGone(t *testing.T) {
 		"a setting":                {setting, value(setConfig, []byte{2}, text("t"), text("a"), []byte{0})},
 		"an aborted transaction":   {value(beginTransaction), topic, value(abortTransaction), value(beginTransaction), value(endTransaction)},
 		"an open transaction":      {value(beginTransaction), topic},
-		"a user":                   {value(addUser, text("u"), []byte{1}), value(removeUser, text("u"), []byte{1})},
+		"a user":                   {userRecord("u"), value(removeUser, text("u"), []byte{1})},
 		"an ACL":                   {value(addACL, id, []byte{2, 1, 3, 1, 1, 3, 3}), value(removeACL, id)},
 		"a quota":                  {slices.Concat(quota, []byte{0}), slices.Concat(quota, []byte{1})},
 		"a token":                  {value(addToken, []byte{1, 1, 1}, make([]byte, 24), text("id")), value(removeToken, text("id"))},
 	} {
 		m, err := logOf(t, values...).read(t)
-		if err != nil || len(m.Topics)+len(m.Settings[Resource{OfTopic, "t"}])+len(m.Others()) > 0 {
+		if err != nil || len(m.Topics)+len(m.Settings[Resource{OfTopic, "t"}])+len(m.Others())+len(m.Users)+len(m.ACLs) > 0 {
 			t.Errorf("%s: %+v, %v", name, m, err)
 		}
 	}

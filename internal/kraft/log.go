@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -19,18 +21,30 @@ const DirName = "__cluster_metadata-0"
 // A snapshot is named for the offset after it, and its last epoch.
 var snapshotName = regexp.MustCompile(`^(\d{20})-(\d{10})\.checkpoint$`)
 
+// The records that 'kafka-storage format' leaves for the first controller are in one of these
+// files: the first beside DirName, or in later Kafkas the second within it.
+const (
+	bootstrapName    = "bootstrap.checkpoint"
+	zeroSnapshotName = "00000000000000000000-0000000000.checkpoint"
+)
+
 // replay applies records, but those of a transaction only at its end.
 type replay struct {
 	*Metadata
 	dir           state.Dir
 	inTransaction bool
 	pending       []*reader
+	// applied counts the records that have taken effect.
+	applied int
 }
 
 // Read replays the newest snapshot in dir and the log after it, up to a torn tail.
+//
+// The first controller copies the bootstrap records, such as the first users, into the log.
+// So they are read only if the log has no records: a user who is in no other place was deleted.
 func Read(dir state.Dir) (*Metadata, error) {
 	names, err := dir.FS.List(dir.Path)
-	if err != nil {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) { // only a first start makes the directory
 		return nil, err
 	}
 	p := &replay{Metadata: newMetadata(), dir: dir}
@@ -39,7 +53,7 @@ func Read(dir state.Dir) (*Metadata, error) {
 	for _, name := range names {
 		if base, ext, _ := segment.ParseName(name); ext == segment.LogExt {
 			bases = append(bases, base)
-		} else if snapshotName.MatchString(name) {
+		} else if snapshotName.MatchString(name) && name != zeroSnapshotName {
 			snapshot = name
 		}
 	}
@@ -53,11 +67,24 @@ func Read(dir state.Dir) (*Metadata, error) {
 		if !last && bases[i+1] <= p.End {
 			continue
 		}
-		if err := p.readFile(segment.Name(base, segment.LogExt), base, last, p.addBatch); err != nil {
+		if err := p.readFile(dir.Segment(base, segment.LogExt), base, last, p.addBatch); err != nil {
 			return nil, err
 		}
 	}
+	if p.applied == 0 {
+		return p.Metadata, p.readBootstrap()
+	}
 	return p.Metadata, nil
+}
+
+func (p *replay) readBootstrap() error {
+	p.inTransaction, p.pending = false, nil // a first controller that died leaves its transaction open
+	for _, path := range []string{p.dir.File(zeroSnapshotName), filepath.Join(filepath.Dir(p.dir.Path), bootstrapName)} {
+		if err := p.applySnapshot(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
 }
 
 func (p *replay) readSnapshot(name string) error {
@@ -68,8 +95,13 @@ func (p *replay) readSnapshot(name string) error {
 		return fmt.Errorf("%s: %w", p.dir.File(name), err)
 	}
 	p.End, p.Epoch = end, int32(epoch)
+	return p.applySnapshot(p.dir.File(name))
+}
+
+func (p *replay) applySnapshot(path string) error {
+	defer p.endGroup()
 	whole := false
-	err := p.readFile(name, 0, false, func(batch record.Batch) error {
+	err := p.readFile(path, 0, false, func(batch record.Batch) error {
 		if !batch.Control() {
 			whole = false
 			return p.addRecords(batch, 0)
@@ -78,13 +110,12 @@ func (p *replay) readSnapshot(name string) error {
 		return batch.Walk(0, func(_, _ int64, key []byte) { whole = string(key) == footer })
 	})
 	if err == nil && !whole {
-		err = fmt.Errorf("%s: the snapshot is cut short", p.dir.File(name))
+		err = fmt.Errorf("%s: the snapshot is cut short", path)
 	}
 	return err
 }
 
-func (p *replay) readFile(name string, base int64, mayBeTorn bool, visit func(record.Batch) error) error {
-	path := p.dir.File(name)
+func (p *replay) readFile(path string, base int64, mayBeTorn bool, visit func(record.Batch) error) error {
 	file, err := p.dir.FS.Open(path)
 	if err != nil {
 		return err
@@ -125,9 +156,11 @@ func (p *replay) addBatch(batch record.Batch) error {
 	case batch.BaseOffset() > from:
 		return fmt.Errorf("the metadata from offset %d to %d is missing", from, batch.BaseOffset()-1)
 	}
-	if p.End, p.Epoch = batch.LastOffset()+1, batch.LeaderEpoch(); batch.Control() {
+	p.End, p.Epoch = batch.LastOffset()+1, batch.LeaderEpoch()
+	if batch.Control() {
 		return nil
 	}
+	defer p.endGroup()
 	return p.addRecords(batch, from)
 }
 
@@ -156,10 +189,12 @@ func (p *replay) add(value []byte) error {
 				return err
 			}
 		}
+		p.applied += len(p.pending)
 		p.inTransaction, p.pending = false, nil
 	case p.inTransaction:
 		p.pending = append(p.pending, r)
 	default:
+		p.applied++
 		return p.apply(r)
 	}
 	return nil

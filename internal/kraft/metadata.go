@@ -1,11 +1,13 @@
 // Package kraft reads the metadata log of a stopped Kafka, and its snapshots. It
-// changes no file, and keeps no credentials.
+// changes no file, and no error of it holds a secret.
 package kraft
 
 import (
 	"maps"
 	"slices"
 
+	"github.com/kauri/kauri/internal/acl"
+	"github.com/kauri/kauri/internal/auth"
 	"github.com/kauri/kauri/internal/controller"
 	"github.com/kauri/kauri/internal/settings"
 )
@@ -16,14 +18,29 @@ type Metadata struct {
 	Epoch int32
 	End   int64
 
-	Brokers map[int32]bool
+	Brokers map[int32]*Broker
 	Topics  map[controller.ID]*Topic
 	// Settings are those made while the cluster ran.
 	Settings       map[Resource]settings.Values
 	NextProducerID int64
+	// MinISRGenerated says that the cluster-wide min.insync.replicas among the Settings may
+	// be nobody's choice: Kafka writes one by itself when eligible leader replicas are turned on.
+	MinISRGenerated bool
+
+	// Users have one SCRAM credential for each hash, the strongest last.
+	Users map[string][]auth.Credential
+	ACLs  map[controller.ID]acl.Rule
+
+	// Unknown has the types of records that a later Kafka, or another vendor's, wrote.
+	Unknown map[uint32]bool
 
 	others map[otherKey]string
+	// together is what the batch or snapshot that is being applied has held so far.
+	together group
 }
+
+// A group notes which of two records a batch or a snapshot holds.
+type group struct{ minISR, eligibleLeaders bool }
 
 // A Topic has its partitions by index.
 type Topic struct {
@@ -69,12 +86,13 @@ type otherKey struct {
 	id   string
 }
 
-// Others describes the users, ACLs, quotas and tokens, and what kauri cannot read.
+// Others describes the quotas and delegation tokens, which kauri does not have.
 func (m *Metadata) Others() []string { return slices.Sorted(maps.Values(m.others)) }
 
 func newMetadata() *Metadata {
 	return &Metadata{
-		Brokers: map[int32]bool{}, Topics: map[controller.ID]*Topic{},
+		Brokers: map[int32]*Broker{}, Topics: map[controller.ID]*Topic{},
+		Users: map[string][]auth.Credential{}, ACLs: map[controller.ID]acl.Rule{}, Unknown: map[uint32]bool{},
 		Settings: map[Resource]settings.Values{}, others: map[otherKey]string{},
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kbin"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kauri/kauri/internal/controller"
 	"github.com/kauri/kauri/internal/settings"
@@ -17,27 +16,29 @@ import (
 type recordKind uint32
 
 const (
-	registerBroker   recordKind = 0
-	unregisterBroker recordKind = 1
-	addTopic         recordKind = 2
-	addPartition     recordKind = 3
-	setConfig        recordKind = 4
-	changePartition  recordKind = 5
-	removeTopic      recordKind = 9
-	addToken         recordKind = 10
-	addUser          recordKind = 11
-	setQuota         recordKind = 14
-	takeProducerIDs  recordKind = 15
-	addACL           recordKind = 18
-	removeACL        recordKind = 19
-	removeUser       recordKind = 22
-	beginTransaction recordKind = 23
-	endTransaction   recordKind = 24
-	abortTransaction recordKind = 25
-	removeToken      recordKind = 26
-	clearEligible    recordKind = 28
+	registerBroker       recordKind = 0
+	unregisterBroker     recordKind = 1
+	addTopic             recordKind = 2
+	addPartition         recordKind = 3
+	setConfig            recordKind = 4
+	changePartition      recordKind = 5
+	removeTopic          recordKind = 9
+	addToken             recordKind = 10
+	addUser              recordKind = 11
+	setFeature           recordKind = 12
+	setQuota             recordKind = 14
+	takeProducerIDs      recordKind = 15
+	addACL               recordKind = 18
+	removeACL            recordKind = 19
+	removeUser           recordKind = 22
+	beginTransaction     recordKind = 23
+	endTransaction       recordKind = 24
+	abortTransaction     recordKind = 25
+	removeToken          recordKind = 26
+	clearEligible        recordKind = 28
+	unregisterController recordKind = 29
 
-	lastKnown = clearEligible
+	lastKnown = unregisterController
 )
 
 // readers has the kinds that matter, each with the latest version of its schema.
@@ -48,7 +49,10 @@ var readers = map[recordKind]struct {
 	addTopic: {0, (*Metadata).addTopic}, removeTopic: {0, (*Metadata).removeTopic},
 	addPartition: {2, (*Metadata).addPartition}, changePartition: {2, (*Metadata).changePartition},
 	clearEligible: {0, (*Metadata).clearEligible}, setConfig: {0, (*Metadata).setConfig},
-	takeProducerIDs: {0, (*Metadata).takeProducerIDs},
+	takeProducerIDs: {0, (*Metadata).takeProducerIDs}, setFeature: {0, (*Metadata).setFeature},
+	registerBroker: {4, (*Metadata).registerBroker}, unregisterBroker: {0, (*Metadata).unregisterBroker},
+	addUser: {0, (*Metadata).addUser}, removeUser: {0, (*Metadata).removeUser},
+	addACL: {0, (*Metadata).addACL}, removeACL: {0, (*Metadata).removeACL},
 }
 
 // A reader is at the fields of one record.
@@ -91,10 +95,8 @@ func (m *Metadata) apply(r *reader) (err error) {
 		return fmt.Errorf("a record of type %d has version %d, from a later Kafka than this kauri can read", r.kind, r.version)
 	case ok:
 		err = known.apply(m, r)
-	case r.kind == registerBroker:
-		m.Brokers[r.Int32()] = true
-	case r.kind == unregisterBroker:
-		delete(m.Brokers, r.Int32())
+	case r.kind > lastKnown:
+		m.Unknown[uint32(r.kind)] = true
 	default:
 		m.applyOther(r)
 	}
@@ -202,7 +204,28 @@ func (m *Metadata) setConfig(r *reader) error {
 	default:
 		m.Settings[of][name] = *value
 	}
+	if of == (Resource{Kind: OfBroker}) && name == "min.insync.replicas" {
+		m.together.minISR = true
+	}
 	return nil
+}
+
+func (m *Metadata) setFeature(r *reader) error {
+	name, level := r.CompactString(), r.Int16()
+	if name == "eligible.leader.replicas.version" && level > 0 {
+		m.together.eligibleLeaders = true
+	}
+	return nil
+}
+
+// endGroup follows each batch, and a snapshot. Kafka writes its own min.insync.replicas in
+// the batch that turns on eligible leader replicas, and an operator's in a batch by itself.
+// A snapshot no longer tells the two apart.
+func (m *Metadata) endGroup() {
+	if m.together.minISR {
+		m.MinISRGenerated = m.together.eligibleLeaders
+	}
+	m.together = group{}
 }
 
 func (m *Metadata) takeProducerIDs(r *reader) error {
@@ -220,16 +243,6 @@ func (m *Metadata) applyOther(r *reader) {
 		}
 	}
 	switch r.kind {
-	case addUser, removeUser:
-		text := fmt.Sprintf("the user %q (%s)", r.CompactString(), map[int8]string{1: "SCRAM-SHA-256", 2: "SCRAM-SHA-512"}[r.Int8()])
-		set(addUser, text, text, r.kind == addUser)
-	case addACL:
-		id, kind, name, pattern := r.Uuid(), kmsg.ACLResourceType(r.Int8()), r.CompactString(), kmsg.ACLResourcePatternType(r.Int8())
-		principal, host, operation, permission := r.CompactString(), r.CompactString(), kmsg.ACLOperation(r.Int8()), kmsg.ACLPermissionType(r.Int8())
-		set(addACL, string(id[:]), fmt.Sprintf("the ACL %s %q from %q to %s %s %s %q", permission, principal, host, operation, pattern, kind, name), true)
-	case removeACL:
-		id := r.Uuid()
-		set(addACL, string(id[:]), "", false)
 	case setQuota:
 		var entity []string
 		for count := r.CompactArrayLen(); count > 0 && r.Ok(); count-- {
@@ -254,7 +267,6 @@ func (m *Metadata) applyOther(r *reader) {
 		set(addToken, r.CompactString(), fmt.Sprintf("a delegation token of %q", owner), true)
 	case removeToken:
 		set(addToken, r.CompactString(), "", false)
-	default:
-		set(r.kind, "", fmt.Sprintf("metadata records of type %d, which kauri does not know", r.kind), r.kind > lastKnown)
+	default: // the other kinds concern only Kafka's own workings
 	}
 }

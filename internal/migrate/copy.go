@@ -23,6 +23,9 @@ func (r *replica) copyTo(ctx context.Context, to state.Dir, advance func(int64))
 	if err := cmp.Or(ctx.Err(), to.Make()); err != nil {
 		return err
 	}
+	if err := keepMode(to.FS, r.path(), to.Path, 0o700); err != nil {
+		return err
+	}
 	names, err := to.FS.List(to.Path)
 	if err != nil {
 		return err
@@ -54,7 +57,11 @@ func copyFile(ctx context.Context, from, to state.Dir, f file, advance func(int6
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(fill(ctx, target, source, f.size, advance), target.Close()); err != nil {
+	err = keepMode(to.FS, from.File(f.name), temp, 0o600)
+	if err == nil {
+		err = fill(ctx, target, source, f.size, advance)
+	}
+	if err := errors.Join(err, target.Close()); err != nil {
 		return fmt.Errorf("copying %s: %w", from.File(f.name), err)
 	}
 	return to.FS.Rename(temp, to.File(f.name))

@@ -34,12 +34,16 @@ type kafka struct {
 // newKafka has orders on both brokers, from offset 1 and led by the first, and prices on the second.
 func newKafka(t *testing.T) *kafka {
 	k := &kafka{T: t, disk: vfs.NewMemory()}
-	k.Config = migrate.Config{Sources: []string{"/kafka/1", "/kafka/2"}, DataDir: "/new/data", NodeID: 1, FS: k.disk, Files: []settings.Values{{"log.retention.hours": "-1"}}}
+	k.Config = migrate.Config{Sources: []string{"/kafka/1", "/kafka/2"}, DataDir: "/new/data", NodeID: 1, FS: k.disk}
 	for id := range int32(2) {
 		k.write(fmt.Sprint(id+1), "meta.properties", fmt.Sprintf("#\nversion=1\nnode.id=%d\ncluster.id=%s\n", id+1, clusterID))
 		k.write(fmt.Sprint(id+1), ".kafka_cleanshutdown", "{}")
 		k.write(fmt.Sprint(id+1), kafkadir.LogStartName, "0\n1\norders 0 1\n")
-		k.record(0, kbin.AppendInt32(nil, id+1))
+		k.addFile(settings.Values{
+			"node.id": fmt.Sprint(id + 1), "process.roles": "broker,controller", "log.dirs": fmt.Sprint("/kafka/", id+1),
+			"controller.listener.names": "CONTROLLER", "listeners": "PLAINTEXT://:9092,CONTROLLER://:9093", "log.retention.hours": "-1",
+		})
+		k.register(id+1, kafka41, "PLAINTEXT")
 	}
 	k.topic("orders", ordersID, 1, 2)
 	k.topic("prices", pricesID, 2)
@@ -51,6 +55,36 @@ func newKafka(t *testing.T) *kafka {
 	k.segment("2/prices-0", pricesID, 0, 0, "p")
 	return k
 }
+
+func (k *kafka) addFile(values settings.Values) {
+	k.Files = append(k.Files, migrate.File{Path: fmt.Sprintf("%d.properties", len(k.Files)+1), Values: values})
+}
+
+// file returns the server.properties of a node.
+func (k *kafka) file(node int) settings.Values { return k.Files[node-1].Values }
+
+// configure puts each name=value in every node's file.
+func (k *kafka) configure(pairs ...string) {
+	for _, pair := range pairs {
+		name, value, _ := strings.Cut(pair, "=")
+		for i := range k.Files {
+			k.file(i + 1)[name] = value
+		}
+	}
+}
+
+// The highest metadata.version of some releases.
+const kafka39, kafka41, kafka44 = 21, 27, 33
+
+// register gives a broker one listener on port 9092, which is named after its protocol.
+func (k *kafka) register(id int32, release int16, protocol string) {
+	number := slices.Index([]string{"PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"}, protocol)
+	endpoints := slices.Concat([]byte{2}, compact(protocol), compact("kafka.example"), kbin.AppendUint16(nil, 9092), []byte{0, byte(number), 0})
+	features := slices.Concat([]byte{2}, compact("metadata.version"), []byte{0, 1}, kbin.AppendInt16(nil, release), []byte{0})
+	k.record(0, slices.Concat(kbin.AppendInt32(nil, id), make([]byte, 24), endpoints, features))
+}
+
+func compact(text string) []byte { return kbin.AppendCompactString(nil, text) }
 
 func (k *kafka) check(err error) {
 	if k.Helper(); err != nil {

@@ -4,6 +4,8 @@
 //
 //   - Nothing in Kafka's directories changes, and no file is shared with them.
 //   - Every setting that deletes or compacts records is carried over, or the import is refused.
+//   - No user or rule that is carried over admits a client whom Kafka refused, and a start
+//     that would check fewer logins or ACLs than Kafka did is refused.
 //   - Until all is durable the new directory has a mark, at which a broker refuses to
 //     start. A second run keeps the files that the first has finished.
 package migrate
@@ -28,20 +30,26 @@ type Config struct {
 	Sources []string
 	DataDir string
 	NodeID  int32
-	// Files are the server.properties of Kafka's brokers, and Set wins over any broker's setting.
-	Files []settings.Values
+	// Files are the server.properties of Kafka's nodes, and Set wins over any node's setting.
+	Files []File
 	Set   settings.Values
-	FS    vfs.FS
+	// Lost are the brokers whose directories may be missing.
+	Lost []int32
+	FS   vfs.FS
 }
 
 // A Report says what an import takes, and what it does not.
 type Report struct {
 	Topics, Partitions int
+	Users, Rules       int
 	Bytes              int64
-	// Defaults become the cluster's. Serve are settings that only a starting broker can be given.
-	Defaults, Serve settings.Values
-	Omitted         []string
-	Warnings        []string
+	// Defaults are the broker settings that the new cluster stores.
+	Defaults settings.Values
+	// Enforced is the least that a start must enforce, and Access the settings by which Kafka did.
+	Enforced settings.Enforcement
+	Access   settings.Values
+	Omitted  []string
+	Warnings []string
 }
 
 // Run carries a plan out. Any goroutine may call advance, with the bytes that it has finished.
@@ -61,7 +69,12 @@ func (p *Plan) Run(ctx context.Context, advance func(bytes int64)) error {
 	work, ctx := errgroup.WithContext(ctx)
 	work.SetLimit(concurrentCopies)
 	for _, r := range p.replicas {
-		work.Go(func() error { return r.copyTo(ctx, sub(target, r.name), advance) })
+		work.Go(func() error {
+			if err := r.copyTo(ctx, sub(target, r.name), advance); err != nil {
+				return err
+			}
+			return r.findProducers(ctx, sub(target, r.name))
+		})
 	}
 	if err := work.Wait(); err != nil {
 		return errors.Join(err, p.disownRefused(target))

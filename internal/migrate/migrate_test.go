@@ -56,6 +56,7 @@ func (k *kafka) serve(config broker.Config) (*broker.Broker, *kadm.Client) {
 
 func TestABrokerServesTheImportAndGrows(t *testing.T) {
 	k := newKafka(t)
+	k.turnOnEligibleLeaders()
 	before := k.files("/kafka")
 	_, err := k.run(k.disk)
 	k.check(err)
@@ -79,7 +80,7 @@ func TestABrokerServesTheImportAndGrows(t *testing.T) {
 	producer, err := kgo.NewClient(kgo.SeedBrokers(b.Addr()))
 	k.check(err)
 	defer producer.Close()
-	if id, _, err := producer.ProducerID(t.Context()); err != nil || id != 3000 {
+	if id, _, err := producer.ProducerID(t.Context()); err != nil || id < 3000 {
 		t.Errorf("the first producer id is %d: %v", id, err)
 	}
 	k.check(b.Close())
@@ -98,6 +99,11 @@ func TestABrokerServesTheImportAndGrows(t *testing.T) {
 		}
 	}
 	k.holds(second, "orders-0", "b c d")
+	configs, err = admin.DescribeTopicConfigs(t.Context(), "orders")
+	k.check(err)
+	if !slices.ContainsFunc(configs[0].Configs, func(c kadm.Config) bool { return c.Key+"="+c.MaybeValue() == "min.insync.replicas=2" }) {
+		t.Error("with two replicas, one is still enough to acknowledge")
+	}
 }
 
 var secondLog = segment.Name(2, segment.LogExt)
@@ -127,18 +133,16 @@ func TestWhatIsTaken(t *testing.T) {
 			k.check(k.dir("1").Remove(".kafka_cleanshutdown"))
 		}, "b c", "did not stop cleanly in /kafka/1"},
 		"a start past the end": {func(k *kafka) { k.write("1", kafkadir.LogStartName, "0\n1\norders 0 9\n") }, "", ""},
-		"an absent broker":     {func(k *kafka) { k.record(0, []byte{0, 0, 0, 3}) }, "b c d", "broker(s) [3]"},
 		"a deleted partition":  {func(k *kafka) { k.segment("1/orders-0.0a-delete", ordersID, 0, 9, "x") }, "b c d", "which Kafka was deleting"},
 		"a future partition":   {func(k *kafka) { k.segment("1/orders-0.0a-future", ordersID, 0, 9, "x") }, "b c d", "unfinished second copy"},
 		"a stray partition":    {func(k *kafka) { k.segment("1/orders-0.0a-stray", ordersID, 0, 9, "x") }, "b c d", "stray, which belongs to no topic"},
 		"an older namesake":    {func(k *kafka) { k.segment("2/orders-0", controller.ID{9}, 0, 9, "x") }, "b c d", "/kafka/2/orders-0, which belongs to no topic"},
-		"a flush count":        {func(k *kafka) { k.set(kraft.OfTopic, "orders", "flush.messages", "9") }, "b c d", "flush.messages=9 of the topic orders"},
-		"a secret":             {func(k *kafka) { k.Files[0]["ssl.key.password"] = "hush" }, "b c d", "the broker settings ssl.key.password]"},
+		"a vendor's setting":   {func(k *kafka) { k.set(kraft.OfTopic, "orders", "acme.x", "9") }, "b c d", "acme.x=9 of the topic orders"},
+		"a secret":             {func(k *kafka) { k.configure("ssl.key.password=hush") }, "b c d", "the broker settings ssl.key.password"},
 		"a group's settings":   {func(k *kafka) { k.set(32, "g", "share.x", "1") }, "b c d", `"g": share.x`},
-		"offsets' retention":   {func(k *kafka) { k.Files[0]["offsets.retention.minutes"] = "99999" }, "b c d", "] map[offsets.retention.minutes:99999]"},
-		"hours":                {func(k *kafka) { k.Files[0]["log.retention.hours"] = "500000" }, "b c d", "log.retention.ms:1800000000000"},
+		"hours":                {func(k *kafka) { k.configure("log.retention.hours=500000") }, "b c d", "log.retention.ms:1800000000000"},
 		"a dynamic default": {func(k *kafka) {
-			k.Files[0]["log.cleanup.policy"] = "delete"
+			k.configure("log.cleanup.policy=delete")
 			k.set(kraft.OfBroker, "", "log.cleanup.policy", "compact")
 		}, "b c d", "log.cleanup.policy:compact"},
 		"a choice between brokers": {func(k *kafka) {
@@ -166,25 +170,25 @@ func TestRefusals(t *testing.T) {
 		"and /kafka/2 to other":        func(k *kafka) { k.write("2", "meta.properties", "version=1\nnode.id=2\ncluster.id=other") },
 		"has no meta.properties":       func(k *kafka) { k.Sources = []string{"/kafka"} },
 		"metadata.log.dir names, or a": func(k *kafka) { k.Sources = k.Sources[1:] },
-		"copy of prices-0. Add every":  func(k *kafka) { k.Sources = k.Sources[:1] },
+		"copy of prices-0. Add every":  func(k *kafka) { k.Sources, k.Lost = k.Sources[:1], []int32{2} },
 		"copy of late-0": func(k *kafka) {
 			k.topic("late", controller.ID{9}, 1)
 			k.segment("2/late-0", controller.ID{9}, 0, 0, "x")
 		},
-		"tiered storage":                   func(k *kafka) { k.set(kraft.OfTopic, "orders", "remote.storage.enable", "true") },
-		"is not empty":                     func(k *kafka) { k.write("../new/data", "notes", "x") },
-		"must lie outside":                 func(k *kafka) { k.DataDir = "/kafka/2/new" },
-		"with --config":                    func(k *kafka) { k.Files = nil },
-		"a controller's server.properties": func(k *kafka) { k.Files[0]["process.roles"] = "controller" },
-		"Choose with --set log.retention":  func(k *kafka) { k.Files = append(k.Files, settings.Values{"node.id": "2"}) },
-		"a file without settings":          func(k *kafka) { k.Files[0] = settings.Values{} },
-		"--set log.retension.ms has no":    func(k *kafka) { k.Set = settings.Values{"log.retension.ms": "1"} },
-		"would compact prices":             func(k *kafka) { k.Files[0]["log.cleaner.enable"] = "false" },
-		"cannot be \"soon\"":               func(k *kafka) { k.set(kraft.OfTopic, "orders", "retention.ms", "soon") },
-		"is not a topic's name":            func(k *kafka) { k.topic("../out", controller.ID{9}, 1) },
-		"middle of a compaction":           func(k *kafka) { k.write("2/prices-0", firstLog+".swap", "") },
-		"not a topic, a partition and an":  func(k *kafka) { k.write("1", kafkadir.LogStartName, "0\n1\norders 1\n") },
-		"had stored it up to 5":            func(k *kafka) { k.write("1", kafkadir.RecoveryPointName, "0\n1\norders 0 5\n") },
+		"tiered storage":                    func(k *kafka) { k.set(kraft.OfTopic, "orders", "remote.storage.enable", "true") },
+		"is not empty":                      func(k *kafka) { k.write("../new/data", "notes", "x") },
+		"must lie outside":                  func(k *kafka) { k.DataDir = "/kafka/2/new" },
+		"with --config":                     func(k *kafka) { k.Files = nil },
+		"a controller's server.properties":  func(k *kafka) { k.file(1)["process.roles"] = "controller" },
+		"Choose with --set log.retention":   func(k *kafka) { delete(k.file(2), "log.retention.hours") },
+		"is not the server.properties":      func(k *kafka) { clear(k.file(1)) },
+		"--set log.retension.ms has no":     func(k *kafka) { k.Set = settings.Values{"log.retension.ms": "1"} },
+		"add --set log.cleaner.enable=true": func(k *kafka) { k.configure("log.cleaner.enable=false") },
+		"cannot be \"soon\"":                func(k *kafka) { k.set(kraft.OfTopic, "orders", "retention.ms", "soon") },
+		"is not a topic's name":             func(k *kafka) { k.topic("../out", controller.ID{9}, 1) },
+		"middle of a compaction":            func(k *kafka) { k.write("2/prices-0", firstLog+".swap", "") },
+		"not a topic, a partition and an":   func(k *kafka) { k.write("1", kafkadir.LogStartName, "0\n1\norders 1\n") },
+		"had stored it up to 5":             func(k *kafka) { k.write("1", kafkadir.RecoveryPointName, "0\n1\norders 0 5\n") },
 		"/kafka/1/orders-0/" + secondLog: func(k *kafka) {
 			k.edit("1/orders-0", secondLog, func(b []byte) []byte { b[16] = 9; return b })
 			k.segment("2/orders-0", ordersID, 2, 4, "c")
@@ -337,5 +341,20 @@ func TestASourceThatChangesMeanwhile(t *testing.T) {
 	})
 	if _, err := k.run(k.disk); err == nil || !strings.Contains(err.Error(), "changed while it was copied") {
 		t.Fatalf("got %v", err)
+	}
+}
+
+func TestALostBrokerIsDoneWithoutOnlyIfNamed(t *testing.T) {
+	k := newKafka(t)
+	k.register(3, kafka41, "PLAINTEXT")
+	k.Lost = []int32{2, 3}
+	if _, err := k.run(k.disk); err == nil || !strings.Contains(err.Error(), "--lost-broker 2: no directory") {
+		t.Errorf("naming one that is there: %v", err)
+	}
+	k.Lost = []int32{3}
+	plan, err := k.run(k.disk)
+	k.check(err)
+	if !strings.Contains(fmt.Sprint(plan.Warnings), "no directory of broker 3") {
+		t.Errorf("the warnings are %q", plan.Warnings)
 	}
 }

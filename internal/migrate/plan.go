@@ -20,11 +20,12 @@ type Plan struct {
 	Report
 	config   Config
 	dirs     []*logDir
+	nodes    []*node
 	metadata *kraft.Metadata
 	founding controller.Founding
 	replicas []*replica
-	// cleanerOff says that a broker compacted nothing.
-	cleanerOff bool
+	// compacts says that a topic of the user's is compacted.
+	compacts bool
 	// accounted has the paths of the partitions that the metadata explains.
 	accounted map[string]bool
 }
@@ -49,18 +50,16 @@ func NewPlan(config Config) (_ *Plan, err error) {
 	if _, err := readMark(state.Dir{FS: config.FS, Path: config.DataDir}, p.dirs[0].cluster); err != nil {
 		return nil, err
 	}
-	if err := p.planDefaults(); err != nil {
-		return nil, err
+	for _, step := range []func() error{p.planNodes, p.planDefaults, p.planAccess, p.planTopics, p.checkGuards} {
+		if err := step(); err != nil {
+			return nil, err
+		}
 	}
-	p.founding = controller.Founding{
-		Self: controller.Member{ID: config.NodeID, Directory: controller.NewID()}, Defaults: p.Defaults, NextProducerID: p.metadata.NextProducerID,
-	}
+	p.founding.Self = controller.Member{ID: config.NodeID, Directory: controller.NewID()}
+	p.founding.Defaults, p.founding.Enforced, p.founding.NextProducerID = p.Defaults, p.Enforced, p.metadata.NextProducerID
 	if p.founding.Cluster.UnmarshalText([]byte(p.dirs[0].cluster)) != nil || p.founding.Cluster == (controller.ID{}) {
 		p.founding.Cluster = controller.NewID()
 		p.omit("the cluster's id %q, which is not in the usual form", p.dirs[0].cluster)
-	}
-	if err := p.planTopics(); err != nil {
-		return nil, err
 	}
 	p.noteTheRest()
 	_, err = p.founding.Image()
@@ -78,19 +77,20 @@ func (p *Plan) warn(format string, args ...any) {
 // readMetadata takes the copy that would win an election.
 func (p *Plan) readMetadata() error {
 	for _, d := range p.dirs {
-		if !d.has(kraft.DirName) {
-			continue
-		}
 		m, err := kraft.Read(sub(d.Dir, kraft.DirName))
 		if err != nil {
 			return fmt.Errorf("%w. If another node has a later copy of the metadata, move this %s away", err, kraft.DirName)
 		}
-		if best := p.metadata; m.End > 0 && (best == nil || cmp.Or(cmp.Compare(m.Epoch, best.Epoch), cmp.Compare(m.End, best.End)) > 0) {
+		if best := p.metadata; (m.End > 0 || len(m.Users) > 0) && (best == nil || cmp.Or(cmp.Compare(m.Epoch, best.Epoch), cmp.Compare(m.End, best.End)) > 0) {
 			p.metadata = m
 		}
 	}
 	if p.metadata == nil {
 		return fmt.Errorf("no directory has Kafka's metadata, in %s. Add the one that metadata.log.dir names, or a controller's", kraft.DirName)
+	}
+	if unknown := slices.Sorted(maps.Keys(p.metadata.Unknown)); len(unknown) > 0 {
+		return fmt.Errorf("the metadata has records of the types %v, from a later Kafka or another vendor's. "+
+			"They may restrict access or place records elsewhere, so copy the topics with MirrorMaker instead", unknown)
 	}
 	return nil
 }
@@ -141,9 +141,8 @@ func (p *Plan) planTopic(id controller.ID, t *kraft.Topic) (err error) {
 // noteTheRest names all that no topic has accounted for.
 func (p *Plan) noteTheRest() {
 	p.Omitted = append(p.Omitted, p.metadata.Others()...)
-	absent := maps.Clone(p.metadata.Brokers)
 	for _, d := range p.dirs {
-		if delete(absent, d.node); !d.cleanStop && slices.ContainsFunc(p.replicas, func(r *replica) bool { return r.from == d }) {
+		if !d.cleanStop && slices.ContainsFunc(p.replicas, func(r *replica) bool { return r.from == d }) {
 			p.warn("Kafka did not stop cleanly in %s. As at its own next start, a half-written last batch is cut", d.Path)
 		}
 		for _, name := range d.children {
@@ -158,8 +157,5 @@ func (p *Plan) noteTheRest() {
 				p.omit("%s, which belongs to no topic in Kafka's metadata", path)
 			}
 		}
-	}
-	if len(absent) > 0 {
-		p.warn("no directory of the broker(s) %v was given. Whatever they took after the others had stopped is missing", slices.Sorted(maps.Keys(absent)))
 	}
 }

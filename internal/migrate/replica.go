@@ -12,6 +12,7 @@ import (
 	"github.com/kauri/kauri/internal/controller"
 	"github.com/kauri/kauri/internal/kafkadir"
 	"github.com/kauri/kauri/internal/kraft"
+	"github.com/kauri/kauri/internal/state"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/segment"
 )
@@ -31,6 +32,8 @@ type replica struct {
 	lastEpoch int32
 	// refused says that the copy was found damaged or short.
 	refused bool
+	// nextProducerID is above every producer id in the finished copy.
+	nextProducerID int64
 }
 
 type file struct {
@@ -91,7 +94,7 @@ func (p *Plan) chooseReplica(name string, topic controller.ID, role *kraft.Parti
 	}
 	if len(rivals) > 1 {
 		for _, r := range rivals {
-			if err := r.findEnd(); err != nil {
+			if err := withBatches(sub(r.from.Dir, r.name), r.lastBase, r.findEnd); err != nil {
 				return nil, err
 			}
 		}
@@ -132,11 +135,10 @@ func (r *replica) survey() error {
 	return err
 }
 
-// findEnd looks for the last sound batch. Damage before that does not count against a
-// copy: a shorter one would lose records silently, and this one is refused when it is checked.
-func (r *replica) findEnd() error {
-	path := sub(r.from.Dir, r.name).Segment(r.lastBase, segment.LogExt)
-	log, err := r.from.FS.Open(path)
+// withBatches lends a reader of one segment to read.
+func withBatches(dir state.Dir, base int64, read func(*segment.Reader) error) error {
+	path := dir.Segment(base, segment.LogExt)
+	log, err := dir.FS.Open(path)
 	if err != nil {
 		return err
 	}
@@ -145,8 +147,14 @@ func (r *replica) findEnd() error {
 	if err != nil {
 		return err
 	}
-	batches := segment.NewReader(segment.Source{File: log, Path: path, Base: r.lastBase, Size: size})
+	batches := segment.NewReader(segment.Source{File: log, Path: path, Base: base, Size: size})
 	defer batches.Release()
+	return read(batches)
+}
+
+// findEnd looks for the last sound batch of the last segment. Damage before that does not count
+// against a copy: a shorter one would lose records silently, and this one is refused when it is checked.
+func (r *replica) findEnd(batches *segment.Reader) error {
 	next := batches.Next // a power cut can leave a header without its records
 	if r.from.cleanStop {
 		next = batches.Skip

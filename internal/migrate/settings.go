@@ -1,122 +1,155 @@
 package migrate
 
 import (
-	"errors"
 	"fmt"
 	"maps"
-	"regexp"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kauri/kauri/internal/kraft"
 	"github.com/kauri/kauri/internal/settings"
+	"github.com/kauri/kauri/internal/statelog"
 	"github.com/kauri/kauri/record"
 )
 
-// clientsFeel matches the settings of a starting broker that should stay as they were.
-var clientsFeel = regexp.MustCompile(`^(offsets\.retention|offset\.metadata|transactional\.id|transaction\.max|producer\.id|group|num\.partitions|auto\.create|delete\.topic)\b`)
+const (
+	minISR       = "min.insync.replicas"
+	deleteTopics = "delete.topic.enable"
+)
 
-// planDefaults works out the settings that were in force, and needs all brokers to agree on them.
-func (p *Plan) planDefaults() error {
-	if len(p.config.Files) == 0 {
-		return errors.New("give Kafka's server.properties with --config: only it says how long topics without their own settings keep records")
-	}
-	var first map[string]settings.Description
-	unused := map[string]bool{}
-	for _, file := range p.config.Files {
-		if len(file) == 0 {
-			return errors.New("--config names a file without settings. Give the server.properties that Kafka ran with, or topics may keep only seven days")
-		}
-		if strings.EqualFold(file["process.roles"], "controller") {
-			return errors.New("--config names a controller's server.properties. Give a broker's, which has the defaults for topics")
-		}
-		for _, own := range p.brokerSettings() {
-			found := p.inForce(own, file, unused)
-			if first == nil {
-				first = found
-			}
-			for _, name := range slices.Sorted(maps.Keys(found)) {
-				if a, b := first[name].Value, found[name].Value; a != b {
-					return fmt.Errorf("%s is %q on one broker and %q on another. Choose with --set %[1]s=VALUE", name, a, b)
-				}
-			}
-		}
-	}
-	p.Defaults, p.Serve = settings.Values{}, settings.Values{}
-	for name, d := range first {
-		switch {
-		case d.Source == kmsg.ConfigSourceDefaultConfig:
-		case d.ReadOnly:
-			p.Serve[name] = d.Value
-		case isPointless(name, d.Value):
-			unused[name] = true
-		default:
-			p.Defaults[name] = d.Value
-		}
-	}
-	for name := range p.config.Set {
-		if unused[name] && name != cleanerEnabled {
-			return fmt.Errorf("--set %s has no effect on an import", name)
-		}
-	}
-	if len(unused) > 0 { // without their values, which may be secrets
-		p.omit("the broker settings %s", strings.Join(slices.Sorted(maps.Keys(unused)), ", "))
-	}
-	p.omitOtherSettings()
-	_, err := settings.ResolveTopic(nil, p.defaults())
-	return err
+// alsoCarried are the settings that say how often deletion runs, and those that clients feel.
+var alsoCarried = []string{
+	"log.retention.check.interval.ms", "log.cleaner.backoff.ms", "offsets.retention.check.interval.ms", "producer.id.expiration.check.interval.ms",
+	"auto.create.topics.enable", "num.partitions", "offset.metadata.max.bytes", "transaction.max.timeout.ms",
+	"group.min.session.timeout.ms", "group.max.session.timeout.ms", "group.initial.rebalance.delay.ms", "group.max.size",
+	"group.consumer.session.timeout.ms", "group.consumer.heartbeat.interval.ms", "group.consumer.max.size", "group.consumer.assignors",
 }
 
-// brokerSettings returns what was set for each single broker.
-func (p *Plan) brokerSettings() (all []settings.Values) {
-	for _, id := range slices.Sorted(maps.Keys(p.metadata.Brokers)) {
-		all = append(all, p.metadata.Settings[kraft.Resource{Kind: kraft.OfBroker, Name: strconv.Itoa(int(id))}])
+// carried has the main names of the broker settings that an import stores: the defaults for
+// topics, all else that deletes, and alsoCarried. The rest describe Kafka's machines, or how
+// many of them there were.
+var carried = sync.OnceValue(func() map[string]bool {
+	names := map[string]bool{}
+	for _, d := range settings.DescribeTopic(nil, nil) {
+		for _, ofBroker := range d.Synonyms {
+			names[ofBroker.Name] = true
+		}
 	}
-	if all == nil {
-		return []settings.Values{nil}
+	for _, d := range settings.ClusterDefaults {
+		names[d.Name] = true
 	}
-	return all
-}
+	for _, name := range alsoCarried {
+		names[name] = true
+	}
+	return names
+})
 
-// inForce returns one broker's settings that an import carries, and adds the names of the rest to unused.
-func (p *Plan) inForce(own, file settings.Values, unused map[string]bool) map[string]settings.Description {
-	// Merged first, as in Kafka, where any log.retention.ms beats any log.retention.hours.
-	merged := settings.Values{}
-	for _, values := range []settings.Values{file, p.metadata.Settings[kraft.Resource{Kind: kraft.OfBroker}], own, p.config.Set} {
-		maps.Copy(merged, values)
-	}
-	found, rest := map[string]settings.Description{}, maps.Clone(merged)
-	for _, d := range settings.DescribeBroker(settings.Layers{{Source: kmsg.ConfigSourceStaticBrokerConfig, Values: merged}}) {
-		if !d.ReadOnly || clientsFeel.MatchString(d.Name) {
+// describeCarried returns the carried settings as they are under some values, by main name.
+func describeCarried(values settings.Values) map[string]settings.Description {
+	found := map[string]settings.Description{}
+	for _, d := range settings.DescribeBroker(settings.Layers{{Source: kmsg.ConfigSourceStaticBrokerConfig, Values: values}}) {
+		if carried()[d.Name] {
 			found[d.Name] = d
-			for _, synonym := range d.Synonyms {
-				delete(rest, synonym.Name)
-			}
 		}
 	}
-	for name := range rest {
-		unused[name] = true
-	}
-	p.cleanerOff = p.cleanerOff || strings.EqualFold(merged[cleanerEnabled], "false")
 	return found
 }
 
-const cleanerEnabled = "log.cleaner.enable"
-
-// isPointless picks settings, of a topic or a broker, that are better left out: a
-// count that made Kafka sync more would make kauri sync less, and older Kafkas allowed
-// smaller segments.
-func isPointless(name, value string) bool {
-	const leastSegmentBytes = 1 << 20
-	size, err := strconv.Atoi(strings.TrimSpace(value))
-	return name == "flush.messages" || name == "log.flush.interval.messages" ||
-		strings.TrimPrefix(name, "log.") == "segment.bytes" && err == nil && size < leastSegmentBytes
+// isCarried reports whether a name, which may be a synonym such as log.retention.hours, sets a carried setting.
+func isCarried(name string) bool {
+	for _, d := range describeCarried(settings.Values{name: ""}) {
+		if d.Source != kmsg.ConfigSourceDefaultConfig {
+			return true
+		}
+	}
+	return false
 }
 
+// planDefaults works out the settings that were in force, and needs all brokers to agree on them.
+func (p *Plan) planDefaults() error {
+	for _, name := range slices.Sorted(maps.Keys(p.config.Set)) {
+		if _, isGuard := guards[name]; !isGuard && !isCarried(name) {
+			return fmt.Errorf("--set %s has no effect on an import", name)
+		}
+	}
+	brokers := p.brokers()
+	first := p.carriedOf(brokers[0])
+	p.Defaults = settings.Values{}
+	for _, n := range brokers {
+		found := p.carriedOf(n)
+		for _, name := range slices.Sorted(maps.Keys(found)) {
+			switch d := found[name]; {
+			case d.Value != first[name].Value:
+				return fmt.Errorf("%s is %q on broker %d and %q on broker %d. Choose with --set %[1]s=VALUE", name, first[name].Value, brokers[0].id, d.Value, n.id)
+			case d.Source == kmsg.ConfigSourceDefaultConfig:
+			case isTinySegment(name, d.Value):
+				p.omit("the setting %s=%s of broker %d", name, d.Value, n.id)
+			default:
+				p.Defaults[name] = d.Value
+			}
+		}
+	}
+	if _, _, err := settings.ResolveBroker(p.Defaults); err != nil {
+		return fmt.Errorf("%w. Give another value with --set", err)
+	}
+	if p.metadata.MinISRGenerated && p.metadata.Settings[kraft.Resource{Kind: kraft.OfBroker}][minISR] == "1" && p.Defaults[minISR] == "" {
+		p.omit("%s=1, which Kafka writes by itself. If it was chosen, add --set %[1]s=1", minISR)
+	}
+	p.omitOtherSettings()
+	return nil
+}
+
+// carriedOf returns one broker's carried settings, under those of --set.
+func (p *Plan) carriedOf(broker *node) map[string]settings.Description {
+	values := merge(p.olderDefaults(broker.values), broker.values)
+	// It is the controller that refuses to delete a topic.
+	if slices.ContainsFunc(p.nodes, func(n *node) bool { return strings.EqualFold(n.values[deleteTopics], "false") }) {
+		values[deleteTopics] = "false"
+	}
+	found := describeCarried(values)
+	for name, d := range describeCarried(p.config.Set) { // by main name, so that hours win over Kafka's milliseconds
+		if d.Source != kmsg.ConfigSourceDefaultConfig {
+			found[name] = d
+		}
+	}
+	return found
+}
+
+// olderDefaults returns the defaults of Kafka 3 that took more than today's, if a broker ran that.
+func (p *Plan) olderDefaults(values settings.Values) settings.Values {
+	if p.allBrokersAreAtLeast(kraft.Release4) {
+		return nil
+	}
+	if both, ok := values["log.message.timestamp.difference.max.ms"]; ok {
+		return settings.Values{"log.message.timestamp.before.max.ms": both, "log.message.timestamp.after.max.ms": both}
+	}
+	return settings.Values{"log.message.timestamp.after.max.ms": strconv.FormatInt(math.MaxInt64, 10)}
+}
+
+// isTinySegment picks a size that only older Kafkas allowed. A larger one keeps no less.
+func isTinySegment(name, value string) bool {
+	const leastSegmentBytes = 1 << 20
+	size, err := strconv.Atoi(strings.TrimSpace(value))
+	return strings.TrimPrefix(name, "log.") == "segment.bytes" && err == nil && size < leastSegmentBytes
+}
+
+// omitOtherSettings names the settings that are not carried, without their values, which may be secrets.
 func (p *Plan) omitOtherSettings() {
+	ofBrokers := settings.Values{}
+	for _, n := range p.brokers() {
+		maps.Copy(ofBrokers, n.values)
+	}
+	maps.DeleteFunc(ofBrokers, func(name, _ string) bool {
+		return isCarried(name) || isAboutAccess(name) || slices.Contains(identitySettings, name)
+	})
+	if len(ofBrokers) > 0 {
+		p.omit("the broker settings %s", strings.Join(slices.Sorted(maps.Keys(ofBrokers)), ", "))
+	}
 	var lines []string
 	for of, values := range p.metadata.Settings {
 		if of.Kind != kraft.OfTopic && of.Kind != kraft.OfBroker && len(values) > 0 {
@@ -128,19 +161,17 @@ func (p *Plan) omitOtherSettings() {
 	p.Omitted = append(p.Omitted, lines...)
 }
 
-func (p *Plan) defaults() settings.Layers {
-	return settings.Layers{{Source: kmsg.ConfigSourceDynamicDefaultBrokerConfig, Values: p.Defaults}}
-}
-
 // topicSettings returns those of a topic's own settings that kauri has.
 func (p *Plan) topicSettings(topic string) (settings.Values, error) {
 	own := p.metadata.Settings[kraft.Resource{Kind: kraft.OfTopic, Name: topic}]
-	if strings.EqualFold(strings.TrimSpace(own["remote.storage.enable"]), "true") {
-		return nil, fmt.Errorf("%s has records in tiered storage, which kauri cannot read. Copy it to a topic without remote.storage.enable, and delete it", topic)
+	for _, tiered := range []string{"remote.storage.enable", "confluent.tier.enable"} {
+		if strings.EqualFold(strings.TrimSpace(own[tiered]), "true") {
+			return nil, fmt.Errorf("%s has records in tiered storage, which kauri cannot read. Copy it to a topic without %s, and delete it", topic, tiered)
+		}
 	}
 	kept, known := settings.Values{}, settings.DescribeTopic(nil, nil)
 	for _, name := range slices.Sorted(maps.Keys(own)) {
-		if slices.ContainsFunc(known, func(d settings.Description) bool { return d.Name == name }) && !isPointless(name, own[name]) {
+		if slices.ContainsFunc(known, func(d settings.Description) bool { return d.Name == name }) && !isTinySegment(name, own[name]) {
 			kept[name] = own[name]
 		} else {
 			p.omit("the setting %s=%s of the topic %s", name, own[name], topic)
@@ -149,12 +180,14 @@ func (p *Plan) topicSettings(topic string) (settings.Values, error) {
 	if isInternal(topic) { // as the broker makes them
 		kept["max.message.bytes"], kept["unclean.leader.election.enable"] = strconv.Itoa(record.DefaultLimit), "false"
 	}
-	resolved, err := settings.ResolveTopic(kept, p.defaults())
-	switch {
-	case err != nil:
-		return nil, fmt.Errorf("the topic %s: %w. Change that in Kafka first", topic, err)
-	case resolved.Compact && p.cleanerOff && !isInternal(topic):
-		return nil, fmt.Errorf("kauri would compact %s, which Kafka did not, as its %s is false. To accept that, add --set %[2]s=true", topic, cleanerEnabled)
+	// Kafka copies this from transaction.state.log.min.isr, which a cluster of one has to lower.
+	if topic == statelog.TransactionsTopic && kept[minISR] == "1" {
+		delete(kept, minISR)
 	}
+	resolved, err := settings.ResolveTopic(kept, settings.Layers{{Source: kmsg.ConfigSourceStaticBrokerConfig, Values: p.Defaults}})
+	if err != nil {
+		return nil, fmt.Errorf("the topic %s: %w. Change that in Kafka first", topic, err)
+	}
+	p.compacts = p.compacts || resolved.Compact && !isInternal(topic)
 	return kept, nil
 }

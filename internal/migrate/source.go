@@ -10,8 +10,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/magiconair/properties"
-
 	"github.com/kauri/kauri/internal/kafkadir"
 	"github.com/kauri/kauri/internal/state"
 	"github.com/kauri/kauri/vfs"
@@ -67,22 +65,19 @@ func openLogDir(dir state.Dir) (*logDir, error) {
 const restartAdvice = "Start Kafka and stop it cleanly, which writes that anew"
 
 func (d *logDir) identify() error {
-	const maxBytes = 1 << 20
-	data, err := d.Read(identityName, maxBytes)
+	data, err := d.Read(identityName, maxPropertiesBytes)
 	if err != nil {
 		return err
 	}
-	loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}
-	loaded, err := loader.LoadBytes([]byte(strings.TrimPrefix(string(data), "\ufeff")))
+	values, err := parseProperties(data)
 	if err != nil {
 		return fmt.Errorf("%s: %w", d.File(identityName), err)
 	}
-	get := func(name string) string { return strings.TrimSpace(loaded.GetString(name, "")) }
-	if get("version") == "0" {
+	if values["version"] == "0" {
 		return fmt.Errorf("%s is from a Kafka that keeps its metadata in ZooKeeper. Migrate it to KRaft with Kafka 3.9 first, or copy its topics with MirrorMaker", d.Path)
 	}
-	node, err := strconv.ParseInt(get("node.id"), 10, 32)
-	if d.cluster, d.node = get("cluster.id"), int32(node); err != nil || d.cluster == "" || get("version") != "1" {
+	node, err := strconv.ParseInt(values["node.id"], 10, 32)
+	if d.cluster, d.node = values["cluster.id"], int32(node); err != nil || d.cluster == "" || values["version"] != "1" {
 		return fmt.Errorf("%s must have version=1, a cluster.id and a node.id. Restore it", d.File(identityName))
 	}
 	return nil

@@ -89,6 +89,9 @@ func (p *Plan) begin(dir state.Dir) error {
 	if err != nil {
 		return err
 	}
+	if err := makePrivate(dir); err != nil {
+		return err
+	}
 	now, stale := p.fingerprints(), []string{controller.DirName}
 	for _, name := range slices.Sorted(maps.Keys(m.Partitions)) {
 		if was := m.Partitions[name]; was == 0 || was != now[name] {
@@ -137,8 +140,12 @@ func removeDir(parent state.Dir, name string) error {
 // finish writes the metadata. Removing the mark then commits the import.
 func (p *Plan) finish(dir state.Dir) error {
 	f := &p.founding
-	node := replication.Node{ID: f.Self.ID, Directory: f.Self.Directory, Cluster: f.Cluster, Epoch: controller.FoundingIndex, Settled: controller.FoundingIndex}
+	node := replication.Node{
+		ID: f.Self.ID, Directory: f.Self.Directory, Cluster: f.Cluster, Enforced: f.Enforced,
+		Epoch: controller.FoundingIndex, Settled: controller.FoundingIndex,
+	}
 	for _, r := range p.replicas {
+		f.NextProducerID = max(f.NextProducerID, r.nextProducerID)
 		if r.internal {
 			node.Used = append(node.Used, r.name)
 		}
