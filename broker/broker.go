@@ -52,6 +52,7 @@ type Broker struct {
 	security
 	lastDenial, lastRefusal atomic.Int64 // when one was logged, in Unix seconds
 
+	naming     sync.Mutex // held to create a topic, where the file system ignores case
 	catchingUp sync.Mutex
 	// image is the metadata that requests see. The replicas already match it.
 	image atomic.Pointer[controller.Image]
@@ -154,7 +155,7 @@ func (b *Broker) start(ctx context.Context, join string, topics []Topic) (err er
 	}
 	b.replicas = replication.NewManager(replication.Config{
 		Data: b.data, Logger: b.logger, Self: b.self, Broker: &b.settings,
-		TopicSettings: b.topicSettings, Lazy: isInternal, Dial: b.peers.dial,
+		TopicSettings: b.topicSettings, Lazy: isInternal, Dial: b.peers.dial, Adopt: b.adopt,
 		MayDelete: b.metadataIsCurrent,
 	})
 	b.onClose(b.replicas.Close)

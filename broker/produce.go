@@ -43,7 +43,7 @@ func (b *Broker) produce(call *wire.Call, request *kmsg.ProduceRequest) wire.Wai
 				p.answer.LogStartOffset = p.replica.Start()
 			}
 		}
-		if p.batch != nil && kerr.IsRetriable(p.err) && p.batch.CheckCRC() == nil {
+		if p.batch != nil && kerr.IsRetriable(p.err) && !errors.Is(p.err, replication.ErrOvertakes) && p.batch.CheckCRC() == nil {
 			p.replica.ExpectAgain(p.batch)
 		}
 		p.batch = nil
@@ -100,6 +100,8 @@ func (b *Broker) findProduced(request *kmsg.ProduceRequest) (response *kmsg.Prod
 			}
 			if p.err == nil {
 				p.batch, p.err = checkProduced(request, topic.Name, sent.Records)
+			} else if batch, err := replication.OneBatch(sent.Records); err == nil {
+				b.replicas.TurnAway(named.Topic, named.TopicID, sent.Partition, batch)
 			}
 			batches = append(batches, p)
 		}

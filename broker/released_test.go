@@ -5,7 +5,6 @@ import (
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kauri/kauri/broker"
 )
@@ -29,6 +28,6 @@ func TestADataDirectoryOfVersion1Opens(t *testing.T) {
 	same(t, "a retry", r.produce("t", sequenced(900, 0, 0, "idempotent")), 1)
 	x := r.transactor("x", true, 1e9)
 	same(t, "the transactional producer", []int64{x.id, int64(x.epoch)}, []int64{0, 3})
-	same(t, "a new producer id", ask[*kmsg.InitProducerIDResponse](r.client, kmsg.NewPtrInitProducerIDRequest()).ProducerID, 1000)
+	same(t, "whether a new producer id is beyond Kafka's", r.newProducerID() >= beyondKafka, true)
 	wantCode(t, "the default that was changed", r.tryProduce("t", 1, batchOf(string(make([]byte, 5000)))).ErrorCode, kerr.MessageTooLarge)
 }

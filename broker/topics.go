@@ -3,11 +3,13 @@ package broker
 import (
 	"cmp"
 	"context"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kauri/kauri/internal/controller"
+	"github.com/kauri/kauri/internal/replication"
 	"github.com/kauri/kauri/internal/settings"
 	"github.com/kauri/kauri/internal/wire"
 )
@@ -32,15 +34,27 @@ func (b *Broker) createTopics(call *wire.Call, request *kmsg.CreateTopicsRequest
 	defer b.catchUp()
 	response := kmsg.NewPtrCreateTopicsResponse()
 	name := func(t *kmsg.CreateTopicsRequestTopic) string { return t.Topic }
+	accepted := map[string]string{} // by their names in lower case
+	create := func(topic *kmsg.CreateTopicsRequestTopic, answer *kmsg.CreateTopicsResponseTopic) error {
+		if other, alike := accepted[strings.ToLower(topic.Topic)]; alike {
+			if b.data.IgnoresCase() {
+				return errCase(topic.Topic, other)
+			}
+			b.catchUp() // so that the other has its directories, should this one's names lead there
+		}
+		made, err := b.createTopic(call.Context, topic, request.TimeoutMillis, request.ValidateOnly)
+		if err == nil {
+			accepted[strings.ToLower(topic.Topic)] = topic.Topic
+			b.describeCreated(answer, made)
+		}
+		return err
+	}
 	distinct(request.Topics, name, func(topic *kmsg.CreateTopicsRequestTopic, twice bool) {
 		answer := kmsg.NewCreateTopicsResponseTopic()
 		answer.Topic, answer.Configs = topic.Topic, []kmsg.CreateTopicsResponseTopicConfig{}
 		err := errTwice
 		if !twice {
-			var made controller.CreateTopic
-			if made, err = b.createTopic(call.Context, topic, request.TimeoutMillis, request.ValidateOnly); err == nil {
-				b.describeCreated(&answer, made)
-			}
+			err = create(topic, &answer)
 		}
 		answer.ErrorCode, answer.ErrorMessage = wire.Describe(err)
 		response.Topics = append(response.Topics, answer)
@@ -60,15 +74,26 @@ func (b *Broker) describeCreated(answer *kmsg.CreateTopicsResponseTopic, made co
 
 // createTopic leaves it to the caller to catch up.
 func (b *Broker) createTopic(ctx context.Context, topic *kmsg.CreateTopicsRequestTopic, timeoutMillis int32, dryRun bool) (controller.CreateTopic, error) {
+	ignoresCase := b.data.IgnoresCase()
+	if ignoresCase {
+		b.naming.Lock()
+		defer b.naming.Unlock()
+	}
 	image := b.node.Image()
 	c, err := b.planTopic(image, topic)
+	if err == nil && ignoresCase {
+		err = checkCase(image, c.Name)
+	}
 	if err != nil {
 		return c, err
 	}
 	count, replicas := c.Placement.Shape()
 	resolved, _ := settings.ResolveTopic(c.Settings, b.topicLayers(image, replicas)) // they have been checked
 	c.Placement.MinISR = resolved.MinInSync
-	if err := b.data.CheckVacant(image, c.Name, 0, count, c.Placement.Assignment, mayAdopt(c.Settings)); err != nil {
+	partitions := replication.NewPartitions{
+		Topic: c.Name, To: count, Assignment: c.Placement.Assignment, Adoption: replication.CheckAdoption(c.Settings, &resolved),
+	}
+	if err := b.data.CheckVacant(image, partitions); err != nil {
 		// The directories may be those of another request for the same topic.
 		return c, cmp.Or(c.Check(b.node.Image()), err)
 	}
@@ -79,13 +104,6 @@ func (b *Broker) createTopic(ctx context.Context, topic *kmsg.CreateTopicsReques
 		b.warnOfVendors(resource{kmsg.ConfigResourceTypeTopic, c.Name}, nil, c.Settings)
 	}
 	return c, err
-}
-
-// mayAdopt reports whether a topic's settings say what becomes of old records.
-func mayAdopt(own settings.Values) bool {
-	_, saysAge := own["retention.ms"]
-	_, saysPolicy := own[settings.CleanupPolicy]
-	return saysAge || saysPolicy
 }
 
 func (b *Broker) planTopic(image *controller.Image, topic *kmsg.CreateTopicsRequestTopic) (c controller.CreateTopic, err error) {
@@ -215,7 +233,11 @@ func (b *Broker) addPartitions(ctx context.Context, request *kmsg.CreatePartitio
 		c.Assignment = append(c.Assignment, a.Replicas)
 	}
 	if err = c.Check(image); err == nil {
-		err = b.data.CheckVacant(image, topic.Name, int32(len(topic.Partitions)), c.Total, c.Assignment, mayAdopt(topic.Settings))
+		inForce, conflict := b.topicSettings(image, topic)
+		err = b.data.CheckVacant(image, replication.NewPartitions{
+			Topic: topic.Name, From: int32(len(topic.Partitions)), To: c.Total, Assignment: c.Assignment,
+			Adoption: cmp.Or(conflict, replication.CheckAdoption(topic.Settings, &inForce)),
+		})
 	}
 	if err == nil && !request.ValidateOnly {
 		_, err = b.propose(ctx, request.TimeoutMillis, c)

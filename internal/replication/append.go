@@ -1,12 +1,12 @@
 package replication
 
 import (
+	"cmp"
 	"context"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/kauri/kauri/internal/kafkadir"
 	"github.com/kauri/kauri/internal/settings"
 	"github.com/kauri/kauri/internal/wire"
 	"github.com/kauri/kauri/partition"
@@ -78,7 +78,7 @@ type Pending struct {
 func (r *Replica) Append(a Append) (p Pending, err error) {
 	r.mu.Lock()
 	topic := r.settings
-	err = r.admits(&a)
+	err = cmp.Or(r.checkTurn(&a), r.admits(&a))
 	r.mu.Unlock()
 	now := time.Now().UnixMilli()
 	switch {
@@ -90,7 +90,7 @@ func (r *Replica) Append(a Append) (p Pending, err error) {
 	}
 	if err == nil {
 		err = r.use(func(log *partition.Log) (err error) {
-			p, err = r.enqueue(log, &a, now)
+			p, err = r.enqueue(log, &a, topic.LogAppendTime, now)
 			return err
 		})
 	}
@@ -110,27 +110,38 @@ func (r *Replica) admits(a *Append) error {
 
 func (r *Replica) minInSync() int { return min(r.settings.MinInSync, r.role.Factor()) }
 
-func (r *Replica) enqueue(log *partition.Log, a *Append, now int64) (Pending, error) {
+func (r *Replica) enqueue(log *partition.Log, a *Append, logAppendTime bool, now int64) (Pending, error) {
 	r.appending.Lock()
 	defer r.appending.Unlock()
 	p := Pending{replica: r, allReplicas: a.AllReplicas, LogAppendTime: none, LogStart: log.StartOffset()}
 	if a.Timeout > 0 {
 		p.deadline = time.UnixMilli(now).Add(a.Timeout)
 	}
-	if a.Batch.LogAppendTime() {
-		p.LogAppendTime = now
+	namesake, err := r.meetsNamesake(log, a)
+	if err != nil {
+		return p, err
 	}
 
 	r.mu.Lock()
-	earlier, retried, err := r.checkProducer(a)
+	earlier, retried, err := r.checkProducer(a, namesake)
 	epoch := r.role.LeaderEpoch
 	p.term = r.term
 	r.mu.Unlock()
 	if err != nil || retried {
 		p.Offset, p.last = earlier.first, earlier.last
+		if retried && logAppendTime {
+			var original record.Batch
+			original, err = batchAt(log, earlier.last)
+			p.LogAppendTime = r.appendClock.ofRetry(original, now)
+		}
 		return p, err
 	}
 
+	if logAppendTime {
+		if p.LogAppendTime, err = r.appendClock.stamp(log, a.Batch, now); err != nil {
+			return p, err
+		}
+	}
 	a.Batch.SetLeaderEpoch(epoch)
 	p.Offset, p.flushed, err = r.store(log, a.Batch, false, now)
 	if p.last = p.Offset + a.Batch.LastOffset() - a.Batch.BaseOffset(); err == nil {
@@ -155,13 +166,12 @@ func (r *Replica) store(log *partition.Log, batch record.Batch, copied bool, now
 		first = batch.BaseOffset()
 	}
 	history, syncs := r.epochs.with(batch.LeaderEpoch(), first), r.settings.SyncsEach()
-	newEpoch := history.latest() != r.epochs.latest()
 	r.mu.Unlock()
 	if !syncs {
 		err = r.manager.config.Data.noteUnsynced()
 	}
-	if err == nil && newEpoch {
-		err = kafkadir.WriteEpochs(r.dir, history)
+	if err == nil {
+		err = r.epochFile.save(history)
 	}
 	if err == nil && copied {
 		err = log.EnqueueCopy(batch)
@@ -172,6 +182,8 @@ func (r *Replica) store(log *partition.Log, batch record.Batch, copied bool, now
 	if err != nil {
 		return none, nil, err
 	}
+	r.appendClock.note(batch)
+	r.manager.noteProducerID(batch.Producer().ID)
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -187,26 +199,42 @@ func (r *Replica) store(log *partition.Log, batch record.Batch, copied bool, now
 	return first, r.countUnflushed(r.next - first), nil
 }
 
-// checkProducer needs mu.
-func (r *Replica) checkProducer(a *Append) (earlier span, retried bool, err error) {
+// checkProducer returns where a batch already is, or why it must not be appended. With
+// namesake, what is known of its producer id is about another producer. It needs mu.
+func (r *Replica) checkProducer(a *Append, namesake bool) (earlier span, retried bool, err error) {
 	from := a.Batch.Producer()
 	if err := r.admits(a); err != nil || from.ID < 0 {
 		return span{}, false, err
 	}
-	if earlier, retried = r.producers.duplicate(a.Batch); retried && !a.Own {
+	known := r.producers
+	if namesake {
+		known = newProducers()
+	}
+	if earlier, retried = known.duplicate(a.Batch); retried && !a.Own {
 		return earlier, true, nil
 	}
-	if err := r.producers.checkEpoch(a.Batch); err != nil {
+	if err := known.checkEpoch(a.Batch); err != nil {
 		return span{}, false, err
 	}
-	if a.Batch.Transactional() && !a.Batch.Control() && !r.inTransaction(from.ID, from.Epoch) &&
-		(a.Verified == nil || *a.Verified != r.guard(from.ID)) {
-		return span{}, false, wire.Refuse(kerr.InvalidTxnState, "the partition is not part of an open transaction of producer %d", from.ID)
+	if err := r.checkVerified(a); err != nil || a.Own {
+		return span{}, false, err
 	}
-	if !a.Own { // of a new topic, a producer's first batch may have come before this broker knew it
-		err = r.producers.checkSequence(a.Batch, a.StartsAtZero || r.next == 0 && len(r.role.Replicas) > 1)
+	return span{}, false, known.checkSequence(a.Batch, a.StartsAtZero)
+}
+
+// checkVerified lets a batch begin a transaction only on the coordinator's word. It needs mu.
+func (r *Replica) checkVerified(a *Append) error {
+	from := a.Batch.Producer()
+	switch {
+	case !a.Batch.Transactional() || a.Batch.Control() || r.inTransaction(from.ID, from.Epoch):
+		return nil
+	case a.Verified != nil && a.Verified.term != r.term:
+		// That is no fault of the producer, and its retry is verified anew.
+		return wire.Refuse(kerr.NotLeaderForPartition, "the partition had another leader, or was offline, while the transaction was verified")
+	case a.Verified == nil || *a.Verified != r.guard(from.ID):
+		return wire.Refuse(kerr.InvalidTxnState, "the partition is not part of an open transaction of producer %d", from.ID)
 	}
-	return span{}, false, err
+	return nil
 }
 
 // Wait returns once the batch is as safe as was asked. After an error it may or

@@ -148,6 +148,7 @@ func (n *node) start() {
 		TopicSettings: func(_ *controller.Image, t *controller.Topic) (settings.Topic, error) {
 			return settings.ResolveTopic(t.Settings, nil)
 		},
+		Adopt: func(Adoption) error { return nil },
 		Dial: func(ctx context.Context, _ controller.Broker) (*wire.Client, error) {
 			<-ctx.Done()
 			return nil, ctx.Err()

@@ -1,15 +1,19 @@
 package replication
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
+	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/kauri/kauri/internal/controller"
 	"github.com/kauri/kauri/internal/kafkadir"
 	"github.com/kauri/kauri/internal/wire"
+	"github.com/kauri/kauri/vfs"
 )
 
 // sweep finishes the deletions that a crash cut short. It removes nothing that
@@ -42,8 +46,25 @@ func (m *Manager) movedAway(p *controller.Partition) bool {
 }
 
 // removePartition deletes a directory, unless it is another topic's or in use.
-// The topic id goes last, so that the next start knows what is left.
 func (d *DataDir) removePartition(name string, topic controller.ID) error {
+	err := d.emptyPartition(name, topic)
+	if err == nil {
+		err = d.dir.Remove(name)
+	}
+	switch {
+	case errors.Is(err, errNotOurs):
+		return nil
+	case err != nil:
+		return err
+	}
+	return d.dir.Sync()
+}
+
+var errNotOurs = errors.New("the directory is another topic's")
+
+// emptyPartition removes all that a topic's directory holds. The topic id goes last, so
+// that the next start knows what is left.
+func (d *DataDir) emptyPartition(name string, topic controller.ID) error {
 	dir := d.sub(name)
 	lock, err := dir.FS.Lock(dir.Path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -60,32 +81,65 @@ func (d *DataDir) removePartition(name string, topic controller.ID) error {
 	}
 	defer lock.Close()
 	if id, err := kafkadir.ReadTopicID(dir); err != nil || id != "" && id != topic.String() {
-		return err
+		return cmp.Or(err, errNotOurs)
 	}
 	names, err := dir.FS.List(dir.Path)
 	if err != nil {
 		return err
 	}
-	if err := dir.RemoveAll(slices.DeleteFunc(names, func(name string) bool { return name == kafkadir.TopicIDName })); err != nil {
+	// A subfolder that cannot be removed must not keep the log, and with it the name, in use.
+	var files []string
+	var subfolderErr error
+	for _, name := range names {
+		if info, err := dir.FS.Stat(dir.File(name)); err == nil && info.IsDir {
+			subfolderErr = errors.Join(subfolderErr, removeTree(dir.FS, dir.File(name)))
+		} else if name != kafkadir.TopicIDName {
+			files = append(files, name)
+		}
+	}
+	if err := dir.RemoveAll(files); err != nil {
 		return err
 	}
 	if err := dir.Sync(); err != nil {
 		return err
 	}
-	if err := errors.Join(dir.Remove(kafkadir.TopicIDName), dir.Sync(), d.dir.Remove(name)); err != nil {
-		return err
-	}
-	return d.dir.Sync()
+	return errors.Join(dir.Remove(kafkadir.TopicIDName), dir.Sync(), subfolderErr)
 }
 
-// CheckVacant refuses a new topic's partitions where directories stand in their
-// way. A log that no topic has claimed, as the library writes, may be adopted.
-// assignment is that of the new partitions, if they are given one.
-func (d *DataDir) CheckVacant(image *controller.Image, topic string, from, to int32, assignment [][]int32, adopt bool) error {
-	for index := from; index < to; index++ {
-		dir := d.sub(dirName(topic, index))
+// removeTree removes a file, a link, or a directory with all that is in it. It never
+// follows a link, since it looks into a path only once that has refused to go as not empty.
+func removeTree(fsys vfs.FS, path string) error {
+	err := fsys.Remove(path)
+	if !errors.Is(err, fs.ErrExist) { // which matches ENOTEMPTY
+		return err
+	}
+	names, err := fsys.List(path)
+	for _, name := range names {
+		err = cmp.Or(err, removeTree(fsys, filepath.Join(path, name)))
+	}
+	if err != nil {
+		return err
+	}
+	return fsys.Remove(path)
+}
+
+// NewPartitions are those that a request would give a topic.
+type NewPartitions struct {
+	Topic    string
+	From, To int32
+	// Assignment is that of the new partitions, if they are given one.
+	Assignment [][]int32
+	// Adoption is what [CheckAdoption] says of the topic's settings.
+	Adoption error
+}
+
+// CheckVacant refuses new partitions where directories stand in their way. A log that no
+// topic has claimed, as the library writes, may be adopted.
+func (d *DataDir) CheckVacant(image *controller.Image, p NewPartitions) error {
+	for index := p.From; index < p.To; index++ {
+		dir := d.sub(dirName(p.Topic, index))
 		names, err := dir.FS.List(dir.Path)
-		if errors.Is(err, fs.ErrNotExist) || err == nil && len(names) == 0 {
+		if errors.Is(err, fs.ErrNotExist) {
 			continue
 		}
 		var text string
@@ -93,34 +147,49 @@ func (d *DataDir) CheckVacant(image *controller.Image, topic string, from, to in
 			text, err = kafkadir.ReadTopicID(dir)
 		}
 		var id controller.ID
-		switch _ = id.UnmarshalText([]byte(text)); {
+		_ = id.UnmarshalText([]byte(text)) // one that does not parse is no topic's
+		owner := image.TopicByID(id)
+		hereAlone := int(index-p.From) < len(p.Assignment) && slices.Equal(p.Assignment[index-p.From], []int32{d.Node().ID})
+		switch {
 		case err != nil:
 			return storageError(err)
+		case text == "" && !slices.ContainsFunc(names, isSegment): // there is no log
 		case image.WasDeleted(id): // and about to be removed
-		case image.TopicByID(id) != nil: // being created, which the controller will say
+		case owner != nil && owner.Name != p.Topic:
+			return wire.Refuse(kerr.InvalidTopicException, "%s is a directory of the topic %s, under a second name", dir.Path, owner.Name)
+		case owner != nil: // being created, which the controller will say
 		case text != "":
 			return wire.Refuse(kerr.PolicyViolation, "%s holds another cluster's topic. Move it away, or remove its %s to adopt it",
 				dir.Path, kafkadir.TopicIDName)
-		case len(image.Nodes()) > 1 && (int(index-from) >= len(assignment) || !slices.Equal(assignment[index-from], []int32{d.Node().ID})):
+		case len(image.Nodes()) > 1 && !hereAlone:
 			return wire.Refuse(kerr.PolicyViolation, "%s %v", dir.Path, errForeign)
-		case !adopt:
-			return wire.Refuse(kerr.PolicyViolation, "%s already holds a log. To serve it, give the topic a retention.ms or "+
-				"cleanup.policy, since the default would delete its old records", dir.Path)
+		case p.Adoption != nil:
+			return wire.Refuse(kerr.PolicyViolation, "%s %v", dir.Path, p.Adoption)
 		}
 	}
 	return nil
 }
 
+// IgnoresCase reports whether the file system takes names that differ in case for one.
+func (d *DataDir) IgnoresCase() bool {
+	_, err := d.dir.FS.Stat(d.dir.File(strings.ToUpper(nodeName)))
+	return err == nil
+}
+
+// isAnothersDirectory reports whether a directory that has the given topic id is in use
+// by a replica of that topic, whose name leads to it as well.
+func (m *Manager) isAnothersDirectory(r *Replica, topicID string) bool {
+	var id controller.ID
+	return id.UnmarshalText([]byte(topicID)) == nil && m.find(id, r.index) != nil
+}
+
 // wasCreated reports whether a replica has had a directory.
 func (m *Manager) wasCreated(r *Replica) bool {
-	r.mu.Lock()
-	since := r.role.AssignedAt(m.config.Self.ID)
-	r.mu.Unlock()
 	node := m.config.Data.Node()
 	if m.config.Lazy(r.topic) {
 		return slices.Contains(node.Used, r.name())
 	}
-	return since <= node.Settled
+	return r.assignedAt() <= node.Settled
 }
 
 func (m *Manager) noteOpened(r *Replica) error {

@@ -26,6 +26,12 @@ func (e epochs) latest() int32 {
 	return e[len(e)-1].Number
 }
 
+// sameEnd reports whether two states of one log's history are equal. A history changes
+// only at its end, so that is all there is to compare.
+func (e epochs) sameEnd(other epochs) bool {
+	return len(e) == len(other) && (len(e) == 0 || e[len(e)-1] == other[len(e)-1])
+}
+
 // with returns the history in which an epoch starts at an offset. Epochs that
 // contradict it go, also those that wrote nothing.
 func (e epochs) with(number int32, start int64) epochs {

@@ -85,19 +85,23 @@ func TestTailsFromEpochsThatTheOtherNeverSawAreCut(t *testing.T) {
 }
 
 func TestAnEpochThatWroteNothingIsForgotten(t *testing.T) {
-	all, a, b, _ := three(t)
-	a.write("x")
-	all.settle()
-	// As if the power went between the entry and its first batch.
-	all.must(kafkadir.WriteEpochs(b.replica().dir, epochs{{Number: 0, Start: 0}, {Number: 7, Start: 1}}))
-	b.crash(0)
-	b.start()
-	a.learn()
-	a.write("y")
-	all.wantEverywhere("0:x", "1:y")
-	stored, _, err := kafkadir.ReadEpochs(b.replica().dir)
-	all.must(err)
-	all.want("epochs", []any{b.replica().epochs, epochs(stored).below(1)}, []any{epochs{{}}, epochs{{}}})
+	for _, tornTail := range []bool{false, true} {
+		all, a, b, _ := three(t)
+		a.write("x")
+		all.settle()
+		if !tornTail {
+			all.reopenLogs() // which drops the zeros that were written ahead
+		}
+		// As if the power went between the entry and its first batch.
+		all.must(kafkadir.WriteEpochs(b.replica().dir, epochs{{Number: 0, Start: 0}, {Number: 7, Start: 1}}))
+		b.crash(0)
+		b.start()
+		a.learn()
+		a.write("y")
+		all.wantEverywhere("0:x", "1:y")
+		all.reopenLogs()
+		all.want("epochs", []epochs{b.replica().epochs, b.storedEpochs()}, []epochs{{{}}, {{}}})
+	}
 }
 
 func TestAnUncleanElectionHappensOnlyWhenAskedAndShowsToConsumers(t *testing.T) {

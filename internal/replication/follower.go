@@ -9,7 +9,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/kafkadir"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/record"
 )
@@ -197,7 +196,7 @@ func (r *Replica) cut(at position, end int64) error {
 	var err error
 	if end >= log.StartOffset() && end <= at.end {
 		err = log.TruncateFrom(end)
-	} else if err = r.dir.Remove(kafkadir.EpochsName); err == nil {
+	} else if err = r.epochFile.remove(); err == nil {
 		err = log.Reset(end)
 	}
 	if err == nil {

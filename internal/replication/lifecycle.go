@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -71,12 +70,14 @@ func (m *Manager) logSettings(t *settings.Topic) logSettings {
 }
 
 // assign gives the replica its role and settings, and opens it if it is new.
-func (r *Replica) assign(role controller.Partition, topic *settings.Topic, lazy bool) {
+// adoption is what [CheckAdoption] says of those settings.
+func (r *Replica) assign(role controller.Partition, topic *settings.Topic, adoption error, lazy bool) {
 	r.mu.Lock()
 	fresh := r.settings == nil
+	mayAdoptNow := r.foreign && r.adoption != nil && adoption == nil
 	reopen := !fresh && r.manager.logSettings(r.settings) != r.manager.logSettings(topic)
 	r.mu.Unlock()
-	if fresh || reopen {
+	if fresh || reopen || mayAdoptNow {
 		r.gate.Lock()
 		defer r.gate.Unlock()
 		if reopen = reopen && r.log != nil; reopen {
@@ -90,7 +91,7 @@ func (r *Replica) assign(role controller.Partition, topic *settings.Topic, lazy 
 
 	r.appending.Lock()
 	r.mu.Lock()
-	r.settings = topic
+	r.settings, r.adoption = topic, adoption
 	r.takeRole(role)
 	r.advanceHighWatermark()
 	r.flushInTime()
@@ -100,7 +101,7 @@ func (r *Replica) assign(role controller.Partition, topic *settings.Topic, lazy 
 
 	if fresh && r.manager.applied == nil && r.manager.mayPutOff(r) {
 		r.putOff.Store(true)
-	} else if reopen || fresh && !lazy {
+	} else if reopen || mayAdoptNow && r.log == nil || fresh && !lazy {
 		r.open()
 	}
 }
@@ -170,7 +171,7 @@ func (r *Replica) goOffline(cause error) {
 	if r.lost {
 		r.manager.Scrubbing.Damaged.Add(1)
 	}
-	r.foreign = errors.Is(cause, errForeign)
+	r.foreign = errors.Is(cause, errForeign) || errors.Is(cause, errUnasked)
 	r.announce()
 	r.manager.needsAttention(r)
 	if r.lost && len(r.role.Replicas) > 1 {
@@ -178,6 +179,10 @@ func (r *Replica) goOffline(cause error) {
 			cause = fmt.Errorf("%s: byte %d: %w", damage.File, damage.Position, damage.Err)
 		}
 		r.logger.Error("the replica is offline, and will be copied anew if another is in sync", "error", cause)
+		return
+	}
+	if errors.Is(cause, errUnasked) {
+		r.logger.Error("the partition is offline until its topic's settings change", "error", cause)
 		return
 	}
 	if r.lost || errors.Is(cause, errNeedsOperator) {
@@ -249,7 +254,7 @@ func (r *Replica) openLog() error {
 func (r *Replica) logOptions(loaded func() *partition.Log) partition.Options {
 	s := r.manager.logSettings(r.Settings())
 	return partition.Options{
-		FS: r.dir.FS, Logger: r.manager.config.Logger, NoRecordCheck: true,
+		FS: withoutEpochFile{r.dir.FS}, Logger: r.manager.config.Logger, NoRecordCheck: true,
 		SegmentBytes: s.segmentBytes, SegmentAge: s.segmentAge, NoSync: s.noSync, Retention: s.policy, CleanInterval: s.interval,
 		OnAppend: r.onAppend,
 		OnError: func(err error) {
@@ -279,14 +284,8 @@ func (r *Replica) logOptions(loaded func() *partition.Log) partition.Options {
 // takeUp makes an open log the replica's own.
 func (r *Replica) takeUp(log *partition.Log, marked bool) error {
 	found, err := r.load(log)
-	if err == nil && !marked && len(found.producers.byID) > 0 {
-		// Their ids are another cluster's. One of ours with the same number would
-		// have its first batches taken for retries, and lose them.
-		found.producers.expire(math.MaxInt64)
-		found.snapshotAt, err = found.next, kafkadir.WriteSnapshot(r.dir, found.next, found.producers.entries())
-	}
 	if err == nil && !marked {
-		err = kafkadir.WriteTopicID(r.dir, r.topicID.String())
+		err = r.markDirectory(log, &found)
 	}
 	if err == nil {
 		err = r.manager.noteOpened(r)
@@ -300,15 +299,38 @@ func (r *Replica) takeUp(log *partition.Log, marked bool) error {
 	if r.fault != nil {
 		r.manager.needsAttention(r)
 	}
-	r.contents, r.fault, r.lost, r.unflushed = found, nil, false, 0
+	if r.fault == nil && found.next == r.next && found.next > 0 {
+		// The log was only opened with other settings. A snapshot does not hold where each
+		// transaction ended, which the guards in flight and the last stable offset depend on.
+		found.producers = r.producers
+	} else {
+		found.producers.keepExpecting(r.producers)
+	}
+	r.contents, r.unflushed = found, 0
+	r.fault, r.lost, r.foreign = nil, false, false
 	r.advanceHighWatermark()
 	r.announce()
 	return nil
 }
 
+// markDirectory says whose the directory is. The topic id comes last, so that a crash
+// before it has everything done again.
+func (r *Replica) markDirectory(log *partition.Log, found *contents) error {
+	if err := r.adoptLog(log, found); err != nil {
+		return err
+	}
+	if err := r.writeIncarnation(); err != nil {
+		return err
+	}
+	return kafkadir.WriteTopicID(r.dir, r.topicID.String())
+}
+
 // checkDirectory refuses a directory that is another topic's, or has been lost.
 // It reports whether the directory is already marked as this topic's.
 func (r *Replica) checkDirectory() (marked bool, err error) {
+	if err := r.dropOlderIncarnation(); err != nil {
+		return false, err
+	}
 	names, err := r.dir.FS.List(r.dir.Path)
 	missing := errors.Is(err, fs.ErrNotExist)
 	if err != nil && !missing {
@@ -316,17 +338,22 @@ func (r *Replica) checkDirectory() (marked bool, err error) {
 	}
 	r.mu.Lock()
 	r.setAside = slices.ContainsFunc(names, isSetAside)
+	adoption := r.adoption
 	r.mu.Unlock()
 	id, err := kafkadir.ReadTopicID(r.dir)
 	hasLog := slices.ContainsFunc(names, func(name string) bool { return strings.HasSuffix(name, segment.LogExt) })
 	switch {
 	case err != nil:
 		return false, err
+	case id != "" && id != r.topicID.String() && r.manager.isAnothersDirectory(r, id):
+		return false, fmt.Errorf("%s is the directory of another topic, under a second name. Delete the topic %s; %w", r.dir.Path, r.topic, errNeedsOperator)
 	case id != "" && id != r.topicID.String():
 		return false, fmt.Errorf("%s belongs to the topic with id %q, not %s. Move it away, or remove its %s to serve it as this topic; %w",
 			r.dir.Path, id, r.topicID, kafkadir.TopicIDName, errNeedsOperator)
 	case id == "" && r.shared() && r.holdsRecords(names):
 		return false, fmt.Errorf("%s %w; %w", r.dir.Path, errForeign, errNeedsOperator)
+	case id == "" && adoption != nil && r.holdsRecords(names):
+		return false, fmt.Errorf("%s %w", r.dir.Path, adoption)
 	case missing && r.manager.wasCreated(r) || id != "" && !hasLog:
 		return false, fmt.Errorf("the log in %s %w", r.dir.Path, errGone)
 	}

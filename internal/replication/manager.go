@@ -39,6 +39,9 @@ type Config struct {
 	TopicSettings func(*controller.Image, *controller.Topic) (settings.Topic, error)
 	// Dial connects to another broker's replicas.
 	Dial func(context.Context, controller.Broker) (*wire.Client, error)
+	// Adopt is called before a replica serves a log from elsewhere. If it fails, the
+	// replica is offline until it has tried again.
+	Adopt func(Adoption) error
 	// Lazy says which topics get a partition's directory only at its first write.
 	Lazy func(topic string) bool
 	// MayDelete is asked before retention or compaction runs. It is false while the
@@ -51,6 +54,9 @@ type Manager struct {
 	config    Config
 	inflating chan struct{}
 	warned    atomic.Int64 // Unix seconds
+
+	turnedAway        turnedAway
+	highestProducerID atomic.Int64
 
 	Scrubbing Scrubbing
 
@@ -154,13 +160,15 @@ func (m *Manager) host(image *controller.Image, topic *controller.Topic, was *ho
 		m.config.Logger.Error("a topic's settings cannot all hold, so nothing is cleaned from it", "topic", topic.Name, "error", err)
 		resolved, _ = settings.ResolveTopic(settings.Values{settings.CleanupPolicy: ""}, nil)
 	}
+	adoption := CheckAdoption(topic.Settings, &resolved)
 	for i, role := range topic.Partitions {
 		r, ours := h.replicas[i], slices.Contains(role.Replicas, m.config.Self.ID)
-		if r != nil && !ours {
-			h.replicas[i] = nil
+		// A replica may have moved away and back in images that this node has skipped.
+		if r != nil && (!ours || r.assignedAt() != role.AssignedAt(m.config.Self.ID)) {
 			if err := r.discard(errNotLeader); err != nil {
 				r.logger.Error("could not remove a replica that has moved away; the next start tries again", "error", err)
 			}
+			r, h.replicas[i] = nil, nil
 		}
 		if !ours {
 			continue
@@ -175,7 +183,7 @@ func (m *Manager) host(image *controller.Image, topic *controller.Topic, was *ho
 			if len(role.Replicas) > 1 {
 				r.openIfPutOff()
 			}
-			r.assign(role, &resolved, lazy)
+			r.assign(role, &resolved, adoption, lazy)
 			r.healIfSafe()
 			return nil
 		})
@@ -186,6 +194,7 @@ func (m *Manager) host(image *controller.Image, topic *controller.Topic, was *ho
 func (m *Manager) newReplica(topic *controller.Topic, index int32) *Replica {
 	r := &Replica{manager: m, topic: topic.Name, topicID: topic.ID, index: index}
 	r.dir, r.logger, r.producers = m.config.Data.sub(r.name()), m.config.Logger.With("partition", r.name()), newProducers()
+	r.epochFile.dir = r.dir
 	r.role.Leader, r.highWatermark = controller.NoLeader, m.watermarks.of(r)
 	if m.config.Lazy(topic.Name) && !m.config.Data.has(r.name()) {
 		r.highWatermark = 0

@@ -123,11 +123,24 @@ func (s *producers) expectAgain(batch record.Batch, now int64) {
 	}
 }
 
+// keepExpecting takes over, from the state before a log was opened again, the producers
+// whose first batch is awaited. The log has no trace of those.
+func (s *producers) keepExpecting(before *producers) {
+	for id, p := range before.byID {
+		if s.byID[id] == nil && p.recent == nil && p.lastMarker == none {
+			s.byID[id] = p
+		}
+	}
+}
+
 // add takes the log's next batch, which was stored at first.
 func (s *producers) add(batch record.Batch, first, now int64) {
 	from := batch.Producer()
 	if from.ID < 0 {
 		return
+	}
+	if known := s.byID[from.ID]; known != nil && !batch.Control() && known.isSupersededBy(from) {
+		known.recent, known.coordinatorEpoch = nil, none
 	}
 	p := s.at(from.ID, from.Epoch)
 	p.lastSeen = now
@@ -147,6 +160,14 @@ func (s *producers) add(batch record.Batch, first, now int64) {
 		s.open[from.ID] = first
 	}
 	p.remember(sent{stored, from.BaseSequence})
+}
+
+// isSupersededBy reports whether a batch of records may be the first after a namesake's.
+// The namesake's batches must then match no retry, and its coordinator fence no marker.
+// Nothing is lost if it is the same producer: its new epoch fences the older markers.
+func (p *producer) isSupersededBy(from record.Producer) bool {
+	startsOver := from.BaseSequence == 0 && addSequence(p.lastSequence, 1) != 0
+	return mayHaveNamesake(from.ID) && (from.Epoch != p.epoch || startsOver)
 }
 
 func (p *producer) remember(batch sent) {

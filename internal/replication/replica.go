@@ -45,13 +45,18 @@ type Replica struct {
 
 	gate sync.RWMutex   // shared to use log, and held to open or close it
 	log  *partition.Log // nil while it is dormant or offline
+	// claimed says that the directory is known to hold nothing of an older incarnation.
+	claimed bool
 
 	snapshotting sync.Mutex
 	appending    sync.Mutex // held from a batch's checks until it has its offsets
+	epochFile    epochFile
+	appendClock  appendClock
 
 	mu       sync.Mutex
 	role     controller.Partition
 	settings *settings.Topic
+	adoption error  // why those settings do not let it adopt a log
 	fault    error  // why it is offline
 	term     uint64 // rises whenever an offset that was given out may be given out again
 	lost     bool   // the fault is that its files are damaged or gone
@@ -76,7 +81,7 @@ type contents struct {
 	stored        int64 // the end of what is as safe as the settings ask
 	next          int64 // the end, with what is on its way to the disk
 
-	epochs    epochs // as on disk; the current one is added by its first batch
+	epochs    epochs // the current one is added by its first batch
 	producers *producers
 	trust     trust
 

@@ -26,27 +26,29 @@ func (r *Replica) load(log *partition.Log) (contents, error) {
 	if err := r.loadSnapshot(&c); err != nil {
 		return c, err
 	}
-	history, sound, err := kafkadir.ReadEpochs(r.dir)
+	history, sound, err := r.epochFile.read()
 	if err != nil {
 		return c, err
 	}
 	from, now := c.start, time.Now().UnixMilli()
-	if c.epochs = epochs(history).below(c.next); sound {
+	c.epochs = history.below(c.next)
+	if sound {
 		from = c.snapshotAt
 	}
 	err = replay(log, from, c.next, func(batch record.Batch) error {
 		if !sound {
 			c.epochs = c.epochs.with(batch.LeaderEpoch(), batch.BaseOffset())
 		}
+		r.manager.noteProducerID(batch.Producer().ID)
 		if batch.LastOffset() >= c.snapshotAt {
 			c.producers.add(batch, batch.BaseOffset(), now)
 			c.unsnapshotted += int64(len(batch))
 		}
 		return nil
 	})
-	if err == nil && !sound && c.start < c.next {
-		// It only saves the next start this work, and an append writes it anyway.
-		_ = kafkadir.WriteEpochs(r.dir, c.epochs)
+	if err == nil && (sound || c.start < c.next) {
+		// A full disk must not keep the log closed. The next append tries again.
+		_ = r.epochFile.save(c.epochs)
 	}
 	return c, err
 }
@@ -66,6 +68,9 @@ func (r *Replica) loadSnapshot(c *contents) error {
 		if errors.Is(err, kafkadir.ErrBadSnapshot) {
 			r.logger.Warn("replaying the log instead of a snapshot", "error", err)
 			continue
+		}
+		for _, e := range entries {
+			r.manager.noteProducerID(e.ID)
 		}
 		c.producers, c.snapshotAt = restoreProducers(entries), end
 		return err
@@ -106,6 +111,20 @@ func replay(log *partition.Log, from, until int64, visit func(record.Batch) erro
 		from = next
 	}
 	return nil
+}
+
+// batchAt returns the batch that holds an offset, or nil if the log does not have it.
+func batchAt(log *partition.Log, offset int64) (found record.Batch, err error) {
+	err = replay(log, offset, offset+1, func(batch record.Batch) error {
+		if batch.BaseOffset() <= offset {
+			found = slices.Clone(batch)
+		}
+		return nil
+	})
+	if errors.Is(err, partition.ErrOutOfRange) {
+		return nil, nil
+	}
+	return found, err
 }
 
 // placeDamage has the log meet the damage itself, since it knows the file.

@@ -1,0 +1,40 @@
+package broker
+
+import (
+	"errors"
+	"maps"
+
+	"github.com/kauri/kauri/internal/controller"
+	"github.com/kauri/kauri/internal/replication"
+)
+
+// adopt readies the cluster for a log from elsewhere, before a replica serves it.
+func (b *Broker) adopt(adoption replication.Adoption) error {
+	if adoption.HasProducers {
+		if err := b.skipProducerIDs(b.running); err != nil {
+			return err
+		}
+	}
+	for {
+		// The topic's other partitions may be doing the same.
+		if err := b.pinAdoptedSettings(adoption.Topic); !errors.Is(err, controller.ErrOutdated) {
+			return err
+		}
+	}
+}
+
+func (b *Broker) pinAdoptedSettings(id controller.ID) error {
+	image := b.node.Image()
+	topic := image.TopicByID(id)
+	if topic == nil {
+		return errUnknownTopicID
+	}
+	inForce, err := b.topicSettings(image, topic)
+	if err != nil {
+		return err
+	}
+	if pinned := replication.AdoptedSettings(topic.Settings, &inForce); !maps.Equal(pinned, topic.Settings) {
+		_, err = b.propose(b.running, 0, controller.SetTopicSettings{ID: id, Was: topic.Settings, Now: pinned})
+	}
+	return err
+}
