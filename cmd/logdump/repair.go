@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -32,6 +33,8 @@ offsets are lost and which files it would change. It writes nothing without
 
 By default every sound batch stays at its offset, and lost offsets become gaps.
 With --truncate the log ends at the first lost offset, as a write-ahead log must.
+A transaction's lost marker is written again. If nothing shows whether it was a
+commit or an abort, the transaction counts as aborted, and the plan says so.
 
 Exit status: 0 sound or repaired, 1 there is something to repair, 2 could not run.`,
 		Example: `  logdump repair data/orders-0
@@ -124,6 +127,7 @@ func printRepairPlan(out *output, dir string, plan *repair.Plan) {
 			out.Line("  " + f.File + ": " + f.Problem)
 		}
 		printRepairLosses(out, &plan.Report)
+		printRepairTransactions(out, &plan.Report)
 		printRepairChanges(out, &plan.Report)
 	}
 	for _, note := range plan.Notes {
@@ -151,17 +155,33 @@ func printRepairLosses(out *output, plan *repair.Report) {
 	if more := plan.MarkerCount - int64(len(plan.Markers)); more > 0 {
 		out.Line("  and " + terminal.Count(more, "more marker", "more markers"))
 	}
-	if len(plan.Transactions) > 0 {
-		out.Line("Transactions that were open there:")
+	out.Line(replicaAdvice)
+}
+
+var transactionFates = map[repair.Outcome]string{
+	repair.Committed:      "was committed, and stays so without any records that are lost",
+	repair.Aborted:        "was aborted, and stays so",
+	repair.AssumedAborted: "counts as aborted, though it may have been committed: read_committed consumers will not get its records",
+	repair.Open:           "is still open, and its coordinator will end it",
+}
+
+func printRepairTransactions(out *output, plan *repair.Report) {
+	if len(plan.Transactions) == 0 {
+		return
 	}
+	out.Line("")
+	out.Line("Transactions that were open where offsets are lost:")
 	for _, t := range plan.Transactions {
-		fate := "never ends, and holds back read_committed consumers until it is aborted"
-		if t.EndedAt >= 0 {
-			fate = fmt.Sprintf("is decided by the marker at offset %d, which is a later transaction's if its own is lost", t.EndedAt)
-		}
+		// The plan of an interrupted repair may be from a release that decided no outcomes.
+		fate := cmp.Or(transactionFates[t.Outcome], "is decided by its producer's next marker")
 		out.Line(fmt.Sprintf("  that of producer %d, from offset %d, %s", t.ProducerID, t.FirstOffset, fate))
 	}
-	out.Line(replicaAdvice)
+	if len(plan.Written) > 0 {
+		out.Line("Markers to write:")
+	}
+	for _, m := range plan.Written {
+		out.Line(fmt.Sprintf("  %s for producer %d, at offset %d", m.Kind, m.ProducerID, m.Offset))
+	}
 }
 
 func printRepairChanges(out *output, plan *repair.Report) {

@@ -151,6 +151,10 @@ func (p *Plan) save(b *backup) error {
 			continue
 		}
 		from := p.dir.File(c.File)
+		// The file's own mode may count on the partition's directory being closed.
+		if err := checkClosed(b.fs, originals, p.dir.Path, from); err != nil {
+			return err
+		}
 		like := model{path: from, keepTime: true, optional: true}
 		if err := b.write(filepath.Join(originals, c.File), like, func(w io.Writer) error { return copyFile(b.fs, from, w) }); err != nil {
 			return err
@@ -181,13 +185,10 @@ func (b *backup) mkdir(path string) error {
 	if err := b.mkdir(filepath.Dir(path)); err != nil {
 		return err
 	}
-	if err := b.fs.Mkdir(path); err != nil {
+	if err := mkdirPrivate(b.fs, path); err != nil {
 		return err
 	}
 	b.made = append(b.made, path)
-	if b.fs == vfs.OS() && filepath.Base(path) == originalsName {
-		_ = os.Chmod(path, 0o700) // the files' own modes may count on a closed directory
-	}
 	return b.fs.SyncDir(filepath.Dir(path))
 }
 

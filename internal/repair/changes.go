@@ -77,7 +77,9 @@ func (p *planner) planSideFiles() (obsolete []string, err error) {
 
 	// An epoch may start at the end, unless it began with records that were cut.
 	epochsEnd := p.End
-	if !p.Cut && p.mark.Intent != state.Cut && p.End < math.MaxInt64 {
+	if p.Cut {
+		epochsEnd = p.cutAt
+	} else if p.mark.Intent != state.Cut && p.End < math.MaxInt64 {
 		epochsEnd++
 	}
 	if p.mark.Intent == state.Reset {
@@ -108,7 +110,8 @@ func (p *planner) planMark() error {
 		Cleaned: min(p.mark.Cleaned, p.End), Cuts: p.mark.Cuts, LastCut: p.mark.LastCut,
 	}
 	if p.Cut {
-		mark.Cuts, mark.LastCut = mark.Cuts+1, p.End
+		mark.Cuts, mark.LastCut = mark.Cuts+1, p.cutAt
+		mark.Cleaned = min(mark.Cleaned, p.cutAt)
 	}
 
 	scratch := state.Dir{FS: vfs.NewMemory(), Path: "/"}

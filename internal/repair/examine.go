@@ -23,21 +23,30 @@ type planner struct {
 	marked    bool // mark was read
 	mark      state.Mark
 	listLost  bool
-	lostToCut bool  // the records that an unfinished cut kept are gone
+	lostToCut bool // the records that an unfinished cut kept are gone
+	epochs    epochHistory
 	snapshot  int64 // the offset of Kafka's newest, or -1
 
 	first     int64 // the base of the oldest segment that belongs in the log, or -1
 	next      int64 // earlier segments have settled the offsets below this
 	end       int64 // the log is known to have reached this offset
+	cutAt     int64 // where the log is truncated, once it is concluded that it is
 	rewritten bool  // Kafka compacted the last file examined
 
-	open     segment.Transactions
-	affected map[int64]int // for a producer, its unended entry in Transactions
-	building *building
+	open      segment.Transactions // in the repaired log, so far
+	keptUntil int64                // the offset after the last kept batch
+	building  *building
+
+	tracker    *tracker
+	restored   *restoration
+	newMarkers []newMarker // those that have yet to be added
 }
 
-func newPlanner(plan *Plan, opts Options) *planner {
-	return &planner{Plan: plan, opts: opts, snapshot: -1, first: -1, open: segment.Transactions{}, affected: map[int64]int{}}
+func newPlanner(plan *Plan, opts Options, restored *restoration) *planner {
+	return &planner{
+		Plan: plan, opts: opts, snapshot: -1, first: -1, open: segment.Transactions{},
+		tracker: newTracker(), restored: restored, newMarkers: restored.markers,
+	}
 }
 
 func (p *planner) examine(in *input) error {
@@ -45,17 +54,18 @@ func (p *planner) examine(in *input) error {
 	if err != nil {
 		return err
 	}
+	aborts := p.readAborts(in, indexes)
+	p.tracker.beginSegment(in, aborts)
 	if in.missing {
 		p.examineMissing(in)
 	} else if err := p.examineFile(in, indexes); err != nil {
 		return err
 	}
 	if in.tail && p.lostToCut {
-		p.lose(max(p.next, in.stored.Next), p.mark.Target)
+		p.lose(max(p.next, in.stored.Next), p.mark.Target, nil)
 	}
 	// The old index is the only witness of an abort whose marker is unreadable.
-	aborts, _ := segment.ParseTxnIndex(indexes.TxnIndex)
-	for _, abort := range aborts {
+	for _, abort := range aborts.entries {
 		if p.isLost(abort.LastOffset) {
 			p.loseMarker(Marker{Offset: abort.LastOffset, ProducerID: abort.ProducerID, Kind: "abort"})
 		}
@@ -76,7 +86,7 @@ func (p *planner) examineMissing(in *input) {
 	case in.tail && p.mark.Intent != state.None && stored.Size == 0:
 	default:
 		p.find(in.name, wholeFile, "the segment is missing")
-		p.lose(max(p.next, in.base), stored.Next)
+		p.lose(max(p.next, in.base), stored.Next, nil)
 	}
 	if p.first < 0 {
 		p.first = in.base
@@ -101,24 +111,25 @@ func (p *planner) examineFile(in *input, indexes segment.Files) error {
 		p.find(in.name, wholeFile, "the segment list does not know this segment")
 	}
 	if in.size == 0 && in.base >= p.next {
-		p.startOutput(in, in.base, indexes)
+		if err := p.startOutput(in, in.base, indexes); err != nil {
+			return err
+		}
 	} else if in.size == 0 {
 		p.find(in.name, wholeFile, "the segment is empty, and an earlier one has its offsets")
 	}
 
-	var broken bool   // something was dropped since the last kept batch
-	var dropped int64 // the offsets that it seems to have held
+	var dropped []stretch // since the last kept batch
 	for i := range stretches {
 		s := &stretches[i]
 		if s.fault != "" {
 			p.find(in.name, s.position, fmt.Sprintf("%s; bytes %d to %d will be dropped", s.fault, s.position, s.end()-1))
-			broken, dropped = true, dropped+s.likelySpan()
+			dropped = append(dropped, *s)
 			continue
 		}
-		if broken {
-			p.lose(max(p.next, in.base), s.base)
+		if dropped != nil {
+			p.lose(max(p.next, in.base), s.base, headersOf(dropped))
 		}
-		broken, dropped = false, 0
+		dropped = nil
 		if s.mended != "" {
 			p.find(in.name, s.position, s.mended)
 		}
@@ -126,13 +137,34 @@ func (p *planner) examineFile(in *input, indexes segment.Files) error {
 			return err
 		}
 	}
-	from := max(p.next, in.base)
-	if broken {
-		p.lose(from, p.reached(in, from+dropped))
+	if dropped != nil {
+		p.loseEnd(in, dropped)
+	}
+	if p.building != nil && in.later != nil {
+		if err := p.addMarkers(in.later.base); err != nil {
+			return err
+		}
 	}
 	p.compare(in, indexes, stretches, len(p.Findings) > findings)
 	p.finishOutput(len(p.Findings) > findings)
 	return p.findLostMarkers(file, stretches)
+}
+
+// loseEnd notes the offsets of the stretches that are dropped from a file's end.
+func (p *planner) loseEnd(in *input, dropped []stretch) {
+	from := max(p.next, in.base)
+	guess := from
+	for _, s := range dropped {
+		guess += s.likelySpan()
+	}
+	if listed := p.tracker.aborts.entries; len(listed) > 0 {
+		guess = max(guess, listed[len(listed)-1].LastOffset+1)
+	}
+	headers := headersOf(dropped)
+	if in.stored != nil && in.size < in.stored.Size {
+		headers = nil // more batches followed them
+	}
+	p.lose(from, p.reached(in, guess), headers)
 }
 
 // divide returns a file's stretches, each judged.
@@ -145,7 +177,7 @@ func (p *planner) divide(file content, indexes segment.Files) ([]stretch, error)
 	if in.asStored() && p.hasSums(in) && xxhash.Sum64(indexes.Index) == in.stored.IndexSum {
 		place.exact, place.offsets = true, index.View(in.base, indexes.Index)
 	}
-	w, err := walk(file, place)
+	w, err := walk(file, place, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -153,6 +185,15 @@ func (p *planner) divide(file content, indexes segment.Files) ([]stretch, error)
 	place.place(all)
 
 	if !in.asStored() || w.headerSum == in.stored.HeaderSum || anyChanged(all) {
+		return all, nil
+	}
+	// The checkpoint may know a damaged leader epoch, and the stored sum tells if it does.
+	if w, err = walk(file, place, p.epochs.at); err != nil {
+		return nil, err
+	}
+	if w.headerSum == in.stored.HeaderSum {
+		all = p.withoutTornTail(in, w.stretches)
+		place.place(all)
 		return all, nil
 	}
 	// Some header changed, and nothing says which. It is only a leader epoch if
@@ -238,7 +279,7 @@ func (p *planner) compare(in *input, indexes segment.Files, all []stretch, repor
 		if !reported {
 			p.find(in.name, in.size, fmt.Sprintf("the file ends here, but %d bytes were stored", stored.Size))
 		}
-		p.lose(from, stored.Next)
+		p.lose(from, stored.Next, nil)
 	case reported || p.Cut:
 	case in.size == stored.Size && !in.merged:
 		p.find(in.name, wholeFile, "a leader epoch or another header differs from what was stored; every record is sound, and the segment will be listed as it is")

@@ -20,6 +20,9 @@ func (p *planner) gather(layout *state.Layout) error {
 	if err != nil {
 		return err
 	}
+	if p.epochs, _, err = kafkadir.ReadEpochs(p.dir); err != nil {
+		return err
+	}
 	if len(p.logs) == 0 && !p.ours {
 		return fmt.Errorf("%s holds no segments; give one partition's directory", p.dir.Path)
 	}

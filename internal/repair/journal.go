@@ -63,6 +63,9 @@ func (p *Plan) resume() (bool, error) {
 		return false, nil
 	}
 	p.Report, p.Backup = j.Report, j.Backup
+	if p.Written == nil { // the journal may be from a release that wrote no markers
+		p.Written = []Marker{}
+	}
 	p.Notes = append(p.Notes, fmt.Sprintf("This repair was interrupted, and can only be finished as planned or undone. Its originals are in %s.", j.Backup))
 	return true, nil
 }

@@ -2,16 +2,18 @@ package repair
 
 import (
 	"cmp"
-	"maps"
+	"errors"
+	"math"
 	"slices"
 
 	"github.com/kauri/kauri/record"
 )
 
 // lose notes that the offsets in [from, until) are gone, so far as they were
-// readable. Losses come in rising order.
-func (p *planner) lose(from, until int64) {
+// readable. Losses come in rising order. headers is as in a [hole].
+func (p *planner) lose(from, until int64, headers []record.Batch) {
 	p.end = max(p.end, until)
+	p.tracker.lose(from, until, headers)
 	if from = max(from, p.Start); from >= until {
 		return
 	}
@@ -19,12 +21,6 @@ func (p *planner) lose(from, until int64) {
 		p.Lost[n-1].Last = max(p.Lost[n-1].Last, until-1)
 	} else {
 		p.Lost = append(p.Lost, Range{from, until - 1})
-	}
-	for _, producer := range slices.Sorted(maps.Keys(p.open)) {
-		if _, noted := p.affected[producer]; !noted {
-			p.affected[producer] = len(p.Transactions)
-			p.Transactions = append(p.Transactions, Transaction{ProducerID: producer, FirstOffset: p.open[producer], EndedAt: -1})
-		}
 	}
 }
 
@@ -56,18 +52,6 @@ func (p *planner) cutBefore(offset int64) {
 	p.Cut = p.Cut || p.opts.Truncate && len(p.Lost) > 0 && p.Lost[0].First < offset
 }
 
-// track follows the transactions through the batches that are kept.
-func (p *planner) track(batch record.Batch) {
-	p.open.Add(batch)
-	producer := batch.Producer().ID
-	if i, noted := p.affected[producer]; noted {
-		if _, open := p.open[producer]; !open {
-			p.Transactions[i].EndedAt = batch.BaseOffset()
-			delete(p.affected, producer)
-		}
-	}
-}
-
 func (p *planner) loseMarker(m Marker) {
 	if i := slices.IndexFunc(p.Markers, func(known Marker) bool { return known.Offset == m.Offset }); i >= 0 {
 		p.Markers[i] = m
@@ -81,12 +65,9 @@ func (p *planner) loseMarkersIn(file content, s *stretch) error {
 	r := file.reader(largestBatch)
 	defer r.Release()
 	return file.batches(r, s.piece(), func(batch record.Batch, _ int64) error {
+		p.tracker.see(batch)
 		if marker, ok := batch.Marker(); ok {
-			lost := Marker{Offset: batch.BaseOffset(), ProducerID: batch.Producer().ID, Kind: "abort"}
-			if marker.Commit {
-				lost.Kind = "commit"
-			}
-			p.loseMarker(lost)
+			p.loseMarker(Marker{Offset: batch.BaseOffset(), ProducerID: batch.Producer().ID, Kind: kindOf(marker)})
 		}
 		return nil
 	})
@@ -110,12 +91,16 @@ func (p *planner) findLostMarkers(file content, all []stretch) error {
 }
 
 // conclude fixes where the repaired log starts and ends.
-func (p *planner) conclude() {
+func (p *planner) conclude() error {
 	p.End = max(p.end, p.Start)
 	if p.cutBefore(p.End); p.Cut {
-		p.End, p.Lost = p.Lost[0].First, []Range{{p.Lost[0].First, p.End - 1}}
+		p.cutAt = p.Lost[0].First
+		p.End, p.Lost = p.cutAt, []Range{{p.cutAt, p.End - 1}}
 	}
 	slices.SortFunc(p.Markers, func(a, b Marker) int { return cmp.Compare(a.Offset, b.Offset) })
+	if err := p.concludeMarkers(); err != nil {
+		return err
+	}
 
 	// An empty segment's name is all that keeps an offset from being given again.
 	if n := len(p.outputs); n == 0 || p.outputs[n-1].entry.Next < p.End {
@@ -131,4 +116,27 @@ func (p *planner) conclude() {
 			out.entry.Until = p.outputs[i+1].entry.Base
 		}
 	}
+	return nil
+}
+
+// concludeMarkers adds the new markers that follow the last kept batch, and reports them all.
+func (p *planner) concludeMarkers() error {
+	if err := p.addMarkersApart(math.MaxInt64); err != nil {
+		return err
+	}
+	if len(p.newMarkers) > 0 {
+		return errors.New("the segments read differently the second time; another program is writing to them, or the disk is failing")
+	}
+	for _, m := range p.restored.markers {
+		marker, _ := m.batch.Marker()
+		p.Written = append(p.Written, Marker{Offset: m.batch.BaseOffset(), ProducerID: m.batch.Producer().ID, Kind: kindOf(marker)})
+		p.End = max(p.End, m.batch.LastOffset()+1)
+	}
+	for _, replaced := range p.restored.replaced {
+		if replaced.First = max(replaced.First, p.Start); replaced.First <= replaced.Last {
+			p.Lost = append(p.Lost, replaced)
+		}
+	}
+	slices.SortFunc(p.Lost, func(a, b Range) int { return cmp.Compare(a.First, b.First) })
+	return nil
 }

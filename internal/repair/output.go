@@ -15,7 +15,7 @@ import (
 // output is a segment of the repaired log.
 type output struct {
 	entry  state.Segment
-	from   *input // nil for one that only holds a place
+	from   *input // without a name if it only holds a place, or new markers
 	pieces []piece
 	open   segment.Transactions // at its start
 
@@ -29,7 +29,18 @@ type piece struct {
 	position, size int64
 	mended         bool // it is one batch, to be stamped with base
 	base           int64
+	epoch          *int32       // if set, the mended batch gets this leader epoch
+	made           record.Batch // if set, the one batch, which is not read from the input
 }
+
+// joins reports whether two pieces can be copied as one.
+func (a piece) joins(b piece) bool {
+	return !a.changed() && !b.changed() && a.position+a.size == b.position
+}
+
+func (a piece) changed() bool { return a.mended || a.made != nil }
+
+var noIndexes segment.Files
 
 // building is the output that batches are being added to.
 type building struct {
@@ -42,12 +53,19 @@ type building struct {
 
 // batches calls visit with each batch of a piece and its position.
 func (c content) batches(r *segment.Reader, of piece, visit func(record.Batch, int64) error) error {
+	if of.made != nil {
+		of.made.SetBaseOffset(of.base)
+		return visit(of.made, of.position)
+	}
 	if of.mended {
 		batch, err := c.read(of.position, of.size)
 		if err != nil {
 			return err
 		}
 		stamp(batch, of.base)
+		if of.epoch != nil {
+			record.Batch(batch).SetLeaderEpoch(*of.epoch)
+		}
 		if record.Batch(batch).CheckCRC() != nil {
 			return c.changed()
 		}
@@ -74,7 +92,7 @@ func (c content) changed() error {
 }
 
 func (s *stretch) piece() piece {
-	return piece{position: s.position, size: s.size, mended: s.mended != "", base: s.base}
+	return piece{position: s.position, size: s.size, mended: s.mended != "", base: s.base, epoch: s.epoch, made: s.corrected}
 }
 
 // keep adds a sound run to the repaired log, unless that has been cut.
@@ -91,13 +109,18 @@ func (p *planner) keep(file content, s *stretch, indexes segment.Files) error {
 			base = s.base
 			p.find(file.in.name, wholeFile, fmt.Sprintf("the name does not fit the offsets, which will start at %d", base))
 		}
-		p.startOutput(file.in, base, indexes)
+		if err := p.startOutput(file.in, base, indexes); err != nil {
+			return err
+		}
 	}
 	r := file.reader(largestBatch)
 	defer r.Release()
 	return file.batches(r, s.piece(), func(batch record.Batch, position int64) error {
-		added := piece{position: position, size: int64(len(batch)), mended: s.mended != "", base: s.base}
-		if sofar := p.building.indexer.Summary(); batch.LastOffset()-sofar.Base > segment.MaxSpan || sofar.Size > segment.MaxSpan-added.size {
+		if err := p.addMarkers(batch.BaseOffset()); err != nil {
+			return err
+		}
+		if !p.building.spans(batch) {
+			sofar := p.building.indexer.Summary()
 			p.find(file.in.name, position, "the segment outgrows its 32-bit indexes here; it will be split")
 			p.finishOutput(true)
 			base := batch.BaseOffset()
@@ -106,26 +129,50 @@ func (p *planner) keep(file content, s *stretch, indexes segment.Files) error {
 			} else if batch.Magic() != magicV2 {
 				base = sofar.Next // a legacy wrapper does not state its first offset
 			}
-			p.startOutput(file.in, base, segment.Files{})
+			if err := p.startOutput(file.in, base, noIndexes); err != nil {
+				return err
+			}
 		}
-		p.track(batch)
+		p.tracker.see(batch)
+		p.keptUntil = batch.LastOffset() + 1
+		if p.replacedByMarker(batch) {
+			return p.addMarker()
+		}
+		p.open.Add(batch)
+		added := s.piece()
+		added.position, added.size = position, int64(len(batch))
 		return p.building.add(batch, added)
 	})
 }
 
-func (p *planner) startOutput(in *input, base int64, found segment.Files) {
+// startOutput begins a segment for an input's batches, unless the log has been cut.
+func (p *planner) startOutput(in *input, base int64, found segment.Files) error {
 	if p.cutBefore(base); p.Cut {
-		return
+		return nil
 	}
+	if err := p.addMarkersApart(base); err != nil {
+		return err
+	}
+	p.next, p.end = max(p.next, base), max(p.end, base)
+	p.beginOutput(in, base, found)
+	return nil
+}
+
+func (p *planner) beginOutput(in *input, base int64, found segment.Files) {
 	if n := len(p.outputs); n > 0 && p.outputs[n-1].entry.Base == base {
 		p.outputs = p.outputs[:n-1] // it is empty
 	}
-	p.next, p.end = max(p.next, base), max(p.end, base)
 	p.building = &building{
 		output:  &output{from: in, open: maps.Clone(p.open)},
 		indexer: segment.NewIndexer(base, p.open), found: found, check: newIndexCheck(base, found),
 		asStored: in.stored != nil && in.stored.Size == 0,
 	}
+}
+
+// spans reports whether the segment's 32-bit indexes can take one more batch.
+func (b *building) spans(batch record.Batch) bool {
+	sofar := b.indexer.Summary()
+	return batch.LastOffset()-sofar.Base <= segment.MaxSpan && sofar.Size <= segment.MaxSpan-int64(len(batch))
 }
 
 func (b *building) add(batch record.Batch, added piece) error {
@@ -138,7 +185,7 @@ func (b *building) add(batch record.Batch, added piece) error {
 	if stored := b.from.stored; stored != nil && after.Size == stored.Size {
 		b.asStored = after.SameBatches(stored.Summary)
 	}
-	if n := len(b.pieces) - 1; n >= 0 && !added.mended && !b.pieces[n].mended && b.pieces[n].position+b.pieces[n].size == added.position {
+	if n := len(b.pieces) - 1; n >= 0 && b.pieces[n].joins(added) {
 		b.pieces[n].size += added.size
 	} else {
 		b.pieces = append(b.pieces, added)
@@ -157,7 +204,7 @@ func (p *planner) finishOutput(reported bool) {
 	in, files := b.from, b.indexer.Files()
 	b.entry = state.Describe(b.indexer, 0)
 	b.inPlace = in.name == segment.Name(b.entry.Base, segment.LogExt) && in.kept == nil && b.entry.Size == in.fileSize &&
-		(len(b.pieces) == 0 || len(b.pieces) == 1 && !b.pieces[0].mended)
+		(len(b.pieces) == 0 || len(b.pieces) == 1 && !b.pieces[0].changed())
 	for i, f := range namedIndexes(b.entry.Base, &files) {
 		b.indexSizes[i] = int64(len(*f.data))
 	}
@@ -177,5 +224,5 @@ func (p *planner) finishOutput(reported bool) {
 }
 
 func placeholder(base int64, open segment.Transactions) *output {
-	return &output{entry: state.Describe(segment.NewIndexer(base, open), 0), open: open, newIndexes: true}
+	return &output{entry: state.Describe(segment.NewIndexer(base, open), 0), from: &input{}, open: open, newIndexes: true}
 }

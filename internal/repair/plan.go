@@ -6,7 +6,8 @@
 // not open, and another repair finishes the same changes.
 //
 // A batch is kept only if its CRC holds, its records decode, and nothing
-// contradicts its offsets. Memory grows with the largest batch and the largest
+// contradicts its offsets. A transaction whose marker is lost gets a new one, so that
+// no aborted record becomes visible. Memory grows with the largest batch and the largest
 // index, not with the log.
 package repair
 
@@ -33,6 +34,7 @@ type Report struct {
 	Markers      []Marker      `json:"lost_markers"` // the first maxMarkers
 	MarkerCount  int64         `json:"lost_marker_count"`
 	Transactions []Transaction `json:"open_transactions"`
+	Written      []Marker      `json:"written_markers"`
 
 	Start   int64    `json:"start_offset"` // of the repaired log
 	End     int64    `json:"end_offset"`
@@ -62,7 +64,7 @@ func (r Range) String() string {
 	return fmt.Sprintf("offsets %d to %d", r.First, r.Last)
 }
 
-// Marker is a lost end of a transaction.
+// Marker is the end of a transaction.
 type Marker struct {
 	Offset     int64  `json:"offset"`
 	ProducerID int64  `json:"producer_id"`
@@ -71,10 +73,25 @@ type Marker struct {
 
 // Transaction was open where offsets are lost, so its marker may be among them.
 type Transaction struct {
-	ProducerID  int64 `json:"producer_id"`
-	FirstOffset int64 `json:"first_offset"`
-	EndedAt     int64 `json:"ended_at"` // the producer's next marker that is kept, or -1
+	ProducerID  int64   `json:"producer_id"`
+	FirstOffset int64   `json:"first_offset"`
+	EndedAt     int64   `json:"ended_at"` // the offset of its marker in the repaired log, or -1
+	Outcome     Outcome `json:"outcome"`
 }
+
+// Outcome is how a transaction ends in the repaired log.
+type Outcome string
+
+// The outcomes of a [Transaction].
+const (
+	Committed Outcome = "committed"
+	Aborted   Outcome = "aborted"
+	// AssumedAborted is for one that may have been committed. Either nothing shows
+	// how it ended, or a truncation takes some of its records.
+	AssumedAborted Outcome = "assumed_aborted"
+	// Open is for one that had not ended. Its coordinator will end it.
+	Open Outcome = "open"
+)
 
 // Action is what happens to a file.
 type Action string
@@ -116,12 +133,7 @@ func Prepare(dir state.Dir, opts Options) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	plan := &Plan{dir: dir, lock: lock, small: map[string][]byte{}}
-	// Empty rather than nil, so that the JSON has no nulls.
-	plan.Report = Report{
-		Findings: []Finding{}, Notes: []string{}, Lost: []Range{},
-		Markers: []Marker{}, Transactions: []Transaction{}, Changes: []Change{},
-	}
+	plan := &Plan{Report: emptyReport(), dir: dir, lock: lock, small: map[string][]byte{}}
 	if err := plan.prepare(opts); err != nil {
 		_ = lock.Close()
 		return nil, err
@@ -141,17 +153,43 @@ func (p *Plan) prepare(opts Options) error {
 	if resumed, err := p.resume(); resumed || err != nil {
 		return err
 	}
-	planner := newPlanner(p, opts)
-	if err := planner.gather(layout); err != nil {
+	notes := p.Notes // of a repair that cannot be resumed
+	planner, err := p.pass(layout, opts, &restoration{})
+	if err != nil {
 		return err
 	}
-	for _, in := range planner.inputs {
-		if err := planner.examine(in); err != nil {
+	// Only the whole log shows how a transaction ended, so new markers take a second pass.
+	restored := planner.planRestoration()
+	if len(restored.markers) > 0 {
+		if planner, err = p.pass(layout, opts, restored); err != nil {
 			return err
 		}
 	}
-	planner.conclude()
+	p.Notes, p.Transactions = append(notes, p.Notes...), restored.transactions
 	return planner.listChanges()
+}
+
+// pass reads every segment, and plans the repaired ones with the given new markers.
+func (p *Plan) pass(layout *state.Layout, opts Options, restored *restoration) (*planner, error) {
+	p.Report, p.outputs = emptyReport(), nil
+	planner := newPlanner(p, opts, restored)
+	if err := planner.gather(layout); err != nil {
+		return nil, err
+	}
+	for _, in := range planner.inputs {
+		if err := planner.examine(in); err != nil {
+			return nil, err
+		}
+	}
+	return planner, planner.conclude()
+}
+
+// emptyReport has empty slices rather than nil ones, so that the JSON has no nulls.
+func emptyReport() Report {
+	return Report{
+		Findings: []Finding{}, Notes: []string{}, Lost: []Range{},
+		Markers: []Marker{}, Transactions: []Transaction{}, Written: []Marker{}, Changes: []Change{},
+	}
 }
 
 // Sound reports whether there is nothing to repair.

@@ -170,22 +170,37 @@ func TestTransactions(t *testing.T) {
 		0: {inTransaction(0, 7), inTransaction(1, 8), marker(2, 7, false), batch(3, 1)},
 		4: {marker(4, 8, true), inTransaction(5, 9), marker(6, 9, false)},
 	})
-	d.flip(logName(0), 2*len(inTransaction(0, 7))+70, 1)
+	for _, position := range []int{70, 72} { // two bytes, which the CRC cannot correct
+		d.flip(logName(0), 2*len(inTransaction(0, 7))+position, 1)
+	}
 	for opts, want := range map[repair.Options]repair.Report{
-		keepRest: {Markers: []repair.Marker{{2, 7, "abort"}}, Transactions: []repair.Transaction{{7, 0, -1}, {8, 1, 4}}},
+		keepRest: {
+			Markers:      []repair.Marker{{2, 7, "abort"}},
+			Transactions: []repair.Transaction{{7, 0, 2, repair.Aborted}, {8, 1, 4, repair.Committed}},
+			Written:      []repair.Marker{{2, 7, "abort"}},
+		},
 		truncate: {
 			Markers:      []repair.Marker{{2, 7, "abort"}, {4, 8, "commit"}, {6, 9, "abort"}},
-			Transactions: []repair.Transaction{{7, 0, -1}, {8, 1, -1}},
+			Transactions: []repair.Transaction{{7, 0, 2, repair.Aborted}, {8, 1, 3, repair.Committed}},
+			Written:      []repair.Marker{{2, 7, "abort"}, {3, 8, "commit"}},
 		},
 	} {
 		d := d.clone()
 		got, err := d.mend(opts)
 		check(t, err)
-		if !slices.Equal(got.Markers, want.Markers) || !slices.Equal(got.Transactions, want.Transactions) {
-			t.Errorf("%+v: got %v and %v", opts, got.Markers, got.Transactions)
+		if !slices.Equal(got.Markers, want.Markers) || !slices.Equal(got.Transactions, want.Transactions) || !slices.Equal(got.Written, want.Written) {
+			t.Errorf("%+v: got %v, %v and %v", opts, got.Markers, got.Transactions, got.Written)
 		}
-		if _, stale := d.files()[segment.Name(0, segment.TxnIndexExt)]; stale {
-			t.Errorf("%+v: the .txnindex still has the lost abort", opts)
+		var listed []segment.Aborted
+		for name, data := range d.files() {
+			if _, ext, _ := segment.ParseName(name); ext == segment.TxnIndexExt {
+				entries, err := segment.ParseTxnIndex([]byte(data))
+				check(t, err)
+				listed = append(listed, entries...)
+			}
+		}
+		if !slices.Contains(listed, segment.Aborted{ProducerID: 7, FirstOffset: 0, LastOffset: 2, LastStableOffset: 1}) {
+			t.Errorf("%+v: the .txnindex files have %v", opts, listed)
 		}
 	}
 }

@@ -19,6 +19,9 @@ func (w *walker) salvage(position int64, fault string) (stretch, error) {
 	if err != nil {
 		return bad, err
 	}
+	if marker, err := w.correctMarker(position); err != nil || marker.size > 0 {
+		return marker, err
+	}
 	if whole, err := w.reframe(position, header); err != nil || whole.size > 0 {
 		return whole, err
 	}

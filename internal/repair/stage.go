@@ -2,6 +2,7 @@ package repair
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -26,7 +27,7 @@ func (p *Plan) stage(journal []byte) error {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(p.small)) {
-		if err := p.stageFile(name, writeBytes(p.small[name])); err != nil {
+		if err := p.stageFile(name, p.like(name), writeBytes(p.small[name])); err != nil {
 			return err
 		}
 	}
@@ -42,15 +43,21 @@ func (p *Plan) stageSegment(out *output) (err error) {
 	}
 	x := segment.NewIndexer(out.entry.Base, out.open)
 	copyBatches := func(w io.Writer) error { return p.copyBatches(out, x, w) }
+	// The batches may come from a file of another name, and must stay as private as that.
+	source := p.like(cmp.Or(out.from.name, segment.Name(out.entry.Base, segment.LogExt)))
 	if out.inPlace {
 		err = copyBatches(io.Discard)
 	} else {
-		err = p.stageFile(segment.Name(out.entry.Base, segment.LogExt), copyBatches)
+		err = p.stageFile(segment.Name(out.entry.Base, segment.LogExt), source, copyBatches)
 	}
 	files := x.Files()
 	for _, f := range namedIndexes(out.entry.Base, &files) {
+		like := model{path: source.path}
+		if p.has(f.name) {
+			like = p.like(f.name)
+		}
 		if err == nil && (len(*f.data) > 0 || f.data != &files.TxnIndex) {
-			err = p.stageFile(f.name, writeBytes(*f.data))
+			err = p.stageFile(f.name, like, writeBytes(*f.data))
 		}
 	}
 	return err
@@ -61,11 +68,14 @@ func (p *Plan) copyBatches(out *output, x *segment.Indexer, w io.Writer) error {
 	if len(out.pieces) == 0 {
 		return nil
 	}
-	file, err := out.from.open(p.dir)
-	if err != nil {
-		return err
+	file := content{in: out.from}
+	if out.from.name != "" { // a segment of nothing but new markers has no input
+		var err error
+		if file, err = out.from.open(p.dir); err != nil {
+			return err
+		}
+		defer file.Close()
 	}
-	defer file.Close()
 	r := file.reader(largestBatch)
 	defer r.Release()
 	for _, piece := range out.pieces {
@@ -86,8 +96,8 @@ func (p *Plan) copyBatches(out *output, x *segment.Indexer, w io.Writer) error {
 	return nil
 }
 
-func (p *Plan) stageFile(name string, fill func(io.Writer) error) error {
-	return writeFile(p.dir.FS, p.dir.File(name+stagedExt), p.like(name), fill)
+func (p *Plan) stageFile(name string, like model, fill func(io.Writer) error) error {
+	return writeFile(p.dir.FS, p.dir.File(name+stagedExt), like, fill)
 }
 
 // model is the file whose owner and mode a new one takes.
@@ -120,7 +130,7 @@ func writeBytes(data []byte) func(io.Writer) error {
 
 // writeFile makes a file and syncs it, but not its directory.
 func writeFile(fsys vfs.FS, path string, like model, fill func(io.Writer) error) (err error) {
-	file, err := fsys.Create(path)
+	file, err := createPrivate(fsys, path)
 	if err != nil {
 		return err
 	}
@@ -132,7 +142,7 @@ func writeFile(fsys vfs.FS, path string, like model, fill func(io.Writer) error)
 			return err
 		}
 		// Before the contents, which the mode may be there to hide.
-		if err := resemble(native, old); err != nil && !like.optional {
+		if err := resemble(native, like.path, old); err != nil && !like.optional {
 			return fmt.Errorf("cannot keep the owner and mode of %s; run as its owner or as root: %w", like.path, err)
 		}
 	}
@@ -150,12 +160,4 @@ func writeFile(fsys vfs.FS, path string, like model, fill func(io.Writer) error)
 		_ = os.Chtimes(path, old.ModTime(), old.ModTime()) // a later time only delays retention
 	}
 	return native.Sync() // File.Sync may leave out the owner and the mode
-}
-
-func resemble(file *os.File, old os.FileInfo) error {
-	mode := old.Mode().Perm()
-	if old.IsDir() {
-		mode &^= 0o111
-	}
-	return errors.Join(file.Chmod(mode), takeOwner(file, old))
 }

@@ -3,6 +3,7 @@ package repair
 import (
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"hash/crc32"
 	"math"
 	"slices"
@@ -38,12 +39,27 @@ type stretch struct {
 	firm       bool   // something else bears out its offsets
 	mended     string // what was put right, in a run of one batch
 
-	header record.Batch // of damaged bytes that are framed like one batch
+	epoch     *int32       // the one batch's leader epoch, if that is put right
+	corrected record.Batch // the one batch as it was written, if its bytes are not those in the file
+	header    record.Batch // of damaged bytes that are framed like one batch
 }
 
 func (s *stretch) end() int64    { return s.position + s.size }
 func (s *stretch) changed() bool { return s.fault != "" || s.mended != "" }
 func (s *stretch) span() int64   { return s.next - s.base }
+
+// withEpoch gives the stretch's one batch another leader epoch, unless it has none, and
+// returns the header that it will then have.
+func (s *stretch) withEpoch(batch record.Batch, epoch int32) record.Batch {
+	if found := batch.LeaderEpoch(); found == epoch || found == noEpoch {
+		return batch
+	}
+	s.mended = fmt.Sprintf("the batch's leader epoch is damaged; it was %d and will be put right", epoch)
+	s.epoch = &epoch
+	header := slices.Clone(batch[:record.HeaderSize])
+	header.SetLeaderEpoch(epoch)
+	return header
+}
 
 // stamp rewrites the fields of a v2 batch that no CRC covers, bar the epoch.
 func stamp(batch record.Batch, base int64) {
@@ -65,7 +81,8 @@ type walker struct {
 	budget    int64  // bytes left for long searches
 }
 
-func walk(file content, place *placer) (*walker, error) {
+// walk divides a file. If epochAt is set, the stored batches get the leader epochs that it gives.
+func walk(file content, place *placer, epochAt func(offset int64) int32) (*walker, error) {
 	w := &walker{file: file, reader: file.reader(0), place: place, floor: file.in.base, budget: 2 * file.in.size}
 	defer w.reader.Release()
 	for position := int64(0); position < file.in.size; {
@@ -77,6 +94,9 @@ func walk(file content, place *placer) (*walker, error) {
 			return nil, err
 		}
 		if stored := file.in.stored; batch != nil && stored != nil && position < stored.Size {
+			if epochAt != nil {
+				batch = s.withEpoch(batch, epochAt(batch.LastOffset()))
+			}
 			w.headerSum = crc32.Update(w.headerSum, castagnoli, batch[:posMagic])
 		}
 		w.add(s)
