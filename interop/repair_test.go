@@ -15,10 +15,12 @@ import (
 // A mishap damages some batches, which lie end to end in the bytes it is given.
 type mishap struct {
 	topic    string
+	skipped  int // batches of the third round of transactions that come before them
 	batches  int
 	damage   func(data []byte)
 	truncate bool
 	lossless bool // the CRC still vouches for the records
+	aborts   int  // how many of the round's first batches are in transactions that the repair aborts
 }
 
 func flipBit(data []byte) { data[len(data)-1] ^= 1 }
@@ -28,6 +30,11 @@ var mishaps = []mishap{
 	{topic: "zeroed-run", batches: 3, damage: func(data []byte) { clear(data) }},
 	{topic: "lying-length", batches: 1, damage: func(data []byte) { data[11] += 7 }, lossless: true},
 	{topic: "truncated", batches: 1, damage: flipBit, truncate: true},
+	// The round ends with a commit, a batch and a commit. The next has an abort in place of each commit.
+	{topic: "flipped-abort", skipped: 11, batches: 1, damage: flipBit},
+	{topic: "zeroed-aborts", skipped: 11, batches: 3, damage: func(data []byte) { clear(data) }},
+	{topic: "zeroed-commit", skipped: 6, batches: 2, damage: func(data []byte) { clear(data) }},
+	{topic: "cut-transactions", skipped: 3, batches: 1, damage: func(data []byte) { clear(data) }, truncate: true, aborts: 3},
 }
 
 func TestKafkaServesAfterRepair(t *testing.T) {
@@ -94,14 +101,18 @@ func snapshot(t *testing.T, broker *kafka.Broker, topic string) *model {
 }
 
 // strike damages the first segment, and takes from p the records that are lost.
-// It starts where a round of transactions does, so that it hits no marker and a
-// cut there leaves no transaction open.
 func (m mishap) strike(t *testing.T, p *model) {
 	t.Helper()
 	const batchesPerRound = 7
 	path := files(t, p.dir, segment.LogExt)[0]
 	batches := batchesIn(t, path)
-	before, hit := batches[:2*batchesPerRound], batches[2*batchesPerRound:][:m.batches]
+	round := batches[2*batchesPerRound:]
+	before, hit := batches[:2*batchesPerRound+m.skipped], round[m.skipped:][:m.batches]
+	for _, batch := range round[:m.aborts] {
+		for offset := batch.BaseOffset(); batch.Transactional() && offset <= batch.LastOffset(); offset++ {
+			p.aborted[offset] = true
+		}
+	}
 	position, size := len(slices.Concat(before...)), len(slices.Concat(hit...))
 	editFile(t, path, func(data []byte) { m.damage(data[position:][:size]) })
 

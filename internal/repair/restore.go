@@ -27,13 +27,10 @@ func (p *planner) planRestoration() *restoration {
 		plan.cutAt = p.cutAt
 		runs = slices.DeleteFunc(runs, func(r *run) bool { return r.last >= plan.cutAt })
 	}
-	// Those whose markers are known to have been in a gap get its offsets first.
-	for _, outcome := range []Outcome{Aborted, Committed, AssumedAborted} {
-		for _, r := range runs {
-			if r.own && r.fate.outcome == outcome && !plan.cuts(r) {
-				plan.endInGap(r)
-			}
-		}
+	inGaps := slices.DeleteFunc(slices.Clone(runs), func(r *run) bool { return !r.own || plan.cuts(r) })
+	slices.SortStableFunc(inGaps, byClaimToAnOffset)
+	for _, r := range inGaps {
+		plan.endInGap(r)
 	}
 	end := plan.cutAt
 	for _, r := range runs {
@@ -47,8 +44,15 @@ func (p *planner) planRestoration() *restoration {
 	return plan
 }
 
+// byClaimToAnOffset orders runs for taking the offsets of their gaps: first those whose
+// markers' offsets are known, then known commits, and in each class those with least choice.
+func byClaimToAnOffset(a, b *run) int {
+	class := func(r *run) int { return slices.Index([]Outcome{Aborted, Committed, AssumedAborted}, r.fate.outcome) }
+	return cmp.Or(cmp.Compare(class(a), class(b)), cmp.Compare(a.gapsEnd(), b.gapsEnd()))
+}
+
 // cuts reports whether the log is truncated before the next batch of a run's producer.
-func (plan *restoration) cuts(r *run) bool { return r.gaps[len(r.gaps)-1].until > plan.cutAt }
+func (plan *restoration) cuts(r *run) bool { return r.gapsEnd() > plan.cutAt }
 
 // endInGap writes a run's marker at one of the offsets that are lost after it.
 func (plan *restoration) endInGap(r *run) {

@@ -182,6 +182,8 @@ func (t *tracker) decideAll() []*run {
 	return t.affected
 }
 
+func (r *run) gapsEnd() int64 { return r.gaps[len(r.gaps)-1].until }
+
 // following is the fate that a run shares if its transaction did not end in a gap.
 func (r *run) following() fate {
 	switch {
@@ -212,12 +214,11 @@ func (t *tracker) decide(r *run, following fate) fate {
 		ended = ended || slices.Contains(g.markersOf, id)
 	}
 
-	gapsEnd := r.gaps[len(r.gaps)-1].until
 	listedLater := following.abortedFrom >= 0
 	switch {
 	case !mayHaveEnded,
 		listedLater && following.abortedFrom <= r.last,
-		max(t.openUntil[r.first], t.openUntil[r.openSince]) >= gapsEnd:
+		max(t.openUntil[r.first], t.openUntil[r.openSince]) >= r.gapsEnd():
 		return following
 	case mayBeAborted:
 		return fate{AssumedAborted, -1, -1}

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -130,8 +131,10 @@ func (st *stream) timed(f figures, verb string, work func() (records float64)) {
 }
 
 // catchUp reads what has been sent.
-func (st *stream) catchUp(f figures) {
-	st.timed(f, "consumed", func() float64 {
+func (st *stream) catchUp(f figures) { st.timedCatchUp(f, "consumed") }
+
+func (st *stream) timedCatchUp(f figures, verb string) {
+	st.timed(f, verb, func() float64 {
 		consumer, first := st.consumer(), st.read
 		defer consumer.Close()
 		st.check(consumer, st.sent, nil)
@@ -168,18 +171,49 @@ func streaming(shape shape, mode syncMode) work {
 	}}
 }
 
-func catchingUp(shape shape) work {
-	return work{section: "cold", name: shape.String(), nodes: shape.replicas, setUp: func(t *testing.T, s *system) func() figures {
+// catchingUp has the same records consumed three times: just after they were written,
+// and then twice when kauri has to check them, from the page cache and from the disk.
+func catchingUp(shape shape, records int) work {
+	return work{section: "catching up", name: shape.String(), nodes: shape.replicas, setUp: func(t *testing.T, s *system) func() figures {
 		st := newStream(t, s, shape, neitherSyncs)
-		producer := st.producer()
 		return func() figures {
+			producer := st.producer()
+			for range records {
+				st.send(producer)
+			}
+			must(t, producer.Flush(bounded(t)))
+			producer.Close()
+
 			f := figures{}
-			st.flood(producer)
+			next, read := slices.Clone(st.next), st.read
+			consumeAll := func(how string) {
+				st.next, st.read = slices.Clone(next), read
+				st.timedCatchUp(f, how)
+			}
+			consumeAll("fresh")
+			s.forgetWhatIsSound(t, st.topic)
+			consumeAll("cached")
+			s.forgetWhatIsSound(t, st.topic)
 			s.dropCache(t)
-			st.catchUp(f)
+			consumeAll("from disk")
 			return f
 		}
 	}}
+}
+
+// forgetWhatIsSound restarts kauri, so that it has neither written nor checked a record.
+// Kafka checks none either way, and is left running so that it keeps its compiled code.
+func (s *system) forgetWhatIsSound(t *testing.T, topic string) {
+	syscall.Sync()
+	if s.name != "kauri" {
+		return
+	}
+	for _, n := range s.nodes {
+		n.stop(syscall.SIGTERM)
+		n.start(t)
+		n.awaitListener(t)
+	}
+	s.awaitInSync(t, topic)
 }
 
 // offer calls send with the time that each record is due, at a fixed rate, however late that is.

@@ -39,7 +39,8 @@ func allWorks() (works []work) {
 	for _, s := range []shape{{100, 1, 1}, {1 << 10, 1, 1}, {1 << 10, 64, 1}, {1 << 10, 1, 3}} {
 		works = append(works, tailing(s))
 	}
-	return append(works, catchingUp(shape{100, 1, 1}), catchingUp(shape{1 << 10, 1, 1}), catchingUp(shape{1 << 10, 64, 1}),
+	return append(works,
+		catchingUp(shape{100, 1, 1}, 2_000_000), catchingUp(shape{1 << 10, 1, 1}, 400_000), catchingUp(shape{1 << 10, 64, 1}, 400_000),
 		kafkasTools(100, 3_000_000), kafkasTools(1<<10, 500_000),
 		crowded(100), crowded(1000), crowded(10_000), committing(1), committing(32), transacting(1), transacting(16),
 		settling("classic", kgo.Balancers(kgo.CooperativeStickyBalancer())), settling("consumer", kgo.ServerSideBalancer()),
