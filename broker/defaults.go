@@ -110,7 +110,7 @@ func (b *Broker) warnOfIdleSettings(image *controller.Image) {
 		}
 	}
 	for _, d := range settings.DescribeBroker(settings.Layers{{Source: kmsg.ConfigSourceStaticBrokerConfig, Values: b.live.static}}) {
-		if d.Source != kmsg.ConfigSourceDefaultConfig && !settings.IsClusterDefault(d.Name) && d.Value != inForce[d.Name] {
+		if d.Source != kmsg.ConfigSourceDefaultConfig && settings.Acts(d.Name) && !settings.IsClusterDefault(d.Name) && d.Value != inForce[d.Name] {
 			given[d.Name] = d.Value
 		}
 	}

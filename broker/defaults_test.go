@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"os"
 	"strconv"
 	"strings"
 	"testing"
@@ -217,4 +218,21 @@ func TestAlterationsAtTheSameMomentAllTakeEffect(t *testing.T) {
 	for i, c := range clients {
 		wantCode(t, names[i], wiretest.Receive[*kmsg.IncrementalAlterConfigsResponse](c.Client, request).Resources[0].ErrorCode, nil)
 	}
+}
+
+func TestTheExpiryOfOffsetsOutlivesItsFlagAndCanBeAltered(t *testing.T) {
+	// Its offset was committed when the release was made, so a minute has passed.
+	dir := t.TempDir()
+	must(t, os.CopyFS(dir, os.DirFS("testdata/v1")))
+	config := broker.Config{DataDir: dir, Listen: "127.0.0.1:0", Settings: settingsOf("offsets.retention.minutes=99999999")}
+	must(t, tryStart(t, config))
+	config.Settings = settingsOf("offsets.retention.check.interval.ms=5")
+	b, err := broker.Start(config)
+	must(t, err)
+	defer b.Close()
+	c := dial(t, b.Addr())
+	same(t, "the offset", c.committedOffset("g", true).Offset, 2)
+	same(t, "its retention", c.brokerSetting(1, "offsets.retention.minutes"), "99999999")
+	c.set("", "offsets.retention.minutes=1")
+	eventually(t, "the offset expires", func() bool { return c.committedOffset("g", true).Offset == -1 })
 }

@@ -87,7 +87,7 @@ func newWorld(t failer, overrides ...string) *world {
 	w.create("t", 7)
 	w.World = coordinatortest.New(func(journal *coordinator.Journal) *Machine {
 		return New(Config{
-			Groups: broker.Groups, Journal: journal, OffsetRetention: func() time.Duration { return broker.Groups.OffsetRetention },
+			Groups: broker.Groups, Journal: journal, OffsetRetention: func() time.Duration { return broker.Expiry.Offsets },
 			Image: func() *controller.Image { return w.image }, NewID: func() string { ids++; return fmt.Sprintf("%04d", ids) },
 		})
 	})

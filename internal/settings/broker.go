@@ -23,7 +23,6 @@ type Broker struct {
 	DefaultPartitions int
 	DefaultReplicas   int
 	AutoCreateTopics  bool
-	DeleteTopics      bool
 
 	MaxConnections   int
 	IdleTime         time.Duration
@@ -37,7 +36,7 @@ type Broker struct {
 	CleanerBackoff time.Duration
 	KeyMapBytes    int64
 
-	ProducerExpiry      time.Duration
+	Expiry              Expiry
 	ProducerExpiryCheck time.Duration
 
 	MetricsAddress string
@@ -78,7 +77,7 @@ var serverTable = []definition[Broker]{
 	brokerSetting("auto.create.topics.enable", "true", "Creates a topic when a client first asks for it.",
 		boolean(func(b *Broker) *bool { return &b.AutoCreateTopics })),
 	brokerSetting("delete.topic.enable", "true", "Allows topics to be deleted.",
-		boolean(func(b *Broker) *bool { return &b.DeleteTopics })),
+		boolean(func(b *Broker) *bool { return &b.Expiry.DeleteTopics })),
 
 	brokerSetting("max.connections", "10000", "More connections than this, or than a third of ulimit -n, are closed at once.",
 		integer(1, func(b *Broker) *int { return &b.MaxConnections })),
@@ -108,7 +107,7 @@ var serverTable = []definition[Broker]{
 		boolean(func(b *Broker) *bool { return &b.Profiling })),
 
 	brokerSetting("producer.id.expiration.ms", "86400000", "How long a partition remembers a silent producer.",
-		millis(1, func(b *Broker) *time.Duration { return &b.ProducerExpiry })),
+		millis(1, func(b *Broker) *time.Duration { return &b.Expiry.Producers })),
 	brokerSetting("producer.id.expiration.check.interval.ms", "600000", "How often it looks for those.",
 		millis(1, func(b *Broker) *time.Duration { return &b.ProducerExpiryCheck })),
 }
@@ -208,6 +207,9 @@ func CheckDynamic(values Values) error {
 		if !found.dynamic {
 			return fmt.Errorf("%q cannot change while the broker runs: give it at a start", name)
 		}
+	}
+	if _, err := ResolveExpiry(Layers{{Values: values}}); err != nil {
+		return err
 	}
 	if age, set := values["log.retention.ms"]; set {
 		return checkTopicDefaults(Layers{{Values: Values{"log.retention.ms": age}}})

@@ -23,8 +23,8 @@ type Groups struct {
 	MaxConsumerSize                    int
 	Assignors                          []string
 
-	OffsetRetention, RetentionCheck time.Duration
-	MaxOffsetMetadata               int
+	RetentionCheck    time.Duration
+	MaxOffsetMetadata int
 }
 
 // Transactions is the settings of transactions.
@@ -32,7 +32,6 @@ type Transactions struct {
 	Topic      InternalTopic
 	MinInSync  int
 	MaxTimeout time.Duration
-	IDExpiry   time.Duration
 }
 
 var coordinatorTable = []definition[Broker]{
@@ -43,7 +42,7 @@ var coordinatorTable = []definition[Broker]{
 	brokerSetting("offsets.topic.segment.bytes", "104857600", "Its segment.bytes.",
 		integer(1<<20, func(b *Broker) *int { return &b.Groups.Topic.SegmentBytes })),
 	brokerSetting("offsets.retention.minutes", "10080", "How long offsets outlive their last commit and their group's last member.",
-		duration(time.Minute, 1, func(b *Broker) *time.Duration { return &b.Groups.OffsetRetention })),
+		duration(time.Minute, 1, func(b *Broker) *time.Duration { return &b.Expiry.Offsets })),
 	brokerSetting("offsets.retention.check.interval.ms", "600000", "How often those are looked for.",
 		millis(1, func(b *Broker) *time.Duration { return &b.Groups.RetentionCheck })),
 	brokerSetting("offset.metadata.max.bytes", "4096", "The most metadata that goes with an offset; at most 32,767.",
@@ -77,7 +76,7 @@ var coordinatorTable = []definition[Broker]{
 	brokerSetting("transaction.max.timeout.ms", "900000", "The longest that a producer may let a transaction stay open.",
 		millis(1, func(b *Broker) *time.Duration { return &b.Transactions.MaxTimeout })),
 	brokerSetting("transactional.id.expiration.ms", "604800000", "How long an unused transactional id is remembered.",
-		millis(1, func(b *Broker) *time.Duration { return &b.Transactions.IDExpiry })),
+		millis(1, func(b *Broker) *time.Duration { return &b.Expiry.TransactionalIDs })),
 }
 
 func setAssignors(b *Broker, text string) error {

@@ -46,7 +46,7 @@ func indexNames() (ofTopics, ofBrokers map[string]entry) {
 	}
 	for _, d := range brokerTable {
 		for _, name := range d.brokerNames {
-			ofBrokers[name] = entry{}
+			ofBrokers[name] = entry{dynamic: IsClusterDefault(name)}
 		}
 	}
 	for _, s := range inertBrokerSettings {

@@ -126,7 +126,7 @@ func WithStored(static, stored Values) Values {
 	return merged
 }
 
-// Expiry is what the [ClusterDefaults] say that is no default for topics.
+// Expiry has those of the [ClusterDefaults] that are not defaults for topics. They can change while brokers run.
 type Expiry struct {
 	Offsets, TransactionalIDs, Producers time.Duration
 	DeleteTopics                         bool
@@ -135,5 +135,5 @@ type Expiry struct {
 // ResolveExpiry reads those settings.
 func ResolveExpiry(layers Layers) (Expiry, error) {
 	b, err := resolve(brokerTable, nil, layers)
-	return Expiry{b.Groups.OffsetRetention, b.Transactions.IDExpiry, b.ProducerExpiry, b.DeleteTopics}, err
+	return b.Expiry, err
 }
