@@ -12,6 +12,7 @@ const module = "github.com/kauri/kauri"
 // layers lists every package. Each may import only those above it.
 var layers = []string{
 	"internal/seeded",
+	"internal/lockfile",
 	"vfs",
 	"internal/codec",
 	"record",

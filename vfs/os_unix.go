@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/kauri/kauri/internal/lockfile"
 )
 
 // IsFull reports whether err means that the disk or the user's quota is full.
@@ -62,20 +64,18 @@ func (l dirLock) Close() error {
 func checkNoBroker(dir string) error {
 	// Not filepath.Join: it would drop ".." before a symbolic link is followed.
 	path := dir + string(filepath.Separator) + ".." + string(filepath.Separator) + ".lock"
-	f, err := openFile(path, os.O_RDONLY)
+	err := lockfile.Use(path, os.O_RDONLY|unix.O_NONBLOCK, func(f *os.File) (taken bool, err error) {
+		lock := unix.Flock_t{Type: unix.F_WRLCK}
+		if err := unix.FcntlFlock(f.Fd(), unix.F_GETLK, &lock); err != nil {
+			return false, &fs.PathError{Op: "fcntl", Path: path, Err: err}
+		}
+		if lock.Type != unix.F_UNLCK {
+			return false, &fs.PathError{Op: "lock", Path: dir, Err: fmt.Errorf("%w: a broker holds %s", ErrLocked, path)}
+		}
+		return false, nil
+	})
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	if err != nil {
-		return err
-	}
-	defer func() { _ = f.Close() }()
-	lock := unix.Flock_t{Type: unix.F_WRLCK}
-	if err := unix.FcntlFlock(f.Fd(), unix.F_GETLK, &lock); err != nil {
-		return &fs.PathError{Op: "fcntl", Path: path, Err: err}
-	}
-	if lock.Type != unix.F_UNLCK {
-		return &fs.PathError{Op: "lock", Path: dir, Err: fmt.Errorf("%w: a broker holds %s", ErrLocked, path)}
-	}
-	return nil
+	return err
 }

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/kauri/kauri/internal/lockfile"
 	"github.com/kauri/kauri/vfs"
 )
 
@@ -18,19 +19,24 @@ func (s *FS) Guard(dir string) (io.Closer, error) {
 	if s.FS != vfs.OS() {
 		return io.NopCloser(nil), nil
 	}
-	file, err := os.OpenFile(filepath.Join(dir, ".lock"), os.O_RDWR|os.O_CREATE, 0o666)
-	if err != nil {
-		return nil, err
-	}
-	// Unlike the usual kind, this lock outlasts the closing of other descriptors.
-	if err := unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK}); err != nil {
+	var held guard
+	err := lockfile.Use(filepath.Join(dir, ".lock"), os.O_RDWR|os.O_CREATE, func(file *os.File) (taken bool, err error) {
+		// Unlike the usual kind, this lock outlasts the closing of other descriptors.
+		err = unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK})
 		if errors.Is(err, unix.EAGAIN) {
 			err = vfs.ErrLocked
 		}
-		return nil, errors.Join(&fs.PathError{Op: "lock", Path: file.Name(), Err: err}, file.Close())
+		if err != nil {
+			return false, &fs.PathError{Op: "lock", Path: file.Name(), Err: err}
+		}
+		held.file = file
+		return true, nil
+	})
+	if err != nil {
+		return nil, err
 	}
 	s.guarded = dir
-	return guard{file}, nil
+	return held, nil
 }
 
 type guard struct{ file *os.File }
