@@ -20,6 +20,10 @@ var errStaleIndex = errors.New("an index is missing or does not match its sum")
 // openPart opens a part's files. The caller holds its load lock.
 func (l *Log) openPart(p *part) (*handle, error) {
 	h := &handle{path: l.pathOf(p)}
+	if p.Size == 0 && !p.live {
+		// There is nothing to read, and a reset shows its segment before the file exists.
+		return h, nil
+	}
 	var err error
 	if h.file, err = l.openLog(h.path, p.Base); err != nil {
 		return nil, err

@@ -34,7 +34,7 @@ type part struct {
 
 // A handle is a part's open files. It lives until its last user lets go.
 type handle struct {
-	file     vfs.File
+	file     vfs.File // nil for an empty segment
 	path     string
 	indexes  segment.Indexes
 	mappings []vfs.Mapping

@@ -105,7 +105,14 @@ func (l *Log) tailIndexer() (*segment.Indexer, error) {
 	if x, ok := segment.Resume(want.Summary, h.indexes); ok {
 		return x, nil
 	}
-	return l.scanListed(h.file, h.path, want, v.sealedBefore(want.Base))
+	for {
+		x, err := l.scanListed(h.file, h.path, want, v.sealedBefore(want.Base))
+		// The scan also reads older segments, which retention may have deleted meanwhile.
+		if err == nil || l.views.version.Load() == v.version {
+			return x, err
+		}
+		v = l.views.load()
+	}
 }
 
 // rest undoes wake, but for the mark. The queue is paused.
