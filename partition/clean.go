@@ -35,6 +35,9 @@ type cleaner struct {
 	heldBack int64     // the future timestamp last reported
 	sealedAt time.Time // when compaction last rolled the tail
 	swept    sweep
+
+	history   writeHistory
+	graceEnds time.Time // of the oldest segment that the last check spared, or zero
 }
 
 // A sweep is a finished compaction.
@@ -45,9 +48,10 @@ type sweep struct {
 
 // Clean applies [Options.Retention] now. It also runs in the background.
 //
-// Unlike the background, it compacts whatever the dirty ratio, and the last
-// segment too. Appends and reads go on meanwhile; truncations wait, and Close
-// ends it with [ErrClosed]. After a full disk or damage it may be called again.
+// Unlike the background, it expires old records that were only just written, and
+// compacts whatever the dirty ratio, the last segment too. Like it, it leaves what
+// a running scan still needs. Appends and reads go on meanwhile; truncations wait,
+// and Close ends it with [ErrClosed]. After a full disk or damage it may be called again.
 func (l *Log) Clean() error {
 	if err := l.lockUpkeep(); err != nil {
 		return err
@@ -62,7 +66,7 @@ func (l *Log) clean(asked bool) error {
 		below = l.opts.CleanBelow()
 	}
 	// Expiry comes first, because it needs no free space and makes some.
-	err := errors.Join(l.removeDoomed(), l.expire(below))
+	err := errors.Join(l.removeDoomed(), l.expire(below, asked))
 	if l.failed() != nil {
 		return err
 	}
@@ -74,7 +78,7 @@ func (l *Log) clean(asked bool) error {
 }
 
 // expire drops the segments that are too old or too many.
-func (l *Log) expire(below int64) error {
+func (l *Log) expire(below int64, asked bool) error {
 	policy := l.opts.Retention
 	if policy.MaxAge == 0 && policy.MaxBytes == 0 {
 		return nil
@@ -85,6 +89,11 @@ func (l *Log) expire(below int64) error {
 		return err
 	}
 	now := time.Now()
+	if !asked {
+		if err := l.spareFresh(&v, segments, now); err != nil {
+			return err
+		}
+	}
 	n := policy.Expired(segments, now, below)
 	l.noteKept(segments[n:], now)
 	if n == 0 {
@@ -169,8 +178,13 @@ func (l *Log) cleanInBackground() {
 	}
 	var err error
 	l.upkeep.Lock()
+	l.cleaner.graceEnds = time.Time{}
 	if l.writable() == nil {
 		err = l.clean(false)
+	}
+	wait := l.cleanInterval()
+	if graceEnds := l.cleaner.graceEnds; !graceEnds.IsZero() {
+		wait = min(wait, max(time.Until(graceEnds), minCleanInterval))
 	}
 	l.upkeep.Unlock()
 	if errors.Is(err, errGaveWay) {
@@ -181,7 +195,7 @@ func (l *Log) cleanInBackground() {
 	if err != nil && l.writable() == nil {
 		l.report(err)
 	}
-	l.cleaner.end(l.cleanInterval())
+	l.cleaner.end(wait)
 }
 
 // cleanInterval lets records outstay their time by about a tenth at most.

@@ -34,6 +34,10 @@ type Options struct {
 	// segment. The default is a tenth of the policy's shortest time, and at most
 	// a minute. The least is 10 ms.
 	CleanInterval time.Duration
+	// ExpiryGrace is how long after a segment was written the background leaves
+	// it, however old its timestamps are (log.retention.check.interval.ms). The
+	// default is CleanInterval. MaxBytes and Clean do not wait for it.
+	ExpiryGrace time.Duration
 	// CleanBelow, if set, is asked before each cleaning for an offset at and
 	// above which nothing is dropped, such as a replica's high watermark.
 	// It must not call Clean, Close or a truncation.
@@ -110,6 +114,8 @@ func (o Options) validate() error {
 		return fmt.Errorf("partition: SegmentAge is %v; it cannot be negative", o.SegmentAge)
 	case o.CleanInterval < 0:
 		return fmt.Errorf("partition: CleanInterval is %v; it cannot be negative", o.CleanInterval)
+	case o.ExpiryGrace < 0:
+		return fmt.Errorf("partition: ExpiryGrace is %v; it cannot be negative", o.ExpiryGrace)
 	case o.MaxBatchBytes < 0 || o.MaxBatchBytes > maxBatchBytes:
 		return fmt.Errorf("partition: MaxBatchBytes is %d; it must be from 0 to %d", o.MaxBatchBytes, maxBatchBytes)
 	case o.Codec < record.None || o.Codec > record.Zstd:
