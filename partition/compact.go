@@ -82,7 +82,7 @@ func (c *compaction) look() error {
 	last := len(segments) - 1
 	c.facts = compact.Log{
 		Policy: l.opts.Retention, Now: time.Now(), Sealed: segments[:last], Tail: segments[last],
-		Start: c.view.start, Dirty: max(cleaned, c.view.start), Below: c.below,
+		Start: c.view.start, Dirty: max(cleaned, c.view.start), Below: min(c.below, l.holds.cleanBelow()),
 	}
 	return nil
 }
@@ -188,6 +188,10 @@ func (c *compaction) canMerge(limit int64) bool {
 }
 
 func (c *compaction) onePass(config compact.Config) (err error) {
+	keepFrom := c.log.holds.keepTombstonesFrom(c.log.counters.compactedRecords.Load())
+	if config.KeepEndsFrom == nil || keepFrom < *config.KeepEndsFrom {
+		config.KeepEndsFrom = &keepFrom
+	}
 	p := compact.NewPass(&c.facts, config)
 	if err := c.mapKeys(p); err != nil {
 		return err

@@ -27,6 +27,7 @@ type Log struct {
 	views   views      // what readers see
 	handles handles    // open files of segments being read
 	cleaner cleaner
+	holds   holds   // what running scans need compaction to leave
 	watcher watcher // stands in for queue, tail and ledger when ReadOnly
 
 	closed   atomic.Bool

@@ -18,6 +18,11 @@ const Oldest int64 = -2
 // starts. It steps over compacted offsets and control records, and includes the
 // records of aborted transactions.
 //
+// A scan that ends without an error has seen every key that had a value
+// throughout, because compaction leaves what a running scan needs. A ReadOnly log
+// cannot hold its writer back. If that compacts what the scan has yet to read,
+// the scan goes on past the first end, to the records that replaced the others.
+//
 // On failure it yields one record with offset -1 beside the error, and stops.
 // If the log's end moves back past its place that is [ErrTruncated]; if the
 // start moves past it, [ErrOutOfRange].
@@ -68,6 +73,8 @@ type scan struct {
 	floating bool  // the place is the log's start, wherever that moves
 	stop     int64
 	cut      *cut // the latest that the place has been checked against
+
+	stopVersion uint64 // of the view in which stop was first set
 }
 
 func (s *scan) run() error {
@@ -76,6 +83,11 @@ func (s *scan) run() error {
 		if err := l.refresh(); err != nil {
 			return err
 		}
+	}
+	var held *hold
+	if l.opts.Retention.Compact && !l.opts.ReadOnly {
+		held = l.holdFor(s)
+		defer l.holds.release(held)
 	}
 	for {
 		if err := s.ctx.Err(); err != nil {
@@ -88,10 +100,13 @@ func (s *scan) run() error {
 		if err := s.checkPlace(&v); err != nil {
 			return err
 		}
+		if held != nil {
+			held.place.Store(s.next)
+		}
 		switch {
 		case s.next < min(s.stop, s.end(&v)):
 			err = s.readPart(&v)
-			if err != nil && !errors.Is(err, errStopped) && s.ctx.Err() == nil && l.overtaken(&v, err) {
+			if err != nil && !errors.Is(err, errStopped) && l.overtaken(&v, err) {
 				err = nil
 			}
 		case s.follow:
@@ -113,16 +128,30 @@ func (s *scan) end(v *view) int64 {
 	return v.summary.Next
 }
 
+// stopIn returns where a scan that begins in v ends.
+func (s *scan) stopIn(v *view) int64 {
+	if s.follow {
+		return noOffset
+	}
+	return s.end(v)
+}
+
+// allowForGap is for a ReadOnly scan that finds offsets missing. If the files have
+// changed since it began, the writer may have dropped them for records past the
+// stop. Those lie in sealed segments, so the scan must read to the end of these.
+func (s *scan) allowForGap(v *view) {
+	if s.log.opts.ReadOnly && v.version != s.stopVersion {
+		s.stop = max(s.stop, min(v.tail.Base, s.end(v)))
+	}
+}
+
 // checkPlace holds the place against what has happened to the log.
 func (s *scan) checkPlace(v *view) error {
 	if s.cut == nil || s.floating {
 		if s.floating {
 			s.next = v.start
 		}
-		s.cut, s.stop = v.cut, s.end(v)
-		if s.follow {
-			s.stop = noOffset
-		}
+		s.cut, s.stop, s.stopVersion = v.cut, s.stopIn(v), v.version
 	}
 	var from int64
 	if from, s.cut = s.cut.since(); from < s.next {
@@ -153,16 +182,25 @@ func (s *scan) readPart(v *view) error {
 	aborts := aborts{log: l, until: min(until, s.end(v))}
 	for s.next < s.stop {
 		batch, err := batches.Next()
-		if errors.Is(err, io.EOF) {
-			s.next, s.floating = until, false
-			return nil
-		}
-		if err != nil {
+		if err != nil && !errors.Is(err, io.EOF) {
 			return err
 		}
 		if l.opts.ReadOnly && reads != batches.Reads() {
 			reads = batches.Reads()
 			l.recheck(nil)
+		}
+		if l.views.version.Load() != v.version {
+			return nil
+		}
+		if err != nil { // the segment's end
+			if s.next < until {
+				s.allowForGap(v)
+			}
+			s.next, s.floating = until, false
+			return nil
+		}
+		if batch.BaseOffset() > s.next || int64(batch.Count()) <= batch.LastOffset()-batch.BaseOffset() {
+			s.allowForGap(v)
 		}
 		hidden := batch.Control()
 		if s.committed && batch.BaseOffset() >= aborts.until {
