@@ -34,6 +34,9 @@ func (c *compaction) rewrite(p *compact.Pass, group []compact.Segment, cleaned i
 	defer held.close()
 
 	out := cleanedFile{log: l, base: first.Base, indexer: segment.NewIndexer(first.Base, p.Open())}
+	for i := range group {
+		out.sources = append(out.sources, state.LogName(group[i].Base))
+	}
 	dropped, err := c.filter(p, group, &out)
 	if out.file == nil {
 		return err
@@ -101,6 +104,7 @@ func (c *compaction) copyFront(s compact.Segment, size int64, out *cleanedFile) 
 type cleanedFile struct {
 	log     *Log
 	base    int64
+	sources []string // the names of the group's files
 	indexer *segment.Indexer
 
 	file            vfs.File // nil until create
@@ -109,7 +113,7 @@ type cleanedFile struct {
 }
 
 func (f *cleanedFile) create() error {
-	file, err := f.log.dir.FS.Create(f.log.dir.Segment(f.base, state.CleanedExt))
+	file, err := f.log.dir.Create(segment.Name(f.base, state.CleanedExt), f.sources...)
 	if err == nil {
 		f.file = file
 	}

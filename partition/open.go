@@ -116,8 +116,9 @@ func (l *Log) markDirectory(layout *state.Layout) (err error) {
 	return err
 }
 
-func (l *Log) createEmpty(name string) error {
-	file, err := l.dir.FS.Create(l.dir.File(name))
+// createEmpty makes a file that is as private as the named originals.
+func (l *Log) createEmpty(name string, originals ...string) error {
+	file, err := l.dir.Create(name, originals...)
 	if err != nil {
 		return err
 	}

@@ -205,7 +205,7 @@ func (l *Log) replaceByEmpty(doomed []string, base int64) error {
 		if spare := segment.Name(base, state.SpareExt); slices.Contains(doomed, spare) {
 			err = l.dir.FS.Rename(l.dir.File(spare), l.dir.File(name))
 		} else {
-			err = l.createEmpty(name)
+			err = l.createEmpty(name, l.lastSegmentsName(doomed))
 		}
 		if err == nil {
 			return l.dir.RemoveAll(doomed)
@@ -222,6 +222,14 @@ func (l *Log) replaceByEmpty(doomed []string, base int64) error {
 		return err
 	}
 	return l.dir.FS.Rename(l.dir.File(reusedName), l.dir.File(name))
+}
+
+// lastSegmentsName names the segment that an empty one is about to follow or replace.
+func (l *Log) lastSegmentsName(doomed []string) string {
+	if base := newestSegment(doomed); base >= 0 {
+		return state.LogName(base)
+	}
+	return state.LogName(l.ledger.mark.Mark().Tail.Base)
 }
 
 // newestSegment returns the highest base of a .log file among names, or -1.

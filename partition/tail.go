@@ -161,7 +161,7 @@ func (l *Log) roll(base int64) error {
 	if err := l.enlist(&mark, sealed); err != nil {
 		return err
 	}
-	file, err := l.dir.FS.Create(l.dir.Segment(base, segment.LogExt))
+	file, err := l.dir.Create(state.LogName(base), state.LogName(sealed.Base))
 	if err != nil {
 		return err
 	}

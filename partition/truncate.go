@@ -194,7 +194,7 @@ func (l *Log) cutFrom(offset int64) error {
 		if err := x.Add(kept); err != nil {
 			return err
 		}
-		if keptSum, err = l.dir.WriteCut(kept); err != nil {
+		if keptSum, err = l.dir.WriteCut(whole.Base, kept); err != nil {
 			return err
 		}
 		if err := l.syncDir(); err != nil {
@@ -244,7 +244,7 @@ func (l *Log) makeRoomForGap(sealed state.Segment) error {
 	if err := l.enlist(&uncommitted, sealed); err != nil {
 		return err
 	}
-	return l.createEmpty(segment.Name(sealed.Until, state.SpareExt))
+	return l.createEmpty(segment.Name(sealed.Until, state.SpareExt), state.LogName(sealed.Base))
 }
 
 // planCut indexes the whole batches that stay in the segment holding offset,

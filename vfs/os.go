@@ -24,15 +24,17 @@ type osFS struct{}
 
 func (osFS) sealed() {}
 
-func (osFS) Open(path string) (File, error) { return open(path, os.O_RDONLY) }
-func (osFS) Edit(path string) (File, error) { return open(path, os.O_RDWR) }
+func (osFS) Open(path string) (File, error) { return open(path, os.O_RDONLY, 0) }
+func (osFS) Edit(path string) (File, error) { return open(path, os.O_RDWR, 0) }
 
-func (osFS) Create(path string) (File, error) {
-	return open(path, os.O_RDWR|os.O_CREATE|os.O_TRUNC)
+func (o osFS) Create(path string) (File, error) { return o.CreateMode(path, fileMode) }
+
+func (osFS) CreateMode(path string, mode fs.FileMode) (File, error) {
+	return open(path, os.O_RDWR|os.O_CREATE|os.O_TRUNC, mode)
 }
 
-func open(path string, flag int) (File, error) {
-	f, err := openFile(path, flag)
+func open(path string, flag int, mode fs.FileMode) (File, error) {
+	f, err := openFile(path, flag, mode)
 	if err != nil {
 		return nil, err
 	}
@@ -60,7 +62,7 @@ func (osFS) Stat(path string) (Info, error) {
 	if err != nil {
 		return Info{}, err
 	}
-	return Info{Size: info.Size(), ModTime: info.ModTime(), IsDir: info.IsDir()}, nil
+	return Info{Size: info.Size(), ModTime: info.ModTime(), IsDir: info.IsDir(), access: accessOf(info)}, nil
 }
 
 type osFile struct {

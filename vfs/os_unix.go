@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -20,9 +21,17 @@ func IsFull(err error) bool {
 	return errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT)
 }
 
-func openFile(path string, flag int) (*os.File, error) {
+func openFile(path string, flag int, mode fs.FileMode) (*os.File, error) {
 	// O_NONBLOCK does nothing to a file, and keeps a named pipe from hanging us.
-	return os.OpenFile(path, flag|unix.O_NONBLOCK, fileMode)
+	return os.OpenFile(path, flag|unix.O_NONBLOCK, mode)
+}
+
+func accessOf(info fs.FileInfo) access {
+	stat, ok := info.Sys().(*syscall.Stat_t)
+	if !ok {
+		return access{}
+	}
+	return access{known: true, mode: info.Mode().Perm(), owner: int(stat.Uid), group: int(stat.Gid)}
 }
 
 func syncDir(dir string) error {

@@ -19,14 +19,17 @@ func IsFull(err error) bool {
 
 // openFile goes through os.Root, which unlike os.OpenFile lets an open file be
 // renamed and removed.
-func openFile(path string, flag int) (*os.File, error) {
+func openFile(path string, flag int, mode fs.FileMode) (*os.File, error) {
 	root, err := os.OpenRoot(filepath.Dir(path))
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = root.Close() }()
-	return root.OpenFile(filepath.Base(path), flag, fileMode)
+	return root.OpenFile(filepath.Base(path), flag, mode)
 }
+
+// accessOf knows nothing: on Windows a new file takes its directory's access list.
+func accessOf(fs.FileInfo) access { return access{} }
 
 // syncDir has no portable call to make: NTFS journals names in order.
 func syncDir(string) error { return nil }

@@ -64,6 +64,8 @@ type Info struct {
 	Size    int64
 	ModTime time.Time
 	IsDir   bool
+
+	access access // for CreateLike
 }
 
 // Space describes a disk.

@@ -11,6 +11,7 @@ package fdpool
 import (
 	"container/list"
 	"io"
+	"io/fs"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -53,6 +54,17 @@ func (s *FS) Edit(path string) (vfs.File, error) { return s.add(path, s.FS.Edit,
 
 // Create implements [vfs.FS].
 func (s *FS) Create(path string) (vfs.File, error) { return s.add(path, s.FS.Create, s.FS.Edit) }
+
+// CreateMode lets [vfs.CreateLike] give a file its mode as it is created.
+func (s *FS) CreateMode(path string, mode fs.FileMode) (vfs.File, error) {
+	under, ok := s.FS.(interface {
+		CreateMode(path string, mode fs.FileMode) (vfs.File, error)
+	})
+	if !ok {
+		return s.Create(path)
+	}
+	return s.add(path, func(path string) (vfs.File, error) { return under.CreateMode(path, mode) }, s.FS.Edit)
+}
 
 type opener func(path string) (vfs.File, error)
 

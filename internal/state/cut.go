@@ -12,10 +12,10 @@ import (
 
 const cutMagic = "kauricut"
 
-// WriteCut saves the records that a cut keeps of the batch it splits, and
-// returns the sum by which the mark names them. Sync the directory next.
-func (d Dir) WriteCut(kept record.Batch) (uint64, error) {
-	if err := d.Replace(CutName, appendSum(append(appendHead(nil, cutMagic), kept...), 0)); err != nil {
+// WriteCut saves the records that a cut keeps of the batch it splits in the segment
+// at base, and returns the sum by which the mark names them. Sync the directory next.
+func (d Dir) WriteCut(base int64, kept record.Batch) (uint64, error) {
+	if err := d.Replace(CutName, appendSum(append(appendHead(nil, cutMagic), kept...), 0), LogName(base)); err != nil {
 		return 0, err
 	}
 	return keptSum(kept), nil

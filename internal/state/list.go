@@ -109,7 +109,7 @@ func (l *List) Append(listed int64, entries ...Segment) error {
 	if listed == 0 { // nobody reads the file yet
 		data, position = encodeList(0, entries), 0
 		if errors.Is(err, fs.ErrNotExist) {
-			file, err = l.dir.FS.Create(l.dir.File(ListName))
+			file, err = l.dir.Create(ListName, MarkName)
 		}
 	}
 	if err != nil {

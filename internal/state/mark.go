@@ -130,7 +130,7 @@ func (d Dir) CreateMark(m Mark) (Slots, error) {
 	data := make([]byte, markSize)
 	m.encode((*[slotSize]byte)(data), 0)
 	m.encode((*[slotSize]byte)(data[slotApart:]), 1)
-	if err := d.Replace(MarkName, data); err != nil {
+	if err := d.Replace(MarkName, data, LogName(m.Tail.Base)); err != nil {
 		return Slots{}, err
 	}
 	return Slots{Mark: m, Settled: true, sequence: 1, running: 1}, d.Sync()

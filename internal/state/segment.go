@@ -57,21 +57,22 @@ func (s *Segment) readFrom(data []byte) []byte {
 // .index is absent and trusts them when it is there, so that one comes last.
 func (d Dir) WriteIndexes(base int64, files segment.Files) error {
 	var err error
+	log := LogName(base)
 	if txnIndex := segment.Name(base, segment.TxnIndexExt); len(files.TxnIndex) > 0 {
-		err = d.Replace(txnIndex, files.TxnIndex)
+		err = d.Replace(txnIndex, files.TxnIndex, log)
 	} else {
 		err = d.Remove(txnIndex)
 	}
 	if err != nil {
 		return err
 	}
-	if err := d.Replace(segment.Name(base, segment.TimeIndexExt), files.TimeIndex); err != nil {
+	if err := d.Replace(segment.Name(base, segment.TimeIndexExt), files.TimeIndex, log); err != nil {
 		return err
 	}
 	if err := d.Sync(); err != nil {
 		return err
 	}
-	return d.Replace(segment.Name(base, segment.IndexExt), files.Index)
+	return d.Replace(segment.Name(base, segment.IndexExt), files.Index, log)
 }
 
 // IndexNames returns the names of a segment's index files.

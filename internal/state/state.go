@@ -12,6 +12,7 @@ import (
 	"io"
 	"io/fs"
 	"path/filepath"
+	"slices"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -61,6 +62,9 @@ func (d Dir) File(name string) string { return filepath.Join(d.Path, name) }
 
 // Segment returns the path of one of a segment's files.
 func (d Dir) Segment(base int64, ext string) string { return d.File(segment.Name(base, ext)) }
+
+// LogName returns the name of a segment's .log file.
+func LogName(base int64) string { return segment.Name(base, segment.LogExt) }
 
 // ErrUnsure marks a failed [Dir.Sync], after which nobody knows what a power
 // cut would leave.
@@ -112,11 +116,25 @@ func (d Dir) Read(name string, limit int64) ([]byte, error) {
 	return data[:n], nil
 }
 
+// Create makes an empty file that no more accounts can read than can read the
+// named originals.
+func (d Dir) Create(name string, originals ...string) (vfs.File, error) {
+	paths := make([]string, len(originals))
+	for i, original := range originals {
+		paths[i] = d.File(original)
+	}
+	return vfs.CreateLike(d.FS, d.File(name), paths...)
+}
+
 // Replace puts data under name, whole or not at all. The name is durable after
-// the next [Dir.Sync].
-func (d Dir) Replace(name string, data []byte) error {
+// the next [Dir.Sync]. The file is as private as the one it replaces, and as the
+// originals that data comes from. If none is named, the log's mark stands for them.
+func (d Dir) Replace(name string, data []byte, originals ...string) error {
+	if len(originals) == 0 {
+		originals = []string{MarkName}
+	}
 	temp := d.File(name + TempExt)
-	file, err := d.FS.Create(temp)
+	file, err := d.Create(name+TempExt, append(slices.Clip(originals), name)...)
 	if err != nil {
 		return err
 	}

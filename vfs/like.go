@@ -1,0 +1,127 @@
+package vfs
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+)
+
+// access says who may use a file. It is zero on file systems that have no such notion.
+type access struct {
+	known        bool
+	mode         fs.FileMode
+	owner, group int
+}
+
+const (
+	ownerReadWrite fs.FileMode = 0o600
+	ownerBits      fs.FileMode = 0o700
+	groupBits      fs.FileMode = 0o070
+	otherBits      fs.FileMode = 0o007
+)
+
+// forAnyGroup returns a's mode less what its group alone is granted or denied.
+// That mode admits nobody new, whichever group a file has.
+func (a access) forAnyGroup() fs.FileMode {
+	group, others := (a.mode&groupBits)>>3, a.mode&otherBits
+	shared := group & others
+	return a.mode&ownerBits | ownerReadWrite | shared<<3 | shared
+}
+
+// narrowedBy returns the access that both a and b grant. a's owner stays.
+func (a access) narrowedBy(b access) access {
+	if !a.known {
+		return b
+	}
+	if b.known && b.group != a.group {
+		a.mode, b.mode = a.forAnyGroup(), b.forAnyGroup()
+	}
+	if b.known {
+		a.mode &= b.mode
+	}
+	return a
+}
+
+// A modeCreator is a file system that gives a file its mode as it creates it, so
+// that there is no moment in which other accounts can open the file. On any other
+// the mode is set before the first byte is written.
+type modeCreator interface {
+	// CreateMode is [FS.Create]. A new file gets mode, less the umask.
+	CreateMode(path string, mode fs.FileMode) (File, error)
+}
+
+// CreateLike is [FS.Create] for a file that takes the place of others, or is
+// derived from them. Its mode admits no account that one of the originals shuts
+// out, and it gets the first one's owner and group if the process may give them.
+// Originals that do not exist are passed over.
+func CreateLike(fsys FS, path string, originals ...string) (File, error) {
+	var allowed access
+	for _, original := range originals {
+		info, err := fsys.Stat(original)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+		allowed = allowed.narrowedBy(info.access)
+	}
+	if !allowed.known {
+		return fsys.Create(path)
+	}
+	var file File
+	var err error
+	if creator, ok := fsys.(modeCreator); ok {
+		file, err = creator.CreateMode(path, allowed.forAnyGroup()&fileMode)
+	} else {
+		file, err = fsys.Create(path)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := restrict(file, allowed); err != nil {
+		return nil, errors.Join(err, file.Close(), fsys.Remove(path))
+	}
+	return file, nil
+}
+
+// restrict brings an empty file into line with allowed.
+func restrict(file File, allowed access) error {
+	// A file system that pools descriptors may close this one at any time.
+	const tries = 10
+	var err error
+	for range tries {
+		native := file.OSFile()
+		if native == nil {
+			return nil
+		}
+		if err = restrictNative(native, allowed); !errors.Is(err, os.ErrClosed) {
+			break
+		}
+	}
+	return err
+}
+
+func restrictNative(file *os.File, allowed access) error {
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	has := accessOf(info)
+	if has.owner != allowed.owner || has.group != allowed.group {
+		// Only root may set the owner, and only a member the group.
+		if file.Chown(allowed.owner, allowed.group) == nil || file.Chown(-1, allowed.group) == nil {
+			has.group = allowed.group
+		}
+	}
+	// What the umask took stays off, except for what the originals grant their group alone.
+	mode := has.mode & allowed.forAnyGroup()
+	if has.group == allowed.group {
+		mode |= allowed.mode & groupBits &^ allowed.forAnyGroup()
+	}
+	if mode == has.mode {
+		return nil
+	}
+	err = file.Chmod(mode)
+	if tooOpen := has.mode&^mode&(groupBits|otherBits) != 0; !tooOpen && !errors.Is(err, os.ErrClosed) {
+		return nil // some file systems refuse every chmod, and nothing is exposed
+	}
+	return err
+}
