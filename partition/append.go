@@ -177,6 +177,15 @@ func (l *Log) admit(a *arrival) (int64, error) {
 			q.changed.Wait()
 			continue
 		}
+		if l.unfinished.Load() != nil {
+			q.mu.Unlock()
+			err := l.finishChange()
+			q.mu.Lock()
+			if err != nil {
+				return -1, err
+			}
+			continue
+		}
 		first := max(a.first, q.next)
 		switch {
 		case a.end != anyEnd && a.end != q.next:

@@ -67,7 +67,7 @@ func (l *Log) clean(asked bool) error {
 	}
 	// Expiry comes first, because it needs no free space and makes some.
 	err := errors.Join(l.removeDoomed(), l.expire(below, asked))
-	if l.failed() != nil {
+	if l.failed() != nil || l.unfinished.Load() != nil {
 		return err
 	}
 	compactErr := l.compact(below, asked)
@@ -176,10 +176,10 @@ func (l *Log) cleanInBackground() {
 	if !l.cleaner.begin() {
 		return
 	}
-	var err error
 	l.upkeep.Lock()
 	l.cleaner.graceEnds = time.Time{}
-	if l.writable() == nil {
+	err := l.readyForChange()
+	if err == nil {
 		err = l.clean(false)
 	}
 	wait := l.cleanInterval()

@@ -47,11 +47,7 @@ func (c *compaction) rewrite(p *compact.Pass, group []compact.Segment, cleaned i
 	if err = errors.Join(err, out.file.Close()); err != nil {
 		return errors.Join(err, l.dir.Remove(segment.Name(first.Base, state.CleanedExt)))
 	}
-	if err := l.swap(out.indexer, group[len(group)-1].Until, cleaned); err != nil {
-		return err
-	}
-	l.counters.compactedRecords.Add(dropped)
-	return nil
+	return l.swap(out.indexer, group[len(group)-1].Until, cleaned, dropped)
 }
 
 // filter writes a group's surviving batches to out. For a lone segment it

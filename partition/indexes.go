@@ -124,8 +124,8 @@ func (l *Log) rebuildIndexes(h *handle, want state.Segment) error {
 	h.indexes = x.Indexes()
 	l.counters.indexRebuilds.Add(1)
 	l.logger.Warn("rebuilt a segment's indexes", "file", h.path)
-	// After a failure the segment's name may still hold other batches.
-	if !l.opts.ReadOnly && l.failed() == nil {
+	// Until a swap is carried out, the segment's usual name holds other batches.
+	if !l.opts.ReadOnly && l.failed() == nil && h.path == l.dir.Segment(want.Base, segment.LogExt) {
 		l.writeIndexes(x)
 	}
 	return nil

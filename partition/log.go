@@ -30,6 +30,8 @@ type Log struct {
 	holds   holds   // what running scans need compaction to leave
 	watcher watcher // stands in for queue, tail and ledger when ReadOnly
 
+	unfinished atomic.Pointer[func() error] // the rest of a committed change; see carryOut
+
 	closed   atomic.Bool
 	failure  atomic.Pointer[error]
 	counters counters
@@ -68,6 +70,11 @@ func (l *Log) comeToRest() error {
 	}
 	if err := l.rest(); err != nil {
 		return err
+	}
+	if steps := l.unfinished.Load(); steps != nil {
+		if err := l.carryOut(*steps); err != nil {
+			return err // the next Open finishes it
+		}
 	}
 	l.ledger.mu.Lock()
 	defer l.ledger.mu.Unlock()
@@ -131,9 +138,4 @@ func (l *Log) report(err error) {
 	}
 }
 
-func (l *Log) syncDir() error {
-	if err := l.dir.Sync(); err != nil {
-		return l.fail(err)
-	}
-	return nil
-}
+func (l *Log) syncDir() error { return l.failIfUnsure(l.dir.Sync()) }

@@ -94,7 +94,8 @@ func (l *Log) openForWriting() (err error) {
 func (l *Log) publishLedger() {
 	mark := l.ledger.mark.Mark()
 	l.views.change(func(v *view) {
-		v.start, v.sealed, v.cutting = mark.Start, l.ledger.sealed.Clone(), nil
+		v.start, v.sealed = mark.Start, l.ledger.sealed.Clone()
+		v.cutting, v.err = nil, nil
 		l.tail.show(v)
 	})
 }

@@ -9,9 +9,9 @@ import (
 
 // swap puts a synced .cleaned file, whose batches are in x, in place of the
 // sealed segments from its base up to until. It also records that compaction
-// has seen every key below cleaned. The caller holds the upkeep lock, and leaves
-// the file to swap whatever the outcome.
-func (l *Log) swap(x *segment.Indexer, until, cleaned int64) error {
+// has seen every key below cleaned, and dropped so many records. The caller holds
+// the upkeep lock, and leaves the file to swap whatever the outcome.
+func (l *Log) swap(x *segment.Indexer, until, cleaned, dropped int64) error {
 	entry := state.Describe(x, until)
 	name := segment.Name(entry.Base, state.CleanedExt)
 	added, replaced, err := l.commitSwap(entry, cleaned)
@@ -22,23 +22,48 @@ func (l *Log) swap(x *segment.Indexer, until, cleaned int64) error {
 		return err
 	}
 
-	// Until the rename the name holds the old batches, so added stays locked.
+	l.counters.compactedRecords.Add(dropped)
+
+	// Until the rename the usual name holds the old batches. Readers would have to
+	// index the output for themselves, so added stays locked.
 	for _, p := range replaced {
 		l.retire(p)
 	}
-	if err = l.placeCleaned(entry.Base, name); err == nil {
-		l.writeIndexes(x)
-	} else {
-		added.name, err = name, l.fail(err)
+	err = l.placeSwapped(added, x)
+	added.load.Unlock()
+	finish := func() error { return l.finishSwap(added, x, replaced[1:]) }
+	if err != nil {
+		return l.leaveUnfinished(finish, err)
 	}
+	return l.carryOut(finish)
+}
+
+// placeSwapped renames a swapped part's file, unless that is done, and writes its
+// indexes. The caller holds its load lock.
+func (l *Log) placeSwapped(p *part, x *segment.Indexer) error {
+	if p.name == "" {
+		return nil
+	}
+	if err := l.placeCleaned(p.Base, p.name); err != nil {
+		return err
+	}
+	p.name = ""
+	l.writeIndexes(x)
+	return nil
+}
+
+// finishSwap carries out a committed Swap. merged are the segments after the
+// first that added replaces.
+func (l *Log) finishSwap(added *part, x *segment.Indexer, merged []*part) error {
+	added.load.Lock()
+	err := l.placeSwapped(added, x)
 	added.load.Unlock()
 	if err != nil {
 		return err
 	}
-
-	for _, p := range replaced[1:] {
+	for _, p := range merged {
 		if err := l.dir.RemoveSegment(p.Base); err != nil {
-			return l.fail(err)
+			return err
 		}
 	}
 	if err := l.syncDir(); err != nil {
@@ -68,6 +93,7 @@ func (l *Log) commitSwap(entry state.Segment, cleaned int64) (added *part, repla
 	}
 	replaced = l.ledger.take(entry.Base, entry.Until)
 	added = l.ledger.add(entry)
+	added.name = segment.Name(entry.Base, state.CleanedExt)
 	added.load.Lock()
 	l.views.change(func(v *view) { v.sealed = l.ledger.sealed.Clone() })
 	return added, replaced, nil

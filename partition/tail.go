@@ -138,7 +138,7 @@ func (l *Log) rest() error {
 }
 
 // roll seals the tail and starts a segment at base. The queue is paused. If
-// there is no room for one, the old tail stays the tail.
+// there is no room or no descriptor for one, the old tail stays the tail.
 func (l *Log) roll(base int64) error {
 	if l.tail.writer == nil && l.tail.resting.OpenSince >= 0 {
 		if err := l.wake(); err != nil {
@@ -171,7 +171,7 @@ func (l *Log) roll(base int64) error {
 		err = l.commit(mark)
 	}
 	if err != nil {
-		return errors.Join(err, file.Close())
+		return errors.Join(err, file.Close(), l.undoRoll(base))
 	}
 
 	l.tail.open(file, x)
@@ -181,6 +181,18 @@ func (l *Log) roll(base int64) error {
 	l.retire(replaced)
 	l.counters.rolls.Add(1)
 	l.cleanSoon()
+	return nil
+}
+
+// undoRoll removes a new segment that the mark never came to name. The old tail
+// may grow past its base, and waking that tail first makes the removal durable.
+func (l *Log) undoRoll(base int64) error {
+	if l.failed() != nil {
+		return nil // the mark may name it after all
+	}
+	if err := l.dir.Remove(state.LogName(base)); err != nil {
+		return l.fail(err)
+	}
 	return nil
 }
 

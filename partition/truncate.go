@@ -70,7 +70,7 @@ func (l *Log) lockUpkeep() error {
 	l.cleaner.waiting.Add(1)
 	l.upkeep.Lock()
 	l.cleaner.waiting.Add(-1)
-	err := l.writable()
+	err := l.readyForChange()
 	if err != nil {
 		l.upkeep.Unlock()
 	}
@@ -142,6 +142,22 @@ func (l *Log) removeDoomed() error {
 
 // reset empties the log. The queue is paused.
 func (l *Log) reset(next int64) error {
+	if err := l.commitReset(next); err != nil {
+		return err
+	}
+	return l.carryOut(func() error {
+		l.ledger.mu.Lock()
+		defer l.ledger.mu.Unlock()
+		layout, err := l.survey()
+		if err != nil {
+			return err
+		}
+		return l.finishReset(layout)
+	})
+}
+
+// commitReset shows readers the empty log, whose file is yet to be made.
+func (l *Log) commitReset(next int64) error {
 	l.ledger.mu.Lock()
 	defer l.ledger.mu.Unlock()
 	old, mark := l.views.load(), l.ledger.mark.Mark()
@@ -167,13 +183,6 @@ func (l *Log) reset(next int64) error {
 	})
 	for p := range old.parts(0) {
 		l.retire(p)
-	}
-	layout, err := l.survey()
-	if err == nil {
-		err = l.finishReset(layout)
-	}
-	if err != nil {
-		return l.fail(err)
 	}
 	return nil
 }
@@ -202,6 +211,38 @@ func (l *Log) cutFrom(offset int64) error {
 		}
 	}
 
+	cutting := make(chan struct{})
+	defer close(cutting)
+	if err := l.commitCut(offset, x, whole, keptSum, cutting); err != nil {
+		return err
+	}
+	for p := range old.parts(offset) {
+		l.retire(p)
+	}
+	err = l.carryOut(func() error {
+		l.ledger.mu.Lock()
+		defer l.ledger.mu.Unlock()
+		layout, err := l.survey()
+		if err == nil {
+			err = l.finishCut(layout, x)
+		}
+		if err == nil {
+			l.publishLedger()
+		}
+		return err
+	})
+	if err != nil {
+		l.views.change(func(v *view) {
+			v.cutting, v.err = nil, err
+			v.summary.Next = offset
+		})
+	}
+	return err
+}
+
+// commitCut commits a cut at offset, and has readers wait until cutting is closed.
+// x holds what stays of the segment, and whole describes its unsplit batches.
+func (l *Log) commitCut(offset int64, x *segment.Indexer, whole segment.Summary, keptSum uint64, cutting chan struct{}) error {
 	l.ledger.mu.Lock()
 	defer l.ledger.mu.Unlock()
 	if x.Summary().Next < offset {
@@ -216,24 +257,11 @@ func (l *Log) cutFrom(offset int64) error {
 	if err := l.commit(mark); err != nil {
 		return err
 	}
-
-	cutting := make(chan struct{})
-	defer close(cutting)
-	l.views.change(func(v *view) { v.addCut(offset); v.cutting = cutting })
+	l.views.change(func(v *view) {
+		v.addCut(offset)
+		v.cutting = cutting
+	})
 	l.ledger.take(whole.Base, noOffset)
-	for p := range old.parts(offset) {
-		l.retire(p)
-	}
-	layout, err := l.survey()
-	if err == nil {
-		err = l.finishCut(layout, x)
-	}
-	if err != nil {
-		err = l.fail(err)
-		l.views.change(func(v *view) { v.cutting, v.err = nil, err })
-		return err
-	}
-	l.publishLedger()
 	return nil
 }
 

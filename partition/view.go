@@ -7,6 +7,7 @@ import (
 
 	"github.com/google/btree"
 
+	"github.com/kauri/kauri/internal/state"
 	"github.com/kauri/kauri/segment"
 )
 
@@ -22,7 +23,7 @@ type view struct {
 	cut     *cut          // the latest
 	cutting chan struct{} // open while a truncation changes files in place
 	version uint64
-	err     error // nothing can be read any more
+	err     error // nothing can be read
 }
 
 // placed is a sealed segment under its base offset.
@@ -160,9 +161,15 @@ func (l *Log) latest() view {
 func (l *Log) readable() (view, error) {
 	for {
 		v := l.views.load()
-		if v.cutting == nil {
+		switch {
+		case v.cutting != nil:
+			<-v.cutting
+		case state.OutOfDescriptors(v.err): // a truncation is unfinished
+			if err := l.finishChange(); err != nil {
+				return v, err
+			}
+		default:
 			return v, v.err
 		}
-		<-v.cutting
 	}
 }

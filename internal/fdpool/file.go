@@ -11,7 +11,6 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/kauri/kauri/internal/state"
@@ -24,6 +23,7 @@ type file struct {
 	fs       *FS
 	path     string
 	reopen   opener
+	patience time.Duration // how long reopen may wait for a descriptor
 	dirty    atomic.Bool
 
 	mu       sync.RWMutex // shared to use under, and held to open or close it
@@ -45,9 +45,12 @@ func (f *file) acquire() (vfs.File, error) {
 		}
 		f.mu.RUnlock()
 		f.fs.makeRoom()
-		f.mu.Lock()
-		err := f.restore()
-		if f.mu.Unlock(); err != nil {
+		err := f.fs.withDescriptor(f.patience, func() error {
+			f.mu.Lock()
+			defer f.mu.Unlock()
+			return f.restore()
+		})
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -136,7 +139,7 @@ func (f *file) keep() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	err := f.restore()
-	if errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) {
+	if state.OutOfDescriptors(err) {
 		return err
 	}
 	f.gone, f.kept = err, true

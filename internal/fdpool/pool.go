@@ -6,6 +6,9 @@
 //   - A file keeps its descriptor once its name is removed or replaced.
 //   - A file is synced before it loses its descriptor, since the kernel may
 //     forget a failed write with it. Every later Sync, and Close, reports it.
+//
+// When the process has no free descriptor, the pool gives up one of its own, or
+// waits a while for one, before it lets a call fail.
 package fdpool
 
 import (
@@ -35,6 +38,8 @@ type FS struct {
 	// these by their hash, since to remove a large file takes long.
 	naming [256]sync.RWMutex
 
+	directories chan struct{} // holds a token for each directory that is open
+
 	mu     sync.Mutex
 	byPath map[string][]*file
 	idle   list.List // of *file with a descriptor, the longest unused first
@@ -43,17 +48,23 @@ type FS struct {
 
 // New returns under, with about limit descriptors at most.
 func New(under vfs.FS, limit int) *FS {
-	return &FS{FS: under, limit: limit, byPath: map[string][]*file{}}
+	const leastDirectories = 16
+	return &FS{
+		FS: under, limit: limit, byPath: map[string][]*file{},
+		directories: make(chan struct{}, max(limit/8, leastDirectories)),
+	}
 }
 
 // Open implements [vfs.FS].
-func (s *FS) Open(path string) (vfs.File, error) { return s.add(path, s.FS.Open, s.FS.Open) }
+func (s *FS) Open(path string) (vfs.File, error) {
+	return s.add(&file{path: path, reopen: s.FS.Open, patience: briefPatience}, s.FS.Open)
+}
 
 // Edit implements [vfs.FS].
-func (s *FS) Edit(path string) (vfs.File, error) { return s.add(path, s.FS.Edit, s.FS.Edit) }
+func (s *FS) Edit(path string) (vfs.File, error) { return s.addWritable(path, s.FS.Edit) }
 
 // Create implements [vfs.FS].
-func (s *FS) Create(path string) (vfs.File, error) { return s.add(path, s.FS.Create, s.FS.Edit) }
+func (s *FS) Create(path string) (vfs.File, error) { return s.addWritable(path, s.FS.Create) }
 
 // CreateMode lets [vfs.CreateLike] give a file its mode as it is created.
 func (s *FS) CreateMode(path string, mode fs.FileMode) (vfs.File, error) {
@@ -63,26 +74,39 @@ func (s *FS) CreateMode(path string, mode fs.FileMode) (vfs.File, error) {
 	if !ok {
 		return s.Create(path)
 	}
-	return s.add(path, func(path string) (vfs.File, error) { return under.CreateMode(path, mode) }, s.FS.Edit)
+	return s.addWritable(path, func(path string) (vfs.File, error) { return under.CreateMode(path, mode) })
 }
 
 type opener func(path string) (vfs.File, error)
 
-func (s *FS) add(path string, open, reopen opener) (vfs.File, error) {
+func (s *FS) addWritable(path string, open opener) (vfs.File, error) {
+	return s.add(&file{path: path, reopen: s.FS.Edit, patience: longPatience}, open)
+}
+
+// add opens f for the first time.
+func (s *FS) add(f *file, open opener) (vfs.File, error) {
+	f.fs = s
 	s.makeRoom()
-	naming := s.namingOf(path)
-	naming.RLock()
-	defer naming.RUnlock()
-	under, err := open(path)
-	if err != nil {
+	if err := s.withDescriptor(briefPatience, func() error { return s.tryAdd(f, open) }); err != nil {
 		return nil, err
 	}
-	f := &file{fs: s, reopen: reopen, under: under, path: path}
+	return f, nil
+}
+
+func (s *FS) tryAdd(f *file, open opener) error {
+	naming := s.namingOf(f.path)
+	naming.RLock()
+	defer naming.RUnlock()
+	under, err := open(f.path)
+	if err != nil {
+		return err
+	}
+	f.under = under
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.byPath[path], f.place = append(s.byPath[path], f), s.idle.PushBack(f)
+	s.byPath[f.path], f.place = append(s.byPath[f.path], f), s.idle.PushBack(f)
 	s.open++
-	return f, nil
+	return nil
 }
 
 func (s *FS) namingOf(path string) *sync.RWMutex {
@@ -91,17 +115,23 @@ func (s *FS) namingOf(path string) *sync.RWMutex {
 
 // makeRoom must be called with no lock held.
 func (s *FS) makeRoom() {
-	for {
-		s.mu.Lock()
-		if s.open < s.limit || s.idle.Len() == 0 {
-			s.mu.Unlock()
-			return
-		}
-		oldest, _ := s.idle.Remove(s.idle.Front()).(*file)
-		oldest.place = nil
-		s.mu.Unlock()
-		oldest.evict()
+	for s.evictOldest(s.limit) {
 	}
+}
+
+// evictOldest closes the file that has been idle longest, if at least so many are
+// open. It reports whether there was one, and must be called with no lock held.
+func (s *FS) evictOldest(least int) bool {
+	s.mu.Lock()
+	if s.open < least || s.idle.Len() == 0 {
+		s.mu.Unlock()
+		return false
+	}
+	oldest, _ := s.idle.Remove(s.idle.Front()).(*file)
+	oldest.place = nil
+	s.mu.Unlock()
+	oldest.evict()
+	return true
 }
 
 // Remove implements [vfs.FS].
@@ -122,7 +152,7 @@ func (s *FS) rename(from, to string, change func() error) error {
 		named := slices.Concat(s.byPath[from], s.byPath[to])
 		s.mu.Unlock()
 		for _, f := range named {
-			if err := f.keep(); err != nil {
+			if err := s.withDescriptor(briefPatience, f.keep); err != nil {
 				return err
 			}
 		}
@@ -146,7 +176,15 @@ func (s *FS) changeIfUnused(from, to string, change func() error) (bool, error) 
 }
 
 // Lock implements [vfs.FS].
-func (s *FS) Lock(dir string) (io.Closer, error) {
+func (s *FS) Lock(dir string) (lock io.Closer, err error) {
+	err = s.withDescriptor(briefPatience, func() (err error) {
+		lock, err = s.lock(dir)
+		return err
+	})
+	return lock, err
+}
+
+func (s *FS) lock(dir string) (io.Closer, error) {
 	if s.guarded != "" && filepath.Dir(dir) == s.guarded {
 		if covered, err := isUnlocked(dir); covered || err != nil {
 			return io.NopCloser(nil), err

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -21,9 +22,15 @@ type fault struct {
 
 func needsSpace(op vfs.Op) bool { return op.Kind.Mutates() }
 
+func opens(op vfs.Op) bool {
+	return slices.Contains([]vfs.OpKind{vfs.OpOpen, vfs.OpEdit, vfs.OpCreate, vfs.OpList, vfs.OpSyncDir, vfs.OpLock}, op.Kind)
+}
+
 var (
 	ioError = fault{"EIO", func(vfs.Op) bool { return true }, func(*world) error { return syscall.EIO }}
 	noSpace = fault{"ENOSPC", needsSpace, func(*world) error { return syscall.ENOSPC }}
+	// noDescriptor is the one fault after which even a committed change goes on.
+	noDescriptor = fault{"EMFILE", opens, func(*world) error { return syscall.EMFILE }}
 	// diskFills has another program take all free space just before the call.
 	diskFills = fault{"a full disk", needsSpace, func(w *world) error { w.fill(); return nil }}
 )
@@ -36,6 +43,11 @@ func TestEIOAtEveryOperation(t *testing.T) {
 func TestENOSPCAtEveryOperation(t *testing.T) {
 	t.Parallel()
 	eachScenario(t, func(tr *trial) error { return tr.failEverywhere(noSpace) })
+}
+
+func TestEMFILEAtEveryOpen(t *testing.T) {
+	t.Parallel()
+	eachScenario(t, func(tr *trial) error { return tr.failEverywhere(noDescriptor) })
 }
 
 func TestDiskFillsAtEveryOperation(t *testing.T) {
@@ -109,11 +121,14 @@ func (r *faultRun) play(w *world) error {
 	return nil
 }
 
-// checkFinality checks that a failed sync ends writing, and a full disk does not.
+// checkFinality checks that a failed sync ends writing, and that a full disk or
+// a lack of descriptors does not.
 func (r *faultRun) checkFinality(w *world) error {
 	op, name := *r.struck, path.Base(r.struck.Path)
 	lostSync := op.Kind == vfs.OpSyncDir || op.Kind == vfs.OpSync && (name == markName || strings.HasSuffix(name, segment.LogExt))
 	switch failure := w.log.Stats().Err; {
+	case r.fault.name == noDescriptor.name:
+		return failure
 	case w.full && failure != nil && !r.needsRoom:
 		return fmt.Errorf("a full disk ended writing: %w", failure)
 	case !w.full && lostSync && failure == nil:

@@ -18,15 +18,15 @@ type moment struct {
 	promised model
 	op       vfs.Op // zero between steps
 	exact    bool
-	full     bool
+	lacking  bool // space or a descriptor, so a new file may have had to wait
 }
 
 // moment is called from a hook, or between steps.
 func (w *world) moment(op vfs.Op) *moment {
 	disk := w.disk.Clone()
 	disk.SetCapacity(0)
-	full := w.full || slices.Contains(w.excuses, error(syscall.ENOSPC))
-	return &moment{disk: disk, promised: w.promised, op: op, exact: w.exact, full: full}
+	lacking := w.full || slices.Contains(w.excuses, error(syscall.ENOSPC)) || slices.Contains(w.excuses, error(syscall.EMFILE))
+	return &moment{disk: disk, promised: w.promised, op: op, exact: w.exact, lacking: lacking}
 }
 
 func (m *moment) quiet() bool { return m.op == vfs.Op{} }
@@ -84,8 +84,9 @@ func (j *judge) check(m *moment, disk *vfs.Memory, f files, seed uint64) error {
 	if err := m.promised.admit(v.state); err != nil {
 		return err
 	}
-	// A full disk has no room for a new name before the old ones go.
-	if !f.splitting() && !m.full && v.kafkaEnd < m.promised.lowestEnd() {
+	// A full disk has no room for a new name before the old ones go. Without a
+	// descriptor, a reset that returned an error is committed but not carried out.
+	if !f.splitting() && !m.lacking && v.kafkaEnd < m.promised.lowestEnd() {
 		return fmt.Errorf("Kafka would go on at offset %d, below %d", v.kafkaEnd, m.promised.lowestEnd())
 	}
 	if !m.quiet() || !m.exact {

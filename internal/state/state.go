@@ -13,6 +13,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
+	"syscall"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -70,12 +71,20 @@ func LogName(base int64) string { return segment.Name(base, segment.LogExt) }
 // cut would leave.
 var ErrUnsure = errors.New("the directory's names may not be durable")
 
-// Sync makes the directory's names durable.
+// Sync makes the directory's names durable. Its error is [ErrUnsure], unless it
+// was [OutOfDescriptors] and so never began.
 func (d Dir) Sync() error {
-	if err := d.FS.SyncDir(d.Path); err != nil {
+	err := d.FS.SyncDir(d.Path)
+	if err != nil && !OutOfDescriptors(err) {
 		return fmt.Errorf("%w: %w", ErrUnsure, err)
 	}
-	return nil
+	return err
+}
+
+// OutOfDescriptors reports whether err is from an open for which the process or
+// the system had no descriptor. That call has done nothing, and may be tried again.
+func OutOfDescriptors(err error) bool {
+	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
 }
 
 // Make creates the directory and its parents, if need be. It syncs nothing.

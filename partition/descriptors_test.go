@@ -1,0 +1,111 @@
+package partition_test
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/kauri/kauri/partition"
+	"github.com/kauri/kauri/record"
+	"github.com/kauri/kauri/vfs"
+)
+
+// withoutDescriptors runs call, in which every open fails after the first few.
+// It reports whether any did.
+func withoutDescriptors(disk *vfs.Memory, allowed int, call func()) (struck bool) {
+	disk.Intercept(func(op vfs.Op) error {
+		if !slices.Contains([]vfs.OpKind{vfs.OpOpen, vfs.OpEdit, vfs.OpCreate, vfs.OpList, vfs.OpSyncDir}, op.Kind) {
+			return nil
+		}
+		if allowed > 0 {
+			allowed--
+			return nil
+		}
+		struck = true
+		return syscall.EMFILE
+	})
+	defer disk.Intercept(nil)
+	call()
+	return struck
+}
+
+func TestALackOfDescriptorsIsNeverFinal(t *testing.T) {
+	changes := map[string]func(*compactLog) error{
+		"roll": func(l *compactLog) error {
+			_, err := l.Append(record.Record{Key: []byte("z"), Value: make([]byte, 300)})
+			return err
+		},
+		"truncate before": func(l *compactLog) error { return l.TruncateBefore(5) },
+		"empty":           func(l *compactLog) error { return l.TruncateBefore(l.EndOffset()) },
+		"cut a batch":     func(l *compactLog) error { return l.TruncateFrom(1) },
+		"cut in a gap":    func(l *compactLog) error { return l.TruncateFrom(7) },
+		"reset":           func(l *compactLog) error { return l.Reset(2) },
+		"compact":         func(l *compactLog) error { return l.Clean() },
+	}
+	sequels := map[string]func(*compactLog){
+		"append":   func(*compactLog) {},
+		"read":     func(l *compactLog) { l.words() },
+		"truncate": func(l *compactLog) { l.must(l.TruncateBefore(0)) },
+		"reopen":   (*compactLog).reopen,
+	}
+	for name, change := range changes {
+		for sequelName, sequel := range sequels {
+			t.Run(name+", then "+sequelName, func(t *testing.T) {
+				for allowed := 0; checkLackOfDescriptors(t, allowed, change, sequel); allowed++ {
+				}
+			})
+		}
+	}
+}
+
+// checkLackOfDescriptors reports whether the change needed more than the allowed opens.
+func checkLackOfDescriptors(t *testing.T, allowed int, change func(*compactLog) error, sequel func(*compactLog)) bool {
+	prepare := func() *compactLog {
+		l := compactManual(t, partition.Options{SegmentBytes: 250})
+		l.put("a=1 b=1", "a=2", "b=2", "a=3", "c=1")
+		l.copyIn(l.encode(9, record.Options{}, "c=2"))
+		return l
+	}
+	undisturbed, l := prepare(), prepare()
+	before := l.words()
+	noError(t, change(undisturbed))
+	after := undisturbed.words()
+
+	var err error
+	struck := withoutDescriptors(l.fs, allowed, func() {
+		if err = change(l); err != nil {
+			_, _ = scanAll(l.Log, partition.Oldest) // it may fail too, but must return
+		}
+	})
+	if err != nil && !errors.Is(err, syscall.EMFILE) || l.Stats().Err != nil {
+		t.Fatalf("after %d opens the call returned %v, and the log's failure is %v", allowed, err, l.Stats().Err)
+	}
+
+	sequel(l)
+	end := l.EndOffset()
+	l.put("y=1")
+	words := l.words()
+	found, last := words[:len(words)-1], words[len(words)-1]
+	wantEqual(t, "the last record", last, fmt.Sprintf("%d:y=1", end))
+	// Compaction commits one group of segments at a time, so it may stop in between.
+	compacts := undisturbed.Stats().CompactionPasses > 0
+	between := err != nil && compacts && isSubsequence(after, found) && isSubsequence(found, before)
+	if !slices.Equal(found, after) && (err == nil || !slices.Equal(found, before)) && !between {
+		t.Fatalf("after %d opens and the error %v the log holds %v, want %v or %v", allowed, err, found, before, after)
+	}
+	l.crash(0)
+	l.want(strings.Join(words, " "))
+	return struck
+}
+
+func isSubsequence(some, all []string) bool {
+	for _, word := range all {
+		if len(some) > 0 && some[0] == word {
+			some = some[1:]
+		}
+	}
+	return len(some) == 0
+}
