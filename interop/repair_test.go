@@ -7,9 +7,12 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/kauri/kauri/internal/kafkadir"
+	"github.com/kauri/kauri/internal/state"
 	"github.com/kauri/kauri/interop/kafka"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/segment"
+	"github.com/kauri/kauri/vfs"
 )
 
 // A mishap damages some batches, which lie end to end in the bytes it is given.
@@ -77,12 +80,24 @@ func TestKafkaServesAfterRepair(t *testing.T) {
 	for _, m := range mishaps {
 		t.Run("repaired/"+m.topic, func(t *testing.T) {
 			serves(t, broker, partitions[m.topic])
+			knowsItsProducers(t, broker.Dir(m.topic))
 			partitions[m.topic] = kafkaAppends(t, broker, partitions[m.topic])
 		})
 	}
 	broker.Stop(t)
 	for _, m := range mishaps {
 		t.Run("reopen/"+m.topic, func(t *testing.T) { reopens(t, broker.Dir(m.topic), partitions[m.topic]) })
+	}
+}
+
+// knowsItsProducers reads the snapshot that Kafka takes at the log's end as it starts.
+func knowsItsProducers(t *testing.T, dir string) {
+	t.Helper()
+	snapshots := files(t, dir, kafkadir.SnapshotExt)
+	producers, err := kafkadir.ReadSnapshot(state.Dir{FS: vfs.OS(), Path: dir}, baseOf(snapshots[len(snapshots)-1]))
+	check(t, err)
+	if len(producers) <= plainProducer {
+		t.Errorf("Kafka knows only the producers %v", producers)
 	}
 }
 

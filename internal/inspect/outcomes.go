@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io"
 	"math"
+
+	"github.com/kauri/kauri/record"
 )
 
 // ErrUndecided reports a transaction that has no marker yet.
@@ -16,18 +18,26 @@ type Outcomes struct {
 	log   *Log
 	scout *Reader
 	ahead map[int64][]verdict // by producer
+
+	scouted   int64 // the offset of the last batch that the scout read
+	damagedAt int64 // what scouted was when the scout last met damage, or -1
 }
 
 type verdict struct {
 	offset int64
 	commit bool
+	// damagedAt is as in Outcomes. A batch up to there may have had a marker of its own in the damage.
+	damagedAt int64
 }
 
 // NewOutcomes returns an Outcomes for one pass over the log.
-func (l *Log) NewOutcomes() *Outcomes { return &Outcomes{log: l, ahead: map[int64][]verdict{}} }
+func (l *Log) NewOutcomes() *Outcomes {
+	return &Outcomes{log: l, ahead: map[int64][]verdict{}, damagedAt: -1}
+}
 
-// Aborted reports whether a batch is of an aborted transaction. Batches must be
-// asked about in order. After [ErrUndecided] the same one may be asked about again.
+// Aborted reports whether a batch is of an aborted transaction, or may be because damage
+// lies between it and its producer's next marker. Batches must be asked about in order.
+// After [ErrUndecided] the same one may be asked about again.
 func (o *Outcomes) Aborted(batch Batch) (bool, error) {
 	if !batch.Transactional() || batch.Control() {
 		return false, nil
@@ -38,7 +48,7 @@ func (o *Outcomes) Aborted(batch Batch) (bool, error) {
 	}
 	for refreshed := false; ; {
 		if markers := o.ahead[id]; len(markers) > 0 && markers[0].offset > at {
-			return !markers[0].commit, nil
+			return !markers[0].commit || at <= markers[0].damagedAt, nil
 		} else if len(markers) > 0 {
 			o.ahead[id] = markers[1:]
 			continue
@@ -51,6 +61,8 @@ func (o *Outcomes) Aborted(batch Batch) (bool, error) {
 			refreshed, err = true, o.scout.Refresh()
 		case err == nil && next.BaseOffset() > at:
 			o.note(next)
+		case errors.Is(err, record.ErrCorrupt):
+			o.damagedAt = max(o.scouted, at)
 		}
 		if err != nil {
 			return false, err
@@ -59,9 +71,10 @@ func (o *Outcomes) Aborted(batch Batch) (bool, error) {
 }
 
 func (o *Outcomes) note(batch Batch) {
+	o.scouted = batch.BaseOffset()
 	if marker, ok := batch.Marker(); ok {
 		id := batch.Producer().ID
-		o.ahead[id] = append(o.ahead[id], verdict{batch.BaseOffset(), marker.Commit})
+		o.ahead[id] = append(o.ahead[id], verdict{batch.BaseOffset(), marker.Commit, o.damagedAt})
 	}
 }
 

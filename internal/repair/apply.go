@@ -132,7 +132,7 @@ func (p *Plan) unstage() error {
 func isStaged(name string) bool {
 	name, staged := strings.CutSuffix(name, stagedExt)
 	switch _, ext, _ := segment.ParseName(name); ext {
-	case segment.LogExt, segment.IndexExt, segment.TimeIndexExt, segment.TxnIndexExt:
+	case segment.LogExt, segment.IndexExt, segment.TimeIndexExt, segment.TxnIndexExt, kafkadir.SnapshotExt:
 		return staged
 	}
 	return staged && (strings.HasPrefix(name, "kauri.") || name == kafkadir.EpochsName)

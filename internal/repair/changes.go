@@ -73,7 +73,13 @@ func (p *planner) planSideFiles() (obsolete []string, err error) {
 	if len(p.Lost) > 0 {
 		intactBelow = p.Lost[0].First
 	}
-	obsolete = append(kafkadir.SnapshotsAbove(p.names, intactBelow), state.CutName, state.ListName)
+	obsolete = kafkadir.SnapshotsAbove(p.names, intactBelow)
+	if len(obsolete) > 0 && len(obsolete) == len(kafkadir.Snapshots(p.names)) {
+		if err := p.planEmptySnapshot(); err != nil {
+			return nil, err
+		}
+	}
+	obsolete = append(obsolete, state.CutName, state.ListName)
 
 	// An epoch may start at the end, unless it began with records that were cut.
 	epochsEnd := p.End
@@ -96,6 +102,20 @@ func (p *planner) planSideFiles() (obsolete []string, err error) {
 		return obsolete, err // a mark would only go stale in a directory that is Kafka's
 	}
 	return obsolete, p.planMark()
+}
+
+// planEmptySnapshot is for a log that loses all its producer snapshots. After a clean
+// shutdown Kafka takes a log without any to have no producers, and so would forget open
+// transactions and store retried batches twice. Any snapshot makes it read the log instead.
+func (p *planner) planEmptySnapshot() (err error) {
+	first := p.outputs[0].entry.Base
+	name := segment.Name(first, kafkadir.SnapshotExt)
+	scratch := state.Dir{FS: vfs.NewMemory(), Path: "/"}
+	if err := kafkadir.WriteSnapshot(scratch, first, nil); err != nil {
+		return err
+	}
+	p.small[name], err = scratch.Read(name, math.MaxInt64)
+	return err
 }
 
 // planMark has package state write the mark and the list, into memory.

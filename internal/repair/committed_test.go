@@ -241,3 +241,16 @@ func TestNoLossShowsAnAbortedRecordOrLeavesATransactionOpen(t *testing.T) {
 		}
 	}
 }
+
+func TestKafkaIsLeftASnapshotThatMakesItReadTheLog(t *testing.T) {
+	files := story(". 7 . .")
+	d := kafkas(t, files)
+	d.harm(files, 2, 2, zeroRecords)
+	d.expect(keepRest, 2, 2)
+	names, err := d.memory.List(d.Path)
+	check(t, err)
+	producers, err := kafkadir.ReadSnapshot(d.Dir, 0)
+	if ends := kafkadir.Snapshots(names); err != nil || len(producers) > 0 || len(ends) != 1 {
+		t.Fatalf("the snapshots are at %v, and the first has %v: %v", ends, producers, err)
+	}
+}
