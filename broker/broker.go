@@ -78,11 +78,11 @@ func Start(config Config) (*Broker, error) { return StartContext(context.Backgro
 
 // StartContext is Start, but gives that wait up when ctx ends.
 func StartContext(ctx context.Context, config Config) (*Broker, error) {
-	var err error
-	if config.Settings, err = settings.Tidy(config.Settings); err != nil {
+	static, err := config.static()
+	if err != nil {
 		return nil, err
 	}
-	b := &Broker{static: config.static(), logger: config.Logger, fs: cmp.Or(config.FS, vfs.OS())}
+	b := &Broker{static: static, logger: config.Logger, fs: cmp.Or(config.FS, vfs.OS())}
 	if b.logger == nil {
 		b.logger = slog.New(slog.DiscardHandler)
 	}
@@ -103,7 +103,11 @@ func (b *Broker) configure(dataDir string) (err error) {
 	if b.settings, warnings, err = settings.ResolveBroker(b.static); err != nil {
 		return err
 	}
-	for _, warning := range warnings {
+	unheeded, err := b.settings.Security.CheckHeeded(b.static)
+	if err != nil {
+		return err
+	}
+	for _, warning := range append(warnings, unheeded...) {
 		b.logger.Warn("a setting is ignored", "setting", warning)
 	}
 	if dataDir = cmp.Or(dataDir, b.settings.DataDir); dataDir == "" {

@@ -18,7 +18,7 @@ func TestAllNodesMayMoveAtOnce(t *testing.T) {
 	f.stop(1, 2, 3)
 	moved := fmt.Sprintf("1@%s,2@%s,3@%s", peertest.FreeAddress(t), peertest.FreeAddress(t), peertest.FreeAddress(t))
 	for i := range f.configs {
-		f.configs[i].Controllers, f.configs[i].Listen = moved, "127.0.0.1:0"
+		f.configs[i].Controllers, f.configs[i].Settings["listeners"] = moved, "127.0.0.1:0"
 	}
 	f.start(1, 2, 3)
 	f.awaitInSync(1, 3)

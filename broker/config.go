@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"net"
 	"os"
 	"strconv"
@@ -20,11 +19,13 @@ type Config struct {
 	// DataDir holds the partitions and the metadata (log.dirs). It is created
 	// if need be.
 	DataDir string
-	// Listen is HOST:PORT (listeners). The default is 127.0.0.1:9092, and port 0
-	// takes a free one.
+	// Listen is HOST:PORT. The default is 127.0.0.1:9092, and port 0 takes a free
+	// one. It moves the listener that the setting listeners has for clients, and
+	// keeps its protocol. If there are several, say which, as NAME://HOST:PORT.
 	Listen string
-	// Advertise is the HOST:PORT that clients are told (advertised.listeners).
-	// The default is Listen, with this machine's name in place of 0.0.0.0.
+	// Advertise is the HOST:PORT that clients are told (advertised.listeners), or
+	// likewise NAME://HOST:PORT. The default is Listen, with this machine's name in
+	// place of 0.0.0.0.
 	Advertise string
 	// NodeID is this node's number in its cluster (node.id). The default is 1.
 	NodeID int
@@ -56,14 +57,16 @@ type Config struct {
 }
 
 // static returns the settings with the fields folded in.
-func (c *Config) static() settings.Values {
-	values := settings.Values{}
-	maps.Copy(values, c.Settings)
-	if c.Listen != "" {
-		values["listeners"] = c.Listen
+func (c *Config) static() (settings.Values, error) {
+	values, err := settings.Tidy(c.Settings)
+	if err != nil {
+		return nil, err
 	}
-	if c.Advertise != "" {
-		values["advertised.listeners"] = c.Advertise
+	if err := settings.MoveListeners(values, c.Listen); err != nil {
+		return nil, err
+	}
+	if err := settings.MoveAdvertised(values, c.Advertise); err != nil {
+		return nil, err
 	}
 	if c.Controllers != "" {
 		values["controller.quorum.voters"] = c.Controllers
@@ -81,7 +84,7 @@ func (c *Config) static() settings.Values {
 		delete(values, "log.dirs")
 		delete(values, "log.dir")
 	}
-	return values
+	return values, nil
 }
 
 // listen opens every listener, and returns where clients are to find them.

@@ -18,9 +18,11 @@ COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 # A new volume takes this directory's owner.
 COPY --from=build --chown=65532:65532 /out/data /data
 USER 65532:65532
-# These are settings and not flags, so that either kind of variable overrides them.
-ENV KAURI_LOG_DIRS=/data
-ENV KAURI_LISTENERS=PLAINTEXT://:9092
+# Fallbacks lose to every setting that the user gives, also in a file.
+ENV KAURI_FALLBACK_LOG_DIRS=/data
+ENV KAURI_FALLBACK_LISTENERS=PLAINTEXT://:9092
+# This is --kafka-env, as a variable so that it holds for any command line.
+ENV KAURI_KAFKA_ENV=true
 VOLUME /data
 EXPOSE 9092
 HEALTHCHECK --interval=10s --timeout=10s --start-period=5m CMD ["kauri", "health"]

@@ -9,9 +9,10 @@ services:
       context: ..
       dockerfile: deploy/Dockerfile
     environment:
-      KAURI_LISTENERS: INSIDE://:19092,HOST://:9092
-      KAURI_ADVERTISED_LISTENERS: INSIDE://kauri:19092,HOST://127.0.0.1:9092
-      KAURI_LISTENER_SECURITY_PROTOCOL_MAP: INSIDE:PLAINTEXT,HOST:PLAINTEXT
+      # These three give way together to any listeners that you set, also in a file.
+      KAURI_FALLBACK_LISTENERS: INSIDE://:19092,HOST://:9092
+      KAURI_FALLBACK_ADVERTISED_LISTENERS: INSIDE://kauri:19092,HOST://127.0.0.1:9092
+      KAURI_FALLBACK_LISTENER_SECURITY_PROTOCOL_MAP: INSIDE:PLAINTEXT,HOST:PLAINTEXT
       KAURI_TOPICS: orders:3 prices:1:cleanup.policy=compact
     ports:
       # Nobody is authenticated, so only this machine may connect.

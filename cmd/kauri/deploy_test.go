@@ -117,7 +117,7 @@ func TestTheImageAndTheComposeFile(t *testing.T) {
 	relocate := func(variables []string) (moved []string) {
 		local := strings.NewReplacer("://:9092", "://"+host, "://:19092", "://"+inside, "="+volume, "="+t.TempDir(), ": ", "=")
 		for _, variable := range variables {
-			if variable = local.Replace(variable); strings.HasPrefix(variable, "KAURI_LISTENERS=") && strings.Count(variable, "://") != strings.Count(variable, "://127.0.0.1:") {
+			if variable = local.Replace(variable); strings.HasPrefix(variable, "KAURI_FALLBACK_LISTENERS=") && strings.Count(variable, "://") != strings.Count(variable, "://127.0.0.1:") {
 				t.Fatalf("%s has a port that this test does not know", variable)
 			}
 			moved = append(moved, variable)

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -35,8 +36,8 @@ type serveFlags struct {
 	set   []string
 	local int
 	log   logFlags
-	// foreign are the names of variables that stand for no setting, and are near none.
-	foreign []string
+
+	environment *environment
 }
 
 func serveCommand() *cobra.Command { return new(serveFlags).command() }
@@ -49,7 +50,9 @@ func (f *serveFlags) command() *cobra.Command {
 
 Settings have Kafka's names. Flags and settings can also be variables, such as
 KAURI_DATA_DIR and KAURI_LOG_RETENTION_HOURS; KAURI_TOPICS has spaces between its
-topics. A flag wins over --set, that over a variable, and that over --config.`,
+topics. A flag wins over --set, that over a variable, and that over --config.
+With --kafka-env, the variables of Kafka's images act too, such as
+KAFKA_LOG_RETENTION_MS. They rank between ours and --config.`,
 		Example: `  kauri serve
   kauri serve --data-dir /var/lib/kauri --listen :9092 --advertise kafka.example.com:9092
   kauri serve --config server.properties --set log.retention.hours=24
@@ -63,9 +66,7 @@ topics. A flag wins over --set, that over a variable, and that over --config.`,
 		},
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			f.Logger = f.log.logger(cmd.ErrOrStderr())
-			for _, name := range f.foreign {
-				f.Logger.Warn("a variable is ignored: kauri has no such setting", "setting", name)
-			}
+			f.warnOfVariables()
 			configs := []broker.Config{f.Config}
 			if cmd.Flags().Changed("local-cluster") {
 				var err error
@@ -78,7 +79,7 @@ topics. A flag wins over --set, that over a variable, and that over --config.`,
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&f.DataDir, "data-dir", "", "keep the data in `DIR` (default "+defaultDataDir+")")
-	flags.StringVar(&f.Listen, "listen", "", "listen on `HOST:PORT` (default 127.0.0.1:9092)")
+	flags.StringVar(&f.Listen, "listen", "", "listen on `HOST:PORT`, with the protocol that the settings give (default 127.0.0.1:9092)")
 	flags.StringVar(&f.Advertise, "advertise", "", "tell clients to connect to `HOST:PORT` (default as --listen)")
 	flags.IntVar(&f.NodeID, "node-id", 1, "this node's `number` in its cluster")
 	flags.StringVar(&f.Controllers, "controllers", "", "start a cluster of the voters `ID@HOST:PORT,...`, which talk to each other there")
@@ -86,6 +87,7 @@ topics. A flag wins over --set, that over a variable, and that over --config.`,
 	flags.IntVar(&f.local, "local-cluster", 0, "run `N` nodes in this process, to try replication")
 	flags.BoolVar(&f.NoSync, "no-sync", false, "acknowledge before the sync, as Kafka does; a power cut may lose records")
 	flags.StringVar(&f.file, "config", "", "read settings from a server.properties `FILE`")
+	flags.Bool("kafka-env", false, "read settings from KAFKA_ and KAFKA_CFG_ variables too")
 	flags.StringArrayVar(&f.set, "set", nil, "set `name=value`; may be repeated")
 	flags.Func("topic", "create the topic `NAME[:PARTITIONS[:name=value]...]` unless it exists; may be repeated", func(text string) error {
 		topic, err := parseTopic(text)
@@ -101,46 +103,6 @@ topics. A flag wins over --set, that over a variable, and that over --config.`,
 	return cmd
 }
 
-func (f *serveFlags) gatherSettings(cmd *cobra.Command) error {
-	typed := settings.Values{}
-	for _, pair := range f.set {
-		name, value, ok := strings.Cut(pair, "=")
-		if !ok {
-			return usageError(cmd, fmt.Errorf("--set needs name=value, not %q", pair))
-		}
-		typed[strings.ToLower(strings.TrimSpace(name))] = value
-	}
-	variables, err := readVariables(os.Environ(), cmd.Flags(), typed)
-	if err != nil {
-		return usageError(cmd, err)
-	}
-	for name := range variables {
-		if _, near := settings.Nearest(name); !near && !settings.IsBrokerSetting(name) {
-			f.foreign = append(f.foreign, name)
-			delete(variables, name)
-		}
-	}
-	f.Settings = settings.Values{}
-	if f.file != "" {
-		if f.Settings, err = settings.ReadFile(f.file); err != nil {
-			return err
-		}
-	}
-	maps.Copy(f.Settings, variables)
-	maps.Copy(f.Settings, typed)
-	// Config has no field for these, or none where 0 is a number like any other.
-	for _, name := range []string{"node-id", "metrics", "pprof"} {
-		if flag := cmd.Flag(name); flag.Changed {
-			f.Settings[standsFor[name][0]] = flag.Value.String()
-		}
-	}
-	f.NodeID = 0
-	if f.DataDir == "" && f.Settings["log.dirs"] == "" && f.Settings["log.dir"] == "" {
-		f.DataDir = defaultDataDir
-	}
-	return nil
-}
-
 // localCluster puts node N in DIR/nodeN. From the given port on, the first ports are
 // for clients, and those a hundred higher for the nodes. Metrics ports count up too.
 func localCluster(base broker.Config, nodes int) (configs []broker.Config, _ error) {
@@ -150,6 +112,9 @@ func localCluster(base broker.Config, nodes int) (configs []broker.Config, _ err
 	if err != nil || port == 0 || nodes < 1 || nodes > most {
 		return nil, fmt.Errorf("--local-cluster needs from 1 to %d nodes, and --listen with the first one's port", most)
 	}
+	if base.Settings[settings.AdvertisedListeners] != "" {
+		return nil, errors.New("--local-cluster cannot go with advertised.listeners, which would give every node one address")
+	}
 	var voters []string
 	for i := range nodes {
 		voters = append(voters, fmt.Sprintf("%d@127.0.0.1:%d", i+1, port+peerOffset+i))
@@ -157,10 +122,11 @@ func localCluster(base broker.Config, nodes int) (configs []broker.Config, _ err
 	for i := range nodes {
 		c := base
 		c.NodeID, c.Controllers, c.Listen = i+1, strings.Join(voters, ","), net.JoinHostPort(host, strconv.Itoa(port+i))
-		c.DataDir = filepath.Join(cmp.Or(base.DataDir, base.Settings["log.dirs"], base.Settings["log.dir"]), fmt.Sprint("node", i+1))
+		c.DataDir = filepath.Join(cmp.Or(base.DataDir, dataDirIn(base.Settings)), fmt.Sprint("node", i+1))
 		c.Logger = base.Logger.With("node", i+1)
+		c.Settings = maps.Clone(base.Settings)
+		settings.DropControllerListeners(c.Settings) // the nodes cannot share that port
 		if first := base.Settings[metricsSetting]; first != "" {
-			c.Settings = maps.Clone(base.Settings)
 			c.Settings[metricsSetting] = laterPort(first, i)
 		}
 		configs = append(configs, c)

@@ -14,10 +14,10 @@ import (
 )
 
 func TestVariablesAreSpelledAsInKafkasImage(t *testing.T) {
-	got, err := readVariables(strings.Fields(`KAURI_LOG_RETENTION_HOURS=1 KAURI_A__B___C_D=x=y KAURI_EMPTY= KAFKA_OTHER=1
+	got, err := readEnvironment(strings.Fields(`KAURI_LOG_RETENTION_HOURS=1 KAURI_LISTENER_NAME_A__B___C_SSL_KEY_LOCATION=x=y KAURI_EMPTY= KAFKA_OTHER=1
 		KAURI_PORT=tcp://a:1 KAURI_PORT_9092_TCP=x KAURI_PORT_9092_TCP_ADDR=x KAURI_SERVICE_HOST=x KAURI_SERVICE_PORT_KAFKA=x
 		KAURI_METRICS_PORT=x KAURI_0_SERVICE_PORT=x KAURI_BROKERS=x KAURI_SASL_USER=x KAURI_SASL_PASSWORD_FILE=x KAURI_TLS_CA=x`), serveCommand().Flags(), nil)
-	if want := (settings.Values{"log.retention.hours": "1", "a_b-c.d": "x=y"}); err != nil || !maps.Equal(got, want) {
+	if want := (settings.Values{"log.retention.hours": "1", "listener.name.a_b-c.ssl.key.location": "x=y"}); err != nil || !maps.Equal(got.own, want) || got.unknown != nil {
 		t.Errorf("%v, %v", got, err)
 	}
 }
@@ -59,7 +59,7 @@ func TestAFlagBeatsSetBeatsAVariableBeatsTheFile(t *testing.T) {
 func TestForeignVariablesNeitherStopAStartNorAreLogged(t *testing.T) {
 	variables := []string{"KAURI_LISTEN=127.0.0.1:0", "KAURI_PORT=tcp://hidden:1", "KAURI_SASL_USER=hidden", "KAURI_MISTYPED=hidden"}
 	s := startCommand(t, t.TempDir(), variables, "kauri", "serve")
-	if s.address == "" || strings.Contains(s.said, "hidden") || strings.Count(s.said, "no such setting") != 1 || !strings.Contains(s.said, "mistyped") {
+	if s.address == "" || strings.Contains(s.said, "hidden") || strings.Count(s.said, "no such setting") != 1 || !strings.Contains(s.said, "KAURI_MISTYPED") {
 		t.Error(s.said)
 	}
 	for variable, want := range map[string]string{

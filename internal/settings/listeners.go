@@ -29,6 +29,12 @@ func (l Listener) Everywhere() bool { return l.Host == "" || net.ParseIP(l.Host)
 type listenerSettings struct{ bound, advertised, protocols, controllers string }
 
 func (s listenerSettings) resolve() (bound, advertised []Listener, err error) {
+	for _, item := range SplitList(strings.ToUpper(s.protocols)) {
+		name, protocol, _ := strings.Cut(item, ":")
+		if name, protocol = strings.TrimSpace(name), strings.TrimSpace(protocol); protocol != "" && protocol != s.protocolOf(name) {
+			return nil, nil, fmt.Errorf("%s gives %q two protocols", protocolMap, name)
+		}
+	}
 	if bound, err = s.parse(s.bound); err == nil && len(bound) == 0 {
 		err = errors.New("it names no listener for clients")
 	}
@@ -54,11 +60,7 @@ func (s listenerSettings) resolve() (bound, advertised []Listener, err error) {
 func (s listenerSettings) parse(list string) ([]Listener, error) {
 	var listeners []Listener
 	for _, item := range SplitList(list) {
-		name, address, named := strings.Cut(item, "://")
-		if !named {
-			name, address = plaintext, item
-		}
-		name = strings.ToUpper(name)
+		name, address, _ := splitListener(item)
 		host, portText, err := net.SplitHostPort(address)
 		port, portErr := strconv.ParseUint(portText, 10, 16)
 		switch protocol := s.protocolOf(name); {

@@ -1,0 +1,95 @@
+package settings
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+)
+
+// A Source is one of the places that a start takes settings from, such as a file.
+type Source struct {
+	Name   string
+	Values Values
+}
+
+// Merge returns the settings of all sources, of which the first is the strongest.
+//
+// Among the names of one setting Kafka's order holds, whatever their sources. Where it
+// would let a weaker source win, Merge fails. To let the stronger one win instead would
+// delete records that the same settings keep on Kafka.
+func Merge(sources ...Source) (Values, error) {
+	merged := Values{}
+	for _, source := range slices.Backward(sources) {
+		maps.Copy(merged, source.Values)
+	}
+	var faults []error
+	for i := range brokerTable {
+		faults = append(faults, brokerTable[i].checkOverruled(sources))
+	}
+	for i := range topicTable {
+		faults = append(faults, topicTable[i].checkOverruled(sources))
+	}
+	return merged, errors.Join(faults...)
+}
+
+func (d *definition[T]) checkOverruled(sources []Source) error {
+	// given has one entry for each name that is set, in Kafka's order.
+	type given struct {
+		Origin
+		source int
+	}
+	var all []given
+	for _, name := range d.brokerNames {
+		if source := slices.IndexFunc(sources, func(s Source) bool { return hasAny(s.Values, name) }); source >= 0 {
+			all = append(all, given{Origin{Name: name, Value: sources[source].Values[name]}, source})
+		}
+	}
+	if len(all) < 2 {
+		return nil
+	}
+	winner := all[0]
+	meant := slices.MinFunc(all, func(a, b given) int { return a.source - b.source })
+	if d.inOwnUnit(winner.Origin) == d.inOwnUnit(meant.Origin) {
+		return nil
+	}
+	return fmt.Errorf("%s from %s would not act, since %s from %s comes first in Kafka's order; give %[3]s, or remove one of them",
+		meant.Name, sources[meant.source].Name, winner.Name, sources[winner.source].Name)
+}
+
+func hasAny(values Values, names ...string) bool {
+	return slices.ContainsFunc(names, func(name string) bool {
+		_, has := values[name]
+		return has
+	})
+}
+
+// AddFallbacks gives values each fallback that it does not have under any name. The
+// fallbacks that describe listeners go together, so values with listeners of its own gets none.
+func AddFallbacks(values, fallbacks Values) {
+	given := maps.Clone(values)
+	for name, value := range fallbacks {
+		rivals := synonymsOf(name)
+		if name == AdvertisedListeners || name == protocolMap {
+			rivals = []string{name, Listeners}
+		}
+		if !hasAny(given, rivals...) {
+			values[name] = value
+		}
+	}
+}
+
+// synonymsOf returns all the names of a broker's setting.
+func synonymsOf(name string) []string {
+	for _, d := range brokerTable {
+		if slices.Contains(d.brokerNames, name) {
+			return d.brokerNames
+		}
+	}
+	for _, d := range topicTable {
+		if slices.Contains(d.brokerNames, name) {
+			return d.brokerNames
+		}
+	}
+	return []string{name}
+}
