@@ -2,6 +2,7 @@ package bench
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"runtime"
@@ -68,4 +69,29 @@ func loopback(b *testing.B) net.Conn {
 	}()
 	b.Cleanup(func() { must(b, errors.Join(sender.Close(), <-drained)) })
 	return sender
+}
+
+// BenchmarkCheck is what a fetch of old batches costs before they are sent, from the page cache.
+func BenchmarkCheck(b *testing.B) {
+	const rangeBytes = 1 << 20
+	for _, batch := range []struct{ size, records int }{{100, 1}, {1 << 10, 16}, {1 << 10, 900}} {
+		b.Run(fmt.Sprintf("%s/records=%d", sizeName(batch.size), batch.records), func(b *testing.B) {
+			log := filledLog(b, batch.size, batch.records)
+			runtime.LockOSThread()
+			defer runtime.UnlockOSThread()
+			b.ReportAllocs()
+			var checked, offset int64
+			before := rig.ThreadCPU()
+			for b.Loop() {
+				batches, span, err := log.ReadCheckedBatches(offset, log.EndOffset(), rangeBytes, partition.Checks{})
+				must(b, err)
+				must(b, batches.Close())
+				checked, offset = checked+span.Bytes, span.Next%log.EndOffset()
+			}
+			b.SetBytes(checked / int64(b.N))
+			if cpu := rig.ThreadCPU() - before; cpu > 0 {
+				b.ReportMetric(cpu.Seconds()*1000/(float64(checked)/(1<<30)), "cpu-ms/GiB")
+			}
+		})
+	}
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -25,13 +26,16 @@ type figures struct {
 	Peers   string // as bench/peers printed it
 	CPU     string
 	missing error // what was asked for and not measured
+	absent  error // the raw files that are not there
 }
 
 func load(dir string) (*figures, error) {
 	f, files := new(figures), map[string][]byte{}
 	for _, name := range []string{"peers.txt", "peers.jsonl", "alone.txt", "kafka.jsonl"} {
 		var err error
-		if files[name], err = os.ReadFile(filepath.Join(dir, name)); err != nil {
+		if files[name], err = os.ReadFile(filepath.Join(dir, name)); errors.Is(err, fs.ErrNotExist) {
+			f.absent = errors.Join(f.absent, err)
+		} else if err != nil {
 			return nil, err
 		}
 	}

@@ -57,6 +57,25 @@ func (f *figures) Latency() string {
 	return text
 }
 
+// CatchingUp is the table of a consumer that reads records which are fresh, cached or only on disk.
+func (f *figures) CatchingUp() string {
+	const section = "catching up"
+	text := heading("Record, partitions, replicas", "Records", "kauri, a second", "Kafka", "Ratio", "Broker's ns", "Ratio")
+	works := f.works(section)
+	if len(works) == 0 {
+		f.missing = errors.Join(f.missing, fmt.Errorf("%s was not measured", section))
+	}
+	for _, work := range works {
+		name := shapes.Replace(work)
+		for _, how := range []string{"fresh", "cached", "from disk"} {
+			rate, ns := f.get(section, work, how+" a second"), f.get(section, work, how+": broker's ns")
+			text += row(name, how, spread(rate.Ours), spread(rate.Theirs), against(rate.ratio(), 1, true), ns.pair(), against(ns.ratio(), 0, false))
+			name = ""
+		}
+	}
+	return text
+}
+
 // Beside has a row for each figure of a section, or for those with the given units.
 func (f *figures) Beside(section, first string, units ...string) string {
 	text, last := heading(first, "Figure", "kauri", "Kafka", "Ratio"), ""
