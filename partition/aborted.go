@@ -8,24 +8,32 @@ import (
 // Aborted returns the aborted transactions that may have records from the offset
 // from up to until, in the order of their markers. One that is still open is not
 // among them, so until should not pass the oldest of those.
+//
+// Compaction forgets a transaction along with its records, while a range from
+// [Log.ReadBatches] keeps those. So in a compacted log call Aborted first, or get
+// both at once with [Checks.Aborted].
 func (l *Log) Aborted(from, until int64) (found []segment.Aborted, err error) {
-	err = l.read(func(v view) error {
-		found = nil
-		for p := range v.parts(from) {
-			summary, _ := v.extent(p)
-			if summary.Aborts > 0 {
-				if complete, err := l.collectAborted(&v, p, from, until, &found); complete || err != nil {
-					return err
-				}
-			}
-			if summary.Next >= until && (summary.OpenSince < 0 || summary.OpenSince >= until) {
-				break
-			}
-		}
-		return nil
+	err = l.read(func(v view) (err error) {
+		found, err = l.abortedIn(&v, from, until)
+		return err
 	})
 	if err != nil {
 		return nil, err
+	}
+	return found, nil
+}
+
+func (l *Log) abortedIn(v *view, from, until int64) (found []segment.Aborted, err error) {
+	for p := range v.parts(from) {
+		summary, _ := v.extent(p)
+		if summary.Aborts > 0 {
+			if complete, err := l.collectAborted(v, p, from, until, &found); complete || err != nil {
+				return found, err
+			}
+		}
+		if summary.Next >= until && (summary.OpenSince < 0 || summary.OpenSince >= until) {
+			break
+		}
 	}
 	return found, nil
 }

@@ -129,6 +129,9 @@ func (l *Log) enqueueEncoded(batch record.Batch, keepFirst int64) (int64, error)
 // No record is decoded and no CRC is checked: that is left to the receiver. The
 // range outlives retention and Close, and must be closed. It fails with
 // [ErrTruncated] once [Log.TruncateFrom] has cut into it.
+//
+// Between two calls, compaction may drop a record for a newer one at or after
+// until. To see every key, read on until next reaches the log's end.
 func (l *Log) ReadBatches(from, until, maxBytes int64) (found *zerocopy.Range, next int64, err error) {
 	discard := func() {
 		if found != nil {

@@ -26,6 +26,9 @@ type Checks struct {
 	// Header, if set, sees the header of each batch that is otherwise sound. Its error
 	// is reported as damage in that batch.
 	Header func(header record.Batch) error
+	// Aborted, if set, receives what [Log.Aborted] says of the batches that are
+	// returned, as of the same moment.
+	Aborted *[]segment.Aborted
 }
 
 // ReadCheckedBatches is [Log.ReadBatches], but first reads the range and checks each
@@ -40,18 +43,25 @@ func (l *Log) ReadCheckedBatches(from, until, maxBytes int64, checks Checks) (fo
 			_ = found.Close() // it only lets go of the pin
 		}
 	}
-	err = l.read(func(v view) (err error) {
+	find := func(v *view) (err error) {
 		discard()
-		found, span, err = l.locateSpan(&v, from, until, maxBytes)
+		found, span, err = l.locateSpan(v, from, until, maxBytes)
 		if err != nil || span.Bytes == 0 || checks.Skip != nil && checks.Skip(span) {
 			return err
 		}
-		soundBytes, err := l.checkSpan(&v, from, span, checks.Header)
+		soundBytes, err := l.checkSpan(v, from, span, checks.Header)
 		if err == nil || soundBytes == 0 {
 			return err
 		}
 		discard()
-		found, span, err = l.locateSpan(&v, from, until, soundBytes)
+		found, span, err = l.locateSpan(v, from, until, soundBytes)
+		return err
+	}
+	err = l.read(func(v view) error {
+		err := find(&v)
+		if err == nil && checks.Aborted != nil {
+			*checks.Aborted, err = l.abortedIn(&v, from, span.Next)
+		}
 		return err
 	})
 	if err != nil {

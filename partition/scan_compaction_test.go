@@ -14,6 +14,7 @@ import (
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/retention"
+	"github.com/kauri/kauri/segment"
 	"github.com/kauri/kauri/vfs"
 )
 
@@ -140,4 +141,21 @@ func TestFollowReturnsItsContextsErrorThoughTheSegmentWasReplaced(t *testing.T) 
 	if !errors.Is(last, context.Canceled) {
 		t.Fatalf("Follow ended with %v", last)
 	}
+}
+
+func TestBatchesComeWithTheirAbortsThoughCompactionForgetsThem(t *testing.T) {
+	l := compactManual(t, partition.Options{})
+	l.transact(7, "a=aborted")
+	l.end(7, false)
+	l.put("b=1")
+	var aborted []segment.Aborted
+	compactOnceFound := func(partition.Span) bool { l.clean(); return true }
+	found, _, err := l.ReadCheckedBatches(0, 3, 1<<20, partition.Checks{Skip: compactOnceFound, Aborted: &aborted})
+	noError(t, err)
+	defer found.Close()
+	var data strings.Builder
+	_, err = found.WriteTo(&data)
+	noError(t, err)
+	l.want("2:b=1")
+	wantEqual(t, "whether the aborted record is in the range", strings.Contains(data.String(), "aborted"), len(aborted) == 1)
 }
