@@ -36,6 +36,7 @@ type cleaner struct {
 	sealedAt time.Time // when compaction last rolled the tail
 	swept    sweep
 
+	aside     []asideFile
 	history   writeHistory
 	graceEnds time.Time // of the oldest segment that the last check spared, or zero
 }
@@ -66,7 +67,7 @@ func (l *Log) clean(asked bool) error {
 		below = l.opts.CleanBelow()
 	}
 	// Expiry comes first, because it needs no free space and makes some.
-	err := errors.Join(l.removeDoomed(), l.expire(below, asked))
+	err := errors.Join(l.removeDoomed(), l.expireAside(time.Now()), l.expire(below, asked))
 	if l.failed() != nil || l.unfinished.Load() != nil {
 		return err
 	}

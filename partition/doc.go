@@ -8,10 +8,11 @@
 //     [Options.NoSync] is set. One call's records are stored whole or not at all.
 //   - Readers see only records that Append could have acknowledged, and every
 //     read but [Log.ReadBatches] checks a CRC. Damage is an [ErrCorrupt], never
-//     data and never a silent cut. Only a torn tail that nobody was promised is
-//     removed.
+//     data and never a silent cut. Only a torn tail is removed, and one that holds
+//     a sound batch is saved and reported.
 //   - A failed sync is final: every later write fails until the log is opened
-//     again. A full disk is not: the append fails whole and may be tried again.
+//     again. A full disk or a lack of descriptors is not: the append fails whole
+//     and may be tried again.
 //   - Every method is safe for concurrent use, and readers do not hold up
 //     writers. The log keeps none of the caller's bytes, and the records that a
 //     read returns are the caller's to keep.

@@ -20,6 +20,13 @@ type finding struct {
 
 func (f *finding) mark() state.Mark { return f.layout.Slots.Mark }
 
+// endsInOurWrites reports whether kauri was appending to the scanned tail, and not
+// another program.
+func (f *finding) endsInOurWrites() bool {
+	mark := f.mark()
+	return !mark.AtRest && f.tail.Summary().Base == mark.Tail.Base
+}
+
 func (f *finding) sealed() []state.Segment { return slices.Concat(f.layout.Sealed, f.adopted) }
 
 // survey reads the directory's layout, and fails if that alone shows damage.

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/kauri/kauri/internal/state"
+	"github.com/kauri/kauri/vfs"
 )
 
 // A Log is one partition directory, open.
@@ -75,6 +76,11 @@ func (l *Log) comeToRest() error {
 		if err := l.carryOut(*steps); err != nil {
 			return err // the next Open finishes it
 		}
+	}
+	if err := l.setAside(); vfs.IsFull(err) && l.failed() == nil {
+		return nil // every record is durable, and the next Open tries again
+	} else if err != nil {
+		return err
 	}
 	l.ledger.mu.Lock()
 	defer l.ledger.mu.Unlock()

@@ -14,8 +14,9 @@ import (
 // Open opens the log in dir, and creates both if need be. The directory may be
 // a partition that Kafka wrote; the first Open then reads all of it.
 //
-// After a crash Open checks the last segment and cuts a torn tail. After Close
-// it reads no record. If it finds damage it returns a [*CorruptError] and has
+// After a crash Open checks the last segment and cuts a torn tail. If a sound
+// batch is in that tail, it saves the bytes first: see [Stats.SetAsideBytes]. After
+// Close it reads no record. If it finds damage it returns a [*CorruptError] and has
 // changed nothing. A second writer gets [ErrLocked].
 func Open(dir string, opts Options) (*Log, error) {
 	opts, err := opts.withDefaults()
@@ -38,7 +39,7 @@ func Open(dir string, opts Options) (*Log, error) {
 	l.ledger.sealed = newSealedSet()
 	l.views.current = view{sealed: newSealedSet(), cut: &cut{}}
 	if opts.ReadOnly {
-		err = l.refresh()
+		err = l.openForReading()
 	} else {
 		err = l.openForWriting()
 	}
@@ -48,6 +49,13 @@ func Open(dir string, opts Options) (*Log, error) {
 		return nil, err
 	}
 	return l, nil
+}
+
+func (l *Log) openForReading() error {
+	if err := l.refresh(); err != nil {
+		return err
+	}
+	return l.surveyAside()
 }
 
 func (l *Log) openForWriting() (err error) {
@@ -63,6 +71,15 @@ func (l *Log) openForWriting() (err error) {
 	}
 	f, err := l.inspect(layout, nil)
 	if err != nil {
+		return err
+	}
+	if l.tail.stranded, err = l.findStranded(f); err != nil {
+		return err
+	}
+	if l.tail.stranded != nil {
+		l.announceStranded(l.tail.stranded, f.tail.Summary().Next)
+	}
+	if err := l.noteAside(layout, l.tail.stranded); err != nil {
 		return err
 	}
 	if mark := layout.Slots.Mark; !layout.Marked {

@@ -59,7 +59,7 @@ func (l *Log) settle(mark state.Mark, sealed []state.Segment) error {
 	if err := l.syncDir(); err != nil {
 		return err
 	}
-	mark.Tail, mark.AtRest = l.tail.resting, true
+	mark.Tail, mark.AtRest = l.tail.resting, l.tail.stranded == nil
 	if err := l.commit(mark); err != nil {
 		return err
 	}
@@ -69,7 +69,8 @@ func (l *Log) settle(mark state.Mark, sealed []state.Segment) error {
 	return nil
 }
 
-// keepTail makes the batches found past the mark durable, and cuts the rest.
+// keepTail makes the batches found past the mark durable, and cuts the rest, unless
+// that is stranded and finds no room elsewhere.
 func (l *Log) keepTail(f *finding) error {
 	for _, adopted := range f.adopted {
 		if err := l.syncFound(adopted.Summary, func(vfs.File) error { return nil }); err != nil {
@@ -83,22 +84,31 @@ func (l *Log) keepTail(f *finding) error {
 			return err
 		}
 	}
-	ours := !mark.AtRest && kept.Base == mark.Tail.Base
+	size := kept.Size
+	if l.tail.stranded != nil {
+		size = f.fileSize // truncating to it still frees the space reserved beyond
+	}
 	err := l.syncFound(kept, func(file vfs.File) error {
-		if ours {
+		if f.endsInOurWrites() {
 			if err := writeAgain(file, mark.Tail.Size, kept.Size); err != nil {
 				return err
 			}
 		} else if torn == 0 {
 			return nil
 		}
-		return file.Truncate(kept.Size)
+		return file.Truncate(size)
 	})
 	if err != nil {
 		return err
 	}
 	l.counters.tornBytes.Store(torn)
 	l.logger.Info("recovered the end of the log", "end", kept.Next, "adopted_segments", len(f.adopted), "torn_bytes", torn)
+	if err := l.setAside(); vfs.IsFull(err) && l.failed() == nil {
+		l.logger.Warn("the log takes no appends until there is room", "error", err)
+		return nil
+	} else if err != nil {
+		return err
+	}
 	l.writeIndexes(f.tail)
 	return nil
 }

@@ -13,6 +13,10 @@ type Stats struct {
 	Rolls         int64
 	IndexRebuilds int64
 	TornBytes     int64 // what Open cut from the end, zeros written ahead included
+	// SetAsideBytes is the size of the directory's kauri.*.aside files, as Open found
+	// or made them. Each holds a bad batch and the sound ones after it, which a
+	// recovery took from the log's end and which may have been acknowledged.
+	SetAsideBytes int64
 
 	CompactionPasses       int64 // finished ones; a run takes several if the keys outgrow the map
 	CompactionReadBytes    int64
@@ -24,7 +28,7 @@ type Stats struct {
 }
 
 type counters struct {
-	syncs, rolls, indexRebuilds, tornBytes atomic.Int64
+	syncs, rolls, indexRebuilds, tornBytes, setAsideBytes atomic.Int64
 
 	compactionPasses, compactionRead, compactionWritten, compactedRecords atomic.Int64
 }
@@ -39,6 +43,7 @@ func (l *Log) Stats() Stats {
 		Rolls:         l.counters.rolls.Load(),
 		IndexRebuilds: l.counters.indexRebuilds.Load(),
 		TornBytes:     l.counters.tornBytes.Load(),
+		SetAsideBytes: l.counters.setAsideBytes.Load(),
 		Err:           l.failed(),
 
 		CompactionPasses:       l.counters.compactionPasses.Load(),

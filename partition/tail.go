@@ -12,7 +12,8 @@ import (
 // with its indexes on disk. The first append wakes it. Then it has an open
 // file, and its indexes are in memory only, so none on disk is ever stale.
 type tail struct {
-	resting state.Segment // meaningful while writer is nil
+	resting  state.Segment // meaningful while writer is nil
+	stranded *stranded     // bytes behind the resting tail that a full disk has kept there
 
 	file    vfs.File
 	indexer *segment.Indexer
@@ -58,6 +59,9 @@ func (l *Log) publishTail() {
 func (l *Log) wake() error {
 	if l.tail.writer != nil {
 		return nil
+	}
+	if err := l.setAside(); err != nil {
+		return err
 	}
 	x, err := l.tailIndexer()
 	if err != nil {
@@ -140,6 +144,9 @@ func (l *Log) rest() error {
 // roll seals the tail and starts a segment at base. The queue is paused. If
 // there is no room or no descriptor for one, the old tail stays the tail.
 func (l *Log) roll(base int64) error {
+	if err := l.setAside(); err != nil {
+		return err
+	}
 	if l.tail.writer == nil && l.tail.resting.OpenSince >= 0 {
 		if err := l.wake(); err != nil {
 			return err

@@ -8,6 +8,7 @@ import (
 	"github.com/kauri/kauri/internal/state"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/segment"
+	"github.com/kauri/kauri/vfs"
 )
 
 // TruncateBefore durably makes offset the log's start, and deletes the segments
@@ -83,10 +84,16 @@ func (l *Log) dropBefore(offset int64) error {
 	if offset == v.summary.Next && v.summary.Size > 0 {
 		var emptied bool
 		err := l.paused(func() error {
-			if emptied = l.tail.summary().Next == offset; emptied {
-				return l.reset(offset)
+			if l.tail.summary().Next != offset {
+				return nil
 			}
-			return nil
+			if err := l.setAside(); vfs.IsFull(err) && l.failed() == nil {
+				return nil // the last segment stays, and deleting the others makes room
+			} else if err != nil {
+				return err
+			}
+			emptied = true
+			return l.reset(offset)
 		})
 		if emptied || err != nil {
 			return err
@@ -142,6 +149,9 @@ func (l *Log) removeDoomed() error {
 
 // reset empties the log. The queue is paused.
 func (l *Log) reset(next int64) error {
+	if err := l.setAside(); err != nil {
+		return err
+	}
 	if err := l.commitReset(next); err != nil {
 		return err
 	}
@@ -189,6 +199,9 @@ func (l *Log) commitReset(next int64) error {
 
 // cutFrom ends the log at an offset above its start. The queue is paused.
 func (l *Log) cutFrom(offset int64) error {
+	if err := l.setAside(); err != nil {
+		return err
+	}
 	if err := l.rest(); err != nil {
 		return err
 	}

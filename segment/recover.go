@@ -1,9 +1,12 @@
 package segment
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"math"
+
+	"github.com/kauri/kauri/record"
 )
 
 // Scan adds the batches of source that follow those already added, checking
@@ -46,6 +49,42 @@ func (x *Indexer) ScanUnmarked(source Source) error {
 		return damage
 	}
 	return err
+}
+
+// SoundBatchFollows reports whether the bytes of source after the batches added
+// so far hold one whose CRC is right, or may do so. It tells what ScanUnsynced
+// stopped at: mere debris, or records that may be worth keeping.
+func (x *Indexer) SoundBatchFollows(source Source) (bool, error) {
+	r := x.reader(source)
+	defer r.Release()
+	if blank, err := r.onlyZerosFollow(); blank || err != nil {
+		return false, err
+	}
+	// The CRC leaves out the offset, so the first batch may be sound but for that.
+	r.MoveTo(x.summary.Size, math.MinInt64)
+	if _, err := r.Next(); !isCorrupt(err) {
+		if errors.Is(err, record.ErrTooLarge) {
+			return true, nil
+		}
+		return err == nil, err
+	}
+	r.MoveTo(x.summary.Size, x.summary.Next)
+	found, err := r.Resync()
+	if isCorrupt(err) || errors.Is(err, record.ErrTooLarge) {
+		return true, nil // the search gave up, or met a sound batch over the limit
+	}
+	return found, err
+}
+
+// onlyZerosFollow spares the zeros that a Writer leaves a search byte by byte.
+func (r *Reader) onlyZerosFollow() (bool, error) {
+	for position := r.position; position < r.source.Size; position += maxZerosAhead {
+		chunk, err := r.window.at(position, int(min(maxZerosAhead, r.source.Size-position)))
+		if err != nil || !bytes.Equal(chunk, zeros[:len(chunk)]) {
+			return false, err
+		}
+	}
+	return true, nil
 }
 
 func (x *Indexer) reader(source Source) *Reader {

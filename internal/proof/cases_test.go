@@ -47,7 +47,7 @@ func checkTornTail(t *testing.T, f files, want state, debris []byte, stride int)
 	must(t, l.Close())
 	tr := newTrial(t, &scenario{opts: roomy})
 	tr.passed = len(debris)
-	must(t, tr.comeBack(f.disk(), model{want}, put("b"), stride, 1))
+	must(t, tr.comeBack(f.disk(), model{want}, nil, put("b"), stride, 1))
 }
 
 func TestATornTailOfAnyLengthIsCut(t *testing.T) {

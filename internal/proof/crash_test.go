@@ -50,7 +50,7 @@ func (tr *trial) play(body func(*world) error) error {
 		defer w.abandon()
 		if p := tr.prepared; p != nil {
 			w.moveTo(p.disk.Clone(), p.promised)
-			w.serial, w.exact = tr.serial, p.exact
+			w.serial, w.exact, w.stranded = tr.serial, p.exact, p.stranded
 			return body(w)
 		}
 		if err := w.runAll(tr.setup...); err != nil {
@@ -140,7 +140,7 @@ func (tr *trial) killEverywhere(variants, stride, seeds int) error {
 		for v := range variants {
 			tried.kills.Add(1)
 			sequel := (i + v) % len(sequels)
-			if err := tr.comeBack(m.disk.Clone(), m.promised, sequels[sequel], stride, seeds); err != nil {
+			if err := tr.comeBack(m.disk.Clone(), m.promised, m.stranded, sequels[sequel], stride, seeds); err != nil {
 				return fmt.Errorf("killed %v, sequel %d: %w", m, sequel, err)
 			}
 		}
@@ -155,7 +155,7 @@ func TestPowerCutDuringRecoveryFromAPowerCut(t *testing.T) {
 		for i := 0; i < len(moments) && err == nil; i += effort(5, 1) {
 			m := moments[i]
 			for _, seed := range tr.seeds(effort(1, 4))[1:] {
-				if err := tr.comeBack(m.disk.Crash(seed), m.promised.unpowered(), put("a"), effort(4, 1), effort(1, 3)); err != nil {
+				if err := tr.comeBack(m.disk.Crash(seed), m.promised.unpowered(), m.stranded, put("a"), effort(4, 1), effort(1, 3)); err != nil {
 					return fmt.Errorf("power cut %v, seed %d: %w", m, seed, err)
 				}
 			}
@@ -166,12 +166,12 @@ func TestPowerCutDuringRecoveryFromAPowerCut(t *testing.T) {
 
 // comeBack opens a disk and takes a step. It then cuts the power after each of
 // the two, and at one in every stride of their operations.
-func (tr *trial) comeBack(disk *vfs.Memory, promised model, sequel step, stride, seeds int) error {
+func (tr *trial) comeBack(disk *vfs.Memory, promised model, stranded []byte, sequel step, stride, seeds int) error {
 	var moments []*moment
 	err := bubble(tr.t, func() (err error) {
 		w := newWorld(disk, promised, tr.opts)
 		defer w.abandon()
-		w.serial, w.exact = 1000, false
+		w.serial, w.exact, w.stranded = 1000, false, stranded
 		moments, err = tr.film(w, do(sequel))
 		return err
 	})

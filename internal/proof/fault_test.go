@@ -126,12 +126,13 @@ func (r *faultRun) play(w *world) error {
 func (r *faultRun) checkFinality(w *world) error {
 	op, name := *r.struck, path.Base(r.struck.Path)
 	lostSync := op.Kind == vfs.OpSyncDir || op.Kind == vfs.OpSync && (name == markName || strings.HasSuffix(name, segment.LogExt))
+	filled := r.fault.name == diskFills.name
 	switch failure := w.log.Stats().Err; {
 	case r.fault.name == noDescriptor.name:
 		return failure
-	case w.full && failure != nil && !r.needsRoom:
+	case filled && failure != nil && !r.needsRoom:
 		return fmt.Errorf("a full disk ended writing: %w", failure)
-	case !w.full && lostSync && failure == nil:
+	case !filled && lostSync && failure == nil:
 		return errors.New("the log goes on after a failed sync")
 	}
 	return nil

@@ -25,6 +25,7 @@ const (
 	epochsName = "leader-epoch-checkpoint"
 
 	snapshotExt = ".snapshot"
+	asideExt    = ".aside"
 )
 
 // files is the contents of logDir, by name.
@@ -122,7 +123,7 @@ func (f files) tidy(segments int) error {
 		base, ext, _ := segment.ParseName(name)
 		_, hasLog := f[segment.Name(base, segment.LogExt)]
 		switch {
-		case name == markName, name == listName, name == epochsName, ext == snapshotExt:
+		case name == markName, name == listName, name == epochsName, ext == snapshotExt, strings.HasSuffix(name, asideExt):
 		case hasLog && slices.Contains([]string{segment.LogExt, segment.IndexExt, segment.TimeIndexExt, segment.TxnIndexExt}, ext):
 		default:
 			return fmt.Errorf("%s is left over", name)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/kauri/kauri/partition"
+	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/segment"
 	"github.com/kauri/kauri/vfs"
 )
@@ -17,6 +18,7 @@ func TestEveryFlippedByteIsHarmlessOrReported(t *testing.T) {
 	t.Parallel()
 	logs := []scenario{
 		{name: "plain", opts: small, setup: do(threeSegments, put("cd"), truncateBefore(1))},
+		{name: "one segment", opts: roomy, setup: do(put("a bc d"))},
 		{name: "compacted", opts: merging, setup: slices.Concat(overwritten, do(
 			clean, produce("x"), produce(""), sleep(2*time.Minute), put("f"), copyAfter(3, "gh"), put("i")))},
 	}
@@ -85,7 +87,8 @@ func (r rot) check(name string, position int, mask byte) error {
 		if reported(err) {
 			err = changed()
 		} else if err == nil {
-			err = errors.Join(answers(l, r.expected(l, name, position), reported), l.Close())
+			want, stranded := r.expected(l, name, position, mask)
+			err = errors.Join(answers(l, want, reported), keepsAndTells(l, disk, stranded), l.Close())
 		}
 		if err != nil {
 			return fmt.Errorf("ReadOnly %v: %w", readOnly, err)
@@ -95,17 +98,25 @@ func (r rot) check(name string, position int, mask byte) error {
 }
 
 // expected allows for the one known limit: above a mark that trails, rot looks
-// like a torn tail. The log may then end just before the batch that was hit.
-func (r rot) expected(l *partition.Log, name string, position int) state {
+// like a torn tail. The log may then end just before the batch that was hit. If
+// other batches follow that one, it returns them all as stranded.
+func (r rot) expected(l *partition.Log, name string, position int, mask byte) (want state, stranded []byte) {
 	base := slices.Max(r.files.bases())
 	if !r.markTrails || name != segment.Name(base, segment.LogExt) {
-		return r.want
+		return r.want, nil
 	}
-	if before := indexOf(r.files[name][:position], base, nil).Summary().Next; l.EndOffset() == before {
-		cut, _ := endAt(before)(r.want)
-		return cut
+	data := r.files[name]
+	before, all := indexOf(data[:position], base, nil).Summary(), indexOf(data, base, nil).Summary()
+	if l.EndOffset() != before.Next || before.Next == all.Next {
+		return r.want, nil
 	}
-	return r.want
+	size, err := record.SizeOf(data[before.Size:])
+	sure(err)
+	if before.Size+int64(size) < all.Size {
+		stranded = r.files.flipped(name, position, mask)[name][before.Size:all.Size]
+	}
+	want, _ = endAt(before.Next)(r.want)
+	return want, stranded
 }
 
 // answers checks that every read gives the right answer or reports the damage.

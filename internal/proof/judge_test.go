@@ -18,6 +18,7 @@ type moment struct {
 	promised model
 	op       vfs.Op // zero between steps
 	exact    bool
+	stranded []byte
 	lacking  bool // space or a descriptor, so a new file may have had to wait
 }
 
@@ -26,7 +27,7 @@ func (w *world) moment(op vfs.Op) *moment {
 	disk := w.disk.Clone()
 	disk.SetCapacity(0)
 	lacking := w.full || slices.Contains(w.excuses, error(syscall.ENOSPC)) || slices.Contains(w.excuses, error(syscall.EMFILE))
-	return &moment{disk: disk, promised: w.promised, op: op, exact: w.exact, lacking: lacking}
+	return &moment{disk: disk, promised: w.promised, op: op, exact: w.exact, stranded: w.stranded, lacking: lacking}
 }
 
 func (m *moment) quiet() bool { return m.op == vfs.Op{} }
@@ -77,6 +78,9 @@ func (j *judge) cutPower(m *moment, seeds []uint64) error {
 }
 
 func (j *judge) check(m *moment, disk *vfs.Memory, f files, seed uint64) error {
+	if err := f.keeps(m.stranded); err != nil {
+		return err
+	}
 	v, err := j.verdict(disk, f)
 	if err != nil {
 		return err
@@ -134,13 +138,16 @@ func (j *judge) verdict(disk *vfs.Memory, f files) (v verdict, err error) {
 // examine returns what a disk holds. A reader and a writer must agree on it,
 // and the log must then work and clean up after itself.
 func examine(disk *vfs.Memory) (state, error) {
-	seen, err := readOnly(disk)
+	seen, setAside, err := readOnly(disk)
 	if err != nil {
 		return seen, fmt.Errorf("read-only: %w", err)
 	}
 	l, err := partition.Open(logDir, partition.Options{FS: disk})
 	if err != nil {
 		return seen, err
+	}
+	if got := l.Stats().SetAsideBytes; got != setAside {
+		return seen, errors.Join(fmt.Errorf("a writer has %d bytes set aside, and a reader %d", got, setAside), l.Close())
 	}
 	next := seen.plus(seen.end, []entry{{key: "z", value: "last", millis: 1}})
 	err = l.AppendAt(seen.end, next.records[len(seen.records)].record())
@@ -159,18 +166,19 @@ func examine(disk *vfs.Memory) (state, error) {
 
 // readOnly reads a log through a ReadOnly one, which must change nothing. No
 // log at all counts as an empty one.
-func readOnly(disk *vfs.Memory) (state, error) {
+func readOnly(disk *vfs.Memory) (seen state, setAsideBytes int64, err error) {
 	changed := watchChanges(disk)
 	defer disk.Intercept(nil)
 	l, err := partition.Open(logDir, partition.Options{FS: disk, ReadOnly: true})
 	if errors.Is(err, fs.ErrNotExist) {
-		return state{}, changed()
+		return state{}, 0, changed()
 	}
 	if err != nil {
-		return state{}, err
+		return state{}, 0, err
 	}
-	seen, err := observe(l)
-	return seen, errors.Join(err, l.Close(), changed())
+	seen, err = observe(l)
+	setAsideBytes = l.Stats().SetAsideBytes
+	return seen, setAsideBytes, errors.Join(err, l.Close(), changed())
 }
 
 // watchChanges returns a check that nothing has been written to disk since.

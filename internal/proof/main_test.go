@@ -5,6 +5,7 @@ package proof
 import (
 	"flag"
 	"fmt"
+	"log/slog"
 	"os"
 	"sync/atomic"
 	"testing"
@@ -34,6 +35,7 @@ func TestMain(m *testing.M) {
 	}
 	flag.Parse()
 	seedRapid()
+	slog.SetDefault(slog.New(slog.DiscardHandler)) // thousands of recoveries set bytes aside, and say so
 	code := m.Run()
 	if testing.Verbose() || *long {
 		fmt.Printf("crash states %d (%d distinct), kills %d, injected faults %d, flips %d, syncs removed %d, SIGKILLs %d\n",

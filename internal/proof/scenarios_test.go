@@ -116,6 +116,9 @@ var scenarios = []scenario{
 
 	{name: "recover a creation", opts: roomy, setup: do(killedOnceMarked), steps: do(reset(5))},
 	{name: "recover an append", opts: roomy, setup: do(put("a"), killedBefore(1, vfs.OpSync, segment.LogExt, put("b+c"))), steps: do(put("d"))},
+	{name: "set sound batches aside", opts: roomy, setup: do(put("a b c+ d"), rotAboveTheMark(1)), steps: do(put("e"), closeLog)},
+	{name: "set aside once there is room", opts: small, setup: do(put("ab cd a b"), thenOnly(rotAboveTheMark(0), fillDisk), read),
+		steps: do(put("e"), ends(4), truncateBefore(4), closeLog, read, freeDisk, put("f"))},
 	{name: "recover a roll", opts: small, setup: do(put("ab cd"), killedBefore(2, vfs.OpWrite, markName, put("ab"))), steps: do(put("e"))},
 	{name: "recover a commit", opts: small, setup: do(threeSegments, killedBefore(1, vfs.OpSync, markName, truncateBefore(9))), steps: do(read)},
 	{name: "recover a cut", opts: small, setup: do(threeSegments, killedBefore(1, vfs.OpRemove, segment.LogExt, truncateFrom(1))), steps: do(put("e"))},

@@ -32,6 +32,7 @@ type world struct {
 	sharedDisk bool        // readers hold handles of their own
 	serial     int         // makes each value unique
 	mayClean   atomic.Bool // keeps the background from cleaning
+	stranded   []byte      // sound batches behind a bad one, which some file must always hold
 	exact      bool        // no call has failed or been cut short, so the files are just as the log says
 
 	mu       sync.Mutex // guards the rest against the flushing goroutine

@@ -142,7 +142,6 @@ func (d Dir) Replace(name string, data []byte, originals ...string) error {
 	if len(originals) == 0 {
 		originals = []string{MarkName}
 	}
-	temp := d.File(name + TempExt)
 	file, err := d.Create(name+TempExt, append(slices.Clip(originals), name)...)
 	if err != nil {
 		return err
@@ -152,7 +151,13 @@ func (d Dir) Replace(name string, data []byte, originals ...string) error {
 			err = file.Sync()
 		}
 	}
-	if err = errors.Join(err, file.Close()); err == nil {
+	return d.putInPlace(name, errors.Join(err, file.Close()))
+}
+
+// putInPlace gives a temporary file its name, or removes it if writing it failed with err.
+func (d Dir) putInPlace(name string, err error) error {
+	temp := d.File(name + TempExt)
+	if err == nil {
 		err = d.FS.Rename(temp, d.File(name))
 	}
 	if err != nil {

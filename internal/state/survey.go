@@ -198,6 +198,9 @@ func (l *Layout) isLeftover(name string) bool {
 	case CutName:
 		return l.Kept == nil
 	}
+	if finished, isTemp := strings.CutSuffix(name, TempExt); isTemp && IsAside(finished) {
+		return true
+	}
 	base, ext, _ := segment.ParseName(name)
 	switch ext {
 	case CleanedExt:
