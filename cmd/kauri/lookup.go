@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -170,6 +171,9 @@ func (c *cluster) locate(ctx context.Context, places []place, bound terminal.Bou
 	if err != nil {
 		return nil, err
 	}
+	if err := checkNoUnixTime(bound, ends); err != nil {
+		return nil, err
+	}
 	spans := map[place]span{}
 	for _, p := range places {
 		from := found[p]
@@ -182,4 +186,24 @@ func (c *cluster) locate(ctx context.Context, places []place, bound terminal.Bou
 		spans[p] = span{from, ends[p]}
 	}
 	return spans, nil
+}
+
+// checkNoUnixTime refuses an offset that is far beyond every end, and would be a time of this
+// century in seconds or milliseconds. It would mean the end, and so skip every record.
+func checkNoUnixTime(bound terminal.Bound, ends map[place]int64) error {
+	if bound.IsTime {
+		return nil
+	}
+	for _, end := range ends {
+		if end >= bound.Value/2 {
+			return nil
+		}
+	}
+	for _, at := range []time.Time{time.Unix(bound.Value, 0), time.UnixMilli(bound.Value)} {
+		if year := at.UTC().Year(); year > 2000 && year <= 2100 {
+			return fmt.Errorf("the offset %d is far beyond the end, and looks like a Unix time; write that as %s, or give end",
+				bound.Value, terminal.FormatTime(at.UnixMilli()))
+		}
+	}
+	return nil
 }

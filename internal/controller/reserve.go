@@ -141,7 +141,7 @@ func (s *reservedFS) refill() {
 		size += reserveStep
 	}
 	// The start after a power cut needs the reserve most, so its length must be durable.
-	if size > had && (reserve.Truncate(size) != nil || reserve.Sync() != nil || s.FS.SyncDir(s.metadataDir) != nil) {
+	if size > had && (reserve.Truncate(size) != nil || reserve.Sync() != nil || s.SyncDir(s.metadataDir) != nil) {
 		return
 	}
 	s.whole.Store(size >= reserveBytes)
