@@ -72,6 +72,7 @@ func (b *Broker) enterCluster(ctx context.Context, join string, endpoints []cont
 	}
 	b.warnOfStanding(image, node.Cluster == controller.ID{})
 	err = b.data.Update(func(n *replication.Node) {
+		n.WentBack = node.HasGoneBack(image.Brokers[b.id])
 		n.Cluster, n.Epoch, n.Peer, n.Rejoins, n.Unsynced = image.ClusterID, b.self.Epoch, address, false, false
 		n.Enforced = n.Enforced.Union(b.settings.Enforcement())
 	})

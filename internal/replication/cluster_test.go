@@ -141,7 +141,10 @@ func (n *node) start() {
 		Broker: controller.Broker{ID: n.id, Directory: n.data.Node().Directory}, ClusterID: controller.ID{9},
 		MayHaveLost: n.data.Node().Unsynced, LastEpoch: n.data.Node().Epoch,
 	})
-	n.must(n.data.Update(func(node *Node) { node.Unsynced, node.Epoch = false, n.self().Epoch }))
+	n.must(n.data.Update(func(node *Node) {
+		node.WentBack = node.HasGoneBack(n.image.Brokers[n.id])
+		node.Unsynced, node.Epoch = false, n.self().Epoch
+	}))
 	n.manager = NewManager(Config{
 		Data: n.data, Logger: slog.New(slog.DiscardHandler), Self: n.self(), Broker: &n.broker, Lazy: func(string) bool { return false },
 		MayDelete: func() bool { return true },
@@ -269,7 +272,7 @@ func (n *node) fetch() {
 		_, readErr := got.Records.ReadAt(answer.RecordBatches, 0)
 		n.must(errors.Join(readErr, got.Records.Close()))
 	}
-	if err := n.replica().take(context.Background(), at, &answer); err != nil && !errors.Is(err, record.ErrCorrupt) && !kerr.IsRetriable(err) && !errors.Is(err, kerr.FencedLeaderEpoch) {
+	if err := n.replica().take(context.Background(), at, &answer); err != nil && !errors.Is(err, record.ErrCorrupt) && !errors.Is(err, errMovedOn) && !kerr.IsRetriable(err) && !errors.Is(err, kerr.FencedLeaderEpoch) {
 		n.must(err)
 	}
 }

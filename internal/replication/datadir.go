@@ -44,6 +44,8 @@ type Node struct {
 	Settled uint64 `json:"settled"`
 	// Unsynced says that records may have been acknowledged that are not on disk.
 	Unsynced bool `json:"unsynced,omitempty"`
+	// WentBack says that a start may have lacked records, and not every replica has caught up since.
+	WentBack bool `json:"wentBack,omitempty"`
 	// Rejoins says that the metadata was damaged, and is being copied under a new Directory.
 	Rejoins bool `json:"rejoins,omitempty"`
 	// Peer is where other nodes reach this one, once it has been told.

@@ -55,6 +55,9 @@ func (r *Replica) take(ctx context.Context, at position, got *kmsg.FetchResponse
 		r.manager.warnSeldom(r.logger, "the leader sent damaged records", err)
 		return err
 	}
+	if err := r.startOverIfCompacted(at, batches); err != nil {
+		return err
+	}
 	if len(batches) > 0 && batches[0].BaseOffset() < at.end { // the leader's log starts inside a batch
 		if err := r.cut(at, batches[0].BaseOffset()); err != nil {
 			return err

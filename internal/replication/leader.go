@@ -48,6 +48,9 @@ func (r *Replica) takeRole(role controller.Partition) {
 	if role.LeaderEpoch != was.LeaderEpoch || role.Leader != was.Leader {
 		r.leadership = leadership{}
 	}
+	if slices.Contains(role.ISR, r.manager.config.Self.ID) {
+		r.wentBack = false
+	}
 	if role.Version != was.Version {
 		r.proposed = nil
 	}

@@ -210,3 +210,47 @@ func TestAMoveGoesOnFromWhatItHadCopiedBeforeARestart(t *testing.T) {
 	c.start()
 	all.want("its log", c.log(everything), []string{"0:x"})
 }
+
+func TestAReplicaThatWentBackBehindATombstoneIsCopiedAnew(t *testing.T) {
+	for _, restarts := range []int{1, 2} {
+		all, a, b, c := three(t, "cleanup.policy=compact", "delete.retention.ms=0")
+		a.write("k=v")
+		all.settle()
+		c.stop()
+		backup := c.disk.Clone()
+		c.start()
+		all.settle()
+		all.deleteKeyEverywhere(a, b, c)
+		c.die()
+		c.disk = backup
+		for range restarts {
+			c.stop()
+			c.start()
+			all.want("its log, until it hears from a leader", c.log(everything), []string{"0:k=v"})
+		}
+		all.wantEverywhere("2:other=v")
+		all.want("in sync", len(all.role().ISR), 3)
+	}
+}
+
+func TestAReplicaThatWasOnlyDownKeepsItsCompactedLog(t *testing.T) {
+	all, a, _, c := three(t, "cleanup.policy=compact")
+	// Once it has been in sync again, it no longer matters that it once went back.
+	c.stop()
+	backup := c.disk.Clone()
+	c.start()
+	c.stop()
+	c.disk = backup
+	c.start()
+	a.write("k=1")
+	all.settle()
+
+	c.die()
+	a.write("k=2")
+	a.write("k=3")
+	all.settle()
+	all.must(a.replica().use((*partition.Log).Clean))
+	c.start()
+	all.settle()
+	all.want("the logs", [][]string{a.log(everything), c.log(everything)}, [][]string{{"2:k=3"}, {"0:k=1", "2:k=3"}})
+}

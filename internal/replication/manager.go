@@ -144,6 +144,7 @@ func (m *Manager) Apply(image *controller.Image) []controller.RaiseEpoch {
 	}
 	m.applied = image
 	m.settle(image, changed)
+	m.forgetWentBack()
 	m.follow(image)
 	return epochsToRaise(changed)
 }
@@ -177,6 +178,7 @@ func (m *Manager) host(image *controller.Image, topic *controller.Topic, was *ho
 		if r == nil {
 			r = m.newReplica(topic, int32(i))
 			r.traffic = h.traffic
+			r.wentBack = m.applied == nil && m.config.Data.Node().HasGoneBack(image.Brokers[m.config.Self.ID])
 			h.replicas[i], lazy = r, m.config.Lazy(topic.Name) && !m.config.Data.has(r.name())
 		}
 		work.Go(func() error {

@@ -62,6 +62,7 @@ type Replica struct {
 	lost     bool   // the fault is that its files are damaged or gone
 	setAside bool   // the directory may hold the segments of a damaged copy
 	foreign  bool   // the directory holds a log that is not to be adopted, nor removed
+	wentBack bool   // it may lack records that it once had, and has not been in sync since
 	contents
 	leadership
 	flushing
