@@ -4,6 +4,8 @@ import (
 	"errors"
 	"maps"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+
 	"github.com/kauri/kauri/internal/controller"
 	"github.com/kauri/kauri/internal/replication"
 )
@@ -16,8 +18,8 @@ func (b *Broker) adopt(adoption replication.Adoption) error {
 		}
 	}
 	for {
-		// The topic's other partitions may be doing the same.
-		if err := b.pinAdoptedSettings(adoption.Topic); !errors.Is(err, controller.ErrOutdated) {
+		// The topic's other partitions may be doing the same, and get there first.
+		if err := b.pinAdoptedSettings(adoption.Topic); !errors.Is(err, kerr.InvalidUpdateVersion) {
 			return err
 		}
 	}

@@ -1,6 +1,7 @@
 package broker_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -74,4 +75,27 @@ func TestALogThatAnotherNodeMadeATopicOfWaitsForItsSettings(t *testing.T) {
 	same(t, "the log that was never adopted", f.stored(1, "deleted-0"), []string{"old"})
 	holder.set("t", "retention.ms=-1")
 	same(t, "records", holder.values("t"), []string{"0=old"})
+}
+
+func TestManyPartitionsAreAdoptedAtOnce(t *testing.T) {
+	const partitions = 8
+	r := startRig(t)
+	for i := range partitions {
+		plantLog(t, r.disk, fmt.Sprint("/data/t-", i), sequenced(int64(i), 0, 0, "old"))
+	}
+	r.create("t", partitions, "retention.ms=-1")
+	for i := range int32(partitions) {
+		same(t, "the offset", r.tryProduce("t", i, batchOf("new")).BaseOffset, 1)
+	}
+	if strings.Contains(r.log.String(), "level=ERROR") {
+		t.Error(r.log.String())
+	}
+}
+
+func TestATransactionThatAnAdoptedLogLeftOpenIsNamed(t *testing.T) {
+	r := startRig(t)
+	plantLog(t, r.disk, "/data/t-0", encode(record.Options{Producer: &record.Producer{ID: 7}, Transactional: true}, recordsOf("undecided")...))
+	r.create("t", 1, "retention.ms=-1")
+	same(t, "the last stable offset", r.lastStable(), 0)
+	r.wantLogged("kauri txn abort")
 }

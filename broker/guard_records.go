@@ -3,6 +3,7 @@ package broker
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -20,6 +21,9 @@ func guardProduce(c caller, request *kmsg.ProduceRequest, handle func() wire.Wai
 		return cmp.Or(ofAll, c.needTopic(opWrite, topicRef{t.Topic, t.TopicID, request.Version >= 13}))
 	}, func(t kmsg.ProduceRequestTopic, err error) kmsg.ProduceResponseTopic {
 		return kmsg.ProduceResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: mapped(t.Partitions, func(p kmsg.ProduceRequestTopicPartition) kmsg.ProduceResponseTopicPartition {
+			if errors.Is(err, errUnknownTopicID) {
+				c.b.turnAway(&t, &p)
+			}
 			refusal := kmsg.NewProduceResponseTopicPartition()
 			refusal.Partition, refusal.BaseOffset, refusal.ErrorCode = p.Partition, -1, wire.Code(err)
 			return refusal

@@ -100,13 +100,20 @@ func (b *Broker) findProduced(request *kmsg.ProduceRequest) (response *kmsg.Prod
 			}
 			if p.err == nil {
 				p.batch, p.err = checkProduced(request, topic.Name, sent.Records)
-			} else if batch, err := replication.OneBatch(sent.Records); err == nil {
-				b.replicas.TurnAway(named.Topic, named.TopicID, sent.Partition, batch)
+			} else {
+				b.turnAway(&named, &sent)
 			}
 			batches = append(batches, p)
 		}
 	}
 	return response, batches
+}
+
+// turnAway is for a batch whose partition this broker does not have, or not yet.
+func (b *Broker) turnAway(topic *kmsg.ProduceRequestTopic, sent *kmsg.ProduceRequestTopicPartition) {
+	if batch, err := replication.OneBatch(sent.Records); err == nil {
+		b.replicas.TurnAway(topic.Topic, topic.TopicID, sent.Partition, batch)
+	}
 }
 
 func checkProduced(request *kmsg.ProduceRequest, topic string, records []byte) (record.Batch, error) {

@@ -76,6 +76,10 @@ func (r *Replica) adoptLog(log *partition.Log, found *contents) error {
 	if err != nil || len(found.producers.byID) == 0 {
 		return err
 	}
+	for id, first := range found.producers.open {
+		r.logger.Warn("an adopted log has a transaction open, which holds read_committed consumers back; end it with 'kauri txn abort'",
+			"producer", id, "offset", first)
+	}
 	// They are another cluster's, and will not write here.
 	found.producers.expire(math.MaxInt64)
 	found.snapshotAt = found.next
