@@ -63,6 +63,7 @@ type Broker struct {
 
 	sessions, followerSessions fetchSessions
 	producerIDs                producerIDs
+	refusedTopics              refusedTopics
 
 	running    context.Context
 	stop       context.CancelFunc

@@ -116,6 +116,12 @@ func (b *Broker) autoCreate(call *wire.Call, refs []topicRef) (refused map[strin
 			refused[ref.name] = kerr.TopicAuthorizationFailed
 			continue
 		}
+		if cause, wasRefused := b.refusedTopics.cause(ref.name); wasRefused {
+			if now := time.Now().Unix(); b.lastRefusal.Swap(now) != now {
+				b.logger.Warn("a topic is not created with default settings, since its creation with others was refused", "topic", ref.name, "error", cause)
+			}
+			continue
+		}
 		_, err := b.createTopic(call.Context, &kmsg.CreateTopicsRequestTopic{Topic: ref.name, NumPartitions: -1, ReplicationFactor: -1}, 0, false)
 		if now := time.Now().Unix(); errors.Is(err, kerr.PolicyViolation) && b.lastRefusal.Swap(now) != now {
 			// Metadata has no room for the reason.

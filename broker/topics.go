@@ -43,6 +43,9 @@ func (b *Broker) createTopics(call *wire.Call, request *kmsg.CreateTopicsRequest
 			b.catchUp() // so that the other has its directories, should this one's names lead there
 		}
 		made, err := b.createTopic(call.Context, topic, request.TimeoutMillis, request.ValidateOnly)
+		if !request.ValidateOnly {
+			b.refusedTopics.note(topic, err)
+		}
 		if err == nil {
 			accepted[strings.ToLower(topic.Topic)] = topic.Topic
 			b.describeCreated(answer, made)
