@@ -29,7 +29,7 @@ func (b *Broker) checkFounding(static Values) (warnings []string, err error) {
 		return refuse(bootstrap, "names several controllers")
 	case len(controllers) == 1 && !b.isOwnController(controllers[0]):
 		return refuse(bootstrap, "names another node as the controller")
-	case len(zooKeepers) == 0 || static["broker.id"] == "0" && len(zooKeepers) == 1:
+	case len(zooKeepers) == 0 || b.NodeID == 0 && len(zooKeepers) == 1:
 		// A cluster has at most one broker 0, so Kafka's stock file cannot found a second.
 		return nil, nil
 	case b.NodeID > 1 || len(zooKeepers) > 1 || b.Groups.Topic.Replicas > 1:

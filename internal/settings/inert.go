@@ -159,6 +159,7 @@ var (
 	secret     = unchecked(kmsg.ConfigTypePassword)
 
 	someText     = matching(kmsg.ConfigTypeString, `.+`, "more than blanks")
+	someList     = matching(kmsg.ConfigTypeList, `.+`, "a list of one item or more")
 	kafkaVersion = matching(kmsg.ConfigTypeString, `\d+(\.\d+)+(-IV\d+)?`, "a version of Kafka, such as 3.0 or 3.0-IV1")
 	replicaList  = matching(kmsg.ConfigTypeList, `\*|(\d+:\d+)?(\s*,\s*(\d+:\d+)?)*`, "* or PARTITION:BROKER,...")
 

@@ -39,7 +39,7 @@ func TestClusterTools(t *testing.T) {
 	check(t, expect(status, 0, `CurrentVoters: \[(\{"id": [123], [^}]*\}(, )?){3}\]`, 0))
 	check(t, unregister(".*node 3 is up.*", 1))
 
-	b.refuse(t, ".*InvalidConfigurationException.*", reassignTool, "--execute", "--throttle=1000", plan("1,2"))
+	b.refuse(t, ".*it has no throttles.*", reassignTool, "--execute", "--throttle=1000", plan("1,2"))
 	placed("Leader: 3 Replicas: 3")
 
 	// The move cannot end while the only replica is down.

@@ -217,13 +217,15 @@ func createTopics(s *script) {
 	for _, text := range []string{
 		"retention.ms= 5 ", "retention.bytes=-2", "cleanup.policy=compact, delete", "cleanup.policy=", "unclean.leader.election.enable=TRUE",
 		"cleanup.policy=Compact", "compression.type=GZIP", "min.insync.replicas=3", "preallocate=true", "preallocate=false",
+		"segment.jitter.ms=60000", "remote.storage.enable=true", "segment.bytes=1000", "message.format.version=3.0", "confluent.tier.enable=false",
 	} {
 		s.ask("odd: "+text, with(createTopic(4, "odd", 1, text), func(q request) { q.ValidateOnly = true }))
 	}
 }
 
 var badSettings = []string{
-	"no.such=1", "retention.ms=soon", "retention.ms=-2", "retention.ms=", "segment.bytes=1000", "segment.ms=0", "cleanup.policy=shred",
+	"no.such=1", "retention.ms=soon", "retention.ms=-2", "retention.ms=", "segment.bytes=13", "segment.jitter.ms=-1",
+	"compression.gzip.level=0", "leader.replication.throttled.replicas=x", "segment.ms=0", "cleanup.policy=shred",
 	"compression.type=zip", "min.cleanable.dirty.ratio=2", "min.insync.replicas=0", "flush.messages=0", "max.message.bytes=-1",
 	"max.message.bytes=3000000000", "message.timestamp.type=Now", "unclean.leader.election.enable=yes",
 }

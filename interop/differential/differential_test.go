@@ -70,6 +70,7 @@ var shared = kafka.Settings{
 	"auto.create.topics.enable":            "true",
 	"node.id":                              "1",
 	"log.retention.ms":                     "-1",
+	"log.segment.delete.delay.ms":          "0",
 	"offsets.topic.num.partitions":         "1",
 	"transaction.state.log.num.partitions": "1",
 	"group.min.session.timeout.ms":         "100",

@@ -46,9 +46,8 @@ func TestKnownDifferencesAreDocumented(t *testing.T) {
 	}
 }
 
-// lacking are the topic settings that Kafka has and kauri does not.
-const lacking = `Configs\["(compression\.\w+\.level|file\.delete\.delay\.ms|(follower|leader)\.replication\.throttled\.replicas|` +
-	`index\.interval\.bytes|local\.retention\.\w+|preallocate|remote\..*|segment\.(index\.bytes|jitter\.ms))"\]`
+// newer are the topic settings that came after the Kafka of this test.
+const newer = `Configs\["(errors\.deadletterqueue\.group\.enable|max\.decompressed\.message\.bytes|remote\.copy\.lag\.\w+)"\]`
 
 const invalidConfig, invalidRequest = "INVALID_CONFIG", "INVALID_REQUEST"
 
@@ -65,13 +64,14 @@ var known = []difference{
 	{"`Metadata` that creates a topic answers with it at once.", []string{"metadata/auto-creation"}, "UNKNOWN_TOPIC_OR_PARTITION", noError, `^\.Topics`},
 	{"The first `FindCoordinator` waits for the internal topic to be made.", []string{"fresh/the first coordinator"}, "COORDINATOR_NOT_AVAILABLE", noError, ""},
 	{
-		"Only the topic settings above are described, with kauri's defaults.",
+		"A topic is described with the settings of Kafka 4.4, and with kauri's default for `min.insync.replicas`.",
 		[]string{"create/create, and learn the settings", "create/only validate, and learn the settings", "settings/all"}, noError, noError,
-		lacking + `|"flush\.messages"\]\.Value|"min\.insync\.replicas"\]\.Source`,
+		newer + `|"min\.insync\.replicas"\]\.Source`,
 	},
 	{
-		"A topic setting that would not act is refused, even at Kafka's default.",
-		[]string{"create/odd: preallocate=true", "create/odd: preallocate=false"}, noError, invalidConfig, "ErrorCode",
+		"A topic may have what Kafka 3.x or a vendor's Kafka takes, such as a `segment.bytes` below 1 MiB.",
+		[]string{"create/odd: segment.bytes=1000", "create/odd: message.format.version=3.0", "create/odd: confluent.tier.enable=false"},
+		invalidConfig, noError, "ErrorCode",
 	},
 	{
 		"Words in a setting's value may be in either case.",
@@ -80,7 +80,7 @@ var known = []difference{
 	{"A wrong value that is too long to quote gets `INVALID_CONFIG`.", []string{"create/the longest string"}, "UNKNOWN_SERVER_ERROR", invalidConfig, "ErrorCode"},
 	{"A default among the synonyms is in milliseconds, not hours.", []string{"settings/synonyms"}, noError, noError, `"retention\.ms"\]\.ConfigSynonyms`},
 	{"Only topics and brokers have settings.", []string{"settings/a group's"}, noError, invalidRequest, ""},
-	{"Only the defaults for topics can change while a broker runs.", []string{"broker-settings/change a limit"}, noError, invalidRequest, "ErrorCode"},
+	{"Of the settings that act, only the defaults for topics can change while a broker runs.", []string{"broker-settings/change a limit"}, noError, invalidRequest, "ErrorCode"},
 	{
 		"The internal topics cannot be deleted, grown or created in another shape.",
 		[]string{"internal/grow", "internal/delete"}, noError, "INVALID_TOPIC_EXCEPTION", "ErrorCode|TopicID",
