@@ -46,8 +46,6 @@ type fate struct {
 
 var stillOpen = fate{Open, -1, -1}
 
-func (f fate) aborted() bool { return f.outcome == Aborted || f.outcome == AssumedAborted }
-
 // A tracker follows the transactions through a log's sound batches and its losses.
 type tracker struct {
 	open     map[int64]*run
