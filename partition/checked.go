@@ -90,7 +90,8 @@ func (l *Log) locateSpan(v *view, from, until, maxBytes int64) (*zerocopy.Range,
 
 // checkSpan returns how many of a span's bytes are sound, and what is wrong after those.
 func (l *Log) checkSpan(v *view, from int64, span Span, checkHeader func(record.Batch) error) (soundBytes int64, err error) {
-	batches, err := l.openPass(v, v.partAt(span.First))
+	p := v.partAt(span.First)
+	batches, err := l.openPass(v, p)
 	if err != nil {
 		return 0, err
 	}
@@ -100,7 +101,16 @@ func (l *Log) checkSpan(v *view, from int64, span Span, checkHeader func(record.
 	}
 	start := batches.Position()
 	err = batches.CheckBytes(span.Bytes, checkHeader)
-	return batches.Position() - start, err
+	end := batches.Position()
+
+	// A reader of old batches will most likely ask for as many again, and the disk can
+	// fetch those while these are sent. The kernel does not foresee that, because to find
+	// a range's end is to read out of order.
+	const nextHeaderBytes = 8 << 10
+	if stored, _ := v.extent(p); err == nil && end < stored.Size {
+		prefetch(batches.handle.file, end, min(span.Bytes+nextHeaderBytes, stored.Size-end))
+	}
+	return end - start, err
 }
 
 // VerifySegment reads the whole segment that holds an offset, and compares it with
