@@ -66,6 +66,17 @@ func (s *reservedFS) Create(path string) (vfs.File, error) {
 	return s.open(s.FS.Create, path, s.claimOf(path, noClaim))
 }
 
+// CreateMode is passed on for [vfs.CreateLike], so that a private file is never open to others.
+func (s *reservedFS) CreateMode(path string, mode fs.FileMode) (vfs.File, error) {
+	under, ok := s.FS.(interface {
+		CreateMode(path string, mode fs.FileMode) (vfs.File, error)
+	})
+	if !ok {
+		return s.Create(path)
+	}
+	return s.open(func(path string) (vfs.File, error) { return under.CreateMode(path, mode) }, path, s.claimOf(path, noClaim))
+}
+
 func (s *reservedFS) Edit(path string) (vfs.File, error) {
 	return s.open(s.FS.Edit, path, s.claimOf(path, upkeepClaim))
 }
