@@ -26,6 +26,19 @@ func (b *Broker) checkACL(err error) error {
 	return nil
 }
 
+// warnOfUnclearHosts names the stored rules that could not be created today, since they do not
+// do what their authors may think: a host name matches no client.
+func (b *Broker) warnOfUnclearHosts() {
+	const mostNamed = 10
+	named := 0
+	for _, r := range b.node.Image().ACLs {
+		if err := r.CheckHost(); err != nil && named < mostNamed {
+			b.logger.Warn("an ACL does not match the clients that its host seems to name; replace it", "acl", r.String(), "reason", err)
+			named++
+		}
+	}
+}
+
 func (b *Broker) describeACLs(_ *wire.Call, request *kmsg.DescribeACLsRequest) *kmsg.DescribeACLsResponse {
 	filter := &acl.Filter{
 		ResourceType: request.ResourceType, ResourceName: request.ResourceName, ResourcePatternType: request.ResourcePatternType,

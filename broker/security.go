@@ -88,6 +88,7 @@ func (b *Broker) checkEnforcement(required settings.Enforcement) error {
 // prepareUsers makes the initial user.
 func (b *Broker) prepareUsers(ctx context.Context) error {
 	s := &b.settings.Security
+	b.warnOfUnclearHosts()
 	users := b.node.Image().Users.ByName
 	if b.initialUser != nil && users[s.InitialUser] == nil {
 		return b.insist(ctx, func() error { _, err := b.propose(ctx, 0, b.initialUser); return err })

@@ -3,6 +3,7 @@ package controller
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"math"
 	"path/filepath"
 
@@ -43,6 +44,9 @@ type FoundedTopic struct {
 
 // Image returns the metadata, with the node registered and fenced.
 func (f *Founding) Image() (*Image, error) {
+	if len(f.ACLs) > maxRules || len(f.Users.ByName) > maxUsers {
+		return nil, fmt.Errorf("there are %d ACLs and %d users, and a cluster can have %d and %d", len(f.ACLs), len(f.Users.ByName), maxRules, maxUsers)
+	}
 	m := NewImage()
 	m.Index, m.RaisedTo, m.NextProducerID = FoundingIndex, LatestVersion, f.NextProducerID
 	m.Users, m.ACLs, m.StoredSettings = f.Users, f.ACLs, f.Defaults

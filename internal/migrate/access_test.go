@@ -1,11 +1,16 @@
 package migrate_test
 
 import (
+	"bytes"
+	"errors"
 	"fmt"
+	"log/slog"
+	"os"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -15,6 +20,7 @@ import (
 	"github.com/kauri/kauri/internal/kraft"
 	"github.com/kauri/kauri/internal/settings"
 	"github.com/kauri/kauri/internal/wire/wiretest"
+	"github.com/kauri/kauri/record"
 )
 
 const (
@@ -31,6 +37,20 @@ func (k *kafka) user(name, password string) {
 	k.check(err)
 	k.record(11, slices.Concat(compact(name), []byte{byte(c.Hash)}, compact(string(c.Salt)), compact(string(c.StoredKey)),
 		compact(string(c.ServerKey)), kbin.AppendInt32(nil, int32(c.Iterations))))
+}
+
+// keepOnlyAsBootstrap moves the metadata to where 'kafka-storage format' leaves it.
+func (k *kafka) keepOnlyAsBootstrap() {
+	snapshot, err := os.ReadFile("../kraft/testdata/00000000000000000057-0000000001.checkpoint")
+	k.check(err)
+	footer := record.Batch(snapshot)
+	for footer.Size() < len(footer) {
+		footer = footer[footer.Size():]
+	}
+	records, err := record.Encode(0, record.Options{}, k.metadata...)
+	k.check(err)
+	k.write("1", "bootstrap.checkpoint", string(records)+string(footer))
+	k.check(k.dir("1/" + kraft.DirName).Remove(firstLog))
 }
 
 // rule is about the topic orders.
@@ -135,13 +155,48 @@ func TestWhoGetsInAfterAnImport(t *testing.T) {
 			k.check(err)
 			b, err := k.start("SASL_PLAINTEXT", standardAuthorizer, "sasl.enabled.mechanisms=PLAIN", "allow.everyone.if.no.acl.found="+k.file(1)["allow.everyone.if.no.acl.found"])
 			k.check(err)
-			if got := k.attempt(b, c.user, "secret"); got != c.want { //nolint:errorlint // the codes are not wrapped
+			if got := k.attempt(b, c.user, "secret"); !errors.Is(got, c.want) {
 				t.Errorf("got %v, want %v", got, c.want)
 			}
 			if report := fmt.Sprint(plan.Report); !strings.Contains(report, c.say) || strings.Contains(report, "secret") {
 				t.Errorf("want %q and no password in %s", c.say, report)
 			}
 		})
+	}
+}
+
+func TestTheUsersOfAKafkaThatNeverStarted(t *testing.T) {
+	k := newKafka(t)
+	k.metadata = nil
+	k.user("founder", "secret")
+	k.keepOnlyAsBootstrap()
+	for _, name := range []string{"meta.properties", "bootstrap.checkpoint"} {
+		k.write("new", name, k.files("/kafka/1")["/kafka/1/"+name])
+	}
+	k.Sources, k.Files = []string{"/kafka/new"}, k.Files[:1]
+	_, err := k.run(k.disk)
+	k.check(err)
+	b, err := k.start("SASL_PLAINTEXT", "sasl.enabled.mechanisms=PLAIN")
+	k.check(err)
+	if err := k.attempt(b, "founder", "secret"); !errors.Is(err, kerr.UnknownTopicOrPartition) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestARuleWithAHostNameIsKeptAndPointedOut(t *testing.T) {
+	k := newKafka(t)
+	k.rule(deny, "bob", "build.example", describe)
+	_, err := k.run(k.disk)
+	k.check(err)
+	var log bytes.Buffer
+	b, admin := k.serve(broker.Config{
+		DataDir: k.DataDir, FS: k.disk, Logger: slog.New(slog.NewTextHandler(&log, nil)),
+		Settings: map[string]string{"authorizer.class.name": "StandardAuthorizer", "super.users": "User:ANONYMOUS"},
+	})
+	results, err := admin.DeleteACLs(t.Context(), kadm.NewACLs().Deny().DenyHosts("build.example").Topics().ResourcePatternType(kadm.ACLPatternAny).Operations(kadm.OpAny))
+	k.check(errors.Join(err, b.Close()))
+	if len(results[0].Deleted) != 1 || !strings.Contains(log.String(), "build.example") {
+		t.Errorf("deleted %+v, and logged:\n%s", results, &log)
 	}
 }
 

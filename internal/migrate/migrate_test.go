@@ -57,6 +57,8 @@ func (k *kafka) serve(config broker.Config) (*broker.Broker, *kadm.Client) {
 func TestABrokerServesTheImportAndGrows(t *testing.T) {
 	k := newKafka(t)
 	k.turnOnEligibleLeaders()
+	k.set(kraft.OfTopic, "prices", "segment.jitter.ms", "60000")
+	k.set(kraft.OfTopic, "prices", "flush.messages", "9")
 	before := k.files("/kafka")
 	_, err := k.run(k.disk)
 	k.check(err)
@@ -72,7 +74,7 @@ func TestABrokerServesTheImportAndGrows(t *testing.T) {
 	}
 	configs, err := admin.DescribeTopicConfigs(t.Context(), "prices")
 	k.check(err)
-	for _, want := range []string{"cleanup.policy=compact", "retention.ms=-1"} {
+	for _, want := range []string{"cleanup.policy=compact", "retention.ms=-1", "segment.jitter.ms=60000", "flush.messages=9"} {
 		if !slices.ContainsFunc(configs[0].Configs, func(c kadm.Config) bool { return c.Key+"="+c.MaybeValue() == want }) {
 			t.Errorf("prices lacks %s", want)
 		}
@@ -137,7 +139,7 @@ func TestWhatIsTaken(t *testing.T) {
 		"a future partition":   {func(k *kafka) { k.segment("1/orders-0.0a-future", ordersID, 0, 9, "x") }, "b c d", "unfinished second copy"},
 		"a stray partition":    {func(k *kafka) { k.segment("1/orders-0.0a-stray", ordersID, 0, 9, "x") }, "b c d", "stray, which belongs to no topic"},
 		"an older namesake":    {func(k *kafka) { k.segment("2/orders-0", controller.ID{9}, 0, 9, "x") }, "b c d", "/kafka/2/orders-0, which belongs to no topic"},
-		"a vendor's setting":   {func(k *kafka) { k.set(kraft.OfTopic, "orders", "acme.x", "9") }, "b c d", "acme.x=9 of the topic orders"},
+		"a vendor's setting":   {func(k *kafka) { k.set(kraft.OfTopic, "orders", "confluent.x", "9") }, "b c d", "confluent.x of the topic orders"},
 		"a secret":             {func(k *kafka) { k.configure("ssl.key.password=hush") }, "b c d", "the broker settings ssl.key.password"},
 		"a group's settings":   {func(k *kafka) { k.set(32, "g", "share.x", "1") }, "b c d", `"g": share.x`},
 		"hours":                {func(k *kafka) { k.configure("log.retention.hours=500000") }, "b c d", "log.retention.ms:1800000000000"},
@@ -170,7 +172,12 @@ func TestRefusals(t *testing.T) {
 		"and /kafka/2 to other":        func(k *kafka) { k.write("2", "meta.properties", "version=1\nnode.id=2\ncluster.id=other") },
 		"has no meta.properties":       func(k *kafka) { k.Sources = []string{"/kafka"} },
 		"metadata.log.dir names, or a": func(k *kafka) { k.Sources = k.Sources[1:] },
-		"copy of prices-0. Add every":  func(k *kafka) { k.Sources, k.Lost = k.Sources[:1], []int32{2} },
+		"no directory has Kafka's metadata": func(k *kafka) {
+			k.metadata = nil
+			k.user("founder", "secret")
+			k.keepOnlyAsBootstrap()
+		},
+		"copy of prices-0. Add every": func(k *kafka) { k.Sources, k.Lost = k.Sources[:1], []int32{2} },
 		"copy of late-0": func(k *kafka) {
 			k.topic("late", controller.ID{9}, 1)
 			k.segment("2/late-0", controller.ID{9}, 0, 0, "x")

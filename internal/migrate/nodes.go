@@ -89,7 +89,8 @@ func (p *Plan) nodeOf(file File) (*node, error) {
 	}
 	switch {
 	case err != nil || !n.isBroker && !n.isController:
-		return nil, fmt.Errorf("%s is not the server.properties that a node ran with, which has process.roles and a node.id. %s", file.Path, overrideAdvice)
+		return nil, fmt.Errorf("%s is not the server.properties that a node ran with: its process.roles is %q, and its node.id %q. %s",
+			file.Path, file.Values["process.roles"], file.Values["node.id"], overrideAdvice)
 	case len(p.dirsOf(n.id)) == 0 && !slices.Contains(p.config.Lost, n.id):
 		return nil, fmt.Errorf("%s is for node %d, and none of the directories belongs to that node", file.Path, n.id)
 	case !n.isBroker && n.registration != nil:

@@ -76,12 +76,15 @@ func (p *Plan) warn(format string, args ...any) {
 
 // readMetadata takes the copy that would win an election.
 func (p *Plan) readMetadata() error {
+	// Bootstrap records are all the metadata of a Kafka that never started. Beside partitions, they mean that the log is missing.
+	neverStarted := !slices.ContainsFunc(p.dirs, (*logDir).hasPartitions)
 	for _, d := range p.dirs {
 		m, err := kraft.Read(sub(d.Dir, kraft.DirName))
 		if err != nil {
 			return fmt.Errorf("%w. If another node has a later copy of the metadata, move this %s away", err, kraft.DirName)
 		}
-		if best := p.metadata; (m.End > 0 || len(m.Users) > 0) && (best == nil || cmp.Or(cmp.Compare(m.Epoch, best.Epoch), cmp.Compare(m.End, best.End)) > 0) {
+		usable := m.End > 0 || neverStarted && len(m.Users) > 0
+		if best := p.metadata; usable && (best == nil || cmp.Or(cmp.Compare(m.Epoch, best.Epoch), cmp.Compare(m.End, best.End)) > 0) {
 			p.metadata = m
 		}
 	}

@@ -4,16 +4,15 @@ import (
 	"context"
 	"errors"
 	"io"
-	"math"
 
 	"github.com/kauri/kauri/internal/kafkadir"
 	"github.com/kauri/kauri/internal/state"
 	"github.com/kauri/kauri/segment"
 )
 
-// maxProducerID leaves the new cluster a trillion ids. Kafka takes any id that a client makes
+// maxProducerID leaves the new cluster half of all ids. Kafka takes any id that a client makes
 // up, and one above this was never given out.
-const maxProducerID = math.MaxInt64 - 1<<40
+const maxProducerID = 1 << 62
 
 // findProducers notes the highest producer id in a finished copy. Kafka's metadata does not
 // bound it, since a log may have come from another cluster.

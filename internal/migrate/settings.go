@@ -20,12 +20,14 @@ import (
 const (
 	minISR       = "min.insync.replicas"
 	deleteTopics = "delete.topic.enable"
+	// timestampDifference is how far from now Kafka 3 let a record be dated. Kafka 4 ignores it.
+	timestampDifference = "log.message.timestamp.difference.max.ms"
 )
 
 // alsoCarried are the settings that say how often deletion runs, and those that clients feel.
 var alsoCarried = []string{
 	"log.retention.check.interval.ms", "log.cleaner.backoff.ms", "offsets.retention.check.interval.ms", "producer.id.expiration.check.interval.ms",
-	"auto.create.topics.enable", "num.partitions", "offset.metadata.max.bytes", "transaction.max.timeout.ms",
+	"auto.create.topics.enable", "num.partitions", "offset.metadata.max.bytes", "transaction.max.timeout.ms", timestampDifference,
 	"group.min.session.timeout.ms", "group.max.session.timeout.ms", "group.initial.rebalance.delay.ms", "group.max.size",
 	"group.consumer.session.timeout.ms", "group.consumer.heartbeat.interval.ms", "group.consumer.max.size", "group.consumer.assignors",
 }
@@ -86,10 +88,7 @@ func (p *Plan) planDefaults() error {
 			switch d := found[name]; {
 			case d.Value != first[name].Value:
 				return fmt.Errorf("%s is %q on broker %d and %q on broker %d. Choose with --set %[1]s=VALUE", name, first[name].Value, brokers[0].id, d.Value, n.id)
-			case d.Source == kmsg.ConfigSourceDefaultConfig:
-			case isTinySegment(name, d.Value):
-				p.omit("the setting %s=%s of broker %d", name, d.Value, n.id)
-			default:
+			case d.Source != kmsg.ConfigSourceDefaultConfig:
 				p.Defaults[name] = d.Value
 			}
 		}
@@ -106,7 +105,11 @@ func (p *Plan) planDefaults() error {
 
 // carriedOf returns one broker's carried settings, under those of --set.
 func (p *Plan) carriedOf(broker *node) map[string]settings.Description {
-	values := merge(p.olderDefaults(broker.values), broker.values)
+	// Kafka 3 took records of any date by default, and kauri, like Kafka 4, only those up to an hour ahead.
+	values := merge(settings.Values{timestampDifference: strconv.FormatInt(math.MaxInt64, 10)}, broker.values)
+	if p.allBrokersAreAtLeast(kraft.Release4) {
+		delete(values, timestampDifference)
+	}
 	// It is the controller that refuses to delete a topic.
 	if slices.ContainsFunc(p.nodes, func(n *node) bool { return strings.EqualFold(n.values[deleteTopics], "false") }) {
 		values[deleteTopics] = "false"
@@ -118,24 +121,6 @@ func (p *Plan) carriedOf(broker *node) map[string]settings.Description {
 		}
 	}
 	return found
-}
-
-// olderDefaults returns the defaults of Kafka 3 that took more than today's, if a broker ran that.
-func (p *Plan) olderDefaults(values settings.Values) settings.Values {
-	if p.allBrokersAreAtLeast(kraft.Release4) {
-		return nil
-	}
-	if both, ok := values["log.message.timestamp.difference.max.ms"]; ok {
-		return settings.Values{"log.message.timestamp.before.max.ms": both, "log.message.timestamp.after.max.ms": both}
-	}
-	return settings.Values{"log.message.timestamp.after.max.ms": strconv.FormatInt(math.MaxInt64, 10)}
-}
-
-// isTinySegment picks a size that only older Kafkas allowed. A larger one keeps no less.
-func isTinySegment(name, value string) bool {
-	const leastSegmentBytes = 1 << 20
-	size, err := strconv.Atoi(strings.TrimSpace(value))
-	return strings.TrimPrefix(name, "log.") == "segment.bytes" && err == nil && size < leastSegmentBytes
 }
 
 // omitOtherSettings names the settings that are not carried, without their values, which may be secrets.
@@ -161,7 +146,7 @@ func (p *Plan) omitOtherSettings() {
 	p.Omitted = append(p.Omitted, lines...)
 }
 
-// topicSettings returns those of a topic's own settings that kauri has.
+// topicSettings returns those of a topic's own settings that are Kafka's, whether or not they act here.
 func (p *Plan) topicSettings(topic string) (settings.Values, error) {
 	own := p.metadata.Settings[kraft.Resource{Kind: kraft.OfTopic, Name: topic}]
 	for _, tiered := range []string{"remote.storage.enable", "confluent.tier.enable"} {
@@ -169,12 +154,12 @@ func (p *Plan) topicSettings(topic string) (settings.Values, error) {
 			return nil, fmt.Errorf("%s has records in tiered storage, which kauri cannot read. Copy it to a topic without %s, and delete it", topic, tiered)
 		}
 	}
-	kept, known := settings.Values{}, settings.DescribeTopic(nil, nil)
+	kept, known := settings.Values{}, settings.DescribeTopic(own, nil)
 	for _, name := range slices.Sorted(maps.Keys(own)) {
-		if slices.ContainsFunc(known, func(d settings.Description) bool { return d.Name == name }) && !isTinySegment(name, own[name]) {
+		if slices.ContainsFunc(known, func(d settings.Description) bool { return d.Name == name }) && !settings.IsVendors(name) {
 			kept[name] = own[name]
 		} else {
-			p.omit("the setting %s=%s of the topic %s", name, own[name], topic)
+			p.omit("the setting %s of the topic %s", name, topic)
 		}
 	}
 	if isInternal(topic) { // as the broker makes them

@@ -43,7 +43,7 @@ func TestTheSettingsThatActAfterAnImport(t *testing.T) {
 			k.configure("log.retention.ms=1000")
 			k.Set = settings.Values{"log.retention.hours": "-1"}
 		}, nil, "log.retention.ms=-1"},
-		"a default of Kafka 3": {func(k *kafka) { k.register(2, kafka39, "PLAINTEXT") }, nil, "log.message.timestamp.after.max.ms=9223372036854775807"},
+		"a default of Kafka 3": {func(k *kafka) { k.register(2, kafka39, "PLAINTEXT") }, nil, "log.message.timestamp.difference.max.ms=9223372036854775807"},
 
 		"Kafka's own minimum of replicas": {(*kafka).turnOnEligibleLeaders, nil, "min.insync.replicas=2"},
 		"one from the file":               {func(k *kafka) { k.turnOnEligibleLeaders(); k.configure("min.insync.replicas=1") }, nil, "min.insync.replicas=1"},
@@ -115,7 +115,7 @@ func TestCopiedDirectoriesAreKnownByTheirListeners(t *testing.T) {
 }
 
 func TestNewProducerIDsAreAboveThoseInTheCopies(t *testing.T) {
-	const foreign = 1<<62 + 1<<61
+	const foreign = 1 << 61
 	for name, prepare := range map[string]func(*kafka){
 		"a log": func(k *kafka) {
 			batch, err := record.Encode(0, record.Options{Producer: &record.Producer{ID: foreign}}, record.Record{Key: []byte("p")})

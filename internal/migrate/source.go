@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/kauri/kauri/internal/kafkadir"
+	"github.com/kauri/kauri/internal/kraft"
 	"github.com/kauri/kauri/internal/state"
 	"github.com/kauri/kauri/vfs"
 )
@@ -104,6 +105,10 @@ func (d *logDir) checkStopped() error {
 func (d *logDir) has(name string) bool {
 	_, found := slices.BinarySearch(d.children, name)
 	return found
+}
+
+func (d *logDir) hasPartitions() bool {
+	return slices.ContainsFunc(d.children, func(name string) bool { return name != kraft.DirName })
 }
 
 func openLogDirs(c *Config) (dirs []*logDir, _ error) {
