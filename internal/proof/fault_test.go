@@ -30,7 +30,7 @@ var (
 	ioError = fault{"EIO", func(vfs.Op) bool { return true }, func(*world) error { return syscall.EIO }}
 	noSpace = fault{"ENOSPC", needsSpace, func(*world) error { return syscall.ENOSPC }}
 	// noDescriptor is the one fault after which even a committed change goes on.
-	noDescriptor = fault{"EMFILE", opens, func(*world) error { return syscall.EMFILE }}
+	noDescriptor = fault{"EMFILE", opens, func(w *world) error { w.starved = true; return syscall.EMFILE }}
 	// diskFills has another program take all free space just before the call.
 	diskFills = fault{"a full disk", needsSpace, func(w *world) error { w.fill(); return nil }}
 )
@@ -158,6 +158,7 @@ func (r *faultRun) goOn(w *world) error {
 	if err := w.runAll(put("yz"), syncLog); err != nil {
 		return err
 	}
+	w.starved = false
 	r.moments = append(r.moments, w.moment(vfs.Op{}))
 	return errors.Join(shows(w.log, w.now), w.close())
 }

@@ -26,7 +26,7 @@ type moment struct {
 func (w *world) moment(op vfs.Op) *moment {
 	disk := w.disk.Clone()
 	disk.SetCapacity(0)
-	lacking := w.full || slices.Contains(w.excuses, error(syscall.ENOSPC)) || slices.Contains(w.excuses, error(syscall.EMFILE))
+	lacking := w.full || slices.Contains(w.excuses, error(syscall.ENOSPC)) || w.starved
 	return &moment{disk: disk, promised: w.promised, op: op, exact: w.exact, stranded: w.stranded, lacking: lacking}
 }
 

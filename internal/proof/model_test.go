@@ -35,6 +35,7 @@ type state struct {
 
 	compacting bool // any record that compaction may take can be missing
 	outrun     bool // later records were written, so only a power cut leads back here
+	undone     bool // a refused roll led here, and its removal is durable only once the log is written again
 }
 
 func (s state) String() string {
@@ -132,7 +133,7 @@ func (m model) edited(change edit) model {
 func (m model) acknowledged(end int64, synced bool) model {
 	return m.edited(func(s state) (state, bool) {
 		s.outrun = s.outrun || s.end < end
-		return s, s.end >= end || !synced
+		return s, !s.undone && (s.end >= end || !synced)
 	})
 }
 

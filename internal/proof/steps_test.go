@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"syscall"
 	"testing/synctest"
 	"time"
 
@@ -198,7 +199,13 @@ func (w *world) storeBatch(next state, between []state, enqueue func() error) er
 	} else if len(between) > 0 && w.log.EndOffset() == between[0].end {
 		before = between[0]
 	}
-	return w.conclude(before, next.end, err)
+	concluded := w.conclude(before, next.end, err)
+	if errors.Is(err, syscall.EMFILE) && len(between) > 0 {
+		rolled := between[0]
+		rolled.undone, rolled.outrun = true, true
+		w.promise(w.promised.with(rolled))
+	}
+	return concluded
 }
 
 func syncLog(w *world) error {

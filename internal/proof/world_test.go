@@ -40,6 +40,7 @@ type world struct {
 	hook     func(vfs.Op) error // runs with mu held
 	gate     chan struct{}      // while it is set, writes to a segment wait for it
 	excuses  []error            // errors that were injected and not yet returned
+	starved  bool               // an open has found no descriptor, and no append has succeeded since
 	full     bool               // the disk has been filled
 }
 
