@@ -191,6 +191,10 @@ func notesOn(layout *state.Layout) (notes []string) {
 	if len(layout.Leftovers) > 0 {
 		notes = append(notes, "no part of the log, and removed when it is next opened: "+listSome(layout.Leftovers))
 	}
+	aside := slices.DeleteFunc(slices.Clone(layout.Names), func(name string) bool { return !state.IsAside(name) })
+	if len(aside) > 0 {
+		notes = append(notes, "a recovery cut sound batches from the log, which may have been acknowledged, and kept them in "+listSome(aside))
+	}
 	return notes
 }
 

@@ -137,18 +137,17 @@ func (r *Replica) place(f Fetch) (diverging *EpochEnd, _ error) {
 
 // read adds the batches below limit to the answer, with the aborted transactions among them.
 func (r *Replica) read(log *partition.Log, f Fetch, limit int64, got *Fetched) error {
-	records, span, err := r.readSound(log, f, limit)
+	var aborted *[]segment.Aborted
+	if f.Committed {
+		aborted = &got.Aborted
+	}
+	records, span, err := r.readSound(log, f, limit, aborted)
 	if err != nil {
 		return err
 	}
 	if !f.fits(span.Bytes) {
-		got.More = true
+		got.More, got.Aborted = true, nil
 		return records.Close()
-	}
-	if f.Committed {
-		if got.Aborted, err = log.Aborted(f.Offset, span.Next); err != nil {
-			return errors.Join(err, records.Close())
-		}
 	}
 	got.Records, got.More = records, span.Bytes > 0 && span.Next < limit
 	return nil

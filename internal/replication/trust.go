@@ -8,6 +8,7 @@ import (
 
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/record"
+	"github.com/kauri/kauri/segment"
 	"github.com/kauri/kauri/zerocopy"
 )
 
@@ -105,8 +106,8 @@ func (t *trust) noteChecked(span partition.Span, now time.Time) {
 
 // readSound finds the batches for a fetch, and checks them unless they are trusted.
 // It leaves unchecked a batch that is too large for the fetch, which must not be sent.
-// It needs the gate, at least shared.
-func (r *Replica) readSound(log *partition.Log, f Fetch, limit int64) (*zerocopy.Range, partition.Span, error) {
+// aborted is as in [partition.Checks]. It needs the gate, at least shared.
+func (r *Replica) readSound(log *partition.Log, f Fetch, limit int64, aborted *[]segment.Aborted) (*zerocopy.Range, partition.Span, error) {
 	now := time.Now()
 	r.recheckIndexesIfDue(log, now)
 	var skipped bool
@@ -117,7 +118,8 @@ func (r *Replica) readSound(log *partition.Log, f Fetch, limit int64) (*zerocopy
 			skipped = !f.fits(span.Bytes) || r.trust.covers(span, now)
 			return skipped
 		},
-		Header: r.epochCheck(log),
+		Header:  r.epochCheck(log),
+		Aborted: aborted,
 	})
 	if err == nil && !skipped && span.Bytes > 0 {
 		// A gap that compaction left in front of the batches must not part them from the range before.
