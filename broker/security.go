@@ -76,7 +76,7 @@ func (b *Broker) watchTLS(p settings.Protection) (configure func() *tls.Config, 
 
 // checkEnforcement stops a start that would admit clients whom the data was closed to.
 func (b *Broker) checkEnforcement(required settings.Enforcement) error {
-	shortfalls := b.settings.Enforcement().Shortfalls(required)
+	shortfalls := b.settings.Shortfalls(required)
 	if shortfalls == nil || b.settings.Security.AllowDowngrade {
 		return nil
 	}

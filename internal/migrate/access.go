@@ -55,6 +55,11 @@ func (p *Plan) enforcement() (e settings.Enforcement) {
 	if !e.ACLs && len(p.metadata.ACLs) > 0 {
 		e = e.Union(p.brokers()[0].checksACLs())
 	}
+	isSecured := e != settings.Enforcement{}
+	for _, n := range p.brokers() {
+		e.Encrypted = e.Encrypted || isSecured && settings.Encrypts(n.bound(), n.hasTLS)
+		e.MapsSubjects = e.MapsSubjects || e.ACLs && slices.ContainsFunc(n.bound(), n.mapsSubjects)
+	}
 	return e
 }
 

@@ -240,6 +240,17 @@ func TestAStartCannotCheckLessThanKafkaDid(t *testing.T) {
 	}
 }
 
+func TestAnImportRemembersTLSAndTheRulesThatNamedUsers(t *testing.T) {
+	k := newKafka(t)
+	k.listenWith("SSL", kafka41)
+	k.configure(standardAuthorizer, "ssl.client.auth=required", "ssl.principal.mapping.rules=RULE:^CN=(.*)$/$1/")
+	report, err := k.run(k.disk)
+	k.check(err)
+	if !report.Enforced.Encrypted || !report.Enforced.MapsSubjects {
+		t.Fatalf("got %+v", report.Enforced)
+	}
+}
+
 func TestAProtectionThatKauriLacksStopsTheImport(t *testing.T) {
 	for had, accept := range map[string]string{
 		"authorizer.class.name=Ranger":         "StandardAuthorizer",

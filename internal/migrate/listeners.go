@@ -67,6 +67,15 @@ func (n *node) demandsLogin(listener string) bool {
 	return isSASL(protocol) || protocol == "SSL" && !slices.Contains([]string{"", "none", "requested"}, certificates)
 }
 
+func (n *node) hasTLS(l settings.Listener) bool {
+	return strings.HasSuffix(n.protocolOf(l.Name), "SSL")
+}
+
+// mapsSubjects reports whether a listener's clients were named by rules on their certificates.
+func (n *node) mapsSubjects(l settings.Listener) bool {
+	return n.protocolOf(l.Name) == "SSL" && settings.MapsSubjects(n.ofListener(l.Name, "ssl.principal.mapping.rules"))
+}
+
 // explains reports whether the node's settings have a listener that a broker registered.
 func (n *node) explains(e kraft.Endpoint) bool {
 	return n.protocolOf(e.Name) == e.Protocol && slices.ContainsFunc(n.bound(), func(l settings.Listener) bool { return l.Name == e.Name })

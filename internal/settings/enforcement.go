@@ -1,7 +1,9 @@
 package settings
 
 import (
+	"crypto/tls"
 	"net"
+	"slices"
 	"strings"
 )
 
@@ -24,13 +26,44 @@ type Enforcement struct {
 	ACLs   bool       `json:"acls,omitempty"`
 	// DenyByDefault says that a resource which no ACL covers is closed.
 	DenyByDefault bool `json:"denyByDefault,omitempty"`
+
+	// Encrypted says that there are listeners beyond loopback, and that they all have TLS.
+	// It is set only beside logins or ACLs, since TLS alone admits everyone.
+	Encrypted bool `json:"encrypted,omitempty"`
+	// MapsSubjects says that ACLs name users as ssl.principal.mapping.rules does.
+	// Without those rules a user has another name, which a DENY would miss.
+	MapsSubjects bool `json:"mapsSubjects,omitempty"`
 }
 
 // Enforcement returns what a broker with these settings demands.
 func (b *Broker) Enforcement() Enforcement {
 	s := &b.Security
 	logins := ScopeOfLogins(b.Listeners, func(l Listener) bool { return s.ByListener[l.Name].Authenticates() })
-	return Enforcement{Logins: logins, ACLs: s.ACLs, DenyByDefault: s.ACLs && !s.AllowIfNone}
+	e := Enforcement{Logins: logins, ACLs: s.ACLs, DenyByDefault: s.ACLs && !s.AllowIfNone}
+	e.Encrypted = e != Enforcement{} && Encrypts(b.Listeners, func(l Listener) bool { return s.ByListener[l.Name].TLS })
+	e.MapsSubjects = s.ACLs && b.hasListener(func(_ Listener, p Protection) bool { return p.namesByCertificate() && p.mapsSubjects })
+	return e
+}
+
+func (b *Broker) hasListener(test func(Listener, Protection) bool) bool {
+	return slices.ContainsFunc(b.Listeners, func(l Listener) bool { return test(l, b.Security.ByListener[l.Name]) })
+}
+
+func (p Protection) namesByCertificate() bool {
+	return p.TLS && !p.SASL && p.ClientAuth != tls.NoClientCert
+}
+
+func (l Listener) isLoopback() bool {
+	return strings.EqualFold(l.Host, "localhost") || net.ParseIP(l.Host).IsLoopback()
+}
+
+// MapsSubjects reports whether a value of ssl.principal.mapping.rules renames anyone.
+func MapsSubjects(rules string) bool { return strings.Contains(rules, "RULE:") }
+
+// Encrypts reports whether some listeners are beyond loopback, and all of those have TLS.
+func Encrypts(listeners []Listener, hasTLS func(Listener) bool) bool {
+	exposed := slices.DeleteFunc(slices.Clone(listeners), Listener.isLoopback)
+	return len(exposed) > 0 && !slices.ContainsFunc(exposed, func(l Listener) bool { return !hasTLS(l) })
 }
 
 // ScopeOfLogins sums up a broker's listeners for clients.
@@ -40,7 +73,7 @@ func ScopeOfLogins(listeners []Listener, authenticates func(Listener) bool) Logi
 		switch {
 		case authenticates(l):
 			some = true
-		case strings.EqualFold(l.Host, "localhost") || net.ParseIP(l.Host).IsLoopback():
+		case l.isLoopback():
 			scope = min(scope, LoginsBeyondLoopback)
 		default:
 			scope = LoginsOnSomeListeners
@@ -54,11 +87,15 @@ func ScopeOfLogins(listeners []Listener, authenticates func(Listener) bool) Logi
 
 // Union returns what demands all that either does.
 func (e Enforcement) Union(other Enforcement) Enforcement {
-	return Enforcement{Logins: max(e.Logins, other.Logins), ACLs: e.ACLs || other.ACLs, DenyByDefault: e.DenyByDefault || other.DenyByDefault}
+	return Enforcement{
+		Logins: max(e.Logins, other.Logins), ACLs: e.ACLs || other.ACLs, DenyByDefault: e.DenyByDefault || other.DenyByDefault,
+		Encrypted: e.Encrypted || other.Encrypted, MapsSubjects: e.MapsSubjects || other.MapsSubjects,
+	}
 }
 
-// Shortfalls says, in words for the operator, how e demands less than required.
-func (e Enforcement) Shortfalls(required Enforcement) (found []string) {
+// Shortfalls says, in words for the operator, how a broker with these settings demands less than required.
+func (b *Broker) Shortfalls(required Enforcement) (found []string) {
+	e := b.Enforcement()
 	switch {
 	case e.Logins >= required.Logins:
 	case e.Logins == NoLogins:
@@ -73,6 +110,12 @@ func (e Enforcement) Shortfalls(required Enforcement) (found []string) {
 		found = append(found, "it checks no ACLs, since authorizer.class.name is not set")
 	case required.DenyByDefault && !e.DenyByDefault:
 		found = append(found, "allow.everyone.if.no.acl.found opens every resource that no ACL covers")
+	}
+	if required.Encrypted && b.hasListener(func(l Listener, p Protection) bool { return !l.isLoopback() && !p.TLS }) {
+		found = append(found, "one of its listeners beyond loopback has no TLS")
+	}
+	if required.MapsSubjects && !e.MapsSubjects && b.hasListener(func(_ Listener, p Protection) bool { return p.namesByCertificate() }) {
+		found = append(found, "without ssl.principal.mapping.rules, users would have other names than the ACLs give them")
 	}
 	return found
 }

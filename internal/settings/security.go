@@ -42,6 +42,8 @@ type Protection struct {
 	Versions   []uint16
 	Names      auth.NameRules
 	Mechanisms []string
+
+	mapsSubjects bool
 }
 
 // Authenticates reports whether every client must say who it is.
@@ -76,6 +78,7 @@ var protectionTable = []definition[Broker]{
 		}, "TLSv1.2", "TLSv1.3")),
 	brokerSetting("ssl.principal.mapping.rules", "DEFAULT", "How a certificate's subject becomes a user's name.",
 		field[Broker]{kmsg.ConfigTypeString, func(b *Broker, text string) (err error) {
+			b.Security.shared.mapsSubjects = MapsSubjects(text)
 			b.Security.shared.Names, err = auth.ParseNameRules(text)
 			return err
 		}}),
