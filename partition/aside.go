@@ -137,6 +137,12 @@ func (l *Log) noteAside(layout *state.Layout, s *stranded) error {
 	return nil
 }
 
+// noteEndAtAside runs once Open knows the log's end.
+func (l *Log) noteEndAtAside() {
+	end := l.EndOffset()
+	l.counters.endsAtSetAside.Store(slices.ContainsFunc(l.cleaner.aside, func(file asideFile) bool { return state.IsAsideAt(file.name, end) }))
+}
+
 // surveyAside has a ReadOnly log report what a writer's Open would.
 func (l *Log) surveyAside() error {
 	f, before := l.watcher.seen, l.views.load()

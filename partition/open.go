@@ -103,6 +103,7 @@ func (l *Log) openForWriting() (err error) {
 	}
 	l.publishLedger()
 	l.queue.align(nil, l.tail.summary())
+	l.noteEndAtAside()
 	l.startCleaning()
 	return nil
 }

@@ -17,6 +17,8 @@ type Stats struct {
 	// or made them. Each holds a bad batch and the sound ones after it, which a
 	// recovery took from the log's end and which may have been acknowledged.
 	SetAsideBytes int64
+	// EndsAtSetAside says that a writer's Open found the log to end where such bytes once followed.
+	EndsAtSetAside bool
 
 	CompactionPasses       int64 // finished ones; a run takes several if the keys outgrow the map
 	CompactionReadBytes    int64
@@ -29,6 +31,8 @@ type Stats struct {
 
 type counters struct {
 	syncs, rolls, indexRebuilds, tornBytes, setAsideBytes atomic.Int64
+
+	endsAtSetAside atomic.Bool
 
 	compactionPasses, compactionRead, compactionWritten, compactedRecords atomic.Int64
 }
@@ -44,7 +48,9 @@ func (l *Log) Stats() Stats {
 		IndexRebuilds: l.counters.indexRebuilds.Load(),
 		TornBytes:     l.counters.tornBytes.Load(),
 		SetAsideBytes: l.counters.setAsideBytes.Load(),
-		Err:           l.failed(),
+
+		EndsAtSetAside: l.counters.endsAtSetAside.Load(),
+		Err:            l.failed(),
 
 		CompactionPasses:       l.counters.compactionPasses.Load(),
 		CompactionReadBytes:    l.counters.compactionRead.Load(),

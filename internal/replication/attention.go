@@ -53,7 +53,7 @@ func (m *Manager) Requests(image *controller.Image, self controller.Incarnation,
 		r.healIfSafe()
 		switch offline, known := r.Offline(), slices.Contains(role.Offline, self.ID); {
 		case len(role.Replicas) == 1 && !known: // nobody could take over, and the broker says so itself
-		case offline && !known:
+		case (offline || r.awaitsDoubt()) && !known:
 			report.Down = append(report.Down, r.ref())
 		case known && !offline:
 			report.Up = append(report.Up, r.ref())

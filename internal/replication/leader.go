@@ -51,6 +51,7 @@ func (r *Replica) takeRole(role controller.Partition) {
 	if slices.Contains(role.ISR, r.manager.config.Self.ID) {
 		r.wentBack = false
 	}
+	r.mayLackRecords = r.mayLackRecords && isTrustedWithOthers(&role, r.manager.config.Self.ID)
 	if role.Version != was.Version {
 		r.proposed = nil
 	}

@@ -256,7 +256,7 @@ func (r *Replica) logOptions(loaded func() *partition.Log) partition.Options {
 	return partition.Options{
 		FS: withoutEpochFile{r.dir.FS}, Logger: r.manager.config.Logger, NoRecordCheck: true,
 		SegmentBytes: s.segmentBytes, SegmentAge: s.segmentAge, NoSync: s.noSync, Retention: s.policy, CleanInterval: s.interval,
-		OnAppend: r.onAppend,
+		ExpiryGrace: r.manager.config.Broker.RetentionCheck, OnAppend: r.onAppend,
 		OnError: func(err error) {
 			if log := loaded(); log != nil {
 				r.onError(log, err)
@@ -296,7 +296,8 @@ func (r *Replica) takeUp(log *partition.Log, marked bool) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	found.highWatermark = max(min(r.highWatermark, found.stored), found.start)
-	if r.fault != nil {
+	r.mayLackRecords = log.Stats().EndsAtSetAside && isTrustedWithOthers(&r.role, r.manager.config.Self.ID)
+	if r.fault != nil || r.mayLackRecords {
 		r.manager.needsAttention(r)
 	}
 	if r.fault == nil && found.next == r.next && found.next > 0 {

@@ -63,6 +63,8 @@ type Replica struct {
 	setAside bool   // the directory may hold the segments of a damaged copy
 	foreign  bool   // the directory holds a log that is not to be adopted, nor removed
 	wentBack bool   // it may lack records that it once had, and has not been in sync since
+	// mayLackRecords is set from a recovery that set batches aside until the controller has heard of it.
+	mayLackRecords bool
 	contents
 	leadership
 	flushing

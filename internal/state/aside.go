@@ -22,6 +22,11 @@ func IsAside(name string) bool {
 	return strings.HasPrefix(name, asidePrefix) && strings.HasSuffix(name, asideExt)
 }
 
+// IsAsideAt reports whether name is that of bytes that stood where offset belongs.
+func IsAsideAt(name string, offset int64) bool {
+	return IsAside(name) && strings.HasPrefix(name, fmt.Sprintf("%s%020d.", asidePrefix, offset))
+}
+
 // AsideName returns the name for bytes that stood where the given offset belongs.
 // It includes their checksum, so a recovery that is repeated makes no second
 // copy, and a later one at the same offset does not replace the first.

@@ -55,7 +55,7 @@ type Server struct {
 
 // NewServer returns a server without a listener.
 func NewServer(config Config) *Server {
-	// Files have half. A log that finds no descriptor goes offline.
+	// The logs' files may take half of the process's descriptors, and the rest is left for other uses.
 	config.MaxConnections = min(config.MaxConnections, fdpool.ProcessLimit()/3)
 	s := &Server{config: config, apis: map[int16]API{}, budget: newBudget(config.MaxBytesInFlight)}
 	s.stopped, s.abort = context.WithCancel(context.Background())
