@@ -63,7 +63,6 @@ type Broker struct {
 
 	sessions, followerSessions fetchSessions
 	producerIDs                producerIDs
-	refusedTopics              refusedTopics
 
 	running    context.Context
 	stop       context.CancelFunc

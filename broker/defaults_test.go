@@ -186,7 +186,7 @@ func TestANodeThatIsCutOffDeletesNothing(t *testing.T) {
 	wantCode(t, "create", ask[*kmsg.CreateTopicsResponse](c, request).Topics[0].ErrorCode, nil)
 	f.isolate(1)
 	// If it was the controller, it has vouched for its own metadata until it stepped down.
-	eventually(t, "it knows of no controller", func() bool { return quorumOf(c).LeaderID == -1 })
+	eventually(t, "it knows of no controller", func() bool { return quorumOf(f.at(1)).LeaderID == -1 })
 	time.Sleep(session)
 	c.produce("t", tenDaysOld("kept"))
 	time.Sleep(200 * time.Millisecond) // twenty checks

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"time"
@@ -116,10 +117,7 @@ func (b *Broker) autoCreate(call *wire.Call, refs []topicRef) (refused map[strin
 			refused[ref.name] = kerr.TopicAuthorizationFailed
 			continue
 		}
-		if cause, wasRefused := b.refusedTopics.cause(ref.name); wasRefused {
-			if now := time.Now().Unix(); b.lastRefusal.Swap(now) != now {
-				b.logger.Warn("a topic is not created with default settings, since its creation with others was refused", "topic", ref.name, "error", cause)
-			}
+		if b.wasRefused(call.Context, ref.name) {
 			continue
 		}
 		_, err := b.createTopic(call.Context, &kmsg.CreateTopicsRequestTopic{Topic: ref.name, NumPartitions: -1, ReplicationFactor: -1}, 0, false)
@@ -132,6 +130,14 @@ func (b *Broker) autoCreate(call *wire.Call, refs []topicRef) (refused map[strin
 		}
 	}
 	return refused
+}
+
+// wasRefused looks for a [controller.NoteRefusedTopic], which another node may have just proposed.
+func (b *Broker) wasRefused(ctx context.Context, topic string) bool {
+	ctx, cancel := context.WithTimeout(ctx, b.settings.Cluster.Session)
+	defer cancel()
+	_ = b.node.CatchUp(ctx) // without a controller, the creation fails too
+	return b.node.Image().WasRefused(topic)
 }
 
 func describeAbsent(ref topicRef, err, refused error) kmsg.MetadataResponseTopic {

@@ -37,3 +37,14 @@ func TestATopicThatWasRefusedWithItsSettingsIsNotMadeWithout(t *testing.T) {
 	wantCode(t, "the deletion", r.deleteTopic("tiered"), nil)
 	wantCode(t, "after a creation that was taken", askFor("tiered"), nil)
 }
+
+func TestARefusedTopicIsNotMadeByAnotherNodeNorAfterARestart(t *testing.T) {
+	f := startFleet(t)
+	wantCode(t, "the creation", f.at(1).tryCreate("tiered", 1, "remote.storage.enable=true").ErrorCode, kerr.InvalidConfig)
+	f.stop(1)
+	f.start(1)
+	request := &kmsg.MetadataRequest{Version: 12, AllowAutoTopicCreation: true, Topics: []kmsg.MetadataRequestTopic{{Topic: new("tiered")}}}
+	for id := int32(1); id <= 3; id++ {
+		wantCode(t, "the topic", ask[*kmsg.MetadataResponse](f.at(id), request).Topics[0].ErrorCode, kerr.UnknownTopicOrPartition)
+	}
+}

@@ -3,6 +3,7 @@ package broker
 import (
 	"cmp"
 	"context"
+	"errors"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -44,7 +45,7 @@ func (b *Broker) createTopics(call *wire.Call, request *kmsg.CreateTopicsRequest
 		}
 		made, err := b.createTopic(call.Context, topic, request.TimeoutMillis, request.ValidateOnly)
 		if !request.ValidateOnly {
-			b.refusedTopics.note(topic, err)
+			b.noteIfRefused(call.Context, topic, err)
 		}
 		if err == nil {
 			accepted[strings.ToLower(topic.Topic)] = topic.Topic
@@ -63,6 +64,18 @@ func (b *Broker) createTopics(call *wire.Call, request *kmsg.CreateTopicsRequest
 		response.Topics = append(response.Topics, answer)
 	})
 	return response
+}
+
+// noteIfRefused keeps a topic whose own settings were refused from being auto-created without them.
+func (b *Broker) noteIfRefused(ctx context.Context, topic *kmsg.CreateTopicsRequestTopic, outcome error) {
+	isLasting := errors.Is(outcome, kerr.InvalidConfig) || errors.Is(outcome, kerr.InvalidReplicationFactor)
+	if !isLasting || len(topic.Configs) == 0 || b.node.Image().WasRefused(topic.Topic) {
+		return
+	}
+	// The client gets the refusal whether or not this is stored, and its next try comes here again.
+	if _, err := b.propose(ctx, 0, controller.NoteRefusedTopic{Name: topic.Topic}); err == nil {
+		b.logger.Warn("a topic was refused with its settings, and will not be auto-created without them", "topic", topic.Topic, "error", outcome)
+	}
 }
 
 func (b *Broker) describeCreated(answer *kmsg.CreateTopicsResponseTopic, made controller.CreateTopic) {

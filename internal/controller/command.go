@@ -29,7 +29,7 @@ var commandKinds = map[int][]func() Command{
 		blank[ChangeISRs], blank[ReportReplicas], blank[Elect], blank[Reassign],
 		blank[ChangeACLs], blank[ChangeUser],
 	},
-	StoredSettingsVersion: {blank[RaiseVersion], blank[StoreSettings]},
+	StoredSettingsVersion: {blank[RaiseVersion], blank[StoreSettings], blank[NoteRefusedTopic]},
 }
 
 func versionOf(c Command) int {

@@ -56,6 +56,8 @@ type facts struct {
 	StoredSettings map[string]string `json:"storedSettings,omitempty"`
 	// Starts is by node id. A removed node's stays, so that the cluster stays secured.
 	Starts map[int32]Start `json:"starts,omitempty"`
+	// RefusedTopics has, by name, the index of each [NoteRefusedTopic].
+	RefusedTopics map[string]uint64 `json:"refusedTopics,omitempty"`
 }
 
 // A Broker is a node as it last registered.

@@ -153,10 +153,14 @@ func (c CreateTopic) plan(m *Image) ([][]int32, error) {
 
 func (c CreateTopic) apply(m *Image) error {
 	plan, err := c.plan(m)
-	if err == nil {
-		m.put(&Topic{Name: c.Name, ID: c.ID, Settings: c.Settings, Partitions: m.newPartitions(plan, c.Placement.MinISR)})
+	if err != nil {
+		return err
 	}
-	return err
+	m.put(&Topic{Name: c.Name, ID: c.ID, Settings: c.Settings, Partitions: m.newPartitions(plan, c.Placement.MinISR)})
+	if m.WasRefused(c.Name) {
+		m.RefusedTopics = without(m.RefusedTopics, c.Name)
+	}
+	return nil
 }
 
 func (m *Image) mustHave(id ID) (*Topic, error) {

@@ -20,7 +20,7 @@ import (
 // ignores fields that it does not know. Silence therefore means version 1.
 const (
 	firstVersion = 1
-	// StoredSettingsVersion adds [StoreSettings], and accepts every setting of Kafka's.
+	// StoredSettingsVersion adds [StoreSettings] and [NoteRefusedTopic], and accepts every setting of Kafka's.
 	StoredSettingsVersion = 2
 	// LatestVersion is the highest that this release supports.
 	LatestVersion = StoredSettingsVersion
