@@ -288,13 +288,13 @@ func (r *Replica) Replay(leaderEpoch int32, visit func(record.Batch) error) erro
 		if err := log.Sync(); err != nil {
 			return err
 		}
-		return replayChecked(log, log.StartOffset(), end, visit)
+		return replay(log, log.StartOffset(), end, visit)
 	})
 }
 
-// replayChecked shows visit each batch from one offset up to another, once its CRC and
+// replay shows visit each batch from one offset up to another, once its CRC and
 // its offsets have been checked. The bytes last only for the call.
-func replayChecked(log *partition.Log, from, until int64, visit func(record.Batch) error) error {
+func replay(log *partition.Log, from, until int64, visit func(record.Batch) error) error {
 	var visitErr error // kept from Verify, which would report it as damage
 	visitOnce := func(batch record.Batch) error {
 		// Verify starts over if compaction replaces the segment meanwhile.

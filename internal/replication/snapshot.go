@@ -78,41 +78,6 @@ func (r *Replica) loadSnapshot(c *contents) error {
 	return nil
 }
 
-// replay shows visit each batch from one offset up to another, with its CRC
-// checked. The bytes last only for the call.
-func replay(log *partition.Log, from, until int64, visit func(record.Batch) error) error {
-	var buffer []byte
-	for from < until {
-		stored, next, err := log.ReadBatches(from, until, replayBytes)
-		if err != nil {
-			return err
-		}
-		buffer = slices.Grow(buffer[:0], int(stored.Len()))[:stored.Len()]
-		if len(buffer) > 0 {
-			_, err = stored.ReadAt(buffer, 0)
-		}
-		if err = errors.Join(err, stored.Close()); err != nil || next == from {
-			return err
-		}
-		for rest := buffer; len(rest) > 0; {
-			size, err := record.SizeOf(rest)
-			batch := record.Batch(rest[:min(size, len(rest))])
-			if err == nil {
-				err = batch.CheckCRC()
-			}
-			if err != nil {
-				return placeDamage(log, from, err)
-			}
-			if err := visit(batch); err != nil {
-				return err
-			}
-			rest = rest[size:]
-		}
-		from = next
-	}
-	return nil
-}
-
 // batchAt returns the batch that holds an offset, or nil if the log does not have it.
 func batchAt(log *partition.Log, offset int64) (found record.Batch, err error) {
 	err = replay(log, offset, offset+1, func(batch record.Batch) error {
@@ -125,16 +90,6 @@ func batchAt(log *partition.Log, offset int64) (found record.Batch, err error) {
 		return nil, nil
 	}
 	return found, err
-}
-
-// placeDamage has the log meet the damage itself, since it knows the file.
-func placeDamage(log *partition.Log, from int64, cause error) error {
-	for _, err := range log.Scan(from) {
-		if err != nil {
-			return err
-		}
-	}
-	return cause
 }
 
 // snapshot saves the producers. If it cannot, a restart has more to replay.
