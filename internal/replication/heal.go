@@ -23,6 +23,7 @@ const damagedExt = ".damaged"
 // healIfSafe starts a damaged replica afresh, once the controller knows that it
 // has nothing and another leads.
 func (r *Replica) healIfSafe() {
+	r.resumeIfNoneTookOver()
 	look := func() (safe, healed bool) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
@@ -120,9 +121,16 @@ func (m *Manager) Scrub(ctx context.Context) {
 func (r *Replica) scrubFrom(from, maxBytes int64) (next, read int64) {
 	next = math.MaxInt64
 	_ = r.use(func(log *partition.Log) (err error) { // damage takes the replica offline
-		if next, read, err = log.Verify(max(from, log.StartOffset()), maxBytes, r.epochCheck(log)); err != nil {
+		verify := func() (next, read int64, err error) {
+			return log.Verify(max(from, log.StartOffset()), maxBytes, r.epochCheck(log))
+		}
+		if next, read, err = verify(); err != nil {
 			next = math.MaxInt64
 		}
+		r.rereadIfFailed(log, err, func() error {
+			_, _, err := verify()
+			return err
+		})
 		return err
 	})
 	r.manager.Scrubbing.Bytes.Add(read)

@@ -149,13 +149,17 @@ func storageError(cause error) error { return wire.Refuse(kerr.KafkaStorageError
 
 // onError takes the replica offline if log is damaged, or takes no more writes.
 func (r *Replica) onError(log *partition.Log, err error) {
-	if _, damaged := errors.AsType[*partition.CorruptError](err); !damaged && log.Stats().Err == nil {
+	_, damaged := errors.AsType[*partition.CorruptError](err)
+	if !damaged && !errors.Is(err, errUnreadable) && log.Stats().Err == nil {
 		r.manager.warnSeldom(r.logger, "a partition's files could not be used", err)
 		return
 	}
 	r.gate.Lock()
 	defer r.gate.Unlock()
 	if r.log == log {
+		if errors.Is(err, errUnreadable) {
+			r.snapshot(log) // if it has to open again, that then needs no old batch
+		}
 		_ = r.log.Close() // err says more
 		r.log = nil
 		r.goOffline(err)
@@ -167,7 +171,8 @@ func (r *Replica) goOffline(cause error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.term++
-	r.fault, r.lost = storageError(cause), errors.Is(cause, partition.ErrCorrupt) || errors.Is(cause, errGone)
+	r.trust.failures.gaveUp = errors.Is(cause, errUnreadable)
+	r.fault, r.lost = storageError(cause), errors.Is(cause, partition.ErrCorrupt) || errors.Is(cause, errGone) || r.trust.failures.gaveUp
 	if r.lost {
 		r.manager.Scrubbing.Damaged.Add(1)
 	}
@@ -223,7 +228,7 @@ func (r *Replica) reopen() {
 // open needs the gate.
 func (r *Replica) open() {
 	if err := r.openLog(); err != nil {
-		r.goOffline(err)
+		r.goOffline(r.judgeFailedOpen(err))
 	}
 }
 

@@ -143,6 +143,13 @@ func (r *Replica) read(log *partition.Log, f Fetch, limit int64, got *Fetched) e
 	}
 	records, span, err := r.readSound(log, f, limit, aborted)
 	if err != nil {
+		r.rereadIfFailed(log, err, func() error {
+			records, _, err := log.ReadCheckedBatches(f.Offset, limit, f.MaxBytes, partition.Checks{Aborted: new([]segment.Aborted)})
+			if err != nil {
+				return err
+			}
+			return records.Close()
+		})
 		return err
 	}
 	if !f.fits(span.Bytes) {
@@ -198,12 +205,11 @@ func (r *Replica) ListOffset(millis int64, committed bool, leaderEpoch int32) (L
 	}
 	err = r.use(func(log *partition.Log) (err error) {
 		r.recheckIndexesIfDue(log, time.Now())
-		if millis == MaxTimestamp {
-			if millis, err = newestBelow(log, limit); err != nil {
-				return err
-			}
-		}
-		found, err = firstAt(log, millis, limit)
+		found, err = searchByTime(log, millis, limit)
+		r.rereadIfFailed(log, err, func() error {
+			_, err := searchByTime(log, millis, limit)
+			return err
+		})
 		return err
 	})
 	if err != nil || found == NotListed {
@@ -211,6 +217,16 @@ func (r *Replica) ListOffset(millis int64, committed bool, leaderEpoch int32) (L
 	}
 	found.Epoch = history.at(found.Offset)
 	return found, nil
+}
+
+// searchByTime is firstAt, but also takes [MaxTimestamp].
+func searchByTime(log *partition.Log, millis, limit int64) (_ Listed, err error) {
+	if millis == MaxTimestamp {
+		if millis, err = newestBelow(log, limit); err != nil {
+			return NotListed, err
+		}
+	}
+	return firstAt(log, millis, limit)
 }
 
 func firstAt(log *partition.Log, millis, limit int64) (Listed, error) {
@@ -288,7 +304,11 @@ func (r *Replica) Replay(leaderEpoch int32, visit func(record.Batch) error) erro
 		if err := log.Sync(); err != nil {
 			return err
 		}
-		return replay(log, log.StartOffset(), end, visit)
+		err := replay(log, log.StartOffset(), end, visit)
+		r.rereadIfFailed(log, err, func() error {
+			return replay(log, log.StartOffset(), end, func(record.Batch) error { return nil })
+		})
+		return err
 	})
 }
 

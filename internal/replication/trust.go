@@ -79,6 +79,7 @@ type trust struct {
 	// epochsDiffer is set once the batches have proved to be as they were written,
 	// although the replica's history has other leader epochs for them.
 	epochsDiffer bool
+	failures     readFailures
 }
 
 func (t *trust) covers(span partition.Span, now time.Time) bool {
