@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -32,6 +33,7 @@ offsets are lost and which files it would change. It writes nothing without
 --apply, and refuses a directory that kauri or Kafka has open.
 
 By default every sound batch stays at its offset, and lost offsets become gaps.
+Those behind a bad batch that a crash left above kauri's mark move to a file.
 With --truncate the log ends at the first lost offset, as a write-ahead log must.
 A transaction's lost marker is written again. If nothing shows whether it was a
 commit or an abort, the transaction counts as aborted, and the plan says so.
@@ -127,6 +129,7 @@ func printRepairPlan(out *output, dir string, plan *repair.Plan) {
 			out.Line("  " + f.File + ": " + f.Problem)
 		}
 		printRepairLosses(out, &plan.Report)
+		printRepairSetAside(out, dir, &plan.Report)
 		printRepairTransactions(out, &plan.Report)
 		printRepairChanges(out, &plan.Report)
 	}
@@ -136,6 +139,9 @@ func printRepairPlan(out *output, dir string, plan *repair.Plan) {
 }
 
 func printRepairLosses(out *output, plan *repair.Report) {
+	if len(plan.Lost) == 0 && plan.SetAside != "" {
+		return
+	}
 	out.Line("")
 	if len(plan.Lost) == 0 {
 		out.Line("This repair drops no record.")
@@ -156,6 +162,24 @@ func printRepairLosses(out *output, plan *repair.Report) {
 		out.Line("  and " + terminal.Count(more, "more marker", "more markers"))
 	}
 	out.Line(replicaAdvice)
+}
+
+func printRepairSetAside(out *output, dir string, plan *repair.Report) {
+	if plan.SetAside == "" {
+		return
+	}
+	out.Line("")
+	out.Line("The batches that are set aside leave the log, and their offsets will be given out again.")
+	out.Line("If a replica has them, copy the partition from there instead. To read them after the repair:")
+	out.Line("  logdump records --skip-damaged " + repair.Quote(notAFlag(filepath.Join(dir, plan.SetAside))))
+}
+
+// notAFlag spells a path so that a command cannot take it for a flag.
+func notAFlag(path string) string {
+	if strings.HasPrefix(path, "-") {
+		return "./" + path
+	}
+	return path
 }
 
 var transactionFates = map[repair.Outcome]string{
@@ -198,10 +222,7 @@ func printRepairChanges(out *output, plan *repair.Report) {
 }
 
 func printRepairNextStep(out *output, dir string, plan *repair.Plan, flags repairFlags) {
-	if strings.HasPrefix(dir, "-") {
-		dir = "./" + dir
-	}
-	command := "  logdump repair " + repair.Quote(dir)
+	command := "  logdump repair " + repair.Quote(notAFlag(dir))
 	if flags.Truncate {
 		command += " --truncate"
 	}

@@ -17,8 +17,9 @@ func verifyCommand() *cobra.Command {
 		Short: "Check every byte, and report each fault",
 		Long: `Check CRCs, that records decode, the order of offsets, kauri's mark and segment
 list, and the three indexes. Segments are read in parallel, and each fault is
-reported with its file, byte and offset. A torn tail or a missing index is no
-damage. It is safe beside a running kauri or Kafka.`,
+reported with its file, byte and offset. A missing index is no damage, nor is a
+torn tail with no sound batch in it. It is safe beside a running kauri or
+Kafka.`,
 		Example: "  logdump verify /var/lib/kafka/data",
 		Args:    somePaths,
 		RunE: withOutput(func(out *output, args []string) error {

@@ -39,6 +39,8 @@ type batches struct {
 	end     int64 // where reader stops
 	exact   bool  // reader has an index that settles every offset
 	stopped bool
+	// stranded is set past a bad batch above the mark that sound ones follow.
+	stranded bool
 
 	torn, zeros int64 // bytes after the last batch; at most one is set
 }
@@ -142,7 +144,7 @@ func (b *batches) read() (record.Batch, error) {
 	case b.named && last-b.base > segment.MaxSpan:
 		wrong = "which are too far above the segment's base"
 	case first == next:
-	case b.beyond == unsynced && !b.inStored():
+	case b.beyond == unsynced && !b.inStored() && !b.stranded:
 		wrong = "which do not continue the log"
 	case b.overlapsFollower(header.Size(), last-first+1, last):
 		wrong = "which the batches after it contradict"
@@ -174,9 +176,21 @@ func (b *batches) judge(err error) error {
 	if err != nil {
 		return err
 	}
-	if torn, err := b.isTorn(fault.Position, blank); err != nil {
+	torn, err := b.isTorn(fault.Position, blank)
+	if err != nil {
 		return err
-	} else if torn {
+	}
+	if torn && !blank && b.beyond == unsynced && !b.stranded {
+		if b.stranded, err = b.strands(fault.Position, b.reader.NextOffset()); err != nil {
+			return err
+		}
+		if b.stranded {
+			torn = false
+			fault.Cause += fmt.Sprintf("; the log ends here after a crash, but the %d bytes from here hold sound batches that may have been acknowledged, "+
+				"which a repair or the next open sets aside", b.end-fault.Position)
+		}
+	}
+	if torn {
 		if b.stopped, b.torn = true, b.end-fault.Position; blank {
 			b.torn, b.zeros = 0, b.torn
 		}
@@ -202,7 +216,7 @@ func (b *batches) isTorn(position int64, blank bool) (bool, error) {
 	if b.inStored() || b.beyond == whole {
 		return false, nil
 	}
-	if b.beyond == unsynced || blank {
+	if b.beyond == unsynced && !b.stranded || blank {
 		return true, nil
 	}
 	search := segment.NewReader(b.source)

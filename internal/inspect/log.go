@@ -53,7 +53,7 @@ type rule int
 
 const (
 	whole    rule = iota // damage
-	unsynced             // a torn tail; and so is a gap
+	unsynced             // a torn tail, and so is a gap, unless sound batches are stranded behind it
 	unmarked             // a torn tail, unless a sound batch follows
 )
 
@@ -193,7 +193,8 @@ func notesOn(layout *state.Layout) (notes []string) {
 	}
 	aside := slices.DeleteFunc(slices.Clone(layout.Names), func(name string) bool { return !state.IsAside(name) })
 	if len(aside) > 0 {
-		notes = append(notes, "a recovery cut sound batches from the log, which may have been acknowledged, and kept them in "+listSome(aside))
+		notes = append(notes, "a recovery cut sound batches from the log, which may have been acknowledged, and kept them in "+listSome(aside)+
+			"; to read one, run: logdump records --skip-damaged FILE")
 	}
 	return notes
 }
@@ -222,8 +223,15 @@ func surveyFile(place Place) (*Log, error) {
 	if base, ext, ok := segment.ParseName(filepath.Base(place.Path)); ok && strings.HasPrefix(ext, segment.LogExt) {
 		p.base, p.named = base, true
 	}
+	offset, aside := asideOffset(filepath.Base(place.Path))
+	if aside {
+		p.base, p.named = offset, true
+	}
 	p.stored.Summary = segment.Empty(p.base)
 	l := &Log{Place: place, start: p.base, segments: []*part{p}}
+	if aside {
+		return l, nil // it starts with a bad batch
+	}
 	return l, l.checkIsLog()
 }
 

@@ -219,6 +219,9 @@ func (f *finding) read(b *batches, checks *indexChecks, start int64, depth Depth
 			return err
 		}
 		f.faults = append(f.faults, fault)
+		if b.stranded {
+			b.stopped = true // the batches that follow are not the log's
+		}
 	}
 	if intact && !stored.Summary().SameBatches(b.stored.Summary) {
 		f.faults = append(f.faults, b.notStored())

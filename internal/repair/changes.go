@@ -49,6 +49,9 @@ func (p *planner) listChanges() error {
 	for name, data := range p.small {
 		sizes[name] = int64(len(data))
 	}
+	if p.createsAside() {
+		sizes[p.SetAside] = p.stranded.size()
+	}
 	for _, name := range slices.Sorted(maps.Keys(sizes)) {
 		change := Change{File: name, Action: Create, NewBytes: max(sizes[name], 0)}
 		if p.has(name) {

@@ -39,6 +39,7 @@ func eachTrial(t *testing.T, run func(*testing.T, *trial)) {
 		"keep":             {func(t *testing.T) *disk { return spoil(marked(t, plain())) }, keepRest},
 		"truncate":         {func(t *testing.T) *disk { return spoil(marked(t, plain())) }, truncate},
 		"truncate Kafka's": {func(t *testing.T) *disk { return spoil(foreign(t, plain())) }, truncate},
+		"set aside":        {func(t *testing.T) *disk { return rottenAboveTheMark(t, 65) }, keepRest},
 		"split": {func(t *testing.T) *disk {
 			return foreign(t, segments{0: {batch(0, 1), batch(1<<31, 1), batch(1<<31+1, 1)}, 1<<31 + 2: nil})
 		}, keepRest},
@@ -64,7 +65,9 @@ func (tr *trial) judge(d *disk, backup string) error {
 			return err
 		}
 	}
-	if !maps.Equal(files, tr.after) {
+	// Open sets batches aside by itself, so such a log opens while it is untouched.
+	opensAnyway := tr.report.SetAside != "" && maps.Equal(files, tr.before)
+	if !maps.Equal(files, tr.after) && !opensAnyway {
 		if _, _, err := d.scan(); !errors.Is(err, partition.ErrCorrupt) {
 			return errors.Join(errors.New("half repaired, and not reported as damaged"), err)
 		}

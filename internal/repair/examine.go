@@ -181,7 +181,12 @@ func (p *planner) divide(file content, indexes segment.Files) ([]stretch, error)
 	if err != nil {
 		return nil, err
 	}
-	all := p.withoutTornTail(in, w.stretches)
+	all, next := p.withoutTornTail(in, w.stretches)
+	if len(all) < len(w.stretches) {
+		if err := p.cutTail(file, w.stretches[len(all)].position, next); err != nil {
+			return nil, err
+		}
+	}
 	place.place(all)
 
 	if !in.asStored() || w.headerSum == in.stored.HeaderSum || anyChanged(all) {
@@ -192,7 +197,7 @@ func (p *planner) divide(file content, indexes segment.Files) ([]stretch, error)
 		return nil, err
 	}
 	if w.headerSum == in.stored.HeaderSum {
-		all = p.withoutTornTail(in, w.stretches)
+		all, _ = p.withoutTornTail(in, w.stretches)
 		place.place(all)
 		return all, nil
 	}
@@ -218,23 +223,20 @@ func anyChanged(all []stretch) bool {
 
 func (p *planner) hasSums(in *input) bool { return in.stored != nil && (!in.tail || p.mark.AtRest) }
 
-// withoutTornTail leaves out what Open would cut after a crash.
-func (p *planner) withoutTornTail(in *input, all []stretch) []stretch {
+// withoutTornTail leaves out what Open would cut after a crash. If that is anything,
+// next is the offset at which the log then ends.
+func (p *planner) withoutTornTail(in *input, all []stretch) (kept []stretch, next int64) {
 	if !in.tail || p.mark.AtRest || in.later != nil || in.kept != nil {
-		return all
+		return all, 0
 	}
 	i := slices.IndexFunc(all, func(s stretch) bool { return s.position == in.stored.Size })
 	if i < 0 {
-		return all
+		return all, 0
 	}
-	for next := in.stored.Next; i < len(all) && !all[i].changed() && all[i].base == next && !all[i].gaps; i++ {
+	for next = in.stored.Next; i < len(all) && !all[i].changed() && all[i].base == next && !all[i].gaps; i++ {
 		next = all[i].next
 	}
-	if i < len(all) {
-		p.Notes = append(p.Notes, fmt.Sprintf("%s ends in %d bytes that a crash tore before the mark covered them. They are cut when the log is opened or repaired.",
-			in.name, in.size-all[i].position))
-	}
-	return all[:i]
+	return all[:i], next
 }
 
 // likelySpan guesses how many offsets dropped bytes held.

@@ -36,6 +36,9 @@ type Report struct {
 	Transactions []Transaction `json:"open_transactions"`
 	Written      []Marker      `json:"written_markers"`
 
+	// SetAside names the file that gets a bad batch above the mark and the sound ones after it.
+	SetAside string `json:"set_aside,omitempty"`
+
 	Start   int64    `json:"start_offset"` // of the repaired log
 	End     int64    `json:"end_offset"`
 	Cut     bool     `json:"truncated"` // the offsets from End on will be given out again
@@ -125,6 +128,8 @@ type Plan struct {
 	logs    map[string]int64 // the size of each .log file
 	outputs []*output
 	small   map[string][]byte // the new side files
+
+	stranded stranded // the bytes for SetAside
 }
 
 // Prepare locks a directory, reads all of it and writes nothing.

@@ -21,6 +21,9 @@ func (p *Plan) stage(journal []byte) error {
 	if err := p.unstage(); err != nil {
 		return err
 	}
+	if err := p.stageAside(); err != nil {
+		return err
+	}
 	for _, out := range p.outputs {
 		if err := p.stageSegment(out); err != nil {
 			return err
