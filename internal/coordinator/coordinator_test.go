@@ -56,6 +56,7 @@ func TestNothingIsAnsweredOnceTheReplicaFollowsAnother(t *testing.T) {
 	logger := slog.New(slog.DiscardHandler)
 	replicas := replication.NewManager(replication.Config{
 		Data: data, Logger: logger, Self: running(0), Broker: &broker, Lazy: func(string) bool { return false },
+		MayDelete: func() bool { return true },
 		TopicSettings: func(*controller.Image, *controller.Topic) (settings.Topic, error) {
 			return settings.ResolveTopic(nil, nil)
 		},
