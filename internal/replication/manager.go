@@ -51,9 +51,10 @@ type Config struct {
 
 // A Manager has this broker's replicas.
 type Manager struct {
-	config    Config
-	inflating chan struct{}
-	warned    atomic.Int64 // Unix seconds
+	config      Config
+	inflating   chan struct{}
+	checksAhead chan struct{} // holds a token for each that runs
+	warned      atomic.Int64  // Unix seconds
 
 	turnedAway        turnedAway
 	highestProducerID atomic.Int64
@@ -82,7 +83,7 @@ type hosted struct {
 // NewManager returns a manager without replicas.
 func NewManager(config Config) *Manager {
 	m := &Manager{
-		config: config, inflating: make(chan struct{}, runtime.GOMAXPROCS(0)),
+		config: config, inflating: make(chan struct{}, runtime.GOMAXPROCS(0)), checksAhead: make(chan struct{}, concurrentChecksAhead),
 		topics: map[controller.ID]*hosted{}, fetchers: map[int32]*fetcher{},
 	}
 	m.attention.signal, m.watermarks.saved = make(chan struct{}, 1), m.readWatermarks()

@@ -157,6 +157,9 @@ func (r *Replica) read(log *partition.Log, f Fetch, limit int64, got *Fetched) e
 		return records.Close()
 	}
 	got.Records, got.More = records, span.Bytes > 0 && span.Next < limit
+	if got.More {
+		r.checkAhead(log, span.Next, limit, f.MaxBytes)
+	}
 	return nil
 }
 

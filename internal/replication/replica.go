@@ -65,6 +65,7 @@ type Replica struct {
 	wentBack bool   // it may lack records that it once had, and has not been in sync since
 	// mayLackRecords is set from a recovery that set batches aside until the controller has heard of it.
 	mayLackRecords bool
+	checkingAhead  bool // a check of the batches after a fetch is waiting or running
 	contents
 	leadership
 	flushing

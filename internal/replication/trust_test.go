@@ -32,6 +32,7 @@ func (n *node) consume(offset, maxBytes int64) ([]byte, error) {
 // checksOn reports whether a fetch reads the large batch at an offset, and not just its header.
 func (n *node) checksOn(f Fetch) bool {
 	n.t.Helper()
+	defer n.holdChecksAhead()()
 	var reads atomic.Int64
 	n.disk.Intercept(func(op vfs.Op) error {
 		if op.Kind == vfs.OpRead && strings.HasSuffix(op.Path, ".log") {
@@ -48,6 +49,19 @@ func (n *node) checksOn(f Fetch) bool {
 	}
 	const readsToFindABatch = 5
 	return reads.Load() > readsToFindABatch
+}
+
+// holdChecksAhead keeps the background from reading, until release has let it finish.
+func (n *node) holdChecksAhead() (release func()) {
+	for range concurrentChecksAhead {
+		n.manager.checksAhead <- struct{}{}
+	}
+	return func() {
+		for range concurrentChecksAhead {
+			<-n.manager.checksAhead
+		}
+		synctest.Wait()
+	}
 }
 
 func (n *node) writeLarge(key string) { n.write(key + "=" + strings.Repeat("v", 1000<<10)) }
@@ -68,10 +82,10 @@ func TestBytesAreCheckedUnlessJustWrittenOrChecked(t *testing.T) {
 		all.want("whether one that does not fit is checked", a.checksOn(Fetch{MaxBytes: 1000}), false)
 		all.want("two consumers of old batches", []bool{checked(0), checked(2)}, []bool{true, true})
 		all.want("two more close behind them", []bool{checked(0), checked(2)}, []bool{false, false})
-		all.want("one between them, and one at the tail", []bool{checked(1), checked(3)}, []bool{true, false})
+		all.want("the batch that was checked ahead, and the tail", []bool{checked(1), checked(3)}, []bool{false, false})
 
 		time.Sleep(longAfter)
-		all.want("all of them later", []bool{checked(0), checked(1), checked(2), checked(3)}, []bool{true, true, true, true})
+		all.want("all of them later", []bool{checked(3), checked(2), checked(1), checked(0)}, []bool{true, true, true, true})
 	})
 }
 
