@@ -52,3 +52,18 @@ func TestTheLastTrustedReplicaLeadsAfterSettingRecordsAside(t *testing.T) {
 	all.settle()
 	all.want("the leader", all.role().Leader, b.id)
 }
+
+func TestASubfolderNeitherStopsHealingNorIsLostToIt(t *testing.T) {
+	all, a, b, _ := three(t)
+	a.write("x")
+	all.settle()
+	notes := state.Dir{FS: b.disk, Path: "/data/t-0/notes"}
+	all.must(notes.Make())
+	all.must(notes.Replace("kept", []byte("text")))
+	b.flip(65)
+	b.manager.Scrub(t.Context())
+	all.want("whether it is offline", b.replica().Offline(), true)
+	all.wantEverywhere("0:x")
+	_, err := notes.Read("kept", 4)
+	all.must(err)
+}

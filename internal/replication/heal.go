@@ -63,7 +63,9 @@ func (r *Replica) emptyDirectory() error {
 	}
 	last := []string{state.MarkName, kafkadir.TopicIDName}
 	for _, name := range names {
+		info, statErr := r.dir.FS.Stat(r.dir.File(name))
 		switch {
+		case statErr == nil && info.IsDir: // somebody else put it there, and the log ignores it
 		case strings.HasSuffix(name, segment.LogExt):
 			err = errors.Join(err, r.dir.FS.Rename(r.dir.File(name), r.dir.File("kauri."+name+damagedExt)))
 		case !isSetAside(name) && !slices.Contains(last, name):
