@@ -141,17 +141,27 @@ func moveBack(t *testing.T, from *broker.Broker, to *kafka.Broker) {
 			return now[topic].Partitions[0].LeaderEpoch < epochs[topic].Partitions[0].LeaderEpoch
 		})
 	}
-	for _, topic := range topics {
-		to.Install(t, topic, filepath.Join(from.Dir(), topic+"-0"))
-		for _, pattern := range []string{"kauri.*", "*.snapshot"} {
-			for _, path := range must(filepath.Glob(filepath.Join(to.Dir(topic), pattern)))(t) {
-				check(t, os.Remove(path))
-			}
-		}
-	}
-	check(t, os.RemoveAll(filepath.Join(to.LogDir, string(kafka.CleanedUpTo))))
+	copyBack(t, from.Dir(), to.LogDir)
 	to.SetOffsets(t, kafka.LogStart, starts)
 	to.Start(t)
+	to.Stop(t)
+	to.Start(t)
+}
+
+// copyBack runs the script that docs/moving.md gives for replacing Kafka's files.
+func copyBack(t *testing.T, kauriDir, logDir string) {
+	_, section, _ := strings.Cut(string(must(os.ReadFile("../docs/moving.md"))(t)), "## Move back")
+	_, script, found := strings.Cut(section, "```sh")
+	if !found {
+		t.Fatal("the page has no script")
+	}
+	script, _, _ = strings.Cut(script, "```")
+	shell := exec.CommandContext(t.Context(), "sh", "-eu", "-c", script)
+	shell.Env = append(os.Environ(), "KAURI_DIR="+kauriDir, "LOG_DIR="+logDir,
+		"PATH="+filepath.Dir(logdumpPath)+string(os.PathListSeparator)+os.Getenv("PATH"))
+	if output, err := shell.CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, output)
+	}
 }
 
 // administer leaves each kind of record that an import reads in Kafka's metadata.
