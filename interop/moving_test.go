@@ -19,6 +19,7 @@ import (
 
 	"github.com/kauri/kauri/broker"
 	"github.com/kauri/kauri/interop/kafka"
+	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/record"
 )
 
@@ -68,6 +69,9 @@ func TestMoveInAndBack(t *testing.T) {
 	}
 	old.Stop(t)
 	before := checksums(t, old.LogDir)
+	if start := open(t, old.Dir("orders"), partition.Options{ReadOnly: true}).StartOffset(); start != 1 {
+		t.Errorf("read in place, the log starts at %d, and Kafka deleted all below 1", start)
+	}
 	output, err := exec.Command(kauri, args...).CombinedOutput()
 	for _, want := range []string{
 		"Imported 3 topics", "1 user and 1 ACL", "offsets.retention.minutes=50000", "authorizer.class.name", `user "alice": producer_byte_rate=1024`,

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/kauri/kauri/internal/kafkadir"
 	"github.com/kauri/kauri/internal/state"
 	"github.com/kauri/kauri/segment"
 )
@@ -31,13 +32,27 @@ func (f *finding) sealed() []state.Segment { return slices.Concat(f.layout.Seale
 
 // survey reads the directory's layout, and fails if that alone shows damage.
 func (l *Log) survey() (*state.Layout, error) {
-	layout, err := l.dir.Survey()
+	layout, err := l.readLayout()
 	if err != nil {
 		return nil, err
 	}
 	if len(layout.Damage) > 0 {
 		return nil, layout.Damage[0]
 	}
+	return layout, nil
+}
+
+// readLayout reads the directory's layout, less the records that Kafka has deleted.
+func (l *Log) readLayout() (*state.Layout, error) {
+	layout, err := l.dir.Survey()
+	if err != nil {
+		return nil, err
+	}
+	start, err := kafkadir.LogStart(layout)
+	if err != nil {
+		return nil, err
+	}
+	layout.StartAt(start)
 	return layout, nil
 }
 
@@ -55,13 +70,31 @@ func (l *Log) inspect(layout *state.Layout, earlier *finding) (*finding, error) 
 		}
 		f.fileSize = info.Size
 		if i == len(layout.Tails)-1 {
-			return f, l.inspectTail(f, base, earlier)
+			if err := l.inspectTail(f, base, earlier); err != nil {
+				return nil, err
+			}
+			return f, l.checkKafkasStart(f)
 		}
 		if err := l.adopt(f, base, layout.Tails[i+1], earlier); err != nil {
 			return nil, err
 		}
 	}
 	return f, nil
+}
+
+// checkKafkasStart refuses a log that ends below the start in Kafka's checkpoint.
+// The checkpoint may be of other files, so taking its word could delete all of these.
+func (l *Log) checkKafkasStart(f *finding) error {
+	mark := f.mark()
+	end := mark.Tail.Next
+	if f.tail != nil {
+		end = f.tail.Summary().Next
+	}
+	if mark.Start <= end || !mark.VouchesForNothing() {
+		return nil
+	}
+	return fmt.Errorf("%s ends at offset %d, but Kafka's %s has it start at %d; start and stop Kafka once, or open a copy elsewhere",
+		l.dir.Path, end, kafkadir.LogStartName, mark.Start)
 }
 
 func (l *Log) adopt(f *finding, base, until int64, earlier *finding) error {

@@ -12,7 +12,8 @@ import (
 )
 
 // Open opens the log in dir, and creates both if need be. The directory may be
-// a partition that Kafka wrote; the first Open then reads all of it.
+// a partition that Kafka wrote; the first Open then reads all of it. In Kafka's log
+// directory, it starts where Kafka's checkpoint says.
 //
 // After a crash Open checks the last segment and cuts a torn tail. If a sound
 // batch is in that tail, it saves the bytes first: see [Stats.SetAsideBytes]. After
@@ -82,9 +83,9 @@ func (l *Log) openForWriting() (err error) {
 	if err := l.noteAside(layout, l.tail.stranded); err != nil {
 		return err
 	}
-	if mark := layout.Slots.Mark; !layout.Marked {
+	if !layout.Marked {
 		err = l.markDirectory(layout)
-	} else if mark == state.Unmarked(mark.First) {
+	} else if f.mark().VouchesForNothing() {
 		// The Open that made this mark may have died before its name was durable.
 		err = l.dir.Sync()
 	}

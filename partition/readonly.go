@@ -48,7 +48,7 @@ func (l *Log) look(anew bool) error {
 		}
 	}
 	for looks := 1; ; looks++ {
-		layout, err := l.dir.Survey()
+		layout, err := l.readLayout()
 		if err != nil {
 			return err
 		}
@@ -99,7 +99,7 @@ func (l *Log) unchanged(layout *state.Layout) bool {
 
 // stillStands is unchanged for a layout that shows damage, perhaps in the mark.
 func (l *Log) stillStands(layout *state.Layout) bool {
-	again, err := l.dir.Survey()
+	again, err := l.readLayout()
 	return err == nil && shape(again.Slots.Mark) == shape(layout.Slots.Mark) && slices.Equal(again.Names, layout.Names) &&
 		len(again.Damage) == len(layout.Damage)
 }

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kauri/kauri/internal/kafkadir"
 	"github.com/kauri/kauri/internal/state"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/segment"
@@ -123,7 +124,7 @@ func survey(place Place) (*Log, error) {
 
 func surveyDir(place Place, path string) (*Log, error) {
 	dir := state.Dir{FS: vfs.OS(), Path: path}
-	for _, name := range [...]string{state.MarkName, state.ListName, state.CutName} {
+	for _, name := range [...]string{state.MarkName, state.ListName, state.CutName, filepath.Join("..", kafkadir.LogStartName)} {
 		if _, err := statRegular(dir.File(name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
 		}
@@ -132,8 +133,12 @@ func surveyDir(place Place, path string) (*Log, error) {
 	if err != nil {
 		return nil, plain(err)
 	}
+	kafkasStart, err := kafkadir.LogStart(layout)
+	if err != nil {
+		return nil, err
+	}
 	mark := layout.Slots.Mark
-	l := &Log{Place: place, dir: dir, marked: layout.Marked, mark: mark, start: mark.Start, notes: notesOn(layout)}
+	l := &Log{Place: place, dir: dir, marked: layout.Marked, mark: mark, start: max(mark.Start, kafkasStart), notes: notesOn(layout)}
 	for _, damage := range layout.Damage {
 		fault, _ := asFault(damage)
 		l.damage = append(l.damage, fault)

@@ -1,4 +1,4 @@
-// Package kafkadir keeps Kafka's own side files true to a log that kauri has
+// Package kafkadir reads Kafka's own side files, and keeps them true to a log that kauri has
 // changed. Kafka trusts them without checking, so each is left right, or absent.
 package kafkadir
 

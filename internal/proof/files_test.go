@@ -16,7 +16,7 @@ import (
 )
 
 // logDir has a parent that Open must make too.
-const logDir = "/data/log"
+const logDir = "/data/log-0"
 
 const (
 	markName   = "kauri.mark"

@@ -1,6 +1,7 @@
 package proof
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -106,6 +107,8 @@ var scenarios = []scenario{
 	{name: "adopt", opts: small, setup: slices.Concat(gapped, do(put("cd ab"), offline(remove(markName, listName)))),
 		steps: do(put("e")), needsRoom: true},
 	{name: "adopt one segment", opts: small, setup: do(put("ab"), offline(remove(markName))), steps: do(truncateBefore(1)), needsRoom: true},
+	{name: "adopt after Kafka deleted records", opts: small, setup: do(threeSegments, deletedByKafka(5)),
+		steps: do(holds(5, 5, 2), put("e")), needsRoom: true},
 	{name: "adopt unsynced", opts: small, setup: do(threeSegments, copyIn), steps: do(read), needsRoom: true, foreign: true},
 	{name: "adopt a torn tail", opts: small, setup: do(threeSegments, offline(func(f files) {
 		remove(markName, listName, segment.IndexExt)(f)
@@ -124,6 +127,21 @@ var scenarios = []scenario{
 	{name: "recover a cut", opts: small, setup: do(threeSegments, killedBefore(1, vfs.OpRemove, segment.LogExt, truncateFrom(1))), steps: do(put("e"))},
 	{name: "recover a reset", opts: small, setup: do(threeSegments, killedBefore(1, vfs.OpRemove, segment.LogExt, reset(20))), steps: do(put("e"))},
 	{name: "recover a compaction", opts: merging, setup: slices.Concat(overwritten, do(killedBefore(1, vfs.OpRename, ".cleaned", clean))), steps: do(clean)},
+}
+
+// deletedByKafka leaves the log as Kafka does after DeleteRecords: every segment is
+// still there, and the start is in the parent directory.
+func deletedByKafka(start int64) step {
+	return func(w *world) error {
+		if err := w.close(); err != nil {
+			return err
+		}
+		f := readFiles(w.disk)
+		remove(markName, listName)(f)
+		f["../log-start-offset-checkpoint"] = fmt.Appendf(nil, "0\n1\nlog 0 %d\n", start)
+		w.moveTo(f.disk(), w.promised.edited(startAt(start)))
+		return nil
+	}
 }
 
 // killedOnceMarked leaves a new directory whose mark has a name that is not durable.

@@ -45,6 +45,12 @@ func Unmarked(first int64) Mark {
 	return Mark{Start: first, First: first, Tail: Describe(segment.NewIndexer(first, nil), first), AtRest: true}
 }
 
+// VouchesForNothing reports whether m is as the first Open of a directory creates it.
+func (m Mark) VouchesForNothing() bool {
+	m.Start = m.First
+	return m == Unmarked(m.First)
+}
+
 const (
 	markMagic = "kaurimrk"
 	slotSize  = 512  // fixed for all versions, so that each can check another's sum

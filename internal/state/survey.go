@@ -97,6 +97,17 @@ func (l *Layout) assumeForeign(bases []int64) {
 	}
 }
 
+// StartAt raises the start of an unmarked log. The segments wholly below it become leftovers.
+func (l *Layout) StartAt(start int64) {
+	if start <= l.Slots.Mark.Start {
+		return
+	}
+	l.Tails = l.Tails[sort.Search(len(l.Tails), func(i int) bool { return l.Tails[i] > start })-1:]
+	l.Slots.Mark = Unmarked(l.Tails[0])
+	l.Slots.Mark.Start, l.Leftovers = start, nil
+	l.findLeftovers()
+}
+
 // Has reports whether the directory holds a file of that name.
 func (l *Layout) Has(name string) bool {
 	_, found := slices.BinarySearch(l.Names, name)
@@ -174,7 +185,7 @@ func (l *Layout) dropped(base int64) bool {
 	mark := &l.Slots.Mark
 	switch {
 	case !l.Marked:
-		return false
+		return base < mark.First
 	case base < mark.First || mark.Intent == Reset:
 		return true
 	case base >= mark.Tail.Base:
