@@ -197,7 +197,7 @@ func (w *workload) watchEnds(_ string, steps *atomic.Int64) {
 func (w *workload) sightCommits() {
 	w.note(func() {
 		for m, offset := range w.commits {
-			w.sightings[m] = append(w.sightings[m], sighting{offset: offset})
+			w.sightAtLeast(m, offset)
 		}
 	})
 	for group := range groupProtocols {

@@ -61,6 +61,15 @@ func (h *history) note(change func()) {
 	change()
 }
 
+// sightAtLeast notes an acknowledged commit. The coordinator may already have shown a
+// later one, whose answer never reached the member, so this is only a lower bound.
+func (h *history) sightAtLeast(m mark, offset int64) {
+	for _, earlier := range h.sightings[m] {
+		offset = max(offset, earlier.offset)
+	}
+	h.sightings[m] = append(h.sightings[m], sighting{offset: offset})
+}
+
 type anomaly string
 
 const (
@@ -166,7 +175,7 @@ func (h *history) checkStretch(f findings, s *stretch) {
 
 func TestTheCheckerNamesEachAnomaly(t *testing.T) {
 	p, a, b, c := place{plainTopic, 0}, entry{0, stamp{"w", 1}}, entry{1, stamp{"w", 2}}, entry{2, stamp{"w", 3}}
-	committed, end := entry{0, stamp{"x", 1}}, mark{"end", p}
+	committed, end, group := entry{0, stamp{"x", 1}}, mark{"end", p}, mark{"classic", p}
 	for _, test := range []struct {
 		want  anomaly
 		spoil func(h *history)
@@ -183,6 +192,11 @@ func TestTheCheckerNamesEachAnomaly(t *testing.T) {
 		{aborted, func(h *history) { h.outcomes[committed.stamp] = false }},
 		{torn, func(h *history) { delete(h.final, place{atomicTopic, 1}) }},
 		{wentBack, func(h *history) { h.sightings[end] = append(h.sightings[end], sighting{1, 2}) }},
+		{"", func(h *history) { h.sightings[group] = []sighting{{0, 3}}; h.sightAtLeast(group, 2) }},
+		{wentBack, func(h *history) {
+			h.sightAtLeast(group, 3)
+			h.sightings[group] = append(h.sightings[group], sighting{0, 2})
+		}},
 	} {
 		h := newHistory()
 		h.acknowledged[p], h.final[p], h.stretches = []entry{a, b, c}, []entry{a, b, c}, []*stretch{{p, []entry{a, b, c}}}
