@@ -11,6 +11,7 @@ import (
 
 	"github.com/kauri/kauri/internal/controller"
 	"github.com/kauri/kauri/internal/kafkadir"
+	"github.com/kauri/kauri/internal/state"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/vfs"
@@ -272,6 +273,45 @@ func TestADamagedLeaderStepsDownAndIsCopiedAnew(t *testing.T) {
 		names, _ = a.disk.List("/data/t-0")
 		all.want("in sync, and whether it is still kept", []any{len(all.role().ISR), slices.ContainsFunc(names, isSetAside)}, []any{3, false})
 	}
+}
+
+func TestOldSegmentsStayIfTheLastCopyProvesDamagedToo(t *testing.T) {
+	all, a, b, c := three(t, "min.insync.replicas=1")
+	a.write("x")
+	a.write("y")
+	all.settle()
+	for _, n := range []*node{a, b, c} {
+		n.flip(65)
+		n.manager.Scrub(t.Context())
+		all.commit(n.requests(0)...)
+		all.spread()
+	}
+	all.want("the leader", all.role().Leader, controller.NoLeader)
+	for _, n := range []*node{a, b} {
+		names, _ := n.disk.List("/data/t-0")
+		all.want("whether the old segment is kept, and whether healing would remove it",
+			[]bool{slices.ContainsFunc(names, state.IsAside), slices.ContainsFunc(names, isSetAside)}, []bool{true, false})
+	}
+}
+
+func TestOldSegmentsStayIfTheLeadersCopyHasAGap(t *testing.T) {
+	all, a, b, c := three(t)
+	a.write("x")
+	all.settle()
+	for _, n := range []*node{a, b, c} { // as a repair leaves a log that has lost offset 1
+		batch, err := record.Encode(2, record.Options{}, record.Record{Key: []byte("y")})
+		all.must(err)
+		batch.SetLeaderEpoch(all.role().LeaderEpoch)
+		_, err = n.replica().copy(t.Context(), position{leaderEpoch: all.role().LeaderEpoch, end: 1}, []record.Batch{batch})
+		all.must(err)
+	}
+	all.settle()
+	c.flip(65)
+	c.manager.Scrub(t.Context())
+	all.commit(c.requests(0)...)
+	all.wantEverywhere("0:x", "2:y")
+	names, _ := c.disk.List("/data/t-0")
+	all.want("in sync, and whether its old segment is kept", []any{len(all.role().ISR), slices.ContainsFunc(names, state.IsAside)}, []any{3, true})
 }
 
 func TestTheLastCopyIsNeverThrownAway(t *testing.T) {

@@ -65,6 +65,7 @@ func (r *Replica) take(ctx context.Context, at position, got *kmsg.FetchResponse
 		at.end = batches[0].BaseOffset()
 	}
 	if len(batches) > 0 {
+		r.keepOldIfCopyHasGaps(at, batches)
 		if at.end, err = r.copy(ctx, at, batches); err != nil {
 			return err
 		}

@@ -24,6 +24,7 @@ const damagedExt = ".damaged"
 // has nothing and another leads.
 func (r *Replica) healIfSafe() {
 	r.resumeIfNoneTookOver()
+	r.keepOldIfNoCopyIsSound()
 	look := func() (safe, healed bool) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
@@ -68,7 +69,7 @@ func (r *Replica) emptyDirectory() error {
 		case statErr == nil && info.IsDir: // somebody else put it there, and the log ignores it
 		case strings.HasSuffix(name, segment.LogExt):
 			err = errors.Join(err, r.dir.FS.Rename(r.dir.File(name), r.dir.File("kauri."+name+damagedExt)))
-		case !isSetAside(name) && !slices.Contains(last, name):
+		case !isSetAside(name) && !state.IsAside(name) && !slices.Contains(last, name):
 			err = errors.Join(err, r.dir.Remove(name))
 		}
 	}

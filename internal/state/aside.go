@@ -38,6 +38,12 @@ func AsideName(offset int64, bytes io.Reader) (string, error) {
 	return fmt.Sprintf("%s%020d.%016x%s", asidePrefix, offset, sum.Sum64(), asideExt), nil
 }
 
+// KeptAsideName returns the set-aside name for a whole file that kauri has already
+// renamed. The leader epoch keeps a later one from replacing it.
+func KeptAsideName(name string, leaderEpoch int32) string {
+	return fmt.Sprintf("%sepoch%d.%s%s", asidePrefix, leaderEpoch, strings.TrimPrefix(name, asidePrefix), asideExt)
+}
+
 // WriteAside copies bytes from the segment at base to a file of the given name,
 // whole or not at all. Sync the directory next.
 func (d Dir) WriteAside(name string, base int64, bytes *io.SectionReader) error {
