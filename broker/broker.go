@@ -38,6 +38,7 @@ type Broker struct {
 	id       int32
 	address  string
 	static   settings.Values // with what the cluster has stored, once the broker has entered it
+	given    settings.Given
 	settings settings.Broker
 	live     liveSettings
 	logger   *slog.Logger
@@ -82,7 +83,11 @@ func StartContext(ctx context.Context, config Config) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &Broker{static: static, logger: config.Logger, fs: cmp.Or(config.FS, vfs.OS())}
+	given, err := config.givenDefaults(static)
+	if err != nil {
+		return nil, err
+	}
+	b := &Broker{static: static, given: given, logger: config.Logger, fs: cmp.Or(config.FS, vfs.OS())}
 	if b.logger == nil {
 		b.logger = slog.New(slog.DiscardHandler)
 	}
@@ -134,7 +139,7 @@ func (b *Broker) start(ctx context.Context, join string, topics []Topic) (err er
 		return err
 	}
 	b.onClose(b.data.Close)
-	if err := b.checkEnforcement(b.data.Node().Enforced); err != nil {
+	if err := b.checkEnforcement(b.data.Node().Enforced, "the data in "+b.settings.DataDir+" is secured"); err != nil {
 		return err
 	}
 
@@ -172,6 +177,9 @@ func (b *Broker) start(ctx context.Context, join string, topics []Topic) (err er
 		return err
 	}
 	if err := b.ensureTopics(ctx, topics); err != nil {
+		return err
+	}
+	if err := b.finishSettings(ctx); err != nil {
 		return err
 	}
 	b.every(b.settings.ProducerExpiryCheck, func(now time.Time) { b.replicas.ExpireProducers(now, b.expiry().Producers) })

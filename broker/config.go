@@ -48,12 +48,38 @@ type Config struct {
 	// Settings have Kafka's names; docs/settings.md lists them. A name that nobody
 	// has fails Start, and so does a value that promises what kauri does not do.
 	Settings map[string]string
+	// Sources are what Settings was merged from, such as flags and a file, with the
+	// strongest first. They set nothing. With them, a start that forgets a flag for
+	// retention does not take the file's value for a wish to keep less.
+	Sources []Source
 	// Logger is quiet while all is well. Nil discards.
 	Logger *slog.Logger
 	// FS is the file system. The default is the operating system's.
 	FS vfs.FS
 
 	_ struct{}
+}
+
+// A Source is a place that a program takes settings from.
+type Source struct {
+	// Name must stay the same from one start to the next.
+	Name     string
+	Settings map[string]string
+
+	_ struct{}
+}
+
+// givenDefaults returns what the start says of the defaults that delete.
+func (c *Config) givenDefaults(static settings.Values) (settings.Given, error) {
+	var sources []settings.Source
+	for _, source := range c.Sources {
+		values, err := settings.Tidy(source.Settings)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", source.Name, err)
+		}
+		sources = append(sources, settings.Source{Name: source.Name, Values: values})
+	}
+	return settings.GivenDefaults(static, sources), nil
 }
 
 // static returns the settings with the fields folded in.

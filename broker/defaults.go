@@ -50,33 +50,68 @@ func (b *Broker) expiry() settings.Expiry { return b.live.at(b.node.Image()).exp
 
 // thisStart is what the metadata is to remember of this start.
 func (b *Broker) thisStart() controller.Start {
-	return controller.Start{Directory: b.data.Node().Directory, Given: settings.GivenDefaults(b.live.static), Enforced: b.settings.Enforcement()}
+	return controller.Start{Directory: b.data.Node().Directory, Given: b.given, Enforced: b.settings.Enforcement()}
 }
 
-// takeUpSettings settles which settings this start goes by, now that it has the metadata.
+// takeUpSettings stores the defaults that keep more, before any log is opened and
+// could delete by the earlier ones.
 func (b *Broker) takeUpSettings(ctx context.Context) error {
-	if err := b.storeStart(ctx); err != nil {
+	if err := b.storeStart(ctx, b.node.Image().WithoutEditsThatKeepLess(b.id, b.thisStart())); err != nil {
 		return err
 	}
-	b.warnOfIdleSettings(b.node.Image())
 	return b.inheritSettings()
 }
 
-// storeStart puts this start's defaults in the metadata, before any log is opened
-// and could delete by the earlier ones.
-func (b *Broker) storeStart(ctx context.Context) error {
+// finishSettings stores the rest. It is a start's last step that can fail, so one that is refused deletes nothing.
+func (b *Broker) finishSettings(ctx context.Context) error {
+	if err := b.storeStart(ctx, b.thisStart()); err != nil {
+		return err
+	}
+	b.catchUp()
+	b.warnOfOutrankedNames()
+	b.warnOfIdleSettings(b.node.Image())
+	b.warnOfDowngrade()
+	return nil
+}
+
+func (b *Broker) storeStart(ctx context.Context, start controller.Start) error {
 	for {
 		image := b.node.Image()
-		if err := b.checkEnforcement(image.Required(b.id)); err != nil {
+		if err := b.checkClustersEnforcement(image); err != nil {
 			return err
 		}
-		command, changes := image.PlanStart(b.id, b.thisStart())
+		command, changes := image.PlanStart(b.id, start)
 		if image.Version() < controller.StoredSettingsVersion || !changes {
 			return nil
 		}
 		err := b.insist(ctx, func() error { _, err := b.propose(ctx, 0, command); return err })
+		if err == nil {
+			b.warnOfKeepingLess(image, b.node.Image())
+		}
 		if !controller.IsOutdated(err) {
 			return err
+		}
+	}
+}
+
+// warnOfKeepingLess leaves a trace of why records, offsets or producers are about to go.
+func (b *Broker) warnOfKeepingLess(before, after *controller.Image) {
+	for _, d := range settings.ClusterDefaults {
+		if was, now := before.DefaultInForce(d), after.DefaultInForce(d); !d.KeepsAsMuch(now, was) {
+			b.logger.Warn("this start makes the cluster keep less", "setting", d.Name, "was", was, "now", now)
+		}
+	}
+}
+
+// warnOfOutrankedNames names a value that would keep more, if Kafka's order did not put
+// another name of the same setting first. The built-in one is in Kafka's stock file.
+func (b *Broker) warnOfOutrankedNames() {
+	for _, d := range settings.ClusterDefaults {
+		for _, other := range b.given[d.Name] {
+			winner := b.given[d.Name][0]
+			if other.Source == winner.Source && !d.KeepsAsMuch(winner.Value, other.Value) && !d.Same(other.Value, settings.BuiltInDefault(d.Name)) {
+				b.logger.Warn("a setting does not act, since another name for it comes first", "setting", other.Name, "overruled_by", winner.Name)
+			}
 		}
 	}
 }
@@ -103,10 +138,10 @@ func (b *Broker) warnOfIdleSettings(image *controller.Image) {
 	for _, d := range settings.DescribeBroker(b.layers(image)) {
 		inForce[d.Name] = d.Value
 	}
-	given := settings.GivenDefaults(b.live.static)
+	given := settings.Values{}
 	for _, d := range settings.ClusterDefaults {
-		if value, gives := given[d.Name]; gives && d.Same(value, inForce[d.Name]) {
-			delete(given, d.Name)
+		if value, gives := b.given.Winner(d.Name); gives && !d.Same(value, inForce[d.Name]) {
+			given[d.Name] = value
 		}
 	}
 	for _, d := range settings.DescribeBroker(settings.Layers{{Source: kmsg.ConfigSourceStaticBrokerConfig, Values: b.live.static}}) {

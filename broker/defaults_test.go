@@ -116,6 +116,62 @@ func TestKafkasStockRetentionDoesNotUndoAnAlteredDefault(t *testing.T) {
 	same(t, "the retention", r.brokerSetting(1, "log.retention.ms"), "-1")
 }
 
+func TestOnlyAnEditShortensTheRetention(t *testing.T) {
+	const ms, hours, forever, day = "log.retention.ms=", "log.retention.hours=", "-1", "86400000"
+	type start struct{ flags, file, want string }
+	for name, starts := range map[string][]start{
+		"a forgotten flag uncovers the file's value": {
+			{hours + "-1", hours + "24", forever}, {"", hours + "24", forever}, {"", hours + "24", forever}, {"", hours + "48", "172800000"},
+		},
+		"or another name's":                  {{ms + "-1 " + hours + "24", "", forever}, {hours + "24", "", forever}},
+		"also after the file was forgotten":  {{ms + "-1", hours + "24", forever}, {ms + "-1", "", forever}, {"", hours + "24", forever}},
+		"or was edited under the flag":       {{ms + "-1", hours + "24", forever}, {ms + "-1", hours + "48", forever}, {"", hours + "48", forever}},
+		"the flag can give the file's value": {{ms + "-1", hours + "24", forever}, {hours + "24", hours + "24", day}},
+		"a file that keeps more acts":        {{hours + "24", hours + "-1", day}, {"", hours + "-1", forever}, {hours + "24", hours + "-1", day}},
+		"Kafka's stock file is put in place": {{ms + "-1", "", forever}, {"", hours + "168", forever}, {hours + "168", "", sevenDays}},
+		"a file is edited to the default":    {{"", ms + "-1", forever}, {"", hours + "168", sevenDays}},
+		"a new file gives its own value":     {{ms + "-1", "", forever}, {"", hours + "24", day}},
+	} {
+		disk := vfs.NewMemory()
+		for i, s := range starts {
+			flags, file := strings.Fields(s.flags), strings.Fields(s.file)
+			b, err := broker.Start(broker.Config{
+				DataDir: "/data", FS: disk, Listen: "127.0.0.1:0", Settings: settingsOf(append(file, flags...)...),
+				Sources: []broker.Source{{Name: "flags", Settings: settingsOf(flags...)}, {Name: "file", Settings: settingsOf(file...)}},
+			})
+			must(t, err)
+			got := dial(t, b.Addr()).brokerSetting(1, "log.retention.ms")
+			must(t, b.Close())
+			same(t, fmt.Sprint(name, ", at start ", i+1), got, s.want)
+		}
+	}
+}
+
+func TestAStartThatFailsShortensNoRetention(t *testing.T) {
+	r := startRig(t, cleanOften, "log.retention.ms=-1")
+	r.create("t", 1)
+	r.produce("t", tenDaysOld("kept"))
+	must(t, r.broker.Close())
+	config := r.config()
+	config.Settings, config.Topics = settingsOf(cleanOften, "log.retention.hours=1"), []broker.Topic{{Name: "no such name"}}
+	if tryStart(t, config) == nil {
+		t.Fatal("the start did not fail")
+	}
+	r.restartWith(cleanOften)
+	r.awaitCleaning("witness")
+	same(t, "the records", r.values("t"), []string{"0=kept"})
+}
+
+func TestTheLogSaysWhatAStartKeepsLessOf(t *testing.T) {
+	r := startRig(t, "log.retention.ms=-1")
+	r.restartWith("log.retention.ms=1000", "log.retention.hours=-1")
+	for _, want := range []string{`keep less" setting=log.retention.ms was=-1 now=1000`, "setting=log.retention.hours overruled_by=log.retention.ms"} {
+		if !strings.Contains(r.log.String(), want) {
+			t.Errorf("the log lacks %s:\n%s", want, r.log.String())
+		}
+	}
+}
+
 func TestAGrownNodeKeepsItsRecordsOnEveryReplica(t *testing.T) {
 	t.Parallel()
 	first := peertest.FreeAddress(t)

@@ -2,6 +2,7 @@ package broker_test
 
 import (
 	"errors"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -51,7 +52,11 @@ func TestAStartThatWouldEnforceLessIsRefused(t *testing.T) {
 	wantRefusal(t, "open resources", start(sasl, withACLs, "allow.everyone.if.no.acl.found=true"), "allow.everyone.if.no.acl.found")
 	must(t, start(sasl, withACLs, "super.users=User:another"))
 
-	must(t, start("listeners=127.0.0.1:0", allowDowngrade))
+	var log logBuffer
+	must(t, tryStart(t, broker.Config{
+		DataDir: "/data", FS: disk, Listen: "127.0.0.1:0", Settings: settingsOf(allowDowngrade), Logger: slog.New(slog.NewTextHandler(&log, nil)),
+	}))
+	same(t, "whether a downgrade is warned of", strings.Contains(log.String(), "served with less protection"), true)
 	wantRefusal(t, "the start after a downgrade", start("listeners=127.0.0.1:0"), "none of its listeners asks for a login")
 }
 
@@ -105,4 +110,9 @@ func TestNewDataAndAllMetadataAreClosedToOtherAccounts(t *testing.T) {
 		same(t, "the mode of "+dir, modeOf(dir), want)
 		same(t, "the mode of its metadata", modeOf(dir, "__kauri_metadata-0"), 0o700)
 	}
+	must(t, os.Chmod(released, 0o755))
+	must(t, tryStart(t, broker.Config{DataDir: released, Listen: "127.0.0.1:0"}))
+	same(t, "the mode of a directory that every client may read", modeOf(released), 0o755)
+	must(t, tryStart(t, broker.Config{DataDir: released, Listen: "SASL_PLAINTEXT://127.0.0.1:0"}))
+	same(t, "its mode once it is secured", modeOf(released), 0o750)
 }

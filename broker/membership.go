@@ -46,7 +46,10 @@ func (b *Broker) enterCluster(ctx context.Context, join string, endpoints []cont
 		return err
 	}
 	// A start that is refused must neither raise the metadata's version nor fence the node.
-	if err := b.checkEnforcement(b.node.Image().Required(b.id)); err != nil {
+	if err := b.checkClustersEnforcement(b.node.Image()); err != nil {
+		return err
+	}
+	if err := b.checkNothingForgotten(b.node.Image()); err != nil {
 		return err
 	}
 	b.tryUpgrade(ctx)

@@ -8,14 +8,19 @@ import (
 	"slices"
 
 	"github.com/kauri/kauri/internal/controller"
+	"github.com/kauri/kauri/internal/settings"
 	"github.com/kauri/kauri/internal/state"
 	"github.com/kauri/kauri/vfs"
 )
 
-const ownerOnly = 0o700
+const (
+	ownerOnly fs.FileMode = 0o700
+	everyone  fs.FileMode = 0o007
+)
 
-// makeDataDir closes a new data directory to the machine's other accounts. One that
-// already holds anything keeps the mode that its owner has chosen.
+// makeDataDir closes a new data directory to the machine's other accounts. One that already
+// holds anything keeps the mode that its owner has chosen, unless clients must log in or be
+// allowed: then it must not be open to every account, though its group keeps its rights.
 func (b *Broker) makeDataDir() error {
 	if b.fs != vfs.OS() {
 		return nil
@@ -24,10 +29,15 @@ func (b *Broker) makeDataDir() error {
 		return err
 	}
 	names, err := b.fs.List(b.settings.DataDir)
-	if err == nil && !slices.ContainsFunc(names, func(name string) bool { return name != "lost+found" }) {
-		b.closeToOthers(b.settings.DataDir)
+	if err != nil {
+		return err
 	}
-	return err
+	if !slices.ContainsFunc(names, func(name string) bool { return name != "lost+found" }) {
+		b.restrict(b.settings.DataDir, ownerOnly)
+	} else if info, err := os.Stat(b.settings.DataDir); err == nil && info.Mode()&everyone != 0 && b.settings.Enforcement() != (settings.Enforcement{}) {
+		b.restrict(b.settings.DataDir, info.Mode()&^everyone)
+	}
+	return nil
 }
 
 // hideMetadata closes the metadata, which holds the users' credentials, whatever
@@ -40,13 +50,13 @@ func (b *Broker) hideMetadata(isNew bool) {
 	if isNew {
 		_ = os.Mkdir(path, ownerOnly) // it may exist, and opening the metadata reports any other failure
 	}
-	b.closeToOthers(path)
+	b.restrict(path, ownerOnly)
 }
 
-// closeToOthers can fail on a volume that has no modes or belongs to another account,
+// restrict can fail on a volume that has no modes or belongs to another account,
 // as in a container. Who may read that is decided by whoever mounted it.
-func (b *Broker) closeToOthers(path string) {
-	if err := os.Chmod(path, ownerOnly); err != nil && !errors.Is(err, fs.ErrNotExist) {
+func (b *Broker) restrict(path string, mode fs.FileMode) {
+	if err := os.Chmod(path, mode); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		b.logger.Warn("a directory could not be closed to other accounts", "error", err)
 	}
 }

@@ -75,14 +75,33 @@ func (b *Broker) watchTLS(p settings.Protection) (configure func() *tls.Config, 
 }
 
 // checkEnforcement stops a start that would admit clients whom the data was closed to.
-func (b *Broker) checkEnforcement(required settings.Enforcement) error {
-	shortfalls := b.settings.Shortfalls(required)
-	if shortfalls == nil || b.settings.Security.AllowDowngrade {
+func (b *Broker) checkEnforcement(required settings.Enforcement, reason string) error {
+	if shortfalls := b.settings.Shortfalls(required); shortfalls != nil {
+		return b.refuseDowngrade(reason + ", and this start would enforce less: " + strings.Join(shortfalls, "; "))
+	}
+	return nil
+}
+
+func (b *Broker) checkClustersEnforcement(image *controller.Image) error {
+	reason := "this node's cluster is secured"
+	if image.Version() < controller.StoredSettingsVersion {
+		reason = "this node's cluster has users or ACLs, so it counts as secured"
+	}
+	return b.checkEnforcement(image.Required(b.id), reason)
+}
+
+// refuseDowngrade returns nil if the settings say that it is meant.
+func (b *Broker) refuseDowngrade(what string) error {
+	if b.settings.Security.AllowDowngrade {
 		return nil
 	}
-	return fmt.Errorf("the data in %s is secured, and this start would enforce less: %s. "+
-		"Start it with its security settings or, if this is meant, with security.allow.downgrade=true",
-		b.settings.DataDir, strings.Join(shortfalls, "; "))
+	return fmt.Errorf("%s. Start it with its security settings or, if this is meant, with security.allow.downgrade=true", what)
+}
+
+func (b *Broker) warnOfDowngrade() {
+	if shortfalls := b.settings.Shortfalls(b.node.Image().Required(b.id).Union(b.data.Node().Enforced)); shortfalls != nil {
+		b.logger.Warn("secured data is served with less protection, since security.allow.downgrade is set", "lacking", strings.Join(shortfalls, "; "))
+	}
 }
 
 // prepareUsers makes the initial user.

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -101,7 +100,7 @@ func connect(ctx context.Context, addresses []string, login []kgo.Opt) (*cluster
 	if dial := failedDial(cause); dial != nil {
 		return nil, noBroker(addresses, dial.Err)
 	}
-	return nil, noBroker(addresses, errors.New("what listens there does not speak Kafka's protocol, or needs other --tls and --sasl flags"))
+	return nil, fmt.Errorf("what listens at %s needs other --tls and --sasl flags, or does not speak Kafka's protocol", strings.Join(addresses, ", "))
 }
 
 func noBroker(addresses []string, cause error) error {

@@ -254,6 +254,9 @@ func (c *cluster) autoCreate(ctx context.Context, name string) (kadm.TopicDetail
 	if err == nil && len(response.Topics) == 1 {
 		err = kerr.ErrorForCode(response.Topics[0].ErrorCode)
 	}
+	if errors.Is(err, kerr.PolicyViolation) { // a Metadata response has no room for the reason
+		err = withMessage(err, "the broker refuses to make it unasked; 'kauri topic create' says why, or makes it")
+	}
 	// Kafka says that the topic is unknown, whether or not it has begun to make it.
 	if err != nil && !kerr.IsRetriable(err) {
 		return kadm.TopicDetail{}, cannot(err, "create topic %q", name)

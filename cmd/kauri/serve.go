@@ -21,6 +21,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kauri/kauri/broker"
+	"github.com/kauri/kauri/internal/controller"
 	"github.com/kauri/kauri/internal/settings"
 )
 
@@ -74,6 +75,9 @@ KAFKA_LOG_RETENTION_MS. They rank between ours and --config.`,
 					return usageError(cmd, err)
 				}
 			}
+			if err := checkLayout(cmp.Or(f.DataDir, dataDirIn(f.Settings)), cmd.Flags().Changed("local-cluster")); err != nil {
+				return err
+			}
 			return serve(cmd, configs)
 		},
 	}
@@ -86,7 +90,13 @@ KAFKA_LOG_RETENTION_MS. They rank between ours and --config.`,
 	flags.StringVar(&f.Join, "join", "", "join the cluster that has a controller address `HOST:PORT`")
 	flags.IntVar(&f.local, "local-cluster", 0, "run `N` nodes in this process, to try replication")
 	flags.BoolVar(&f.NoSync, "no-sync", false, "acknowledge before the sync, as Kafka does; a power cut may lose records")
-	flags.StringVar(&f.file, "config", "", "read settings from a server.properties `FILE`")
+	flags.Func("config", "read settings from a server.properties `FILE`", func(path string) error {
+		if f.file != "" && f.file != path {
+			return errors.New("only one file can be read; put the settings of both in it")
+		}
+		f.file = path
+		return nil
+	})
 	flags.Bool("kafka-env", false, "read settings from KAFKA_ and KAFKA_CFG_ variables too")
 	flags.StringArrayVar(&f.set, "set", nil, "set `name=value`; may be repeated")
 	flags.Func("topic", "create the topic `NAME[:PARTITIONS[:name=value]...]` unless it exists; may be repeated", func(text string) error {
@@ -122,7 +132,7 @@ func localCluster(base broker.Config, nodes int) (configs []broker.Config, _ err
 	for i := range nodes {
 		c := base
 		c.NodeID, c.Controllers, c.Listen = i+1, strings.Join(voters, ","), net.JoinHostPort(host, strconv.Itoa(port+i))
-		c.DataDir = filepath.Join(cmp.Or(base.DataDir, dataDirIn(base.Settings)), fmt.Sprint("node", i+1))
+		c.DataDir = filepath.Join(cmp.Or(base.DataDir, dataDirIn(base.Settings)), localNodeDir(i+1))
 		c.Logger = base.Logger.With("node", i+1)
 		c.Settings = maps.Clone(base.Settings)
 		settings.DropControllerListeners(c.Settings) // the nodes cannot share that port
@@ -132,6 +142,25 @@ func localCluster(base broker.Config, nodes int) (configs []broker.Config, _ err
 		configs = append(configs, c)
 	}
 	return configs, nil
+}
+
+func localNodeDir(id int) string { return fmt.Sprint("node", id) }
+
+// checkLayout keeps a --local-cluster that was added or forgotten from founding an
+// empty, open cluster in the directory of one that has records and users.
+func checkLayout(dataDir string, localCluster bool) error {
+	switch lone, local := holdsNode(dataDir), holdsNode(filepath.Join(dataDir, localNodeDir(1))); {
+	case localCluster && lone && !local:
+		return fmt.Errorf("%s holds one node's data, which --local-cluster would not serve; leave that flag out, or give another --data-dir", dataDir)
+	case !localCluster && local && !lone:
+		return fmt.Errorf("%s holds the nodes of a --local-cluster; give that flag, or another --data-dir", dataDir)
+	}
+	return nil
+}
+
+func holdsNode(dataDir string) bool {
+	_, err := os.Stat(filepath.Join(dataDir, controller.DirName))
+	return err == nil
 }
 
 // laterPort leaves port 0 free, and a bad address for the broker to refuse.

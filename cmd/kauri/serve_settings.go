@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kauri/kauri/broker"
 	"github.com/kauri/kauri/internal/controller"
 	"github.com/kauri/kauri/internal/settings"
 )
@@ -51,6 +52,12 @@ func (f *serveFlags) gatherSettings(cmd *cobra.Command) (err error) {
 		return err
 	}
 	f.addFallbacks()
+	f.Sources = []broker.Source{
+		{Name: "--set", Settings: typed},
+		{Name: "KAURI_", Settings: f.environment.own},
+		{Name: "KAFKA_", Settings: f.environment.kafkas},
+		{Name: "--config", Settings: inFile},
+	}
 	if f.DataDir == "" && dataDirIn(f.Settings) == "" {
 		f.DataDir = defaultDataDir
 	}

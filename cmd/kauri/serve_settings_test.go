@@ -96,6 +96,32 @@ func TestAFileDoesNotSilentlyLeaveTheDeploymentsDataBehind(t *testing.T) {
 	}
 }
 
+func TestAForgottenFlagDoesNotLetTheFileShortenTheRetention(t *testing.T) {
+	const file = loopbackListener + "log.retention.hours=24"
+	kafkas := []string{"KAFKA_LOG_RETENTION_MS=-1"}
+	for _, forgotten := range []string{"--set=log.retention.hours=-1", "--kafka-env"} {
+		data := "--data-dir=" + t.TempDir()
+		serveWith(t, file, kafkas, data, forgotten).stop(t, syscall.SIGTERM)
+		if got := serveWith(t, file, kafkas, data).setting(t, "log.retention.ms"); got != "-1" {
+			t.Errorf("without %s the retention is %s", forgotten, got)
+		}
+	}
+}
+
+func TestSettingsThatWouldActOrGoUnnoticedAreRefused(t *testing.T) {
+	serveWith(t, loopbackListener, nil, "--config", "other.properties").wantRefused(t, "only one file can be read")
+	serveWith(t, loopbackListener, []string{"KAURI_FALLBACK_LOG_RETENTION_HOURS=24"}).wantRefused(t, "use KAURI_LOG_RETENTION_HOURS")
+}
+
+func TestALocalClusterAndALoneNodeShareNoDirectory(t *testing.T) {
+	lone, local := t.TempDir(), t.TempDir()
+	serveWith(t, loopbackListener, nil, "--data-dir", lone).stop(t, syscall.SIGTERM)
+	serveWith(t, "", nil, "--data-dir", lone, "--local-cluster", "1", "--listen", peertest.FreeAddress(t)).wantRefused(t, "holds one node's data")
+
+	serveWith(t, loopbackListener, nil, "--data-dir", filepath.Join(local, "node1")).stop(t, syscall.SIGTERM)
+	serveWith(t, loopbackListener, nil, "--data-dir", local).wantRefused(t, "holds the nodes of a --local-cluster")
+}
+
 func TestTheFlagsForAddressesKeepTheFilesProtocol(t *testing.T) {
 	const secured = "listeners=SASL_PLAINTEXT://127.0.0.1:1 "
 	serveWith(t, secured, nil, "--listen", "127.0.0.1:0").wantLoginAsked(t)

@@ -86,7 +86,7 @@ func (e *environment) readOwn(variable, value string, flags *pflag.FlagSet, type
 		return nil
 	}
 	if strings.HasPrefix(variable, fallbackPrefix) {
-		return e.add(e.fallbacks, fallbackPrefix, variable, value)
+		return e.addFallback(variable, value)
 	}
 	flag, uses := strings.ReplaceAll(strings.ToLower(name), "_", "-"), []string{value}
 	if flag == "topics" || flag == "topic" {
@@ -108,6 +108,15 @@ func (e *environment) readOwn(variable, value string, flags *pflag.FlagSet, type
 		}
 	}
 	return nil
+}
+
+// addFallback refuses a default that deletes, since a start that gives one changes what the cluster has stored.
+func (e *environment) addFallback(variable, value string) error {
+	if given := settings.GivenDefaults(settings.Values{settingOf(fallbackPrefix, variable): value}, nil); len(given) > 0 {
+		return fmt.Errorf("%s would replace the value that the cluster has stored, so it cannot be a fallback; if that is meant, use %s",
+			variable, variablePrefix+strings.TrimPrefix(variable, fallbackPrefix))
+	}
+	return e.add(e.fallbacks, fallbackPrefix, variable, value)
 }
 
 func hasVariable(flag string) bool { return flag != "set" && flag != "help" }

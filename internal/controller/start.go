@@ -13,8 +13,8 @@ import (
 type Start struct {
 	Directory ID `json:"directory,omitzero"`
 	// Given has the cluster's defaults that the start set. In the metadata, it has
-	// for each the value that the node last gave.
-	Given settings.Values `json:"given,omitempty"`
+	// for each what the node last gave.
+	Given settings.Given `json:"given,omitempty"`
 	// Enforced is, in the metadata, the most that any start of the node has enforced.
 	Enforced settings.Enforcement `json:"enforced,omitzero"`
 }
@@ -24,27 +24,64 @@ type Start struct {
 //   - A value that is left out changes nothing, and neither does one that the node
 //     gave last time: kafka-configs or another node may have changed it since.
 //   - Any other value is an edit, and acts.
-//   - But the first start of a directory may only make the cluster keep more. So may a
-//     node's first mention of the built-in value, as when Kafka's stock file is put in place.
+//   - But the first start of a directory may only make the cluster keep more, and so
+//     may a value that [mayBeASlip].
 func (m *Image) PlanStart(node int32, start Start) (_ StoreSettings, changes bool) {
 	was := m.Starts[node]
-	now := Start{Directory: start.Directory, Given: settings.Values{}, Enforced: was.Enforced.Union(start.Enforced)}
+	now := Start{Directory: start.Directory, Given: settings.Given{}, Enforced: was.Enforced.Union(start.Enforced)}
 	maps.Copy(now.Given, was.Given)
 	c := m.unchangedSettings()
 	for _, d := range settings.ClusterDefaults {
-		given, gives := start.Given[d.Name]
-		last, gaveBefore := was.Given[d.Name]
-		if !gives || gaveBefore && d.Same(given, last) {
+		value, gives := start.Given.Winner(d.Name)
+		last, gaveBefore := was.Given.Winner(d.Name)
+		switch {
+		case !gives:
 			continue
+		case gaveBefore && d.Same(value, last):
+		case d.KeepsAsMuch(value, m.DefaultInForce(d)):
+			c.putInForce(d.Name, value)
+		case mayBeASlip(d, start.Given[d.Name], was.Given[d.Name]):
+			continue // it is not remembered either, or undoing the slip would look like an edit
+		case was.Directory == start.Directory:
+			c.putInForce(d.Name, value)
 		}
-		now.Given[d.Name] = given
-		isEdit := was.Directory == start.Directory && (gaveBefore || !d.Same(given, settings.BuiltInDefault(d.Name)))
-		if isEdit || d.KeepsAsMuch(given, m.DefaultInForce(d)) {
-			c.putInForce(d.Name, given)
-		}
+		now.Given[d.Name] = withAbsentSources(start.Given[d.Name], was.Given[d.Name])
 	}
 	c.Starts = with(c.Starts, node, now)
-	return c, now.Directory != was.Directory || now.Enforced != was.Enforced || !maps.Equal(now.Given, was.Given)
+	return c, now.Directory != was.Directory || now.Enforced != was.Enforced || !maps.EqualFunc(now.Given, was.Given, slices.Equal)
+}
+
+// WithoutEditsThatKeepLess returns what can be stored of a start that may yet fail.
+func (m *Image) WithoutEditsThatKeepLess(node int32, start Start) Start {
+	if m.Starts[node].Directory != start.Directory {
+		return start // the first start of a directory has no such edits
+	}
+	start.Given = maps.Clone(start.Given)
+	for _, d := range settings.ClusterDefaults {
+		if value, gives := start.Given.Winner(d.Name); gives && !d.KeepsAsMuch(value, m.DefaultInForce(d)) {
+			delete(start.Given, d.Name)
+		}
+	}
+	return start
+}
+
+// mayBeASlip reports whether a start's value may differ from the last without anyone
+// having chosen it. Either it was there before, under a stronger one that is now left
+// out, or it is the built-in value from a new source, such as Kafka's stock file.
+func mayBeASlip(d settings.ClusterDefault, now, last []settings.Mention) bool {
+	winner := now[0]
+	uncovered := slices.Contains(last, winner) && !slices.Contains(now, last[0])
+	return uncovered || d.Same(winner.Value, settings.BuiltInDefault(d.Name)) && !hasSource(last, winner.Source)
+}
+
+// withAbsentSources adds to a start's mentions what other sources gave earlier, since they may be back.
+func withAbsentSources(now, last []settings.Mention) []settings.Mention {
+	absent := slices.DeleteFunc(slices.Clone(last), func(m settings.Mention) bool { return hasSource(now, m.Source) })
+	return slices.Concat(now, absent)
+}
+
+func hasSource(mentions []settings.Mention, source string) bool {
+	return slices.ContainsFunc(mentions, func(m settings.Mention) bool { return m.Source == source })
 }
 
 func (m *Image) unchangedSettings() StoreSettings {
@@ -75,7 +112,7 @@ func (m *Image) planFirstSettings(starts map[int32]Start) StoreSettings {
 	for _, d := range settings.ClusterDefaults {
 		var values []string
 		for _, node := range slices.Sorted(maps.Keys(starts)) {
-			if given, gives := starts[node].Given[d.Name]; gives {
+			if given, gives := starts[node].Given.Winner(d.Name); gives {
 				values = append(values, given)
 			}
 		}

@@ -43,7 +43,7 @@ func raising(m *Image, given ...settings.Values) RaiseVersion {
 	starts, epochs := map[int32]Start{}, map[int32]uint64{}
 	for i, values := range given {
 		id := int32(i + 1)
-		starts[id], epochs[id] = Start{Directory: ID{byte(id)}, Given: values}, m.Brokers[id].Epoch
+		starts[id], epochs[id] = Start{Directory: ID{byte(id)}, Given: settings.GivenDefaults(values, nil)}, m.Brokers[id].Epoch
 	}
 	return RaiseVersion{Epochs: epochs, Settings: m.planFirstSettings(starts)}
 }

@@ -84,7 +84,7 @@ func (d *definition[T]) named(name string) *definition[T] {
 
 func (d *definition[T]) describe(name string, own Values, broker Layers) Description {
 	origins := d.origins(own, broker)
-	described := Description{Origin: Origin{name, d.inOwnUnit(origins[0]), origins[0].Source}, Kind: d.kind, Doc: d.doc, Synonyms: origins}
+	described := Description{Origin: Origin{name, inUnitOf(d.name, origins[0]), origins[0].Source}, Kind: d.kind, Doc: d.doc, Synonyms: origins}
 	if described.IsSecret() {
 		described.Value = ""
 		for i := range described.Synonyms {

@@ -74,18 +74,18 @@ func (d *definition[T]) read(into *T, from Origin) error {
 	if len(from.Value) > math.MaxInt16 { // older versions of DescribeConfigs could not carry it
 		return fmt.Errorf("%s can have at most %d bytes", printable(from.Name), math.MaxInt16)
 	}
-	if err := d.set(into, d.inOwnUnit(from)); err != nil {
+	if err := d.set(into, inUnitOf(d.name, from)); err != nil {
 		return invalid(from.Name, from.Value, err)
 	}
 	return nil
 }
 
-// inOwnUnit converts the likes of log.retention.hours to milliseconds.
-func (d *definition[T]) inOwnUnit(o Origin) string {
+// inUnitOf converts the likes of log.retention.hours to milliseconds, if the main name has those.
+func inUnitOf(mainName string, o Origin) string {
 	value := strings.TrimSpace(o.Value)
 	var unit int64
 	switch {
-	case !strings.HasSuffix(d.name, ".ms"):
+	case !strings.HasSuffix(mainName, ".ms"):
 	case strings.HasSuffix(o.Name, ".hours"):
 		unit = time.Hour.Milliseconds()
 	case strings.HasSuffix(o.Name, ".minutes"):

@@ -50,7 +50,7 @@ func (d *definition[T]) checkOverruled(sources []Source) error {
 	}
 	winner := all[0]
 	meant := slices.MinFunc(all, func(a, b given) int { return a.source - b.source })
-	if d.inOwnUnit(winner.Origin) == d.inOwnUnit(meant.Origin) {
+	if inUnitOf(d.name, winner.Origin) == inUnitOf(d.name, meant.Origin) {
 		return nil
 	}
 	return fmt.Errorf("%s from %s would not act, since %s from %s comes first in Kafka's order; give %[3]s, or remove one of them",

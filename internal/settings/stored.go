@@ -87,18 +87,6 @@ func describeStatic(static Values) []Description {
 	return DescribeBroker(Layers{{kmsg.ConfigSourceStaticBrokerConfig, static}})
 }
 
-// GivenDefaults returns the [ClusterDefaults] among a start's settings, each under
-// its main name and in that name's unit.
-func GivenDefaults(static Values) Values {
-	given := Values{}
-	for _, d := range describeStatic(static) {
-		if IsClusterDefault(d.Name) && d.Source != kmsg.ConfigSourceDefaultConfig {
-			given[d.Name] = d.Value
-		}
-	}
-	return given
-}
-
 // BuiltInDefault returns the value that a setting has if nobody sets it.
 func BuiltInDefault(name string) string {
 	all := describeStatic(nil)

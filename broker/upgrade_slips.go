@@ -1,0 +1,97 @@
+package broker
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/kauri/kauri/internal/controller"
+	"github.com/kauri/kauri/internal/settings"
+	"github.com/kauri/kauri/internal/state"
+	"github.com/kauri/kauri/record"
+)
+
+// checkNothingForgotten stops a start that seems to lack settings which the node had.
+// Version 1 of the metadata does not store them, so it goes by the traces that they left.
+func (b *Broker) checkNothingForgotten(image *controller.Image) error {
+	if image.Version() >= controller.StoredSettingsVersion {
+		return nil
+	}
+	if err := b.checkListenersKept(image.Brokers[b.id].Endpoints); err != nil {
+		return err
+	}
+	return b.checkRetentionKept(image)
+}
+
+// checkListenersKept refuses an open listener in place of one whose name says that it was secured.
+func (b *Broker) checkListenersKept(last []controller.Endpoint) error {
+	had := func(name string) bool {
+		return slices.ContainsFunc(last, func(e controller.Endpoint) bool { return e.Listener == name })
+	}
+	opensAnew := slices.ContainsFunc(b.settings.Listeners, func(l settings.Listener) bool { return !had(l.Name) && b.gates[l.Name] == nil })
+	for _, secured := range []string{"SSL", "SASL_SSL", "SASL_PLAINTEXT"} {
+		if had(secured) && b.gates[secured] == nil && opensAnew {
+			return b.refuseDowngrade(fmt.Sprintf("the last start of %s had the listener %s, and this one has an open listener in its place", b.settings.DataDir, secured))
+		}
+	}
+	return nil
+}
+
+// checkRetentionKept refuses a default retention that cannot be the one that the node ran
+// with, since it would have deleted a segment that is still there.
+func (b *Broker) checkRetentionKept(image *controller.Image) error {
+	// leeway is far more than a running node takes to notice that a segment has expired.
+	leeway := 24*time.Hour + b.settings.RetentionCheck
+	var ranUntil, firstExpiry time.Time
+	var expired string
+	for topic := range image.Topics() {
+		retention := b.retentionByStart(image, topic)
+		for index := range topic.Partitions {
+			dir := state.Dir{FS: b.fs, Path: filepath.Join(b.settings.DataDir, fmt.Sprint(topic.Name, "-", index))}
+			mark, err := b.fs.Stat(dir.File(state.MarkName))
+			if err != nil { // the replica is elsewhere, or will report its own fault
+				continue
+			}
+			if mark.ModTime.After(ranUntil) {
+				ranUntil = mark.ModTime
+			}
+			newest, known := newestInOldestSegment(dir)
+			if expiry := newest.Add(retention); known && retention > 0 && (expired == "" || expiry.Before(firstExpiry)) {
+				firstExpiry, expired = expiry, dir.Path
+			}
+		}
+	}
+	if expired == "" || ranUntil.Sub(firstExpiry) < leeway {
+		return nil
+	}
+	return fmt.Errorf("this start would delete records of %s that the node kept when it last ran, so it seems to lack a setting that it had. "+
+		"Start it with the retention that it had, such as log.retention.ms=-1. That is then stored, and a later start can change it", expired)
+}
+
+// retentionByStart returns how long a topic keeps records, if that is limited and this start decides it, or else 0.
+func (b *Broker) retentionByStart(image *controller.Image, topic *controller.Topic) time.Duration {
+	inForce, err := b.topicSettings(image, topic)
+	isStored := func(d settings.Description) bool {
+		return d.Name == "retention.ms" && d.Source != kmsg.ConfigSourceStaticBrokerConfig && d.Source != kmsg.ConfigSourceDefaultConfig
+	}
+	if err != nil || !inForce.Delete || slices.ContainsFunc(settings.DescribeTopic(topic.Settings, b.layers(image)), isStored) {
+		return 0
+	}
+	return max(inForce.RetentionAge, 0)
+}
+
+// newestInOldestSegment returns the time by which retention judges a log, without opening it.
+func newestInOldestSegment(dir state.Dir) (_ time.Time, known bool) {
+	layout, err := dir.Survey()
+	if err != nil || len(layout.Damage) > 0 {
+		return time.Time{}, false
+	}
+	oldest := layout.Slots.Mark.Tail
+	if len(layout.Sealed) > 0 {
+		oldest = layout.Sealed[0]
+	}
+	return time.UnixMilli(oldest.MaxTimestamp), oldest.MaxTimestamp != record.NoTimestamp
+}

@@ -1,0 +1,51 @@
+package settings
+
+// A Mention is one place where a start gives one of the [ClusterDefaults].
+type Mention struct {
+	Source string `json:"source,omitempty"`
+	Name   string `json:"name"`
+	// Value is in the unit of the setting's main name.
+	Value string `json:"value"`
+}
+
+// Given has a start's mentions of the [ClusterDefaults], by their main names. The first
+// mention of each wins. The others matter once a later start leaves that one out.
+type Given map[string][]Mention
+
+// GivenDefaults finds them in a start's settings. sources are what those were merged
+// from, the strongest first, and may be missing.
+func GivenDefaults(static Values, sources []Source) Given {
+	given := Given{}
+	for _, d := range ClusterDefaults {
+		for _, name := range synonymsOf(d.Name) {
+			if value, gives := static[name]; gives {
+				given[d.Name] = append(given[d.Name], d.mentions(name, value, sources)...)
+			}
+		}
+	}
+	return given
+}
+
+// mentions lists the sources that give one name, and first the one whose value was merged.
+func (d ClusterDefault) mentions(name, merged string, sources []Source) []Mention {
+	found := []Mention{{Name: name, Value: inUnitOf(d.Name, Origin{Name: name, Value: merged})}}
+	for _, source := range sources {
+		value, gives := source.Values[name]
+		switch {
+		case !gives:
+		case value == merged && found[0].Source == "":
+			found[0].Source = source.Name
+		default:
+			found = append(found, Mention{Source: source.Name, Name: name, Value: inUnitOf(d.Name, Origin{Name: name, Value: value})})
+		}
+	}
+	return found
+}
+
+// Winner returns the value that a start gives a setting, if it gives any.
+func (g Given) Winner(name string) (value string, gives bool) {
+	if len(g[name]) == 0 {
+		return "", false
+	}
+	return g[name][0].Value, true
+}
