@@ -57,6 +57,14 @@ func TestRecordsThatKafkaDeletedStayHidden(t *testing.T) {
 	}
 }
 
+func TestRecordsThatKafkaDeletedStayHiddenBehindALink(t *testing.T) {
+	link := filepath.Join(t.TempDir(), "link")
+	if err := os.Symlink(inKafkasLogDir(t, startingAt(5)), link); err != nil {
+		t.Skip(err)
+	}
+	wantFilled(t, openLog(t, link, partition.Options{ReadOnly: true}), 5, 12)
+}
+
 func TestKafkasStartHidesNothingThatKauriWrote(t *testing.T) {
 	for name, restart := range map[string]func(*testing.T, string){
 		"after a reset": func(t *testing.T, dir string) {

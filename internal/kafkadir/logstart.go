@@ -3,6 +3,7 @@ package kafkadir
 import (
 	"fmt"
 	"path/filepath"
+	"slices"
 
 	"github.com/kauri/kauri/internal/state"
 	"github.com/kauri/kauri/vfs"
@@ -17,17 +18,31 @@ func LogStart(layout *state.Layout) (int64, error) {
 	if layout.Marked || len(layout.Tails) == 0 || len(layout.Damage) > 0 {
 		return 0, nil
 	}
-	path := layout.Dir.Path
-	if layout.Dir.FS == vfs.OS() {
-		// A path such as "." shows neither the partition's name nor its parent.
-		var err error
-		if path, err = filepath.Abs(path); err != nil {
-			return 0, err
-		}
-	}
-	starts, err := ReadOffsets(state.Dir{FS: layout.Dir.FS, Path: filepath.Dir(path)}, LogStartName)
+	paths, err := namesOf(layout.Dir)
 	if err != nil {
-		return 0, fmt.Errorf("cannot tell which records Kafka has deleted: %w", err)
+		return 0, err
 	}
-	return starts[filepath.Base(path)], nil
+	var start int64
+	for _, path := range paths {
+		starts, err := ReadOffsets(state.Dir{FS: layout.Dir.FS, Path: filepath.Dir(path)}, LogStartName)
+		if err != nil {
+			return 0, fmt.Errorf("cannot tell which records Kafka has deleted: %w", err)
+		}
+		start = max(start, starts[filepath.Base(path)])
+	}
+	return start, nil
+}
+
+// namesOf returns the paths by which Kafka may know a directory. One such as "." shows neither
+// its name nor its parent, and a link may lead into Kafka's log directory or out of it.
+func namesOf(dir state.Dir) ([]string, error) {
+	if dir.FS != vfs.OS() {
+		return []string{dir.Path}, nil
+	}
+	absolute, err := filepath.Abs(dir.Path)
+	if err != nil {
+		return nil, err
+	}
+	resolved, err := filepath.EvalSymlinks(absolute)
+	return slices.Compact([]string{absolute, resolved}), err
 }
