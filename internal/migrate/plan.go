@@ -122,6 +122,7 @@ func (p *Plan) planTopic(id controller.ID, t *kraft.Topic) (err error) {
 	if founded.Settings, err = p.topicSettings(t.Name); err != nil {
 		return err
 	}
+	retention := p.defaultRetention(founded.Settings)
 	for index := range int32(len(t.Partitions)) {
 		role := t.Partitions[index]
 		if role == nil {
@@ -129,6 +130,9 @@ func (p *Plan) planTopic(id controller.ID, t *kraft.Topic) (err error) {
 		}
 		r, err := p.chooseReplica(fmt.Sprintf("%s-%d", t.Name, index), id, role)
 		if err != nil {
+			return err
+		}
+		if err := r.checkRetention(retention); err != nil {
 			return err
 		}
 		r.internal = isInternal(t.Name)

@@ -169,10 +169,14 @@ func (p *Plan) topicSettings(topic string) (settings.Values, error) {
 	if topic == statelog.TransactionsTopic && kept[minISR] == "1" {
 		delete(kept, minISR)
 	}
-	resolved, err := settings.ResolveTopic(kept, settings.Layers{{Source: kmsg.ConfigSourceStaticBrokerConfig, Values: p.Defaults}})
+	resolved, err := p.resolveTopic(kept)
 	if err != nil {
 		return nil, fmt.Errorf("the topic %s: %w. Change that in Kafka first", topic, err)
 	}
 	p.compacts = p.compacts || resolved.Compact && !isInternal(topic)
 	return kept, nil
+}
+
+func (p *Plan) resolveTopic(own settings.Values) (settings.Topic, error) {
+	return settings.ResolveTopic(own, settings.Layers{{Source: kmsg.ConfigSourceStaticBrokerConfig, Values: p.Defaults}})
 }
