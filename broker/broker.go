@@ -165,7 +165,7 @@ func (b *Broker) start(ctx context.Context, join string, topics []Topic) (err er
 	b.replicas = replication.NewManager(replication.Config{
 		Data: b.data, Logger: b.logger, Self: b.self, Broker: &b.settings,
 		TopicSettings: b.topicSettings, Lazy: isInternal, Dial: b.peers.dial, Adopt: b.adopt,
-		MayDelete: b.metadataIsCurrent,
+		MayDelete: b.mayDelete,
 	})
 	b.onClose(b.replicas.Close)
 	b.startCoordinators()

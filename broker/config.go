@@ -62,7 +62,8 @@ type Config struct {
 
 // A Source is a place that a program takes settings from.
 type Source struct {
-	// Name must stay the same from one start to the next.
+	// Name must stay the same from one start to the next. It is empty for
+	// the settings that were typed, which are the likeliest to be meant.
 	Name     string
 	Settings map[string]string
 

@@ -121,29 +121,46 @@ func TestOnlyAnEditShortensTheRetention(t *testing.T) {
 	type start struct{ flags, file, want string }
 	for name, starts := range map[string][]start{
 		"a forgotten flag uncovers the file's value": {
-			{hours + "-1", hours + "24", forever}, {"", hours + "24", forever}, {"", hours + "24", forever}, {"", hours + "48", "172800000"},
+			{hours + "-1", hours + "24", forever}, {"", hours + "24", forever}, {"", hours + "48", forever}, {"", hours + "12", "43200000"},
 		},
-		"or another name's":                  {{ms + "-1 " + hours + "24", "", forever}, {hours + "24", "", forever}},
-		"also after the file was forgotten":  {{ms + "-1", hours + "24", forever}, {ms + "-1", "", forever}, {"", hours + "24", forever}},
-		"or was edited under the flag":       {{ms + "-1", hours + "24", forever}, {ms + "-1", hours + "48", forever}, {"", hours + "48", forever}},
-		"the flag can give the file's value": {{ms + "-1", hours + "24", forever}, {hours + "24", hours + "24", day}},
-		"a file that keeps more acts":        {{hours + "24", hours + "-1", day}, {"", hours + "-1", forever}, {hours + "24", hours + "-1", day}},
-		"Kafka's stock file is put in place": {{ms + "-1", "", forever}, {"", hours + "168", forever}, {hours + "168", "", sevenDays}},
-		"a file is edited to the default":    {{"", ms + "-1", forever}, {"", hours + "168", sevenDays}},
-		"a new file gives its own value":     {{ms + "-1", "", forever}, {"", hours + "24", day}},
+		"or another name's":                     {{ms + "-1 " + hours + "24", "", forever}, {hours + "24", "", forever}},
+		"also after the file was forgotten":     {{ms + "-1", hours + "24", forever}, {ms + "-1", "", forever}, {"", hours + "24", forever}},
+		"or was edited under the flag":          {{ms + "-1", hours + "24", forever}, {ms + "-1", hours + "48", forever}, {"", hours + "48", forever}},
+		"the flag can give the file's value":    {{ms + "-1", hours + "24", forever}, {hours + "24", hours + "24", day}},
+		"a file that keeps more acts":           {{hours + "24", hours + "-1", day}, {"", hours + "-1", forever}, {hours + "24", hours + "-1", day}},
+		"Kafka's stock file is put in place":    {{ms + "-1", "", forever}, {"", hours + "168", forever}, {hours + "168", "", sevenDays}},
+		"or overwrites one's own":               {{"", hours + "-1", forever}, {"", hours + "168", forever}, {hours + "168", hours + "168", sevenDays}},
+		"a first file meets the built-in value": {{"", "", sevenDays}, {"", hours + "24", day}},
+		"a new file gives its own value":        {{ms + "-1", "", forever}, {"", hours + "24", day}},
 	} {
 		disk := vfs.NewMemory()
 		for i, s := range starts {
 			flags, file := strings.Fields(s.flags), strings.Fields(s.file)
 			b, err := broker.Start(broker.Config{
 				DataDir: "/data", FS: disk, Listen: "127.0.0.1:0", Settings: settingsOf(append(file, flags...)...),
-				Sources: []broker.Source{{Name: "flags", Settings: settingsOf(flags...)}, {Name: "file", Settings: settingsOf(file...)}},
+				Sources: []broker.Source{{Settings: settingsOf(flags...)}, {Name: "file", Settings: settingsOf(file...)}},
 			})
 			must(t, err)
 			got := dial(t, b.Addr()).brokerSetting(1, "log.retention.ms")
 			must(t, b.Close())
 			same(t, fmt.Sprint(name, ", at start ", i+1), got, s.want)
 		}
+	}
+}
+
+func TestAFileThatTheNodeNeverGaveDoesNotUndoAChosenRetention(t *testing.T) {
+	r := startRig(t)
+	r.set("", "log.retention.ms=-1")
+	must(t, r.broker.Close())
+	config := r.config()
+	for _, step := range []struct{ hours, want string }{{"24", "-1"}, {"24", "-1"}, {"1", "3600000"}} {
+		config.Settings = settingsOf("log.retention.hours=" + step.hours)
+		config.Sources = []broker.Source{{Name: "file", Settings: config.Settings}}
+		b, err := broker.Start(config)
+		must(t, err)
+		got := dial(t, b.Addr()).brokerSetting(1, "log.retention.ms")
+		must(t, b.Close())
+		same(t, "the retention with "+step.hours+" hours in the file", got, step.want)
 	}
 }
 

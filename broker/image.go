@@ -61,10 +61,12 @@ func (b *Broker) propose(ctx context.Context, timeoutMillis int32, c controller.
 
 func millis(n int32) time.Duration { return time.Duration(n) * time.Millisecond }
 
-// metadataIsCurrent reports whether the replicas go by the cluster's latest settings.
-// A start opens them before it publishes an image, from the one it has just registered in.
-func (b *Broker) metadataIsCurrent() bool {
-	return b.node.IsCurrent(cmp.Or(b.image.Load(), b.node.Image()))
+// mayDelete reports whether the replicas go by the cluster's latest settings. Before those
+// are stored, a node with a new directory has nothing to tell it that its flags are the others'.
+func (b *Broker) mayDelete() bool {
+	// A start opens the replicas before it publishes an image, from the one it has just registered in.
+	image := cmp.Or(b.image.Load(), b.node.Image())
+	return b.node.IsCurrent(image) && (!b.startedEmpty || image.Version() >= controller.StoredSettingsVersion)
 }
 
 // topicLayers adds the default that depends on a topic's replication factor.

@@ -29,7 +29,9 @@ const retryPause = 50 * time.Millisecond
 type membership struct {
 	self     controller.Incarnation
 	hasPeers bool
-	newImage chan struct{} // holds one signal
+	// startedEmpty says that the data directory had been in no cluster.
+	startedEmpty bool
+	newImage     chan struct{} // holds one signal
 
 	standing sync.Mutex // held while it asks to be fenced or unfenced
 	leaving  bool
@@ -73,7 +75,8 @@ func (b *Broker) enterCluster(ctx context.Context, join string, endpoints []cont
 	if node.Cluster != (controller.ID{}) && node.Cluster != image.ClusterID {
 		return fmt.Errorf("%s belongs to the cluster %s, and the metadata is that of %s", b.settings.DataDir, node.Cluster, image.ClusterID)
 	}
-	b.warnOfStanding(image, node.Cluster == controller.ID{})
+	b.startedEmpty = node.Cluster == controller.ID{}
+	b.warnOfStanding(image)
 	err = b.data.Update(func(n *replication.Node) {
 		n.WentBack = node.HasGoneBack(image.Brokers[b.id])
 		n.Cluster, n.Epoch, n.Peer, n.Rejoins, n.Unsynced = image.ClusterID, b.self.Epoch, address, false, false
@@ -85,8 +88,8 @@ func (b *Broker) enterCluster(ctx context.Context, join string, endpoints []cont
 	return err
 }
 
-func (b *Broker) warnOfStanding(image *controller.Image, fresh bool) {
-	if fresh && image.Brokers[b.id].Replaced != (controller.ID{}) {
+func (b *Broker) warnOfStanding(image *controller.Image) {
+	if b.startedEmpty && image.Brokers[b.id].Replaced != (controller.ID{}) {
 		b.logger.Warn("this node had another data directory. Its replicas are copied anew, and any that has no other copy waits for the old one")
 	}
 	voters := b.settings.Cluster.Voters

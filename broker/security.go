@@ -137,8 +137,9 @@ func (b *Broker) checkNodePort(listener net.Listener) error {
 	switch s := &b.settings.Security; {
 	case s.Nodes.TLS:
 	case s.Any() && !s.AllowOpenNodes:
-		return errors.New("clients are secured, but whoever reaches the port between nodes could read and change everything. " +
-			"Make the controller listener SSL, as docs/security.md shows, or set controller.allow.plaintext=true if only nodes can reach it")
+		return fmt.Errorf("clients are secured, but whoever reaches the port between nodes, %s, could read and change everything. A node that has had "+
+			"such a port keeps it. Give it an SSL controller listener, as docs/security.md shows, or set controller.allow.plaintext=true if only nodes can reach it",
+			listener.Addr())
 	case s.Any() || !isLocal(listener):
 		b.logger.Warn("the port between nodes has no authentication; see docs/security.md", "address", listener.Addr().String())
 	}

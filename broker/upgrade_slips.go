@@ -26,23 +26,27 @@ func (b *Broker) checkNothingForgotten(image *controller.Image) error {
 	return b.checkRetentionKept(image)
 }
 
-// checkListenersKept refuses an open listener in place of one whose name says that it was secured.
+// checkListenersKept refuses an open listener in place of one that may have been secured.
+// The metadata has only the listeners' names.
 func (b *Broker) checkListenersKept(last []controller.Endpoint) error {
 	had := func(name string) bool {
 		return slices.ContainsFunc(last, func(e controller.Endpoint) bool { return e.Listener == name })
 	}
 	opensAnew := slices.ContainsFunc(b.settings.Listeners, func(l settings.Listener) bool { return !had(l.Name) && b.gates[l.Name] == nil })
-	for _, secured := range []string{"SSL", "SASL_SSL", "SASL_PLAINTEXT"} {
-		if had(secured) && b.gates[secured] == nil && opensAnew {
-			return b.refuseDowngrade(fmt.Sprintf("the last start of %s had the listener %s, and this one has an open listener in its place", b.settings.DataDir, secured))
+	for _, e := range last {
+		if _, kept := b.settings.Security.ByListener[e.Listener]; opensAnew && !kept && e.Listener != "PLAINTEXT" {
+			return b.refuseDowngrade(fmt.Sprintf("the last start of %s had the listener %s, and this one has an open listener in its place", b.settings.DataDir, e.Listener))
 		}
 	}
 	return nil
 }
 
 // checkRetentionKept refuses a default retention that cannot be the one that the node ran
-// with, since it would have deleted a segment that is still there.
+// with, since it would have deleted a segment that is still there. One that was typed is meant.
 func (b *Broker) checkRetentionKept(image *controller.Image) error {
+	if given := b.given["log.retention.ms"]; len(given) > 0 && given[0].Source == "" {
+		return nil
+	}
 	// leeway is far more than a running node takes to notice that a segment has expired.
 	leeway := 24*time.Hour + b.settings.RetentionCheck
 	var ranUntil, firstExpiry time.Time
@@ -67,8 +71,8 @@ func (b *Broker) checkRetentionKept(image *controller.Image) error {
 	if expired == "" || ranUntil.Sub(firstExpiry) < leeway {
 		return nil
 	}
-	return fmt.Errorf("this start would delete records of %s that the node kept when it last ran, so it seems to lack a setting that it had. "+
-		"Start it with the retention that it had, such as log.retention.ms=-1. That is then stored, and a later start can change it", expired)
+	return fmt.Errorf("this start would delete records of %s that the node kept when it last ran, so it may lack a setting that it had. "+
+		"Choose once with --set: log.retention.ms=-1 keeps all, and log.retention.hours=168 is the default", expired)
 }
 
 // retentionByStart returns how long a topic keeps records, if that is limited and this start decides it, or else 0.

@@ -26,11 +26,12 @@ func TestAnUpgradeThatForgetsTheRetentionDeletesNothing(t *testing.T) {
 	config := releasedWithFlags(t, november(11))
 	for _, given := range []string{cleanOften, "log.retention.hours=168"} {
 		config.Settings = settingsOf(allowDowngrade, given)
+		config.Sources = []broker.Source{{Name: "file", Settings: config.Settings}}
 		if err := tryStart(t, config); err == nil || !strings.Contains(err.Error(), "t-0 that the node kept when it last ran") {
 			t.Fatalf("with %s: got %v", given, err)
 		}
 	}
-	config.Settings = settingsOf(allowDowngrade, "log.retention.ms=-1")
+	config.Settings, config.Sources = settingsOf(allowDowngrade, "log.retention.ms=-1"), nil
 	must(t, tryStart(t, config))
 
 	config.Settings = settingsOf(cleanOften)
@@ -45,6 +46,12 @@ func TestAnUpgradeThatForgetsTheRetentionDeletesNothing(t *testing.T) {
 func TestAnUpgradeGoesOnIfRecordsExpiredWhileTheNodeWasStopped(t *testing.T) {
 	config := releasedWithFlags(t, november(7))
 	config.Settings = settingsOf(allowDowngrade)
+	must(t, tryStart(t, config))
+}
+
+func TestAnUpgradeTakesARetentionThatWasTyped(t *testing.T) {
+	config := releasedWithFlags(t, november(11))
+	config.Settings = settingsOf(allowDowngrade, "log.retention.hours=168")
 	must(t, tryStart(t, config))
 }
 

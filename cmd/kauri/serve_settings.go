@@ -53,7 +53,7 @@ func (f *serveFlags) gatherSettings(cmd *cobra.Command) (err error) {
 	}
 	f.addFallbacks()
 	f.Sources = []broker.Source{
-		{Name: "--set", Settings: typed},
+		{Settings: typed},
 		{Name: "KAURI_", Settings: f.environment.own},
 		{Name: "KAFKA_", Settings: f.environment.kafkas},
 		{Name: "--config", Settings: inFile},

@@ -17,6 +17,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/kauri/kauri/partition"
 )
 
 var upgradeFrom = flag.String("upgrade-from", "", "the commit of a release, from whose real binary a cluster is upgraded")
@@ -117,6 +119,14 @@ func TestAReleasedClusterIsUpgradedNodeByNodeUnderLoad(t *testing.T) {
 	p.awaitWhole()
 	p.restartAs(current, 2, w)
 
+	// A new disk expires nothing by its own flags, whatever they are.
+	p.kill(1)
+	p.must(os.RemoveAll(p.dir(1)))
+	p.settings[0]["log.retention.bytes"], p.settings[0]["log.retention.ms"], p.settings[0]["log.retention.check.interval.ms"] = "1", "1", "10"
+	p.start(1)
+	p.awaitWhole()
+	w.awaitProgress()
+
 	p.restartAs(current, 3, w)
 	for id := int32(1); id <= nodes; id++ {
 		p.awaitRetention(id, "-1")
@@ -136,6 +146,12 @@ func TestAReleasedClusterIsUpgradedNodeByNodeUnderLoad(t *testing.T) {
 	delete(p.settings[1], "log.retention.ms")
 	p.restartAs(current, 2, w)
 	p.awaitRetention(2, "-1")
+	copied, err := partition.Open(filepath.Join(p.dir(1), plainTopic+"-0"), partition.Options{ReadOnly: true})
+	p.must(err)
+	if start := copied.StartOffset(); start != 0 {
+		t.Errorf("the new disk has lost the records below %d", start)
+	}
+	p.must(copied.Close())
 	p.wantSound(w)
 	p.wantEqualReplicas()
 }

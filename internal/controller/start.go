@@ -24,8 +24,8 @@ type Start struct {
 //   - A value that is left out changes nothing, and neither does one that the node
 //     gave last time: kafka-configs or another node may have changed it since.
 //   - Any other value is an edit, and acts.
-//   - But the first start of a directory may only make the cluster keep more, and so
-//     may a value that [mayBeASlip].
+//   - But the first start of a directory may only make the cluster keep more. So may a value
+//     that [mayBeASlip], and a node's first from a file or variable once another has been chosen.
 func (m *Image) PlanStart(node int32, start Start) (_ StoreSettings, changes bool) {
 	was := m.Starts[node]
 	now := Start{Directory: start.Directory, Given: settings.Given{}, Enforced: was.Enforced.Union(start.Enforced)}
@@ -42,6 +42,8 @@ func (m *Image) PlanStart(node int32, start Start) (_ StoreSettings, changes boo
 			c.putInForce(d.Name, value)
 		case mayBeASlip(d, start.Given[d.Name], was.Given[d.Name]):
 			continue // it is not remembered either, or undoing the slip would look like an edit
+		case !gaveBefore && start.Given[d.Name][0].Source != "" && !d.Same(m.DefaultInForce(d), settings.BuiltInDefault(d.Name)):
+			// The file or variable may be older than the choice of the value in force.
 		case was.Directory == start.Directory:
 			c.putInForce(d.Name, value)
 		}
@@ -66,12 +68,18 @@ func (m *Image) WithoutEditsThatKeepLess(node int32, start Start) Start {
 }
 
 // mayBeASlip reports whether a start's value may differ from the last without anyone
-// having chosen it. Either it was there before, under a stronger one that is now left
-// out, or it is the built-in value from a new source, such as Kafka's stock file.
+// having chosen to keep less. Either it lay under a stronger one that is now left out, and
+// has not been lowered since. Or it is the built-in value, which Kafka's stock file spells out.
 func mayBeASlip(d settings.ClusterDefault, now, last []settings.Mention) bool {
 	winner := now[0]
-	uncovered := slices.Contains(last, winner) && !slices.Contains(now, last[0])
-	return uncovered || d.Same(winner.Value, settings.BuiltInDefault(d.Name)) && !hasSource(last, winner.Source)
+	isBuiltIn := d.Same(winner.Value, settings.BuiltInDefault(d.Name))
+	if len(last) == 0 {
+		return isBuiltIn
+	}
+	wasOverruled := slices.ContainsFunc(last[1:], func(m settings.Mention) bool {
+		return m.Source == winner.Source && m.Name == winner.Name && d.KeepsAsMuch(winner.Value, m.Value)
+	})
+	return wasOverruled && !slices.Contains(now, last[0]) || isBuiltIn && winner.Source != ""
 }
 
 // withAbsentSources adds to a start's mentions what other sources gave earlier, since they may be back.

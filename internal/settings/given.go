@@ -2,6 +2,7 @@ package settings
 
 // A Mention is one place where a start gives one of the [ClusterDefaults].
 type Mention struct {
+	// Source is empty for what was given directly, and not by a file or a variable.
 	Source string `json:"source,omitempty"`
 	Name   string `json:"name"`
 	// Value is in the unit of the setting's main name.
@@ -29,12 +30,13 @@ func GivenDefaults(static Values, sources []Source) Given {
 // mentions lists the sources that give one name, and first the one whose value was merged.
 func (d ClusterDefault) mentions(name, merged string, sources []Source) []Mention {
 	found := []Mention{{Name: name, Value: inUnitOf(d.Name, Origin{Name: name, Value: merged})}}
+	attributed := false
 	for _, source := range sources {
 		value, gives := source.Values[name]
 		switch {
 		case !gives:
-		case value == merged && found[0].Source == "":
-			found[0].Source = source.Name
+		case value == merged && !attributed:
+			found[0].Source, attributed = source.Name, true
 		default:
 			found = append(found, Mention{Source: source.Name, Name: name, Value: inUnitOf(d.Name, Origin{Name: name, Value: value})})
 		}
