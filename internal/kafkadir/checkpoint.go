@@ -1,11 +1,13 @@
 package kafkadir
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
 	"strconv"
 	"strings"
+	"sync/atomic"
 
 	"github.com/kauri/kauri/internal/state"
 )
@@ -16,16 +18,39 @@ const (
 	RecoveryPointName = "recovery-point-offset-checkpoint"
 )
 
+// lastParsed saves parsing a line for every partition at the opening of each.
+var lastParsed atomic.Pointer[parsedOffsets]
+
+type parsedOffsets struct {
+	data    []byte
+	offsets map[string]int64
+}
+
 // ReadOffsets reads one, by the names of the partitions' directories. It may be absent.
+// Callers share the map, and must not change it.
 func ReadOffsets(dir state.Dir, name string) (map[string]int64, error) {
 	const maxBytes = 1 << 30
 	data, err := dir.Read(name, maxBytes)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
+	if len(data) == 0 {
+		return map[string]int64{}, nil
+	}
+	if last := lastParsed.Load(); last != nil && bytes.Equal(last.data, data) {
+		return last.offsets, nil
+	}
+	offsets, err := parseOffsets(dir.File(name), data)
+	if err == nil {
+		lastParsed.Store(&parsedOffsets{data, offsets})
+	}
+	return offsets, err
+}
+
+func parseOffsets(path string, data []byte) (map[string]int64, error) {
 	lines, ok := parseCheckpoint(data)
 	if !ok {
-		return nil, fmt.Errorf("%s does not start with the version 0 and the count of its entries", dir.File(name))
+		return nil, fmt.Errorf("%s does not start with the version 0 and the count of its entries", path)
 	}
 	offsets := map[string]int64{}
 	for _, fields := range lines {
@@ -35,7 +60,7 @@ func ReadOffsets(dir state.Dir, name string) (map[string]int64, error) {
 			offsets[fmt.Sprintf("%s-%d", fields[0], index)], ok = offset, indexErr == nil && offsetErr == nil
 		}
 		if !ok {
-			return nil, fmt.Errorf("%s: %q is not a topic, a partition and an offset", dir.File(name), strings.Join(fields, " "))
+			return nil, fmt.Errorf("%s: %q is not a topic, a partition and an offset", path, strings.Join(fields, " "))
 		}
 	}
 	return offsets, nil
