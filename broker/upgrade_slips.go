@@ -44,7 +44,7 @@ func (b *Broker) checkListenersKept(last []controller.Endpoint) error {
 // checkRetentionKept refuses a default retention that cannot be the one that the node ran
 // with, since it would have deleted a segment that is still there. One that was typed is meant.
 func (b *Broker) checkRetentionKept(image *controller.Image) error {
-	if given := b.given["log.retention.ms"]; len(given) > 0 && given[0].Source == "" {
+	if given := b.given["log.retention.ms"]; len(given) > 0 && given[0].IsTyped() {
 		return nil
 	}
 	// leeway is far more than a running node takes to notice that a segment has expired.

@@ -34,17 +34,19 @@ func (m *Image) PlanStart(node int32, start Start) (_ StoreSettings, changes boo
 	for _, d := range settings.ClusterDefaults {
 		value, gives := start.Given.Winner(d.Name)
 		last, gaveBefore := was.Given.Winner(d.Name)
-		switch {
-		case !gives:
+		if !gives {
 			continue
+		}
+		inForce := m.DefaultInForce(d)
+		// A file or variable that the node has never given may be older than someone's choice.
+		mayBeOutdated := !gaveBefore && !start.Given[d.Name][0].IsTyped() && !d.Same(inForce, settings.BuiltInDefault(d.Name))
+		switch {
 		case gaveBefore && d.Same(value, last):
-		case d.KeepsAsMuch(value, m.DefaultInForce(d)):
+		case d.KeepsAsMuch(value, inForce):
 			c.putInForce(d.Name, value)
 		case mayBeASlip(d, start.Given[d.Name], was.Given[d.Name]):
 			continue // it is not remembered either, or undoing the slip would look like an edit
-		case !gaveBefore && start.Given[d.Name][0].Source != "" && !d.Same(m.DefaultInForce(d), settings.BuiltInDefault(d.Name)):
-			// The file or variable may be older than the choice of the value in force.
-		case was.Directory == start.Directory:
+		case was.Directory == start.Directory && !mayBeOutdated:
 			c.putInForce(d.Name, value)
 		}
 		now.Given[d.Name] = withAbsentSources(start.Given[d.Name], was.Given[d.Name])
@@ -79,7 +81,7 @@ func mayBeASlip(d settings.ClusterDefault, now, last []settings.Mention) bool {
 	wasOverruled := slices.ContainsFunc(last[1:], func(m settings.Mention) bool {
 		return m.Source == winner.Source && m.Name == winner.Name && d.KeepsAsMuch(winner.Value, m.Value)
 	})
-	return wasOverruled && !slices.Contains(now, last[0]) || isBuiltIn && winner.Source != ""
+	return wasOverruled && !slices.Contains(now, last[0]) || isBuiltIn && !winner.IsTyped()
 }
 
 // withAbsentSources adds to a start's mentions what other sources gave earlier, since they may be back.

@@ -2,12 +2,14 @@ package settings
 
 // A Mention is one place where a start gives one of the [ClusterDefaults].
 type Mention struct {
-	// Source is empty for what was given directly, and not by a file or a variable.
 	Source string `json:"source,omitempty"`
 	Name   string `json:"name"`
 	// Value is in the unit of the setting's main name.
 	Value string `json:"value"`
 }
+
+// IsTyped reports whether the value was given directly, and not by a file or a variable.
+func (m Mention) IsTyped() bool { return m.Source == "" }
 
 // Given has a start's mentions of the [ClusterDefaults], by their main names. The first
 // mention of each wins. The others matter once a later start leaves that one out.
