@@ -109,7 +109,7 @@ func (b *Broker) warnOfOutrankedNames() {
 	for _, d := range settings.ClusterDefaults {
 		for _, other := range b.given[d.Name] {
 			winner := b.given[d.Name][0]
-			if other.Source == winner.Source && !d.KeepsAsMuch(winner.Value, other.Value) && !d.Same(other.Value, settings.BuiltInDefault(d.Name)) {
+			if other.Source == winner.Source && !d.KeepsAsMuch(winner.Value, other.Value) && !d.IsBuiltIn(other.Value) {
 				b.logger.Warn("a setting does not act, since another name for it comes first", "setting", other.Name, "overruled_by", winner.Name)
 			}
 		}

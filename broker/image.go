@@ -61,8 +61,8 @@ func (b *Broker) propose(ctx context.Context, timeoutMillis int32, c controller.
 
 func millis(n int32) time.Duration { return time.Duration(n) * time.Millisecond }
 
-// mayDelete reports whether the replicas go by the cluster's latest settings. Before those
-// are stored, a node with a new directory has nothing to tell it that its flags are the others'.
+// mayDelete reports whether the replicas go by the cluster's latest settings. During an upgrade
+// none are stored yet, and a node that started empty may lack the others' flags, so it waits.
 func (b *Broker) mayDelete() bool {
 	// A start opens the replicas before it publishes an image, from the one it has just registered in.
 	image := cmp.Or(b.image.Load(), b.node.Image())

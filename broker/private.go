@@ -19,8 +19,8 @@ const (
 )
 
 // makeDataDir closes a new data directory to the machine's other accounts. One that already
-// holds anything keeps the mode that its owner has chosen, unless clients must log in or be
-// allowed: then it must not be open to every account, though its group keeps its rights.
+// holds anything keeps the mode that its owner has chosen. But logins and ACLs are no use if
+// every account can read the files, so with those only its owner and group keep their rights.
 func (b *Broker) makeDataDir() error {
 	if b.fs != vfs.OS() {
 		return nil

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kauri/kauri/internal/controller"
+	"github.com/kauri/kauri/internal/replication"
 	"github.com/kauri/kauri/internal/settings"
 	"github.com/kauri/kauri/internal/state"
 	"github.com/kauri/kauri/record"
@@ -54,7 +55,7 @@ func (b *Broker) checkRetentionKept(image *controller.Image) error {
 	for topic := range image.Topics() {
 		retention := b.retentionByStart(image, topic)
 		for index := range topic.Partitions {
-			dir := state.Dir{FS: b.fs, Path: filepath.Join(b.settings.DataDir, fmt.Sprint(topic.Name, "-", index))}
+			dir := state.Dir{FS: b.fs, Path: filepath.Join(b.settings.DataDir, replication.DirName(topic.Name, int32(index)))}
 			mark, err := b.fs.Stat(dir.File(state.MarkName))
 			if err != nil { // the replica is elsewhere, or will report its own fault
 				continue
@@ -62,8 +63,11 @@ func (b *Broker) checkRetentionKept(image *controller.Image) error {
 			if mark.ModTime.After(ranUntil) {
 				ranUntil = mark.ModTime
 			}
+			if retention == 0 {
+				continue
+			}
 			newest, known := newestInOldestSegment(dir)
-			if expiry := newest.Add(retention); known && retention > 0 && (expired == "" || expiry.Before(firstExpiry)) {
+			if expiry := newest.Add(retention); known && (expired == "" || expiry.Before(firstExpiry)) {
 				firstExpiry, expired = expiry, dir.Path
 			}
 		}

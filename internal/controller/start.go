@@ -24,8 +24,9 @@ type Start struct {
 //   - A value that is left out changes nothing, and neither does one that the node
 //     gave last time: kafka-configs or another node may have changed it since.
 //   - Any other value is an edit, and acts.
-//   - But the first start of a directory may only make the cluster keep more. So may a value
-//     that [mayBeASlip], and a node's first from a file or variable once another has been chosen.
+//   - But three kinds of value may only make the cluster keep more: those of a directory's
+//     first start, one that [mayBeASlip], and one from a file or variable for a setting that
+//     the node has never given and that someone has already changed.
 func (m *Image) PlanStart(node int32, start Start) (_ StoreSettings, changes bool) {
 	was := m.Starts[node]
 	now := Start{Directory: start.Directory, Given: settings.Given{}, Enforced: was.Enforced.Union(start.Enforced)}
@@ -39,7 +40,7 @@ func (m *Image) PlanStart(node int32, start Start) (_ StoreSettings, changes boo
 		}
 		inForce := m.DefaultInForce(d)
 		// A file or variable that the node has never given may be older than someone's choice.
-		mayBeOutdated := !gaveBefore && !start.Given[d.Name][0].IsTyped() && !d.Same(inForce, settings.BuiltInDefault(d.Name))
+		mayBeOutdated := !gaveBefore && !start.Given[d.Name][0].IsTyped() && !d.IsBuiltIn(inForce)
 		switch {
 		case gaveBefore && d.Same(value, last):
 		case d.KeepsAsMuch(value, inForce):
@@ -74,7 +75,7 @@ func (m *Image) WithoutEditsThatKeepLess(node int32, start Start) Start {
 // has not been lowered since. Or it is the built-in value, which Kafka's stock file spells out.
 func mayBeASlip(d settings.ClusterDefault, now, last []settings.Mention) bool {
 	winner := now[0]
-	isBuiltIn := d.Same(winner.Value, settings.BuiltInDefault(d.Name))
+	isBuiltIn := d.IsBuiltIn(winner.Value)
 	if len(last) == 0 {
 		return isBuiltIn
 	}

@@ -18,7 +18,8 @@ const (
 	RecoveryPointName = "recovery-point-offset-checkpoint"
 )
 
-// lastParsed saves parsing a line for every partition at the opening of each.
+// lastParsed is the checkpoint that was read last. Each partition that is opened reads the
+// same one, which has a line for each, so parsing it every time would take quadratic time.
 var lastParsed atomic.Pointer[parsedOffsets]
 
 type parsedOffsets struct {
@@ -34,7 +35,7 @@ func ReadOffsets(dir state.Dir, name string) (map[string]int64, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	if len(data) == 0 {
+	if len(data) == 0 { // an absent file must not displace lastParsed
 		return map[string]int64{}, nil
 	}
 	if last := lastParsed.Load(); last != nil && bytes.Equal(last.data, data) {

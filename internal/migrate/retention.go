@@ -7,8 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kmsg"
-
 	"github.com/kauri/kauri/internal/kafkadir"
 	"github.com/kauri/kauri/internal/settings"
 	"github.com/kauri/kauri/record"
@@ -22,7 +20,7 @@ const expiryLeeway = 24 * time.Hour
 // if that is limited and only Kafka's files or its built-in value say so. Otherwise it is 0.
 func (p *Plan) defaultRetention(own settings.Values) time.Duration {
 	_, hasOwn := own["retention.ms"]
-	isChosen := describeCarried(p.config.Set)["log.retention.ms"].Source != kmsg.ConfigSourceDefaultConfig
+	_, isChosen := settings.GivenDefaults(p.config.Set, nil).Winner("log.retention.ms")
 	inForce, err := p.resolveTopic(own)
 	if hasOwn || isChosen || err != nil || !inForce.Delete {
 		return 0
@@ -34,7 +32,7 @@ func (p *Plan) defaultRetention(own settings.Values) time.Duration {
 // deleted a segment that is still there. The first start would then delete it.
 func (r *replica) checkRetention(retention time.Duration) error {
 	oldest := slices.IndexFunc(r.files, holdsRecords)
-	// Kafka writes this file every minute.
+	// Kafka writes this file every minute, so its time says until when Kafka ran.
 	checkpoint, err := r.from.FS.Stat(r.from.File(kafkadir.RecoveryPointName))
 	if retention == 0 || oldest < 0 || err != nil {
 		return nil

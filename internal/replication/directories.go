@@ -137,7 +137,7 @@ type NewPartitions struct {
 // topic has claimed, as the library writes, may be adopted.
 func (d *DataDir) CheckVacant(image *controller.Image, p NewPartitions) error {
 	for index := p.From; index < p.To; index++ {
-		dir := d.sub(dirName(p.Topic, index))
+		dir := d.sub(DirName(p.Topic, index))
 		names, err := dir.FS.List(dir.Path)
 		if errors.Is(err, fs.ErrNotExist) {
 			continue

@@ -207,14 +207,15 @@ func (m *Manager) newReplica(topic *controller.Topic, index int32) *Replica {
 
 func (r *Replica) ref() controller.Ref { return controller.Ref{Topic: r.topicID, Index: r.index} }
 
-func (r *Replica) name() string { return dirName(r.topic, r.index) }
+func (r *Replica) name() string { return DirName(r.topic, r.index) }
 
-func dirName(topic string, index int32) string { return fmt.Sprintf("%s-%d", topic, index) }
+// DirName returns the name of a partition's directory.
+func DirName(topic string, index int32) string { return fmt.Sprintf("%s-%d", topic, index) }
 
 func parseDirName(name string) (topic string, index int32, ok bool) {
 	dash := strings.LastIndexByte(name, '-')
 	n, err := strconv.ParseInt(name[dash+1:], 10, 32)
-	if dash <= 0 || err != nil || dirName(name[:dash], int32(n)) != name {
+	if dash <= 0 || err != nil || DirName(name[:dash], int32(n)) != name {
 		return "", 0, false
 	}
 	return name[:dash], int32(n), true

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -45,6 +46,9 @@ func IsClusterDefault(name string) bool {
 
 // Same reports whether two values mean the same, however they are spelled.
 func (d ClusterDefault) Same(a, b string) bool { return d.KeepsAsMuch(a, b) && d.KeepsAsMuch(b, a) }
+
+// IsBuiltIn reports whether a value means the same as the [BuiltInDefault].
+func (d ClusterDefault) IsBuiltIn(value string) bool { return d.Same(value, BuiltInDefault(d.Name)) }
 
 // KeepsMost returns a value that keeps all that any of the values does. There must be one at least.
 func (d ClusterDefault) KeepsMost(values ...string) string {
@@ -89,9 +93,11 @@ func describeStatic(static Values) []Description {
 
 // BuiltInDefault returns the value that a setting has if nobody sets it.
 func BuiltInDefault(name string) string {
-	all := describeStatic(nil)
+	all := describeBuiltIn()
 	return all[slices.IndexFunc(all, func(d Description) bool { return d.Name == name })].Value
 }
+
+var describeBuiltIn = sync.OnceValue(func() []Description { return describeStatic(nil) })
 
 // WithStored returns a start's settings as they act in a cluster that has stored
 // some. For the [ClusterDefaults] only the stored values count. Any other stored

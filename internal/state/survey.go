@@ -184,10 +184,10 @@ func (l *Layout) sealedAt(offset int64) Segment {
 func (l *Layout) dropped(base int64) bool {
 	mark := &l.Slots.Mark
 	switch {
-	case !l.Marked:
-		return base < mark.First
 	case base < mark.First || mark.Intent == Reset:
 		return true
+	case !l.Marked:
+		return false
 	case base >= mark.Tail.Base:
 		return mark.Intent == Cut && base > mark.Tail.Base
 	}
