@@ -8,9 +8,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/acl"
-	"github.com/kauri/kauri/internal/controller"
-	"github.com/kauri/kauri/internal/wire"
+	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/security/acl"
 )
 
 var errNoACLs = wire.Refuse(kerr.SecurityDisabled, "ACLs are off; turn them on with authorizer.class.name=StandardAuthorizer")
@@ -60,7 +60,7 @@ func (b *Broker) describeACLs(_ *wire.Call, request *kmsg.DescribeACLsRequest) *
 }
 
 func (b *Broker) createACLs(call *wire.Call, request *kmsg.CreateACLsRequest) *kmsg.CreateACLsResponse {
-	var change controller.ChangeACLs
+	var change quorum.ChangeACLs
 	errs := mapped(request.Creations, func(c kmsg.CreateACLsRequestCreation) error {
 		rule := acl.Rule{
 			Kind: c.ResourceType, Name: c.ResourceName, Pattern: c.ResourcePatternType,
@@ -83,7 +83,7 @@ func (b *Broker) createACLs(call *wire.Call, request *kmsg.CreateACLsRequest) *k
 const maxMatches = 100_000
 
 func (b *Broker) deleteACLs(call *wire.Call, request *kmsg.DeleteACLsRequest) *kmsg.DeleteACLsResponse {
-	var change controller.ChangeACLs
+	var change quorum.ChangeACLs
 	rules := b.node.Image().ACLs
 	results := mapped(request.Filters, func(f kmsg.DeleteACLsRequestFilter) (result kmsg.DeleteACLsResponseResult) {
 		filter := (*acl.Filter)(&f)
@@ -110,7 +110,7 @@ func (b *Broker) deleteACLs(call *wire.Call, request *kmsg.DeleteACLsRequest) *k
 	return &kmsg.DeleteACLsResponse{Results: results}
 }
 
-func (b *Broker) changeACLs(ctx context.Context, change controller.ChangeACLs) (err error) {
+func (b *Broker) changeACLs(ctx context.Context, change quorum.ChangeACLs) (err error) {
 	if change.Add != nil || change.Remove != nil {
 		_, err = b.propose(ctx, 0, change)
 		b.catchUp()

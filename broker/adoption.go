@@ -6,12 +6,12 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/kauri/kauri/internal/controller"
-	"github.com/kauri/kauri/internal/replication"
+	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/replica"
 )
 
 // adopt readies the cluster for a log from elsewhere, before a replica serves it.
-func (b *Broker) adopt(adoption replication.Adoption) error {
+func (b *Broker) adopt(adoption replica.Adoption) error {
 	if adoption.HasProducers {
 		if err := b.skipProducerIDs(b.running); err != nil {
 			return err
@@ -25,7 +25,7 @@ func (b *Broker) adopt(adoption replication.Adoption) error {
 	}
 }
 
-func (b *Broker) pinAdoptedSettings(id controller.ID) error {
+func (b *Broker) pinAdoptedSettings(id quorum.ID) error {
 	image := b.node.Image()
 	topic := image.TopicByID(id)
 	if topic == nil {
@@ -35,8 +35,8 @@ func (b *Broker) pinAdoptedSettings(id controller.ID) error {
 	if err != nil {
 		return err
 	}
-	if pinned := replication.AdoptedSettings(topic.Settings, &inForce); !maps.Equal(pinned, topic.Settings) {
-		_, err = b.propose(b.running, 0, controller.SetTopicSettings{ID: id, Was: topic.Settings, Now: pinned})
+	if pinned := replica.AdoptedSettings(topic.Settings, &inForce); !maps.Equal(pinned, topic.Settings) {
+		_, err = b.propose(b.running, 0, quorum.SetTopicSettings{ID: id, Was: topic.Settings, Now: pinned})
 	}
 	return err
 }

@@ -23,13 +23,13 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/kauri/kauri/internal/controller"
+	"github.com/kauri/kauri/internal/cluster/quorum"
 	"github.com/kauri/kauri/internal/coordinator"
-	"github.com/kauri/kauri/internal/group"
-	"github.com/kauri/kauri/internal/replication"
+	"github.com/kauri/kauri/internal/coordinator/group"
+	"github.com/kauri/kauri/internal/coordinator/txn"
+	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/replica"
 	"github.com/kauri/kauri/internal/settings"
-	"github.com/kauri/kauri/internal/txn"
-	"github.com/kauri/kauri/internal/wire"
 	"github.com/kauri/kauri/vfs"
 )
 
@@ -44,9 +44,9 @@ type Broker struct {
 	logger   *slog.Logger
 	fs       vfs.FS
 
-	data     *replication.DataDir
-	node     *controller.Node
-	replicas *replication.Manager
+	data     *replica.DataDir
+	node     *quorum.Node
+	replicas *replica.Manager
 	peers    peers
 	monitor  monitor
 	membership
@@ -56,7 +56,7 @@ type Broker struct {
 	naming     sync.Mutex // held to create a topic, where the file system ignores case
 	catchingUp sync.Mutex
 	// image is the metadata that requests see. The replicas already match it.
-	image atomic.Pointer[controller.Image]
+	image atomic.Pointer[quorum.Image]
 
 	groups       *coordinator.Coordinator[*group.Machine]
 	transactions *coordinator.Coordinator[*txn.Machine]
@@ -135,7 +135,7 @@ func (b *Broker) start(ctx context.Context, join string, topics []Topic) (err er
 	if err := b.makeDataDir(); err != nil {
 		return err
 	}
-	if b.data, err = replication.OpenDataDir(b.fs, b.settings.DataDir, b.id); err != nil {
+	if b.data, err = replica.OpenDataDir(b.fs, b.settings.DataDir, b.id); err != nil {
 		return err
 	}
 	b.onClose(b.data.Close)
@@ -162,7 +162,7 @@ func (b *Broker) start(ctx context.Context, join string, topics []Topic) (err er
 	if err := b.prepareUsers(ctx); err != nil {
 		return err
 	}
-	b.replicas = replication.NewManager(replication.Config{
+	b.replicas = replica.NewManager(replica.Config{
 		Data: b.data, Logger: b.logger, Self: b.self, Broker: &b.settings,
 		TopicSettings: b.topicSettings, Lazy: isInternal, Dial: b.peers.dial, Adopt: b.adopt,
 		MayDelete: b.mayDelete,

@@ -4,7 +4,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/wire"
+	"github.com/kauri/kauri/internal/kafka/wire"
 )
 
 func (b *Broker) describeCluster(call *wire.Call, request *kmsg.DescribeClusterRequest) *kmsg.DescribeClusterResponse {

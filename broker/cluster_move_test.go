@@ -9,7 +9,7 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/kauri/kauri/internal/peer/peertest"
+	"github.com/kauri/kauri/internal/cluster/peer/peertest"
 )
 
 func TestAllNodesMayMoveAtOnce(t *testing.T) {

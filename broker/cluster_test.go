@@ -22,7 +22,7 @@ import (
 
 	"github.com/kauri/kauri/broker"
 	"github.com/kauri/kauri/broker/brokertest"
-	"github.com/kauri/kauri/internal/peer/peertest"
+	"github.com/kauri/kauri/internal/cluster/peer/peertest"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/vfs"
 )

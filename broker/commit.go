@@ -7,8 +7,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kauri/kauri/internal/coordinator"
-	"github.com/kauri/kauri/internal/group"
-	"github.com/kauri/kauri/internal/wire"
+	"github.com/kauri/kauri/internal/coordinator/group"
+	"github.com/kauri/kauri/internal/kafka/wire"
 )
 
 // offsetCommit is pipelined, so that one connection's commits share syncs too.

@@ -11,9 +11,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/controller"
+	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/kafka/wire"
 	"github.com/kauri/kauri/internal/settings"
-	"github.com/kauri/kauri/internal/wire"
 )
 
 // A resource is something that has settings.
@@ -72,7 +72,7 @@ func (b *Broker) describeResource(r resource) ([]settings.Description, error) {
 	case r.kind == kmsg.ConfigResourceTypeTopic:
 		topic, err := topicRef{name: r.name}.in(image)
 		if err != nil {
-			return nil, cmp.Or(controller.CheckTopicName(r.name), err)
+			return nil, cmp.Or(quorum.CheckTopicName(r.name), err)
 		}
 		return settings.DescribeTopic(topic.Settings, b.topicLayers(image, topic.Partitions[0].Factor())), nil
 	case r.kind != kmsg.ConfigResourceTypeBroker:
@@ -208,26 +208,26 @@ func (b *Broker) alter(ctx context.Context, r resource, twice, dryRun bool, chan
 		if err == nil && !dryRun {
 			err = b.storeSettings(ctx, r, command)
 		}
-		if !controller.IsOutdated(err) {
+		if !quorum.IsOutdated(err) {
 			return err
 		}
 	}
 }
 
-func (b *Broker) storeSettings(ctx context.Context, r resource, command controller.Command) error {
+func (b *Broker) storeSettings(ctx context.Context, r resource, command quorum.Command) error {
 	if _, err := b.propose(ctx, 0, command); err != nil {
 		return err
 	}
 	switch stored := command.(type) {
-	case controller.SetTopicSettings:
+	case quorum.SetTopicSettings:
 		b.warnOfVendors(r, stored.Was, stored.Now)
-	case controller.SetBrokerSettings:
+	case quorum.SetBrokerSettings:
 		b.warnOfVendors(r, stored.Was, stored.Now)
 	}
 	return nil
 }
 
-func (b *Broker) planAlter(image *controller.Image, r resource, change edit) (controller.Command, error) {
+func (b *Broker) planAlter(image *quorum.Image, r resource, change edit) (quorum.Command, error) {
 	edited := func(was settings.Values, inForce []settings.Description) (settings.Values, error) {
 		now := settings.Values{}
 		maps.Copy(now, was)
@@ -242,10 +242,10 @@ func (b *Broker) planAlter(image *controller.Image, r resource, change edit) (co
 	case r.kind == kmsg.ConfigResourceTypeTopic:
 		topic, err := topicRef{name: r.name}.in(image)
 		if err != nil {
-			return nil, cmp.Or(controller.CheckTopicName(r.name), err)
+			return nil, cmp.Or(quorum.CheckTopicName(r.name), err)
 		}
 		now, err := edited(topic.Settings, settings.DescribeTopic(topic.Settings, b.layers(image)))
-		return controller.SetTopicSettings{ID: topic.ID, Was: topic.Settings, Now: now}, cmp.Or(err, b.checkTopicSettings(image, now))
+		return quorum.SetTopicSettings{ID: topic.ID, Was: topic.Settings, Now: now}, cmp.Or(err, b.checkTopicSettings(image, now))
 	case r.kind != kmsg.ConfigResourceTypeBroker:
 		return nil, errResourceKind
 	case r.name != "" && r.name != strconv.Itoa(int(b.id)):
@@ -266,5 +266,5 @@ func (b *Broker) planAlter(image *controller.Image, r resource, change edit) (co
 	if err != nil {
 		return nil, wire.Refuse(kerr.InvalidRequest, "%v", err)
 	}
-	return controller.SetBrokerSettings{Broker: r.name, Was: was, Now: now}, nil
+	return quorum.SetBrokerSettings{Broker: r.name, Was: was, Now: now}, nil
 }

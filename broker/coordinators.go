@@ -9,29 +9,29 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/controller"
+	"github.com/kauri/kauri/internal/cluster/quorum"
 	"github.com/kauri/kauri/internal/coordinator"
-	"github.com/kauri/kauri/internal/group"
+	"github.com/kauri/kauri/internal/coordinator/group"
+	"github.com/kauri/kauri/internal/coordinator/txn"
+	"github.com/kauri/kauri/internal/kafka/records"
+	"github.com/kauri/kauri/internal/kafka/wire"
 	"github.com/kauri/kauri/internal/settings"
-	"github.com/kauri/kauri/internal/statelog"
-	"github.com/kauri/kauri/internal/txn"
-	"github.com/kauri/kauri/internal/wire"
 	"github.com/kauri/kauri/record"
 )
 
 func isInternal(topic string) bool {
-	return topic == statelog.OffsetsTopic || topic == statelog.TransactionsTopic
+	return topic == records.OffsetsTopic || topic == records.TransactionsTopic
 }
 
 func (b *Broker) startCoordinators() {
-	b.groups = coordinator.New(b.logger.With("topic", statelog.OffsetsTopic), func(lease coordinator.Lease) *group.Machine {
+	b.groups = coordinator.New(b.logger.With("topic", records.OffsetsTopic), func(lease coordinator.Lease) *group.Machine {
 		return group.New(group.Config{
 			Groups: b.settings.Groups, Journal: lease.Journal, Image: b.image.Load,
 			OffsetRetention: func() time.Duration { return b.expiry().Offsets },
-			NewID:           func() string { return controller.NewID().String() },
+			NewID:           func() string { return quorum.NewID().String() },
 		})
 	})
-	b.transactions = coordinator.New(b.logger.With("topic", statelog.TransactionsTopic), func(lease coordinator.Lease) *txn.Machine {
+	b.transactions = coordinator.New(b.logger.With("topic", records.TransactionsTopic), func(lease coordinator.Lease) *txn.Machine {
 		return txn.New(txn.Config{
 			Transactions: b.settings.Transactions, Journal: lease.Journal,
 			IDExpiry: func() time.Duration { return b.expiry().TransactionalIDs },
@@ -47,15 +47,15 @@ func (b *Broker) startCoordinators() {
 }
 
 // coordinate brings the coordinators up to an image that has been published.
-func (b *Broker) coordinate(was, image *controller.Image) {
-	b.groups.Lead(b.led(image.Topic(statelog.OffsetsTopic)))
-	b.transactions.Lead(b.led(image.Topic(statelog.TransactionsTopic)))
+func (b *Broker) coordinate(was, image *quorum.Image) {
+	b.groups.Lead(b.led(image.Topic(records.OffsetsTopic)))
+	b.transactions.Lead(b.led(image.Topic(records.TransactionsTopic)))
 	if was != nil && was.Deletions() != image.Deletions() {
 		b.groups.Tell(func(m *group.Machine, now time.Time) { m.SweepSoon(now) })
 	}
 }
 
-func (b *Broker) led(topic *controller.Topic) (partitions int, led map[int32]coordinator.Led) {
+func (b *Broker) led(topic *quorum.Topic) (partitions int, led map[int32]coordinator.Led) {
 	if topic == nil {
 		return 0, nil
 	}
@@ -69,18 +69,18 @@ func (b *Broker) led(topic *controller.Topic) (partitions int, led map[int32]coo
 }
 
 func (b *Broker) internalShape(name string) settings.InternalTopic {
-	if name == statelog.TransactionsTopic {
+	if name == records.TransactionsTopic {
 		return b.settings.Transactions.Topic
 	}
 	return b.settings.Groups.Topic
 }
 
 // internalCreation is how a coordinator's topic is made, whoever asks for it.
-func (b *Broker) internalCreation(image *controller.Image, name string) controller.CreateTopic {
+func (b *Broker) internalCreation(image *quorum.Image, name string) quorum.CreateTopic {
 	shape := b.internalShape(name)
-	c := controller.CreateTopic{
-		Name: name, ID: controller.NewID(),
-		Placement: controller.Placement{
+	c := quorum.CreateTopic{
+		Name: name, ID: quorum.NewID(),
+		Placement: quorum.Placement{
 			Count: int32(shape.Partitions), Replicas: min(shape.Replicas, len(image.Voters)),
 			Limit: b.settings.MaxPartitions + b.settings.Groups.Topic.Partitions + b.settings.Transactions.Topic.Partitions,
 		},
@@ -91,13 +91,13 @@ func (b *Broker) internalCreation(image *controller.Image, name string) controll
 		},
 	}
 	// A lone Kafka needs a minimum of 1, which must not stay with the topic when the cluster grows.
-	if least := b.settings.Transactions.MinInSync; name == statelog.TransactionsTopic && least > 1 {
+	if least := b.settings.Transactions.MinInSync; name == records.TransactionsTopic && least > 1 {
 		c.Settings["min.insync.replicas"] = strconv.Itoa(least)
 	}
 	return c
 }
 
-func (b *Broker) internalTopic(ctx context.Context, name string) (*controller.Topic, error) {
+func (b *Broker) internalTopic(ctx context.Context, name string) (*quorum.Topic, error) {
 	if topic := b.image.Load().Topic(name); topic != nil {
 		return topic, nil
 	}
@@ -111,13 +111,13 @@ func (b *Broker) internalTopic(ctx context.Context, name string) (*controller.To
 
 func (b *Broker) findCoordinator(call *wire.Call, request *kmsg.FindCoordinatorRequest) *kmsg.FindCoordinatorResponse {
 	const ofGroup, ofTransaction = 0, 1
-	var topic *controller.Topic
+	var topic *quorum.Topic
 	var err error
 	switch request.CoordinatorType {
 	case ofGroup:
-		topic, err = b.internalTopic(call.Context, statelog.OffsetsTopic)
+		topic, err = b.internalTopic(call.Context, records.OffsetsTopic)
 	case ofTransaction:
-		topic, err = b.internalTopic(call.Context, statelog.TransactionsTopic)
+		topic, err = b.internalTopic(call.Context, records.TransactionsTopic)
 	default:
 		err = wire.Refuse(kerr.InvalidRequest, "only groups and transactions have coordinators here")
 	}
@@ -143,8 +143,8 @@ func (b *Broker) findCoordinator(call *wire.Call, request *kmsg.FindCoordinatorR
 
 var errNoCoordinator = wire.Refuse(kerr.CoordinatorNotAvailable, "the coordinator's partition has no leader")
 
-func (b *Broker) locateCoordinator(found *kmsg.FindCoordinatorResponseCoordinator, listener string, topic *controller.Topic) error {
-	leader := b.leaderOf(topic, statelog.PartitionFor(found.Key, len(topic.Partitions)))
+func (b *Broker) locateCoordinator(found *kmsg.FindCoordinatorResponseCoordinator, listener string, topic *quorum.Topic) error {
+	leader := b.leaderOf(topic, records.PartitionFor(found.Key, len(topic.Partitions)))
 	endpoint, ok := b.image.Load().Brokers[leader].Endpoint(listener)
 	if !ok {
 		return errNoCoordinator

@@ -14,8 +14,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kauri/kauri/broker"
-	"github.com/kauri/kauri/internal/peer/peertest"
-	"github.com/kauri/kauri/internal/wire/wiretest"
+	"github.com/kauri/kauri/internal/cluster/peer/peertest"
+	"github.com/kauri/kauri/internal/kafka/wire/wiretest"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/vfs"
 )

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/kauri/kauri/broker"
-	"github.com/kauri/kauri/internal/state"
+	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/vfs"
 )
 
@@ -61,7 +61,7 @@ func TestAStartThatWouldEnforceLessIsRefused(t *testing.T) {
 }
 
 func TestOnlyASecuredDirectoryIsClosedToTheFirstRelease(t *testing.T) {
-	dir := state.Dir{FS: vfs.NewMemory(), Path: "/data"}
+	dir := manifest.Dir{FS: vfs.NewMemory(), Path: "/data"}
 	readAsTheFirstRelease := func(listener string) error {
 		must(t, tryStart(t, broker.Config{DataDir: dir.Path, FS: dir.FS, Listen: listener}))
 		block, err := dir.Read("kauri.node", 1<<20)
@@ -70,7 +70,7 @@ func TestOnlyASecuredDirectoryIsClosedToTheFirstRelease(t *testing.T) {
 		return err
 	}
 	must(t, readAsTheFirstRelease("127.0.0.1:0"))
-	if err := readAsTheFirstRelease("SASL_PLAINTEXT://127.0.0.1:0"); !errors.Is(err, state.ErrVersion) {
+	if err := readAsTheFirstRelease("SASL_PLAINTEXT://127.0.0.1:0"); !errors.Is(err, manifest.ErrVersion) {
 		t.Fatalf("got %v", err)
 	}
 }

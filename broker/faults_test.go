@@ -16,7 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kauri/kauri/broker"
-	"github.com/kauri/kauri/internal/state"
+	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/vfs"
 )
@@ -37,7 +37,7 @@ func removeAll(t testing.TB, disk vfs.FS, dir string) {
 	t.Helper()
 	names, err := disk.List(dir)
 	must(t, err)
-	must(t, errors.Join(state.Dir{FS: disk, Path: dir}.RemoveAll(names), disk.Remove(dir)))
+	must(t, errors.Join(manifest.Dir{FS: disk, Path: dir}.RemoveAll(names), disk.Remove(dir)))
 }
 
 func (r *rig) wantLogged(text string) {
@@ -67,7 +67,7 @@ func TestADamagedPartitionGoesOfflineAlone(t *testing.T) {
 		}, "the log in /data/bad-0 is gone"},
 		"another topic's": {func(r *rig) {
 			must(t, r.broker.Close())
-			must(t, state.Dir{FS: r.disk, Path: "/data/bad-0"}.Replace("partition.metadata", []byte("version: 0\ntopic_id: other")))
+			must(t, manifest.Dir{FS: r.disk, Path: "/data/bad-0"}.Replace("partition.metadata", []byte("version: 0\ntopic_id: other")))
 		}, "belongs to the topic with id"},
 	} {
 		t.Log(name)
@@ -210,7 +210,7 @@ func TestWhatStopsAStart(t *testing.T) {
 	for want, spoil := range map[string]func(*rig, *broker.Config){
 		"/data is in use": func(r *rig, _ *broker.Config) { r.start() },
 		"Kafka's own log directory": func(r *rig, _ *broker.Config) {
-			must(t, state.Dir{FS: r.disk, Path: "/data"}.Replace("meta.properties", nil))
+			must(t, manifest.Dir{FS: r.disk, Path: "/data"}.Replace("meta.properties", nil))
 		},
 		"belongs to node 1, and":          func(_ *rig, c *broker.Config) { c.NodeID = 2 },
 		"one partition's directory":       func(_ *rig, c *broker.Config) { c.DataDir = "/data/t-0" },

@@ -10,9 +10,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/controller"
-	"github.com/kauri/kauri/internal/replication"
-	"github.com/kauri/kauri/internal/wire"
+	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/replica"
 )
 
 const readCommitted = 1
@@ -33,8 +33,8 @@ type wanted struct {
 // A fetchPart is one partition of a Fetch that is being served.
 type fetchPart struct {
 	wanted
-	replica *replication.Replica
-	got     replication.Fetched
+	replica *replica.Replica
+	got     replica.Fetched
 	err     error
 }
 
@@ -44,7 +44,7 @@ type fetch struct {
 	version            int16
 	committed          bool
 	minBytes, maxBytes int64
-	follower           *replication.Follower // nil for a consumer
+	follower           *replica.Follower // nil for a consumer
 }
 
 func (b *Broker) fetch(call *wire.Call, request *kmsg.FetchRequest) wire.Wait {
@@ -53,11 +53,11 @@ func (b *Broker) fetch(call *wire.Call, request *kmsg.FetchRequest) wire.Wait {
 
 // followerFetch is served only between nodes.
 func (b *Broker) followerFetch(_ *wire.Call, request *kmsg.FetchRequest) wire.Wait {
-	who := controller.Incarnation{ID: request.ReplicaState.ID, Epoch: uint64(request.ReplicaState.Epoch)}
-	return b.beginFetch(nil, request, &b.followerSessions, &replication.Follower{Incarnation: who})
+	who := quorum.Incarnation{ID: request.ReplicaState.ID, Epoch: uint64(request.ReplicaState.Epoch)}
+	return b.beginFetch(nil, request, &b.followerSessions, &replica.Follower{Incarnation: who})
 }
 
-func (b *Broker) beginFetch(call *wire.Call, request *kmsg.FetchRequest, sessions *fetchSessions, follower *replication.Follower) wire.Wait {
+func (b *Broker) beginFetch(call *wire.Call, request *kmsg.FetchRequest, sessions *fetchSessions, follower *replica.Follower) wire.Wait {
 	var owner string
 	if call != nil {
 		owner = call.Principal
@@ -102,7 +102,7 @@ func (f *fetch) collect() (enough bool) {
 			f.follower.Start = p.logStart
 		}
 		if p.replica != nil {
-			p.got, p.err = p.replica.Fetch(replication.Fetch{
+			p.got, p.err = p.replica.Fetch(replica.Fetch{
 				Offset: p.offset, MaxBytes: min(int64(p.maxBytes), f.maxBytes-total), Oversize: total == 0,
 				Committed: f.committed, LeaderEpoch: p.leaderEpoch, LastEpoch: p.lastEpoch, Follower: f.follower,
 			})
@@ -121,7 +121,7 @@ func (f *fetch) collect() (enough bool) {
 
 // park collects again whenever a partition moves.
 func (f *fetch) park(ctx context.Context, maxWait time.Duration) {
-	moved := make(replication.Watcher, 1)
+	moved := make(replica.Watcher, 1)
 	for _, p := range f.parts {
 		p.replica.Watch(moved)
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/replication"
+	"github.com/kauri/kauri/internal/replica"
 )
 
 const (
@@ -46,10 +46,10 @@ type fetchSession struct {
 
 type sessionEntry struct {
 	wanted
-	told replication.Marks
+	told replica.Marks
 }
 
-var untold = replication.Marks{HighWatermark: -1}
+var untold = replica.Marks{HighWatermark: -1}
 
 // weight counts a long name as several entries.
 func (ref partitionRef) weight() int { return 1 + len(ref.name)/128 }
@@ -112,7 +112,7 @@ func namedParts(request *kmsg.FetchRequest) []fetchPart {
 				places[ref], parts = len(parts), append(parts, fetchPart{})
 			}
 			parts[places[ref]].wanted = wanted{
-				ref, p.FetchOffset, p.LogStartOffset, p.PartitionMaxBytes, max(p.CurrentLeaderEpoch, replication.AnyEpoch), max(p.LastFetchedEpoch, replication.AnyEpoch),
+				ref, p.FetchOffset, p.LogStartOffset, p.PartitionMaxBytes, max(p.CurrentLeaderEpoch, replica.AnyEpoch), max(p.LastFetchedEpoch, replica.AnyEpoch),
 			}
 		}
 	}

@@ -18,7 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kauri/kauri/broker/brokertest"
-	"github.com/kauri/kauri/internal/wire/wiretest"
+	"github.com/kauri/kauri/internal/kafka/wire/wiretest"
 	"github.com/kauri/kauri/vfs"
 )
 

@@ -8,9 +8,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/acl"
-	"github.com/kauri/kauri/internal/controller"
-	"github.com/kauri/kauri/internal/wire"
+	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/security/acl"
 )
 
 // A guard says who may call an API. It may refuse the request, take from it what
@@ -83,7 +83,7 @@ func (b *Broker) caller(call *wire.Call) caller {
 	return caller{who, b, !s.ACLs || slices.Contains(s.SuperUsers, who.Principal)}
 }
 
-func (c caller) mayIn(image *controller.Image, op kmsg.ACLOperation, what acl.Resource) bool {
+func (c caller) mayIn(image *quorum.Image, op kmsg.ACLOperation, what acl.Resource) bool {
 	return c.free || image.ACLs.Allows(c.Caller, op, what, c.b.settings.Security.AllowIfNone)
 }
 
@@ -92,7 +92,7 @@ func (c caller) may(op kmsg.ACLOperation, what acl.Resource) bool {
 }
 
 // Sees and String make a caller a group's viewer.
-func (c caller) Sees(image *controller.Image, topic string) bool {
+func (c caller) Sees(image *quorum.Image, topic string) bool {
 	return c.mayIn(image, opDescribe, aTopic(topic))
 }
 

@@ -5,7 +5,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/wire"
+	"github.com/kauri/kauri/internal/kafka/wire"
 )
 
 func (c caller) narrowCluster(operations *int32) {

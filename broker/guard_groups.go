@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/wire"
+	"github.com/kauri/kauri/internal/kafka/wire"
 )
 
 func guardFindCoordinator(c caller, request *kmsg.FindCoordinatorRequest, handle func() *kmsg.FindCoordinatorResponse) *kmsg.FindCoordinatorResponse {

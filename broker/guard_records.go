@@ -8,8 +8,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/replication"
-	"github.com/kauri/kauri/internal/wire"
+	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/replica"
 )
 
 func guardProduce(c caller, request *kmsg.ProduceRequest, handle func() wire.Wait) wire.Wait {
@@ -46,7 +46,7 @@ func guardProduce(c caller, request *kmsg.ProduceRequest, handle func() wire.Wai
 func guardFetch(_ caller, _ *kmsg.FetchRequest, handle func() wire.Wait) wire.Wait { return handle() }
 
 // readable is [Broker.replica] for a fetch. A follower's has no call.
-func (b *Broker) readable(call *wire.Call, ref partitionRef) (*replication.Replica, error) {
+func (b *Broker) readable(call *wire.Call, ref partitionRef) (*replica.Replica, error) {
 	if call != nil && b.settings.Security.ACLs {
 		if err := b.caller(call).needTopic(opRead, ref.topicRef); err != nil {
 			return nil, err

@@ -7,8 +7,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/txn"
-	"github.com/kauri/kauri/internal/wire"
+	"github.com/kauri/kauri/internal/coordinator/txn"
+	"github.com/kauri/kauri/internal/kafka/wire"
 	"github.com/kauri/kauri/record"
 )
 

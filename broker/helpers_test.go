@@ -17,7 +17,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/kauri/kauri/broker"
-	"github.com/kauri/kauri/internal/wire/wiretest"
+	"github.com/kauri/kauri/internal/kafka/wire/wiretest"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/vfs"
 )

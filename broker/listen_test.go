@@ -9,9 +9,9 @@ import (
 
 	"github.com/kauri/kauri/broker"
 	"github.com/kauri/kauri/broker/brokertest"
-	"github.com/kauri/kauri/internal/auth/authtest"
-	"github.com/kauri/kauri/internal/peer/peertest"
-	"github.com/kauri/kauri/internal/wire/wiretest"
+	"github.com/kauri/kauri/internal/cluster/peer/peertest"
+	"github.com/kauri/kauri/internal/kafka/wire/wiretest"
+	"github.com/kauri/kauri/internal/security/auth/authtest"
 	"github.com/kauri/kauri/vfs"
 )
 

@@ -10,10 +10,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kauri/kauri/internal/coordinator"
-	"github.com/kauri/kauri/internal/replication"
-	"github.com/kauri/kauri/internal/statelog"
-	"github.com/kauri/kauri/internal/txn"
-	"github.com/kauri/kauri/internal/wire"
+	"github.com/kauri/kauri/internal/coordinator/txn"
+	"github.com/kauri/kauri/internal/kafka/records"
+	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/replica"
 	"github.com/kauri/kauri/record"
 )
 
@@ -51,17 +51,17 @@ func (b *Broker) finish(lease coordinator.Lease, d txn.Decision) {
 // beginMarkers ends a transaction on partitions of this broker, side by side.
 func (b *Broker) beginMarkers(p txn.Producer, marker record.Marker, partitions []txn.Partition) (wait func(context.Context) []error) {
 	errs, waits := make([]error, len(partitions)), make([]func(context.Context) error, len(partitions))
-	replicas := make([]*replication.Replica, len(partitions))
+	replicas := make([]*replica.Replica, len(partitions))
 	for i, partition := range partitions {
 		replicas[i], errs[i] = b.replica(topicRef{name: partition.Topic}, partition.Index)
 	}
-	replication.Overlap(len(partitions), func(i int) *replication.Replica { return replicas[i] }, func(i int) {
+	replica.Overlap(len(partitions), func(i int) *replica.Replica { return replicas[i] }, func(i int) {
 		batch := record.EncodeMarker(0, record.Producer{ID: p.ID, Epoch: p.Epoch}, marker, time.Time{})
-		if errs[i] == nil && partitions[i].Topic == statelog.OffsetsTopic {
+		if errs[i] == nil && partitions[i].Topic == records.OffsetsTopic {
 			waits[i] = b.groups.WriteMarker(partitions[i].Index, batch)
 		} else if errs[i] == nil {
-			var pending replication.Pending
-			pending, errs[i] = replicas[i].Append(replication.Append{Batch: batch, Own: true, AllReplicas: true, Timeout: markerTime, LeaderEpoch: replication.AnyEpoch})
+			var pending replica.Pending
+			pending, errs[i] = replicas[i].Append(replica.Append{Batch: batch, Own: true, AllReplicas: true, Timeout: markerTime, LeaderEpoch: replica.AnyEpoch})
 			waits[i] = pending.Wait
 		}
 	})

@@ -14,9 +14,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/kauri/kauri/internal/controller"
-	"github.com/kauri/kauri/internal/peer"
-	"github.com/kauri/kauri/internal/replication"
+	"github.com/kauri/kauri/internal/cluster/peer"
+	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/replica"
 	"github.com/kauri/kauri/internal/settings"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/vfs"
@@ -27,7 +27,7 @@ const retryPause = 50 * time.Millisecond
 
 // membership is this run of the broker, as a member of its cluster.
 type membership struct {
-	self     controller.Incarnation
+	self     quorum.Incarnation
 	hasPeers bool
 	// startedEmpty says that the data directory had been in no cluster.
 	startedEmpty bool
@@ -38,7 +38,7 @@ type membership struct {
 }
 
 // enterCluster registers the broker, fenced.
-func (b *Broker) enterCluster(ctx context.Context, join string, endpoints []controller.Endpoint) error {
+func (b *Broker) enterCluster(ctx context.Context, join string, endpoints []quorum.Endpoint) error {
 	b.newImage = make(chan struct{}, 1)
 	address, err := b.openMetadata(ctx, join, endpoints[0].Host)
 	if err != nil {
@@ -56,11 +56,11 @@ func (b *Broker) enterCluster(ctx context.Context, join string, endpoints []cont
 	}
 	b.tryUpgrade(ctx)
 	node := b.data.Node()
-	c := controller.RegisterBroker{
-		Broker:      controller.Broker{ID: b.id, Rack: b.settings.Rack, Endpoints: endpoints, Peer: address, Directory: node.Directory},
-		MayHaveLost: node.Unsynced, KeptLogs: node.Rejoins, LastEpoch: node.Epoch, ClusterID: controller.NewID(),
+	c := quorum.RegisterBroker{
+		Broker:      quorum.Broker{ID: b.id, Rack: b.settings.Rack, Endpoints: endpoints, Peer: address, Directory: node.Directory},
+		MayHaveLost: node.Unsynced, KeptLogs: node.Rejoins, LastEpoch: node.Epoch, ClusterID: quorum.NewID(),
 	}
-	var registered controller.Result
+	var registered quorum.Result
 	if err := b.insist(ctx, func() (err error) {
 		if c.Voters = b.node.Voters(); c.Voters == nil { // raft has yet to reach this node
 			return kerr.NotController
@@ -70,14 +70,14 @@ func (b *Broker) enterCluster(ctx context.Context, join string, endpoints []cont
 	}); err != nil {
 		return fmt.Errorf("could not register with the cluster: %w", err)
 	}
-	b.self = controller.Incarnation{ID: b.id, Epoch: registered.Index}
+	b.self = quorum.Incarnation{ID: b.id, Epoch: registered.Index}
 	image := b.node.Image()
-	if node.Cluster != (controller.ID{}) && node.Cluster != image.ClusterID {
+	if node.Cluster != (quorum.ID{}) && node.Cluster != image.ClusterID {
 		return fmt.Errorf("%s belongs to the cluster %s, and the metadata is that of %s", b.settings.DataDir, node.Cluster, image.ClusterID)
 	}
-	b.startedEmpty = node.Cluster == controller.ID{}
+	b.startedEmpty = node.Cluster == quorum.ID{}
 	b.warnOfStanding(image)
-	err = b.data.Update(func(n *replication.Node) {
+	err = b.data.Update(func(n *replica.Node) {
 		n.WentBack = node.HasGoneBack(image.Brokers[b.id])
 		n.Cluster, n.Epoch, n.Peer, n.Rejoins, n.Unsynced = image.ClusterID, b.self.Epoch, address, false, false
 		n.Enforced = n.Enforced.Union(b.settings.Enforcement())
@@ -88,8 +88,8 @@ func (b *Broker) enterCluster(ctx context.Context, join string, endpoints []cont
 	return err
 }
 
-func (b *Broker) warnOfStanding(image *controller.Image) {
-	if b.startedEmpty && image.Brokers[b.id].Replaced != (controller.ID{}) {
+func (b *Broker) warnOfStanding(image *quorum.Image) {
+	if b.startedEmpty && image.Brokers[b.id].Replaced != (quorum.ID{}) {
 		b.logger.Warn("this node had another data directory. Its replicas are copied anew, and any that has no other copy waits for the old one")
 	}
 	voters := b.settings.Cluster.Voters
@@ -114,23 +114,23 @@ func (b *Broker) openMetadata(ctx context.Context, join, host string) (address s
 		if address, err = b.openPort(node, join != "", host); err != nil {
 			return "", err
 		}
-		b.hideMetadata(node.Cluster == controller.ID{} || node.Rejoins)
-		config := controller.Config{
+		b.hideMetadata(node.Cluster == quorum.ID{} || node.Rejoins)
+		config := quorum.Config{
 			DataDir: b.settings.DataDir, FS: b.data.FS(), Logger: b.logger, NodeID: b.id, DirectoryID: node.Directory, Cluster: node.Cluster, Rejoins: node.Rejoins,
 			Port: b.peers.port, Address: address, Controllers: voters, Join: join, Session: b.settings.Cluster.Session, Start: b.thisStart(),
 		}
-		if b.node, err = controller.Open(ctx, config); err == nil {
+		if b.node, err = quorum.Open(ctx, config); err == nil {
 			b.onClose(b.node.Close)
 			return address, nil
 		}
-		if !errors.Is(err, partition.ErrCorrupt) || node.Rejoins || node.Cluster == (controller.ID{}) || config.Others() == nil {
+		if !errors.Is(err, partition.ErrCorrupt) || node.Rejoins || node.Cluster == (quorum.ID{}) || config.Others() == nil {
 			return "", err
 		}
 		b.logger.Error("the metadata is damaged, and will be copied from the other nodes", "error", err)
-		if controller.AwaitOthers(ctx, config) != nil {
+		if quorum.AwaitOthers(ctx, config) != nil {
 			return "", err
 		}
-		if err := b.data.Update(func(n *replication.Node) { n.Directory, n.Rejoins = controller.NewID(), true }); err != nil {
+		if err := b.data.Update(func(n *replica.Node) { n.Directory, n.Rejoins = quorum.NewID(), true }); err != nil {
 			return "", err
 		}
 		err, b.peers.port = b.peers.port.Close(), nil
@@ -141,7 +141,7 @@ func (b *Broker) openMetadata(ctx context.Context, join, host string) (address s
 }
 
 // openPort returns where other nodes reach this one, or "" if there are none.
-func (b *Broker) openPort(node replication.Node, joins bool, host string) (address string, err error) {
+func (b *Broker) openPort(node replica.Node, joins bool, host string) (address string, err error) {
 	if address = cmp.Or(b.settings.Cluster.Voters[b.id], node.Peer); address == "" && joins {
 		address = net.JoinHostPort(host, "0")
 	}
@@ -186,7 +186,7 @@ func (b *Broker) beginServing(ctx context.Context) error {
 	if err := b.insist(ctx, func() error { return b.report(ctx, true) }); err != nil {
 		return err
 	}
-	if b.node.Image().Version() < controller.LatestVersion {
+	if b.node.Image().Version() < quorum.LatestVersion {
 		b.background.Go(b.finishUpgrade)
 	}
 	b.background.Go(b.keepReporting)
@@ -246,7 +246,7 @@ func (b *Broker) report(ctx context.Context, all bool) error {
 	if b.leaving {
 		return nil
 	}
-	_, err := b.propose(ctx, 0, controller.Unfence{Incarnation: b.self})
+	_, err := b.propose(ctx, 0, quorum.Unfence{Incarnation: b.self})
 	b.catchUp()
 	return err
 }
@@ -263,7 +263,7 @@ func (b *Broker) handOver() {
 	b.node.StepDown()
 	ctx, cancel := context.WithTimeout(b.running, b.settings.Cluster.Session)
 	defer cancel()
-	if b.insist(ctx, func() error { _, err := b.node.Propose(ctx, controller.Fence{Incarnation: b.self}); return err }) == nil {
+	if b.insist(ctx, func() error { _, err := b.node.Propose(ctx, quorum.Fence{Incarnation: b.self}); return err }) == nil {
 		b.catchUp()
 	}
 }

@@ -9,8 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/controller"
-	"github.com/kauri/kauri/internal/wire"
+	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/kafka/wire"
 )
 
 // All that a client could do, as sets of bits. The guards narrow them.
@@ -93,7 +93,7 @@ func askedTopics(request *kmsg.MetadataRequest) (refs []topicRef) {
 	seen := map[topicRef]bool{}
 	for _, topic := range request.Topics {
 		ref := topicRef{name: orEmpty(topic.Topic)}
-		if topic.TopicID != (controller.ID{}) {
+		if topic.TopicID != (quorum.ID{}) {
 			ref = topicRef{id: topic.TopicID, byID: true}
 		}
 		if !seen[ref] {
@@ -145,7 +145,7 @@ func describeAbsent(ref topicRef, err, refused error) kmsg.MetadataResponseTopic
 	if answer.TopicID = ref.id; !ref.byID {
 		answer.Topic = &ref.name
 	}
-	if bad := controller.CheckTopicName(ref.name); bad != nil && !ref.byID {
+	if bad := quorum.CheckTopicName(ref.name); bad != nil && !ref.byID {
 		err = bad
 	} else if refused != nil {
 		err = refused
@@ -154,7 +154,7 @@ func describeAbsent(ref topicRef, err, refused error) kmsg.MetadataResponseTopic
 	return answer
 }
 
-func (b *Broker) describeTopic(image *controller.Image, topic *controller.Topic) kmsg.MetadataResponseTopic {
+func (b *Broker) describeTopic(image *quorum.Image, topic *quorum.Topic) kmsg.MetadataResponseTopic {
 	answer := kmsg.NewMetadataResponseTopic()
 	answer.Topic, answer.TopicID, answer.IsInternal = &topic.Name, topic.ID, isInternal(topic.Name)
 	answer.Partitions = make([]kmsg.MetadataResponseTopicPartition, len(topic.Partitions))
@@ -166,7 +166,7 @@ func (b *Broker) describeTopic(image *controller.Image, topic *controller.Topic)
 				described.OfflineReplicas = append(described.OfflineReplicas, id)
 			}
 		}
-		if described.Leader == controller.NoLeader {
+		if described.Leader == quorum.NoLeader {
 			described.ErrorCode = kerr.LeaderNotAvailable.Code
 		}
 	}

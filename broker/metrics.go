@@ -10,9 +10,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/kauri/kauri/internal/coordinator"
-	"github.com/kauri/kauri/internal/group"
-	"github.com/kauri/kauri/internal/statelog"
-	"github.com/kauri/kauri/internal/txn"
+	"github.com/kauri/kauri/internal/coordinator/group"
+	"github.com/kauri/kauri/internal/coordinator/txn"
+	"github.com/kauri/kauri/internal/kafka/records"
 )
 
 // readings are the metrics that are read off the broker at each scrape.
@@ -123,7 +123,7 @@ func (r readings) collectGroups(s scrape, ends map[txn.Partition]int64) {
 	lag := s.series("group_lag", "The offsets from there to the end, if this node has a replica.", "group", "topic", "partition")
 	ctx, cancel := context.WithTimeout(r.running, time.Second)
 	defer cancel()
-	if r.image.Load().Topic(statelog.OffsetsTopic) == nil {
+	if r.image.Load().Topic(records.OffsetsTopic) == nil {
 		return
 	}
 	for _, index := range r.groups.Led() {

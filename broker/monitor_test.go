@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/kauri/kauri/broker"
-	"github.com/kauri/kauri/internal/peer/peertest"
+	"github.com/kauri/kauri/internal/cluster/peer/peertest"
 	"github.com/kauri/kauri/vfs"
 )
 

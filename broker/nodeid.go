@@ -3,8 +3,8 @@ package broker
 import (
 	"strconv"
 
-	"github.com/kauri/kauri/internal/replication"
-	"github.com/kauri/kauri/internal/state"
+	"github.com/kauri/kauri/internal/replica"
+	"github.com/kauri/kauri/internal/store/manifest"
 )
 
 // adoptNodeID gives a start that names no node the number that its data directory has.
@@ -12,7 +12,7 @@ func (b *Broker) adoptNodeID(dataDir string) {
 	if b.static["node.id"] != "" || b.static["broker.id"] != "" {
 		return
 	}
-	if id, found := replication.StoredNodeID(state.Dir{FS: b.fs, Path: dataDir}); found && int(id) != b.settings.NodeID {
+	if id, found := replica.StoredNodeID(manifest.Dir{FS: b.fs, Path: dataDir}); found && int(id) != b.settings.NodeID {
 		b.settings.NodeID = int(id)
 		b.static["node.id"] = strconv.Itoa(int(id))
 	}

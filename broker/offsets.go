@@ -7,13 +7,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/replication"
-	"github.com/kauri/kauri/internal/wire"
+	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/replica"
 )
 
 // specialTimeSince gives the version of ListOffsets that knows each negative time.
 var specialTimeSince = map[int64]int16{
-	replication.Latest: 1, replication.Earliest: 1, replication.MaxTimestamp: 7, replication.EarliestLocal: 8, replication.LatestTiered: 9,
+	replica.Latest: 1, replica.Earliest: 1, replica.MaxTimestamp: 7, replica.EarliestLocal: 8, replica.LatestTiered: 9,
 }
 
 func (b *Broker) listOffsets(_ *wire.Call, request *kmsg.ListOffsetsRequest) *kmsg.ListOffsetsResponse {
@@ -23,8 +23,8 @@ func (b *Broker) listOffsets(_ *wire.Call, request *kmsg.ListOffsetsRequest) *km
 			mentions[partitionRef{topicRef{name: topic.Topic}, p.Partition}]++
 		}
 	}
-	list := func(ref partitionRef, p kmsg.ListOffsetsRequestTopicPartition) (replication.Listed, error) {
-		replica, err := b.replica(ref.topicRef, ref.index)
+	list := func(ref partitionRef, p kmsg.ListOffsetsRequestTopicPartition) (replica.Listed, error) {
+		leader, err := b.replica(ref.topicRef, ref.index)
 		switch since, special := specialTimeSince[p.Timestamp]; {
 		case mentions[ref] > 1:
 			err = kerr.InvalidRequest
@@ -32,9 +32,9 @@ func (b *Broker) listOffsets(_ *wire.Call, request *kmsg.ListOffsetsRequest) *km
 			err = kerr.UnsupportedVersion
 		}
 		if err != nil {
-			return replication.NotListed, err
+			return replica.NotListed, err
 		}
-		return replica.ListOffset(p.Timestamp, request.IsolationLevel == readCommitted, p.CurrentLeaderEpoch)
+		return leader.ListOffset(p.Timestamp, request.IsolationLevel == readCommitted, p.CurrentLeaderEpoch)
 	}
 
 	response := kmsg.NewPtrListOffsetsResponse()
@@ -63,7 +63,7 @@ func (b *Broker) offsetForLeaderEpoch(_ *wire.Call, request *kmsg.OffsetForLeade
 	for _, topic := range request.Topics {
 		answer := kmsg.OffsetForLeaderEpochResponseTopic{Topic: topic.Topic}
 		for _, p := range topic.Partitions {
-			end := replication.EpochEnd{Epoch: -1, End: -1}
+			end := replica.EpochEnd{Epoch: -1, End: -1}
 			replica, err := b.replica(topicRef{name: topic.Topic}, p.Partition)
 			if err == nil {
 				end, err = replica.EndOfEpoch(p.LeaderEpoch, p.CurrentLeaderEpoch)

@@ -10,12 +10,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/controller"
-	"github.com/kauri/kauri/internal/peer"
-	"github.com/kauri/kauri/internal/replication"
-	"github.com/kauri/kauri/internal/statelog"
-	"github.com/kauri/kauri/internal/txn"
-	"github.com/kauri/kauri/internal/wire"
+	"github.com/kauri/kauri/internal/cluster/peer"
+	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/coordinator/txn"
+	"github.com/kauri/kauri/internal/kafka/records"
+	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/replica"
 )
 
 const (
@@ -38,7 +38,7 @@ type idleClient struct {
 	brokerEpoch uint64
 }
 
-func (p *peers) dial(ctx context.Context, to controller.Broker) (*wire.Client, error) {
+func (p *peers) dial(ctx context.Context, to quorum.Broker) (*wire.Client, error) {
 	conn, err := p.port.Dial(ctx, to.Target(), peer.Data)
 	if err != nil {
 		return nil, err
@@ -46,7 +46,7 @@ func (p *peers) dial(ctx context.Context, to controller.Broker) (*wire.Client, e
 	return wire.NewClient(conn), nil
 }
 
-func (p *peers) take(to controller.Broker) *wire.Client {
+func (p *peers) take(to quorum.Broker) *wire.Client {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for len(p.idle[to.ID]) > 0 {
@@ -60,7 +60,7 @@ func (p *peers) take(to controller.Broker) *wire.Client {
 	return nil
 }
 
-func (p *peers) giveBack(to controller.Broker, c *wire.Client) {
+func (p *peers) giveBack(to quorum.Broker, c *wire.Client) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.closed || len(p.idle[to.ID]) >= maxIdlePeerConnections {
@@ -119,7 +119,7 @@ func (b *Broker) servePeers() {
 	b.followerSessions.slots, b.followerSessions.room = sessions, math.MaxInt
 	server := wire.NewServer(wire.Config{
 		APIs: []wire.API{
-			wire.Defer(replication.FollowerFetchVersion, replication.FollowerFetchVersion, b.followerFetch).UpTo(maxBytes),
+			wire.Defer(replica.FollowerFetchVersion, replica.FollowerFetchVersion, b.followerFetch).UpTo(maxBytes),
 			wire.Answer(1, 1, b.markersFromPeer).UpTo(maxBytes),
 			wire.Answer(enterVersion, enterVersion, b.enterForPeer).UpTo(maxBytes),
 		},
@@ -132,8 +132,8 @@ func (b *Broker) servePeers() {
 // askCoordinator adds or verifies partitions, wherever the transaction's coordinator is.
 func (b *Broker) askCoordinator(ctx context.Context, id string, p txn.Producer, add bool, partitions []txn.Partition) []error {
 	leader := b.id
-	if topic := b.image.Load().Topic(statelog.TransactionsTopic); topic != nil {
-		leader = topic.Partitions[statelog.PartitionFor(id, len(topic.Partitions))].Leader
+	if topic := b.image.Load().Topic(records.TransactionsTopic); topic != nil {
+		leader = topic.Partitions[records.PartitionFor(id, len(topic.Partitions))].Leader
 	}
 	if leader == b.id {
 		return b.enter(ctx, id, p, add, partitions)

@@ -7,9 +7,9 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/kauri/kauri/internal/controller"
+	"github.com/kauri/kauri/internal/cluster/quorum"
 	"github.com/kauri/kauri/internal/settings"
-	"github.com/kauri/kauri/internal/state"
+	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/vfs"
 )
 
@@ -25,7 +25,7 @@ func (b *Broker) makeDataDir() error {
 	if b.fs != vfs.OS() {
 		return nil
 	}
-	if err := (state.Dir{FS: b.fs, Path: b.settings.DataDir}).Make(); err != nil {
+	if err := (manifest.Dir{FS: b.fs, Path: b.settings.DataDir}).Make(); err != nil {
 		return err
 	}
 	names, err := b.fs.List(b.settings.DataDir)
@@ -46,7 +46,7 @@ func (b *Broker) hideMetadata(isNew bool) {
 	if b.fs != vfs.OS() {
 		return
 	}
-	path := filepath.Join(b.settings.DataDir, controller.DirName)
+	path := filepath.Join(b.settings.DataDir, quorum.DirName)
 	if isNew {
 		_ = os.Mkdir(path, ownerOnly) // it may exist, and opening the metadata reports any other failure
 	}

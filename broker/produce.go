@@ -11,9 +11,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/replication"
-	"github.com/kauri/kauri/internal/txn"
-	"github.com/kauri/kauri/internal/wire"
+	"github.com/kauri/kauri/internal/coordinator/txn"
+	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/replica"
 	"github.com/kauri/kauri/record"
 )
 
@@ -21,7 +21,7 @@ import (
 type produced struct {
 	entrant
 	batch   record.Batch // only during the first step
-	pending replication.Pending
+	pending replica.Pending
 	answer  *kmsg.ProduceResponseTopicPartition
 }
 
@@ -31,11 +31,11 @@ func (b *Broker) produce(call *wire.Call, request *kmsg.ProduceRequest) wire.Wai
 	version, acks := request.Version, request.Acks
 	response, batches := b.findProduced(request)
 	b.confirmProduced(call.Context, request, batches)
-	replication.Overlap(len(batches), func(i int) *replication.Replica { return batches[i].replica }, func(i int) {
+	replica.Overlap(len(batches), func(i int) *replica.Replica { return batches[i].replica }, func(i int) {
 		p := &batches[i]
 		if p.err == nil {
-			p.pending, p.err = p.replica.Append(replication.Append{
-				Batch: p.batch, AllReplicas: acks == -1, LeaderEpoch: replication.AnyEpoch, Verified: p.verified,
+			p.pending, p.err = p.replica.Append(replica.Append{
+				Batch: p.batch, AllReplicas: acks == -1, LeaderEpoch: replica.AnyEpoch, Verified: p.verified,
 				Timeout:      max(millis(request.TimeoutMillis), time.Millisecond),
 				StartsAtZero: version >= 12 && p.batch.Transactional(),
 			})
@@ -43,7 +43,7 @@ func (b *Broker) produce(call *wire.Call, request *kmsg.ProduceRequest) wire.Wai
 				p.answer.LogStartOffset = p.replica.Start()
 			}
 		}
-		if p.batch != nil && kerr.IsRetriable(p.err) && !errors.Is(p.err, replication.ErrOvertakes) && p.batch.CheckCRC() == nil {
+		if p.batch != nil && kerr.IsRetriable(p.err) && !errors.Is(p.err, replica.ErrOvertakes) && p.batch.CheckCRC() == nil {
 			p.replica.ExpectAgain(p.batch)
 		}
 		p.batch = nil
@@ -111,13 +111,13 @@ func (b *Broker) findProduced(request *kmsg.ProduceRequest) (response *kmsg.Prod
 
 // turnAway is for a batch whose partition this broker does not have, or not yet.
 func (b *Broker) turnAway(topic *kmsg.ProduceRequestTopic, sent *kmsg.ProduceRequestTopicPartition) {
-	if batch, err := replication.OneBatch(sent.Records); err == nil {
+	if batch, err := replica.OneBatch(sent.Records); err == nil {
 		b.replicas.TurnAway(topic.Topic, topic.TopicID, sent.Partition, batch)
 	}
 }
 
 func checkProduced(request *kmsg.ProduceRequest, topic string, records []byte) (record.Batch, error) {
-	switch batch, err := replication.OneBatch(records); {
+	switch batch, err := replica.OneBatch(records); {
 	case request.Version < 3:
 		return nil, wire.Refuse(kerr.UnsupportedVersion, "Produce v%d carries formats that are not stored any more", request.Version)
 	case err != nil:
@@ -164,7 +164,7 @@ func describeProduceError(answer *kmsg.ProduceResponseTopicPartition, version in
 	if version < 4 {
 		answer.ErrorCode = beforeStorageErrors(answer.ErrorCode)
 	}
-	if bad, ok := errors.AsType[*replication.BadRecords](err); ok {
+	if bad, ok := errors.AsType[*replica.BadRecords](err); ok {
 		for _, r := range bad.Records {
 			answer.ErrorRecords = append(answer.ErrorRecords,
 				kmsg.ProduceResponseTopicPartitionErrorRecord{RelativeOffset: r.Index, ErrorMessage: new("the record " + r.Reason)})

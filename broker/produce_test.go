@@ -14,8 +14,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/kafkadir"
-	"github.com/kauri/kauri/internal/wire/wiretest"
+	"github.com/kauri/kauri/internal/kafka/wire/wiretest"
+	"github.com/kauri/kauri/internal/store/kafkadir"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/vfs"
 )

@@ -9,10 +9,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/controller"
-	"github.com/kauri/kauri/internal/replication"
-	"github.com/kauri/kauri/internal/txn"
-	"github.com/kauri/kauri/internal/wire"
+	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/coordinator/txn"
+	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/replica"
 )
 
 // A producer id must be new to every log that it will be written to, or its first batches
@@ -63,7 +63,7 @@ func (b *Broker) takeProducerIDs(ctx context.Context, skip bool) error {
 	if skip {
 		count += skipDistance(b.node.Image().NextProducerID, b.replicas.HighestProducerID())
 	}
-	taken, err := b.propose(ctx, 0, controller.TakeProducerIDs{Count: count})
+	taken, err := b.propose(ctx, 0, quorum.TakeProducerIDs{Count: count})
 	if err == nil {
 		b.producerIDs.next, b.producerIDs.end = taken.NextProducerID-producerIDBlock, taken.NextProducerID
 	}
@@ -72,7 +72,7 @@ func (b *Broker) takeProducerIDs(ctx context.Context, skip bool) error {
 
 // skipDistance may be given a counter that is out of date, and then skips more than it must.
 func skipDistance(counter, highestInLogs int64) int64 {
-	if least := max(replication.LowestProducerID, highestInLogs+1); counter < least {
+	if least := max(replica.LowestProducerID, highestInLogs+1); counter < least {
 		return least - counter + leastSkip + rand.Int64N(farSkip)
 	}
 	return leastSkip + rand.Int64N(nearSkip)

@@ -8,8 +8,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/kauri/kauri/broker"
-	"github.com/kauri/kauri/internal/kafkadir"
-	"github.com/kauri/kauri/internal/state"
+	"github.com/kauri/kauri/internal/store/kafkadir"
+	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/vfs"
 )
 
@@ -35,7 +35,7 @@ func TestAStartDoesNotWaitForManyLogs(t *testing.T) {
 		wantCode(t, "produce", r.tryProduce("t", index, batchOf("one")).ErrorCode, nil)
 	}
 	disk := slowDisk{r.disk.Crash(0), "/data/t-299", make(chan struct{})}
-	must(t, kafkadir.WriteEpochs(state.Dir{FS: disk, Path: "/data/t-298"}, []kafkadir.Epoch{{Number: 50}}))
+	must(t, kafkadir.WriteEpochs(manifest.Dir{FS: disk, Path: "/data/t-298"}, []kafkadir.Epoch{{Number: 50}}))
 	removeAll(t, disk, "/data/t-297")
 
 	b, err := broker.StartContext(patient(t), broker.Config{DataDir: "/data", FS: disk, Listen: "127.0.0.1:0"})

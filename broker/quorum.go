@@ -4,8 +4,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/controller"
-	"github.com/kauri/kauri/internal/wire"
+	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/kafka/wire"
 )
 
 // quorumTopic is the name by which Kafka's tools ask about the metadata log.
@@ -40,7 +40,7 @@ func (b *Broker) describeQuorum(call *wire.Call, request *kmsg.DescribeQuorumReq
 	return response
 }
 
-func endOf(progress map[controller.ID]uint64, m controller.Member) int64 {
+func endOf(progress map[quorum.ID]uint64, m quorum.Member) int64 {
 	if last, known := progress[m.Directory]; known {
 		return int64(last)
 	}
@@ -59,7 +59,7 @@ func namesOnlyQuorum(topics []kmsg.DescribeQuorumRequestTopic) bool {
 func (b *Broker) addRaftVoter(call *wire.Call, request *kmsg.AddRaftVoterRequest) *kmsg.AddRaftVoterResponse {
 	err := error(kerr.InconsistentClusterID)
 	if request.ClusterID == nil || *request.ClusterID == b.node.Image().ClusterID.String() {
-		_, err = b.propose(call.Context, request.TimeoutMillis, controller.Promote{ID: request.VoterID})
+		_, err = b.propose(call.Context, request.TimeoutMillis, quorum.Promote{ID: request.VoterID})
 	}
 	response := kmsg.NewPtrAddRaftVoterResponse()
 	response.ErrorCode, response.ErrorMessage = wire.Describe(err)
@@ -69,7 +69,7 @@ func (b *Broker) addRaftVoter(call *wire.Call, request *kmsg.AddRaftVoterRequest
 func (b *Broker) removeRaftVoter(call *wire.Call, request *kmsg.RemoveRaftVoterRequest) *kmsg.RemoveRaftVoterResponse {
 	err := error(kerr.InconsistentClusterID)
 	if request.ClusterID == nil || *request.ClusterID == b.node.Image().ClusterID.String() {
-		_, err = b.propose(call.Context, 0, controller.Demote{ID: request.VoterID})
+		_, err = b.propose(call.Context, 0, quorum.Demote{ID: request.VoterID})
 	}
 	response := kmsg.NewPtrRemoveRaftVoterResponse()
 	response.ErrorCode, response.ErrorMessage = wire.Describe(err)
@@ -78,7 +78,7 @@ func (b *Broker) removeRaftVoter(call *wire.Call, request *kmsg.RemoveRaftVoterR
 
 func (b *Broker) unregisterBroker(call *wire.Call, request *kmsg.UnregisterBrokerRequest) *kmsg.UnregisterBrokerResponse {
 	defer b.catchUp()
-	_, err := b.propose(call.Context, 0, controller.UnregisterBroker{ID: request.BrokerID})
+	_, err := b.propose(call.Context, 0, quorum.UnregisterBroker{ID: request.BrokerID})
 	response := kmsg.NewPtrUnregisterBrokerResponse()
 	response.ErrorCode, response.ErrorMessage = wire.Describe(err)
 	return response

@@ -7,19 +7,19 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/controller"
-	"github.com/kauri/kauri/internal/wire"
+	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/kafka/wire"
 )
 
 // refOf names a partition as commands do. For an unknown topic it names none.
-func refOf(image *controller.Image, topic string, index int32) controller.Ref {
+func refOf(image *quorum.Image, topic string, index int32) quorum.Ref {
 	if t := image.Topic(topic); t != nil {
-		return controller.Ref{Topic: t.ID, Index: index}
+		return quorum.Ref{Topic: t.ID, Index: index}
 	}
-	return controller.Ref{Index: -1}
+	return quorum.Ref{Index: -1}
 }
 
-func allIndexes(t *controller.Topic) []int32 {
+func allIndexes(t *quorum.Topic) []int32 {
 	indexes := make([]int32, len(t.Partitions))
 	for i := range indexes {
 		indexes[i] = int32(i)
@@ -41,8 +41,8 @@ func (b *Broker) electLeaders(call *wire.Call, request *kmsg.ElectLeadersRequest
 			request.Topics = append(request.Topics, kmsg.ElectLeadersRequestTopic{Topic: t.Name, Partitions: allIndexes(t)})
 		}
 	}
-	elect := controller.Elect{Unclean: request.ElectionType == unclean}
-	check := func(ref controller.Ref) error {
+	elect := quorum.Elect{Unclean: request.ElectionType == unclean}
+	check := func(ref quorum.Ref) error {
 		if refusal != nil {
 			return refusal
 		}
@@ -81,11 +81,11 @@ func (b *Broker) alterReassignments(call *wire.Call, request *kmsg.AlterPartitio
 	defer b.catchUp()
 	image, response := b.node.Image(), kmsg.NewPtrAlterPartitionAssignmentsResponse()
 	response.AllowReplicationFactorChange = request.AllowReplicationFactorChange
-	var reassign controller.Reassign
+	var reassign quorum.Reassign
 	for _, topic := range request.Topics {
 		answer := kmsg.AlterPartitionAssignmentsResponseTopic{Topic: topic.Topic}
 		for _, p := range topic.Partitions {
-			move := controller.Move{Ref: refOf(image, topic.Topic, p.Partition), Target: p.Replicas}
+			move := quorum.Move{Ref: refOf(image, topic.Topic, p.Partition), Target: p.Replicas}
 			err := move.Check(image)
 			if err == nil && p.Replicas != nil && !request.AllowReplicationFactorChange && len(p.Replicas) != image.Partition(move.Ref).Factor() {
 				err = wire.Refuse(kerr.InvalidReplicationFactor, "the move would change the replication factor")
@@ -107,7 +107,7 @@ func (b *Broker) alterReassignments(call *wire.Call, request *kmsg.AlterPartitio
 }
 
 func (b *Broker) listReassignments(_ *wire.Call, request *kmsg.ListPartitionReassignmentsRequest) *kmsg.ListPartitionReassignmentsResponse {
-	image, asked := b.image.Load(), map[controller.Ref]bool{}
+	image, asked := b.image.Load(), map[quorum.Ref]bool{}
 	for _, topic := range request.Topics {
 		for _, index := range topic.Partitions {
 			asked[refOf(image, topic.Topic, index)] = true
@@ -117,7 +117,7 @@ func (b *Broker) listReassignments(_ *wire.Call, request *kmsg.ListPartitionReas
 	for topic := range image.Topics() {
 		answer := kmsg.ListPartitionReassignmentsResponseTopic{Topic: topic.Name}
 		for i, p := range topic.Partitions {
-			if p.Target != nil && (request.Topics == nil || asked[controller.Ref{Topic: topic.ID, Index: int32(i)}]) {
+			if p.Target != nil && (request.Topics == nil || asked[quorum.Ref{Topic: topic.ID, Index: int32(i)}]) {
 				answer.Partitions = append(answer.Partitions, kmsg.ListPartitionReassignmentsResponseTopicPartition{
 					Partition: int32(i), Replicas: p.Replicas, AddingReplicas: p.Adding,
 					RemovingReplicas: slices.DeleteFunc(slices.Clone(p.Replicas), func(id int32) bool { return slices.Contains(p.Target, id) }),

@@ -10,11 +10,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kauri/kauri/internal/auth"
-	"github.com/kauri/kauri/internal/controller"
-	"github.com/kauri/kauri/internal/peer"
+	"github.com/kauri/kauri/internal/cluster/peer"
+	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/security/auth"
 	"github.com/kauri/kauri/internal/settings"
-	"github.com/kauri/kauri/internal/wire"
 )
 
 // security is what the settings' files hold.
@@ -22,7 +22,7 @@ type security struct {
 	gates       map[string]*wire.Gate // none for a plaintext listener
 	nodeTrust   *peer.Trust
 	watchedKeys []*auth.Keys
-	initialUser *controller.ChangeUser
+	initialUser *quorum.ChangeUser
 }
 
 // loadSecurity reads those files, so that a bad one stops the start before anything is changed.
@@ -56,7 +56,7 @@ func (b *Broker) loadSecurity() (err error) {
 	}
 	weaker, err := auth.FromPassword(auth.SHA256, password)
 	stronger, otherErr := auth.FromPassword(auth.SHA512, password)
-	b.initialUser = &controller.ChangeUser{Name: s.InitialUser, Set: []auth.Credential{weaker, stronger}, IfAbsent: true, Secret: []byte(rand.Text())}
+	b.initialUser = &quorum.ChangeUser{Name: s.InitialUser, Set: []auth.Credential{weaker, stronger}, IfAbsent: true, Secret: []byte(rand.Text())}
 	return errors.Join(err, otherErr, checkUserName(s.InitialUser))
 }
 
@@ -82,9 +82,9 @@ func (b *Broker) checkEnforcement(required settings.Enforcement, reason string) 
 	return nil
 }
 
-func (b *Broker) checkClustersEnforcement(image *controller.Image) error {
+func (b *Broker) checkClustersEnforcement(image *quorum.Image) error {
 	reason := "this node's cluster is secured"
-	if image.Version() < controller.StoredSettingsVersion {
+	if image.Version() < quorum.StoredSettingsVersion {
 		reason = "this node's cluster has users or ACLs, so it counts as secured"
 	}
 	return b.checkEnforcement(image.Required(b.id), reason)

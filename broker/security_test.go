@@ -20,10 +20,10 @@ import (
 
 	"github.com/kauri/kauri/broker"
 	"github.com/kauri/kauri/broker/brokertest"
-	"github.com/kauri/kauri/internal/auth"
-	"github.com/kauri/kauri/internal/auth/authtest"
-	"github.com/kauri/kauri/internal/peer"
-	"github.com/kauri/kauri/internal/wire/wiretest"
+	"github.com/kauri/kauri/internal/cluster/peer"
+	"github.com/kauri/kauri/internal/kafka/wire/wiretest"
+	"github.com/kauri/kauri/internal/security/auth"
+	"github.com/kauri/kauri/internal/security/auth/authtest"
 	"github.com/kauri/kauri/vfs"
 )
 

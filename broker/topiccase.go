@@ -5,16 +5,16 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/kauri/kauri/internal/controller"
-	"github.com/kauri/kauri/internal/statelog"
-	"github.com/kauri/kauri/internal/wire"
+	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/kafka/records"
+	"github.com/kauri/kauri/internal/kafka/wire"
 )
 
 // checkCase is for a file system that ignores case, as macOS's and Windows's do by default.
 // Two topics whose names differ only in that would share their directories. It asks the
 // metadata, since this node may have no partition of the other topic yet.
-func checkCase(image *controller.Image, name string) error {
-	for _, own := range []string{controller.MetadataTopic, statelog.OffsetsTopic, statelog.TransactionsTopic} {
+func checkCase(image *quorum.Image, name string) error {
+	for _, own := range []string{quorum.MetadataTopic, records.OffsetsTopic, records.TransactionsTopic} {
 		if differsInCase(name, own) {
 			return errCase(name, own)
 		}

@@ -9,10 +9,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/controller"
-	"github.com/kauri/kauri/internal/replication"
+	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/replica"
 	"github.com/kauri/kauri/internal/settings"
-	"github.com/kauri/kauri/internal/wire"
 )
 
 var errTwice = wire.Refuse(kerr.InvalidRequest, "the request names this twice")
@@ -73,12 +73,12 @@ func (b *Broker) noteIfRefused(ctx context.Context, topic *kmsg.CreateTopicsRequ
 		return
 	}
 	// The client gets the refusal whether or not this is stored, and its next try comes here again.
-	if _, err := b.propose(ctx, 0, controller.NoteRefusedTopic{Name: topic.Topic}); err == nil {
+	if _, err := b.propose(ctx, 0, quorum.NoteRefusedTopic{Name: topic.Topic}); err == nil {
 		b.logger.Warn("a topic was refused with its settings, and will not be auto-created without them", "topic", topic.Topic, "error", outcome)
 	}
 }
 
-func (b *Broker) describeCreated(answer *kmsg.CreateTopicsResponseTopic, made controller.CreateTopic) {
+func (b *Broker) describeCreated(answer *kmsg.CreateTopicsResponseTopic, made quorum.CreateTopic) {
 	count, replicas := made.Placement.Shape()
 	answer.TopicID, answer.NumPartitions, answer.ReplicationFactor = made.ID, count, int16(replicas)
 	for _, d := range settings.DescribeTopic(made.Settings, b.topicLayers(b.node.Image(), replicas)) {
@@ -89,7 +89,7 @@ func (b *Broker) describeCreated(answer *kmsg.CreateTopicsResponseTopic, made co
 }
 
 // createTopic leaves it to the caller to catch up.
-func (b *Broker) createTopic(ctx context.Context, topic *kmsg.CreateTopicsRequestTopic, timeoutMillis int32, dryRun bool) (controller.CreateTopic, error) {
+func (b *Broker) createTopic(ctx context.Context, topic *kmsg.CreateTopicsRequestTopic, timeoutMillis int32, dryRun bool) (quorum.CreateTopic, error) {
 	ignoresCase := b.data.IgnoresCase()
 	if ignoresCase {
 		b.naming.Lock()
@@ -106,8 +106,8 @@ func (b *Broker) createTopic(ctx context.Context, topic *kmsg.CreateTopicsReques
 	count, replicas := c.Placement.Shape()
 	resolved, _ := settings.ResolveTopic(c.Settings, b.topicLayers(image, replicas)) // they have been checked
 	c.Placement.MinISR = resolved.MinInSync
-	partitions := replication.NewPartitions{
-		Topic: c.Name, To: count, Assignment: c.Placement.Assignment, Adoption: replication.CheckAdoption(c.Settings, &resolved),
+	partitions := replica.NewPartitions{
+		Topic: c.Name, To: count, Assignment: c.Placement.Assignment, Adoption: replica.CheckAdoption(c.Settings, &resolved),
 	}
 	if err := b.data.CheckVacant(image, partitions); err != nil {
 		// The directories may be those of another request for the same topic.
@@ -122,12 +122,12 @@ func (b *Broker) createTopic(ctx context.Context, topic *kmsg.CreateTopicsReques
 	return c, err
 }
 
-func (b *Broker) planTopic(image *controller.Image, topic *kmsg.CreateTopicsRequestTopic) (c controller.CreateTopic, err error) {
+func (b *Broker) planTopic(image *quorum.Image, topic *kmsg.CreateTopicsRequestTopic) (c quorum.CreateTopic, err error) {
 	if isInternal(topic.Topic) {
 		c = b.internalCreation(image, topic.Topic)
 		return c, c.Check(image)
 	}
-	c = controller.CreateTopic{Name: topic.Topic, ID: controller.NewID(), Settings: settings.Values{}}
+	c = quorum.CreateTopic{Name: topic.Topic, ID: quorum.NewID(), Settings: settings.Values{}}
 	if c.Placement, err = b.place(image, topic); err != nil {
 		return c, err
 	}
@@ -143,7 +143,7 @@ func (b *Broker) planTopic(image *controller.Image, topic *kmsg.CreateTopicsRequ
 	return c, b.checkTopicSettings(image, c.Settings)
 }
 
-func (b *Broker) checkTopicSettings(image *controller.Image, values settings.Values) error {
+func (b *Broker) checkTopicSettings(image *quorum.Image, values settings.Values) error {
 	_, err := settings.ResolveTopic(values, b.layers(image))
 	if err = cmp.Or(err, checkKnownEverywhere(image, values)); err != nil {
 		return wire.Refuse(kerr.InvalidConfig, "%v", err)
@@ -151,8 +151,8 @@ func (b *Broker) checkTopicSettings(image *controller.Image, values settings.Val
 	return nil
 }
 
-func (b *Broker) place(image *controller.Image, topic *kmsg.CreateTopicsRequestTopic) (controller.Placement, error) {
-	p := controller.Placement{Limit: b.settings.MaxPartitions}
+func (b *Broker) place(image *quorum.Image, topic *kmsg.CreateTopicsRequestTopic) (quorum.Placement, error) {
+	p := quorum.Placement{Limit: b.settings.MaxPartitions}
 	if len(topic.ReplicaAssignment) == 0 {
 		if p.Count = topic.NumPartitions; p.Count == -1 {
 			p.Count = int32(b.settings.DefaultPartitions)
@@ -202,13 +202,13 @@ func (b *Broker) deleteTopics(call *wire.Call, request *kmsg.DeleteTopicsRequest
 			err = wire.Refuse(kerr.TopicDeletionDisabled, "delete.topic.enable is false")
 		case twice:
 			err = errTwice
-		case (named.Topic == nil) == (named.TopicID == controller.ID{}):
+		case (named.Topic == nil) == (named.TopicID == quorum.ID{}):
 			err = wire.Refuse(kerr.InvalidRequest, "give either a topic's name or its id")
 		case err == nil && isInternal(topic.Name):
 			err = wire.Refuse(kerr.InvalidTopicException, "%s is the broker's own, and cannot be deleted", topic.Name)
 		case err == nil:
 			answer.Topic, answer.TopicID = &topic.Name, topic.ID
-			_, err = b.propose(call.Context, request.TimeoutMillis, controller.DeleteTopic{ID: topic.ID})
+			_, err = b.propose(call.Context, request.TimeoutMillis, quorum.DeleteTopic{ID: topic.ID})
 		}
 		answer.ErrorCode, answer.ErrorMessage = wire.Describe(err)
 		response.Topics = append(response.Topics, answer)
@@ -241,7 +241,7 @@ func (b *Broker) addPartitions(ctx context.Context, request *kmsg.CreatePartitio
 	if isInternal(topic.Name) {
 		return wire.Refuse(kerr.InvalidTopicException, "%s is divided by a hash of its keys, so its partitions cannot change", topic.Name)
 	}
-	c := controller.AddPartitions{ID: topic.ID, Total: asked.Count, Limit: b.settings.MaxPartitions}
+	c := quorum.AddPartitions{ID: topic.ID, Total: asked.Count, Limit: b.settings.MaxPartitions}
 	if asked.Assignment != nil { // an empty one is too short, not absent
 		c.Assignment = [][]int32{}
 	}
@@ -250,9 +250,9 @@ func (b *Broker) addPartitions(ctx context.Context, request *kmsg.CreatePartitio
 	}
 	if err = c.Check(image); err == nil {
 		inForce, conflict := b.topicSettings(image, topic)
-		err = b.data.CheckVacant(image, replication.NewPartitions{
+		err = b.data.CheckVacant(image, replica.NewPartitions{
 			Topic: topic.Name, From: int32(len(topic.Partitions)), To: c.Total, Assignment: c.Assignment,
-			Adoption: cmp.Or(conflict, replication.CheckAdoption(topic.Settings, &inForce)),
+			Adoption: cmp.Or(conflict, replica.CheckAdoption(topic.Settings, &inForce)),
 		})
 	}
 	if err == nil && !request.ValidateOnly {

@@ -10,10 +10,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kauri/kauri/internal/coordinator"
-	"github.com/kauri/kauri/internal/replication"
-	"github.com/kauri/kauri/internal/statelog"
-	"github.com/kauri/kauri/internal/txn"
-	"github.com/kauri/kauri/internal/wire"
+	"github.com/kauri/kauri/internal/coordinator/txn"
+	"github.com/kauri/kauri/internal/kafka/records"
+	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/replica"
 	"github.com/kauri/kauri/record"
 )
 
@@ -95,10 +95,10 @@ func (b *Broker) addPartitionsToTxn(call *wire.Call, request *kmsg.AddPartitions
 }
 
 func (b *Broker) addOffsetsToTxn(call *wire.Call, request *kmsg.AddOffsetsToTxnRequest) *kmsg.AddOffsetsToTxnResponse {
-	topic, err := b.internalTopic(call.Context, statelog.OffsetsTopic)
+	topic, err := b.internalTopic(call.Context, records.OffsetsTopic)
 	if err == nil {
 		err = b.addToTransaction(call.Context, request.TransactionalID, txn.Producer{ID: request.ProducerID, Epoch: request.ProducerEpoch},
-			txn.Partition{Topic: topic.Name, Index: statelog.PartitionFor(request.Group, len(topic.Partitions))})
+			txn.Partition{Topic: topic.Name, Index: records.PartitionFor(request.Group, len(topic.Partitions))})
 	}
 	return &kmsg.AddOffsetsToTxnResponse{ErrorCode: codeFor(err, request.Version >= 2)}
 }
@@ -121,9 +121,9 @@ func (b *Broker) endTxn(call *wire.Call, request *kmsg.EndTxnRequest) *kmsg.EndT
 // An entrant is a partition that a producer is about to write to in a transaction.
 type entrant struct {
 	txn.Partition
-	replica *replication.Replica
+	replica *replica.Replica
 
-	verified *replication.Guard // nil if the transaction is already open there
+	verified *replica.Guard // nil if the transaction is already open there
 	err      error
 }
 
@@ -220,7 +220,7 @@ func (b *Broker) txnOffsetCommit(call *wire.Call, request *kmsg.TxnOffsetCommitR
 }
 
 func (b *Broker) confirmOffsets(ctx context.Context, request *kmsg.TxnOffsetCommitRequest) (*coordinator.Transaction, error) {
-	e := entrant{Partition: txn.Partition{Topic: statelog.OffsetsTopic, Index: b.groups.PartitionFor(request.Group)}}
+	e := entrant{Partition: txn.Partition{Topic: records.OffsetsTopic, Index: b.groups.PartitionFor(request.Group)}}
 	var err error
 	if e.replica, err = b.replica(topicRef{name: e.Topic}, e.Index); err != nil {
 		return nil, kerr.NotCoordinator

@@ -8,11 +8,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/controller"
+	"github.com/kauri/kauri/internal/cluster/quorum"
 	"github.com/kauri/kauri/internal/coordinator"
-	"github.com/kauri/kauri/internal/kafkadir"
-	"github.com/kauri/kauri/internal/txn"
-	"github.com/kauri/kauri/internal/wire"
+	"github.com/kauri/kauri/internal/coordinator/txn"
+	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/store/kafkadir"
 )
 
 type describedTxn = kmsg.DescribeTransactionsResponseTransactionState
@@ -83,7 +83,7 @@ func (b *Broker) producersOf(topic string, index int32) kmsg.DescribeProducersRe
 	if err == nil {
 		producers, err = replica.Producers()
 	} else {
-		err = cmp.Or(controller.CheckTopicName(topic), err)
+		err = cmp.Or(quorum.CheckTopicName(topic), err)
 	}
 	answer := kmsg.DescribeProducersResponseTopicPartition{Partition: index}
 	answer.ErrorCode, answer.ErrorMessage = wire.Describe(err)

@@ -10,9 +10,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/auth"
-	"github.com/kauri/kauri/internal/controller"
-	"github.com/kauri/kauri/internal/wire"
+	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/security/auth"
 )
 
 // A login is over before a request gets here; see [wire.Gate].
@@ -91,8 +91,8 @@ func checkUserName(name string) error {
 var errHash = wire.Refuse(kerr.UnsupportedSaslMechanism, "the mechanism must be SCRAM-SHA-256 or SCRAM-SHA-512")
 
 // planUser returns the change at a place of [alteredUsers].
-func planUser(request *kmsg.AlterUserSCRAMCredentialsRequest, place int) (controller.ChangeUser, error) {
-	change := controller.ChangeUser{Secret: []byte(rand.Text())}
+func planUser(request *kmsg.AlterUserSCRAMCredentialsRequest, place int) (quorum.ChangeUser, error) {
+	change := quorum.ChangeUser{Secret: []byte(rand.Text())}
 	if place < len(request.Deletions) {
 		if change.Remove = []auth.Hash{auth.Hash(request.Deletions[place].Mechanism)}; !change.Remove[0].Known() {
 			return change, errHash

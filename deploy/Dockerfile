@@ -7,7 +7,7 @@ COPY . .
 ARG TARGETOS TARGETARCH VERSION
 RUN export CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH && \
     go build -trimpath -buildvcs=false -o /out/usr/local/bin/ \
-        -ldflags "-s -w -X $(go list -m)/internal/terminal.release=$VERSION" ./cmd/... && \
+        -ldflags "-s -w -X $(go list -m)/internal/tool/terminal.release=$VERSION" ./cmd/... && \
     cp LICENSE /out && deploy/notices >/out/THIRD-PARTY-NOTICES && \
     mkdir /out/data
 

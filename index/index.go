@@ -16,7 +16,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/kauri/kauri/internal/table"
+	"github.com/kauri/kauri/internal/store/table"
 )
 
 // EntrySize is the size of a stored entry in bytes.

@@ -12,7 +12,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	_ "github.com/kauri/kauri/internal/seeded"
+	_ "github.com/kauri/kauri/internal/testing/seeded"
 )
 
 const base = 1000

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/kauri/kauri/internal/kafkadir"
-	"github.com/kauri/kauri/internal/state"
+	"github.com/kauri/kauri/internal/store/kafkadir"
+	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/interop/kafka"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/segment"
@@ -94,7 +94,7 @@ func TestKafkaServesAfterRepair(t *testing.T) {
 func knowsItsProducers(t *testing.T, dir string) {
 	t.Helper()
 	snapshots := files(t, dir, kafkadir.SnapshotExt)
-	producers, err := kafkadir.ReadSnapshot(state.Dir{FS: vfs.OS(), Path: dir}, baseOf(snapshots[len(snapshots)-1]))
+	producers, err := kafkadir.ReadSnapshot(manifest.Dir{FS: vfs.OS(), Path: dir}, baseOf(snapshots[len(snapshots)-1]))
 	check(t, err)
 	if len(producers) <= plainProducer {
 		t.Errorf("Kafka knows only the producers %v", producers)

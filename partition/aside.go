@@ -10,7 +10,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/kauri/kauri/internal/state"
+	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/segment"
 )
 
@@ -33,7 +33,7 @@ type stranded struct {
 
 // findStranded returns nil unless f's tail is followed by a sound batch.
 func (l *Log) findStranded(f *finding) (*stranded, error) {
-	if f.tail == nil || f.mark().Intent == state.Cut {
+	if f.tail == nil || f.mark().Intent == manifest.Cut {
 		return nil, nil
 	}
 	kept := f.tail.Summary()
@@ -52,7 +52,7 @@ func (l *Log) findStranded(f *finding) (*stranded, error) {
 		return nil, err
 	}
 	s := &stranded{base: kept.Base, position: kept.Size, size: f.fileSize - kept.Size}
-	s.name, err = state.AsideName(kept.Next, io.NewSectionReader(file, s.position, s.size))
+	s.name, err = manifest.AsideName(kept.Next, io.NewSectionReader(file, s.position, s.size))
 	return s, err
 }
 
@@ -81,7 +81,7 @@ func (l *Log) setAside() error {
 	if err := l.syncDir(); err != nil {
 		return err
 	}
-	if err := l.cutFile(s.base, s.position, nil); state.OutOfDescriptors(err) {
+	if err := l.cutFile(s.base, s.position, nil); manifest.OutOfDescriptors(err) {
 		return err
 	} else if err != nil {
 		return l.fail(err)
@@ -111,10 +111,10 @@ type asideFile struct {
 }
 
 // noteAside counts the set-aside files in a directory, and s, which may be nil.
-func (l *Log) noteAside(layout *state.Layout, s *stranded) error {
+func (l *Log) noteAside(layout *manifest.Layout, s *stranded) error {
 	var files []asideFile
 	for _, name := range layout.Names {
-		if !state.IsAside(name) || s != nil && name == s.name {
+		if !manifest.IsAside(name) || s != nil && name == s.name {
 			continue
 		}
 		info, err := l.dir.FS.Stat(l.dir.File(name))
@@ -140,7 +140,7 @@ func (l *Log) noteAside(layout *state.Layout, s *stranded) error {
 // noteEndAtAside runs once Open knows the log's end.
 func (l *Log) noteEndAtAside() {
 	end := l.EndOffset()
-	l.counters.endsAtSetAside.Store(slices.ContainsFunc(l.cleaner.aside, func(file asideFile) bool { return state.IsAsideAt(file.name, end) }))
+	l.counters.endsAtSetAside.Store(slices.ContainsFunc(l.cleaner.aside, func(file asideFile) bool { return manifest.IsAsideAt(file.name, end) }))
 }
 
 // surveyAside has a ReadOnly log report what a writer's Open would.

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/kauri/kauri/internal/compact"
+	"github.com/kauri/kauri/internal/store/compact"
 	"github.com/kauri/kauri/record"
 )
 

@@ -4,8 +4,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/kauri/kauri/internal/compact"
-	"github.com/kauri/kauri/internal/state"
+	"github.com/kauri/kauri/internal/store/compact"
+	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/segment"
 	"github.com/kauri/kauri/vfs"
@@ -35,7 +35,7 @@ func (c *compaction) rewrite(p *compact.Pass, group []compact.Segment, cleaned i
 
 	out := cleanedFile{log: l, base: first.Base, indexer: segment.NewIndexer(first.Base, p.Open())}
 	for i := range group {
-		out.sources = append(out.sources, state.LogName(group[i].Base))
+		out.sources = append(out.sources, manifest.LogName(group[i].Base))
 	}
 	dropped, err := c.filter(p, group, &out)
 	if out.file == nil {
@@ -45,7 +45,7 @@ func (c *compaction) rewrite(p *compact.Pass, group []compact.Segment, cleaned i
 		err = out.sync()
 	}
 	if err = errors.Join(err, out.file.Close()); err != nil {
-		return errors.Join(err, l.dir.Remove(segment.Name(first.Base, state.CleanedExt)))
+		return errors.Join(err, l.dir.Remove(segment.Name(first.Base, manifest.CleanedExt)))
 	}
 	return l.swap(out.indexer, group[len(group)-1].Until, cleaned, dropped)
 }
@@ -109,7 +109,7 @@ type cleanedFile struct {
 }
 
 func (f *cleanedFile) create() error {
-	file, err := f.log.dir.Create(segment.Name(f.base, state.CleanedExt), f.sources...)
+	file, err := f.log.dir.Create(segment.Name(f.base, manifest.CleanedExt), f.sources...)
 	if err == nil {
 		f.file = file
 	}

@@ -8,7 +8,7 @@ import (
 	"runtime/debug"
 
 	"github.com/kauri/kauri/index"
-	"github.com/kauri/kauri/internal/state"
+	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/segment"
 	"github.com/kauri/kauri/timeindex"
 	"github.com/kauri/kauri/vfs"
@@ -53,7 +53,7 @@ func (l *Log) openLog(path string, base int64) (vfs.File, error) {
 	return file, err
 }
 
-func (l *Log) loadIndexes(h *handle, want state.Segment) (err error) {
+func (l *Log) loadIndexes(h *handle, want manifest.Segment) (err error) {
 	var files segment.Files
 	if files.Index, err = l.loadIndex(h, want, segment.IndexExt); err != nil {
 		return err
@@ -76,7 +76,7 @@ func (l *Log) loadIndexes(h *handle, want state.Segment) (err error) {
 	return nil
 }
 
-func (l *Log) loadIndex(h *handle, want state.Segment, ext string) ([]byte, error) {
+func (l *Log) loadIndex(h *handle, want manifest.Segment, ext string) ([]byte, error) {
 	file, err := l.dir.FS.Open(l.dir.Segment(want.Base, ext))
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
 		return nil, errStaleIndex
@@ -109,13 +109,13 @@ func (l *Log) loadIndex(h *handle, want state.Segment, ext string) ([]byte, erro
 
 // vouchesUnlessFault is the first to touch a mapping, so it is where a bad
 // sector shows, as a fault.
-func vouchesUnlessFault(want state.Segment, files segment.Files) (vouches bool) {
+func vouchesUnlessFault(want manifest.Segment, files segment.Files) (vouches bool) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() { _ = recover() }()
 	return want.Vouches(files)
 }
 
-func (l *Log) rebuildIndexes(h *handle, want state.Segment) error {
+func (l *Log) rebuildIndexes(h *handle, want manifest.Segment) error {
 	v := l.views.load()
 	x, err := l.scanListed(h.file, h.path, want, v.sealedBefore(want.Base))
 	if err != nil {
@@ -132,8 +132,8 @@ func (l *Log) rebuildIndexes(h *handle, want state.Segment) error {
 }
 
 // sealedBefore returns the segments below base, oldest first.
-func (v *view) sealedBefore(base int64) []state.Segment {
-	var earlier []state.Segment
+func (v *view) sealedBefore(base int64) []manifest.Segment {
+	var earlier []manifest.Segment
 	v.sealed.AscendLessThan(placed{base: base}, func(p placed) bool {
 		earlier = append(earlier, p.Segment)
 		return true
@@ -145,7 +145,7 @@ func (v *view) sealedBefore(base int64) []state.Segment {
 func (l *Log) writeIndexes(x *segment.Indexer) {
 	base := x.Summary().Base
 	err := l.dir.WriteIndexes(base, x.Files())
-	if err != nil && !errors.Is(err, state.ErrUnsure) {
+	if err != nil && !errors.Is(err, manifest.ErrUnsure) {
 		err = errors.Join(err, l.dir.RemoveIndexes(base))
 		l.logger.Warn("could not write a segment's indexes", "error", err)
 	}
@@ -154,7 +154,7 @@ func (l *Log) writeIndexes(x *segment.Indexer) {
 
 // scanListed indexes a segment that follows earlier, and checks that it holds
 // the batches it was listed with.
-func (l *Log) scanListed(file vfs.File, path string, want state.Segment, earlier []state.Segment) (*segment.Indexer, error) {
+func (l *Log) scanListed(file vfs.File, path string, want manifest.Segment, earlier []manifest.Segment) (*segment.Indexer, error) {
 	open, err := l.openAfter(earlier)
 	if err != nil {
 		return nil, err
@@ -177,7 +177,7 @@ func scanUpTo(x *segment.Indexer, source segment.Source, want segment.Summary) e
 }
 
 // openAfter returns the transactions that a run of segments leaves open.
-func (l *Log) openAfter(segments []state.Segment) (segment.Transactions, error) {
+func (l *Log) openAfter(segments []manifest.Segment) (segment.Transactions, error) {
 	open := segment.Transactions{}
 	if len(segments) == 0 || segments[len(segments)-1].OpenSince < 0 {
 		return open, nil
@@ -196,11 +196,11 @@ func (l *Log) openAfter(segments []state.Segment) (segment.Transactions, error) 
 // openListed opens a segment's batches. Between the commit of a swap and its
 // rename they are in compaction's output, and the usual name holds the old ones.
 func (l *Log) openListed(s segment.Summary) (vfs.File, string, error) {
-	path := l.dir.Segment(s.Base, state.CleanedExt)
+	path := l.dir.Segment(s.Base, manifest.CleanedExt)
 	info, err := l.dir.FS.Stat(path)
 	if err == nil && info.Size == s.Size {
-		var slots state.Slots
-		if slots, err = l.dir.ReadMark(); slots.Mark.Intent == state.Swap && slots.Mark.Target == s.Base {
+		var slots manifest.Slots
+		if slots, err = l.dir.ReadMark(); slots.Mark.Intent == manifest.Swap && slots.Mark.Target == s.Base {
 			var file vfs.File
 			if file, err = l.dir.FS.Open(path); err == nil {
 				return file, path, nil

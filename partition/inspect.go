@@ -5,21 +5,21 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/kauri/kauri/internal/kafkadir"
-	"github.com/kauri/kauri/internal/state"
+	"github.com/kauri/kauri/internal/store/kafkadir"
+	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/segment"
 )
 
 // A finding is the log that a directory holds. Finding it changes nothing, so a
 // directory that Open refuses is left as it was.
 type finding struct {
-	layout   *state.Layout
-	adopted  []state.Segment  // sealed, but not yet in the segment list
-	tail     *segment.Indexer // nil if the mark's resting Tail is the whole of it
-	fileSize int64            // of the tail, with whatever follows its batches
+	layout   *manifest.Layout
+	adopted  []manifest.Segment // sealed, but not yet in the segment list
+	tail     *segment.Indexer   // nil if the mark's resting Tail is the whole of it
+	fileSize int64              // of the tail, with whatever follows its batches
 }
 
-func (f *finding) mark() state.Mark { return f.layout.Slots.Mark }
+func (f *finding) mark() manifest.Mark { return f.layout.Slots.Mark }
 
 // endsInOurWrites reports whether kauri was appending to the scanned tail, and not
 // another program.
@@ -28,10 +28,10 @@ func (f *finding) endsInOurWrites() bool {
 	return !mark.AtRest && f.tail.Summary().Base == mark.Tail.Base
 }
 
-func (f *finding) sealed() []state.Segment { return slices.Concat(f.layout.Sealed, f.adopted) }
+func (f *finding) sealed() []manifest.Segment { return slices.Concat(f.layout.Sealed, f.adopted) }
 
 // survey reads the directory's layout, and fails if that alone shows damage.
-func (l *Log) survey() (*state.Layout, error) {
+func (l *Log) survey() (*manifest.Layout, error) {
 	layout, err := l.readLayout()
 	if err != nil {
 		return nil, err
@@ -43,7 +43,7 @@ func (l *Log) survey() (*state.Layout, error) {
 }
 
 // readLayout reads the directory's layout, less the records that Kafka has deleted.
-func (l *Log) readLayout() (*state.Layout, error) {
+func (l *Log) readLayout() (*manifest.Layout, error) {
 	layout, err := l.dir.Survey()
 	if err != nil {
 		return nil, err
@@ -58,9 +58,9 @@ func (l *Log) readLayout() (*state.Layout, error) {
 
 // inspect reads what the mark does not vouch for. It takes over the work of an
 // earlier finding, which may be nil, and must be of a log that has only grown.
-func (l *Log) inspect(layout *state.Layout, earlier *finding) (*finding, error) {
+func (l *Log) inspect(layout *manifest.Layout, earlier *finding) (*finding, error) {
 	f := &finding{layout: layout}
-	if f.mark().Intent == state.Reset {
+	if f.mark().Intent == manifest.Reset {
 		return f, nil
 	}
 	for i, base := range layout.Tails {
@@ -99,7 +99,7 @@ func (l *Log) checkKafkasStart(f *finding) error {
 
 func (l *Log) adopt(f *finding, base, until int64, earlier *finding) error {
 	if earlier != nil {
-		i, found := slices.BinarySearchFunc(earlier.adopted, base, func(s state.Segment, base int64) int { return cmp.Compare(s.Base, base) })
+		i, found := slices.BinarySearchFunc(earlier.adopted, base, func(s manifest.Segment, base int64) int { return cmp.Compare(s.Base, base) })
 		if found && earlier.adopted[i].Size == f.fileSize && earlier.adopted[i].Until == until {
 			f.adopted = append(f.adopted, earlier.adopted[i])
 			return nil
@@ -113,7 +113,7 @@ func (l *Log) adopt(f *finding, base, until int64, earlier *finding) error {
 		return &CorruptError{File: l.dir.Segment(base, segment.LogExt), Offset: until, Err: fmt.Errorf(
 			"the segment runs to offset %d, though the next one starts at %d", next-1, until)}
 	}
-	f.adopted = append(f.adopted, state.Describe(x, until))
+	f.adopted = append(f.adopted, manifest.Describe(x, until))
 	return nil
 }
 
@@ -121,7 +121,7 @@ func (l *Log) inspectTail(f *finding, base int64, earlier *finding) (err error) 
 	mark := f.mark()
 	beyondMark := (*segment.Indexer).ScanUnsynced
 	switch {
-	case mark.Intent == state.Cut:
+	case mark.Intent == manifest.Cut:
 		beyondMark = func(x *segment.Indexer, _ segment.Source) error {
 			if f.layout.Kept == nil {
 				return nil

@@ -6,7 +6,7 @@ import (
 
 	"github.com/google/btree"
 
-	"github.com/kauri/kauri/internal/state"
+	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/segment"
 )
 
@@ -14,13 +14,13 @@ import (
 // holds mu from its commit until its view is published.
 type ledger struct {
 	mu     sync.Mutex
-	mark   *state.MarkWriter
-	list   state.List
+	mark   *manifest.MarkWriter
+	list   manifest.List
 	sealed *btree.BTreeG[placed] // readers get clones
 }
 
 // commit is the commit point of every change to the set of files.
-func (l *Log) commit(mark state.Mark) error {
+func (l *Log) commit(mark manifest.Mark) error {
 	if err := l.failed(); err != nil {
 		return err
 	}
@@ -40,7 +40,7 @@ func (l *Log) advance(durable *segment.Summary, now bool) error {
 	}
 	if now {
 		mark := l.ledger.mark.Mark()
-		mark.Tail = state.Segment{Summary: *durable}
+		mark.Tail = manifest.Segment{Summary: *durable}
 		return l.commit(mark)
 	}
 	if err := l.ledger.mark.Advance(*durable); err != nil {
@@ -51,7 +51,7 @@ func (l *Log) advance(durable *segment.Summary, now bool) error {
 
 // enlist adds entries to the segment list, and counts them in mark. Sync the
 // directory next. Nothing has changed until that mark is committed.
-func (l *Log) enlist(mark *state.Mark, entries ...state.Segment) error {
+func (l *Log) enlist(mark *manifest.Mark, entries ...manifest.Segment) error {
 	ledger := &l.ledger
 	if ledger.list.Bloated(mark.Listed, ledger.sealed.Len()) {
 		all := view{sealed: ledger.sealed}
@@ -66,13 +66,13 @@ func (l *Log) enlist(mark *state.Mark, entries ...state.Segment) error {
 
 // failIfUnsure makes err final if it comes from a sync of the directory.
 func (l *Log) failIfUnsure(err error) error {
-	if errors.Is(err, state.ErrUnsure) {
+	if errors.Is(err, manifest.ErrUnsure) {
 		return l.fail(err)
 	}
 	return err
 }
 
-func (g *ledger) add(entry state.Segment) *part {
+func (g *ledger) add(entry manifest.Segment) *part {
 	p := &part{Segment: entry}
 	g.sealed.ReplaceOrInsert(placed{entry.Base, p})
 	return p

@@ -8,14 +8,14 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/kauri/kauri/internal/state"
+	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/vfs"
 )
 
 // A Log is one partition directory, open.
 type Log struct {
 	opts   Options
-	dir    state.Dir
+	dir    manifest.Dir
 	logger *slog.Logger
 	lock   io.Closer
 

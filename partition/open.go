@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"github.com/kauri/kauri/internal/state"
+	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/segment"
 	"github.com/kauri/kauri/vfs"
 )
@@ -35,7 +35,7 @@ func Open(dir string, opts Options) (*Log, error) {
 	}
 	dir = filepath.Clean(dir)
 
-	l := &Log{opts: opts, dir: state.Dir{FS: opts.FS, Path: dir}, logger: opts.Logger.With("log", dir)}
+	l := &Log{opts: opts, dir: manifest.Dir{FS: opts.FS, Path: dir}, logger: opts.Logger.With("log", dir)}
 	l.queue.changed.L = &l.queue.mu
 	l.ledger.sealed = newSealedSet()
 	l.views.current = view{sealed: newSealedSet(), cut: &cut{}}
@@ -120,7 +120,7 @@ func (l *Log) publishLedger() {
 }
 
 // markDirectory makes a new or foreign directory ours.
-func (l *Log) markDirectory(layout *state.Layout) (err error) {
+func (l *Log) markDirectory(layout *manifest.Layout) (err error) {
 	if err := syncParents(l.dir.FS, l.dir.Path); err != nil {
 		return err
 	}

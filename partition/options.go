@@ -6,7 +6,7 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/kauri/kauri/internal/compact"
+	"github.com/kauri/kauri/internal/store/compact"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/retention"
 	"github.com/kauri/kauri/segment"

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"sync"
 
-	"github.com/kauri/kauri/internal/state"
+	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/segment"
 	"github.com/kauri/kauri/vfs"
 )
@@ -21,10 +21,10 @@ var errRetired = errors.New("the segment was replaced")
 // file: whatever seals, rewrites or removes the file retires the part first, so
 // that no reader opens the name and finds something else.
 type part struct {
-	state.Segment        // of a live part only Base counts; the view has the rest
-	live          bool   // still growing, with its indexes in the view
-	name          string // of the file, if not the usual one
-	kept          []byte // stands in for the file's last batch, during another process's cut
+	manifest.Segment        // of a live part only Base counts; the view has the rest
+	live             bool   // still growing, with its indexes in the view
+	name             string // of the file, if not the usual one
+	kept             []byte // stands in for the file's last batch, during another process's cut
 
 	load    sync.Mutex // held while the files are opened, and to retire
 	retired bool       // guarded by load

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/kauri/kauri/internal/state"
+	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/segment"
 	"github.com/kauri/kauri/vfs"
 )
@@ -76,7 +76,7 @@ func (l *Log) look(anew bool) error {
 
 // reusable returns f if its tail holds only what is in the file.
 func (f *finding) reusable() *finding {
-	if f.mark().Intent == state.Cut {
+	if f.mark().Intent == manifest.Cut {
 		return nil
 	}
 	return f
@@ -84,7 +84,7 @@ func (f *finding) reusable() *finding {
 
 // unchanged reports whether at most the last segment has grown, and if so moves
 // the layout's mark along.
-func (l *Log) unchanged(layout *state.Layout) bool {
+func (l *Log) unchanged(layout *manifest.Layout) bool {
 	slots, err := l.dir.ReadMark()
 	if !layout.Marked {
 		return errors.Is(err, fs.ErrNotExist) && l.sameNames(layout)
@@ -98,21 +98,21 @@ func (l *Log) unchanged(layout *state.Layout) bool {
 }
 
 // stillStands is unchanged for a layout that shows damage, perhaps in the mark.
-func (l *Log) stillStands(layout *state.Layout) bool {
+func (l *Log) stillStands(layout *manifest.Layout) bool {
 	again, err := l.readLayout()
 	return err == nil && shape(again.Slots.Mark) == shape(layout.Slots.Mark) && slices.Equal(again.Names, layout.Names) &&
 		len(again.Damage) == len(layout.Damage)
 }
 
 // shape is a mark less what appends change.
-func shape(mark state.Mark) state.Mark {
+func shape(mark manifest.Mark) manifest.Mark {
 	if !mark.AtRest {
-		mark.Tail = state.Segment{Summary: segment.Empty(mark.Tail.Base)}
+		mark.Tail = manifest.Segment{Summary: segment.Empty(mark.Tail.Base)}
 	}
 	return mark
 }
 
-func (l *Log) sameNames(layout *state.Layout) bool {
+func (l *Log) sameNames(layout *manifest.Layout) bool {
 	names, err := l.dir.FS.List(l.dir.Path)
 	return err == nil && slices.Equal(names, layout.Names)
 }
@@ -175,11 +175,11 @@ func (f *finding) tailPart() (*part, segment.Summary, segment.Indexes) {
 		return &part{Segment: mark.Tail}, mark.Tail.Summary, segment.Indexes{}
 	}
 	summary := f.tail.Summary()
-	if mark.Intent != state.Cut {
-		return &part{Segment: state.Segment{Summary: segment.Empty(summary.Base)}, live: true}, summary, f.tail.Indexes()
+	if mark.Intent != manifest.Cut {
+		return &part{Segment: manifest.Segment{Summary: segment.Empty(summary.Base)}, live: true}, summary, f.tail.Indexes()
 	}
 	summary.Next = mark.Target
-	return &part{Segment: state.Describe(f.tail, mark.Target), kept: f.layout.Kept}, summary, segment.Indexes{}
+	return &part{Segment: manifest.Describe(f.tail, mark.Target), kept: f.layout.Kept}, summary, segment.Indexes{}
 }
 
 // cutSince returns the lowest offset that may have been taken from the end

@@ -5,8 +5,8 @@ import (
 	"io"
 	"slices"
 
-	"github.com/kauri/kauri/internal/kafkadir"
-	"github.com/kauri/kauri/internal/state"
+	"github.com/kauri/kauri/internal/store/kafkadir"
+	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/segment"
 	"github.com/kauri/kauri/vfs"
 )
@@ -23,34 +23,34 @@ func (l *Log) recover(f *finding) error {
 	}
 	l.tail.resting = mark.Tail
 	switch mark.Intent {
-	case state.Cut:
+	case manifest.Cut:
 		return l.finishCut(f.layout, f.tail)
-	case state.Reset:
+	case manifest.Reset:
 		return l.finishReset(f.layout)
-	case state.Swap:
+	case manifest.Swap:
 		if err := l.placeCleaned(mark.Target, f.layout.LogName(mark.Target)); err != nil {
 			return err
 		}
-	case state.None:
+	case manifest.None:
 	}
 	if err := l.dir.RemoveAll(f.layout.Leftovers); err != nil {
 		return err
 	}
-	if f.tail == nil && mark.Intent == state.None {
+	if f.tail == nil && mark.Intent == manifest.None {
 		return nil
 	}
-	mark.Intent, mark.Target = state.None, 0
+	mark.Intent, mark.Target = manifest.None, 0
 	if f.tail != nil {
 		if err := l.keepTail(f); err != nil {
 			return err
 		}
-		l.tail.resting = state.Describe(f.tail, f.tail.Summary().Next)
+		l.tail.resting = manifest.Describe(f.tail, f.tail.Summary().Next)
 	}
 	return l.settle(mark, f.adopted)
 }
 
 // settle commits a log that ends in the resting tail, after newly sealed segments.
-func (l *Log) settle(mark state.Mark, sealed []state.Segment) error {
+func (l *Log) settle(mark manifest.Mark, sealed []manifest.Segment) error {
 	if len(sealed) > 0 {
 		if err := l.enlist(&mark, sealed...); err != nil {
 			return err
@@ -156,12 +156,12 @@ func (l *Log) cutFile(base, size int64, kept []byte) error {
 
 // finishCut carries out a committed Cut. x holds the batches that stay in the
 // segment being cut.
-func (l *Log) finishCut(layout *state.Layout, x *segment.Indexer) (err error) {
+func (l *Log) finishCut(layout *manifest.Layout, x *segment.Indexer) (err error) {
 	mark := l.ledger.mark.Mark()
 	base, end := mark.Tail.Base, mark.Target
 	// If the cut fell in a gap, only a file's name can say where the log ends.
 	inGap := x.Summary().Next < end
-	if doomed := append(state.IndexNames(base), layout.Leftovers...); inGap {
+	if doomed := append(manifest.IndexNames(base), layout.Leftovers...); inGap {
 		err = l.replaceByEmpty(doomed, end)
 	} else {
 		err = l.dir.RemoveAll(doomed)
@@ -176,22 +176,22 @@ func (l *Log) finishCut(layout *state.Layout, x *segment.Indexer) (err error) {
 		return err
 	}
 	l.writeIndexes(x)
-	l.tail.resting = state.Describe(x, end)
+	l.tail.resting = manifest.Describe(x, end)
 
-	var sealed []state.Segment
+	var sealed []manifest.Segment
 	if inGap {
 		sealed = append(sealed, l.tail.resting)
-		l.tail.resting = state.Describe(segment.NewIndexer(end, x.Open()), end)
+		l.tail.resting = manifest.Describe(segment.NewIndexer(end, x.Open()), end)
 	}
-	mark.Intent, mark.Target, mark.KeptSum = state.None, 0, 0
+	mark.Intent, mark.Target, mark.KeptSum = manifest.None, 0, 0
 	if err := l.settle(mark, sealed); err != nil {
 		return err
 	}
-	return l.dir.Remove(state.CutName)
+	return l.dir.Remove(manifest.CutName)
 }
 
 // finishReset carries out a committed Reset.
-func (l *Log) finishReset(layout *state.Layout) error {
+func (l *Log) finishReset(layout *manifest.Layout) error {
 	mark := l.ledger.mark.Mark()
 	if err := l.replaceByEmpty(layout.Leftovers, mark.Target); err != nil {
 		return err
@@ -200,7 +200,7 @@ func (l *Log) finishReset(layout *state.Layout) error {
 		return err
 	}
 	l.tail.resting = mark.Tail
-	mark.Intent, mark.Target = state.None, 0
+	mark.Intent, mark.Target = manifest.None, 0
 	return l.settle(mark, nil)
 }
 
@@ -212,7 +212,7 @@ func (l *Log) replaceByEmpty(doomed []string, base int64) error {
 	reused := base
 	if !slices.Contains(doomed, name) {
 		var err error
-		if spare := segment.Name(base, state.SpareExt); slices.Contains(doomed, spare) {
+		if spare := segment.Name(base, manifest.SpareExt); slices.Contains(doomed, spare) {
 			err = l.dir.FS.Rename(l.dir.File(spare), l.dir.File(name))
 		} else {
 			err = l.createEmpty(name, l.lastSegmentsName(doomed))
@@ -237,9 +237,9 @@ func (l *Log) replaceByEmpty(doomed []string, base int64) error {
 // lastSegmentsName names the segment that an empty one is about to follow or replace.
 func (l *Log) lastSegmentsName(doomed []string) string {
 	if base := newestSegment(doomed); base >= 0 {
-		return state.LogName(base)
+		return manifest.LogName(base)
 	}
-	return state.LogName(l.ledger.mark.Mark().Tail.Base)
+	return manifest.LogName(l.ledger.mark.Mark().Tail.Base)
 }
 
 // newestSegment returns the highest base of a .log file among names, or -1.

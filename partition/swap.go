@@ -3,7 +3,7 @@ package partition
 import (
 	"errors"
 
-	"github.com/kauri/kauri/internal/state"
+	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/segment"
 )
 
@@ -12,8 +12,8 @@ import (
 // has seen every key below cleaned, and dropped so many records. The caller holds
 // the upkeep lock, and leaves the file to swap whatever the outcome.
 func (l *Log) swap(x *segment.Indexer, until, cleaned, dropped int64) error {
-	entry := state.Describe(x, until)
-	name := segment.Name(entry.Base, state.CleanedExt)
+	entry := manifest.Describe(x, until)
+	name := segment.Name(entry.Base, manifest.CleanedExt)
 	added, replaced, err := l.commitSwap(entry, cleaned)
 	if err != nil {
 		if l.failed() == nil { // otherwise the mark may name the file
@@ -72,12 +72,12 @@ func (l *Log) finishSwap(added *part, x *segment.Indexer, merged []*part) error 
 	l.ledger.mu.Lock()
 	defer l.ledger.mu.Unlock()
 	mark := l.ledger.mark.Mark()
-	mark.Intent, mark.Target = state.None, 0
+	mark.Intent, mark.Target = manifest.None, 0
 	return l.commit(mark)
 }
 
 // commitSwap publishes the new part with its load lock held.
-func (l *Log) commitSwap(entry state.Segment, cleaned int64) (added *part, replaced []*part, err error) {
+func (l *Log) commitSwap(entry manifest.Segment, cleaned int64) (added *part, replaced []*part, err error) {
 	l.ledger.mu.Lock()
 	defer l.ledger.mu.Unlock()
 	mark := l.ledger.mark.Mark()
@@ -87,13 +87,13 @@ func (l *Log) commitSwap(entry state.Segment, cleaned int64) (added *part, repla
 	if err := l.syncDir(); err != nil {
 		return nil, nil, err
 	}
-	mark.Intent, mark.Target, mark.Cleaned = state.Swap, entry.Base, max(mark.Cleaned, cleaned)
+	mark.Intent, mark.Target, mark.Cleaned = manifest.Swap, entry.Base, max(mark.Cleaned, cleaned)
 	if err := l.commit(mark); err != nil {
 		return nil, nil, err
 	}
 	replaced = l.ledger.take(entry.Base, entry.Until)
 	added = l.ledger.add(entry)
-	added.name = segment.Name(entry.Base, state.CleanedExt)
+	added.name = segment.Name(entry.Base, manifest.CleanedExt)
 	added.load.Lock()
 	l.views.change(func(v *view) { v.sealed = l.ledger.sealed.Clone() })
 	return added, replaced, nil

@@ -3,7 +3,7 @@ package partition
 import (
 	"errors"
 
-	"github.com/kauri/kauri/internal/state"
+	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/segment"
 	"github.com/kauri/kauri/vfs"
 )
@@ -12,8 +12,8 @@ import (
 // with its indexes on disk. The first append wakes it. Then it has an open
 // file, and its indexes are in memory only, so none on disk is ever stale.
 type tail struct {
-	resting  state.Segment // meaningful while writer is nil
-	stranded *stranded     // bytes behind the resting tail that a full disk has kept there
+	resting  manifest.Segment // meaningful while writer is nil
+	stranded *stranded        // bytes behind the resting tail that a full disk has kept there
 
 	file    vfs.File
 	indexer *segment.Indexer
@@ -44,7 +44,7 @@ func (t *tail) show(v *view) *part {
 	replaced := v.tail
 	v.tail, v.summary, v.indexes = &part{Segment: t.resting}, t.summary(), segment.Indexes{}
 	if t.writer != nil {
-		v.tail, v.indexes = &part{Segment: state.Segment{Summary: v.summary}, live: true}, t.indexer.Indexes()
+		v.tail, v.indexes = &part{Segment: manifest.Segment{Summary: v.summary}, live: true}, t.indexer.Indexes()
 	}
 	return replaced
 }
@@ -133,7 +133,7 @@ func (l *Log) rest() error {
 		return err
 	}
 	l.writeIndexes(t.indexer)
-	t.resting = state.Describe(t.indexer, summary.Next)
+	t.resting = manifest.Describe(t.indexer, summary.Next)
 	if err := t.close(); err != nil {
 		return l.fail(err)
 	}
@@ -168,12 +168,12 @@ func (l *Log) roll(base int64) error {
 	if err := l.enlist(&mark, sealed); err != nil {
 		return err
 	}
-	file, err := l.dir.Create(state.LogName(base), state.LogName(sealed.Base))
+	file, err := l.dir.Create(manifest.LogName(base), manifest.LogName(sealed.Base))
 	if err != nil {
 		return err
 	}
 	x := segment.NewIndexer(base, open)
-	mark.Tail, mark.AtRest = state.Segment{Summary: x.Summary()}, false
+	mark.Tail, mark.AtRest = manifest.Segment{Summary: x.Summary()}, false
 	if err = l.syncDir(); err == nil {
 		err = l.commit(mark)
 	}
@@ -197,7 +197,7 @@ func (l *Log) undoRoll(base int64) error {
 	if l.failed() != nil {
 		return nil // the mark may name it after all
 	}
-	if err := l.dir.Remove(state.LogName(base)); err != nil {
+	if err := l.dir.Remove(manifest.LogName(base)); err != nil {
 		return l.fail(err)
 	}
 	return nil

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/kauri/kauri/internal/state"
+	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/segment"
 	"github.com/kauri/kauri/vfs"
@@ -171,8 +171,8 @@ func (l *Log) commitReset(next int64) error {
 	l.ledger.mu.Lock()
 	defer l.ledger.mu.Unlock()
 	old, mark := l.views.load(), l.ledger.mark.Mark()
-	mark.Start, mark.First, mark.Cleaned, mark.Tail = next, next, next, state.Unmarked(next).Tail
-	mark.Intent, mark.Target = state.Reset, next
+	mark.Start, mark.First, mark.Cleaned, mark.Tail = next, next, next, manifest.Unmarked(next).Tail
+	mark.Intent, mark.Target = manifest.Reset, next
 	cuts := next < old.summary.Next
 	if cuts {
 		mark.Cuts, mark.LastCut = mark.Cuts+1, next
@@ -259,13 +259,13 @@ func (l *Log) commitCut(offset int64, x *segment.Indexer, whole segment.Summary,
 	l.ledger.mu.Lock()
 	defer l.ledger.mu.Unlock()
 	if x.Summary().Next < offset {
-		if err := l.makeRoomForGap(state.Describe(x, offset)); err != nil {
+		if err := l.makeRoomForGap(manifest.Describe(x, offset)); err != nil {
 			return err
 		}
 	}
 	mark := l.ledger.mark.Mark()
-	mark.Tail, mark.AtRest = state.Segment{Summary: whole}, false
-	mark.Intent, mark.Target, mark.KeptSum = state.Cut, offset, keptSum
+	mark.Tail, mark.AtRest = manifest.Segment{Summary: whole}, false
+	mark.Intent, mark.Target, mark.KeptSum = manifest.Cut, offset, keptSum
 	mark.Cuts, mark.LastCut, mark.Cleaned = mark.Cuts+1, offset, min(mark.Cleaned, offset)
 	if err := l.commit(mark); err != nil {
 		return err
@@ -280,12 +280,12 @@ func (l *Log) commitCut(offset int64, x *segment.Indexer, whole segment.Summary,
 
 // makeRoomForGap takes the space that a cut in a gap needs, for sealing one
 // segment and naming the next, while a full disk can still refuse the whole.
-func (l *Log) makeRoomForGap(sealed state.Segment) error {
+func (l *Log) makeRoomForGap(sealed manifest.Segment) error {
 	uncommitted := l.ledger.mark.Mark()
 	if err := l.enlist(&uncommitted, sealed); err != nil {
 		return err
 	}
-	return l.createEmpty(segment.Name(sealed.Until, state.SpareExt), state.LogName(sealed.Base))
+	return l.createEmpty(segment.Name(sealed.Until, manifest.SpareExt), manifest.LogName(sealed.Base))
 }
 
 // planCut indexes the whole batches that stay in the segment holding offset,

@@ -1,6 +1,6 @@
 package partition
 
-import "github.com/kauri/kauri/internal/state"
+import "github.com/kauri/kauri/internal/store/manifest"
 
 // A change to several files is committed in the mark and then carried out. If
 // carrying it out fails, the log normally fails too, and the next Open finishes
@@ -20,7 +20,7 @@ func (l *Log) carryOut(steps func() error) error {
 
 // leaveUnfinished keeps steps for a later try, or fails the log if cause rules one out.
 func (l *Log) leaveUnfinished(steps func() error, cause error) error {
-	if !state.OutOfDescriptors(cause) || l.failed() != nil {
+	if !manifest.OutOfDescriptors(cause) || l.failed() != nil {
 		return l.fail(cause)
 	}
 	l.unfinished.Store(&steps)

@@ -7,7 +7,7 @@ import (
 
 	"github.com/google/btree"
 
-	"github.com/kauri/kauri/internal/state"
+	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/segment"
 )
 
@@ -164,7 +164,7 @@ func (l *Log) readable() (view, error) {
 		switch {
 		case v.cutting != nil:
 			<-v.cutting
-		case state.OutOfDescriptors(v.err): // a truncation is unfinished
+		case manifest.OutOfDescriptors(v.err): // a truncation is unfinished
 			if err := l.finishChange(); err != nil {
 				return v, err
 			}

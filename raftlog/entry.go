@@ -8,7 +8,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/kauri/kauri/internal/state"
+	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/record"
 )
@@ -51,7 +51,7 @@ func decodeEntry(r *record.Record) (raft.Log, error) {
 	case len(key) < extensionsAt || key[0] == 0 || r.Offset == 0:
 		return raft.Log{}, fmt.Errorf("the record at offset %d is not a raft entry", r.Offset)
 	case key[0] != entryVersion:
-		return raft.Log{}, fmt.Errorf("the record at offset %d is not a raft entry, or was %w", r.Offset, state.ErrVersion)
+		return raft.Log{}, fmt.Errorf("the record at offset %d is not a raft entry, or was %w", r.Offset, manifest.ErrVersion)
 	}
 	e := raft.Log{Index: uint64(r.Offset), Type: raft.LogType(key[typeAt]), Term: binary.BigEndian.Uint64(key[termAt:]), Data: r.Value}
 	at := time.Unix(int64(binary.BigEndian.Uint64(key[secondsAt:])), int64(binary.BigEndian.Uint32(key[nanosAt:])))

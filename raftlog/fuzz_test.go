@@ -7,7 +7,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/kauri/kauri/internal/state"
+	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/record"
 )
 
@@ -16,12 +16,12 @@ func FuzzStable(f *testing.F) {
 	f.Add(encodeSlot(map[string]string{"vote": "a"}))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		// As a file, and as a body under a sound checksum.
-		for _, file := range [][]byte{data, appendField(nil, string(state.Seal(stableMagic, data)))} {
-			values, err := decodeSlots(state.Dir{}, file)
+		for _, file := range [][]byte{data, appendField(nil, string(manifest.Seal(stableMagic, data)))} {
+			values, err := decodeSlots(manifest.Dir{}, file)
 			if err != nil {
 				continue
 			}
-			if again, err := decodeSlots(state.Dir{}, encodeSlot(values)); err != nil || !maps.Equal(again, values) {
+			if again, err := decodeSlots(manifest.Dir{}, encodeSlot(values)); err != nil || !maps.Equal(again, values) {
 				t.Fatalf("%q came back as %q, %v", values, again, err)
 			}
 		}

@@ -13,7 +13,7 @@ import (
 	"github.com/hashicorp/raft"
 	"go.uber.org/goleak"
 
-	_ "github.com/kauri/kauri/internal/seeded"
+	_ "github.com/kauri/kauri/internal/testing/seeded"
 	"github.com/kauri/kauri/raftlog"
 	"github.com/kauri/kauri/vfs"
 )

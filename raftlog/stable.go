@@ -9,7 +9,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/kauri/kauri/internal/state"
+	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/vfs"
 )
@@ -56,7 +56,7 @@ type stable struct {
 	err    error // final, since the first slot may be written only while the second is sound
 }
 
-func openStable(dir state.Dir) (*stable, error) {
+func openStable(dir manifest.Dir) (*stable, error) {
 	data, err := dir.Read(stableName, 2*slotBytes)
 	if errors.Is(err, fs.ErrNotExist) {
 		data = make([]byte, 2*slotBytes)
@@ -134,7 +134,7 @@ func encodeSlot(values map[string]string) []byte {
 	for _, key := range slices.Sorted(maps.Keys(values)) {
 		body = appendField(appendField(body, key), values[key])
 	}
-	return appendField(nil, string(state.Seal(stableMagic, body)))
+	return appendField(nil, string(manifest.Seal(stableMagic, body)))
 }
 
 func appendField(dst []byte, field string) []byte {
@@ -153,7 +153,7 @@ func cutField(data []byte) (field, rest []byte, ok bool) {
 }
 
 // decodeSlots prefers the first slot, which is never the older.
-func decodeSlots(dir state.Dir, data []byte) (map[string]string, error) {
+func decodeSlots(dir manifest.Dir, data []byte) (map[string]string, error) {
 	split := min(len(data), slotBytes)
 	values, err := decodeSlot(dir, data[:split])
 	if errors.Is(err, partition.ErrCorrupt) {
@@ -162,7 +162,7 @@ func decodeSlots(dir state.Dir, data []byte) (map[string]string, error) {
 	return values, err
 }
 
-func decodeSlot(dir state.Dir, slot []byte) (map[string]string, error) {
+func decodeSlot(dir manifest.Dir, slot []byte) (map[string]string, error) {
 	block, _, _ := cutField(slot) // no block fails its checksum
 	body, err := dir.Unseal(stableName, stableMagic, block)
 	if err != nil {

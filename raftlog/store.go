@@ -26,7 +26,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/kauri/kauri/internal/state"
+	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/segment"
 	"github.com/kauri/kauri/vfs"
@@ -74,7 +74,7 @@ var (
 // Open opens the store in dir, and creates both if need be. Its errors are those
 // of [partition.Open]: damage matches [partition.ErrCorrupt].
 func Open(dir string, opts Options) (*Store, error) {
-	files := state.Dir{FS: cmp.Or(opts.FS, vfs.OS()), Path: dir}
+	files := manifest.Dir{FS: cmp.Or(opts.FS, vfs.OS()), Path: dir}
 	if err := checkBothHalves(files); err != nil {
 		return nil, err
 	}
@@ -109,13 +109,13 @@ func adviseTruncate(err error) error {
 // checkBothHalves keeps a node that lost its entries or its vote from acting as
 // if it never had any, and leaves another program's log as it is. An empty log
 // is made before the stable file, and a log always keeps a segment.
-func checkBothHalves(dir state.Dir) error {
+func checkBothHalves(dir manifest.Dir) error {
 	names, err := dir.FS.List(dir.Path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	if slices.Contains(names, stableName) {
-		ofLog := func(name string) bool { return name == state.MarkName || strings.HasSuffix(name, segment.LogExt) }
+		ofLog := func(name string) bool { return name == manifest.MarkName || strings.HasSuffix(name, segment.LogExt) }
 		if !slices.ContainsFunc(names, ofLog) {
 			return fmt.Errorf("%s: %w: it has %s, but the log is gone", dir.Path, partition.ErrCorrupt, stableName)
 		}

@@ -11,7 +11,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
 
-	_ "github.com/kauri/kauri/internal/seeded"
+	_ "github.com/kauri/kauri/internal/testing/seeded"
 )
 
 func genBytes() *rapid.Generator[[]byte] {

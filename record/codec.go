@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"sync"
 
-	"github.com/kauri/kauri/internal/codec"
+	"github.com/kauri/kauri/internal/store/codec"
 )
 
 // Codec is how a batch's records are compressed, by Kafka's number for it.

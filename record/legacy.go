@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/kauri/kauri/internal/codec"
+	"github.com/kauri/kauri/internal/store/codec"
 )
 
 // A v0 or v1 entry is an offset, a length, a CRC, the magic, the attributes, a

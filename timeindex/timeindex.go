@@ -17,7 +17,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/kauri/kauri/internal/table"
+	"github.com/kauri/kauri/internal/store/table"
 )
 
 // EntrySize is the size of a stored entry in bytes.

@@ -11,7 +11,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	_ "github.com/kauri/kauri/internal/seeded"
+	_ "github.com/kauri/kauri/internal/testing/seeded"
 )
 
 const seeds = 2000

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/kauri/kauri/internal/lockfile"
+	"github.com/kauri/kauri/internal/store/lockfile"
 )
 
 // IsFull reports whether err means that the disk or the user's quota is full.

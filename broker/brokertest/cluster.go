@@ -9,8 +9,8 @@ import (
 	"testing"
 
 	"github.com/kauri/kauri/broker"
-	"github.com/kauri/kauri/internal/peer/peertest"
-	"github.com/kauri/kauri/internal/wire/wiretest"
+	"github.com/kauri/kauri/internal/cluster/peer/peertest"
+	"github.com/kauri/kauri/internal/kafka/wire/wiretest"
 )
 
 // A Cluster is brokers that replicate each other, until their test ends.

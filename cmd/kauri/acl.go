@@ -12,8 +12,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/acl"
-	"github.com/kauri/kauri/internal/terminal"
+	"github.com/kauri/kauri/internal/security/acl"
+	"github.com/kauri/kauri/internal/tool/terminal"
 )
 
 func aclCommand() *cobra.Command {

@@ -16,7 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/terminal"
+	"github.com/kauri/kauri/internal/tool/terminal"
 )
 
 func clusterCommand() *cobra.Command {

@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"pgregory.net/rapid"
 
-	_ "github.com/kauri/kauri/internal/seeded"
+	_ "github.com/kauri/kauri/internal/testing/seeded"
 )
 
 func TestARebalanceIsEvenSpansRacksAndIsFinal(t *testing.T) {

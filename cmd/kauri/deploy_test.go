@@ -17,8 +17,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/peer/peertest"
-	"github.com/kauri/kauri/internal/wire/wiretest"
+	"github.com/kauri/kauri/internal/cluster/peer/peertest"
+	"github.com/kauri/kauri/internal/kafka/wire/wiretest"
 )
 
 // A deployFile is the text of a file in deploy. These tests run its commands with

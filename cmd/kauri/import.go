@@ -17,9 +17,9 @@ import (
 	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
 
-	"github.com/kauri/kauri/internal/migrate"
 	"github.com/kauri/kauri/internal/settings"
-	"github.com/kauri/kauri/internal/terminal"
+	"github.com/kauri/kauri/internal/tool/importer"
+	"github.com/kauri/kauri/internal/tool/terminal"
 )
 
 type importFlags struct {
@@ -60,7 +60,7 @@ func (f *importFlags) run(cmd *cobra.Command, sources []string) error {
 	if err != nil {
 		return err
 	}
-	plan, err := migrate.NewPlan(config)
+	plan, err := importer.NewPlan(config)
 	if err != nil {
 		return err
 	}
@@ -88,11 +88,11 @@ func (f *importFlags) run(cmd *cobra.Command, sources []string) error {
 	return nil
 }
 
-func (f *importFlags) config(cmd *cobra.Command, sources []string) (c migrate.Config, err error) {
+func (f *importFlags) config(cmd *cobra.Command, sources []string) (c importer.Config, err error) {
 	if f.dataDir == "" || f.nodeID < 0 {
 		return c, usageError(cmd, errors.New("give a --data-dir, and no --node-id below 0"))
 	}
-	c = migrate.Config{NodeID: f.nodeID, Lost: f.lost, Set: settings.Values{}}
+	c = importer.Config{NodeID: f.nodeID, Lost: f.lost, Set: settings.Values{}}
 	for _, pair := range f.set {
 		name, value, ok := strings.Cut(pair, "=")
 		if !ok {
@@ -101,7 +101,7 @@ func (f *importFlags) config(cmd *cobra.Command, sources []string) (c migrate.Co
 		c.Set[strings.ToLower(strings.TrimSpace(name))] = strings.TrimSpace(value)
 	}
 	for _, path := range f.files {
-		file, err := migrate.ReadFile(path)
+		file, err := importer.ReadFile(path)
 		if err != nil {
 			return c, err
 		}
@@ -131,7 +131,7 @@ func realPath(path string) (string, error) {
 	return resolved, err
 }
 
-func printImportReport(out io.Writer, r *migrate.Report) {
+func printImportReport(out io.Writer, r *importer.Report) {
 	section := func(title string, lines []string) {
 		if len(lines) > 0 {
 			fmt.Fprintln(out, title)

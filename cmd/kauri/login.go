@@ -15,7 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
-	"github.com/kauri/kauri/internal/auth"
+	"github.com/kauri/kauri/internal/security/auth"
 )
 
 func addLoginFlags(flags *pflag.FlagSet) {

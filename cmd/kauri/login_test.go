@@ -4,7 +4,7 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"github.com/kauri/kauri/broker"
-	"github.com/kauri/kauri/internal/auth/authtest"
+	"github.com/kauri/kauri/internal/security/auth/authtest"
 	"github.com/kauri/kauri/vfs"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kauri/kauri/internal/terminal"
+	"github.com/kauri/kauri/internal/tool/terminal"
 )
 
 func main() {

@@ -17,7 +17,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/terminal"
+	"github.com/kauri/kauri/internal/tool/terminal"
 	"github.com/kauri/kauri/record"
 )
 

@@ -14,7 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/kauri/kauri/broker/brokertest"
-	"github.com/kauri/kauri/internal/wire/wiretest"
+	"github.com/kauri/kauri/internal/kafka/wire/wiretest"
 )
 
 const testPatience = 30 * time.Second

@@ -21,7 +21,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kauri/kauri/broker"
-	"github.com/kauri/kauri/internal/controller"
+	"github.com/kauri/kauri/internal/cluster/quorum"
 	"github.com/kauri/kauri/internal/settings"
 )
 
@@ -159,7 +159,7 @@ func checkLayout(dataDir string, localCluster bool) error {
 }
 
 func holdsNode(dataDir string) bool {
-	_, err := os.Stat(filepath.Join(dataDir, controller.DirName))
+	_, err := os.Stat(filepath.Join(dataDir, quorum.DirName))
 	return err == nil
 }
 

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kauri/kauri/broker"
-	"github.com/kauri/kauri/internal/controller"
+	"github.com/kauri/kauri/internal/cluster/quorum"
 	"github.com/kauri/kauri/internal/settings"
 )
 
@@ -84,11 +84,11 @@ func dataDirIn(values settings.Values) string { return cmp.Or(values["log.dirs"]
 // checkNothingLeftBehind keeps settings that were written for Kafka from starting an
 // empty node beside the one that a deployment has been running.
 func checkNothingLeftBehind(fallback, chosen string) error {
-	metadata, err := os.Stat(filepath.Join(fallback, controller.DirName))
+	metadata, err := os.Stat(filepath.Join(fallback, quorum.DirName))
 	if inUse := fallback != "" && err == nil; !inUse {
 		return nil
 	}
-	if same, err := os.Stat(filepath.Join(chosen, controller.DirName)); err == nil && os.SameFile(metadata, same) {
+	if same, err := os.Stat(filepath.Join(chosen, quorum.DirName)); err == nil && os.SameFile(metadata, same) {
 		return nil
 	}
 	return fmt.Errorf("%s holds a node's data, but log.dirs is %s. Remove that setting, or choose with --data-dir or KAURI_DATA_DIR", fallback, chosen)

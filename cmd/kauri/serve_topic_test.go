@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kauri/kauri/broker"
-	"github.com/kauri/kauri/internal/peer/peertest"
+	"github.com/kauri/kauri/internal/cluster/peer/peertest"
 )
 
 func TestTopicsAreMadeOnceAndNeverChanged(t *testing.T) {

@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/kauri/kauri/broker/brokertest"
-	"github.com/kauri/kauri/internal/auth/authtest"
+	"github.com/kauri/kauri/internal/security/auth/authtest"
 )
 
 // startOnPipe runs kauri with its standard output and error on one pipe, and returns

@@ -12,7 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/wire"
+	"github.com/kauri/kauri/internal/kafka/wire"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/zerocopy"
 )

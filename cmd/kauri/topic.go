@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/pflag"
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/kauri/kauri/internal/terminal"
+	"github.com/kauri/kauri/internal/tool/terminal"
 )
 
 func topicCommand() *cobra.Command {

@@ -13,8 +13,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"golang.org/x/term"
 
-	"github.com/kauri/kauri/internal/auth"
-	"github.com/kauri/kauri/internal/terminal"
+	"github.com/kauri/kauri/internal/security/auth"
+	"github.com/kauri/kauri/internal/tool/terminal"
 )
 
 func userCommand() *cobra.Command {

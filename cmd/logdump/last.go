@@ -5,7 +5,7 @@ import (
 	"io"
 	"math"
 
-	"github.com/kauri/kauri/internal/inspect"
+	"github.com/kauri/kauri/internal/tool/inspect"
 	"github.com/kauri/kauri/record"
 )
 

@@ -5,8 +5,8 @@ import (
 	"io"
 	"slices"
 
-	"github.com/kauri/kauri/internal/inspect"
-	"github.com/kauri/kauri/internal/terminal"
+	"github.com/kauri/kauri/internal/tool/inspect"
+	"github.com/kauri/kauri/internal/tool/terminal"
 	"github.com/kauri/kauri/record"
 )
 

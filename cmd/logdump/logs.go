@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/kauri/kauri/internal/inspect"
+	"github.com/kauri/kauri/internal/tool/inspect"
 	"github.com/kauri/kauri/record"
 )
 

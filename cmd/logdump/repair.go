@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kauri/kauri/internal/repair"
-	"github.com/kauri/kauri/internal/state"
-	"github.com/kauri/kauri/internal/terminal"
+	"github.com/kauri/kauri/internal/store/manifest"
+	"github.com/kauri/kauri/internal/tool/repair"
+	"github.com/kauri/kauri/internal/tool/terminal"
 	"github.com/kauri/kauri/vfs"
 )
 
@@ -70,7 +70,7 @@ func runRepair(out *output, dir string, flags repairFlags) error {
 	if info, err := vfs.OS().Stat(dir); err == nil && !info.IsDir {
 		return fmt.Errorf("%s is a file; give the partition's directory", dir)
 	}
-	plan, err := repair.Prepare(state.Dir{FS: vfs.OS(), Path: dir}, flags.Options)
+	plan, err := repair.Prepare(manifest.Dir{FS: vfs.OS(), Path: dir}, flags.Options)
 	if errors.Is(err, vfs.ErrLocked) {
 		return fmt.Errorf("%w; stop the program that has the log open", err)
 	}

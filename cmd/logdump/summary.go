@@ -11,8 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kauri/kauri/internal/inspect"
-	"github.com/kauri/kauri/internal/terminal"
+	"github.com/kauri/kauri/internal/tool/inspect"
+	"github.com/kauri/kauri/internal/tool/terminal"
 	"github.com/kauri/kauri/record"
 )
 

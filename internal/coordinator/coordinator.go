@@ -10,9 +10,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/kauri/kauri/internal/replication"
-	"github.com/kauri/kauri/internal/statelog"
-	"github.com/kauri/kauri/internal/wire"
+	"github.com/kauri/kauri/internal/kafka/records"
+	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/replica"
 	"github.com/kauri/kauri/record"
 )
 
@@ -52,7 +52,7 @@ func New[M Machine](logger *slog.Logger, newMachine func(Lease) M) *Coordinator[
 
 // A Led partition is one that this broker leads, under an epoch.
 type Led struct {
-	Replica *replication.Replica
+	Replica *replica.Replica
 	Epoch   int32
 }
 
@@ -96,7 +96,7 @@ func (c *Coordinator[M]) PartitionFor(key string) int32 {
 	if c.partitions == 0 {
 		return -1
 	}
-	return statelog.PartitionFor(key, c.partitions)
+	return records.PartitionFor(key, c.partitions)
 }
 
 // Led returns the partitions that are led here, in order. One that is offline is

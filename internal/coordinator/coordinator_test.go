@@ -9,10 +9,10 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/kauri/kauri/internal/controller"
-	"github.com/kauri/kauri/internal/replication"
+	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/replica"
 	"github.com/kauri/kauri/internal/settings"
-	"github.com/kauri/kauri/internal/wire"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/vfs"
 )
@@ -32,35 +32,35 @@ func TestNothingIsAnsweredOnceTheReplicaFollowsAnother(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	image := controller.NewImage()
-	commit := func(command controller.Command) {
+	image := quorum.NewImage()
+	commit := func(command quorum.Command) {
 		var err error
 		image, err = image.Apply(image.Index+1, command)
 		must(err)
 	}
-	running := func(id int32) controller.Incarnation {
-		return controller.Incarnation{ID: id, Epoch: image.Brokers[id].Epoch}
+	running := func(id int32) quorum.Incarnation {
+		return quorum.Incarnation{ID: id, Epoch: image.Brokers[id].Epoch}
 	}
 	for id := range int32(2) {
-		commit(controller.RegisterBroker{Broker: controller.Broker{ID: id, Directory: controller.NewID()}, ClusterID: controller.ID{9}})
-		commit(controller.Unfence{Incarnation: running(id)})
+		commit(quorum.RegisterBroker{Broker: quorum.Broker{ID: id, Directory: quorum.NewID()}, ClusterID: quorum.ID{9}})
+		commit(quorum.Unfence{Incarnation: running(id)})
 	}
-	ref := controller.Ref{Topic: controller.ID{1}}
-	commit(controller.CreateTopic{Name: "t", ID: ref.Topic, Placement: controller.Placement{Assignment: [][]int32{{0, 1}}, MinISR: 1, Limit: 1}})
+	ref := quorum.Ref{Topic: quorum.ID{1}}
+	commit(quorum.CreateTopic{Name: "t", ID: ref.Topic, Placement: quorum.Placement{Assignment: [][]int32{{0, 1}}, MinISR: 1, Limit: 1}})
 
-	data, err := replication.OpenDataDir(vfs.NewMemory(), "/data", 0)
+	data, err := replica.OpenDataDir(vfs.NewMemory(), "/data", 0)
 	must(err)
 	defer data.Close()
 	broker, _, err := settings.ResolveBroker(nil)
 	must(err)
 	logger := slog.New(slog.DiscardHandler)
-	replicas := replication.NewManager(replication.Config{
+	replicas := replica.NewManager(replica.Config{
 		Data: data, Logger: logger, Self: running(0), Broker: &broker, Lazy: func(string) bool { return false },
 		MayDelete: func() bool { return true },
-		TopicSettings: func(*controller.Image, *controller.Topic) (settings.Topic, error) {
+		TopicSettings: func(*quorum.Image, *quorum.Topic) (settings.Topic, error) {
 			return settings.ResolveTopic(nil, nil)
 		},
-		Dial: func(context.Context, controller.Broker) (*wire.Client, error) { return nil, errors.ErrUnsupported },
+		Dial: func(context.Context, quorum.Broker) (*wire.Client, error) { return nil, errors.ErrUnsupported },
 	})
 	defer replicas.Close()
 	replicas.Apply(image)
@@ -72,7 +72,7 @@ func TestNothingIsAnsweredOnceTheReplicaFollowsAnother(t *testing.T) {
 	read := func() error { return Try(t.Context(), c, 0, func(stateless, time.Time) error { return nil }) }
 	must(read())
 
-	commit(controller.Fence{Incarnation: running(0)})
+	commit(quorum.Fence{Incarnation: running(0)})
 	replicas.Apply(image)
 	if err := read(); !errors.Is(err, kerr.NotCoordinator) {
 		t.Fatalf("before the coordinator is told, a read gave %v", err)

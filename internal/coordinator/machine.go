@@ -15,7 +15,7 @@ import (
 
 	"github.com/google/btree"
 
-	"github.com/kauri/kauri/internal/replication"
+	"github.com/kauri/kauri/internal/replica"
 	"github.com/kauri/kauri/record"
 )
 
@@ -53,7 +53,7 @@ type Journal struct {
 // A Transaction is a producer's, as its coordinator has confirmed.
 type Transaction struct {
 	Producer record.Producer
-	Verified *replication.Guard
+	Verified *replica.Guard
 }
 
 // Note records a change that has been made. A nil value deletes.

@@ -9,8 +9,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/kauri/kauri/internal/replication"
-	"github.com/kauri/kauri/internal/statelog"
+	"github.com/kauri/kauri/internal/kafka/records"
+	"github.com/kauri/kauri/internal/replica"
 	"github.com/kauri/kauri/record"
 )
 
@@ -42,7 +42,7 @@ type shard[M Machine] struct {
 }
 
 type write struct {
-	replication.Pending
+	replica.Pending
 	then []func()
 }
 
@@ -113,7 +113,7 @@ func (s *shard[M]) apply(batch record.Batch) error {
 		if err == nil {
 			err = s.machine.Apply(&r, producer)
 		}
-		if err != nil && !errors.Is(err, statelog.ErrUnknownKind) {
+		if err != nil && !errors.Is(err, records.ErrUnknownKind) {
 			return fmt.Errorf("offset %d: %w", r.Offset, err)
 		}
 	}
@@ -174,7 +174,7 @@ func runAll(actions []func()) {
 
 func (s *shard[M]) store(records []record.Record, transaction *Transaction, apply bool) error {
 	var opts record.Options
-	var verified *replication.Guard
+	var verified *replica.Guard
 	if transaction != nil {
 		opts.Producer, opts.Transactional, verified = &transaction.Producer, true, transaction.Verified
 	}
@@ -195,8 +195,8 @@ func (s *shard[M]) store(records []record.Record, transaction *Transaction, appl
 	return nil
 }
 
-func (s *shard[M]) append(batch record.Batch, verified *replication.Guard, apply bool) error {
-	pending, err := s.led.Replica.Append(replication.Append{Batch: batch, Own: true, AllReplicas: true, Timeout: commitTime, LeaderEpoch: s.led.Epoch, Verified: verified})
+func (s *shard[M]) append(batch record.Batch, verified *replica.Guard, apply bool) error {
+	pending, err := s.led.Replica.Append(replica.Append{Batch: batch, Own: true, AllReplicas: true, Timeout: commitTime, LeaderEpoch: s.led.Epoch, Verified: verified})
 	if err != nil {
 		return err
 	}

@@ -11,7 +11,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/auth"
+	"github.com/kauri/kauri/internal/security/auth"
 )
 
 // Security is who may connect, and whether their rights are checked.

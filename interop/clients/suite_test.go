@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kauri/kauri/internal/auth/authtest"
+	"github.com/kauri/kauri/internal/security/auth/authtest"
 )
 
 // The tests of franz-go's package kgo that need a broker, less the word Test.

@@ -16,7 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kauri/kauri/broker/brokertest"
-	"github.com/kauri/kauri/internal/peer/peertest"
+	"github.com/kauri/kauri/internal/cluster/peer/peertest"
 	"github.com/kauri/kauri/interop/kafka"
 )
 

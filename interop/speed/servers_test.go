@@ -19,7 +19,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sys/unix"
 
-	"github.com/kauri/kauri/internal/peer/peertest"
+	"github.com/kauri/kauri/internal/cluster/peer/peertest"
 )
 
 // A system is kauri or Kafka, on one node or several. It syncs, unless a topic says otherwise.

@@ -1,0 +1,73 @@
+package quorum
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/security/acl"
+	"github.com/kauri/kauri/internal/security/auth"
+)
+
+const maxRules, maxUsers = 100_000, 10_000
+
+// ChangeACLs removes rules and adds others.
+type ChangeACLs struct {
+	Add    []acl.Rule `json:"add,omitempty"`
+	Remove []acl.Rule `json:"remove,omitempty"`
+}
+
+func (ChangeACLs) kind() string { return "changeACLs" }
+
+func (c ChangeACLs) apply(m *Image) error {
+	if m.ACLs = m.ACLs.With(c.Add, c.Remove); len(m.ACLs) > maxRules {
+		return wire.Refuse(kerr.PolicyViolation, "a cluster can have %d ACLs", maxRules)
+	}
+	return nil
+}
+
+// ChangeUser sets and removes credentials. A user goes with the last one.
+type ChangeUser struct {
+	Name   string            `json:"name"`
+	Set    []auth.Credential `json:"set,omitempty"`
+	Remove []auth.Hash       `json:"remove,omitempty"`
+	// IfAbsent leaves a user who exists alone.
+	IfAbsent bool `json:"ifAbsent,omitempty"`
+	// Secret is taken if the cluster has none yet.
+	Secret []byte `json:"secret"`
+}
+
+func (ChangeUser) kind() string { return "changeUser" }
+
+func (c ChangeUser) apply(m *Image) error {
+	held := map[auth.Hash]auth.Credential{}
+	for _, credential := range m.Users.ByName[c.Name] {
+		held[credential.Hash] = credential
+	}
+	if c.IfAbsent && len(held) > 0 {
+		return nil
+	}
+	for _, hash := range c.Remove {
+		if _, ok := held[hash]; !ok {
+			return wire.Refuse(kerr.ResourceNotFound, "the user has no %s credential", hash)
+		}
+		delete(held, hash)
+	}
+	for _, credential := range c.Set {
+		held[credential.Hash] = credential
+	}
+	credentials := slices.SortedFunc(maps.Values(held), func(a, b auth.Credential) int { return cmp.Compare(a.Hash, b.Hash) })
+	if m.Users.ByName = with(m.Users.ByName, c.Name, credentials); len(held) == 0 {
+		delete(m.Users.ByName, c.Name)
+	}
+	if len(m.Users.ByName) > maxUsers {
+		return wire.Refuse(kerr.PolicyViolation, "a cluster can have %d users", maxUsers)
+	}
+	if m.Users.Secret == nil {
+		m.Users.Secret = c.Secret
+	}
+	return nil
+}

@@ -1,0 +1,245 @@
+// Package quorum keeps the cluster's metadata: brokers, topics, leaders and
+// settings. An [Image] is that metadata at one moment and never changes. A
+// [Command] makes the next from it, as a pure function, and a [Node] agrees on
+// the order of commands with hashicorp/raft.
+package quorum
+
+import (
+	"cmp"
+	"iter"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/google/btree"
+
+	"github.com/kauri/kauri/internal/security/acl"
+	"github.com/kauri/kauri/internal/security/auth"
+)
+
+// NoLeader is the leader of a partition that has none.
+const NoLeader = -1
+
+// An Image must not be changed, nor anything that it points to.
+type Image struct {
+	facts
+	byName, byID *btree.BTreeG[*Topic]
+	// deleted lets a broker tell a directory that it may remove from one whose
+	// topic is missing for any other reason.
+	deleted    *btree.BTreeG[ID]
+	partitions int
+}
+
+// facts is the part of an image that is small enough to copy.
+type facts struct {
+	Index     uint64 `json:"index"` // of the last command applied
+	ClusterID ID     `json:"cluster"`
+
+	Brokers map[int32]Broker `json:"brokers"`
+	// Voters are the nodes that should vote in raft, in order. Some may never have registered.
+	Voters []int32 `json:"voters"`
+	// BrokerSettings are the dynamic ones, by node id and under [EveryBroker].
+	BrokerSettings map[string]map[string]string `json:"brokerSettings,omitempty"`
+	// SettingsIndex rises whenever the settings of any broker may have changed.
+	SettingsIndex  uint64 `json:"settingsIndex"`
+	NextProducerID int64  `json:"nextProducerID"`
+
+	ACLs  acl.Set    `json:"acls,omitempty"`
+	Users auth.Users `json:"users,omitzero"`
+
+	// The rest is absent from version 1, whose snapshots must stay as they were.
+
+	// RaisedTo is the version, once that is above 1.
+	RaisedTo int `json:"version,omitempty"`
+	// StoredSettings stand in for the brokers' static settings. They are the cluster's
+	// defaults that starts have given, and whatever an import has carried over.
+	StoredSettings map[string]string `json:"storedSettings,omitempty"`
+	// Starts is by node id. A removed node's stays, so that the cluster stays secured.
+	Starts map[int32]Start `json:"starts,omitempty"`
+	// RefusedTopics has, by name, the index of each [NoteRefusedTopic].
+	RefusedTopics map[string]uint64 `json:"refusedTopics,omitempty"`
+}
+
+// A Broker is a node as it last registered.
+type Broker struct {
+	ID        int32      `json:"id"`
+	Epoch     uint64     `json:"epoch"` // rises with each start
+	Rack      string     `json:"rack,omitempty"`
+	Endpoints []Endpoint `json:"endpoints"`
+
+	// Peer is where other nodes reach it, and is empty for a lone node.
+	Peer      string `json:"peer,omitempty"`
+	Directory ID     `json:"directory"`
+	// Replaced is the directory that it had before it lost that disk.
+	Replaced ID `json:"replaced,omitzero"`
+	// ServedAs is the epoch under which it last served.
+	ServedAs uint64 `json:"servedAs,omitempty"`
+	// ServingSince is the index at which it last began to serve, or 0 while it is fenced.
+	ServingSince uint64 `json:"servingSince,omitempty"`
+}
+
+// Serves reports whether a broker is registered and not fenced.
+func (m *Image) Serves(id int32) bool { return m.Brokers[id].ServingSince > 0 }
+
+// Nodes returns the ids of the brokers and of the voters that have yet to register.
+func (m *Image) Nodes() []int32 {
+	return slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(slices.Clone(m.Voters), maps.Keys(m.Brokers)))))
+}
+
+// An Endpoint is where the clients of one listener reach a broker.
+type Endpoint struct {
+	Listener string `json:"listener"`
+	Host     string `json:"host"`
+	Port     int32  `json:"port"`
+}
+
+// Endpoint returns the broker's address for a listener.
+func (b Broker) Endpoint(listener string) (Endpoint, bool) {
+	i := slices.IndexFunc(b.Endpoints, func(e Endpoint) bool { return e.Listener == listener })
+	if i < 0 {
+		return Endpoint{}, false
+	}
+	return b.Endpoints[i], true
+}
+
+// A Topic is replaced whenever anything in it changes, so two images that point
+// to the same one agree on it.
+type Topic struct {
+	Name       string            `json:"name"`
+	ID         ID                `json:"id"`
+	Settings   map[string]string `json:"settings,omitempty"`
+	Partitions []Partition       `json:"partitions"`
+}
+
+// NewImage returns the image before any command.
+func NewImage() *Image {
+	const degree = 16
+	return &Image{
+		byName:  btree.NewG(degree, func(a, b *Topic) bool { return a.Name < b.Name }),
+		byID:    btree.NewG(degree, func(a, b *Topic) bool { return a.ID.less(b.ID) }),
+		deleted: btree.NewG(degree, ID.less),
+	}
+}
+
+// Topic returns the topic with a name, or nil.
+func (m *Image) Topic(name string) *Topic {
+	found, _ := m.byName.Get(&Topic{Name: name})
+	return found
+}
+
+// TopicByID returns the topic with an id, or nil.
+func (m *Image) TopicByID(id ID) *Topic {
+	found, _ := m.byID.Get(&Topic{ID: id})
+	return found
+}
+
+// Topics yields every topic, by name.
+func (m *Image) Topics() iter.Seq[*Topic] {
+	return func(yield func(*Topic) bool) { m.byName.Ascend(yield) }
+}
+
+// WasDeleted reports whether a topic with this id has been deleted.
+func (m *Image) WasDeleted(id ID) bool { return m.deleted.Has(id) }
+
+// Deletions counts the topics that have ever been deleted.
+func (m *Image) Deletions() int { return m.deleted.Len() }
+
+// SortedBrokers returns the brokers by id.
+func (m *Image) SortedBrokers() []Broker {
+	return slices.SortedFunc(maps.Values(m.Brokers), func(a, b Broker) int { return cmp.Compare(a.ID, b.ID) })
+}
+
+// collision returns a topic whose name differs from name only in '.' and '_',
+// which Kafka refuses because their metrics would share a name.
+func (m *Image) collision(name string) (found *Topic) {
+	if !strings.ContainsAny(name, "._") {
+		return nil
+	}
+	flat, prefix := strings.ReplaceAll(name, ".", "_"), name[:strings.IndexAny(name, "._")]
+	for _, separator := range []string{".", "_"} {
+		m.byName.AscendGreaterOrEqual(&Topic{Name: prefix + separator}, func(t *Topic) bool {
+			if len(t.Name) == len(name) && strings.ReplaceAll(t.Name, ".", "_") == flat {
+				found = t
+			}
+			return found == nil && strings.HasPrefix(t.Name, prefix+separator)
+		})
+	}
+	return found
+}
+
+// clone returns an image that a command may edit, but for its maps and topics.
+// Only the one goroutine that applies commands may clone a shared image.
+func (m *Image) clone() *Image {
+	return &Image{facts: m.facts, byName: m.byName.Clone(), byID: m.byID.Clone(), deleted: m.deleted.Clone(), partitions: m.partitions}
+}
+
+func (m *Image) put(t *Topic) {
+	m.byID.ReplaceOrInsert(t)
+	if old, replaced := m.byName.ReplaceOrInsert(t); replaced {
+		m.partitions -= len(old.Partitions)
+	}
+	m.partitions += len(t.Partitions)
+}
+
+// editPartitions gives edit a copy of each partition of a topic, elects a leader
+// where one is needed, and replaces the topic if anything has changed. An edit
+// must replace a slice, and never write to it.
+func (m *Image) editPartitions(t *Topic, edit func(index int32, p *Partition)) {
+	edited := t
+	for i, p := range t.Partitions {
+		edit(int32(i), &p)
+		if m.settle(&p); p.equal(&t.Partitions[i]) {
+			continue
+		}
+		if edited == t {
+			edited = new(*t)
+			edited.Partitions = slices.Clone(t.Partitions)
+		}
+		p.Version++
+		edited.Partitions[i] = p
+	}
+	if edited != t {
+		m.put(edited)
+	}
+}
+
+func (m *Image) editAllPartitions(edit func(p *Partition)) {
+	for _, t := range slices.Collect(m.Topics()) {
+		m.editPartitions(t, func(_ int32, p *Partition) { edit(p) })
+	}
+}
+
+// A Ref names a partition.
+type Ref struct {
+	Topic ID    `json:"topic"`
+	Index int32 `json:"index"`
+}
+
+// Partition returns the partition that ref names, or nil.
+func (m *Image) Partition(ref Ref) *Partition {
+	if t := m.TopicByID(ref.Topic); t != nil && ref.Index >= 0 && int(ref.Index) < len(t.Partitions) {
+		return &t.Partitions[ref.Index]
+	}
+	return nil
+}
+
+// editEach edits the partitions that items name, and passes over those that are gone.
+func editEach[T any](m *Image, items []T, ref func(T) Ref, edit func(T, *Partition)) {
+	byTopic := map[ID]map[int32]T{}
+	for _, item := range items {
+		r := ref(item)
+		if byTopic[r.Topic] == nil {
+			byTopic[r.Topic] = map[int32]T{}
+		}
+		byTopic[r.Topic][r.Index] = item
+	}
+	for id, byIndex := range byTopic { // in any order, since topics do not affect each other
+		if t := m.TopicByID(id); t != nil {
+			m.editPartitions(t, func(index int32, p *Partition) {
+				if item, ok := byIndex[index]; ok {
+					edit(item, p)
+				}
+			})
+		}
+	}
+}

@@ -1,0 +1,85 @@
+package quorum
+
+import (
+	"context"
+	"log/slog"
+	"net"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/kauri/kauri/internal/cluster/peer"
+	"github.com/kauri/kauri/internal/cluster/peer/peertest"
+	"github.com/kauri/kauri/vfs"
+)
+
+func TestAClosedPortShortensASession(t *testing.T) {
+	const session = 4 * time.Second
+	image := NewImage()
+	image.Brokers = map[int32]Broker{1: {ID: 1, Directory: ID{1}, Epoch: 5, ServingSince: 6}}
+	who, began := Incarnation{1, 5}, time.Now()
+	for name, c := range map[string]struct {
+		events func(*sessions)
+		lasts  time.Duration
+	}{
+		"silent":                     {func(*sessions) {}, session},
+		"refused":                    {func(s *sessions) { s.noteRefusal(ID{1}) }, session / 4},
+		"heard after the refusal":    {func(s *sessions) { s.noteRefusal(ID{1}); s.renew(who, began) }, session},
+		"its old directory refuses":  {func(s *sessions) { s.noteRefusal(ID{2}) }, session},
+		"refused before its restart": {func(s *sessions) { s.noteRefusal(ID{1}); servesAnew(s, began) }, session},
+	} {
+		var s sessions
+		s.reset()
+		s.silent(image, began, session)
+		c.events(&s)
+		s.silent(image, began, session)
+		early, due := s.silent(image, began.Add(c.lasts-1), session), s.silent(image, began.Add(c.lasts), session)
+		if early != nil || !slices.Equal(due, []absence{{who, c.lasts < session}}) {
+			t.Errorf("%s: %v just before %v, and then %v", name, early, c.lasts, due)
+		}
+	}
+}
+
+func servesAnew(s *sessions, now time.Time) {
+	fenced := NewImage()
+	fenced.Brokers = map[int32]Broker{1: {ID: 1, Directory: ID{1}, Epoch: 5}}
+	s.silent(fenced, now, time.Hour)
+}
+
+func TestTheLeaderNoticesAClosedPort(t *testing.T) {
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	start := func(id int32, join string) *Node {
+		address, directory := peertest.FreeAddress(t), ID{byte(id)}
+		listener, err := net.Listen("tcp", address)
+		must(t, err)
+		port := peer.NewPort(listener, id, directory, nil)
+		n, err := Open(ctx, Config{
+			DataDir: "/data", FS: vfs.NewMemory(), Logger: slog.New(slog.DiscardHandler),
+			NodeID: id, DirectoryID: directory, Port: port, Address: address, Join: join, Session: 400 * time.Millisecond,
+		})
+		must(t, err)
+		return n
+	}
+	stop := func(n *Node) {
+		must(t, n.Close())
+		must(t, n.config.Port.Close())
+	}
+	leader := start(1, "")
+	defer stop(leader)
+	other := start(2, leader.self.Address)
+	_, err := leader.Propose(ctx, RegisterBroker{Broker: Broker{ID: 2, Directory: ID{2}, Peer: other.self.Address}, Voters: []int32{1}, ClusterID: ID{9}})
+	must(t, err)
+	stop(other)
+
+	refused := func() bool {
+		leader.sessions.mu.Lock()
+		defer leader.sessions.mu.Unlock()
+		return leader.sessions.heard[2].refused
+	}
+	for !refused() {
+		if !sleep(ctx, 5*time.Millisecond) {
+			t.Fatal("raft's calls to the node told the sessions nothing")
+		}
+	}
+}

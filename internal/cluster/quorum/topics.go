@@ -1,0 +1,282 @@
+package quorum
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"regexp"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/kauri/kauri/internal/kafka/wire"
+)
+
+// MetadataTopic is the name under which the raft log lies in a data directory.
+const MetadataTopic = "__kauri_metadata"
+
+const maxTopicName = 249
+
+var topicName = regexp.MustCompile(`^[a-zA-Z0-9._-]+$`)
+
+// CheckTopicName refuses what Kafka does. A name that passes is one harmless
+// part of a path.
+func CheckTopicName(name string) error {
+	switch {
+	case len(name) > maxTopicName:
+		return wire.Refuse(kerr.InvalidTopicException, "a topic's name can have at most %d characters, not %d", maxTopicName, len(name))
+	case !topicName.MatchString(name) || name == "." || name == "..":
+		return wire.Refuse(kerr.InvalidTopicException, "%q is not a topic's name: use ASCII letters, digits, '.', '_' and '-', and not only dots", name)
+	}
+	return nil
+}
+
+// Placement asks for partitions: Count of them with Replicas each, or else
+// exactly Assignment.
+type Placement struct {
+	Count      int32     `json:"count,omitempty"`
+	Replicas   int       `json:"replicas,omitempty"`
+	Assignment [][]int32 `json:"assignment,omitempty"`
+	MinISR     int       `json:"minISR,omitempty"`
+	// Limit is the most partitions that the cluster may then have.
+	Limit int `json:"limit"`
+}
+
+// Shape returns the number of partitions and the replication factor of a sound placement.
+func (p Placement) Shape() (count int32, replicas int) {
+	if len(p.Assignment) > 0 {
+		return int32(len(p.Assignment)), len(p.Assignment[0])
+	}
+	return p.Count, p.Replicas
+}
+
+// plan returns the replicas of each new partition.
+func (p Placement) plan(m *Image) ([][]int32, error) {
+	count := max(int(p.Count), len(p.Assignment))
+	switch {
+	case count <= 0:
+		return nil, wire.Refuse(kerr.InvalidPartitions, "a topic needs at least one partition")
+	case m.partitions+count > p.Limit:
+		return nil, wire.Refuse(kerr.PolicyViolation, "the cluster would have %d partitions, and max.partitions is %d", m.partitions+count, p.Limit)
+	case p.Assignment != nil:
+		return p.Assignment, p.checkAssignment(m)
+	case p.Replicas <= 0:
+		return nil, wire.Refuse(kerr.InvalidReplicationFactor, "a topic needs at least one replica")
+	case p.Replicas > len(m.Nodes()):
+		return nil, wire.Refuse(kerr.InvalidReplicationFactor, "the replication factor is %d, and the cluster has %d broker(s)", p.Replicas, len(m.Nodes()))
+	}
+	return spread(m.homes(p.Replicas), m.partitions, count, p.Replicas), nil
+}
+
+func (p Placement) checkAssignment(m *Image) error {
+	for _, replicas := range p.Assignment {
+		if want := cmp.Or(p.Replicas, len(p.Assignment[0])); len(replicas) == 0 || len(replicas) != want {
+			return wire.Refuse(kerr.InvalidReplicaAssignment, "every partition needs the same number of replicas, and at least one")
+		}
+		if err := m.checkReplicas(replicas); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (m *Image) checkReplicas(replicas []int32) error {
+	for i, id := range replicas {
+		if _, known := m.Brokers[id]; !known && !slices.Contains(m.Voters, id) || slices.Contains(replicas[:i], id) {
+			return wire.Refuse(kerr.InvalidReplicaAssignment, "broker %d is unknown, or named twice for one partition", id)
+		}
+	}
+	return nil
+}
+
+// homes returns the brokers for new partitions: those that serve, if they are enough.
+func (m *Image) homes(replicas int) (brokers []Broker) {
+	ids := m.Nodes()
+	if serving := slices.DeleteFunc(slices.Clone(ids), func(id int32) bool { return !m.Serves(id) }); len(serving) >= replicas {
+		ids = serving
+	}
+	for _, id := range ids {
+		brokers = append(brokers, Broker{ID: id, Rack: m.Brokers[id].Rack})
+	}
+	return brokers
+}
+
+func (m *Image) newPartitions(plan [][]int32, minISR int) []Partition {
+	made := make([]Partition, len(plan))
+	for i, replicas := range plan {
+		p := &made[i]
+		*p = Partition{Replicas: replicas, Since: slices.Repeat([]uint64{m.Index}, len(replicas)), MinISR: max(minISR, 1), Leader: NoLeader}
+		for _, id := range replicas { // with nothing written, each has it all
+			if m.Serves(id) {
+				p.ISR = append(p.ISR, id)
+			} else {
+				p.Eligible = append(p.Eligible, id)
+			}
+		}
+		m.settle(p)
+		p.LeaderEpoch = 0
+	}
+	return made
+}
+
+// CreateTopic makes a topic. The sender has checked its settings.
+type CreateTopic struct {
+	Name      string            `json:"name"`
+	ID        ID                `json:"id"`
+	Settings  map[string]string `json:"settings,omitempty"`
+	Placement Placement         `json:"placement"`
+}
+
+func (CreateTopic) kind() string { return "createTopic" }
+
+// Check returns the error that the command would give on m.
+func (c CreateTopic) Check(m *Image) error {
+	_, err := c.plan(m)
+	return err
+}
+
+func (c CreateTopic) plan(m *Image) ([][]int32, error) {
+	if err := CheckTopicName(c.Name); err != nil {
+		return nil, err
+	}
+	if c.Name == MetadataTopic || c.Name == "__cluster_metadata" {
+		return nil, wire.Refuse(kerr.InvalidRequest, "the name %s is reserved", c.Name)
+	}
+	if m.Topic(c.Name) != nil || m.TopicByID(c.ID) != nil || m.WasDeleted(c.ID) {
+		return nil, wire.Refuse(kerr.TopicAlreadyExists, "Topic '%s' already exists.", c.Name)
+	}
+	if other := m.collision(c.Name); other != nil {
+		return nil, wire.Refuse(kerr.InvalidTopicException, "%s differs from the topic %s only in '.' and '_'", c.Name, other.Name)
+	}
+	return c.Placement.plan(m)
+}
+
+func (c CreateTopic) apply(m *Image) error {
+	plan, err := c.plan(m)
+	if err != nil {
+		return err
+	}
+	m.put(&Topic{Name: c.Name, ID: c.ID, Settings: c.Settings, Partitions: m.newPartitions(plan, c.Placement.MinISR)})
+	if m.WasRefused(c.Name) {
+		m.RefusedTopics = without(m.RefusedTopics, c.Name)
+	}
+	return nil
+}
+
+func (m *Image) mustHave(id ID) (*Topic, error) {
+	if t := m.TopicByID(id); t != nil {
+		return t, nil
+	}
+	return nil, wire.Refuse(kerr.UnknownTopicOrPartition, "the topic has been deleted")
+}
+
+// DeleteTopic removes a topic, and lets brokers remove its directories.
+type DeleteTopic struct {
+	ID ID `json:"id"`
+}
+
+func (DeleteTopic) kind() string { return "deleteTopic" }
+
+func (c DeleteTopic) apply(m *Image) error {
+	t, err := m.mustHave(c.ID)
+	if err != nil {
+		return err
+	}
+	m.byName.Delete(t)
+	m.byID.Delete(t)
+	m.deleted.ReplaceOrInsert(t.ID)
+	m.partitions -= len(t.Partitions)
+	return nil
+}
+
+// AddPartitions brings a topic up to Total partitions.
+type AddPartitions struct {
+	ID         ID        `json:"id"`
+	Total      int32     `json:"total"`
+	Assignment [][]int32 `json:"assignment,omitempty"` // of the new ones
+	Limit      int       `json:"limit"`
+}
+
+func (AddPartitions) kind() string { return "addPartitions" }
+
+// Check returns the error that the command would give on m.
+func (c AddPartitions) Check(m *Image) error {
+	_, _, err := c.plan(m)
+	return err
+}
+
+func (c AddPartitions) plan(m *Image) (*Topic, [][]int32, error) {
+	t, err := m.mustHave(c.ID)
+	if err != nil {
+		return nil, nil, err
+	}
+	have := int32(len(t.Partitions))
+	switch {
+	case c.Total <= have:
+		return nil, nil, wire.Refuse(kerr.InvalidPartitions, "%s has %d partition(s), and the number can only rise", t.Name, have)
+	case c.Assignment != nil && len(c.Assignment) != int(c.Total-have):
+		return nil, nil, wire.Refuse(kerr.InvalidReplicaAssignment, "%d partition(s) are added, and %d assigned", c.Total-have, len(c.Assignment))
+	}
+	plan, err := Placement{Count: c.Total - have, Replicas: t.Partitions[0].Factor(), Assignment: c.Assignment, Limit: c.Limit}.plan(m)
+	return t, plan, err
+}
+
+func (c AddPartitions) apply(m *Image) error {
+	t, plan, err := c.plan(m)
+	if err == nil {
+		grown := *t
+		grown.Partitions = slices.Concat(t.Partitions, m.newPartitions(plan, t.Partitions[0].MinISR))
+		m.put(&grown)
+	}
+	return err
+}
+
+// SetTopicSettings replaces a topic's settings, if they are still as the sender
+// saw them.
+type SetTopicSettings struct {
+	ID  ID                `json:"id"`
+	Was map[string]string `json:"was"`
+	Now map[string]string `json:"now"`
+}
+
+func (SetTopicSettings) kind() string { return "setTopicSettings" }
+
+func (c SetTopicSettings) apply(m *Image) error {
+	t, err := m.mustHave(c.ID)
+	if err != nil {
+		return err
+	}
+	if !maps.Equal(t.Settings, c.Was) {
+		return ErrOutdated
+	}
+	changed := *t
+	changed.Settings = c.Now
+	m.put(&changed)
+	return nil
+}
+
+// RaiseEpoch takes a partition's leader epoch above one that its log already
+// has, as a log from another cluster may.
+type RaiseEpoch struct {
+	ID        ID    `json:"id"`
+	Partition int32 `json:"partition"`
+	Above     int32 `json:"above"`
+}
+
+func (RaiseEpoch) kind() string { return "raiseEpoch" }
+
+func (c RaiseEpoch) apply(m *Image) error {
+	t, err := m.mustHave(c.ID)
+	if err != nil {
+		return err
+	}
+	if c.Above > math.MaxInt32/2 {
+		return wire.Refuse(kerr.InvalidRequest, "the leader epoch %d leaves no room for elections", c.Above)
+	}
+	m.editPartitions(t, func(index int32, p *Partition) {
+		if index == c.Partition {
+			p.LeaderEpoch = max(p.LeaderEpoch, c.Above+1)
+		}
+	})
+	return nil
+}

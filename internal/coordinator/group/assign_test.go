@@ -1,0 +1,201 @@
+package group
+
+import (
+	"bytes"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/kauri/kauri/internal/kafka/records"
+)
+
+func (m *metadata) seats(wants ...[]string) []seat {
+	var all subscriptions
+	seats := make([]seat, len(wants))
+	for i, topics := range wants {
+		seats[i].subscription = all.subscribe(nil, topics, "", nil)
+	}
+	all.topicsHash(m.image)
+	return seats
+}
+
+func reseat(seats []seat, plan []records.Assignment) []seat {
+	for i := range plan {
+		seats[i].had = plan[i]
+	}
+	return seats
+}
+
+// show writes each seat's partitions as topic and index.
+func show(plan []records.Assignment) string {
+	var seats []string
+	for _, a := range plan {
+		var words []string
+		for _, p := range a {
+			words = append(words, fmt.Sprintf("%s%d", bytes.TrimRight(p.Topic[:], "\x00"), p.Index))
+		}
+		seats = append(seats, strings.Join(words, " "))
+	}
+	return strings.Join(seats, " | ")
+}
+
+func TestWorkedExamples(t *testing.T) {
+	for _, c := range []struct {
+		assignor   string
+		partitions []int // of topics a, b and c
+		wants      string
+		plan       string
+	}{
+		{"range", []int{7}, "a a a", "a0 a1 a2 | a3 a4 | a5 a6"},
+		{"range", []int{7}, "a a", "a0 a1 a2 a3 | a4 a5 a6"},
+		{"range", []int{8}, "a a a", "a0 a1 a2 | a3 a4 a5 | a6 a7"},
+		{"range", []int{10}, "a a a", "a0 a1 a2 a3 | a4 a5 a6 | a7 a8 a9"},
+		{"range", []int{11}, "a a a", "a0 a1 a2 a3 | a4 a5 a6 a7 | a8 a9 a10"},
+		{"range", []int{7, 7}, "ab ab ab", "a0 a1 a2 b0 b1 b2 | a3 a4 b3 b4 | a5 a6 b5 b6"},
+		{"range", []int{2}, "a a a", "a0 | a1 | "},
+		{"roundrobin", []int{7}, "a a a", "a0 a3 a6 | a1 a4 | a2 a5"},
+		{"roundrobin", []int{7}, "a a", "a0 a2 a4 a6 | a1 a3 a5"},
+		{"roundrobin", []int{3, 3}, "ab ab ab", "a0 b0 | a1 b1 | a2 b2"},
+		{"roundrobin", []int{1, 2, 3}, "a ab abc", "a0 | b0 | b1 c0 c1 c2"},
+		{"uniform", []int{1, 2, 3}, "a ab abc", "a0 | b0 b1 | c0 c1 c2"},
+	} {
+		var m metadata
+		for i, count := range c.partitions {
+			m.create("abc"[i:i+1], count)
+		}
+		var wants [][]string
+		for want := range strings.FieldsSeq(c.wants) {
+			wants = append(wants, strings.Split(want, ""))
+		}
+		same(t, c.assignor+" for "+c.wants, show(assignors[c.assignor](m.seats(wants...))), c.plan)
+	}
+
+	var m metadata
+	m.create("a", 7)
+	seats := m.seats([]string{"a"}, []string{"a"}, []string{"a"})
+	before := assignUniform(seats)
+	same(t, "uniform", show(before), "a0 a3 a6 | a1 a4 | a2 a5")
+	same(t, "uniform after the first dies", show(assignUniform(reseat(seats, before)[1:])), "a0 a1 a4 a6 | a2 a3 a5")
+}
+
+// score is how uneven a plan is, and how many partitions it takes from their owners.
+func score(seats []seat, owners map[records.Partition]int) (result [2]int) {
+	loads := make([]int, len(seats))
+	for p, i := range owners {
+		result[0] += 2*loads[i] + 1 // the sum of the squares
+		if loads[i]++; !seats[i].had.Has(p) && slices.ContainsFunc(seats, func(s seat) bool { return s.had.Has(p) }) {
+			result[1]++
+		}
+	}
+	return result
+}
+
+// bestScore tries every plan.
+func bestScore(seats []seat, takers map[records.Partition][]int, left []records.Partition, owners map[records.Partition]int) [2]int {
+	if len(left) == 0 {
+		return score(seats, owners)
+	}
+	best := [2]int{1 << 30}
+	for _, i := range takers[left[0]] {
+		owners[left[0]] = i
+		if s := bestScore(seats, takers, left[1:], owners); slices.Compare(s[:], best[:]) < 0 {
+			best = s
+		}
+	}
+	return best
+}
+
+func TestPlansAreCompleteAndUniformIsTheBestThereIs(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		for range 5 {
+			checkAssignors(t)
+		}
+	})
+}
+
+func checkAssignors(t *rapid.T) {
+	var m metadata
+	names := []string{"a", "b", "c"}
+	for _, name := range names {
+		m.create(name, rapid.IntRange(1, 3).Draw(t, name))
+	}
+	wants := rapid.SliceOfN(rapid.SliceOfDistinct(rapid.SampledFrom(names), rapid.ID), 1, 4).Draw(t, "subscriptions")
+	seats, takers := m.seats(wants...), map[records.Partition][]int{}
+	for topic := range m.image.Topics() {
+		for index := range topic.Partitions {
+			p := records.Partition{Topic: topic.ID, Index: int32(index)}
+			if owner := rapid.IntRange(-1, len(seats)-1).Draw(t, "owner"); owner >= 0 {
+				seats[owner].had = append(seats[owner].had, p)
+			}
+			for i := range seats {
+				if slices.Contains(wants[i], topic.Name) {
+					takers[p] = append(takers[p], i)
+				}
+			}
+		}
+	}
+	for name, assign := range assignors {
+		plan, owners, perTopic := assign(seats), map[records.Partition]int{}, map[[16]byte]map[int]int{}
+		for i, a := range plan {
+			for _, p := range a {
+				if _, twice := owners[p]; twice || !slices.Contains(takers[p], i) {
+					t.Fatalf("%s: %s", name, show(plan))
+				}
+				if owners[p] = i; perTopic[p.Topic] == nil {
+					perTopic[p.Topic] = map[int]int{}
+				}
+				perTopic[p.Topic][i]++
+			}
+		}
+		same(t, name+": partitions assigned", len(owners), len(takers))
+		if name == "uniform" {
+			same(t, "unevenness and moves of "+show(plan), score(seats, owners), bestScore(seats, takers, slices.Collect(maps.Keys(takers)), map[records.Partition]int{}))
+			continue
+		}
+		for p, seats := range takers {
+			for _, i := range seats {
+				if counts := perTopic[p.Topic]; counts[owners[p]] > counts[i]+1 {
+					t.Fatalf("%s is uneven within a topic: %s", name, show(plan))
+				}
+			}
+		}
+	}
+}
+
+// BenchmarkAssign has 1,000 members and 100 topics of 100 partitions. With mixed
+// subscriptions, each member wants one of 100 runs of ten topics.
+func BenchmarkAssign(b *testing.B) {
+	var m metadata
+	var names []string
+	for i := range 100 {
+		names = append(names, fmt.Sprint("topic", i))
+		m.create(names[i], 100)
+	}
+	for _, mixed := range []bool{false, true} {
+		wants := slices.Repeat([][]string{names}, 1000)
+		for i := range wants {
+			if mixed {
+				wants[i] = slices.Concat(names, names)[i%100:][:10]
+			}
+		}
+		for _, name := range slices.Sorted(maps.Keys(assignors)) {
+			assign := assignors[name]
+			fresh := m.seats(wants...)
+			joined := reseat(slices.Clone(fresh), assign(fresh[:999]))
+			for _, c := range []struct {
+				event string
+				seats []seat
+			}{{"fresh", fresh}, {"join", joined}} {
+				b.Run(fmt.Sprintf("%s/mixed=%v/%s", name, mixed, c.event), func(b *testing.B) {
+					for b.Loop() {
+						assign(c.seats)
+					}
+				})
+			}
+		}
+	}
+}

@@ -1,0 +1,106 @@
+package group
+
+import (
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/kauri/kauri/internal/kafka/records"
+	"github.com/kauri/kauri/internal/kafka/wire"
+)
+
+// List names every group.
+func (m *Machine) List() (listed []kmsg.ListGroupsResponseGroup) {
+	for _, g := range sortedValues(m.groups) {
+		entry := kmsg.ListGroupsResponseGroup{Group: g.id, GroupState: string(empty), GroupType: "classic"}
+		if g.classic != nil {
+			entry.ProtocolType, entry.GroupState = g.classic.protocolType, string(g.classic.state)
+		} else if g.modern != nil {
+			entry.ProtocolType, entry.GroupState, entry.GroupType = consumerProtocol, string(g.modern.state()), consumerProtocol
+		}
+		listed = append(listed, entry)
+	}
+	return listed
+}
+
+// DescribeClassic answers DescribeGroups, which knows no other protocol.
+func (m *Machine) DescribeClassic(id string, version int16) kmsg.DescribeGroupsResponseGroup {
+	d := kmsg.NewDescribeGroupsResponseGroup()
+	d.Group, d.State = id, string(empty)
+	g := m.groups[id]
+	if g == nil || g.modern != nil {
+		if d.State = string(dead); version >= 6 {
+			d.ErrorCode, d.ErrorMessage = wire.Describe(wire.Refuse(kerr.GroupIDNotFound, "there is no classic group %s", id))
+		}
+		return d
+	}
+	c := g.classic
+	if c == nil {
+		return d
+	}
+	if d.State, d.ProtocolType = string(c.state), c.protocolType; c.state == stable {
+		d.Protocol = c.protocol
+	}
+	for _, member := range c.inOrder() {
+		described := kmsg.DescribeGroupsResponseGroupMember{
+			MemberID: member.id, InstanceID: nullable(member.instance), ClientID: member.client.ID, ClientHost: member.client.Host,
+			MemberAssignment: member.assignment,
+		}
+		if c.state == stable {
+			described.ProtocolMetadata = member.metadata(c.protocol)
+		}
+		d.Members = append(d.Members, described)
+	}
+	return d
+}
+
+// DescribeModern answers ConsumerGroupDescribe.
+func (m *Machine) DescribeModern(id string) kmsg.ConsumerGroupDescribeResponseGroup {
+	d := kmsg.NewConsumerGroupDescribeResponseGroup()
+	d.Group = id
+	g := m.groups[id]
+	if id == "" {
+		d.ErrorCode = kerr.InvalidGroupID.Code
+		return d
+	}
+	if g == nil || g.modern == nil {
+		d.ErrorCode, d.ErrorMessage = wire.Describe(wire.Refuse(kerr.GroupIDNotFound, "there is no consumer group %s", id))
+		return d
+	}
+	c := g.modern
+	d.State, d.Epoch, d.AssignmentEpoch, d.AssignorName = string(c.state()), c.epoch.Epoch, c.targetEpoch, c.assignor()
+	for _, member := range sortedValues(c.members) {
+		const ofConsumerProtocol = 1
+		d.Members = append(d.Members, kmsg.ConsumerGroupDescribeResponseGroupMember{
+			MemberID: member.id, InstanceID: member.InstanceID, RackID: member.Rack, MemberEpoch: member.Epoch,
+			ClientID: member.ClientID, ClientHost: member.ClientHost, SubscribedTopics: member.Topics, SubscribedTopicRegex: new(text(member.Regex)),
+			Assignment: m.named(member.Assigned), TargetAssignment: m.named(member.target), MemberType: ofConsumerProtocol,
+		})
+	}
+	return d
+}
+
+func (m *Machine) named(a records.Assignment) (named kmsg.Assignment) {
+	for _, t := range a.ByTopic() {
+		if topic := m.config.Image().TopicByID(t.Topic); topic != nil {
+			named.TopicPartitions = append(named.TopicPartitions, kmsg.AssignmentTopicPartition{TopicID: t.Topic, Topic: topic.Name, Partitions: t.Indexes})
+		}
+	}
+	return named
+}
+
+// Committed is one group's place in one partition.
+type Committed struct {
+	Group, Topic string
+	Index        int32
+	Offset       int64
+}
+
+// AllOffsets lists those of every group.
+func (m *Machine) AllOffsets() (all []Committed) {
+	for id, g := range m.groups {
+		for at, o := range g.offsets {
+			all = append(all, Committed{id, at.topic, at.index, o.offset})
+		}
+	}
+	return all
+}

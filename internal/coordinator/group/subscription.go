@@ -1,0 +1,150 @@
+package group
+
+import (
+	"encoding/binary"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/kafka/wire"
+)
+
+// A Viewer limits a pattern to the topics that its member may know of. Equal
+// ones see the same, and have the same String.
+type Viewer interface {
+	Sees(image *quorum.Image, topic string) bool
+	String() string
+}
+
+// A subscription is shared by the members of a group that want the same topics.
+type subscription struct {
+	key     string
+	names   []string
+	regex   *regexp.Regexp // nil for none
+	viewer  Viewer
+	members int
+
+	topics   []*quorum.Topic // that exist, by name
+	hidden   uint64          // a sum over those that match and that the viewer does not see
+	resolved *quorum.Image
+}
+
+// subscriptions are those of one group.
+type subscriptions struct {
+	byKey  map[string]*subscription
+	hash   int64
+	hashed *quorum.Image // nil if the hash is out of date
+}
+
+// compile makes a pattern match whole names, as Kafka does. An empty one is none.
+func compile(pattern string) (*regexp.Regexp, error) {
+	if pattern == "" {
+		return nil, nil
+	}
+	return wire.CompilePattern(pattern)
+}
+
+func (s *subscription) matches(name string) bool {
+	if _, named := slices.BinarySearch(s.names, name); named || s.regex == nil {
+		return named
+	}
+	found := s.regex.FindStringIndex(name)
+	return found != nil && found[0] == 0 && found[1] == len(name)
+}
+
+// subscribe moves one member from old, which may be nil, and returns where to.
+func (all *subscriptions) subscribe(old *subscription, names []string, pattern string, viewer Viewer) *subscription {
+	key := fmt.Sprintf("%q%q", names, pattern)
+	if pattern == "" {
+		viewer = nil
+	} else if viewer != nil {
+		key += viewer.String()
+	}
+	s := all.byKey[key]
+	if s == nil {
+		regex, _ := compile(pattern) // a stored one that does not compile matches nothing
+		s = &subscription{key: key, names: slices.Compact(slices.Sorted(slices.Values(names))), regex: regex, viewer: viewer}
+		if all.byKey == nil {
+			all.byKey = map[string]*subscription{}
+		}
+		all.byKey[key], all.hashed = s, nil
+	}
+	s.members++
+	all.unsubscribe(old)
+	return s
+}
+
+func (all *subscriptions) unsubscribe(s *subscription) {
+	if s == nil {
+		return
+	}
+	if s.members--; s.members == 0 {
+		delete(all.byKey, s.key)
+		all.hashed = nil
+	}
+}
+
+func (s *subscription) resolve(image *quorum.Image) {
+	if s.resolved == image {
+		return
+	}
+	s.resolved, s.topics, s.hidden = image, nil, 0
+	if s.regex != nil {
+		for topic := range image.Topics() {
+			switch {
+			case !s.matches(topic.Name):
+			case s.viewer != nil && !s.viewer.Sees(image, topic.Name):
+				s.hidden += xxhash.Sum64String(s.key + topic.Name)
+			default:
+				s.topics = append(s.topics, topic)
+			}
+		}
+		return
+	}
+	for _, name := range s.names {
+		if topic := image.Topic(name); topic != nil {
+			s.topics = append(s.topics, topic)
+		}
+	}
+}
+
+// topicsHash resolves the subscriptions, and returns a number that changes when
+// their topics do, or those topics' partitions.
+func (all *subscriptions) topicsHash(image *quorum.Image) int64 {
+	if all.hashed == image {
+		return all.hash
+	}
+	var topics []*quorum.Topic
+	var hidden uint64
+	for _, s := range all.byKey {
+		s.resolve(image)
+		topics, hidden = append(topics, s.topics...), hidden+s.hidden
+	}
+	slices.SortFunc(topics, byName)
+	var facts []byte
+	for _, topic := range slices.Compact(topics) {
+		facts = binary.BigEndian.AppendUint32(append(facts, topic.ID[:]...), uint32(len(topic.Partitions)))
+	}
+	all.hash, all.hashed = int64(xxhash.Sum64(facts)+hidden), image
+	return all.hash
+}
+
+func byName(a, b *quorum.Topic) int { return strings.Compare(a.Name, b.Name) }
+
+func (c *modern) subscribedTopics() map[string]bool {
+	names := map[string]bool{}
+	for _, s := range c.byKey {
+		s.resolve(c.config.Image())
+		for _, name := range s.names {
+			names[name] = true
+		}
+		for _, topic := range s.topics {
+			names[topic.Name] = true
+		}
+	}
+	return names
+}

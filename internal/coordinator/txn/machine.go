@@ -1,0 +1,277 @@
+// Package txn is the state machine of transactions, for one partition of
+// __transaction_state. It does no I/O and reads no clock. Every change is
+// proposed as a record and made when that comes back, so a write that fails
+// changes nothing.
+//
+// A transaction is decided once its Prepare record is committed. Its markers are
+// then written, by whichever machine has the partition, until a Complete record
+// says that all are there.
+package txn
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/kauri/kauri/internal/coordinator"
+	"github.com/kauri/kauri/internal/kafka/records"
+	"github.com/kauri/kauri/internal/settings"
+	"github.com/kauri/kauri/record"
+)
+
+const (
+	none = -1
+	// lastEpoch is the highest that a producer is given. Its markers may need one more.
+	lastEpoch = math.MaxInt16 - 1
+	// retryPause follows a timeout whose record could not be stored.
+	retryPause = time.Second
+
+	ongoing        = kmsg.TransactionStateOngoing
+	prepareCommit  = kmsg.TransactionStatePrepareCommit
+	prepareAbort   = kmsg.TransactionStatePrepareAbort
+	completeCommit = kmsg.TransactionStateCompleteCommit
+	completeAbort  = kmsg.TransactionStateCompleteAbort
+)
+
+// Config is what a Machine needs.
+type Config struct {
+	settings.Transactions
+	Journal *coordinator.Journal
+	// IDExpiry returns transactional.id.expiration.ms, which the cluster may change at any time.
+	IDExpiry func() time.Duration
+	// Finish writes a decision's markers and then calls [Machine.Complete]. It must not block.
+	Finish func(Decision)
+}
+
+// A Producer is one incarnation of a transactional id.
+type Producer struct {
+	ID    int64
+	Epoch int16
+}
+
+// NoProducer is what a client has before its first InitProducerId.
+var NoProducer = Producer{none, none}
+
+// A Partition is one that a transaction has written to.
+type Partition struct {
+	Topic string
+	Index int32
+}
+
+func (a Partition) compare(b Partition) int {
+	return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Index, b.Index))
+}
+
+// A Decision is a transaction whose outcome is stored.
+type Decision struct {
+	ID         string
+	Producer   Producer
+	Commit     bool
+	Partitions []Partition
+}
+
+// A Machine has the transactional ids of one partition.
+type Machine struct {
+	config Config
+	byID   map[string]*entry
+	timers coordinator.Timers
+}
+
+// state is what is stored of a transactional id.
+type state struct {
+	Producer
+	status           kmsg.TransactionState
+	timeoutMillis    int32
+	partitions       []Partition // sorted
+	started, updated int64       // Unix milliseconds
+
+	// When the epochs of a producer id run out, another follows it.
+	previousID, nextID int64
+	version            int16 // of the protocol that ended the transaction
+}
+
+type entry struct {
+	state
+	// retried is an epoch whose owner has been, or may be, moved to the current one.
+	retried Producer
+	waiting []func()
+}
+
+// New returns a machine without ids.
+func New(config Config) *Machine { return &Machine{config: config, byID: map[string]*entry{}} }
+
+func (s *state) deciding() bool { return s.status == prepareCommit || s.status == prepareAbort }
+
+func (s *state) topics() (topics []kmsg.TxnMetadataValueTopic) {
+	for i, p := range s.partitions {
+		if i == 0 || p.Topic != s.partitions[i-1].Topic {
+			topics = append(topics, kmsg.TxnMetadataValueTopic{Topic: p.Topic})
+		}
+		last := &topics[len(topics)-1]
+		last.Partitions = append(last.Partitions, p.Index)
+	}
+	return topics
+}
+
+func (m *Machine) propose(now time.Time, id string, s state) {
+	value := kmsg.TxnMetadataValue{
+		Version: 1, ProducerID: s.ID, ProducerEpoch: s.Epoch, TimeoutMillis: s.timeoutMillis, State: s.status, Topics: s.topics(),
+		LastUpdateTimestamp: now.UnixMilli(), StartTimestamp: s.started,
+		PreviousProducerID: s.previousID, NextProducerID: s.nextID, ClientTransactionVersion: s.version, NextProducerEpoch: none,
+	}
+	m.config.Journal.Propose(records.TransactionKey(id), value.AppendTo(nil))
+	m.finishIfDecided(id, s)
+}
+
+func (m *Machine) finishIfDecided(id string, s state) {
+	if s.deciding() {
+		m.config.Journal.Then(func() { m.config.Finish(Decision{id, s.Producer, s.status == prepareCommit, s.partitions}) })
+	}
+}
+
+// Apply takes a record of the log.
+func (m *Machine) Apply(r *record.Record, _ int64) error {
+	id, err := records.DecodeTransactionKey(r.Key)
+	if err != nil {
+		return err
+	}
+	if r.Value == nil {
+		delete(m.byID, id)
+		m.timers.Set(id, time.Time{})
+		return nil
+	}
+	var v kmsg.TxnMetadataValue
+	if err := records.Decode(r.Value, &v); err != nil {
+		return err
+	}
+	e := m.byID[id]
+	if e == nil {
+		e = &entry{retried: NoProducer}
+		m.byID[id] = e
+	}
+	e.state = state{
+		Producer: Producer{v.ProducerID, v.ProducerEpoch}, status: v.State, timeoutMillis: v.TimeoutMillis,
+		started: v.StartTimestamp, updated: v.LastUpdateTimestamp,
+		previousID: v.PreviousProducerID, nextID: v.NextProducerID, version: v.ClientTransactionVersion,
+	}
+	for _, topic := range v.Topics {
+		for _, index := range topic.Partitions {
+			e.partitions = append(e.partitions, Partition{topic.Topic, index})
+		}
+	}
+	slices.SortFunc(e.partitions, Partition.compare)
+	m.timers.Set(id, m.deadline(e))
+	if !e.deciding() {
+		for _, wake := range e.waiting {
+			wake()
+		}
+		e.waiting = nil
+	}
+	return nil
+}
+
+func (m *Machine) deadline(e *entry) time.Time {
+	switch {
+	case e.deciding():
+		return time.Time{}
+	case e.status == ongoing:
+		return time.UnixMilli(e.started + int64(e.timeoutMillis))
+	}
+	return time.UnixMilli(e.updated).Add(m.config.IDExpiry())
+}
+
+// EndTransaction does nothing, since this log has no transactions of its own.
+func (m *Machine) EndTransaction(int64, bool) {}
+
+// Loaded goes on with the transactions that were decided and not completed.
+func (m *Machine) Loaded(time.Time) {
+	for _, id := range slices.Sorted(maps.Keys(m.byID)) {
+		m.finishIfDecided(id, m.byID[id].state)
+	}
+}
+
+// Deadline returns when Tick is next due, or the zero time.
+func (m *Machine) Deadline() time.Time { return m.timers.Next() }
+
+// Tick aborts the transactions that have timed out, and forgets unused ids.
+func (m *Machine) Tick(now time.Time) {
+	for _, id := range m.timers.Due(now) {
+		m.timers.Set(id, now.Round(0).Add(retryPause))
+		if e := m.byID[id]; e.status == ongoing {
+			e.retried = e.Producer // it was slow, not replaced, and may go on after InitProducerId
+			m.fence(now, id, e)
+		} else if expires := m.deadline(e); expires.After(now) { // the expiry was raised after the timer was set
+			m.timers.Set(id, expires)
+		} else {
+			m.config.Journal.Propose(records.TransactionKey(id), nil)
+		}
+	}
+}
+
+// fence aborts the open transaction under an epoch that its producer does not have.
+func (m *Machine) fence(now time.Time, id string, e *entry) {
+	next := e.state
+	next.status, next.Epoch, next.nextID = prepareAbort, min(e.Epoch, lastEpoch)+1, none
+	m.propose(now, id, next)
+}
+
+// Complete says that all of a decision's markers are written.
+func (m *Machine) Complete(now time.Time, d Decision) {
+	e := m.byID[d.ID]
+	if e == nil || !e.deciding() || e.Producer != d.Producer {
+		return
+	}
+	next := e.state
+	if next.status, next.partitions = completeAbort, nil; e.status == prepareCommit {
+		next.status = completeCommit
+	}
+	if e.nextID != none {
+		next.Producer, next.previousID, next.nextID = Producer{e.nextID, 0}, e.ID, none
+	}
+	m.propose(now, d.ID, next)
+}
+
+// maxWaiting bounds those who wait for one id. More are told to try again.
+const maxWaiting = 64
+
+// WhenSettled calls wake once the id has no markers outstanding, and reports
+// whether it will.
+func (m *Machine) WhenSettled(id string, wake func()) bool {
+	switch e := m.byID[id]; {
+	case e == nil || !e.deciding():
+		wake()
+	case len(e.waiting) >= maxWaiting:
+		return false
+	default:
+		e.waiting = append(e.waiting, wake)
+	}
+	return true
+}
+
+// Describe answers DescribeTransactions.
+func (m *Machine) Describe(id string) kmsg.DescribeTransactionsResponseTransactionState {
+	d := kmsg.DescribeTransactionsResponseTransactionState{TransactionalID: id}
+	e := m.byID[id]
+	if e == nil {
+		d.ErrorCode = kerr.TransactionalIDNotFound.Code
+		return d
+	}
+	d.State, d.TimeoutMillis, d.StartTimestamp, d.ProducerID, d.ProducerEpoch = e.status.String(), e.timeoutMillis, e.started, e.ID, e.Epoch
+	for _, topic := range e.topics() {
+		d.Topics = append(d.Topics, kmsg.DescribeTransactionsResponseTransactionStateTopic{Topic: topic.Topic, Partitions: topic.Partitions})
+	}
+	return d
+}
+
+// List describes every id.
+func (m *Machine) List() (all []kmsg.DescribeTransactionsResponseTransactionState) {
+	for _, id := range slices.Sorted(maps.Keys(m.byID)) {
+		all = append(all, m.Describe(id))
+	}
+	return all
+}

@@ -1,0 +1,276 @@
+package txn
+
+import (
+	"errors"
+	"math"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"pgregory.net/rapid"
+
+	"github.com/kauri/kauri/internal/coordinator"
+	"github.com/kauri/kauri/internal/coordinator/coordinatortest"
+	"github.com/kauri/kauri/internal/settings"
+	_ "github.com/kauri/kauri/internal/testing/seeded"
+)
+
+const timeout = time.Minute
+
+var errNotStored = errors.New("not stored")
+
+type failer interface {
+	Helper()
+	Fatalf(string, ...any)
+}
+
+type world struct {
+	*coordinatortest.World[*Machine]
+	t       failer
+	decided []Decision // and not yet completed
+	ids     int64
+}
+
+func newWorld(t failer) *world {
+	w := &world{t: t}
+	w.World = coordinatortest.New(func(journal *coordinator.Journal) *Machine {
+		w.decided = nil
+		return New(Config{
+			Transactions: settings.Transactions{MaxTimeout: time.Hour},
+			IDExpiry:     func() time.Duration { return 24 * time.Hour },
+			Journal:      journal, Finish: func(d Decision) { w.decided = append(w.decided, d) },
+		})
+	})
+	return w
+}
+
+func (w *world) want(what string, got, want error) {
+	w.t.Helper()
+	if !errors.Is(got, want) {
+		w.t.Fatalf("%s: got %v, want %v", what, got, want)
+	}
+}
+
+func (w *world) try(event func(m *Machine, spareID int64) error) (err error) {
+	if !w.Do(func(m *Machine) { err = event(m, none) }) {
+		return errNotStored
+	}
+	if w.ids++; errors.Is(err, ErrNeedsID) && !w.Do(func(m *Machine) { err = event(m, w.ids) }) {
+		return errNotStored
+	}
+	return err
+}
+
+func (w *world) init(had Producer) (p Producer, err error) {
+	err = w.try(func(m *Machine, spareID int64) error {
+		p, err = m.Init(w.Now, "id", int32(timeout.Milliseconds()), had, spareID)
+		return err
+	})
+	return p, err
+}
+
+func (w *world) start() Producer {
+	w.t.Helper()
+	p, err := w.init(NoProducer)
+	w.want("init", err, nil)
+	return p
+}
+
+func (w *world) add(p Producer, index int32) error {
+	return w.try(func(m *Machine, _ int64) error { return m.Add(w.Now, "id", p, []Partition{{"t", index}}) })
+}
+
+func (w *world) end(p Producer, commit bool) error {
+	return w.try(func(m *Machine, _ int64) error { return m.End(w.Now, "id", p, commit) })
+}
+
+func (w *world) raise(p Producer, commit bool) (next Producer, err error) {
+	err = w.try(func(m *Machine, spareID int64) error {
+		next, err = m.EndAndRaise(w.Now, "id", p, commit, spareID)
+		return err
+	})
+	return next, err
+}
+
+func (w *world) complete() (d Decision) {
+	w.t.Helper()
+	if len(w.decided) != 1 {
+		w.t.Fatalf("decided: %v", w.decided)
+	}
+	if d = w.decided[0]; w.Do(func(m *Machine) { m.Complete(w.Now, d) }) {
+		w.decided = nil
+	}
+	return d
+}
+
+func TestANewProcessFencesTheOldAndAbortsItsTransaction(t *testing.T) {
+	w := newWorld(t)
+	old := w.start()
+	w.want("add", w.add(old, 0), nil)
+	_, err := w.init(NoProducer)
+	w.want("the new process at first", err, kerr.ConcurrentTransactions)
+	if d := w.complete(); d.Commit || d.Producer.Epoch <= old.Epoch {
+		t.Fatalf("%+v", d)
+	}
+	if fresh := w.start(); fresh.ID != old.ID || fresh.Epoch <= old.Epoch {
+		t.Fatalf("%v follows %v", fresh, old)
+	}
+	w.want("the old one's write", w.Machine.Verify("id", old, Partition{"t", 0}), kerr.ProducerFenced)
+	w.want("its commit", w.end(old, true), kerr.ProducerFenced)
+	_, err = w.init(old)
+	w.want("its recovery", err, kerr.ProducerFenced)
+}
+
+func TestADecisionOutlivesTheCoordinator(t *testing.T) {
+	w := newWorld(t)
+	p := w.start()
+	w.want("commit with nothing open", w.end(p, true), kerr.InvalidTxnState)
+	w.want("add", errors.Join(w.add(p, 2), w.add(p, 0), w.add(p, 2)), nil)
+	w.want("a partition that was not added", w.Machine.Verify("id", p, Partition{"t", 1}), kerr.TransactionAbortable)
+	w.want("commit", w.end(p, true), nil)
+	w.Restart(true)
+	w.want("a retry meanwhile", w.end(p, true), kerr.ConcurrentTransactions)
+	w.want("the opposite", w.end(p, false), kerr.InvalidTxnState)
+	if d := w.complete(); !d.Commit || len(d.Partitions) != 2 {
+		t.Fatalf("%+v", d)
+	}
+	w.want("a retry", w.end(p, true), nil)
+	w.want("a late write", w.Machine.Verify("id", p, Partition{"t", 0}), kerr.TransactionAbortable)
+}
+
+func TestALateEndCannotEndTheNextTransaction(t *testing.T) {
+	w := newWorld(t)
+	first := w.start()
+	w.want("add", w.add(first, 0), nil)
+	second, _ := w.raise(first, true)
+	w.complete()
+	if again, err := w.raise(first, true); again != second || err != nil {
+		t.Fatalf("a retry gave %v, %v", again, err)
+	}
+	w.want("add", w.add(second, 0), nil)
+	for _, commit := range []bool{true, false} {
+		_, err := w.raise(first, commit)
+		w.want("the late one", err, kerr.ProducerFenced)
+	}
+	w.want("the second is still open", w.Machine.Verify("id", second, Partition{"t", 0}), nil)
+}
+
+func TestTimeouts(t *testing.T) {
+	w := newWorld(t)
+	p := w.start()
+	w.want("add", w.add(p, 0), nil)
+	w.Advance(timeout - time.Millisecond)
+	w.Restart(true)
+	w.want("just before", w.add(p, 1), nil)
+	w.Full = true
+	w.Advance(time.Minute)
+	w.Full = false
+	w.Advance(retryPause)
+	if w.complete().Commit {
+		t.Fatal("it was committed")
+	}
+	w.want("its commit", w.end(p, true), kerr.ProducerFenced)
+	p, err := w.init(p)
+	w.want("its recovery", err, nil)
+
+	w.Advance(24 * time.Hour)
+	w.want("an id that has expired", w.add(p, 0), kerr.InvalidProducerIDMapping)
+	if w.Restart(true); w.Records() != 0 {
+		t.Error("a record is left")
+	}
+}
+
+func TestEpochsThatRunOutLeadToANewProducerID(t *testing.T) {
+	for name, advance := range map[string]func(*world, Producer) Producer{
+		"restarts": func(w *world, _ Producer) Producer { return w.start() },
+		"transactions": func(w *world, p Producer) Producer {
+			w.want("add", w.add(p, 0), nil)
+			next, err := w.raise(p, true)
+			w.want("commit", err, nil)
+			if d := w.complete(); d.Producer != (Producer{p.ID, p.Epoch + 1}) {
+				t.Fatalf("%v has the markers %v", p, d.Producer)
+			}
+			if again, err := w.raise(p, true); again != next || err != nil {
+				t.Fatalf("a retry of %v gave %v, %v", p, again, err)
+			}
+			return next
+		},
+	} {
+		w := newWorld(t)
+		first := w.start()
+		w.Full = true
+		for range 10 {
+			_, err := w.init(NoProducer)
+			w.want("while nothing can be stored", err, errNotStored)
+		}
+		w.Full = false
+		p := first
+		for want := range int16(math.MaxInt16 - 1) {
+			if p = advance(w, p); p != (Producer{first.ID, want + 1}) {
+				t.Fatalf("%s: got %v, want epoch %d", name, p, want+1)
+			}
+		}
+		if p = advance(w, p); p.ID == first.ID || p.Epoch != 0 {
+			t.Fatalf("%s: %v", name, p)
+		}
+		w.want("the new id", w.add(p, 0), nil)
+	}
+}
+
+// Processes of one id come and go, and each may send any request with any epoch
+// that it has had. Whatever a process is told of its transaction must be its fate.
+func TestWhatIsAcknowledgedIsWhatIsDecided(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		w := newWorld(t)
+		known := []Producer{w.start()}
+		pick := func(t *rapid.T) Producer { return known[max(len(known)-rapid.IntRange(1, 3).Draw(t, "age"), 0)] }
+		var open *Producer
+		var promised *bool
+		var partitions map[int32]bool
+		t.Repeat(map[string]func(*rapid.T){
+			"init": func(t *rapid.T) {
+				if p, err := w.init(rapid.SampledFrom([]Producer{NoProducer, pick(t)}).Draw(t, "had")); err == nil {
+					if known = append(known, p); open != nil {
+						t.Fatalf("%v was issued while a transaction is open", p)
+					}
+				}
+			},
+			"add": func(t *rapid.T) {
+				p, index := pick(t), rapid.Int32Range(0, 3).Draw(t, "partition")
+				if w.add(p, index) != nil {
+					return
+				}
+				if open == nil {
+					open, partitions = &p, map[int32]bool{}
+				}
+				if partitions[index] = true; *open != p || len(w.decided) > 0 {
+					t.Fatalf("%v joined the transaction of %v", p, *open)
+				}
+			},
+			"end": func(t *rapid.T) {
+				p, commit, undecided := pick(t), rapid.Bool().Draw(t, "commit"), len(w.decided) == 0
+				next, err := w.raise(p, commit)
+				if err != nil {
+					return
+				}
+				if known = append(known, next); undecided && len(w.decided) > 0 {
+					if promised = &commit; open != nil && *open != p {
+						t.Fatalf("%v ended the transaction of %v", p, *open)
+					}
+				}
+			},
+			"complete": func(t *rapid.T) {
+				if len(w.decided) == 0 || w.Full {
+					t.Skip()
+				}
+				if d := w.complete(); d.Commit != (promised != nil && *promised) || len(d.Partitions) != len(partitions) {
+					t.Fatalf("%+v, for %v", d, partitions)
+				}
+				open, promised, partitions = nil, nil, nil
+			},
+			"wait":    func(*rapid.T) { w.Advance(timeout / 2) },
+			"restart": func(t *rapid.T) { w.Restart(rapid.Bool().Draw(t, "compacted")) },
+			"disk":    func(t *rapid.T) { w.Full = rapid.IntRange(0, 3).Draw(t, "full") == 0 },
+		})
+	})
+}

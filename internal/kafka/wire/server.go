@@ -1,0 +1,147 @@
+package wire
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/kauri/kauri/internal/store/fdpool"
+)
+
+// drainTime is how long a stopping server lets requests that have begun finish.
+const drainTime = 5 * time.Second
+
+// Config is what a server serves, and its limits.
+type Config struct {
+	APIs     []API // ApiVersions is added
+	Features []Feature
+	Logger   *slog.Logger
+
+	// OnAnswer, if set, hears how long each request took, from its turn to its reply's last byte.
+	OnAnswer func(key int16, took time.Duration)
+
+	MaxConnections   int
+	MaxRequestBytes  int // of any API
+	MaxBytesInFlight int64
+	// IdleTime closes a connection on which nothing moves.
+	IdleTime time.Duration
+}
+
+// A Feature is one that ApiVersions reports as finalized.
+type Feature struct {
+	Name  string
+	Level int16
+}
+
+// A Server answers the connections of any number of listeners.
+type Server struct {
+	config Config
+	apis   map[int16]API
+	budget *budget
+
+	stopping context.Context // no more requests are read, and parked ones are answered
+	stop     context.CancelFunc
+	stopped  context.Context // those in flight have had their time
+	abort    context.CancelFunc
+	running  sync.WaitGroup
+
+	mu          sync.Mutex
+	connections int
+	lastRefusal time.Time
+}
+
+// NewServer returns a server without a listener.
+func NewServer(config Config) *Server {
+	// The logs' files may take half of the process's descriptors, and the rest is left for other uses.
+	config.MaxConnections = min(config.MaxConnections, fdpool.ProcessLimit()/3)
+	s := &Server{config: config, apis: map[int16]API{}, budget: newBudget(config.MaxBytesInFlight)}
+	s.stopped, s.abort = context.WithCancel(context.Background())
+	s.stopping, s.stop = context.WithCancel(s.stopped)
+	for _, api := range append([]API{Answer(0, maxAPIVersions, s.apiVersions)}, config.APIs...) {
+		api.maxBytes = min(api.maxBytes, config.MaxRequestBytes)
+		s.apis[api.key] = api
+	}
+	return s
+}
+
+// Serve accepts connections in the background until Close, which closes listener.
+func (s *Server) Serve(name string, listener net.Listener) { s.ServeBehind(nil, name, listener) }
+
+// ServeBehind is Serve for connections that must pass a gate, unless that is nil.
+func (s *Server) ServeBehind(gate *Gate, name string, listener net.Listener) {
+	s.running.Go(func() {
+		<-s.stopping.Done()
+		_ = listener.Close() // it holds nothing to lose
+	})
+	s.running.Go(func() { s.accept(gate, name, listener) })
+}
+
+func (s *Server) accept(gate *Gate, name string, listener net.Listener) {
+	const pause = 50 * time.Millisecond
+	for {
+		socket, err := listener.Accept()
+		switch {
+		case errors.Is(err, net.ErrClosed):
+			return
+		case err != nil: // most likely out of file descriptors, for now
+			s.warnOfRefusal("cannot accept a connection", slog.Any("error", err))
+			time.Sleep(pause)
+		case !s.admit():
+			s.warnOfRefusal("refused a connection: max.connections, or a third of ulimit -n, is reached", slog.Int("limit", s.config.MaxConnections))
+			_ = socket.Close()
+		default:
+			s.running.Go(func() {
+				defer s.leave()
+				if c := newConn(s, name, socket); gate == nil || c.pass(gate) {
+					c.serve()
+				}
+			})
+		}
+	}
+}
+
+func (s *Server) admit() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.connections >= s.config.MaxConnections {
+		return false
+	}
+	s.connections++
+	return true
+}
+
+// Connections returns how many are open.
+func (s *Server) Connections() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.connections
+}
+
+func (s *Server) leave() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.connections--
+}
+
+// warnOfRefusal warns once a second at most, so that no client can fill the log.
+func (s *Server) warnOfRefusal(message string, attrs ...slog.Attr) {
+	s.mu.Lock()
+	level := slog.LevelDebug
+	if now := time.Now(); now.Sub(s.lastRefusal) >= time.Second {
+		level, s.lastRefusal = slog.LevelWarn, now
+	}
+	s.mu.Unlock()
+	s.config.Logger.LogAttrs(context.Background(), level, message, attrs...)
+}
+
+// Close reads no more requests, answers those that have begun, and returns once
+// every connection has ended.
+func (s *Server) Close() {
+	s.stop()
+	defer s.abort()
+	defer time.AfterFunc(drainTime, s.abort).Stop()
+	s.running.Wait()
+}

@@ -1,0 +1,230 @@
+package replica
+
+import (
+	"context"
+	"maps"
+	"math"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/kafka/wire"
+)
+
+const (
+	// FollowerFetchVersion is the one version that nodes use.
+	FollowerFetchVersion = 15
+	maxFetchBytes        = 10 << 20
+	// A new leader mostly learns of it a moment after its followers.
+	firstFetchRetry, lastFetchRetry = 5 * time.Millisecond, 500 * time.Millisecond
+)
+
+// A fetcher copies every partition that one broker leads, over one session.
+type fetcher struct {
+	manager *Manager
+	leader  quorum.Broker
+	self    quorum.Incarnation
+	stop    context.CancelFunc
+	done    chan struct{}
+
+	mu        sync.Mutex
+	wanted    map[*Replica]int32 // with the leader epoch; replaced, never changed
+	interrupt context.CancelFunc // ends the fetch that is waiting at the leader
+
+	client       *wire.Client
+	session      int32
+	sessionEpoch int32
+	sent         map[*Replica]position // as the session has them
+	failed       map[*Replica]backoff
+}
+
+type backoff struct {
+	pause time.Duration
+	until time.Time
+}
+
+// follow starts, changes and stops fetchers to match an image.
+func (m *Manager) follow(image *quorum.Image) {
+	wanted, self := map[int32]map[*Replica]int32{}, m.config.Self.ID
+	for r := range m.replicas() {
+		if role := image.Partition(r.ref()); role != nil && role.Leader != self && role.Leader != quorum.NoLeader {
+			if wanted[role.Leader] == nil {
+				wanted[role.Leader] = map[*Replica]int32{}
+			}
+			wanted[role.Leader][r] = role.LeaderEpoch
+		}
+	}
+	for id, f := range m.fetchers {
+		if wanted[id] == nil || image.Brokers[id].Epoch != f.leader.Epoch {
+			f.stop()
+			<-f.done
+			delete(m.fetchers, id)
+		}
+	}
+	for id, replicas := range wanted {
+		if f := m.fetchers[id]; f != nil {
+			f.want(replicas)
+			continue
+		}
+		ctx, stop := context.WithCancel(context.Background())
+		m.fetchers[id] = &fetcher{
+			manager: m, leader: image.Brokers[id], self: m.config.Self, stop: stop, done: make(chan struct{}),
+			wanted: replicas, interrupt: func() {}, failed: map[*Replica]backoff{},
+		}
+		go m.fetchers[id].run(ctx)
+	}
+}
+
+func (f *fetcher) want(replicas map[*Replica]int32) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if !maps.Equal(f.wanted, replicas) {
+		f.wanted = replicas
+		f.interrupt()
+	}
+}
+
+func (f *fetcher) run(ctx context.Context) {
+	defer close(f.done)
+	defer f.disconnect()
+	for pause := time.Duration(0); ctx.Err() == nil; {
+		round, interrupt := context.WithCancel(ctx)
+		f.mu.Lock()
+		wanted := f.wanted
+		f.interrupt = interrupt
+		f.mu.Unlock()
+		if err := f.fetch(ctx, round, wanted); err == nil {
+			pause = 0
+		} else {
+			f.disconnect()
+			pause = min(2*pause+firstFetchRetry, lastFetchRetry)
+			sleep(round, pause)
+		}
+		interrupt()
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+}
+
+// disconnect keeps the session's id, so that the next full fetch closes it.
+func (f *fetcher) disconnect() {
+	if f.client != nil {
+		f.client.Close()
+	}
+	f.client, f.sessionEpoch = nil, 0
+}
+
+func (f *fetcher) fetch(ctx, round context.Context, wanted map[*Replica]int32) (err error) {
+	request := f.request(wanted, time.Now())
+	wait := time.Duration(request.MaxWaitMillis) * time.Millisecond
+	if len(f.sent) == 0 {
+		f.sessionEpoch = 0
+		sleep(round, wait)
+		return nil
+	}
+	if f.client == nil {
+		if f.client, err = f.manager.config.Dial(round, f.leader); err != nil {
+			return err
+		}
+	}
+	round, cancel := context.WithTimeout(round, wait+max(f.manager.config.Broker.Cluster.MaxLag/2, time.Second))
+	defer cancel()
+	answer, err := f.client.Ask(round, request)
+	if err != nil {
+		return err
+	}
+	response := answer.(*kmsg.FetchResponse)
+	if err := kerr.ErrorForCode(response.ErrorCode); err != nil {
+		return err
+	}
+	if f.session, f.sessionEpoch = response.SessionID, f.sessionEpoch%math.MaxInt32+1; f.session == 0 {
+		f.sessionEpoch = 0
+	}
+	f.distribute(ctx, response)
+	return nil
+}
+
+// request names what has changed since the last, and notes that in sent.
+func (f *fetcher) request(wanted map[*Replica]int32, now time.Time) *kmsg.FetchRequest {
+	cluster := &f.manager.config.Broker.Cluster
+	q := kmsg.NewPtrFetchRequest()
+	q.Version, q.MinBytes, q.MaxBytes, q.SessionID, q.SessionEpoch = FollowerFetchVersion, 1, maxFetchBytes, f.session, f.sessionEpoch
+	q.ReplicaState.ID, q.ReplicaState.Epoch = f.self.ID, int64(f.self.Epoch)
+	if f.sessionEpoch == 0 {
+		f.sent = map[*Replica]position{}
+	}
+	forget := func(r *Replica) {
+		if _, inSession := f.sent[r]; inSession {
+			delete(f.sent, r)
+			q.ForgottenTopics = append(q.ForgottenTopics, kmsg.FetchRequestForgottenTopic{TopicID: r.topicID, Partitions: []int32{r.index}})
+		}
+	}
+	for r := range f.sent {
+		if _, ok := wanted[r]; !ok {
+			forget(r)
+		}
+	}
+	maps.DeleteFunc(f.failed, func(r *Replica, _ backoff) bool { _, ok := wanted[r]; return !ok })
+	wait := cluster.FetchWait
+	for r := range wanted {
+		at, ok := r.position(f.leader.ID)
+		if !ok && !f.failed[r].until.After(now) {
+			f.fail(r, now)
+		}
+		if left := f.failed[r].until.Sub(now); left > 0 {
+			forget(r)
+			wait = min(wait, left)
+		} else if old, inSession := f.sent[r]; !inSession || old != at {
+			f.sent[r] = at
+			p := kmsg.NewFetchRequestTopicPartition()
+			p.Partition, p.PartitionMaxBytes = r.index, int32(cluster.FetchBytes)
+			p.CurrentLeaderEpoch, p.LastFetchedEpoch, p.LogStartOffset, p.FetchOffset = at.leaderEpoch, at.lastEpoch, at.start, at.end
+			q.Topics = append(q.Topics, kmsg.FetchRequestTopic{TopicID: r.topicID, Partitions: []kmsg.FetchRequestTopicPartition{p}})
+		}
+	}
+	q.MaxWaitMillis = int32(wait.Milliseconds()) + 1
+	return q
+}
+
+func (f *fetcher) fail(r *Replica, now time.Time) {
+	pause := min(2*f.failed[r].pause+firstFetchRetry, lastFetchRetry)
+	f.failed[r] = backoff{pause, now.Add(pause)}
+}
+
+// distribute has the replicas store their parts side by side, so that their syncs overlap.
+func (f *fetcher) distribute(ctx context.Context, response *kmsg.FetchResponse) {
+	type part struct {
+		replica *Replica
+		got     *kmsg.FetchResponseTopicPartition
+		err     error
+	}
+	var parts []*part
+	var work errgroup.Group
+	work.SetLimit(concurrentSyncs)
+	for _, topic := range response.Topics {
+		for i := range topic.Partitions {
+			p := &part{replica: f.manager.Replica(topic.TopicID, topic.Partitions[i].Partition), got: &topic.Partitions[i]}
+			if at, asked := f.sent[p.replica]; asked {
+				parts = append(parts, p)
+				work.Go(func() error { p.err = p.replica.take(ctx, at, p.got); return nil })
+			}
+		}
+	}
+	_ = work.Wait() // each part has its own
+	for _, p := range parts {
+		if p.err == nil {
+			delete(f.failed, p.replica)
+		} else {
+			f.fail(p.replica, time.Now())
+		}
+	}
+}

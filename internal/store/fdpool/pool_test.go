@@ -1,0 +1,193 @@
+package fdpool
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"sync"
+	"syscall"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	_ "github.com/kauri/kauri/internal/testing/seeded"
+	"github.com/kauri/kauri/partition"
+	"github.com/kauri/kauri/record"
+	"github.com/kauri/kauri/vfs"
+)
+
+func must(t interface{ Fatal(...any) }, err error) {
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestFilesBehaveAsIfTheyStayedOpen(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		pool := New(vfs.NewMemory(), 2)
+		systems, names := [2]vfs.FS{pool, vfs.NewMemory()}, rapid.SampledFrom([]string{"/a", "/b", "/c"})
+		var files [2][]vfs.File
+		both := func(t *rapid.T, do func(i int) (string, error)) {
+			got, gotErr := do(0)
+			if want, wantErr := do(1); got != want || (gotErr == nil) != (wantErr == nil) {
+				t.Fatalf("got %q, %v; want %q, %v", got, gotErr, want, wantErr)
+			}
+		}
+		opening := func(open func(vfs.FS, string) (vfs.File, error)) func(*rapid.T) {
+			return func(t *rapid.T) {
+				name := names.Draw(t, "name")
+				both(t, func(i int) (string, error) {
+					file, err := open(systems[i], name)
+					if err == nil {
+						files[i] = append(files[i], file)
+					}
+					return "", err
+				})
+			}
+		}
+		using := func(use func(file vfs.File, n int) (string, error)) func(*rapid.T) {
+			return func(t *rapid.T) {
+				if len(files[0]) > 0 {
+					n := rapid.IntRange(0, 999).Draw(t, "n")
+					both(t, func(i int) (string, error) { return use(files[i][n%len(files[i])], n) })
+				}
+			}
+		}
+		t.Repeat(map[string]func(*rapid.T){
+			"create": opening(vfs.FS.Create), "edit": opening(vfs.FS.Edit), "open": opening(vfs.FS.Open),
+			"write": using(func(file vfs.File, n int) (string, error) {
+				_, err := file.WriteAt(fmt.Append(nil, n), 0)
+				return "", err
+			}),
+			"read": using(func(file vfs.File, _ int) (string, error) {
+				data := make([]byte, 3)
+				n, err := file.ReadAt(data, 0)
+				return string(data[:n]), err
+			}),
+			"close": using(func(file vfs.File, _ int) (string, error) { return "", file.Close() }),
+			"remove": func(t *rapid.T) {
+				name := names.Draw(t, "name")
+				both(t, func(i int) (string, error) { return "", systems[i].Remove(name) })
+			},
+			"rename": func(t *rapid.T) {
+				from, to := names.Draw(t, "from"), names.Draw(t, "to")
+				both(t, func(i int) (string, error) { return "", systems[i].Rename(from, to) })
+			},
+			"": func(t *rapid.T) {
+				if pool.idle.Len() > 2 {
+					t.Fatalf("%d descriptors are idle", pool.idle.Len())
+				}
+			},
+		})
+		for _, file := range files[0] {
+			_ = file.Close() // some are closed
+		}
+		if pool.open != 0 || len(pool.byPath) != 0 {
+			t.Fatalf("%d descriptors and %d names are left", pool.open, len(pool.byPath))
+		}
+	})
+}
+
+func TestASyncThatFailsOnTheWayOutIsNotForgotten(t *testing.T) {
+	disk := vfs.NewMemory()
+	pool := New(disk, 1)
+	file, err := pool.Create("/a")
+	must(t, err)
+	_, err = file.WriteAt([]byte("x"), 0)
+	must(t, err)
+	disk.Intercept(func(op vfs.Op) error {
+		if op.Kind == vfs.OpSync {
+			return syscall.EIO
+		}
+		return nil
+	})
+	_, err = pool.Create("/b")
+	must(t, err)
+	disk.Intercept(nil)
+	if synced, closed := file.Sync(), file.Close(); !errors.Is(synced, syscall.EIO) || !errors.Is(closed, syscall.EIO) {
+		t.Fatalf("got %v and %v", synced, closed)
+	}
+}
+
+func TestARenameWithoutADescriptorSparesTheFile(t *testing.T) {
+	pool := New(vfs.NewMemory(), 1)
+	a, err := pool.Create("/a")
+	must(t, err)
+	_, err = pool.Create("/b")
+	must(t, err)
+	f := a.(*file)
+	reopen := f.reopen
+	f.reopen = func(string) (vfs.File, error) { return nil, syscall.EMFILE }
+	if err := pool.Rename("/a", "/c"); !errors.Is(err, syscall.EMFILE) {
+		t.Errorf("got %v", err)
+	}
+	f.reopen = reopen
+	must(t, pool.Rename("/a", "/c"))
+	must(t, a.Sync())
+}
+
+func TestAFileThatAnotherProgramReplacesIsNotWritten(t *testing.T) {
+	pool, dir := New(vfs.OS(), 1), t.TempDir()
+	a, b := filepath.Join(dir, "a"), filepath.Join(dir, "b")
+	file, err := pool.Create(a)
+	must(t, err)
+	other, err := pool.Create(b)
+	must(t, err)
+	must(t, errors.Join(other.Close(), os.Rename(b, a)))
+	if _, err := file.WriteAt([]byte("x"), 0); err == nil {
+		t.Fatal("it was written")
+	}
+}
+
+func TestManyLogsShareAFewDescriptorsThroughAPowerCut(t *testing.T) {
+	const logs, records = 20, 30
+	disk := vfs.NewMemory()
+	pool := New(disk, 4)
+	var writers sync.WaitGroup
+	for i := range logs {
+		log, err := partition.Open(fmt.Sprint("/", i), partition.Options{FS: pool, SegmentBytes: 500})
+		must(t, err)
+		defer log.Close()
+		writers.Go(func() {
+			for n := range int64(records) {
+				_, err := log.Append(record.Record{Value: []byte("v")})
+				if _, getErr := log.Get(n); errors.Join(err, getErr, log.TruncateBefore(n/2)) != nil {
+					t.Error(err, getErr)
+				}
+			}
+		})
+	}
+	writers.Wait()
+	crashed := disk.Crash(0)
+	for i := range logs {
+		log, err := partition.Open(fmt.Sprint("/", i), partition.Options{FS: crashed})
+		must(t, err)
+		if log.EndOffset() != records {
+			t.Errorf("log %d ends at %d", i, log.EndOffset())
+		}
+		must(t, log.Close())
+	}
+}
+
+func TestTheGuardAndOtherWritersKeepEachOtherOut(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("each directory has its own lock")
+	}
+	pool, dir := New(vfs.OS(), 10), t.TempDir()
+	early, err := partition.Open(filepath.Join(dir, "early"), partition.Options{})
+	must(t, err)
+	defer early.Close()
+	guard, err := pool.Guard(dir)
+	must(t, err)
+	_, ours := pool.Lock(filepath.Join(dir, "early"))
+	_, theirs := partition.Open(filepath.Join(dir, "late"), partition.Options{})
+	if !errors.Is(ours, vfs.ErrLocked) || !errors.Is(theirs, partition.ErrLocked) {
+		t.Fatalf("got %v and %v", ours, theirs)
+	}
+	must(t, guard.Close())
+	late, err := partition.Open(filepath.Join(dir, "late"), partition.Options{})
+	must(t, err)
+	must(t, late.Close())
+}

@@ -1,0 +1,86 @@
+package kafkadir
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"strconv"
+	"strings"
+	"sync/atomic"
+
+	"github.com/kauri/kauri/internal/store/manifest"
+)
+
+// Files in a log directory that hold an offset for each partition.
+const (
+	LogStartName      = "log-start-offset-checkpoint"
+	RecoveryPointName = "recovery-point-offset-checkpoint"
+)
+
+// lastParsed is the checkpoint that was read last. Each partition that is opened reads the
+// same one, which has a line for each, so parsing it every time would take quadratic time.
+var lastParsed atomic.Pointer[parsedOffsets]
+
+type parsedOffsets struct {
+	data    []byte
+	offsets map[string]int64
+}
+
+// ReadOffsets reads one, by the names of the partitions' directories. It may be absent.
+// Callers share the map, and must not change it.
+func ReadOffsets(dir manifest.Dir, name string) (map[string]int64, error) {
+	const maxBytes = 1 << 30
+	data, err := dir.Read(name, maxBytes)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	if len(data) == 0 { // an absent file must not displace lastParsed
+		return map[string]int64{}, nil
+	}
+	if last := lastParsed.Load(); last != nil && bytes.Equal(last.data, data) {
+		return last.offsets, nil
+	}
+	offsets, err := parseOffsets(dir.File(name), data)
+	if err == nil {
+		lastParsed.Store(&parsedOffsets{data, offsets})
+	}
+	return offsets, err
+}
+
+func parseOffsets(path string, data []byte) (map[string]int64, error) {
+	lines, ok := parseCheckpoint(data)
+	if !ok {
+		return nil, fmt.Errorf("%s does not start with the version 0 and the count of its entries", path)
+	}
+	offsets := map[string]int64{}
+	for _, fields := range lines {
+		if ok = len(fields) == 3; ok {
+			index, indexErr := strconv.ParseUint(fields[1], 10, 31)
+			offset, offsetErr := strconv.ParseInt(fields[2], 10, 64)
+			offsets[fmt.Sprintf("%s-%d", fields[0], index)], ok = offset, indexErr == nil && offsetErr == nil
+		}
+		if !ok {
+			return nil, fmt.Errorf("%s: %q is not a topic, a partition and an offset", path, strings.Join(fields, " "))
+		}
+	}
+	return offsets, nil
+}
+
+// parseCheckpoint reads a version line and a count line, and returns the fields
+// of that many more. It forgives what an editor may add.
+func parseCheckpoint(data []byte) (lines [][]string, ok bool) {
+	endsLine := func(r rune) bool { return r == '\n' || r == '\r' }
+	for line := range strings.FieldsFuncSeq(strings.TrimPrefix(string(data), "\ufeff"), endsLine) {
+		if fields := strings.Fields(line); len(fields) > 0 {
+			lines = append(lines, fields)
+		}
+	}
+	if len(lines) == 0 {
+		return nil, true
+	}
+	if len(lines) < 2 || strings.Join(lines[0], " ") != "0" || strings.Join(lines[1], " ") != strconv.Itoa(len(lines)-2) {
+		return nil, false
+	}
+	return lines[2:], true
+}

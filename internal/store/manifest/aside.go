@@ -1,0 +1,63 @@
+package manifest
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/cespare/xxhash/v2"
+)
+
+// A set-aside file holds bytes that recovery took from the end of a segment, just
+// as they were. Kafka ignores the name, since it has no leading offset and none
+// of Kafka's extensions.
+const (
+	asidePrefix = "kauri."
+	asideExt    = ".aside"
+)
+
+// IsAside reports whether name is that of a set-aside file.
+func IsAside(name string) bool {
+	return strings.HasPrefix(name, asidePrefix) && strings.HasSuffix(name, asideExt)
+}
+
+// IsAsideAt reports whether name is that of bytes that stood where offset belongs.
+func IsAsideAt(name string, offset int64) bool {
+	return IsAside(name) && strings.HasPrefix(name, fmt.Sprintf("%s%020d.", asidePrefix, offset))
+}
+
+// AsideName returns the name for bytes that stood where the given offset belongs.
+// It includes their checksum, so a recovery that is repeated makes no second
+// copy, and a later one at the same offset does not replace the first.
+func AsideName(offset int64, bytes io.Reader) (string, error) {
+	sum := xxhash.New()
+	if _, err := io.Copy(sum, bytes); err != nil {
+		return "", err
+	}
+	return fmt.Sprintf("%s%020d.%016x%s", asidePrefix, offset, sum.Sum64(), asideExt), nil
+}
+
+// KeptAsideName returns the set-aside name for a whole file that kauri has already
+// renamed. The leader epoch keeps a later one from replacing it.
+func KeptAsideName(name string, leaderEpoch int32) string {
+	return fmt.Sprintf("%sepoch%d.%s%s", asidePrefix, leaderEpoch, strings.TrimPrefix(name, asidePrefix), asideExt)
+}
+
+// WriteAside copies bytes from the segment at base to a file of the given name,
+// whole or not at all. Sync the directory next.
+func (d Dir) WriteAside(name string, base int64, bytes *io.SectionReader) error {
+	file, err := d.Create(name+TempExt, LogName(base))
+	if err != nil {
+		return err
+	}
+	// Reserving first lets each try on a full disk fail before it copies anything.
+	err = file.Reserve(0, bytes.Size())
+	if err == nil {
+		_, err = io.Copy(io.NewOffsetWriter(file, 0), bytes)
+	}
+	if err == nil {
+		err = file.Sync()
+	}
+	return d.putInPlace(name, errors.Join(err, file.Close()))
+}

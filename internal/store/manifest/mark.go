@@ -1,0 +1,199 @@
+package manifest
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/kauri/kauri/segment"
+	"github.com/kauri/kauri/vfs"
+)
+
+// Mark says which segments make up the log and how much of the last is durable.
+type Mark struct {
+	Start  int64   // the lowest readable offset
+	First  int64   // the base of the oldest segment
+	Listed int64   // how many entries have ever been committed to the segment list
+	Tail   Segment // the durable part of the last segment; its sums count only at rest
+	AtRest bool    // nothing is being written, so any bytes past Tail are another program's
+
+	Cleaned int64 // compaction has seen every key below this offset
+	Cuts    int64 // how often records were taken from the end, for readers elsewhere
+	LastCut int64 // the lowest offset that the latest of those took
+
+	Intent  Intent
+	Target  int64
+	KeptSum uint64 // of the cut file, if a Cut falls inside a batch
+}
+
+// Intent is a committed change that the files may not show yet.
+type Intent int64
+
+const (
+	// None means that the files are as the mark says.
+	None Intent = iota
+	// Cut ends the log at Target: it is Tail, then the batch in the cut file.
+	Cut
+	// Reset leaves one empty segment at Target.
+	Reset
+	// Swap puts the .cleaned file named by Target in place of the segments it covers.
+	Swap
+)
+
+// Unmarked returns the mark that vouches for nothing, for a directory whose
+// oldest segment has the given base.
+func Unmarked(first int64) Mark {
+	return Mark{Start: first, First: first, Tail: Describe(segment.NewIndexer(first, nil), first), AtRest: true}
+}
+
+// VouchesForNothing reports whether m is as the first Open of a directory creates it.
+func (m Mark) VouchesForNothing() bool {
+	m.Start = m.First
+	return m == Unmarked(m.First)
+}
+
+const (
+	markMagic = "kaurimrk"
+	slotSize  = 512  // fixed for all versions, so that each can check another's sum
+	slotApart = 4096 // a torn page takes one slot at most
+	markSize  = slotApart + slotSize
+)
+
+func (m *Mark) encode(slot *[slotSize]byte, sequence int64) {
+	var atRest int64
+	if m.AtRest {
+		atRest = 1
+	}
+	body := appendInts(appendHead(slot[:0], markMagic), sequence, m.Start, m.First, m.Listed, atRest,
+		m.Cleaned, m.Cuts, m.LastCut, int64(m.Intent), m.Target, int64(m.KeptSum))
+	m.Tail.appendTo(body)
+	appendSum(slot[:slotSize-sumSize], 0)
+}
+
+func decodeSlot(slot []byte) (m Mark, sequence int64, err error) {
+	if len(slot) < slotSize {
+		return m, 0, errors.New("the file is cut short")
+	}
+	body, err := openBlock(slot[:slotSize], markMagic)
+	if err != nil {
+		return m, 0, err
+	}
+	var atRest, keptSum int64
+	m.Tail.readFrom(readInts(body, &sequence, &m.Start, &m.First, &m.Listed, &atRest,
+		&m.Cleaned, &m.Cuts, &m.LastCut, (*int64)(&m.Intent), &m.Target, &keptSum))
+	m.AtRest, m.KeptSum = atRest != 0, uint64(keptSum)
+	if m.First < 0 || m.First > m.Start || m.First > m.Tail.Base || m.Tail.Size < 0 || m.Listed < 0 ||
+		m.Intent < None || m.Intent > Swap {
+		return m, 0, errors.New("its fields contradict each other")
+	}
+	return m, sequence, nil
+}
+
+// Slots is the mark file as read.
+type Slots struct {
+	Mark     Mark // from the newer of the sound slots
+	Degraded bool // one slot is unsound, as a crash may leave it
+	Settled  bool // both slots agree, so the mark is surely on disk
+
+	sequence int64
+	running  int // the slot that may not be on disk
+}
+
+// ReadMark reads the mark. If there is none the error matches fs.ErrNotExist.
+func (d Dir) ReadMark() (Slots, error) {
+	data, err := d.Read(MarkName, markSize)
+	if err != nil {
+		return Slots{}, err
+	}
+	slots, err := decodeSlots(data)
+	if err != nil {
+		return Slots{}, d.blockError(MarkName, err)
+	}
+	return slots, nil
+}
+
+func decodeSlots(data []byte) (Slots, error) {
+	a, aSequence, aErr := decodeSlot(data)
+	b, bSequence, bErr := decodeSlot(data[min(len(data), slotApart):])
+	switch {
+	case errors.Is(aErr, ErrVersion):
+		return Slots{}, aErr
+	case errors.Is(bErr, ErrVersion):
+		return Slots{}, bErr
+	case aErr != nil && bErr != nil:
+		return Slots{}, fmt.Errorf("both slots are damaged: %w", aErr)
+	case aErr != nil:
+		return Slots{Mark: b, Degraded: true, sequence: bSequence, running: 0}, nil
+	case bErr != nil:
+		return Slots{Mark: a, Degraded: true, sequence: aSequence, running: 1}, nil
+	case aSequence > bSequence:
+		return Slots{Mark: a, Settled: a == b, sequence: aSequence, running: 0}, nil
+	}
+	return Slots{Mark: b, Settled: a == b, sequence: bSequence, running: 1}, nil
+}
+
+// CreateMark durably makes a mark file, in place of any that is there.
+func (d Dir) CreateMark(m Mark) (Slots, error) {
+	data := make([]byte, markSize)
+	m.encode((*[slotSize]byte)(data), 0)
+	m.encode((*[slotSize]byte)(data[slotApart:]), 1)
+	if err := d.Replace(MarkName, data, LogName(m.Tail.Base)); err != nil {
+		return Slots{}, err
+	}
+	return Slots{Mark: m, Settled: true, sequence: 1, running: 1}, d.Sync()
+}
+
+// A MarkWriter updates the mark in place, so it needs no free space.
+//
+// One slot is always synced and left alone while the other, the running slot,
+// is written. So whatever a power cut does to that one, a mark survives.
+type MarkWriter struct {
+	file  vfs.File
+	slots Slots
+	slot  [slotSize]byte
+}
+
+// EditMark opens the mark that was read or created as slots.
+func (d Dir) EditMark(slots Slots) (*MarkWriter, error) {
+	file, err := d.FS.Edit(d.File(MarkName))
+	if err != nil {
+		return nil, err
+	}
+	return &MarkWriter{file: file, slots: slots}, nil
+}
+
+// Mark returns the mark as last written.
+func (w *MarkWriter) Mark() Mark { return w.slots.Mark }
+
+// Advance notes, without a sync, that more of the last segment is durable.
+func (w *MarkWriter) Advance(tail segment.Summary) error {
+	w.slots.Mark.Tail = Segment{Summary: tail}
+	return w.write()
+}
+
+// Commit makes m durable in both slots, so that losing one cannot undo it.
+// After an error either the old mark or m may be found.
+func (w *MarkWriter) Commit(m Mark) error {
+	w.slots.Mark = m
+	if err := w.writeSynced(); err != nil {
+		return err
+	}
+	w.slots.running ^= 1
+	return w.writeSynced()
+}
+
+func (w *MarkWriter) writeSynced() error {
+	if err := w.write(); err != nil {
+		return err
+	}
+	return w.file.Sync()
+}
+
+func (w *MarkWriter) write() error {
+	w.slots.sequence++
+	w.slots.Mark.encode(&w.slot, w.slots.sequence)
+	_, err := w.file.WriteAt(w.slot[:], int64(w.slots.running)*slotApart)
+	return err
+}
+
+// Close closes the file.
+func (w *MarkWriter) Close() error { return w.file.Close() }

@@ -1,0 +1,117 @@
+package manifest
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/kauri/kauri/segment"
+)
+
+// Segment is what the log remembers of a segment that is not being written.
+type Segment struct {
+	segment.Summary
+	Until        int64 // the next segment's base; above Next if compaction or a copy left a gap
+	IndexSum     uint64
+	TimeIndexSum uint64 // of the time index and then the transaction index
+}
+
+const segmentSize = 13 * 8
+
+// Describe returns the entry for the batches in x.
+func Describe(x *segment.Indexer, until int64) Segment {
+	files := x.Files()
+	return Segment{
+		Summary: x.Summary(), Until: until,
+		IndexSum: xxhash.Sum64(files.Index), TimeIndexSum: sumOfTimesAndAborts(files),
+	}
+}
+
+// Vouches reports whether the index files are the ones that were described.
+func (s Segment) Vouches(files segment.Files) bool {
+	return xxhash.Sum64(files.Index) == s.IndexSum && sumOfTimesAndAborts(files) == s.TimeIndexSum
+}
+
+func sumOfTimesAndAborts(files segment.Files) uint64 {
+	sum := xxhash.New()
+	_, _ = sum.Write(files.TimeIndex) // it cannot fail
+	_, _ = sum.Write(files.TxnIndex)
+	return sum.Sum64()
+}
+
+func (s *Segment) appendTo(dst []byte) []byte {
+	return appendInts(dst, s.Base, s.Next, s.Size, s.FirstTimestamp, s.MaxTimestamp, s.MaxTimestampOffset,
+		s.DeleteHorizon, s.Aborts, s.OpenSince, int64(s.HeaderSum), s.Until, int64(s.IndexSum), int64(s.TimeIndexSum))
+}
+
+func (s *Segment) readFrom(data []byte) []byte {
+	var headerSum, indexSum, timeIndexSum int64
+	data = readInts(data, &s.Base, &s.Next, &s.Size, &s.FirstTimestamp, &s.MaxTimestamp, &s.MaxTimestampOffset,
+		&s.DeleteHorizon, &s.Aborts, &s.OpenSince, &headerSum, &s.Until, &indexSum, &timeIndexSum)
+	s.HeaderSum, s.IndexSum, s.TimeIndexSum = uint32(headerSum), uint64(indexSum), uint64(timeIndexSum)
+	return data
+}
+
+// WriteIndexes replaces a segment's index files. Kafka rebuilds all three when
+// .index is absent and trusts them when it is there, so that one comes last.
+func (d Dir) WriteIndexes(base int64, files segment.Files) error {
+	var err error
+	log := LogName(base)
+	if txnIndex := segment.Name(base, segment.TxnIndexExt); len(files.TxnIndex) > 0 {
+		err = d.Replace(txnIndex, files.TxnIndex, log)
+	} else {
+		err = d.Remove(txnIndex)
+	}
+	if err != nil {
+		return err
+	}
+	if err := d.Replace(segment.Name(base, segment.TimeIndexExt), files.TimeIndex, log); err != nil {
+		return err
+	}
+	if err := d.Sync(); err != nil {
+		return err
+	}
+	return d.Replace(segment.Name(base, segment.IndexExt), files.Index, log)
+}
+
+// IndexNames returns the names of a segment's index files.
+func IndexNames(base int64) []string {
+	return []string{
+		segment.Name(base, segment.IndexExt), segment.Name(base, segment.TimeIndexExt), segment.Name(base, segment.TxnIndexExt),
+	}
+}
+
+// RemoveIndexes is [Dir.RemoveAll] for a segment's index files.
+func (d Dir) RemoveIndexes(base int64) error { return d.RemoveAll(IndexNames(base)) }
+
+// RemoveSegment is [Dir.RemoveAll] for a segment's files.
+func (d Dir) RemoveSegment(base int64) error {
+	return d.RemoveAll(append(IndexNames(base), segment.Name(base, segment.LogExt)))
+}
+
+// RemoveAll unlinks the .index files among names, syncs the directory, and then
+// unlinks the rest, last first. Unlinks can reach the disk in any order, and an
+// .index that outlived the other indexes would have Kafka take them for empty.
+func (d Dir) RemoveAll(names []string) error {
+	if len(names) == 0 {
+		return nil
+	}
+	var rest []string
+	for _, name := range names {
+		if !strings.HasSuffix(name, segment.IndexExt) {
+			rest = append(rest, name)
+		} else if err := d.Remove(name); err != nil {
+			return err
+		}
+	}
+	if err := d.Sync(); err != nil {
+		return err
+	}
+	for _, name := range slices.Backward(rest) {
+		if err := d.Remove(name); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,230 @@
+package manifest
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"sort"
+	"strings"
+
+	"github.com/kauri/kauri/record"
+	"github.com/kauri/kauri/segment"
+)
+
+// Layout is what a directory's names, sizes and side files say of its log.
+type Layout struct {
+	Dir    Dir
+	Names  []string
+	Marked bool  // a mark was read; otherwise Slots.Mark is [Unmarked]
+	Slots  Slots // the mark
+	List   List
+
+	Sealed []Segment    // from the list, oldest first
+	Tails  []int64      // the bases of the mark's Tail and of later segments that no mark knows
+	Kept   record.Batch // what belongs after the mark's Tail, during a Cut
+
+	// Leftovers are no part of the log: unfinished output, and files whose
+	// removal was committed.
+	Leftovers []string
+
+	// Damage holds a *segment.CorruptError for each fault found. If a side file
+	// is among them, the rest is filled in as if there were no mark.
+	Damage []error
+}
+
+// Survey reads a directory's layout, and no segment's contents. It changes
+// nothing. Its error means that it could not look, not that it found damage.
+func (d Dir) Survey() (*Layout, error) {
+	l := &Layout{Dir: d, List: List{dir: d}}
+	// The mark comes first: a live writer makes each file before its mark names it.
+	err := l.readSideFiles()
+	if errors.Is(err, record.ErrCorrupt) {
+		*l = Layout{Dir: d, List: List{dir: d}, Damage: []error{err}}
+	} else if err != nil {
+		return nil, err
+	}
+	if l.Names, err = d.FS.List(d.Path); err != nil {
+		return nil, err
+	}
+	bases, err := l.segmentBases()
+	if err != nil {
+		return nil, err
+	}
+	if !l.Marked {
+		l.assumeForeign(bases)
+	} else if err := l.compareWithFiles(bases); err != nil {
+		return nil, err
+	}
+	l.findLeftovers()
+	return l, nil
+}
+
+func (l *Layout) readSideFiles() (err error) {
+	if l.Slots, err = l.Dir.ReadMark(); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	l.Marked = true
+	if l.List, l.Sealed, err = l.Dir.ReadList(l.Slots.Mark); err != nil {
+		return err
+	}
+	l.Kept, err = l.Dir.ReadCut(l.Slots.Mark)
+	return err
+}
+
+func (l *Layout) segmentBases() ([]int64, error) {
+	var bases []int64
+	for _, name := range l.Names {
+		switch base, ext, _ := segment.ParseName(name); ext {
+		case segment.LogExt:
+			bases = append(bases, base)
+		case segment.LogExt + ".swap":
+			return nil, fmt.Errorf("%s: Kafka is or was in the middle of a compaction; let it finish, or start and stop it once", l.Dir.File(name))
+		}
+	}
+	return bases, nil
+}
+
+func (l *Layout) assumeForeign(bases []int64) {
+	l.Slots.Mark, l.Tails = Unmarked(0), bases
+	if len(bases) > 0 {
+		l.Slots.Mark = Unmarked(bases[0])
+	}
+	if len(l.Damage) == 0 && l.Has(ListName) {
+		l.Damage = append(l.Damage, l.Dir.corrupt(MarkName, 0, -1, errors.New("the mark is missing, though a segment list is there")))
+	}
+}
+
+// StartAt raises the start of an unmarked log. The segments wholly below it become leftovers.
+func (l *Layout) StartAt(start int64) {
+	if start <= l.Slots.Mark.Start {
+		return
+	}
+	l.Tails = l.Tails[sort.Search(len(l.Tails), func(i int) bool { return l.Tails[i] > start })-1:]
+	l.Slots.Mark = Unmarked(l.Tails[0])
+	l.Slots.Mark.Start, l.Leftovers = start, nil
+	l.findLeftovers()
+}
+
+// Has reports whether the directory holds a file of that name.
+func (l *Layout) Has(name string) bool {
+	_, found := slices.BinarySearch(l.Names, name)
+	return found
+}
+
+// LogName returns the file that holds a segment's batches: during a Swap that
+// can be compaction's output.
+func (l *Layout) LogName(base int64) string {
+	if mark := &l.Slots.Mark; mark.Intent == Swap && mark.Target == base {
+		if cleaned := segment.Name(base, CleanedExt); l.Has(cleaned) {
+			return cleaned
+		}
+	}
+	return segment.Name(base, segment.LogExt)
+}
+
+func (l *Layout) compareWithFiles(bases []int64) error {
+	mark := l.Slots.Mark
+	l.Tails = []int64{mark.Tail.Base}
+	if mark.Intent == Reset {
+		return nil
+	}
+	for _, sealed := range l.Sealed {
+		if err := l.compareSize(sealed, false); err != nil {
+			return err
+		}
+	}
+	if err := l.compareSize(mark.Tail, true); err != nil {
+		return err
+	}
+	for _, base := range bases {
+		switch {
+		case l.dropped(base) || base == mark.Tail.Base:
+		case base > mark.Tail.Base:
+			l.Tails = append(l.Tails, base)
+		case l.sealedAt(base).Base != base:
+			l.Damage = append(l.Damage, l.Dir.corrupt(segment.Name(base, segment.LogExt), 0, base,
+				errors.New("the segment list does not know this segment")))
+		}
+	}
+	return nil
+}
+
+func (l *Layout) compareSize(want Segment, mayGrow bool) error {
+	name := l.LogName(want.Base)
+	info, err := l.Dir.FS.Stat(l.Dir.File(name))
+	var cause error
+	switch {
+	case errors.Is(err, fs.ErrNotExist) && want.Next > want.Base:
+		cause = fmt.Errorf("the segment is missing, with offsets %d to %d", want.Base, want.Next-1)
+	case errors.Is(err, fs.ErrNotExist):
+		cause = errors.New("the segment is missing")
+	case err != nil:
+		return err
+	case info.IsDir:
+		return fmt.Errorf("%s is a directory, not a segment", l.Dir.File(name))
+	case info.Size < want.Size || info.Size > want.Size && !mayGrow:
+		cause = fmt.Errorf("the file has %d bytes, but %d were stored, for offsets %d to %d", info.Size, want.Size, want.Base, want.Next-1)
+	default:
+		return nil
+	}
+	l.Damage = append(l.Damage, l.Dir.corrupt(name, min(info.Size, want.Size), want.Base, cause))
+	return nil
+}
+
+// sealedAt returns the listed segment whose range holds offset. One must.
+func (l *Layout) sealedAt(offset int64) Segment {
+	i := sort.Search(len(l.Sealed), func(i int) bool { return l.Sealed[i].Until > offset })
+	return l.Sealed[i]
+}
+
+// dropped reports whether the mark has committed the removal of a segment.
+func (l *Layout) dropped(base int64) bool {
+	mark := &l.Slots.Mark
+	switch {
+	case base < mark.First || mark.Intent == Reset:
+		return true
+	case !l.Marked:
+		return false
+	case base >= mark.Tail.Base:
+		return mark.Intent == Cut && base > mark.Tail.Base
+	}
+	return mark.Intent == Swap && base != mark.Target && l.sealedAt(base).Base == mark.Target
+}
+
+func (l *Layout) findLeftovers() {
+	for _, name := range l.Names {
+		if l.isLeftover(name) {
+			l.Leftovers = append(l.Leftovers, name)
+		}
+	}
+}
+
+func (l *Layout) isLeftover(name string) bool {
+	switch name {
+	case MarkName + TempExt, ListName + TempExt, CutName + TempExt, EpochsName + TempExt:
+		return true
+	case CutName:
+		return l.Kept == nil
+	}
+	if finished, isTemp := strings.CutSuffix(name, TempExt); isTemp && IsAside(finished) {
+		return true
+	}
+	base, ext, _ := segment.ParseName(name)
+	switch ext {
+	case CleanedExt:
+		return name != l.LogName(base)
+	case SpareExt:
+		return true
+	case segment.LogExt:
+		return l.dropped(base)
+	}
+	ext, unfinished := strings.CutSuffix(ext, TempExt)
+	switch ext {
+	case segment.IndexExt, segment.TimeIndexExt, segment.TxnIndexExt:
+		return unfinished || l.dropped(base) || !l.Has(l.LogName(base))
+	}
+	return false
+}

@@ -1,0 +1,198 @@
+package chaos
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/kauri/kauri/internal/cluster/peer/peertest"
+)
+
+const (
+	nodes    = 3
+	session  = time.Second
+	patience = 90 * time.Second
+)
+
+// A cluster is what the clients and the faults know of three nodes, however those run.
+type cluster struct {
+	t         *testing.T
+	random    *rand.Rand
+	network   *peertest.Network
+	addresses []string
+	settings  []map[string]string
+	log       *os.File
+
+	isolation kgo.IsolationLevel
+	planted   bool // a promise is broken on purpose, so clients may fail
+}
+
+func newCluster(t *testing.T) *cluster {
+	c := &cluster{t: t, random: rand.New(rand.NewPCG(*seed, 0)), network: peertest.NewNetwork(t), isolation: kgo.ReadCommitted()}
+	var err error
+	c.log, err = os.OpenFile(t.ArtifactDir()+"/log", os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
+	c.must(err)
+	t.Cleanup(func() {
+		if text, _ := os.ReadFile(c.log.Name()); t.Failed() {
+			t.Logf("the end of the log, which -artifacts keeps:\n%s", text[max(len(text)-8000, 0):])
+		}
+		c.must(c.log.Close())
+	})
+	var voters []string
+	for id := int32(1); id <= nodes; id++ {
+		address, bound := peertest.FreeAddress(t), peertest.FreeAddress(t)
+		voters, c.addresses = append(voters, fmt.Sprintf("%d@%s", id, c.network.Proxy(id, bound))), append(c.addresses, address)
+		c.settings = append(c.settings, map[string]string{
+			"node.id": fmt.Sprint(id), "listeners": "PLAINTEXT://" + address + ",PEER://" + bound, "controller.listener.names": "PEER",
+			"broker.session.timeout.ms": fmt.Sprint(session.Milliseconds()), "replica.lag.time.max.ms": "2000",
+			"leader.imbalance.check.interval.seconds": "2", "log.scrub.interval.ms": "500", "log.scrub.bytes.per.second": "100000000",
+			"group.initial.rebalance.delay.ms": "0", "group.consumer.heartbeat.interval.ms": "200", "group.consumer.session.timeout.ms": "6000",
+			"offsets.topic.num.partitions": "3", "transaction.state.log.num.partitions": "3", "log.segment.bytes": "1048576",
+			"offsets.topic.segment.bytes": "1048576", "transaction.state.log.segment.bytes": "1048576", "log.cleaner.backoff.ms": "1000",
+			"auto.create.topics.enable": "false",
+		})
+	}
+	c.set("controller.quorum.voters", strings.Join(voters, ","))
+	return c
+}
+
+func (c *cluster) set(name, value string) {
+	for _, settings := range c.settings {
+		settings[name] = value
+	}
+}
+
+func (c *cluster) must(err error) {
+	c.t.Helper()
+	if err != nil {
+		c.t.Fatal(err)
+	}
+}
+
+func (c *cluster) say(what ...any) {
+	_, _ = fmt.Fprintln(c.log, append([]any{"==", time.Now().UTC().Format("15:04:05.000")}, what...)...) // only for people
+}
+
+func (c *cluster) patient() context.Context {
+	ctx, cancel := context.WithTimeout(c.t.Context(), patience)
+	c.t.Cleanup(cancel)
+	return ctx
+}
+
+// everywhere runs do for all nodes at once.
+func (c *cluster) everywhere(do func(id int32) error) {
+	c.t.Helper()
+	var all sync.WaitGroup
+	errs := make([]error, nodes)
+	for i := range errs {
+		all.Go(func() { errs[i] = do(int32(i + 1)) })
+	}
+	all.Wait()
+	c.must(errors.Join(errs...))
+}
+
+func (c *cluster) client(opts ...kgo.Opt) *kgo.Client {
+	client, err := kgo.NewClient(append([]kgo.Opt{
+		kgo.SeedBrokers(c.addresses...), kgo.MetadataMinAge(20 * time.Millisecond), kgo.RecordPartitioner(kgo.ManualPartitioner()),
+		kgo.RetryBackoffFn(func(int) time.Duration { return 30 * time.Millisecond }), kgo.UnknownTopicRetries(-1),
+		kgo.ProducerLinger(0), kgo.ProduceRequestTimeout(time.Second), kgo.FetchMaxWait(200 * time.Millisecond),
+		kgo.AlwaysRetryEOF(), // a node may end while it is greeted
+	}, opts...)...)
+	if err != nil {
+		panic(err)
+	}
+	return client
+}
+
+// await repeats a step until it succeeds. Each try has a client that knows nothing yet.
+func (c *cluster) await(what string, step func(context.Context, *kadm.Client) error) {
+	c.t.Helper()
+	for deadline := time.Now().Add(patience); ; time.Sleep(30 * time.Millisecond) {
+		admin := kadm.NewClient(c.client())
+		ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+		err := step(ctx, admin)
+		cancel()
+		if admin.Close(); err == nil {
+			return
+		} else if time.Now().After(deadline) {
+			c.t.Fatalf("waiting for %s: %v", what, err)
+		}
+	}
+}
+
+func (c *cluster) createTopics() {
+	c.await("the topics", func(ctx context.Context, admin *kadm.Client) error {
+		_, _ = admin.CreateTopics(ctx, partitions, nodes, nil, plainTopic, atomicTopic) // the list tells
+		topics, err := admin.ListTopics(ctx, plainTopic, atomicTopic)
+		return errors.Join(err, topics.Error())
+	})
+}
+
+// awaitWhole waits until each node says that all of them vote and are in sync.
+func (c *cluster) awaitWhole() {
+	c.t.Helper()
+	for _, address := range c.addresses {
+		client := c.client(kgo.SeedBrokers(address))
+		c.await("a whole cluster, at "+address, func(ctx context.Context, _ *kadm.Client) error { return isWhole(ctx, client.SeedBrokers()[0]) })
+		client.Close()
+	}
+}
+
+func isWhole(ctx context.Context, node *kgo.Broker) error {
+	metadata, err := kmsg.NewPtrMetadataRequest().RequestWith(ctx, node)
+	if err != nil {
+		return err
+	}
+	for _, topic := range metadata.Topics {
+		for _, p := range topic.Partitions {
+			if len(p.ISR) < nodes {
+				return fmt.Errorf("%s-%d has the leader %d and the ISR %v", *topic.Topic, p.Partition, p.Leader, p.ISR)
+			}
+		}
+	}
+	quorum, err := (&kmsg.DescribeQuorumRequest{Topics: []kmsg.DescribeQuorumRequestTopic{{Topic: "__cluster_metadata"}}}).RequestWith(ctx, node)
+	if err != nil {
+		return err
+	}
+	if q := quorum.Topics[0].Partitions[0]; len(q.CurrentVoters) != nodes || len(q.Observers) > 0 {
+		return fmt.Errorf("%d nodes vote, and %d do not", len(q.CurrentVoters), len(q.Observers))
+	}
+	return nil
+}
+
+func (c *cluster) isolate(id int32) {
+	for other := int32(1); other <= nodes; other++ {
+		c.network.Cut(id, other)
+		c.network.Cut(other, id)
+	}
+}
+
+func (c *cluster) wantSound(w *workload) {
+	c.t.Helper()
+	for kind, example := range w.finish() {
+		c.t.Errorf("%s: %s", kind, example)
+	}
+	var acknowledged, committed, reads int
+	for _, entries := range w.acknowledged {
+		acknowledged += len(entries)
+	}
+	for _, commit := range w.outcomes {
+		if commit {
+			committed++
+		}
+	}
+	for _, s := range w.stretches {
+		reads += len(s.entries)
+	}
+	c.t.Logf("checked %d acknowledged records, %d committed and %d aborted transactions, and %d reads", acknowledged, committed, len(w.outcomes)-committed, reads)
+}

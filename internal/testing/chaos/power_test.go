@@ -1,0 +1,140 @@
+package chaos
+
+import (
+	"context"
+	"flag"
+	"log/slog"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/kauri/kauri/broker"
+	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/vfs"
+)
+
+var (
+	seed      = flag.Uint64("seed", 1, "picks the faults and their timing")
+	powerCuts = flag.Int("power-cuts", 2, "how often all nodes lose power")
+)
+
+// simulated is nodes in this process, on disks that can lose power.
+type simulated struct {
+	*cluster
+	disks   [nodes]*vfs.Memory
+	brokers [nodes]*broker.Broker
+}
+
+func startSimulated(c *cluster) *simulated {
+	s := &simulated{cluster: c}
+	for i := range s.disks {
+		s.disks[i] = vfs.NewMemory()
+	}
+	c.t.Cleanup(s.stop)
+	s.start()
+	s.createTopics()
+	return s
+}
+
+func (s *simulated) start() {
+	ctx := s.patient()
+	s.everywhere(func(id int32) (err error) {
+		s.brokers[id-1], err = broker.StartContext(ctx, broker.Config{
+			DataDir: "/data", FS: s.disks[id-1], Settings: s.settings[id-1], Logger: slog.New(slog.NewTextHandler(s.log, nil)).With("node", id),
+		})
+		return err
+	})
+}
+
+func (s *simulated) stop() {
+	s.everywhere(func(id int32) (err error) {
+		if b := s.brokers[id-1]; b != nil {
+			err, s.brokers[id-1] = b.Close(), nil
+		}
+		return err
+	})
+}
+
+// cutPower stops every disk at one moment. The nodes then end on disks that no longer count.
+func (s *simulated) cutPower(seed uint64) {
+	s.say("power cut")
+	ended := make(chan struct{})
+	for _, disk := range s.disks {
+		disk.Intercept(func(op vfs.Op) error {
+			if <-ended; strings.Contains(op.Path, quorum.DirName) {
+				return nil // raft would panic, and can commit nothing in isolation
+			}
+			return context.Canceled
+		})
+	}
+	for id := range int32(nodes) {
+		s.isolate(id + 1)
+	}
+	for i, disk := range s.disks {
+		s.disks[i] = disk.Crash(seed)
+	}
+	close(ended)
+	s.everywhere(func(id int32) error { _ = s.brokers[id-1].Close(); return nil }) // its disk fails
+	clear(s.brokers[:])
+	s.network.Mend()
+	s.start()
+}
+
+func TestPowerCutsEverywhereLoseNothing(t *testing.T) {
+	s := startSimulated(newCluster(t))
+	w := s.startWork()
+	for range *powerCuts {
+		w.awaitProgress()
+		time.Sleep(time.Duration(s.random.Int64N(int64(300 * time.Millisecond))))
+		s.cutPower(s.random.Uint64N(100))
+		s.awaitWhole()
+		w.sightCommits()
+	}
+	w.awaitProgress()
+	s.wantSound(w)
+}
+
+func TestPlantedFaultsAreCaught(t *testing.T) {
+	for name, planted := range map[string]struct {
+		want   []anomaly
+		before func(*cluster)
+		during func(*simulated, *workload)
+	}{
+		"a power cut without syncs": {
+			want:   []anomaly{lost, wentBack},
+			before: func(c *cluster) { c.set("log.no.sync", "true") },
+			during: func(s *simulated, _ *workload) { s.cutPower(0); s.awaitWhole() },
+		},
+		"a reader of everything, and a retry without idempotence": {
+			want:   []anomaly{aborted, duplicated},
+			before: func(c *cluster) { c.isolation = kgo.ReadUncommitted() },
+			during: func(s *simulated, w *workload) {
+				w.awaitProgress("transactor")
+				s.await("the retry", func(ctx context.Context, _ *kadm.Client) error {
+					client := s.client(kgo.DisableIdempotentWrite())
+					defer client.Close()
+					return client.ProduceSync(ctx, stamp{"first", 0}.record(plainTopic, 0)).FirstErr()
+				})
+			},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := newCluster(t)
+			c.planted = true
+			planted.before(c)
+			s := startSimulated(c)
+			w := s.startWork()
+			w.awaitProgress()
+			planted.during(s, w)
+			found := w.finish()
+			for _, kind := range planted.want {
+				if found[kind] == "" {
+					t.Errorf("found %v, and nothing %q", found, kind)
+				}
+			}
+		})
+	}
+}

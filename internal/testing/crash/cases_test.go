@@ -1,0 +1,230 @@
+package crash
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/kauri/kauri/partition"
+	"github.com/kauri/kauri/segment"
+	"github.com/kauri/kauri/vfs"
+)
+
+// These are the well-known ways in which logs lose data, one to a test.
+
+var firstSegment = segment.Name(0, segment.LogExt)
+
+// unacknowledged returns the files of a log of 100 batches, its state, and the
+// bytes that later appends would add.
+func unacknowledged(t *testing.T, later string) (f files, acknowledged state, added []byte) {
+	tr := newTrial(t, &scenario{opts: roomy, setup: do(put(strings.Repeat("a ", 100)))})
+	must(t, tr.play(func(w *world) error {
+		size := w.log.Stats().Bytes
+		f, acknowledged = readFiles(w.disk), w.now
+		f[firstSegment] = f[firstSegment][:size:size]
+		err := w.runAll(put(later), closeLog)
+		added = readFiles(w.disk)[firstSegment][size:]
+		return err
+	}))
+	return f, acknowledged, added
+}
+
+// checkTornTail opens a log whose last segment ends in debris, and cuts the
+// power all through that recovery and the next append.
+func checkTornTail(t *testing.T, f files, want state, debris []byte, stride int) {
+	f = maps.Clone(f)
+	f[firstSegment] = append(f[firstSegment], debris...)
+	l, err := partition.Open(logDir, partition.Options{FS: f.disk()})
+	must(t, err)
+	if torn := l.Stats().TornBytes; torn != int64(len(debris)) {
+		t.Errorf("Open says that it cut %d bytes, want %d", torn, len(debris))
+	}
+	must(t, l.Close())
+	tr := newTrial(t, &scenario{opts: roomy})
+	tr.passed = len(debris)
+	must(t, tr.comeBack(f.disk(), model{want}, nil, put("b"), stride, 1))
+}
+
+func TestATornTailOfAnyLengthIsCut(t *testing.T) {
+	t.Parallel()
+	f, want, batch := unacknowledged(t, "b")
+	for length := range batch {
+		checkTornTail(t, f, want, batch[:length], effort(30, 1))
+	}
+}
+
+func TestZerosEndTheLogAndWhatFollowsThemStaysGone(t *testing.T) {
+	t.Parallel()
+	f, want, batches := unacknowledged(t, "b c d")
+	checkTornTail(t, f, want, make([]byte, 4<<20), effort(8, 1))
+	checkTornTail(t, f, want, append(make([]byte, 4096), batches...), 1)
+	// The next append fills this hole exactly, so the stale batches would continue it.
+	clear(batches[:len(batches)/3])
+	checkTornTail(t, f, want, batches, 1)
+}
+
+// failing takes a step in which the first matching call fails. A reservation is
+// tried again in a smaller size, so all of those fail.
+func failing(kind vfs.OpKind, suffix string, errno syscall.Errno, s step) step {
+	return func(w *world) error {
+		matches, struck := nth(1, kind, suffix), false
+		w.hook = func(op vfs.Op) error {
+			if again := struck && kind == vfs.OpReserve && op.Kind == kind; !again && (struck || !matches(op)) {
+				return nil
+			}
+			struck = true
+			return errno
+		}
+		err := s(w)
+		if w.hook = nil; !struck {
+			return errors.Join(err, fmt.Errorf("the step made no %s of %s", kind, suffix))
+		}
+		return err
+	}
+}
+
+// survives checks the model against power cuts now.
+func survives(w *world) error {
+	j := newJudge()
+	return j.cutPower(w.moment(vfs.Op{}), j.seeds(10))
+}
+
+func story(t *testing.T, opts partition.Options, steps ...step) {
+	t.Helper()
+	must(t, newTrial(t, &scenario{opts: opts}).play(func(w *world) error { return w.runAll(steps...) }))
+}
+
+// ends checks how far the open log goes, whatever has failed.
+func ends(end int64) step {
+	return func(w *world) error {
+		if got := w.log.EndOffset(); got != end {
+			return fmt.Errorf("the log ends at %d, want %d", got, end)
+		}
+		return nil
+	}
+}
+
+func TestAFailedSyncIsFinalAndItsBatchesAreWrittenAgain(t *testing.T) {
+	story(t, roomy, put("a"), func(w *world) error {
+		if err := failing(vfs.OpSync, segment.LogExt, syscall.EIO, putTogether("b c d"))(w); err != nil {
+			return err
+		}
+		w.hook = func(op vfs.Op) error {
+			if op.Kind.Mutates() {
+				t.Errorf("%v after the failed sync", op)
+			}
+			return nil
+		}
+		defer func() { w.hook = nil }()
+		return errors.Join(ends(1)(w), expect(w.log.Sync(), syscall.EIO), w.close())
+	}, ends(2), survives, put("e"), survives)
+}
+
+func TestAFullDiskFailsAnAppendWholeAndLeavesNoDebris(t *testing.T) {
+	for _, at := range []struct {
+		kind   vfs.OpKind
+		suffix string
+	}{
+		{vfs.OpCreate, listName}, {vfs.OpWrite, listName}, {vfs.OpCreate, segment.LogExt},
+		{vfs.OpReserve, segment.LogExt}, {vfs.OpWrite, segment.LogExt},
+	} {
+		t.Run(fmt.Sprint(at), func(t *testing.T) {
+			stillOpen := func(w *world) error {
+				return errors.Join(failing(at.kind, at.suffix, syscall.ENOSPC, put("ef"))(w), w.log.Stats().Err)
+			}
+			story(t, small, put("ab cd"), stillOpen, ends(4), read, survives, put("g"), ends(5), survives)
+			story(t, small, put("ab cd"), stillOpen, fillDisk, closeLog, read, truncateBefore(4), freeDisk, put("g"), ends(5), survives)
+		})
+	}
+	for _, index := range []string{".index.tmp", ".timeindex.tmp"} {
+		story(t, small, put("ab cd"), failing(vfs.OpCreate, index, syscall.ENOSPC, put("ef")), ends(6), read, survives)
+	}
+}
+
+func fillDisk(w *world) error { w.fill(); return nil }
+
+func freeDisk(w *world) error {
+	w.disk.SetCapacity(0)
+	w.full = false
+	return nil
+}
+
+func TestNewNamesAreDurableBeforeTheAcknowledgement(t *testing.T) {
+	story(t, small, put("ab"), survives, put("cd ab"), holds(0, 6, 2), survives)
+}
+
+func TestAnEmptySegmentLeftByARollIsUsed(t *testing.T) {
+	story(t, small, put("ab cd"), killedBefore(2, vfs.OpWrite, markName, put("ab")), put("e"), func(w *world) error {
+		if f := readFiles(w.disk); !slices.Equal(f.bases(), []int64{0, 4}) || w.now.end != 5 {
+			return fmt.Errorf("the log is %v in%v", w.now, f)
+		}
+		return nil
+	}, survives)
+}
+
+// afterEachCut runs check on what each of many power cuts leaves of a scenario,
+// once the model has admitted it.
+func afterEachCut(t *testing.T, sc scenario, check step) {
+	t.Helper()
+	tr := newTrial(t, &sc)
+	moments, err := tr.moments()
+	must(t, err)
+	for _, m := range moments {
+		for _, seed := range append(tr.seeds(effort(1, 30)), keepAll) {
+			tried.crashes.Add(1)
+			err := bubble(t, func() error {
+				w := newWorld(m.disk.Crash(seed), m.promised.unpowered(), sc.opts)
+				defer w.abandon()
+				w.serial = 1000
+				return w.run(check)
+			})
+			if err != nil {
+				t.Fatalf("power cut %v, seed %d: %v", m, seed, err)
+			}
+		}
+	}
+}
+
+func TestAMergeIsWholeOrAbsentAndTheNextPassCompletes(t *testing.T) {
+	t.Parallel()
+	afterEachCut(t, scenario{opts: merging, setup: overwritten, steps: do(clean)}, func(w *world) error {
+		f := readFiles(w.disk)
+		bases := slices.DeleteFunc(f.bases(), func(base int64) bool { return base == w.now.end })
+		before := len(w.now.records) == 8 && slices.Equal(bases, []int64{0, 3, 6})
+		if after := len(w.now.records) == 5 && slices.Equal(bases, []int64{0}); !before && !after {
+			return fmt.Errorf("the log is %v in%v", w.now, f)
+		}
+		return errors.Join(f.tidy(w.log.Stats().Segments), w.runAll(sleep(10*time.Minute), clean, holds(0, 5, 2)))
+	})
+}
+
+func TestRemovingFiveSegmentsLeavesOneUnbrokenRange(t *testing.T) {
+	t.Parallel()
+	for name, removal := range map[string]step{"front": truncateBefore(21), "back": truncateFrom(3)} {
+		t.Run(name, func(t *testing.T) {
+			sc := scenario{opts: small, setup: do(put(strings.Repeat("ab ", 12)), holds(0, 24, 6)), steps: do(removal)}
+			tr := newTrial(t, &sc)
+			must(t, tr.cutEverywhere(effort(1, 100)))
+			must(t, tr.failEverywhere(fault{"a failed unlink", func(op vfs.Op) bool { return op.Kind == vfs.OpRemove }, ioError.strike}))
+		})
+	}
+}
+
+func TestAnEmptiedLogKeepsItsNextOffset(t *testing.T) {
+	t.Parallel()
+	opts := ageing
+	opts.SegmentBytes = 5000
+	thousand := do(put(strings.Repeat(strings.Repeat("a", 250)+" ", 4)), sleep(61*time.Minute))
+	for name, empty := range map[string]step{"retention": clean, "truncation": truncateBefore(1000)} {
+		t.Run(name, func(t *testing.T) {
+			afterEachCut(t, scenario{opts: opts, setup: thousand, steps: do(empty, holds(1000, 0, 1))}, func(w *world) error {
+				return w.runAll(closeLog, closeLog, put("b"), ends(1001))
+			})
+		})
+	}
+}

@@ -1,0 +1,164 @@
+package crash
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/kauri/kauri/segment"
+	"github.com/kauri/kauri/vfs"
+)
+
+// A fault is what happens to one call.
+type fault struct {
+	name    string
+	applies func(vfs.Op) bool
+	strike  func(*world) error
+}
+
+func needsSpace(op vfs.Op) bool { return op.Kind.Mutates() }
+
+func opens(op vfs.Op) bool {
+	return slices.Contains([]vfs.OpKind{vfs.OpOpen, vfs.OpEdit, vfs.OpCreate, vfs.OpList, vfs.OpSyncDir, vfs.OpLock}, op.Kind)
+}
+
+var (
+	ioError = fault{"EIO", func(vfs.Op) bool { return true }, func(*world) error { return syscall.EIO }}
+	noSpace = fault{"ENOSPC", needsSpace, func(*world) error { return syscall.ENOSPC }}
+	// noDescriptor is the one fault after which even a committed change goes on.
+	noDescriptor = fault{"EMFILE", opens, func(w *world) error { w.starved = true; return syscall.EMFILE }}
+	// diskFills has another program take all free space just before the call.
+	diskFills = fault{"a full disk", needsSpace, func(w *world) error { w.fill(); return nil }}
+)
+
+func TestEIOAtEveryOperation(t *testing.T) {
+	t.Parallel()
+	eachScenario(t, func(tr *trial) error { return tr.failEverywhere(ioError) })
+}
+
+func TestENOSPCAtEveryOperation(t *testing.T) {
+	t.Parallel()
+	eachScenario(t, func(tr *trial) error { return tr.failEverywhere(noSpace) })
+}
+
+func TestEMFILEAtEveryOpen(t *testing.T) {
+	t.Parallel()
+	eachScenario(t, func(tr *trial) error { return tr.failEverywhere(noDescriptor) })
+}
+
+func TestDiskFillsAtEveryOperation(t *testing.T) {
+	t.Parallel()
+	eachScenario(t, func(tr *trial) error { return tr.failEverywhere(diskFills) })
+}
+
+func (tr *trial) failEverywhere(f fault) error {
+	for n := 0; ; n++ {
+		run := faultRun{trial: tr, fault: f, countdown: n}
+		err := tr.play(run.play)
+		if run.struck == nil {
+			return err
+		}
+		tried.faults.Add(1)
+		for i := 0; i < len(run.moments) && err == nil; i++ {
+			err = tr.cutPower(run.moments[i], tr.seeds(effort(0, 3)))
+		}
+		if err != nil {
+			return fmt.Errorf("%s at call %d, %v: %w", f.name, n, *run.struck, err)
+		}
+	}
+}
+
+// A faultRun is one pass through a scenario, with one fault.
+type faultRun struct {
+	*trial
+	fault     fault
+	countdown int
+	struck    *vfs.Op
+	moments   []*moment
+}
+
+func (r *faultRun) play(w *world) error {
+	opened := !r.foreign
+	w.hook = func(op vfs.Op) error {
+		if r.struck != nil && *long && opened && op.Kind.Mutates() {
+			r.moments = append(r.moments, w.moment(op))
+		}
+		if r.struck != nil || !r.fault.applies(op) {
+			return nil
+		}
+		if r.countdown--; r.countdown >= 0 {
+			return nil
+		}
+		r.struck = &op
+		return r.fault.strike(w)
+	}
+	for i, s := range r.steps {
+		early, before := r.struck == nil, w.log
+		err := w.run(s)
+		if w.full && r.needsRoom && errors.Is(err, syscall.ENOSPC) {
+			break
+		}
+		if err == nil && r.struck != nil {
+			r.moments, opened = append(r.moments, w.moment(vfs.Op{})), true
+			if w.log != nil && w.log == before && (early || w.full) {
+				err = r.checkFinality(w)
+			}
+		}
+		if err != nil {
+			return fmt.Errorf("step %d: %w", i, err)
+		}
+	}
+	if r.struck == nil {
+		return nil
+	}
+	if err := r.goOn(w); err != nil {
+		return fmt.Errorf("afterwards: %w", err)
+	}
+	return nil
+}
+
+// checkFinality checks that a failed sync ends writing, and that a full disk or
+// a lack of descriptors does not.
+func (r *faultRun) checkFinality(w *world) error {
+	op, name := *r.struck, path.Base(r.struck.Path)
+	lostSync := op.Kind == vfs.OpSyncDir || op.Kind == vfs.OpSync && (name == markName || strings.HasSuffix(name, segment.LogExt))
+	filled := r.fault.name == diskFills.name
+	switch failure := w.log.Stats().Err; {
+	case r.fault.name == noDescriptor.name:
+		return failure
+	case filled && failure != nil && !r.needsRoom:
+		return fmt.Errorf("a full disk ended writing: %w", failure)
+	case !filled && lostSync && failure == nil:
+		return errors.New("the log goes on after a failed sync")
+	}
+	return nil
+}
+
+// goOn uses the log once more, with the power on throughout: on the full disk
+// if there is one, and then with room.
+func (r *faultRun) goOn(w *world) error {
+	if w.full && !r.needsRoom {
+		if err := w.runAll(read, closeLog, read, func(w *world) error { return truncateBefore(w.now.start + 1)(w) }); err != nil {
+			return err
+		}
+	}
+	w.disk.SetCapacity(0)
+	w.full, w.excuses = false, nil
+	if w.failedForGood() {
+		w.excuses = append(w.excuses, w.log.Stats().Err)
+		if err := w.restart(); err != nil {
+			return err
+		}
+		w.excuses = nil
+	}
+	if err := w.runAll(put("yz"), syncLog); err != nil {
+		return err
+	}
+	w.starved = false
+	r.moments = append(r.moments, w.moment(vfs.Op{}))
+	return errors.Join(shows(w.log, w.now), w.close())
+}

@@ -1,0 +1,61 @@
+package importer
+
+import (
+	"maps"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/kauri/kauri/internal/settings"
+)
+
+func readText(t *testing.T, text string) (File, error) {
+	path := filepath.Join(t.TempDir(), "server.properties")
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return ReadFile(path)
+}
+
+func TestAFileAsPeopleSaveIt(t *testing.T) {
+	want := settings.Values{"node.id": "1", "log.dirs": "/a,/b"}
+	for _, text := range []string{
+		"\ufeffnode.id = 1 \r\n\r\n# a note\r\nlog.dirs=/a,\\\r\n  /b\r\n",
+		"\xff\xfe" + strings.Join(strings.Split("node.id=1\nlog.dirs=/a,/b", ""), "\x00") + "\x00",
+	} {
+		if file, err := readText(t, text); err != nil || !maps.Equal(file.Values, want) {
+			t.Errorf("%q reads as %v: %v", text, file.Values, err)
+		}
+	}
+}
+
+func TestANameThatKafkaIgnoredForItsCapitals(t *testing.T) {
+	if _, err := readText(t, "log.retention.MS=1000"); err == nil || !strings.Contains(err.Error(), "write log.retention.ms") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestJavasSpellingOfAnAddress(t *testing.T) {
+	for host, want := range map[string]bool{
+		"10.0.0.1": true, "0:0:0:0:0:0:0:1": true, "2001:db8:0:0:0:0:0:a": true, "fe80:0:0:0:0:0:0:1%2": true,
+		"::1": false, "2001:DB8:0:0:0:0:0:A": false, "2001:0db8:0:0:0:0:0:a": false, "fe80:0:0:0:0:0:0:1": false, "0:0:0:0:0:ffff:a00:1": false,
+	} {
+		if isJavaAddress(host) != want {
+			t.Errorf("%s: want %v", host, want)
+		}
+	}
+}
+
+func FuzzPlainPasswords(f *testing.F) {
+	const module = "org.apache.kafka.common.security.plain.PlainLoginModule required "
+	f.Add(`user_a="b"`, `c user_d=e`)
+	f.Fuzz(func(t *testing.T, options, password string) {
+		if got := plainPasswords(module + options + ";"); len(got) > strings.Count(options, "user_") {
+			t.Errorf("%q has the users %q", options, got)
+		}
+		if got := plainPasswords(module + `user_x="` + password + `";`); !strings.Contains(password, `"`) && got != nil && (len(got) != 1 || got["x"] != password) {
+			t.Errorf("the password %q reads as %q", password, got)
+		}
+	})
+}

@@ -1,0 +1,168 @@
+package importer
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/kafka/records"
+	"github.com/kauri/kauri/internal/store/manifest"
+	"github.com/kauri/kauri/internal/tool/importer/kraft"
+	"github.com/kauri/kauri/vfs"
+)
+
+// A Plan is an import that nothing speaks against.
+type Plan struct {
+	Report
+	config   Config
+	dirs     []*logDir
+	nodes    []*node
+	metadata *kraft.Metadata
+	founding quorum.Founding
+	replicas []*kafkaReplica
+	// compacts says that a topic of the user's is compacted.
+	compacts bool
+	// accounted has the paths of the partitions that the metadata explains.
+	accounted map[string]bool
+}
+
+// foreignTopics hold the state of features that kauri lacks.
+var foreignTopics = map[string]string{"__share_group_state": "share groups", "__remote_log_metadata": "tiered storage"}
+
+func isInternal(topic string) bool {
+	return topic == records.OffsetsTopic || topic == records.TransactionsTopic
+}
+
+// NewPlan reads Kafka's metadata and chooses what to copy. It changes nothing.
+func NewPlan(config Config) (_ *Plan, err error) {
+	config.FS = cmp.Or(config.FS, vfs.OS())
+	p := &Plan{config: config, accounted: map[string]bool{}}
+	if p.dirs, err = openLogDirs(&config); err != nil {
+		return nil, err
+	}
+	if err := p.readMetadata(); err != nil {
+		return nil, err
+	}
+	if _, err := readMark(manifest.Dir{FS: config.FS, Path: config.DataDir}, p.dirs[0].cluster); err != nil {
+		return nil, err
+	}
+	for _, step := range []func() error{p.planNodes, p.planDefaults, p.planAccess, p.planTopics, p.checkGuards} {
+		if err := step(); err != nil {
+			return nil, err
+		}
+	}
+	p.founding.Self = quorum.Member{ID: config.NodeID, Directory: quorum.NewID()}
+	p.founding.Defaults, p.founding.Enforced, p.founding.NextProducerID = p.Defaults, p.Enforced, p.metadata.NextProducerID
+	if p.founding.Cluster.UnmarshalText([]byte(p.dirs[0].cluster)) != nil || p.founding.Cluster == (quorum.ID{}) {
+		p.founding.Cluster = quorum.NewID()
+		p.omit("the cluster's id %q, which is not in the usual form", p.dirs[0].cluster)
+	}
+	p.noteTheRest()
+	_, err = p.founding.Image()
+	return p, err
+}
+
+func (p *Plan) omit(format string, args ...any) {
+	p.Omitted = append(p.Omitted, fmt.Sprintf(format, args...))
+}
+
+func (p *Plan) warn(format string, args ...any) {
+	p.Warnings = append(p.Warnings, fmt.Sprintf(format, args...))
+}
+
+// readMetadata takes the copy that would win an election.
+func (p *Plan) readMetadata() error {
+	// Bootstrap records are all the metadata of a Kafka that never started. Beside partitions, they mean that the log is missing.
+	neverStarted := !slices.ContainsFunc(p.dirs, (*logDir).hasPartitions)
+	for _, d := range p.dirs {
+		m, err := kraft.Read(sub(d.Dir, kraft.DirName))
+		if err != nil {
+			return fmt.Errorf("%w. If another node has a later copy of the metadata, move this %s away", err, kraft.DirName)
+		}
+		usable := m.End > 0 || neverStarted && len(m.Users) > 0
+		if best := p.metadata; usable && (best == nil || cmp.Or(cmp.Compare(m.Epoch, best.Epoch), cmp.Compare(m.End, best.End)) > 0) {
+			p.metadata = m
+		}
+	}
+	if p.metadata == nil {
+		return fmt.Errorf("no directory has Kafka's metadata, in %s. Add the one that metadata.log.dir names, or a controller's", kraft.DirName)
+	}
+	if unknown := slices.Sorted(maps.Keys(p.metadata.Unknown)); len(unknown) > 0 {
+		return fmt.Errorf("the metadata has records of the types %v, from a later Kafka or another vendor's. "+
+			"They may restrict access or place records elsewhere, so copy the topics with MirrorMaker instead", unknown)
+	}
+	return nil
+}
+
+func (p *Plan) planTopics() error {
+	const mostFaults = 10
+	topics := p.metadata.Topics
+	var faults []error
+	for _, id := range slices.SortedFunc(maps.Keys(topics), func(a, b quorum.ID) int { return cmp.Compare(topics[a].Name, topics[b].Name) }) {
+		if err := p.planTopic(id, topics[id]); err != nil {
+			faults = append(faults, err)
+		}
+	}
+	if len(faults) > mostFaults {
+		faults = append(faults[:mostFaults], fmt.Errorf("and %d more topics cannot be imported", len(faults)-mostFaults))
+	}
+	return errors.Join(faults...)
+}
+
+func (p *Plan) planTopic(id quorum.ID, t *kraft.Topic) (err error) {
+	if feature, foreign := foreignTopics[t.Name]; foreign {
+		p.omit("the topic %s, since kauri has no %s", t.Name, feature)
+		return nil
+	}
+	founded := quorum.FoundedTopic{Name: t.Name, ID: id}
+	if founded.Settings, err = p.topicSettings(t.Name); err != nil {
+		return err
+	}
+	retention := p.defaultRetention(founded.Settings)
+	for index := range int32(len(t.Partitions)) {
+		role := t.Partitions[index]
+		if role == nil {
+			return fmt.Errorf("the metadata lacks partition %d of %s", index, t.Name)
+		}
+		r, err := p.chooseReplica(fmt.Sprintf("%s-%d", t.Name, index), id, role)
+		if err != nil {
+			return err
+		}
+		if err := r.checkRetention(retention); err != nil {
+			return err
+		}
+		r.internal = isInternal(t.Name)
+		founded.Epochs = append(founded.Epochs, max(role.LeaderEpoch, r.latestEpoch()))
+		p.replicas, p.Bytes = append(p.replicas, r), p.Bytes+r.bytes()
+	}
+	if p.founding.Topics = append(p.founding.Topics, founded); !isInternal(t.Name) {
+		p.Topics, p.Partitions = p.Topics+1, p.Partitions+len(founded.Epochs)
+	}
+	return nil
+}
+
+// noteTheRest names all that no topic has accounted for.
+func (p *Plan) noteTheRest() {
+	p.Omitted = append(p.Omitted, p.metadata.Others()...)
+	for _, d := range p.dirs {
+		if !d.cleanStop && slices.ContainsFunc(p.replicas, func(r *kafkaReplica) bool { return r.from == d }) {
+			p.warn("Kafka did not stop cleanly in %s. As at its own next start, a half-written last batch is cut", d.Path)
+		}
+		for _, name := range d.children {
+			last := strings.LastIndex(name, "-")
+			switch path, suffix := d.File(name), name[last+1:]; {
+			case p.accounted[path] || name == kraft.DirName || foreignTopics[name[:last]] != "":
+			case suffix == "delete":
+				p.omit("%s, which Kafka was deleting", path)
+			case suffix == "future":
+				p.omit("%s, an unfinished second copy", path)
+			default:
+				p.omit("%s, which belongs to no topic in Kafka's metadata", path)
+			}
+		}
+	}
+}

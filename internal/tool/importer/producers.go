@@ -1,0 +1,68 @@
+package importer
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"github.com/kauri/kauri/internal/store/kafkadir"
+	"github.com/kauri/kauri/internal/store/manifest"
+	"github.com/kauri/kauri/segment"
+)
+
+// maxProducerID leaves the new cluster half of all ids. Kafka takes any id that a client makes
+// up, and one above this was never given out.
+const maxProducerID = 1 << 62
+
+// findProducers notes the highest producer id in a finished copy. Kafka's metadata does not
+// bound it, since a log may have come from another cluster.
+func (r *kafkaReplica) findProducers(ctx context.Context, dir manifest.Dir) error {
+	names, err := dir.FS.List(dir.Path)
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		switch base, ext, _ := segment.ParseName(name); ext {
+		case segment.LogExt:
+			err = r.findProducersInLog(dir, base)
+		case kafkadir.SnapshotExt:
+			err = r.findProducersInSnapshot(dir, base)
+		}
+		if err = errors.Join(err, ctx.Err()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *kafkaReplica) noteProducer(id int64) {
+	if id <= maxProducerID {
+		r.nextProducerID = max(r.nextProducerID, id+1)
+	}
+}
+
+func (r *kafkaReplica) findProducersInSnapshot(dir manifest.Dir, end int64) error {
+	entries, err := kafkadir.ReadSnapshot(dir, end)
+	if errors.Is(err, kafkadir.ErrBadSnapshot) { // no broker learns a producer from it either
+		return nil
+	}
+	for _, entry := range entries {
+		r.noteProducer(entry.ID)
+	}
+	return err
+}
+
+// findProducersInLog reads only the headers, whose checksums were checked when the copy was adopted.
+func (r *kafkaReplica) findProducersInLog(dir manifest.Dir, base int64) error {
+	return withBatches(dir, base, func(batches *segment.Reader) error {
+		for {
+			header, err := batches.Skip()
+			if errors.Is(err, io.EOF) {
+				return nil
+			} else if err != nil {
+				return err
+			}
+			r.noteProducer(header.Producer().ID)
+		}
+	})
+}

@@ -1,0 +1,163 @@
+package importer
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"slices"
+
+	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/replica"
+	"github.com/kauri/kauri/internal/store/manifest"
+	"github.com/kauri/kauri/vfs"
+)
+
+const (
+	markMagic    = "kauriimp"
+	maxMarkBytes = 1 << 30
+)
+
+// harmless is what a directory may hold, and still count as empty.
+var harmless = []string{"lost+found", "kauri.lock", replica.ImportName + manifest.TempExt}
+
+// A mark says what an unfinished import has put in its directory.
+type mark struct {
+	Cluster string `json:"cluster"`
+	// Partitions has the fingerprint of each one's source, or zero for a copy that must go.
+	Partitions map[string]uint64 `json:"partitions"`
+}
+
+func lockTarget(dir manifest.Dir) (io.Closer, error) {
+	lock, err := dir.FS.Lock(dir.Path)
+	if errors.Is(err, vfs.ErrLocked) {
+		return nil, fmt.Errorf("%s is in use, by a broker or another import: %w", dir.Path, vfs.ErrLocked)
+	}
+	return lock, err
+}
+
+// readMark refuses a directory that is neither empty nor an import of this cluster.
+func readMark(dir manifest.Dir, cluster string) (mark, error) {
+	m := mark{cluster, map[string]uint64{}}
+	names, err := dir.FS.List(dir.Path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return m, err
+	}
+	if !slices.Contains(names, replica.ImportName) {
+		if slices.ContainsFunc(names, func(name string) bool { return !slices.Contains(harmless, name) }) {
+			return m, fmt.Errorf("%s is not empty, and holds no unfinished import. Give a new directory", dir.Path)
+		}
+		return m, nil
+	}
+	block, err := dir.Read(replica.ImportName, maxMarkBytes)
+	if err != nil {
+		return m, err
+	}
+	if block, err = dir.Unseal(replica.ImportName, markMagic, block); err != nil || json.Unmarshal(block, &m) != nil {
+		return m, fmt.Errorf("%s is damaged. Empty the directory, and run the import again", dir.File(replica.ImportName))
+	}
+	if m.Cluster != cluster {
+		return m, fmt.Errorf("%s holds an unfinished import of the cluster %s. Empty it, or give a new directory", dir.Path, m.Cluster)
+	}
+	return m, nil
+}
+
+func (m mark) write(dir manifest.Dir) error {
+	body, err := json.Marshal(m)
+	if err == nil {
+		err = dir.Replace(replica.ImportName, manifest.Seal(markMagic, body))
+	}
+	if err != nil {
+		return err
+	}
+	return dir.Sync()
+}
+
+func (p *Plan) fingerprints() map[string]uint64 {
+	all := map[string]uint64{}
+	for _, r := range p.replicas {
+		all[r.name] = r.fingerprint()
+	}
+	return all
+}
+
+// begin marks the directory, and removes the copies whose source has since changed.
+func (p *Plan) begin(dir manifest.Dir) error {
+	m, err := readMark(dir, p.dirs[0].cluster)
+	if err != nil {
+		return err
+	}
+	if err := makePrivate(dir); err != nil {
+		return err
+	}
+	now, stale := p.fingerprints(), []string{quorum.DirName}
+	for _, name := range slices.Sorted(maps.Keys(m.Partitions)) {
+		if was := m.Partitions[name]; was == 0 || was != now[name] {
+			m.Partitions[name], stale = 0, append(stale, name)
+		}
+	}
+	if err := m.write(dir); err != nil {
+		return err
+	}
+	for _, name := range stale {
+		if err := removeDir(dir, name); err != nil {
+			return err
+		}
+	}
+	m.Partitions = now
+	return m.write(dir)
+}
+
+// disownRefused has the next run make those copies again: a source can be mended
+// without a change of its fingerprint.
+func (p *Plan) disownRefused(dir manifest.Dir) error {
+	m, found := mark{p.dirs[0].cluster, p.fingerprints()}, false
+	for _, r := range p.replicas {
+		if r.refused {
+			m.Partitions[r.name], found = 0, true
+		}
+	}
+	if !found {
+		return nil
+	}
+	return m.write(dir)
+}
+
+func removeDir(parent manifest.Dir, name string) error {
+	dir := sub(parent, name)
+	names, err := dir.FS.List(dir.Path)
+	if err == nil {
+		err = errors.Join(dir.RemoveAll(names), parent.Remove(name))
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return parent.Sync()
+}
+
+// finish writes the metadata. Removing the mark then commits the import.
+func (p *Plan) finish(dir manifest.Dir) error {
+	f := &p.founding
+	node := replica.Node{
+		ID: f.Self.ID, Directory: f.Self.Directory, Cluster: f.Cluster, Enforced: f.Enforced,
+		Epoch: quorum.FoundingIndex, Settled: quorum.FoundingIndex,
+	}
+	for _, r := range p.replicas {
+		f.NextProducerID = max(f.NextProducerID, r.nextProducerID)
+		if r.internal {
+			node.Used = append(node.Used, r.name)
+		}
+	}
+	if err := f.Write(dir); err != nil {
+		return err
+	}
+	if err := replica.WriteNode(dir, node); err != nil {
+		return err
+	}
+	if err := dir.Remove(replica.ImportName); err != nil {
+		return err
+	}
+	return dir.Sync()
+}

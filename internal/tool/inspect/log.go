@@ -1,0 +1,287 @@
+package inspect
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/kauri/kauri/internal/store/kafkadir"
+	"github.com/kauri/kauri/internal/store/manifest"
+	"github.com/kauri/kauri/record"
+	"github.com/kauri/kauri/segment"
+	"github.com/kauri/kauri/vfs"
+)
+
+// A Log is what a place held at one moment. It keeps no file open.
+type Log struct {
+	Place
+	// OnRead, if set, hears of the bytes read from segments, on any goroutine.
+	OnRead func(bytes int64)
+
+	dir      manifest.Dir
+	marked   bool
+	mark     manifest.Mark
+	start    int64
+	segments []*part
+	damage   []Fault // what names, sizes and side files show
+	notes    []string
+}
+
+// A part is one segment. Its first stored.Size bytes are vouched for by the
+// mark or the list, and beyond judges the rest.
+type part struct {
+	path   string
+	info   os.FileInfo // nil if the file is missing
+	named  bool        // the file's name gives base
+	base   int64
+	until  int64 // the next segment's base
+	size   int64 // bytes to read
+	stored manifest.Segment
+	summed bool // stored holds the sums of the indexes
+	beyond rule
+	kept   record.Batch // follows the file's batches during a cut
+}
+
+// A rule says what a bad batch means.
+type rule int
+
+const (
+	whole    rule = iota // damage
+	unsynced             // a torn tail, and so is a gap, unless sound batches are stranded behind it
+	unmarked             // a torn tail, unless a sound batch follows
+)
+
+// A live writer's change of several files is over in about looks*settle.
+const (
+	looks  = 5
+	settle = 10 * time.Millisecond
+)
+
+// Open surveys a place. Its error means that it could not look; damage shows
+// when the log is read.
+func Open(place Place) (*Log, error) {
+	var earlier *Log
+	for look := 1; ; look++ {
+		l, err := survey(place)
+		switch {
+		case look == looks, err == nil && len(l.damage) == 0:
+			return l, err
+		case err != nil && !errors.Is(err, fs.ErrNotExist):
+			return nil, err
+		case err == nil && earlier != nil && earlier.mark == l.mark && slices.Equal(earlier.damage, l.damage):
+			return l, nil
+		}
+		earlier = l
+		time.Sleep(settle)
+	}
+}
+
+func (l *Log) reopen() (*Log, error) {
+	fresh, err := Open(l.Place)
+	if err == nil {
+		fresh.OnRead = l.OnRead
+	}
+	return fresh, err
+}
+
+// Size returns the bytes in the log's segments.
+func (l *Log) Size() (bytes int64) {
+	for _, p := range l.segments {
+		bytes += p.size
+	}
+	return bytes
+}
+
+// Start returns the lowest offset that the log may hold.
+func (l *Log) Start() int64 { return l.start }
+
+// Dir returns the partition directory, or "" for a file that is part of none.
+func (l *Log) Dir() string { return l.dir.Path }
+
+func survey(place Place) (*Log, error) {
+	if !place.IsFile {
+		return surveyDir(place, place.Path)
+	}
+	if _, ext, _ := segment.ParseName(filepath.Base(place.Path)); ext == segment.LogExt {
+		// A file can be read even where its directory cannot.
+		l, err := surveyDir(place, filepath.Dir(place.Path))
+		if errors.Is(err, manifest.ErrVersion) {
+			return nil, err
+		}
+		if err == nil && l.keepOnly(place.Path) {
+			return l, l.checkIsLog()
+		}
+	}
+	return surveyFile(place)
+}
+
+func surveyDir(place Place, path string) (*Log, error) {
+	dir := manifest.Dir{FS: vfs.OS(), Path: path}
+	for _, name := range [...]string{manifest.MarkName, manifest.ListName, manifest.CutName, filepath.Join("..", kafkadir.LogStartName)} {
+		if _, err := statRegular(dir.File(name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+	}
+	layout, err := dir.Survey()
+	if err != nil {
+		return nil, plain(err)
+	}
+	kafkasStart, err := kafkadir.LogStart(layout)
+	if err != nil {
+		return nil, err
+	}
+	mark := layout.Slots.Mark
+	l := &Log{Place: place, dir: dir, marked: layout.Marked, mark: mark, start: max(mark.Start, kafkasStart), notes: notesOn(layout)}
+	for _, damage := range layout.Damage {
+		fault, _ := asFault(damage)
+		l.damage = append(l.damage, fault)
+	}
+	if mark.Intent == manifest.Reset {
+		l.start = mark.Target
+		return l, nil
+	}
+	for _, sealed := range layout.Sealed {
+		l.segments = append(l.segments, &part{base: sealed.Base, until: sealed.Until, stored: sealed, summed: true})
+	}
+	for i := range layout.Tails {
+		l.segments = append(l.segments, tailOf(layout, i))
+	}
+	for i, p := range l.segments {
+		p.path, p.named = dir.File(layout.LogName(p.base)), true
+		if p.info, err = statRegular(p.path); err != nil {
+			if errors.Is(err, fs.ErrNotExist) && l.damageIn(p) != nil {
+				continue
+			}
+			return nil, err
+		}
+		if p.size = p.info.Size(); i < len(layout.Sealed) || mark.Intent == manifest.Cut {
+			p.size = min(p.size, p.stored.Size)
+		}
+	}
+	return l, nil
+}
+
+// tailOf describes one of the segments that the list does not hold.
+func tailOf(layout *manifest.Layout, i int) *part {
+	mark := layout.Slots.Mark
+	p := &part{base: layout.Tails[i], until: math.MaxInt64, beyond: unmarked}
+	p.stored.Summary = segment.Empty(p.base)
+	if layout.Marked && i == 0 {
+		p.stored, p.summed, p.kept = mark.Tail, mark.AtRest, layout.Kept
+		if !mark.AtRest || mark.Intent == manifest.Cut {
+			p.beyond = unsynced
+		}
+	}
+	if i+1 < len(layout.Tails) {
+		p.until, p.beyond = layout.Tails[i+1], whole
+	}
+	return p
+}
+
+func notesOn(layout *manifest.Layout) (notes []string) {
+	if layout.Slots.Degraded {
+		notes = append(notes, "one of the mark's two slots is unsound, as a crash may leave it; the other is used")
+	}
+	if intent := layout.Slots.Mark.Intent; intent != manifest.None {
+		change := map[manifest.Intent]string{manifest.Cut: "truncation", manifest.Reset: "reset", manifest.Swap: "compaction"}[intent]
+		notes = append(notes, "a "+change+" is committed but unfinished; the log is shown as it will be")
+	}
+	if len(layout.Leftovers) > 0 {
+		notes = append(notes, "no part of the log, and removed when it is next opened: "+listSome(layout.Leftovers))
+	}
+	aside := slices.DeleteFunc(slices.Clone(layout.Names), func(name string) bool { return !manifest.IsAside(name) })
+	if len(aside) > 0 {
+		notes = append(notes, "a recovery cut sound batches from the log, which may have been acknowledged, and kept them in "+listSome(aside)+
+			"; to read one, run: logdump records --skip-damaged FILE")
+	}
+	return notes
+}
+
+// keepOnly narrows the log to one segment, if that is part of it.
+func (l *Log) keepOnly(path string) bool {
+	i := slices.IndexFunc(l.segments, func(p *part) bool { return p.path == path })
+	if i < 0 {
+		return false
+	}
+	p := l.segments[i]
+	l.segments, l.start, l.notes = []*part{p}, min(max(l.start, p.base), p.until), nil
+	l.damage = slices.DeleteFunc(l.damage, func(f Fault) bool {
+		_, _, inSegment := segment.ParseName(filepath.Base(f.File))
+		return inSegment && f.File != path
+	})
+	return true
+}
+
+func surveyFile(place Place) (*Log, error) {
+	info, err := statRegular(place.Path)
+	if err != nil {
+		return nil, err
+	}
+	p := &part{path: place.Path, info: info, until: math.MaxInt64, size: info.Size(), beyond: unmarked}
+	if base, ext, ok := segment.ParseName(filepath.Base(place.Path)); ok && strings.HasPrefix(ext, segment.LogExt) {
+		p.base, p.named = base, true
+	}
+	offset, aside := asideOffset(filepath.Base(place.Path))
+	if aside {
+		p.base, p.named = offset, true
+	}
+	p.stored.Summary = segment.Empty(p.base)
+	l := &Log{Place: place, start: p.base, segments: []*part{p}}
+	if aside {
+		return l, nil // it starts with a bad batch
+	}
+	return l, l.checkIsLog()
+}
+
+// checkIsLog refuses a lone file that would pass for nothing but a torn tail.
+func (l *Log) checkIsLog() error {
+	p := l.segments[0]
+	if l.marked || p.named && p.size == 0 {
+		return nil
+	}
+	b, err := l.openBatches(p)
+	if err != nil {
+		return err
+	}
+	defer b.close()
+	if !p.named {
+		// Only a segment's name is worth a search of the whole file.
+		_, err = b.reader.Peek()
+	} else if _, err = b.next(); errors.Is(err, record.ErrCorrupt) || errors.Is(err, io.EOF) && b.torn == 0 {
+		return nil
+	}
+	if errors.Is(err, io.EOF) || errors.Is(err, record.ErrCorrupt) {
+		return fmt.Errorf("%s is no log: it does not start with a record batch", p.path)
+	}
+	return err
+}
+
+// damageIn returns what the survey found wrong with a segment's file.
+func (l *Log) damageIn(p *part) *Fault {
+	if i := slices.IndexFunc(l.damage, func(f Fault) bool { return f.File == p.path }); i >= 0 {
+		return &l.damage[i]
+	}
+	return nil
+}
+
+// changed reports whether a writer has touched the mark or p since the survey.
+func (l *Log) changed(p *part) bool {
+	if l.dir.Path != "" {
+		slots, err := l.dir.ReadMark()
+		if err == nil && (l.marked && slots.Mark != l.mark || !l.marked && len(l.damage) == 0) {
+			return true
+		}
+	}
+	now, err := os.Stat(p.path)
+	if err != nil || p.info == nil {
+		return (err == nil) != (p.info != nil)
+	}
+	return !os.SameFile(now, p.info) || now.Size() != p.info.Size() || !now.ModTime().Equal(p.info.ModTime())
+}

@@ -1,0 +1,309 @@
+package repair
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/kauri/kauri/index"
+	"github.com/kauri/kauri/internal/store/manifest"
+	"github.com/kauri/kauri/segment"
+	"github.com/kauri/kauri/timeindex"
+)
+
+// A planner goes through the segments, oldest first, and fills in a Plan.
+type planner struct {
+	*Plan
+	opts   Options
+	inputs []*input
+
+	ours      bool // kauri has written here, so the result gets a mark
+	marked    bool // mark was read
+	mark      manifest.Mark
+	listLost  bool
+	lostToCut bool // the records that an unfinished cut kept are gone
+	epochs    epochHistory
+	snapshot  int64 // the offset of Kafka's newest, or -1
+
+	first     int64 // the base of the oldest segment that belongs in the log, or -1
+	next      int64 // earlier segments have settled the offsets below this
+	end       int64 // the log is known to have reached this offset
+	cutAt     int64 // where the log is truncated, once it is concluded that it is
+	rewritten bool  // Kafka compacted the last file examined
+
+	open      segment.Transactions // in the repaired log, so far
+	keptUntil int64                // the offset after the last kept batch
+	building  *building
+
+	tracker    *tracker
+	restored   *restoration
+	newMarkers []newMarker // those that have yet to be added
+}
+
+func newPlanner(plan *Plan, opts Options, restored *restoration) *planner {
+	return &planner{
+		Plan: plan, opts: opts, snapshot: -1, first: -1, open: segment.Transactions{},
+		tracker: newTracker(), restored: restored, newMarkers: restored.markers,
+	}
+}
+
+func (p *planner) examine(in *input) error {
+	indexes, err := indexFiles(p.dir, in.base)
+	if err != nil {
+		return err
+	}
+	aborts := p.readAborts(in, indexes)
+	p.tracker.beginSegment(in, aborts)
+	if in.missing {
+		p.examineMissing(in)
+	} else if err := p.examineFile(in, indexes); err != nil {
+		return err
+	}
+	if in.tail && p.lostToCut {
+		p.lose(max(p.next, in.stored.Next), p.mark.Target, nil)
+	}
+	// The old index is the only witness of an abort whose marker is unreadable.
+	for _, abort := range aborts.entries {
+		if p.isLost(abort.LastOffset) {
+			p.loseMarker(Marker{Offset: abort.LastOffset, ProducerID: abort.ProducerID, Kind: "abort"})
+		}
+	}
+	return nil
+}
+
+func (p *planner) examineMissing(in *input) {
+	stored := in.stored
+	byKafka := p.goneWhole(in) && in.later != nil
+	p.end = max(p.end, stored.Next)
+	switch {
+	case byKafka && p.first < 0:
+		p.find(in.name, wholeFile, fmt.Sprintf("the segment is gone with its indexes, as after Kafka's retention; the log will start at offset %d", in.later.base))
+		return
+	case byKafka && p.rewritten:
+		p.find(in.name, wholeFile, "the segment was merged into the one before, as by Kafka's compaction; it will be unlisted")
+	case in.tail && p.mark.Intent != manifest.None && stored.Size == 0:
+	default:
+		p.find(in.name, wholeFile, "the segment is missing")
+		p.lose(max(p.next, in.base), stored.Next, nil)
+	}
+	if p.first < 0 {
+		p.first = in.base
+	}
+}
+
+func (p *planner) examineFile(in *input, indexes segment.Files) error {
+	if p.first < 0 {
+		p.first = in.base
+	}
+	file, err := in.open(p.dir)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	stretches, err := p.divide(file, indexes)
+	if err != nil {
+		return err
+	}
+	findings := len(p.Findings)
+	if in.stored == nil && p.marked && !p.listLost && in.base < p.mark.Tail.Base {
+		p.find(in.name, wholeFile, "the segment list does not know this segment")
+	}
+	if in.size == 0 && in.base >= p.next {
+		if err := p.startOutput(in, in.base, indexes); err != nil {
+			return err
+		}
+	} else if in.size == 0 {
+		p.find(in.name, wholeFile, "the segment is empty, and an earlier one has its offsets")
+	}
+
+	var dropped []stretch // since the last kept batch
+	for i := range stretches {
+		s := &stretches[i]
+		if s.fault != "" {
+			p.find(in.name, s.position, fmt.Sprintf("%s; bytes %d to %d will be dropped", s.fault, s.position, s.end()-1))
+			dropped = append(dropped, *s)
+			continue
+		}
+		if dropped != nil {
+			p.lose(max(p.next, in.base), s.base, headersOf(dropped))
+		}
+		dropped = nil
+		if s.mended != "" {
+			p.find(in.name, s.position, s.mended)
+		}
+		if err := p.keep(file, s, indexes); err != nil {
+			return err
+		}
+	}
+	if dropped != nil {
+		p.loseEnd(in, dropped)
+	}
+	if p.building != nil && in.later != nil {
+		if err := p.addMarkers(in.later.base); err != nil {
+			return err
+		}
+	}
+	p.compare(in, indexes, stretches, len(p.Findings) > findings)
+	p.finishOutput(len(p.Findings) > findings)
+	return p.findLostMarkers(file, stretches)
+}
+
+// loseEnd notes the offsets of the stretches that are dropped from a file's end.
+func (p *planner) loseEnd(in *input, dropped []stretch) {
+	from := max(p.next, in.base)
+	guess := from
+	for _, s := range dropped {
+		guess += s.likelySpan()
+	}
+	if listed := p.tracker.aborts.entries; len(listed) > 0 {
+		guess = max(guess, listed[len(listed)-1].LastOffset+1)
+	}
+	headers := headersOf(dropped)
+	if in.stored != nil && in.size < in.stored.Size {
+		headers = nil // more batches followed them
+	}
+	p.lose(from, p.reached(in, guess), headers)
+}
+
+// divide returns a file's stretches, each judged.
+func (p *planner) divide(file content, indexes segment.Files) ([]stretch, error) {
+	in := file.in
+	place := &placer{in: in, low: p.next, high: math.MaxInt64, snapshot: p.snapshot}
+	if in.stored == nil && in.later != nil && in.later.stored != nil {
+		place.high = in.later.base
+	}
+	if in.asStored() && p.hasSums(in) && xxhash.Sum64(indexes.Index) == in.stored.IndexSum {
+		place.exact, place.offsets = true, index.View(in.base, indexes.Index)
+	}
+	w, err := walk(file, place, nil)
+	if err != nil {
+		return nil, err
+	}
+	all, next := p.withoutTornTail(in, w.stretches)
+	if len(all) < len(w.stretches) {
+		if err := p.cutTail(file, w.stretches[len(all)].position, next); err != nil {
+			return nil, err
+		}
+	}
+	place.place(all)
+
+	if !in.asStored() || w.headerSum == in.stored.HeaderSum || anyChanged(all) {
+		return all, nil
+	}
+	// The checkpoint may know a damaged leader epoch, and the stored sum tells if it does.
+	if w, err = walk(file, place, p.epochs.at); err != nil {
+		return nil, err
+	}
+	if w.headerSum == in.stored.HeaderSum {
+		all, _ = p.withoutTornTail(in, w.stretches)
+		place.place(all)
+		return all, nil
+	}
+	// Some header changed, and nothing says which. It is only a leader epoch if
+	// the offsets still give the index that was stored.
+	x := segment.NewIndexer(in.base, nil)
+	if err := x.Scan(segment.Source{File: file, Size: in.stored.Size, Limit: largestBatch}); err != nil && damage(err) == "" {
+		return nil, err
+	}
+	if found := manifest.Describe(x, 0); found.IndexSum != in.stored.IndexSum || found.Next != in.stored.Next {
+		for i := range all {
+			if (!all[i].firm || all[i].gaps) && all[i].position < in.stored.Size {
+				all[i].doubt()
+			}
+		}
+	}
+	return all, nil
+}
+
+func anyChanged(all []stretch) bool {
+	return slices.ContainsFunc(all, func(s stretch) bool { return s.changed() })
+}
+
+func (p *planner) hasSums(in *input) bool { return in.stored != nil && (!in.tail || p.mark.AtRest) }
+
+// withoutTornTail leaves out what Open would cut after a crash. If that is anything,
+// next is the offset at which the log then ends.
+func (p *planner) withoutTornTail(in *input, all []stretch) (kept []stretch, next int64) {
+	if !in.tail || p.mark.AtRest || in.later != nil || in.kept != nil {
+		return all, 0
+	}
+	i := slices.IndexFunc(all, func(s stretch) bool { return s.position == in.stored.Size })
+	if i < 0 {
+		return all, 0
+	}
+	for next = in.stored.Next; i < len(all) && !all[i].changed() && all[i].base == next && !all[i].gaps; i++ {
+		next = all[i].next
+	}
+	return all[:i], next
+}
+
+// likelySpan guesses how many offsets dropped bytes held.
+func (s *stretch) likelySpan() int64 {
+	h := s.header
+	if h == nil {
+		return s.span()
+	}
+	// Either field may be the damaged one, and that mostly makes it too large.
+	span, count := h.LastOffset()-h.BaseOffset()+1, int64(h.Count())
+	if span <= 0 || count > 0 && count < span {
+		span = count
+	}
+	return max(span, 1)
+}
+
+// reached returns the offset at which a file with a damaged end once ended.
+func (p *planner) reached(in *input, guess int64) int64 {
+	switch {
+	case in.stored != nil && !in.merged && (!in.tail || in.size <= in.stored.Size):
+		return in.stored.Next
+	case in.later != nil:
+		return in.later.base
+	case in.stored != nil:
+		guess = max(guess, in.stored.Next)
+	}
+	return max(guess, p.snapshot)
+}
+
+// compare holds what was kept of a file against what was stored in it.
+func (p *planner) compare(in *input, indexes segment.Files, all []stretch, reported bool) {
+	stored := in.stored
+	p.rewritten = false
+	if stored == nil {
+		return
+	}
+	from := max(p.next, in.base)
+	p.end = max(p.end, stored.Next)
+	switch {
+	case p.building != nil && p.building.asStored && (in.tail || in.size == stored.Size):
+	case from < stored.Next && p.cutShort(in, indexes, all):
+		if !reported {
+			p.find(in.name, in.size, fmt.Sprintf("the file ends here, but %d bytes were stored", stored.Size))
+		}
+		p.lose(from, stored.Next, nil)
+	case reported || p.Cut:
+	case in.size == stored.Size && !in.merged:
+		p.find(in.name, wholeFile, "a leader epoch or another header differs from what was stored; every record is sound, and the segment will be listed as it is")
+	default:
+		p.rewritten = true
+		p.find(in.name, wholeFile, "the segment is sound but was rewritten, as by Kafka's compaction; it will be listed as it is")
+	}
+}
+
+// cutShort tells a file that lost its end from one that Kafka compacted, which
+// has gaps or a time index made for what is left.
+func (p *planner) cutShort(in *input, indexes segment.Files, all []stretch) bool {
+	if in.later == nil || in.stored.Vouches(indexes) || anyChanged(all) {
+		return true
+	}
+	next := in.base
+	for _, s := range all {
+		if s.base != next || s.gaps {
+			return false
+		}
+		next = s.next
+	}
+	times, _ := timeindex.Parse(in.base, indexes.TimeIndex)
+	return times.Len() == 0 || times.At(times.Len()-1).Offset >= next || xxhash.Sum64(slices.Concat(indexes.TimeIndex, indexes.TxnIndex)) == in.stored.TimeIndexSum
+}

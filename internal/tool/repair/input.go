@@ -1,0 +1,119 @@
+package repair
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"strings"
+
+	"github.com/kauri/kauri/internal/store/manifest"
+	"github.com/kauri/kauri/record"
+	"github.com/kauri/kauri/segment"
+	"github.com/kauri/kauri/vfs"
+)
+
+// input is a segment as it was found, with what else is known of it.
+type input struct {
+	base     int64
+	name     string
+	missing  bool
+	fileSize int64
+	size     int64        // of the part of the file that counts, plus kept
+	kept     record.Batch // what an unfinished cut has yet to write
+
+	stored *manifest.Segment // what the list or the mark says it holds, if either does
+	tail   bool              // stored is the mark's
+	merged bool              // the next listed segment is gone whole, maybe into this one
+	later  *input            // the next segment that has a file
+}
+
+// asStored reports whether the file can be the one that stored describes.
+func (in *input) asStored() bool {
+	return in.stored != nil && !in.merged && (in.size == in.stored.Size || in.tail && in.size > in.stored.Size)
+}
+
+// content is an input's bytes.
+type content struct {
+	vfs.File
+	in *input
+}
+
+func (in *input) open(dir manifest.Dir) (content, error) {
+	file, err := dir.FS.Open(dir.File(in.name))
+	return content{file, in}, err
+}
+
+func (c content) ReadAt(data []byte, position int64) (n int, err error) {
+	inFile := c.in.size - int64(len(c.in.kept))
+	if position < inFile {
+		want := int(min(int64(len(data)), inFile-position))
+		if n, err = c.File.ReadAt(data[:want], position); n < want {
+			return n, err
+		}
+	}
+	if from := position + int64(n) - inFile; from >= 0 && from < int64(len(c.in.kept)) {
+		n += copy(data[n:], c.in.kept[from:])
+	}
+	if n < len(data) {
+		return n, io.EOF
+	}
+	return n, nil
+}
+
+// read returns length bytes, or as many as there are.
+func (c content) read(position, length int64) ([]byte, error) {
+	data := make([]byte, max(0, min(length, c.in.size-position)))
+	_, err := c.ReadAt(data, position)
+	return data, err
+}
+
+// reader takes any offsets, since judging them is for [placer].
+func (c content) reader(limit int) *segment.Reader {
+	return segment.NewReader(segment.Source{File: c, Path: c.in.name, Size: c.in.size, Limit: limit})
+}
+
+// indexFiles are a segment's indexes as found. A nil slice is an absent file.
+func indexFiles(dir manifest.Dir, base int64) (files segment.Files, err error) {
+	const limit = segment.MaxSpan / 4 // an entry is a fraction of any batch
+	for _, f := range namedIndexes(base, &files) {
+		if *f.data, err = dir.Read(f.name, limit); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return files, err
+		}
+	}
+	return files, nil
+}
+
+type namedIndex struct {
+	name string
+	data *[]byte
+}
+
+func namedIndexes(base int64, files *segment.Files) [3]namedIndex {
+	return [...]namedIndex{
+		{segment.Name(base, segment.IndexExt), &files.Index},
+		{segment.Name(base, segment.TimeIndexExt), &files.TimeIndex},
+		{segment.Name(base, segment.TxnIndexExt), &files.TxnIndex},
+	}
+}
+
+func logSizes(dir manifest.Dir, names []string) (map[string]int64, error) {
+	sizes := map[string]int64{}
+	for _, name := range names {
+		if _, ext, _ := segment.ParseName(name); ext == segment.LogExt || ext == manifest.CleanedExt {
+			info, err := dir.FS.Stat(dir.File(name))
+			if err != nil {
+				return nil, err
+			}
+			sizes[name] = info.Size
+		}
+	}
+	return sizes, nil
+}
+
+// damage returns what a corruption error says is wrong, or "" for other errors.
+func damage(err error) string {
+	if corrupt, ok := errors.AsType[*segment.CorruptError](err); ok {
+		return strings.TrimPrefix(corrupt.Err.Error(), record.ErrCorrupt.Error()+": ")
+	}
+	return ""
+}

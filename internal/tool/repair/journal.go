@@ -1,0 +1,90 @@
+package repair
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"math"
+	"path/filepath"
+	"slices"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/kauri/kauri/internal/store/manifest"
+)
+
+const (
+	journalMagic = "kauri repair in progress, format 1\n"
+	// stagedExt ends a new file's name until it is in place. Kafka ignores it.
+	stagedExt   = ".repair"
+	journalName = "kauri.journal" + stagedExt // until it takes the mark's
+)
+
+// The journal stands in the mark's place while files are being renamed. It is
+// no mark, so the log cannot be opened half repaired.
+type journal struct {
+	Report Report
+	Backup string
+	Logs   map[string]int64 // the size of each .log file before
+}
+
+func (j journal) encode() ([]byte, error) {
+	body, err := json.Marshal(j)
+	return append(journalHead(body), body...), err
+}
+
+func journalHead(body []byte) []byte {
+	return fmt.Appendf(nil, "%s%016x\n", journalMagic, xxhash.Sum64(body))
+}
+
+func decodeJournal(data []byte) (j journal, ok bool) {
+	body := data[min(len(data), len(journalHead(nil))):]
+	if !bytes.HasPrefix(data, journalHead(body)) || json.Unmarshal(body, &j) != nil {
+		return j, false
+	}
+	return j, !slices.ContainsFunc(j.Report.Changes, func(c Change) bool { return c.File != filepath.Base(c.File) })
+}
+
+// resume adopts the plan of an interrupted repair, if it can still be finished.
+func (p *Plan) resume() (bool, error) {
+	data, err := p.dir.Read(manifest.MarkName, math.MaxInt32)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return false, err
+	}
+	j, ok := decodeJournal(data)
+	if !ok {
+		return false, nil
+	}
+	if !p.fits(j) {
+		p.Notes = append(p.Notes, fmt.Sprintf("An earlier repair was interrupted, and the segments have changed since, so it cannot be finished. Its originals are in %s.", j.Backup))
+		return false, nil
+	}
+	p.Report, p.Backup = j.Report, j.Backup
+	if p.Written == nil { // the journal may be from a release that wrote no markers
+		p.Written = []Marker{}
+	}
+	p.Notes = append(p.Notes, fmt.Sprintf("This repair was interrupted, and can only be finished as planned or undone. Its originals are in %s.", j.Backup))
+	return true, nil
+}
+
+// fits reports whether each file is as the journal's repair found it or left it.
+func (p *Plan) fits(j journal) bool {
+	want := map[string]int64{}
+	maps.Copy(want, j.Logs)
+	for _, c := range j.Report.Changes {
+		_, isLog := p.logs[c.File]
+		switch {
+		case c.Action == Remove && !p.has(c.File):
+			delete(want, c.File)
+		case c.Action == Remove || p.has(c.File+stagedExt):
+		case !p.has(c.File) || c.File == manifest.MarkName:
+			return false
+		case isLog:
+			want[c.File] = c.NewBytes
+		}
+	}
+	return maps.Equal(want, p.logs)
+}

@@ -1,0 +1,166 @@
+package repair
+
+import (
+	"bufio"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+
+	"github.com/kauri/kauri/internal/store/manifest"
+	"github.com/kauri/kauri/record"
+	"github.com/kauri/kauri/segment"
+	"github.com/kauri/kauri/vfs"
+)
+
+// stage durably writes every new file beside the one it is to replace.
+func (p *Plan) stage(journal []byte) error {
+	if err := p.unstage(); err != nil {
+		return err
+	}
+	if err := p.stageAside(); err != nil {
+		return err
+	}
+	for _, out := range p.outputs {
+		if err := p.stageSegment(out); err != nil {
+			return err
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(p.small)) {
+		if err := p.stageFile(name, p.like(name), writeBytes(p.small[name])); err != nil {
+			return err
+		}
+	}
+	if err := writeFile(p.dir.FS, p.dir.File(journalName), p.like(manifest.MarkName), writeBytes(journal)); err != nil {
+		return err
+	}
+	return p.dir.Sync()
+}
+
+func (p *Plan) stageSegment(out *output) (err error) {
+	if !out.newIndexes {
+		return nil
+	}
+	x := segment.NewIndexer(out.entry.Base, out.open)
+	copyBatches := func(w io.Writer) error { return p.copyBatches(out, x, w) }
+	// The batches may come from a file of another name, and must stay as private as that.
+	source := p.like(cmp.Or(out.from.name, segment.Name(out.entry.Base, segment.LogExt)))
+	if out.inPlace {
+		err = copyBatches(io.Discard)
+	} else {
+		err = p.stageFile(segment.Name(out.entry.Base, segment.LogExt), source, copyBatches)
+	}
+	files := x.Files()
+	for _, f := range namedIndexes(out.entry.Base, &files) {
+		like := model{path: source.path}
+		if p.has(f.name) {
+			like = p.like(f.name)
+		}
+		if err == nil && (len(*f.data) > 0 || f.data != &files.TxnIndex) {
+			err = p.stageFile(f.name, like, writeBytes(*f.data))
+		}
+	}
+	return err
+}
+
+// copyBatches checks every batch again, and that they are the ones planned.
+func (p *Plan) copyBatches(out *output, x *segment.Indexer, w io.Writer) error {
+	if len(out.pieces) == 0 {
+		return nil
+	}
+	file := content{in: out.from}
+	if out.from.name != "" { // a segment of nothing but new markers has no input
+		var err error
+		if file, err = out.from.open(p.dir); err != nil {
+			return err
+		}
+		defer file.Close()
+	}
+	r := file.reader(largestBatch)
+	defer r.Release()
+	for _, piece := range out.pieces {
+		err := file.batches(r, piece, func(batch record.Batch, _ int64) error {
+			if x.Add(batch) != nil {
+				return file.changed()
+			}
+			_, err := w.Write(batch)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	if x.Summary() != out.entry.Summary {
+		return file.changed()
+	}
+	return nil
+}
+
+func (p *Plan) stageFile(name string, like model, fill func(io.Writer) error) error {
+	return writeFile(p.dir.FS, p.dir.File(name+stagedExt), like, fill)
+}
+
+// model is the file whose owner and mode a new one takes.
+type model struct {
+	path     string // empty for none
+	keepTime bool
+	optional bool // a backup may lie on a file system without owners
+}
+
+// like returns the old file of that name, or else a segment, or else the directory.
+func (p *Plan) like(name string) model {
+	if _, isLog := p.logs[name]; p.has(name) {
+		// Kafka ages a segment without timestamps by its file's time.
+		return model{path: p.dir.File(name), keepTime: isLog}
+	}
+	for _, name := range p.names {
+		if _, isLog := p.logs[name]; isLog {
+			return model{path: p.dir.File(name)}
+		}
+	}
+	return model{path: p.dir.Path}
+}
+
+func writeBytes(data []byte) func(io.Writer) error {
+	return func(w io.Writer) error {
+		_, err := w.Write(data)
+		return err
+	}
+}
+
+// writeFile makes a file and syncs it, but not its directory.
+func writeFile(fsys vfs.FS, path string, like model, fill func(io.Writer) error) (err error) {
+	file, err := createPrivate(fsys, path)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, file.Close()) }()
+	native := file.OSFile()
+	var old os.FileInfo
+	if native != nil && like.path != "" {
+		if old, err = os.Stat(like.path); err != nil {
+			return err
+		}
+		// Before the contents, which the mode may be there to hide.
+		if err := resemble(native, like.path, old); err != nil && !like.optional {
+			return fmt.Errorf("cannot keep the owner and mode of %s; run as its owner or as root: %w", like.path, err)
+		}
+	}
+	w := bufio.NewWriterSize(io.NewOffsetWriter(file, 0), 64<<10)
+	if err := fill(w); err != nil {
+		return err
+	}
+	if err := w.Flush(); err != nil {
+		return err
+	}
+	if old == nil {
+		return file.Sync()
+	}
+	if like.keepTime {
+		_ = os.Chtimes(path, old.ModTime(), old.ModTime()) // a later time only delays retention
+	}
+	return native.Sync() // File.Sync may leave out the owner and the mode
+}
