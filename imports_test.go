@@ -2,6 +2,7 @@ package kauri_test
 
 import (
 	"os/exec"
+	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -9,51 +10,33 @@ import (
 
 const module = "github.com/kauri/kauri"
 
-// layers lists every package. Each may import only those above it.
-var layers = []string{
-	"internal/testing/seeded",
-	"internal/store/lockfile",
-	"vfs",
-	"internal/store/codec",
-	"record",
-	"internal/store/table",
-	"index",
-	"timeindex",
-	"zerocopy",
-	"segment",
-	"retention",
-	"internal/store/compact",
-	"internal/store/manifest",
-	"internal/store/kafkadir",
-	"partition",
-	"internal/store/fdpool",
-	"raftlog",
-	"internal/kafka/records",
-	"internal/tool/inspect",
-	"internal/tool/repair",
-	"internal/security/acl",
-	"internal/security/auth",
-	"internal/security/auth/authtest",
-	"internal/kafka/wire",
-	"internal/kafka/wire/wiretest",
-	"internal/settings",
-	"internal/cluster/peer",
-	"internal/cluster/peer/peertest",
-	"internal/cluster/quorum",
-	"internal/replica",
-	"internal/coordinator",
-	"internal/coordinator/coordinatortest",
-	"internal/coordinator/group",
-	"internal/coordinator/txn",
-	"internal/tool/importer/kraft",
-	"internal/tool/importer",
-	"broker",
-	"broker/brokertest",
-	"internal/tool/terminal",
-	"cmd/logdump",
-	"cmd/kauri",
-	"bench/internal/rig",
-	"bench",
+// parts lists the folders of the system from the bottom up. A package may import its own
+// part and those before it. It belongs to the longest folder that holds it.
+var parts = [][]string{
+	{"internal/store", "vfs", "record", "index", "timeindex", "zerocopy", "segment", "retention", "partition", "raftlog"},
+	{"internal/tool/inspect", "internal/tool/repair"}, // so they need only the library
+	{"internal/security"},
+	{"internal/settings"},
+	{"internal/kafka"},
+	{"internal/cluster", "internal/replica/datadir"},
+	{"internal/replica"},
+	{"internal/coordinator"},
+	{"internal/api"},
+	{"internal/admin"},
+	{"broker"},
+	{"internal/tool"},
+	{"cmd", "bench"},
+	{"internal/testing"},
+}
+
+// partOf returns a package's place in parts, or -1.
+func partOf(name string) int {
+	for ; name != "."; name = path.Dir(name) {
+		if i := slices.IndexFunc(parts, func(folders []string) bool { return slices.Contains(folders, name) }); i >= 0 {
+			return i
+		}
+	}
+	return -1
 }
 
 func goList(t *testing.T, args ...string) []string {
@@ -69,13 +52,12 @@ func TestImportsPointOneWay(t *testing.T) {
 	for _, line := range goList(t, "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./...") {
 		paths := strings.Fields(line)
 		name := strings.TrimPrefix(paths[0], module+"/")
-		layer := slices.Index(layers, name)
-		if layer < 0 && len(paths) > 1 {
-			t.Errorf("%s has no place in the list of layers", name)
+		if partOf(name) < 0 && len(paths) > 1 {
+			t.Errorf("%s lies in no part of the system", name)
 			continue
 		}
-		for _, path := range paths[1:] {
-			if imported, ours := strings.CutPrefix(path, module+"/"); ours && slices.Index(layers, imported) > layer {
+		for _, imported := range paths[1:] {
+			if imported, ours := strings.CutPrefix(imported, module+"/"); ours && partOf(imported) > partOf(name) {
 				t.Errorf("%s imports %s, which is built on it", name, imported)
 			}
 		}

@@ -8,12 +8,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/wire"
 	"github.com/kauri/kauri/internal/security/acl"
 )
 
-var errNoACLs = wire.Refuse(kerr.SecurityDisabled, "ACLs are off; turn them on with authorizer.class.name=StandardAuthorizer")
+var errNoACLs = kerrors.Refuse(kerr.SecurityDisabled, "ACLs are off; turn them on with authorizer.class.name=StandardAuthorizer")
 
 // checkACL words what is wrong with a rule or a filter.
 func (b *Broker) checkACL(err error) error {
@@ -21,7 +22,7 @@ func (b *Broker) checkACL(err error) error {
 	case !b.settings.Security.ACLs:
 		return errNoACLs
 	case err != nil:
-		return wire.Refuse(kerr.InvalidRequest, "%v", err)
+		return kerrors.Refuse(kerr.InvalidRequest, "%v", err)
 	}
 	return nil
 }
@@ -45,7 +46,7 @@ func (b *Broker) describeACLs(_ *wire.Call, request *kmsg.DescribeACLsRequest) *
 		Principal: request.Principal, Host: request.Host, Operation: request.Operation, PermissionType: request.PermissionType,
 	}
 	response := kmsg.NewPtrDescribeACLsResponse()
-	if response.ErrorCode, response.ErrorMessage = wire.Describe(b.checkACL(filter.Check())); response.ErrorCode != 0 {
+	if response.ErrorCode, response.ErrorMessage = kerrors.Describe(b.checkACL(filter.Check())); response.ErrorCode != 0 {
 		return response
 	}
 	var last acl.Rule
@@ -60,7 +61,7 @@ func (b *Broker) describeACLs(_ *wire.Call, request *kmsg.DescribeACLsRequest) *
 }
 
 func (b *Broker) createACLs(call *wire.Call, request *kmsg.CreateACLsRequest) *kmsg.CreateACLsResponse {
-	var change quorum.ChangeACLs
+	var change metadata.ChangeACLs
 	errs := mapped(request.Creations, func(c kmsg.CreateACLsRequestCreation) error {
 		rule := acl.Rule{
 			Kind: c.ResourceType, Name: c.ResourceName, Pattern: c.ResourcePatternType,
@@ -74,7 +75,7 @@ func (b *Broker) createACLs(call *wire.Call, request *kmsg.CreateACLsRequest) *k
 	})
 	failure := b.changeACLs(call.Context, change)
 	return &kmsg.CreateACLsResponse{Results: mapped(errs, func(err error) (result kmsg.CreateACLsResponseResult) {
-		result.ErrorCode, result.ErrorMessage = wire.Describe(cmp.Or(err, failure))
+		result.ErrorCode, result.ErrorMessage = kerrors.Describe(cmp.Or(err, failure))
 		return result
 	})}
 }
@@ -83,15 +84,15 @@ func (b *Broker) createACLs(call *wire.Call, request *kmsg.CreateACLsRequest) *k
 const maxMatches = 100_000
 
 func (b *Broker) deleteACLs(call *wire.Call, request *kmsg.DeleteACLsRequest) *kmsg.DeleteACLsResponse {
-	var change quorum.ChangeACLs
+	var change metadata.ChangeACLs
 	rules := b.node.Image().ACLs
 	results := mapped(request.Filters, func(f kmsg.DeleteACLsRequestFilter) (result kmsg.DeleteACLsResponseResult) {
 		filter := (*acl.Filter)(&f)
 		err := b.checkACL(filter.Check())
 		if err == nil && len(change.Remove) >= maxMatches {
-			err = wire.Refuse(kerr.InvalidRequest, "the filters before this one match %d ACLs already", len(change.Remove))
+			err = kerrors.Refuse(kerr.InvalidRequest, "the filters before this one match %d ACLs already", len(change.Remove))
 		}
-		if result.ErrorCode, result.ErrorMessage = wire.Describe(err); err != nil {
+		if result.ErrorCode, result.ErrorMessage = kerrors.Describe(err); err != nil {
 			return result
 		}
 		for _, r := range rules.Matching(filter) {
@@ -104,13 +105,13 @@ func (b *Broker) deleteACLs(call *wire.Call, request *kmsg.DeleteACLsRequest) *k
 		return result
 	})
 	if err := b.changeACLs(call.Context, change); err != nil {
-		code, message := wire.Describe(err)
+		code, message := kerrors.Describe(err)
 		results = slices.Repeat([]kmsg.DeleteACLsResponseResult{{ErrorCode: code, ErrorMessage: message}}, len(results))
 	}
 	return &kmsg.DeleteACLsResponse{Results: results}
 }
 
-func (b *Broker) changeACLs(ctx context.Context, change quorum.ChangeACLs) (err error) {
+func (b *Broker) changeACLs(ctx context.Context, change metadata.ChangeACLs) (err error) {
 	if change.Add != nil || change.Remove != nil {
 		_, err = b.propose(ctx, 0, change)
 		b.catchUp()

@@ -6,7 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/replica"
 )
 
@@ -25,7 +25,7 @@ func (b *Broker) adopt(adoption replica.Adoption) error {
 	}
 }
 
-func (b *Broker) pinAdoptedSettings(id quorum.ID) error {
+func (b *Broker) pinAdoptedSettings(id metadata.ID) error {
 	image := b.node.Image()
 	topic := image.TopicByID(id)
 	if topic == nil {
@@ -36,7 +36,7 @@ func (b *Broker) pinAdoptedSettings(id quorum.ID) error {
 		return err
 	}
 	if pinned := replica.AdoptedSettings(topic.Settings, &inForce); !maps.Equal(pinned, topic.Settings) {
-		_, err = b.propose(b.running, 0, quorum.SetTopicSettings{ID: id, Was: topic.Settings, Now: pinned})
+		_, err = b.propose(b.running, 0, metadata.SetTopicSettings{ID: id, Was: topic.Settings, Now: pinned})
 	}
 	return err
 }

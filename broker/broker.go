@@ -23,6 +23,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/cluster/quorum"
 	"github.com/kauri/kauri/internal/coordinator"
 	"github.com/kauri/kauri/internal/coordinator/group"
@@ -56,7 +57,7 @@ type Broker struct {
 	naming     sync.Mutex // held to create a topic, where the file system ignores case
 	catchingUp sync.Mutex
 	// image is the metadata that requests see. The replicas already match it.
-	image atomic.Pointer[quorum.Image]
+	image atomic.Pointer[metadata.Image]
 
 	groups       *coordinator.Coordinator[*group.Machine]
 	transactions *coordinator.Coordinator[*txn.Machine]

@@ -4,6 +4,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/wire"
 )
 
@@ -15,7 +16,7 @@ func (b *Broker) describeCluster(call *wire.Call, request *kmsg.DescribeClusterR
 		if request.EndpointType == controllerEndpoints {
 			code = kerr.MismatchedEndpointType
 		}
-		response.ErrorCode, response.ErrorMessage = wire.Describe(wire.Refuse(code, "this is a broker's endpoint"))
+		response.ErrorCode, response.ErrorMessage = kerrors.Describe(kerrors.Refuse(code, "this is a broker's endpoint"))
 		return response
 	}
 	image := b.image.Load()

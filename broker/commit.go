@@ -8,6 +8,7 @@ import (
 
 	"github.com/kauri/kauri/internal/coordinator"
 	"github.com/kauri/kauri/internal/coordinator/group"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/wire"
 )
 
@@ -36,7 +37,7 @@ func refuseCommit(request *kmsg.OffsetCommitRequest, err error) *kmsg.OffsetComm
 	for _, topic := range request.Topics {
 		answer := kmsg.OffsetCommitResponseTopic{Topic: topic.Topic}
 		for _, p := range topic.Partitions {
-			answer.Partitions = append(answer.Partitions, kmsg.OffsetCommitResponseTopicPartition{Partition: p.Partition, ErrorCode: wire.Code(err)})
+			answer.Partitions = append(answer.Partitions, kmsg.OffsetCommitResponseTopicPartition{Partition: p.Partition, ErrorCode: kerrors.Code(err)})
 		}
 		response.Topics = append(response.Topics, answer)
 	}
@@ -54,7 +55,7 @@ func (b *Broker) offsetFetch(call *wire.Call, request *kmsg.OffsetFetchRequest) 
 				return m.FetchOffsets(asked, request.RequireStable)
 			})
 		if err != nil {
-			answer.Group, answer.ErrorCode = asked.Group, wire.Code(err)
+			answer.Group, answer.ErrorCode = asked.Group, kerrors.Code(err)
 		}
 		response.Groups = append(response.Groups, answer)
 	})
@@ -102,7 +103,7 @@ func flatten(response *kmsg.OffsetFetchResponse, request *kmsg.OffsetFetchReques
 func (b *Broker) offsetDelete(call *wire.Call, request *kmsg.OffsetDeleteRequest) *kmsg.OffsetDeleteResponse {
 	response, err := inGroup(call.Context, b, request.Group, func(m *group.Machine, _ time.Time) *kmsg.OffsetDeleteResponse { return m.DeleteOffsets(request) })
 	if err != nil {
-		return &kmsg.OffsetDeleteResponse{ErrorCode: wire.Code(err)}
+		return &kmsg.OffsetDeleteResponse{ErrorCode: kerrors.Code(err)}
 	}
 	return response
 }

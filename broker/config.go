@@ -8,7 +8,7 @@ import (
 	"os"
 	"strconv"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/settings"
 	"github.com/kauri/kauri/vfs"
 )
@@ -115,7 +115,7 @@ func (c *Config) static() (settings.Values, error) {
 }
 
 // listen opens every listener, and returns where clients are to find them.
-func listen(s *settings.Broker) (listeners []net.Listener, endpoints []quorum.Endpoint, err error) {
+func listen(s *settings.Broker) (listeners []net.Listener, endpoints []metadata.Endpoint, err error) {
 	defer func() {
 		if err != nil {
 			closeAll(listeners)
@@ -142,7 +142,7 @@ func closeAll(listeners []net.Listener) {
 	}
 }
 
-func advertise(told settings.Listener, boundPort int, advertised []settings.Listener) (_ quorum.Endpoint, err error) {
+func advertise(told settings.Listener, boundPort int, advertised []settings.Listener) (_ metadata.Endpoint, err error) {
 	for _, l := range advertised {
 		if l.Name == told.Name {
 			told = l
@@ -156,7 +156,7 @@ func advertise(told settings.Listener, boundPort int, advertised []settings.List
 			err = fmt.Errorf("set advertised.listeners, since this machine's name is unknown: %w", err)
 		}
 	}
-	return quorum.Endpoint{Listener: told.Name, Host: told.Host, Port: int32(told.Port)}, err
+	return metadata.Endpoint{Listener: told.Name, Host: told.Host, Port: int32(told.Port)}, err
 }
 
 var errNoDataDir = errors.New("a broker needs a data directory")

@@ -11,7 +11,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/wire"
 	"github.com/kauri/kauri/internal/settings"
 )
@@ -22,7 +23,7 @@ type resource struct {
 	name string
 }
 
-var errResourceKind = wire.Refuse(kerr.InvalidRequest, "only topics and brokers have settings here")
+var errResourceKind = kerrors.Refuse(kerr.InvalidRequest, "only topics and brokers have settings here")
 
 func (b *Broker) describeConfigs(_ *wire.Call, request *kmsg.DescribeConfigsRequest) *kmsg.DescribeConfigsResponse {
 	response := kmsg.NewPtrDescribeConfigsResponse()
@@ -30,7 +31,7 @@ func (b *Broker) describeConfigs(_ *wire.Call, request *kmsg.DescribeConfigsRequ
 	distinct(request.Resources, key, func(asked *kmsg.DescribeConfigsRequestResource, _ bool) {
 		answer := kmsg.DescribeConfigsResponseResource{ResourceType: asked.ResourceType, ResourceName: asked.ResourceName}
 		all, err := b.describeResource(key(asked))
-		answer.ErrorCode, answer.ErrorMessage = wire.Describe(err)
+		answer.ErrorCode, answer.ErrorMessage = kerrors.Describe(err)
 		for _, d := range all {
 			if len(asked.ConfigNames) == 0 || slices.Contains(asked.ConfigNames, d.Name) {
 				answer.Configs = append(answer.Configs, describeSetting(request, d))
@@ -72,7 +73,7 @@ func (b *Broker) describeResource(r resource) ([]settings.Description, error) {
 	case r.kind == kmsg.ConfigResourceTypeTopic:
 		topic, err := topicRef{name: r.name}.in(image)
 		if err != nil {
-			return nil, cmp.Or(quorum.CheckTopicName(r.name), err)
+			return nil, cmp.Or(metadata.CheckTopicName(r.name), err)
 		}
 		return settings.DescribeTopic(topic.Settings, b.topicLayers(image, topic.Partitions[0].Factor())), nil
 	case r.kind != kmsg.ConfigResourceTypeBroker:
@@ -88,7 +89,7 @@ func (b *Broker) describeResource(r resource) ([]settings.Description, error) {
 }
 
 func (b *Broker) otherBroker(name string) error {
-	return wire.Refuse(kerr.InvalidRequest, "this is broker %d, not %q", b.id, name)
+	return kerrors.Refuse(kerr.InvalidRequest, "this is broker %d, not %q", b.id, name)
 }
 
 // A describer returns a setting of a resource as it is now.
@@ -106,14 +107,14 @@ func (b *Broker) alterConfigs(call *wire.Call, request *kmsg.AlterConfigsRequest
 			clear(own)
 			for _, setting := range asked.Configs {
 				if _, again := own[setting.Name]; again || setting.Value == nil {
-					return wire.Refuse(kerr.InvalidRequest, "%q is given twice, or without a value", setting.Name)
+					return kerrors.Refuse(kerr.InvalidRequest, "%q is given twice, or without a value", setting.Name)
 				}
 				own[setting.Name] = *setting.Value
 			}
 			return nil
 		})
 		answer := kmsg.AlterConfigsResponseResource{ResourceType: asked.ResourceType, ResourceName: asked.ResourceName}
-		answer.ErrorCode, answer.ErrorMessage = wire.Describe(err)
+		answer.ErrorCode, answer.ErrorMessage = kerrors.Describe(err)
 		response.Resources = append(response.Resources, answer)
 	})
 	return response
@@ -130,7 +131,7 @@ func (b *Broker) incrementalAlterConfigs(call *wire.Call, request *kmsg.Incremen
 			seen := map[string]bool{}
 			for _, change := range asked.Configs {
 				if seen[change.Name] || change.Value == nil && change.Op != kmsg.IncrementalAlterConfigOpDelete {
-					return wire.Refuse(kerr.InvalidRequest, "%q is given twice, or without a value", change.Name)
+					return kerrors.Refuse(kerr.InvalidRequest, "%q is given twice, or without a value", change.Name)
 				}
 				seen[change.Name] = true
 				if err := applyChange(own, inForce, change); err != nil {
@@ -140,7 +141,7 @@ func (b *Broker) incrementalAlterConfigs(call *wire.Call, request *kmsg.Incremen
 			return nil
 		})
 		answer := kmsg.IncrementalAlterConfigsResponseResource{ResourceType: asked.ResourceType, ResourceName: asked.ResourceName}
-		answer.ErrorCode, answer.ErrorMessage = wire.Describe(err)
+		answer.ErrorCode, answer.ErrorMessage = kerrors.Describe(err)
 		response.Resources = append(response.Resources, answer)
 	})
 	return response
@@ -155,11 +156,11 @@ func applyChange(own settings.Values, inForce describer, change kmsg.Incremental
 	case kmsg.IncrementalAlterConfigOpAppend, kmsg.IncrementalAlterConfigOpSubtract:
 		list := inForce(change.Name)
 		if list.Kind != kmsg.ConfigTypeList {
-			return wire.Refuse(kerr.InvalidConfig, "%q is not a list", change.Name)
+			return kerrors.Refuse(kerr.InvalidConfig, "%q is not a list", change.Name)
 		}
 		own[change.Name] = editList(list.Value, *change.Value, change.Op == kmsg.IncrementalAlterConfigOpAppend)
 	default:
-		return wire.Refuse(kerr.InvalidRequest, "there is no operation %d", change.Op)
+		return kerrors.Refuse(kerr.InvalidRequest, "there is no operation %d", change.Op)
 	}
 	return nil
 }
@@ -208,26 +209,26 @@ func (b *Broker) alter(ctx context.Context, r resource, twice, dryRun bool, chan
 		if err == nil && !dryRun {
 			err = b.storeSettings(ctx, r, command)
 		}
-		if !quorum.IsOutdated(err) {
+		if !metadata.IsOutdated(err) {
 			return err
 		}
 	}
 }
 
-func (b *Broker) storeSettings(ctx context.Context, r resource, command quorum.Command) error {
+func (b *Broker) storeSettings(ctx context.Context, r resource, command metadata.Command) error {
 	if _, err := b.propose(ctx, 0, command); err != nil {
 		return err
 	}
 	switch stored := command.(type) {
-	case quorum.SetTopicSettings:
+	case metadata.SetTopicSettings:
 		b.warnOfVendors(r, stored.Was, stored.Now)
-	case quorum.SetBrokerSettings:
+	case metadata.SetBrokerSettings:
 		b.warnOfVendors(r, stored.Was, stored.Now)
 	}
 	return nil
 }
 
-func (b *Broker) planAlter(image *quorum.Image, r resource, change edit) (quorum.Command, error) {
+func (b *Broker) planAlter(image *metadata.Image, r resource, change edit) (metadata.Command, error) {
 	edited := func(was settings.Values, inForce []settings.Description) (settings.Values, error) {
 		now := settings.Values{}
 		maps.Copy(now, was)
@@ -242,10 +243,10 @@ func (b *Broker) planAlter(image *quorum.Image, r resource, change edit) (quorum
 	case r.kind == kmsg.ConfigResourceTypeTopic:
 		topic, err := topicRef{name: r.name}.in(image)
 		if err != nil {
-			return nil, cmp.Or(quorum.CheckTopicName(r.name), err)
+			return nil, cmp.Or(metadata.CheckTopicName(r.name), err)
 		}
 		now, err := edited(topic.Settings, settings.DescribeTopic(topic.Settings, b.layers(image)))
-		return quorum.SetTopicSettings{ID: topic.ID, Was: topic.Settings, Now: now}, cmp.Or(err, b.checkTopicSettings(image, now))
+		return metadata.SetTopicSettings{ID: topic.ID, Was: topic.Settings, Now: now}, cmp.Or(err, b.checkTopicSettings(image, now))
 	case r.kind != kmsg.ConfigResourceTypeBroker:
 		return nil, errResourceKind
 	case r.name != "" && r.name != strconv.Itoa(int(b.id)):
@@ -264,7 +265,7 @@ func (b *Broker) planAlter(image *quorum.Image, r resource, change edit) (quorum
 		err = settings.CheckForEveryBroker(now)
 	}
 	if err != nil {
-		return nil, wire.Refuse(kerr.InvalidRequest, "%v", err)
+		return nil, kerrors.Refuse(kerr.InvalidRequest, "%v", err)
 	}
-	return quorum.SetBrokerSettings{Broker: r.name, Was: was, Now: now}, nil
+	return metadata.SetBrokerSettings{Broker: r.name, Was: was, Now: now}, nil
 }

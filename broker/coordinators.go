@@ -9,10 +9,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/coordinator"
 	"github.com/kauri/kauri/internal/coordinator/group"
 	"github.com/kauri/kauri/internal/coordinator/txn"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/records"
 	"github.com/kauri/kauri/internal/kafka/wire"
 	"github.com/kauri/kauri/internal/settings"
@@ -28,7 +29,7 @@ func (b *Broker) startCoordinators() {
 		return group.New(group.Config{
 			Groups: b.settings.Groups, Journal: lease.Journal, Image: b.image.Load,
 			OffsetRetention: func() time.Duration { return b.expiry().Offsets },
-			NewID:           func() string { return quorum.NewID().String() },
+			NewID:           func() string { return metadata.NewID().String() },
 		})
 	})
 	b.transactions = coordinator.New(b.logger.With("topic", records.TransactionsTopic), func(lease coordinator.Lease) *txn.Machine {
@@ -47,7 +48,7 @@ func (b *Broker) startCoordinators() {
 }
 
 // coordinate brings the coordinators up to an image that has been published.
-func (b *Broker) coordinate(was, image *quorum.Image) {
+func (b *Broker) coordinate(was, image *metadata.Image) {
 	b.groups.Lead(b.led(image.Topic(records.OffsetsTopic)))
 	b.transactions.Lead(b.led(image.Topic(records.TransactionsTopic)))
 	if was != nil && was.Deletions() != image.Deletions() {
@@ -55,7 +56,7 @@ func (b *Broker) coordinate(was, image *quorum.Image) {
 	}
 }
 
-func (b *Broker) led(topic *quorum.Topic) (partitions int, led map[int32]coordinator.Led) {
+func (b *Broker) led(topic *metadata.Topic) (partitions int, led map[int32]coordinator.Led) {
 	if topic == nil {
 		return 0, nil
 	}
@@ -76,11 +77,11 @@ func (b *Broker) internalShape(name string) settings.InternalTopic {
 }
 
 // internalCreation is how a coordinator's topic is made, whoever asks for it.
-func (b *Broker) internalCreation(image *quorum.Image, name string) quorum.CreateTopic {
+func (b *Broker) internalCreation(image *metadata.Image, name string) metadata.CreateTopic {
 	shape := b.internalShape(name)
-	c := quorum.CreateTopic{
-		Name: name, ID: quorum.NewID(),
-		Placement: quorum.Placement{
+	c := metadata.CreateTopic{
+		Name: name, ID: metadata.NewID(),
+		Placement: metadata.Placement{
 			Count: int32(shape.Partitions), Replicas: min(shape.Replicas, len(image.Voters)),
 			Limit: b.settings.MaxPartitions + b.settings.Groups.Topic.Partitions + b.settings.Transactions.Topic.Partitions,
 		},
@@ -97,13 +98,13 @@ func (b *Broker) internalCreation(image *quorum.Image, name string) quorum.Creat
 	return c
 }
 
-func (b *Broker) internalTopic(ctx context.Context, name string) (*quorum.Topic, error) {
+func (b *Broker) internalTopic(ctx context.Context, name string) (*metadata.Topic, error) {
 	if topic := b.image.Load().Topic(name); topic != nil {
 		return topic, nil
 	}
 	_, err := b.createTopic(ctx, &kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: -1, ReplicationFactor: -1}, 0, false)
 	if err != nil && !errors.Is(err, kerr.TopicAlreadyExists) {
-		return nil, wire.Refuse(kerr.CoordinatorNotAvailable, "%s could not be created: %v", name, err)
+		return nil, kerrors.Refuse(kerr.CoordinatorNotAvailable, "%s could not be created: %v", name, err)
 	}
 	b.catchUp()
 	return b.image.Load().Topic(name), nil
@@ -111,7 +112,7 @@ func (b *Broker) internalTopic(ctx context.Context, name string) (*quorum.Topic,
 
 func (b *Broker) findCoordinator(call *wire.Call, request *kmsg.FindCoordinatorRequest) *kmsg.FindCoordinatorResponse {
 	const ofGroup, ofTransaction = 0, 1
-	var topic *quorum.Topic
+	var topic *metadata.Topic
 	var err error
 	switch request.CoordinatorType {
 	case ofGroup:
@@ -119,14 +120,14 @@ func (b *Broker) findCoordinator(call *wire.Call, request *kmsg.FindCoordinatorR
 	case ofTransaction:
 		topic, err = b.internalTopic(call.Context, records.TransactionsTopic)
 	default:
-		err = wire.Refuse(kerr.InvalidRequest, "only groups and transactions have coordinators here")
+		err = kerrors.Refuse(kerr.InvalidRequest, "only groups and transactions have coordinators here")
 	}
 	find := func(key string) kmsg.FindCoordinatorResponseCoordinator {
 		found, err := kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: -1, Port: -1}, err
 		if err == nil {
 			err = b.locateCoordinator(&found, call.Listener, topic)
 		}
-		found.ErrorCode, found.ErrorMessage = wire.Describe(err)
+		found.ErrorCode, found.ErrorMessage = kerrors.Describe(err)
 		return found
 	}
 	response := kmsg.NewPtrFindCoordinatorResponse()
@@ -141,9 +142,9 @@ func (b *Broker) findCoordinator(call *wire.Call, request *kmsg.FindCoordinatorR
 	return response
 }
 
-var errNoCoordinator = wire.Refuse(kerr.CoordinatorNotAvailable, "the coordinator's partition has no leader")
+var errNoCoordinator = kerrors.Refuse(kerr.CoordinatorNotAvailable, "the coordinator's partition has no leader")
 
-func (b *Broker) locateCoordinator(found *kmsg.FindCoordinatorResponseCoordinator, listener string, topic *quorum.Topic) error {
+func (b *Broker) locateCoordinator(found *kmsg.FindCoordinatorResponseCoordinator, listener string, topic *metadata.Topic) error {
 	leader := b.leaderOf(topic, records.PartitionFor(found.Key, len(topic.Partitions)))
 	endpoint, ok := b.image.Load().Brokers[leader].Endpoint(listener)
 	if !ok {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/settings"
 )
 
@@ -28,7 +28,7 @@ type joinedSettings struct {
 	expiry        settings.Expiry
 }
 
-func (l *liveSettings) at(image *quorum.Image) *joinedSettings {
+func (l *liveSettings) at(image *metadata.Image) *joinedSettings {
 	if latest := l.latest.Load(); latest != nil && latest.settingsIndex == image.SettingsIndex {
 		return latest
 	}
@@ -43,14 +43,14 @@ func (l *liveSettings) at(image *quorum.Image) *joinedSettings {
 }
 
 // layers are the sources of this broker's settings.
-func (b *Broker) layers(image *quorum.Image) settings.Layers { return b.live.at(image).layers }
+func (b *Broker) layers(image *metadata.Image) settings.Layers { return b.live.at(image).layers }
 
 // expiry returns how long offsets, transactional ids and producers are kept now.
 func (b *Broker) expiry() settings.Expiry { return b.live.at(b.node.Image()).expiry }
 
 // thisStart is what the metadata is to remember of this start.
-func (b *Broker) thisStart() quorum.Start {
-	return quorum.Start{Directory: b.data.Node().Directory, Given: b.given, Enforced: b.settings.Enforcement()}
+func (b *Broker) thisStart() metadata.Start {
+	return metadata.Start{Directory: b.data.Node().Directory, Given: b.given, Enforced: b.settings.Enforcement()}
 }
 
 // takeUpSettings stores the defaults that keep more, before any log is opened and
@@ -74,28 +74,28 @@ func (b *Broker) finishSettings(ctx context.Context) error {
 	return nil
 }
 
-func (b *Broker) storeStart(ctx context.Context, start quorum.Start) error {
+func (b *Broker) storeStart(ctx context.Context, start metadata.Start) error {
 	for {
 		image := b.node.Image()
 		if err := b.checkClustersEnforcement(image); err != nil {
 			return err
 		}
 		command, changes := image.PlanStart(b.id, start)
-		if image.Version() < quorum.StoredSettingsVersion || !changes {
+		if image.Version() < metadata.StoredSettingsVersion || !changes {
 			return nil
 		}
 		err := b.insist(ctx, func() error { _, err := b.propose(ctx, 0, command); return err })
 		if err == nil {
 			b.warnOfKeepingLess(image, b.node.Image())
 		}
-		if !quorum.IsOutdated(err) {
+		if !metadata.IsOutdated(err) {
 			return err
 		}
 	}
 }
 
 // warnOfKeepingLess leaves a trace of why records, offsets or producers are about to go.
-func (b *Broker) warnOfKeepingLess(before, after *quorum.Image) {
+func (b *Broker) warnOfKeepingLess(before, after *metadata.Image) {
 	for _, d := range settings.ClusterDefaults {
 		if was, now := before.DefaultInForce(d), after.DefaultInForce(d); !d.KeepsAsMuch(now, was) {
 			b.logger.Warn("this start makes the cluster keep less", "setting", d.Name, "was", was, "now", now)
@@ -133,7 +133,7 @@ func (b *Broker) inheritSettings() error {
 }
 
 // warnOfIdleSettings names each value that this start was given and that does not act.
-func (b *Broker) warnOfIdleSettings(image *quorum.Image) {
+func (b *Broker) warnOfIdleSettings(image *metadata.Image) {
 	inForce := map[string]string{}
 	for _, d := range settings.DescribeBroker(b.layers(image)) {
 		inForce[d.Name] = d.Value
@@ -156,7 +156,7 @@ func (b *Broker) warnOfIdleSettings(image *quorum.Image) {
 }
 
 // alterCommand returns the command line that would put a value in force.
-func (b *Broker) alterCommand(image *quorum.Image, name, value string) string {
+func (b *Broker) alterCommand(image *metadata.Image, name, value string) string {
 	alter := "kafka-configs.sh --bootstrap-server " + b.address + " --alter --entity-type brokers"
 	var steps []string
 	for _, broker := range image.Overriders(name) {

@@ -10,7 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/wire"
 	"github.com/kauri/kauri/internal/replica"
 )
@@ -53,7 +54,7 @@ func (b *Broker) fetch(call *wire.Call, request *kmsg.FetchRequest) wire.Wait {
 
 // followerFetch is served only between nodes.
 func (b *Broker) followerFetch(_ *wire.Call, request *kmsg.FetchRequest) wire.Wait {
-	who := quorum.Incarnation{ID: request.ReplicaState.ID, Epoch: uint64(request.ReplicaState.Epoch)}
+	who := metadata.Incarnation{ID: request.ReplicaState.ID, Epoch: uint64(request.ReplicaState.Epoch)}
 	return b.beginFetch(nil, request, &b.followerSessions, &replica.Follower{Incarnation: who})
 }
 
@@ -65,7 +66,7 @@ func (b *Broker) beginFetch(call *wire.Call, request *kmsg.FetchRequest, session
 	parts, session, err := sessions.resolve(owner, request, time.Now())
 	if err != nil {
 		response := kmsg.NewPtrFetchResponse()
-		response.ErrorCode = wire.Code(err)
+		response.ErrorCode = kerrors.Code(err)
 		return wire.Now(response)
 	}
 	limit := int64(b.settings.MaxFetchBytes)
@@ -174,7 +175,7 @@ func (f *fetch) answer(p *fetchPart) kmsg.FetchResponseTopicPartition {
 	answer := kmsg.NewFetchResponseTopicPartition()
 	answer.Partition = p.index
 	if p.err != nil {
-		if answer.HighWatermark, answer.ErrorCode = -1, wire.Code(p.err); f.version < 6 {
+		if answer.HighWatermark, answer.ErrorCode = -1, kerrors.Code(p.err); f.version < 6 {
 			answer.ErrorCode = beforeStorageErrors(answer.ErrorCode)
 		}
 		if f.follower != nil && errors.Is(p.err, kerr.OffsetOutOfRange) {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/kauri/kauri/internal/coordinator"
 	"github.com/kauri/kauri/internal/coordinator/group"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/wire"
 )
 
@@ -34,7 +35,7 @@ func (b *Broker) joinGroup(call *wire.Call, request *kmsg.JoinGroupRequest) wire
 				joined, abandon = m, m.JoinGroup(now, clientOf(call), request, reply)
 			})
 		if err != nil {
-			response = &kmsg.JoinGroupResponse{ErrorCode: wire.Code(err), Generation: -1, MemberID: request.MemberID}
+			response = &kmsg.JoinGroupResponse{ErrorCode: kerrors.Code(err), Generation: -1, MemberID: request.MemberID}
 		}
 		if err != nil && ctx.Err() != nil {
 			_, _ = inGroup(ctx, b, request.Group, func(m *group.Machine, now time.Time) bool { // nobody is left to tell
@@ -58,7 +59,7 @@ func (b *Broker) syncGroup(_ *wire.Call, request *kmsg.SyncGroupRequest) wire.Wa
 				m.SyncGroup(now, request, reply)
 			})
 		if err != nil {
-			response = &kmsg.SyncGroupResponse{ErrorCode: wire.Code(err)}
+			response = &kmsg.SyncGroupResponse{ErrorCode: kerrors.Code(err)}
 		}
 		return wire.Reply{Message: response}
 	}
@@ -67,14 +68,14 @@ func (b *Broker) syncGroup(_ *wire.Call, request *kmsg.SyncGroupRequest) wire.Wa
 func (b *Broker) heartbeat(call *wire.Call, request *kmsg.HeartbeatRequest) *kmsg.HeartbeatResponse {
 	err := coordinator.Try(call.Context, b.groups, b.groups.PartitionFor(request.Group),
 		func(m *group.Machine, now time.Time) error { return m.Heartbeat(now, request) })
-	return &kmsg.HeartbeatResponse{ErrorCode: wire.Code(err)}
+	return &kmsg.HeartbeatResponse{ErrorCode: kerrors.Code(err)}
 }
 
 func (b *Broker) leaveGroup(call *wire.Call, request *kmsg.LeaveGroupRequest) *kmsg.LeaveGroupResponse {
 	response, err := inGroup(call.Context, b, request.Group,
 		func(m *group.Machine, now time.Time) *kmsg.LeaveGroupResponse { return m.LeaveGroup(now, request) })
 	if err != nil {
-		return &kmsg.LeaveGroupResponse{ErrorCode: wire.Code(err)}
+		return &kmsg.LeaveGroupResponse{ErrorCode: kerrors.Code(err)}
 	}
 	return response
 }
@@ -89,7 +90,7 @@ func (b *Broker) consumerGroupHeartbeat(call *wire.Call, request *kmsg.ConsumerG
 	})
 	if err != nil {
 		response = new(kmsg.ConsumerGroupHeartbeatResponse)
-		response.ErrorCode, response.ErrorMessage = wire.Describe(err)
+		response.ErrorCode, response.ErrorMessage = kerrors.Describe(err)
 	}
 	return response
 }
@@ -107,7 +108,7 @@ func (b *Broker) listGroups(call *wire.Call, request *kmsg.ListGroupsRequest) *k
 	for _, partition := range b.groups.Led() {
 		listed, err := coordinator.Do(call.Context, b.groups, partition, func(m *group.Machine, _ time.Time) []kmsg.ListGroupsResponseGroup { return m.List() })
 		if err != nil {
-			return &kmsg.ListGroupsResponse{ErrorCode: wire.Code(err)}
+			return &kmsg.ListGroupsResponse{ErrorCode: kerrors.Code(err)}
 		}
 		response.Groups = append(response.Groups,
 			slices.DeleteFunc(listed, func(g kmsg.ListGroupsResponseGroup) bool { return !inState(g.GroupState) || !ofType(g.GroupType) })...)
@@ -129,7 +130,7 @@ func (b *Broker) describeGroups(call *wire.Call, request *kmsg.DescribeGroupsReq
 			})
 		if err != nil {
 			d.Default()
-			d.Group, d.ErrorCode = id, wire.Code(err)
+			d.Group, d.ErrorCode = id, kerrors.Code(err)
 		}
 		if d.ErrorCode == 0 && request.IncludeAuthorizedOperations {
 			d.AuthorizedOperations = groupOperations
@@ -147,7 +148,7 @@ func (b *Broker) consumerGroupDescribe(call *wire.Call, request *kmsg.ConsumerGr
 		})
 		if err != nil {
 			d.Default()
-			d.Group, d.ErrorCode = id, wire.Code(err)
+			d.Group, d.ErrorCode = id, kerrors.Code(err)
 		}
 		if d.ErrorCode == 0 && request.IncludeAuthorizedOperations {
 			d.AuthorizedOperations = groupOperations
@@ -161,7 +162,7 @@ func (b *Broker) deleteGroups(call *wire.Call, request *kmsg.DeleteGroupsRequest
 	response := kmsg.NewPtrDeleteGroupsResponse()
 	eachOnce(request.Groups, func(id string) {
 		err := coordinator.Try(call.Context, b.groups, b.groups.PartitionFor(id), func(m *group.Machine, _ time.Time) error { return m.DeleteGroup(id) })
-		response.Groups = append(response.Groups, kmsg.DeleteGroupsResponseGroup{Group: id, ErrorCode: wire.Code(err)})
+		response.Groups = append(response.Groups, kmsg.DeleteGroupsResponseGroup{Group: id, ErrorCode: kerrors.Code(err)})
 	})
 	return response
 }

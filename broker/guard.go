@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/kafka/wire"
 	"github.com/kauri/kauri/internal/security/acl"
 )
@@ -83,7 +83,7 @@ func (b *Broker) caller(call *wire.Call) caller {
 	return caller{who, b, !s.ACLs || slices.Contains(s.SuperUsers, who.Principal)}
 }
 
-func (c caller) mayIn(image *quorum.Image, op kmsg.ACLOperation, what acl.Resource) bool {
+func (c caller) mayIn(image *metadata.Image, op kmsg.ACLOperation, what acl.Resource) bool {
 	return c.free || image.ACLs.Allows(c.Caller, op, what, c.b.settings.Security.AllowIfNone)
 }
 
@@ -92,7 +92,7 @@ func (c caller) may(op kmsg.ACLOperation, what acl.Resource) bool {
 }
 
 // Sees and String make a caller a group's viewer.
-func (c caller) Sees(image *quorum.Image, topic string) bool {
+func (c caller) Sees(image *metadata.Image, topic string) bool {
 	return c.mayIn(image, opDescribe, aTopic(topic))
 }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/wire"
 )
 
@@ -21,12 +22,12 @@ func guardFindCoordinator(c caller, request *kmsg.FindCoordinatorRequest, handle
 	}
 	if request.Version < 4 {
 		if err := check(request.CoordinatorKey); err != nil {
-			return &kmsg.FindCoordinatorResponse{ErrorCode: wire.Code(err), NodeID: -1, Port: -1}
+			return &kmsg.FindCoordinatorResponse{ErrorCode: kerrors.Code(err), NodeID: -1, Port: -1}
 		}
 		return handle()
 	}
 	refused := sift(&request.CoordinatorKeys, check, func(key string, err error) kmsg.FindCoordinatorResponseCoordinator {
-		return kmsg.FindCoordinatorResponseCoordinator{Key: key, ErrorCode: wire.Code(err), NodeID: -1, Port: -1}
+		return kmsg.FindCoordinatorResponseCoordinator{Key: key, ErrorCode: kerrors.Code(err), NodeID: -1, Port: -1}
 	})
 	response := kmsg.NewPtrFindCoordinatorResponse()
 	if len(request.CoordinatorKeys) > 0 { // or a stranger could have the internal topic made
@@ -38,28 +39,28 @@ func guardFindCoordinator(c caller, request *kmsg.FindCoordinatorRequest, handle
 
 func guardJoinGroup(c caller, request *kmsg.JoinGroupRequest, handle func() wire.Wait) wire.Wait {
 	if err := c.need(opRead, aGroup(request.Group)); err != nil {
-		return wire.Now(&kmsg.JoinGroupResponse{ErrorCode: wire.Code(err), Generation: -1, Protocol: new("")})
+		return wire.Now(&kmsg.JoinGroupResponse{ErrorCode: kerrors.Code(err), Generation: -1, Protocol: new("")})
 	}
 	return handle()
 }
 
 func guardSyncGroup(c caller, request *kmsg.SyncGroupRequest, handle func() wire.Wait) wire.Wait {
 	if err := c.need(opRead, aGroup(request.Group)); err != nil {
-		return wire.Now(&kmsg.SyncGroupResponse{ErrorCode: wire.Code(err)})
+		return wire.Now(&kmsg.SyncGroupResponse{ErrorCode: kerrors.Code(err)})
 	}
 	return handle()
 }
 
 func guardHeartbeat(c caller, request *kmsg.HeartbeatRequest, handle func() *kmsg.HeartbeatResponse) *kmsg.HeartbeatResponse {
 	if err := c.need(opRead, aGroup(request.Group)); err != nil {
-		return &kmsg.HeartbeatResponse{ErrorCode: wire.Code(err)}
+		return &kmsg.HeartbeatResponse{ErrorCode: kerrors.Code(err)}
 	}
 	return handle()
 }
 
 func guardLeaveGroup(c caller, request *kmsg.LeaveGroupRequest, handle func() *kmsg.LeaveGroupResponse) *kmsg.LeaveGroupResponse {
 	if err := c.need(opRead, aGroup(request.Group)); err != nil {
-		return &kmsg.LeaveGroupResponse{ErrorCode: wire.Code(err)}
+		return &kmsg.LeaveGroupResponse{ErrorCode: kerrors.Code(err)}
 	}
 	return handle()
 }
@@ -71,7 +72,7 @@ func guardConsumerGroupHeartbeat(c caller, request *kmsg.ConsumerGroupHeartbeatR
 		err = cmp.Or(err, c.need(opDescribe, aTopic(topic)))
 	}
 	if err != nil {
-		return &kmsg.ConsumerGroupHeartbeatResponse{ErrorCode: wire.Code(err)}
+		return &kmsg.ConsumerGroupHeartbeatResponse{ErrorCode: kerrors.Code(err)}
 	}
 	return handle()
 }
@@ -100,7 +101,7 @@ func guardOffsetFetch(c caller, request *kmsg.OffsetFetchRequest, handle func() 
 	}
 	refused := sift(&request.Groups, func(g kmsg.OffsetFetchRequestGroup) error { return c.need(opDescribe, aGroup(g.Group)) },
 		func(g kmsg.OffsetFetchRequestGroup, err error) kmsg.OffsetFetchResponseGroup {
-			return kmsg.OffsetFetchResponseGroup{Group: g.Group, ErrorCode: wire.Code(err)}
+			return kmsg.OffsetFetchResponseGroup{Group: g.Group, ErrorCode: kerrors.Code(err)}
 		})
 	response := kmsg.NewPtrOffsetFetchResponse()
 	if len(request.Groups) > 0 {
@@ -115,7 +116,7 @@ func guardOffsetFetch(c caller, request *kmsg.OffsetFetchRequest, handle func() 
 			return kerr.TopicAuthorizationFailed
 		}, func(t kmsg.OffsetFetchResponseGroupTopic, err error) kmsg.OffsetFetchResponseGroupTopic {
 			return kmsg.OffsetFetchResponseGroupTopic{Topic: t.Topic, Partitions: mapped(t.Partitions, func(p kmsg.OffsetFetchResponseGroupTopicPartition) kmsg.OffsetFetchResponseGroupTopicPartition {
-				return kmsg.OffsetFetchResponseGroupTopicPartition{Partition: p.Partition, ErrorCode: wire.Code(err), Offset: -1, LeaderEpoch: -1, Metadata: new("")}
+				return kmsg.OffsetFetchResponseGroupTopicPartition{Partition: p.Partition, ErrorCode: kerrors.Code(err), Offset: -1, LeaderEpoch: -1, Metadata: new("")}
 			})}
 		})
 		if !whole[g.Group] {
@@ -130,12 +131,12 @@ func guardOffsetFetch(c caller, request *kmsg.OffsetFetchRequest, handle func() 
 
 func guardOffsetDelete(c caller, request *kmsg.OffsetDeleteRequest, handle func() *kmsg.OffsetDeleteResponse) *kmsg.OffsetDeleteResponse {
 	if err := c.need(opDelete, aGroup(request.Group)); err != nil {
-		return &kmsg.OffsetDeleteResponse{ErrorCode: wire.Code(err)}
+		return &kmsg.OffsetDeleteResponse{ErrorCode: kerrors.Code(err)}
 	}
 	refused := sift(&request.Topics, func(t kmsg.OffsetDeleteRequestTopic) error { return c.need(opRead, aTopic(t.Topic)) },
 		func(t kmsg.OffsetDeleteRequestTopic, err error) kmsg.OffsetDeleteResponseTopic {
 			return kmsg.OffsetDeleteResponseTopic{Topic: t.Topic, Partitions: mapped(t.Partitions, func(p kmsg.OffsetDeleteRequestTopicPartition) kmsg.OffsetDeleteResponseTopicPartition {
-				return kmsg.OffsetDeleteResponseTopicPartition{Partition: p.Partition, ErrorCode: wire.Code(err)}
+				return kmsg.OffsetDeleteResponseTopicPartition{Partition: p.Partition, ErrorCode: kerrors.Code(err)}
 			})}
 		})
 	response := handle()
@@ -154,7 +155,7 @@ func guardListGroups(c caller, _ *kmsg.ListGroupsRequest, handle func() *kmsg.Li
 func guardDescribeGroups(c caller, request *kmsg.DescribeGroupsRequest, handle func() *kmsg.DescribeGroupsResponse) *kmsg.DescribeGroupsResponse {
 	refused := sift(&request.Groups, func(t string) error { return c.need(opDescribe, aGroup(t)) },
 		func(t string, err error) kmsg.DescribeGroupsResponseGroup {
-			return kmsg.DescribeGroupsResponseGroup{Group: t, ErrorCode: wire.Code(err), AuthorizedOperations: math.MinInt32}
+			return kmsg.DescribeGroupsResponseGroup{Group: t, ErrorCode: kerrors.Code(err), AuthorizedOperations: math.MinInt32}
 		})
 	response := handle()
 	response.Groups = append(response.Groups, refused...)
@@ -168,7 +169,7 @@ func guardDescribeGroups(c caller, request *kmsg.DescribeGroupsRequest, handle f
 func guardConsumerGroupDescribe(c caller, request *kmsg.ConsumerGroupDescribeRequest, handle func() *kmsg.ConsumerGroupDescribeResponse) *kmsg.ConsumerGroupDescribeResponse {
 	refused := sift(&request.Groups, func(t string) error { return c.need(opDescribe, aGroup(t)) },
 		func(t string, err error) kmsg.ConsumerGroupDescribeResponseGroup {
-			return kmsg.ConsumerGroupDescribeResponseGroup{Group: t, ErrorCode: wire.Code(err), AuthorizedOperations: math.MinInt32}
+			return kmsg.ConsumerGroupDescribeResponseGroup{Group: t, ErrorCode: kerrors.Code(err), AuthorizedOperations: math.MinInt32}
 		})
 	response := handle()
 	response.Groups = append(response.Groups, refused...)
@@ -194,7 +195,7 @@ func (c caller) missesTopicOf(m kmsg.ConsumerGroupDescribeResponseGroupMember) b
 func guardDeleteGroups(c caller, request *kmsg.DeleteGroupsRequest, handle func() *kmsg.DeleteGroupsResponse) *kmsg.DeleteGroupsResponse {
 	refused := sift(&request.Groups, func(t string) error { return c.need(opDelete, aGroup(t)) },
 		func(t string, err error) kmsg.DeleteGroupsResponseGroup {
-			return kmsg.DeleteGroupsResponseGroup{Group: t, ErrorCode: wire.Code(err)}
+			return kmsg.DeleteGroupsResponseGroup{Group: t, ErrorCode: kerrors.Code(err)}
 		})
 	response := handle()
 	response.Groups = append(response.Groups, refused...)

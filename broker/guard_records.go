@@ -8,6 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/wire"
 	"github.com/kauri/kauri/internal/replica"
 )
@@ -25,7 +26,7 @@ func guardProduce(c caller, request *kmsg.ProduceRequest, handle func() wire.Wai
 				c.b.turnAway(&t, &p)
 			}
 			refusal := kmsg.NewProduceResponseTopicPartition()
-			refusal.Partition, refusal.BaseOffset, refusal.ErrorCode = p.Partition, -1, wire.Code(err)
+			refusal.Partition, refusal.BaseOffset, refusal.ErrorCode = p.Partition, -1, kerrors.Code(err)
 			return refusal
 		})}
 	})
@@ -59,7 +60,7 @@ func guardListOffsets(c caller, request *kmsg.ListOffsetsRequest, handle func() 
 	refused := sift(&request.Topics, func(t kmsg.ListOffsetsRequestTopic) error { return c.need(opDescribe, aTopic(t.Topic)) },
 		func(t kmsg.ListOffsetsRequestTopic, err error) kmsg.ListOffsetsResponseTopic {
 			return kmsg.ListOffsetsResponseTopic{Topic: t.Topic, Partitions: mapped(t.Partitions, func(p kmsg.ListOffsetsRequestTopicPartition) kmsg.ListOffsetsResponseTopicPartition {
-				return kmsg.ListOffsetsResponseTopicPartition{Partition: p.Partition, ErrorCode: wire.Code(err), Timestamp: -1, Offset: -1, LeaderEpoch: -1}
+				return kmsg.ListOffsetsResponseTopicPartition{Partition: p.Partition, ErrorCode: kerrors.Code(err), Timestamp: -1, Offset: -1, LeaderEpoch: -1}
 			})}
 		})
 	response := handle()
@@ -74,7 +75,7 @@ func guardOffsetForLeaderEpoch(c caller, request *kmsg.OffsetForLeaderEpochReque
 	refused := sift(&request.Topics, func(t kmsg.OffsetForLeaderEpochRequestTopic) error { return c.need(opDescribe, aTopic(t.Topic)) },
 		func(t kmsg.OffsetForLeaderEpochRequestTopic, err error) kmsg.OffsetForLeaderEpochResponseTopic {
 			return kmsg.OffsetForLeaderEpochResponseTopic{Topic: t.Topic, Partitions: mapped(t.Partitions, func(p kmsg.OffsetForLeaderEpochRequestTopicPartition) kmsg.OffsetForLeaderEpochResponseTopicPartition {
-				return kmsg.OffsetForLeaderEpochResponseTopicPartition{Partition: p.Partition, ErrorCode: wire.Code(err), LeaderEpoch: -1, EndOffset: -1}
+				return kmsg.OffsetForLeaderEpochResponseTopicPartition{Partition: p.Partition, ErrorCode: kerrors.Code(err), LeaderEpoch: -1, EndOffset: -1}
 			})}
 		})
 	response := handle()
@@ -86,7 +87,7 @@ func guardDeleteRecords(c caller, request *kmsg.DeleteRecordsRequest, handle fun
 	refused := sift(&request.Topics, func(t kmsg.DeleteRecordsRequestTopic) error { return c.need(opDelete, aTopic(t.Topic)) },
 		func(t kmsg.DeleteRecordsRequestTopic, err error) kmsg.DeleteRecordsResponseTopic {
 			return kmsg.DeleteRecordsResponseTopic{Topic: t.Topic, Partitions: mapped(t.Partitions, func(p kmsg.DeleteRecordsRequestTopicPartition) kmsg.DeleteRecordsResponseTopicPartition {
-				return kmsg.DeleteRecordsResponseTopicPartition{Partition: p.Partition, ErrorCode: wire.Code(err), LowWatermark: -1}
+				return kmsg.DeleteRecordsResponseTopicPartition{Partition: p.Partition, ErrorCode: kerrors.Code(err), LowWatermark: -1}
 			})}
 		})
 	response := handle()
@@ -98,7 +99,7 @@ func guardDescribeProducers(c caller, request *kmsg.DescribeProducersRequest, ha
 	refused := sift(&request.Topics, func(t kmsg.DescribeProducersRequestTopic) error { return c.need(opRead, aTopic(t.Topic)) },
 		func(t kmsg.DescribeProducersRequestTopic, err error) kmsg.DescribeProducersResponseTopic {
 			return kmsg.DescribeProducersResponseTopic{Topic: t.Topic, Partitions: mapped(t.Partitions, func(p int32) kmsg.DescribeProducersResponseTopicPartition {
-				return kmsg.DescribeProducersResponseTopicPartition{Partition: p, ErrorCode: wire.Code(err)}
+				return kmsg.DescribeProducersResponseTopicPartition{Partition: p, ErrorCode: kerrors.Code(err)}
 			})}
 		})
 	response := handle()

@@ -6,7 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 )
 
 // guardMetadata answers alike for a hidden topic and for none. [Broker.autoCreate] checks for itself.
@@ -27,7 +27,7 @@ func guardMetadata(c caller, request *kmsg.MetadataRequest, handle func() *kmsg.
 		}
 		if err := c.need(opDescribe, aTopic(*t.Topic)); err != nil {
 			*t = kmsg.NewMetadataResponseTopic()
-			if t.ErrorCode, t.TopicID = wire.Code(err), refs[i].id; !refs[i].byID {
+			if t.ErrorCode, t.TopicID = kerrors.Code(err), refs[i].id; !refs[i].byID {
 				t.Topic = &refs[i].name
 			}
 		}
@@ -39,7 +39,7 @@ func guardMetadata(c caller, request *kmsg.MetadataRequest, handle func() *kmsg.
 func guardCreateTopics(c caller, request *kmsg.CreateTopicsRequest, handle func() *kmsg.CreateTopicsResponse) *kmsg.CreateTopicsResponse {
 	refused := sift(&request.Topics, func(t kmsg.CreateTopicsRequestTopic) error { return c.needCreate(t.Topic) },
 		func(t kmsg.CreateTopicsRequestTopic, err error) kmsg.CreateTopicsResponseTopic {
-			return kmsg.CreateTopicsResponseTopic{Topic: t.Topic, ErrorCode: wire.Code(err), NumPartitions: -1, ReplicationFactor: -1}
+			return kmsg.CreateTopicsResponseTopic{Topic: t.Topic, ErrorCode: kerrors.Code(err), NumPartitions: -1, ReplicationFactor: -1}
 		})
 	response := handle()
 	response.Topics = append(response.Topics, refused...)
@@ -62,7 +62,7 @@ func guardDeleteTopics(c caller, request *kmsg.DeleteTopicsRequest, handle func(
 		return c.needTopic(opDelete, topicRef{orEmpty(t.Topic), t.TopicID, t.Topic == nil})
 	},
 		func(t kmsg.DeleteTopicsRequestTopic, err error) kmsg.DeleteTopicsResponseTopic {
-			return kmsg.DeleteTopicsResponseTopic{Topic: t.Topic, TopicID: t.TopicID, ErrorCode: wire.Code(err)}
+			return kmsg.DeleteTopicsResponseTopic{Topic: t.Topic, TopicID: t.TopicID, ErrorCode: kerrors.Code(err)}
 		})
 	response := handle()
 	response.Topics = append(response.Topics, refused...)
@@ -72,7 +72,7 @@ func guardDeleteTopics(c caller, request *kmsg.DeleteTopicsRequest, handle func(
 func guardCreatePartitions(c caller, request *kmsg.CreatePartitionsRequest, handle func() *kmsg.CreatePartitionsResponse) *kmsg.CreatePartitionsResponse {
 	refused := sift(&request.Topics, func(t kmsg.CreatePartitionsRequestTopic) error { return c.need(opAlter, aTopic(t.Topic)) },
 		func(t kmsg.CreatePartitionsRequestTopic, err error) kmsg.CreatePartitionsResponseTopic {
-			return kmsg.CreatePartitionsResponseTopic{Topic: t.Topic, ErrorCode: wire.Code(err)}
+			return kmsg.CreatePartitionsResponseTopic{Topic: t.Topic, ErrorCode: kerrors.Code(err)}
 		})
 	response := handle()
 	response.Topics = append(response.Topics, refused...)
@@ -91,7 +91,7 @@ func guardDescribeConfigs(c caller, request *kmsg.DescribeConfigsRequest, handle
 		return c.needSettings(opDescribeConfigs, t.ResourceType, t.ResourceName)
 	},
 		func(t kmsg.DescribeConfigsRequestResource, err error) kmsg.DescribeConfigsResponseResource {
-			return kmsg.DescribeConfigsResponseResource{ResourceType: t.ResourceType, ResourceName: t.ResourceName, ErrorCode: wire.Code(err)}
+			return kmsg.DescribeConfigsResponseResource{ResourceType: t.ResourceType, ResourceName: t.ResourceName, ErrorCode: kerrors.Code(err)}
 		})
 	response := handle()
 	response.Resources = append(response.Resources, refused...)
@@ -103,7 +103,7 @@ func guardAlterConfigs(c caller, request *kmsg.AlterConfigsRequest, handle func(
 		return c.needSettings(opAlterConfigs, t.ResourceType, t.ResourceName)
 	},
 		func(t kmsg.AlterConfigsRequestResource, err error) kmsg.AlterConfigsResponseResource {
-			return kmsg.AlterConfigsResponseResource{ResourceType: t.ResourceType, ResourceName: t.ResourceName, ErrorCode: wire.Code(err)}
+			return kmsg.AlterConfigsResponseResource{ResourceType: t.ResourceType, ResourceName: t.ResourceName, ErrorCode: kerrors.Code(err)}
 		})
 	response := handle()
 	response.Resources = append(response.Resources, refused...)
@@ -115,7 +115,7 @@ func guardIncrementalAlterConfigs(c caller, request *kmsg.IncrementalAlterConfig
 		return c.needSettings(opAlterConfigs, t.ResourceType, t.ResourceName)
 	},
 		func(t kmsg.IncrementalAlterConfigsRequestResource, err error) kmsg.IncrementalAlterConfigsResponseResource {
-			return kmsg.IncrementalAlterConfigsResponseResource{ResourceType: t.ResourceType, ResourceName: t.ResourceName, ErrorCode: wire.Code(err)}
+			return kmsg.IncrementalAlterConfigsResponseResource{ResourceType: t.ResourceType, ResourceName: t.ResourceName, ErrorCode: kerrors.Code(err)}
 		})
 	response := handle()
 	response.Resources = append(response.Resources, refused...)

@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kauri/kauri/internal/coordinator/txn"
-	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/record"
 )
 
@@ -20,7 +20,7 @@ func guardInitProducerID(c caller, request *kmsg.InitProducerIDRequest, handle f
 		err = c.need(kmsg.ACLOperationIdempotentWrite, theCluster)
 	}
 	if err != nil {
-		return &kmsg.InitProducerIDResponse{ErrorCode: wire.Code(err), ProducerID: -1, ProducerEpoch: -1}
+		return &kmsg.InitProducerIDResponse{ErrorCode: kerrors.Code(err), ProducerID: -1, ProducerEpoch: -1}
 	}
 	return handle()
 }
@@ -29,7 +29,7 @@ func guardAddPartitionsToTxn(c caller, request *kmsg.AddPartitionsToTxnRequest, 
 	ofAll := c.need(opWrite, aTransaction(request.TransactionalID))
 	refuse := func(t kmsg.AddPartitionsToTxnRequestTopic, err error) kmsg.AddPartitionsToTxnResponseTopic {
 		return kmsg.AddPartitionsToTxnResponseTopic{Topic: t.Topic, Partitions: mapped(t.Partitions, func(p int32) kmsg.AddPartitionsToTxnResponseTopicPartition {
-			return kmsg.AddPartitionsToTxnResponseTopicPartition{Partition: p, ErrorCode: wire.Code(err)}
+			return kmsg.AddPartitionsToTxnResponseTopicPartition{Partition: p, ErrorCode: kerrors.Code(err)}
 		})}
 	}
 	refused := sift(&request.Topics, func(t kmsg.AddPartitionsToTxnRequestTopic) error {
@@ -46,7 +46,7 @@ func guardAddPartitionsToTxn(c caller, request *kmsg.AddPartitionsToTxnRequest, 
 
 func guardAddOffsetsToTxn(c caller, request *kmsg.AddOffsetsToTxnRequest, handle func() *kmsg.AddOffsetsToTxnResponse) *kmsg.AddOffsetsToTxnResponse {
 	if err := cmp.Or(c.need(opWrite, aTransaction(request.TransactionalID)), c.need(opRead, aGroup(request.Group))); err != nil {
-		return &kmsg.AddOffsetsToTxnResponse{ErrorCode: wire.Code(err)}
+		return &kmsg.AddOffsetsToTxnResponse{ErrorCode: kerrors.Code(err)}
 	}
 	return handle()
 }
@@ -56,7 +56,7 @@ func guardTxnOffsetCommit(c caller, request *kmsg.TxnOffsetCommitRequest, handle
 	refused := sift(&request.Topics, func(t kmsg.TxnOffsetCommitRequestTopic) error { return cmp.Or(ofAll, c.need(opRead, aTopic(t.Topic))) },
 		func(t kmsg.TxnOffsetCommitRequestTopic, err error) kmsg.TxnOffsetCommitResponseTopic {
 			return kmsg.TxnOffsetCommitResponseTopic{Topic: t.Topic, Partitions: mapped(t.Partitions, func(p kmsg.TxnOffsetCommitRequestTopicPartition) kmsg.TxnOffsetCommitResponseTopicPartition {
-				return kmsg.TxnOffsetCommitResponseTopicPartition{Partition: p.Partition, ErrorCode: wire.Code(err)}
+				return kmsg.TxnOffsetCommitResponseTopicPartition{Partition: p.Partition, ErrorCode: kerrors.Code(err)}
 			})}
 		})
 	if len(request.Topics) == 0 {
@@ -69,7 +69,7 @@ func guardTxnOffsetCommit(c caller, request *kmsg.TxnOffsetCommitRequest, handle
 
 func guardEndTxn(c caller, request *kmsg.EndTxnRequest, handle func() *kmsg.EndTxnResponse) *kmsg.EndTxnResponse {
 	if err := c.need(opWrite, aTransaction(request.TransactionalID)); err != nil {
-		return &kmsg.EndTxnResponse{ErrorCode: wire.Code(err), ProducerID: -1, ProducerEpoch: -1}
+		return &kmsg.EndTxnResponse{ErrorCode: kerrors.Code(err), ProducerID: -1, ProducerEpoch: -1}
 	}
 	return handle()
 }
@@ -86,7 +86,7 @@ func guardWriteTxnMarkers(c caller, request *kmsg.WriteTxnMarkersRequest, handle
 func guardDescribeTransactions(c caller, request *kmsg.DescribeTransactionsRequest, handle func() *kmsg.DescribeTransactionsResponse) *kmsg.DescribeTransactionsResponse {
 	refused := sift(&request.TransactionalIDs, func(t string) error { return c.need(opDescribe, aTransaction(t)) },
 		func(t string, err error) describedTxn {
-			return describedTxn{TransactionalID: t, ErrorCode: wire.Code(err)}
+			return describedTxn{TransactionalID: t, ErrorCode: kerrors.Code(err)}
 		})
 	response := handle()
 	response.TransactionStates = append(response.TransactionStates, refused...)

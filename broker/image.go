@@ -9,8 +9,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/cluster/quorum"
-	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/replica"
 	"github.com/kauri/kauri/internal/settings"
 )
@@ -53,7 +54,7 @@ func (b *Broker) catchUp() {
 }
 
 // propose commits a command. Requests see it after [Broker.catchUp].
-func (b *Broker) propose(ctx context.Context, timeoutMillis int32, c quorum.Command) (quorum.Result, error) {
+func (b *Broker) propose(ctx context.Context, timeoutMillis int32, c metadata.Command) (quorum.Result, error) {
 	ctx, cancel := context.WithTimeout(ctx, max(millis(timeoutMillis), leastChangeTime))
 	defer cancel()
 	return b.node.Propose(ctx, c)
@@ -66,22 +67,22 @@ func millis(n int32) time.Duration { return time.Duration(n) * time.Millisecond 
 func (b *Broker) mayDelete() bool {
 	// A start opens the replicas before it publishes an image, from the one it has just registered in.
 	image := cmp.Or(b.image.Load(), b.node.Image())
-	return b.node.IsCurrent(image) && (!b.startedEmpty || image.Version() >= quorum.StoredSettingsVersion)
+	return b.node.IsCurrent(image) && (!b.startedEmpty || image.Version() >= metadata.StoredSettingsVersion)
 }
 
 // topicLayers adds the default that depends on a topic's replication factor.
-func (b *Broker) topicLayers(image *quorum.Image, replicas int) settings.Layers {
+func (b *Broker) topicLayers(image *metadata.Image, replicas int) settings.Layers {
 	return append(b.layers(image), settings.Layer{
 		Source: kmsg.ConfigSourceDefaultConfig, Values: settings.Values{"min.insync.replicas": strconv.Itoa(min(2, replicas))},
 	})
 }
 
-func (b *Broker) topicSettings(image *quorum.Image, t *quorum.Topic) (settings.Topic, error) {
+func (b *Broker) topicSettings(image *metadata.Image, t *metadata.Topic) (settings.Topic, error) {
 	return settings.ResolveTopic(t.Settings, b.topicLayers(image, t.Partitions[0].Factor()))
 }
 
 // defaultReplicas is the replication factor of a topic that names none.
-func (b *Broker) defaultReplicas(image *quorum.Image) int {
+func (b *Broker) defaultReplicas(image *metadata.Image) int {
 	if _, set := b.static["default.replication.factor"]; set {
 		return b.settings.DefaultReplicas
 	}
@@ -89,19 +90,19 @@ func (b *Broker) defaultReplicas(image *quorum.Image) int {
 }
 
 var (
-	errUnknownPartition = wire.Refuse(kerr.UnknownTopicOrPartition, "there is no such topic or partition")
-	errUnknownTopicID   = wire.Refuse(kerr.UnknownTopicID, "no topic has this id")
-	errElsewhere        = wire.Refuse(kerr.NotLeaderForPartition, "this broker has no replica of the partition")
+	errUnknownPartition = kerrors.Refuse(kerr.UnknownTopicOrPartition, "there is no such topic or partition")
+	errUnknownTopicID   = kerrors.Refuse(kerr.UnknownTopicID, "no topic has this id")
+	errElsewhere        = kerrors.Refuse(kerr.NotLeaderForPartition, "this broker has no replica of the partition")
 )
 
 // A topicRef is a topic as a request names it.
 type topicRef struct {
 	name string
-	id   quorum.ID
+	id   metadata.ID
 	byID bool
 }
 
-func (ref topicRef) in(image *quorum.Image) (*quorum.Topic, error) {
+func (ref topicRef) in(image *metadata.Image) (*metadata.Topic, error) {
 	if ref.byID {
 		if t := image.TopicByID(ref.id); t != nil {
 			return t, nil
@@ -122,7 +123,7 @@ func (b *Broker) replica(ref topicRef, index int32) (*replica.Replica, error) {
 	return b.replicaOf(t, index)
 }
 
-func (b *Broker) replicaOf(t *quorum.Topic, index int32) (*replica.Replica, error) {
+func (b *Broker) replicaOf(t *metadata.Topic, index int32) (*replica.Replica, error) {
 	if index < 0 || int(index) >= len(t.Partitions) {
 		return nil, errUnknownPartition
 	}
@@ -133,10 +134,10 @@ func (b *Broker) replicaOf(t *quorum.Topic, index int32) (*replica.Replica, erro
 }
 
 // leaderOf returns a partition's leader, unless its files are offline.
-func (b *Broker) leaderOf(t *quorum.Topic, index int32) int32 {
+func (b *Broker) leaderOf(t *metadata.Topic, index int32) int32 {
 	leader := t.Partitions[index].Leader
 	if leader == b.id && b.replicas.Offline(t.ID, index) {
-		return quorum.NoLeader
+		return metadata.NoLeader
 	}
 	return leader
 }

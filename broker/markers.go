@@ -11,6 +11,7 @@ import (
 
 	"github.com/kauri/kauri/internal/coordinator"
 	"github.com/kauri/kauri/internal/coordinator/txn"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/records"
 	"github.com/kauri/kauri/internal/kafka/wire"
 	"github.com/kauri/kauri/internal/replica"
@@ -103,7 +104,7 @@ func answerMarkers(request *kmsg.WriteTxnMarkersRequest, write func(txn.Producer
 		for _, topic := range m.Topics {
 			answered := kmsg.WriteTxnMarkersResponseMarkerTopic{Topic: topic.Topic}
 			for _, index := range topic.Partitions {
-				answered.Partitions = append(answered.Partitions, kmsg.WriteTxnMarkersResponseMarkerTopicPartition{Partition: index, ErrorCode: wire.Code(errs[0])})
+				answered.Partitions = append(answered.Partitions, kmsg.WriteTxnMarkersResponseMarkerTopicPartition{Partition: index, ErrorCode: kerrors.Code(errs[0])})
 				errs = errs[1:]
 			}
 			answer.Topics = append(answer.Topics, answered)

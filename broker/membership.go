@@ -14,6 +14,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/kauri/kauri/internal/cluster/metadata"
+	"github.com/kauri/kauri/internal/cluster/network"
 	"github.com/kauri/kauri/internal/cluster/peer"
 	"github.com/kauri/kauri/internal/cluster/quorum"
 	"github.com/kauri/kauri/internal/replica"
@@ -27,7 +29,7 @@ const retryPause = 50 * time.Millisecond
 
 // membership is this run of the broker, as a member of its cluster.
 type membership struct {
-	self     quorum.Incarnation
+	self     metadata.Incarnation
 	hasPeers bool
 	// startedEmpty says that the data directory had been in no cluster.
 	startedEmpty bool
@@ -38,7 +40,7 @@ type membership struct {
 }
 
 // enterCluster registers the broker, fenced.
-func (b *Broker) enterCluster(ctx context.Context, join string, endpoints []quorum.Endpoint) error {
+func (b *Broker) enterCluster(ctx context.Context, join string, endpoints []metadata.Endpoint) error {
 	b.newImage = make(chan struct{}, 1)
 	address, err := b.openMetadata(ctx, join, endpoints[0].Host)
 	if err != nil {
@@ -56,9 +58,9 @@ func (b *Broker) enterCluster(ctx context.Context, join string, endpoints []quor
 	}
 	b.tryUpgrade(ctx)
 	node := b.data.Node()
-	c := quorum.RegisterBroker{
-		Broker:      quorum.Broker{ID: b.id, Rack: b.settings.Rack, Endpoints: endpoints, Peer: address, Directory: node.Directory},
-		MayHaveLost: node.Unsynced, KeptLogs: node.Rejoins, LastEpoch: node.Epoch, ClusterID: quorum.NewID(),
+	c := metadata.RegisterBroker{
+		Broker:      metadata.Broker{ID: b.id, Rack: b.settings.Rack, Endpoints: endpoints, Peer: address, Directory: node.Directory},
+		MayHaveLost: node.Unsynced, KeptLogs: node.Rejoins, LastEpoch: node.Epoch, ClusterID: metadata.NewID(),
 	}
 	var registered quorum.Result
 	if err := b.insist(ctx, func() (err error) {
@@ -70,12 +72,12 @@ func (b *Broker) enterCluster(ctx context.Context, join string, endpoints []quor
 	}); err != nil {
 		return fmt.Errorf("could not register with the cluster: %w", err)
 	}
-	b.self = quorum.Incarnation{ID: b.id, Epoch: registered.Index}
+	b.self = metadata.Incarnation{ID: b.id, Epoch: registered.Index}
 	image := b.node.Image()
-	if node.Cluster != (quorum.ID{}) && node.Cluster != image.ClusterID {
+	if node.Cluster != (metadata.ID{}) && node.Cluster != image.ClusterID {
 		return fmt.Errorf("%s belongs to the cluster %s, and the metadata is that of %s", b.settings.DataDir, node.Cluster, image.ClusterID)
 	}
-	b.startedEmpty = node.Cluster == quorum.ID{}
+	b.startedEmpty = node.Cluster == metadata.ID{}
 	b.warnOfStanding(image)
 	err = b.data.Update(func(n *replica.Node) {
 		n.WentBack = node.HasGoneBack(image.Brokers[b.id])
@@ -88,8 +90,8 @@ func (b *Broker) enterCluster(ctx context.Context, join string, endpoints []quor
 	return err
 }
 
-func (b *Broker) warnOfStanding(image *quorum.Image) {
-	if b.startedEmpty && image.Brokers[b.id].Replaced != (quorum.ID{}) {
+func (b *Broker) warnOfStanding(image *metadata.Image) {
+	if b.startedEmpty && image.Brokers[b.id].Replaced != (metadata.ID{}) {
 		b.logger.Warn("this node had another data directory. Its replicas are copied anew, and any that has no other copy waits for the old one")
 	}
 	voters := b.settings.Cluster.Voters
@@ -114,7 +116,7 @@ func (b *Broker) openMetadata(ctx context.Context, join, host string) (address s
 		if address, err = b.openPort(node, join != "", host); err != nil {
 			return "", err
 		}
-		b.hideMetadata(node.Cluster == quorum.ID{} || node.Rejoins)
+		b.hideMetadata(node.Cluster == metadata.ID{} || node.Rejoins)
 		config := quorum.Config{
 			DataDir: b.settings.DataDir, FS: b.data.FS(), Logger: b.logger, NodeID: b.id, DirectoryID: node.Directory, Cluster: node.Cluster, Rejoins: node.Rejoins,
 			Port: b.peers.port, Address: address, Controllers: voters, Join: join, Session: b.settings.Cluster.Session, Start: b.thisStart(),
@@ -123,14 +125,14 @@ func (b *Broker) openMetadata(ctx context.Context, join, host string) (address s
 			b.onClose(b.node.Close)
 			return address, nil
 		}
-		if !errors.Is(err, partition.ErrCorrupt) || node.Rejoins || node.Cluster == (quorum.ID{}) || config.Others() == nil {
+		if !errors.Is(err, partition.ErrCorrupt) || node.Rejoins || node.Cluster == (metadata.ID{}) || config.Others() == nil {
 			return "", err
 		}
 		b.logger.Error("the metadata is damaged, and will be copied from the other nodes", "error", err)
 		if quorum.AwaitOthers(ctx, config) != nil {
 			return "", err
 		}
-		if err := b.data.Update(func(n *replica.Node) { n.Directory, n.Rejoins = quorum.NewID(), true }); err != nil {
+		if err := b.data.Update(func(n *replica.Node) { n.Directory, n.Rejoins = metadata.NewID(), true }); err != nil {
 			return "", err
 		}
 		err, b.peers.port = b.peers.port.Close(), nil
@@ -157,7 +159,7 @@ func (b *Broker) openPort(node replica.Node, joins bool, host string) (address s
 			address = net.JoinHostPort(host, strconv.Itoa(listener.Addr().(*net.TCPAddr).Port))
 		}
 	}
-	b.peers.port = peer.NewPort(listener, b.id, node.Directory, b.nodeTrust)
+	b.peers.port = peer.NewPort(network.OS(), listener, b.id, node.Directory, b.nodeTrust)
 	return address, nil
 }
 
@@ -186,7 +188,7 @@ func (b *Broker) beginServing(ctx context.Context) error {
 	if err := b.insist(ctx, func() error { return b.report(ctx, true) }); err != nil {
 		return err
 	}
-	if b.node.Image().Version() < quorum.LatestVersion {
+	if b.node.Image().Version() < metadata.LatestVersion {
 		b.background.Go(b.finishUpgrade)
 	}
 	b.background.Go(b.keepReporting)
@@ -246,7 +248,7 @@ func (b *Broker) report(ctx context.Context, all bool) error {
 	if b.leaving {
 		return nil
 	}
-	_, err := b.propose(ctx, 0, quorum.Unfence{Incarnation: b.self})
+	_, err := b.propose(ctx, 0, metadata.Unfence{Incarnation: b.self})
 	b.catchUp()
 	return err
 }
@@ -263,7 +265,7 @@ func (b *Broker) handOver() {
 	b.node.StepDown()
 	ctx, cancel := context.WithTimeout(b.running, b.settings.Cluster.Session)
 	defer cancel()
-	if b.insist(ctx, func() error { _, err := b.node.Propose(ctx, quorum.Fence{Incarnation: b.self}); return err }) == nil {
+	if b.insist(ctx, func() error { _, err := b.node.Propose(ctx, metadata.Fence{Incarnation: b.self}); return err }) == nil {
 		b.catchUp()
 	}
 }

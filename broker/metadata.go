@@ -9,7 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/wire"
 )
 
@@ -93,7 +94,7 @@ func askedTopics(request *kmsg.MetadataRequest) (refs []topicRef) {
 	seen := map[topicRef]bool{}
 	for _, topic := range request.Topics {
 		ref := topicRef{name: orEmpty(topic.Topic)}
-		if topic.TopicID != (quorum.ID{}) {
+		if topic.TopicID != (metadata.ID{}) {
 			ref = topicRef{id: topic.TopicID, byID: true}
 		}
 		if !seen[ref] {
@@ -145,16 +146,16 @@ func describeAbsent(ref topicRef, err, refused error) kmsg.MetadataResponseTopic
 	if answer.TopicID = ref.id; !ref.byID {
 		answer.Topic = &ref.name
 	}
-	if bad := quorum.CheckTopicName(ref.name); bad != nil && !ref.byID {
+	if bad := metadata.CheckTopicName(ref.name); bad != nil && !ref.byID {
 		err = bad
 	} else if refused != nil {
 		err = refused
 	}
-	answer.ErrorCode, answer.IsInternal = wire.Code(err), isInternal(ref.name)
+	answer.ErrorCode, answer.IsInternal = kerrors.Code(err), isInternal(ref.name)
 	return answer
 }
 
-func (b *Broker) describeTopic(image *quorum.Image, topic *quorum.Topic) kmsg.MetadataResponseTopic {
+func (b *Broker) describeTopic(image *metadata.Image, topic *metadata.Topic) kmsg.MetadataResponseTopic {
 	answer := kmsg.NewMetadataResponseTopic()
 	answer.Topic, answer.TopicID, answer.IsInternal = &topic.Name, topic.ID, isInternal(topic.Name)
 	answer.Partitions = make([]kmsg.MetadataResponseTopicPartition, len(topic.Partitions))
@@ -166,7 +167,7 @@ func (b *Broker) describeTopic(image *quorum.Image, topic *quorum.Topic) kmsg.Me
 				described.OfflineReplicas = append(described.OfflineReplicas, id)
 			}
 		}
-		if described.Leader == quorum.NoLeader {
+		if described.Leader == metadata.NoLeader {
 			described.ErrorCode = kerr.LeaderNotAvailable.Code
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/wire"
 	"github.com/kauri/kauri/internal/replica"
 )
@@ -50,7 +51,7 @@ func (b *Broker) listOffsets(_ *wire.Call, request *kmsg.ListOffsetsRequest) *km
 				err = kerr.LeaderNotAvailable
 			}
 			answer.Partitions = append(answer.Partitions, kmsg.ListOffsetsResponseTopicPartition{
-				Partition: p.Partition, ErrorCode: wire.Code(err), Timestamp: found.Timestamp, Offset: found.Offset, LeaderEpoch: found.Epoch,
+				Partition: p.Partition, ErrorCode: kerrors.Code(err), Timestamp: found.Timestamp, Offset: found.Offset, LeaderEpoch: found.Epoch,
 			})
 		}
 		response.Topics = append(response.Topics, answer)
@@ -69,7 +70,7 @@ func (b *Broker) offsetForLeaderEpoch(_ *wire.Call, request *kmsg.OffsetForLeade
 				end, err = replica.EndOfEpoch(p.LeaderEpoch, p.CurrentLeaderEpoch)
 			}
 			answer.Partitions = append(answer.Partitions, kmsg.OffsetForLeaderEpochResponseTopicPartition{
-				Partition: p.Partition, ErrorCode: wire.Code(err), LeaderEpoch: end.Epoch, EndOffset: end.End,
+				Partition: p.Partition, ErrorCode: kerrors.Code(err), LeaderEpoch: end.Epoch, EndOffset: end.End,
 			})
 		}
 		response.Topics = append(response.Topics, answer)
@@ -93,7 +94,7 @@ func (b *Broker) deleteRecords(call *wire.Call, request *kmsg.DeleteRecordsReque
 				start, err = replica.DeleteBefore(ctx, p.Offset)
 			}
 			answer.Partitions = append(answer.Partitions,
-				kmsg.DeleteRecordsResponseTopicPartition{Partition: p.Partition, ErrorCode: wire.Code(err), LowWatermark: start})
+				kmsg.DeleteRecordsResponseTopicPartition{Partition: p.Partition, ErrorCode: kerrors.Code(err), LowWatermark: start})
 		}
 		response.Topics = append(response.Topics, answer)
 	}

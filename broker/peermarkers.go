@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/coordinator/txn"
 	"github.com/kauri/kauri/internal/kafka/wire"
 	"github.com/kauri/kauri/record"
@@ -20,7 +20,7 @@ import (
 func (b *Broker) leaderAt(p txn.Partition) (leader int32, exists bool) {
 	topic := b.image.Load().Topic(p.Topic)
 	if topic == nil || p.Index < 0 || int(p.Index) >= len(topic.Partitions) {
-		return quorum.NoLeader, false
+		return metadata.NoLeader, false
 	}
 	return topic.Partitions[p.Index].Leader, true
 }
@@ -113,7 +113,7 @@ const stampTag = 10_000
 // delivered, after the retry, and would then end the producer's next transaction.
 // Either that retry came here too, with a higher GivenUp, or the leader has changed.
 type markerStamp struct {
-	From         quorum.Incarnation
+	From         metadata.Incarnation
 	GivenUp      uint64
 	LeaderEpochs []int32
 }

@@ -4,18 +4,18 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
 )
 
 func TestMarkersThatComeAfterTheirRetryAreNotWritten(t *testing.T) {
 	var fence markerFence
 	var written []int
 	for i, stamp := range []markerStamp{
-		{From: quorum.Incarnation{ID: 1, Epoch: 5}, GivenUp: 1},
-		{From: quorum.Incarnation{ID: 1, Epoch: 5}},
-		{From: quorum.Incarnation{ID: 2, Epoch: 3}},
-		{From: quorum.Incarnation{ID: 1, Epoch: 9}},
-		{From: quorum.Incarnation{ID: 1, Epoch: 5}, GivenUp: 2},
+		{From: metadata.Incarnation{ID: 1, Epoch: 5}, GivenUp: 1},
+		{From: metadata.Incarnation{ID: 1, Epoch: 5}},
+		{From: metadata.Incarnation{ID: 2, Epoch: 3}},
+		{From: metadata.Incarnation{ID: 1, Epoch: 9}},
+		{From: metadata.Incarnation{ID: 1, Epoch: 5}, GivenUp: 2},
 	} {
 		fence.unlessLate(stamp, func() { written = append(written, i) })
 	}

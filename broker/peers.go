@@ -10,9 +10,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/cluster/peer"
 	"github.com/kauri/kauri/internal/cluster/quorum"
 	"github.com/kauri/kauri/internal/coordinator/txn"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/records"
 	"github.com/kauri/kauri/internal/kafka/wire"
 	"github.com/kauri/kauri/internal/replica"
@@ -38,15 +40,15 @@ type idleClient struct {
 	brokerEpoch uint64
 }
 
-func (p *peers) dial(ctx context.Context, to quorum.Broker) (*wire.Client, error) {
-	conn, err := p.port.Dial(ctx, to.Target(), peer.Data)
+func (p *peers) dial(ctx context.Context, to metadata.Broker) (*wire.Client, error) {
+	conn, err := p.port.Dial(ctx, quorum.TargetOf(to), peer.Data)
 	if err != nil {
 		return nil, err
 	}
 	return wire.NewClient(conn), nil
 }
 
-func (p *peers) take(to quorum.Broker) *wire.Client {
+func (p *peers) take(to metadata.Broker) *wire.Client {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for len(p.idle[to.ID]) > 0 {
@@ -60,7 +62,7 @@ func (p *peers) take(to quorum.Broker) *wire.Client {
 	return nil
 }
 
-func (p *peers) giveBack(to quorum.Broker, c *wire.Client) {
+func (p *peers) giveBack(to metadata.Broker, c *wire.Client) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.closed || len(p.idle[to.ID]) >= maxIdlePeerConnections {
@@ -172,7 +174,7 @@ func (b *Broker) enterForPeer(call *wire.Call, request *kmsg.AddPartitionsToTxnR
 		answer := kmsg.AddPartitionsToTxnResponseTransaction{TransactionalID: asked.TransactionalID}
 		for i, p := range partitions {
 			answer.Topics = append(answer.Topics, kmsg.AddPartitionsToTxnResponseTransactionTopic{
-				Topic: p.Topic, Partitions: []kmsg.AddPartitionsToTxnResponseTransactionTopicPartition{{Partition: p.Index, ErrorCode: wire.Code(errs[i])}},
+				Topic: p.Topic, Partitions: []kmsg.AddPartitionsToTxnResponseTransactionTopicPartition{{Partition: p.Index, ErrorCode: kerrors.Code(errs[i])}},
 			})
 		}
 		response.Transactions = append(response.Transactions, answer)

@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kauri/kauri/internal/coordinator/txn"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/wire"
 	"github.com/kauri/kauri/internal/replica"
 	"github.com/kauri/kauri/record"
@@ -119,17 +120,17 @@ func (b *Broker) turnAway(topic *kmsg.ProduceRequestTopic, sent *kmsg.ProduceReq
 func checkProduced(request *kmsg.ProduceRequest, topic string, records []byte) (record.Batch, error) {
 	switch batch, err := replica.OneBatch(records); {
 	case request.Version < 3:
-		return nil, wire.Refuse(kerr.UnsupportedVersion, "Produce v%d carries formats that are not stored any more", request.Version)
+		return nil, kerrors.Refuse(kerr.UnsupportedVersion, "Produce v%d carries formats that are not stored any more", request.Version)
 	case err != nil:
 		return nil, err
 	case batch.Codec() == record.Zstd && request.Version < 7:
-		return nil, wire.Refuse(kerr.UnsupportedCompressionType, "zstd needs Produce v7 or later")
+		return nil, kerrors.Refuse(kerr.UnsupportedCompressionType, "zstd needs Produce v7 or later")
 	case request.Acks < -1 || request.Acks > 1:
-		return nil, wire.Refuse(kerr.InvalidRequiredAcks, "acks must be -1, 0 or 1")
+		return nil, kerrors.Refuse(kerr.InvalidRequiredAcks, "acks must be -1, 0 or 1")
 	case isInternal(topic):
-		return nil, wire.Refuse(kerr.InvalidTopicException, "only the broker writes to %s", topic)
+		return nil, kerrors.Refuse(kerr.InvalidTopicException, "only the broker writes to %s", topic)
 	case batch.Transactional() && request.TransactionID == nil:
-		return nil, wire.Refuse(kerr.TransactionalIDAuthorizationFailed, "a transactional batch needs a transactional id")
+		return nil, kerrors.Refuse(kerr.TransactionalIDAuthorizationFailed, "a transactional batch needs a transactional id")
 	default:
 		return batch, nil
 	}
@@ -148,7 +149,7 @@ func (b *Broker) confirmProduced(ctx context.Context, request *kmsg.ProduceReque
 		}
 		from := txn.Producer{ID: p.batch.Producer().ID, Epoch: p.batch.Producer().Epoch}
 		if entrants != nil && from != producer {
-			p.err = wire.Refuse(kerr.InvalidProducerIDMapping, "a request's transactional batches must be of one producer")
+			p.err = kerrors.Refuse(kerr.InvalidProducerIDMapping, "a request's transactional batches must be of one producer")
 		} else {
 			producer, entrants = from, append(entrants, &p.entrant)
 		}
@@ -160,7 +161,7 @@ func (b *Broker) confirmProduced(ctx context.Context, request *kmsg.ProduceReque
 }
 
 func describeProduceError(answer *kmsg.ProduceResponseTopicPartition, version int16, err error) {
-	answer.ErrorCode, answer.ErrorMessage = wire.Describe(err)
+	answer.ErrorCode, answer.ErrorMessage = kerrors.Describe(err)
 	if version < 4 {
 		answer.ErrorCode = beforeStorageErrors(answer.ErrorCode)
 	}

@@ -9,8 +9,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/coordinator/txn"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/wire"
 	"github.com/kauri/kauri/internal/replica"
 )
@@ -50,7 +51,7 @@ func (b *Broker) newProducerID(ctx context.Context) (int64, error) {
 	outdated := counter-ids.end >= leastSkip || ids.next <= highest && highest < ids.end
 	if mustSkip || outdated || ids.next == ids.end {
 		if err := b.takeProducerIDs(ctx, mustSkip); err != nil { // clients try again on this code
-			return -1, wire.Refuse(kerr.CoordinatorLoadInProgress, "%v", err)
+			return -1, kerrors.Refuse(kerr.CoordinatorLoadInProgress, "%v", err)
 		}
 	}
 	ids.next++
@@ -63,7 +64,7 @@ func (b *Broker) takeProducerIDs(ctx context.Context, skip bool) error {
 	if skip {
 		count += skipDistance(b.node.Image().NextProducerID, b.replicas.HighestProducerID())
 	}
-	taken, err := b.propose(ctx, 0, quorum.TakeProducerIDs{Count: count})
+	taken, err := b.propose(ctx, 0, metadata.TakeProducerIDs{Count: count})
 	if err == nil {
 		b.producerIDs.next, b.producerIDs.end = taken.NextProducerID-producerIDBlock, taken.NextProducerID
 	}

@@ -4,7 +4,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/wire"
 )
 
@@ -15,7 +17,7 @@ const quorumTopic = "__cluster_metadata"
 func (b *Broker) describeQuorum(call *wire.Call, request *kmsg.DescribeQuorumRequest) *kmsg.DescribeQuorumResponse {
 	response := kmsg.NewPtrDescribeQuorumResponse()
 	if !namesOnlyQuorum(request.Topics) {
-		code, message := wire.Describe(wire.Refuse(kerr.UnknownTopicOrPartition, "ask for %s-0 alone", quorumTopic))
+		code, message := kerrors.Describe(kerrors.Refuse(kerr.UnknownTopicOrPartition, "ask for %s-0 alone", quorumTopic))
 		for _, topic := range request.Topics {
 			answer := kmsg.DescribeQuorumResponseTopic{Topic: topic.Topic}
 			for _, p := range topic.Partitions {
@@ -40,7 +42,7 @@ func (b *Broker) describeQuorum(call *wire.Call, request *kmsg.DescribeQuorumReq
 	return response
 }
 
-func endOf(progress map[quorum.ID]uint64, m quorum.Member) int64 {
+func endOf(progress map[metadata.ID]uint64, m quorum.Member) int64 {
 	if last, known := progress[m.Directory]; known {
 		return int64(last)
 	}
@@ -59,27 +61,27 @@ func namesOnlyQuorum(topics []kmsg.DescribeQuorumRequestTopic) bool {
 func (b *Broker) addRaftVoter(call *wire.Call, request *kmsg.AddRaftVoterRequest) *kmsg.AddRaftVoterResponse {
 	err := error(kerr.InconsistentClusterID)
 	if request.ClusterID == nil || *request.ClusterID == b.node.Image().ClusterID.String() {
-		_, err = b.propose(call.Context, request.TimeoutMillis, quorum.Promote{ID: request.VoterID})
+		_, err = b.propose(call.Context, request.TimeoutMillis, metadata.Promote{ID: request.VoterID})
 	}
 	response := kmsg.NewPtrAddRaftVoterResponse()
-	response.ErrorCode, response.ErrorMessage = wire.Describe(err)
+	response.ErrorCode, response.ErrorMessage = kerrors.Describe(err)
 	return response
 }
 
 func (b *Broker) removeRaftVoter(call *wire.Call, request *kmsg.RemoveRaftVoterRequest) *kmsg.RemoveRaftVoterResponse {
 	err := error(kerr.InconsistentClusterID)
 	if request.ClusterID == nil || *request.ClusterID == b.node.Image().ClusterID.String() {
-		_, err = b.propose(call.Context, 0, quorum.Demote{ID: request.VoterID})
+		_, err = b.propose(call.Context, 0, metadata.Demote{ID: request.VoterID})
 	}
 	response := kmsg.NewPtrRemoveRaftVoterResponse()
-	response.ErrorCode, response.ErrorMessage = wire.Describe(err)
+	response.ErrorCode, response.ErrorMessage = kerrors.Describe(err)
 	return response
 }
 
 func (b *Broker) unregisterBroker(call *wire.Call, request *kmsg.UnregisterBrokerRequest) *kmsg.UnregisterBrokerResponse {
 	defer b.catchUp()
-	_, err := b.propose(call.Context, 0, quorum.UnregisterBroker{ID: request.BrokerID})
+	_, err := b.propose(call.Context, 0, metadata.UnregisterBroker{ID: request.BrokerID})
 	response := kmsg.NewPtrUnregisterBrokerResponse()
-	response.ErrorCode, response.ErrorMessage = wire.Describe(err)
+	response.ErrorCode, response.ErrorMessage = kerrors.Describe(err)
 	return response
 }

@@ -7,19 +7,20 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/wire"
 )
 
 // refOf names a partition as commands do. For an unknown topic it names none.
-func refOf(image *quorum.Image, topic string, index int32) quorum.Ref {
+func refOf(image *metadata.Image, topic string, index int32) metadata.Ref {
 	if t := image.Topic(topic); t != nil {
-		return quorum.Ref{Topic: t.ID, Index: index}
+		return metadata.Ref{Topic: t.ID, Index: index}
 	}
-	return quorum.Ref{Index: -1}
+	return metadata.Ref{Index: -1}
 }
 
-func allIndexes(t *quorum.Topic) []int32 {
+func allIndexes(t *metadata.Topic) []int32 {
 	indexes := make([]int32, len(t.Partitions))
 	for i := range indexes {
 		indexes[i] = int32(i)
@@ -33,7 +34,7 @@ func (b *Broker) electLeaders(call *wire.Call, request *kmsg.ElectLeadersRequest
 	response := kmsg.NewPtrElectLeadersResponse()
 	var refusal error
 	if request.ElectionType != preferred && request.ElectionType != unclean {
-		refusal, response.ErrorCode = wire.Refuse(kerr.InvalidRequest, "there is no election of type %d", request.ElectionType), kerr.InvalidRequest.Code
+		refusal, response.ErrorCode = kerrors.Refuse(kerr.InvalidRequest, "there is no election of type %d", request.ElectionType), kerr.InvalidRequest.Code
 	}
 	image, everything := b.node.Image(), request.Topics == nil && refusal == nil
 	if everything {
@@ -41,8 +42,8 @@ func (b *Broker) electLeaders(call *wire.Call, request *kmsg.ElectLeadersRequest
 			request.Topics = append(request.Topics, kmsg.ElectLeadersRequestTopic{Topic: t.Name, Partitions: allIndexes(t)})
 		}
 	}
-	elect := quorum.Elect{Unclean: request.ElectionType == unclean}
-	check := func(ref quorum.Ref) error {
+	elect := metadata.Elect{Unclean: request.ElectionType == unclean}
+	check := func(ref metadata.Ref) error {
 		if refusal != nil {
 			return refusal
 		}
@@ -67,7 +68,7 @@ func (b *Broker) electLeaders(call *wire.Call, request *kmsg.ElectLeadersRequest
 		answer := kmsg.ElectLeadersResponseTopic{Topic: topic.Topic}
 		for _, index := range topic.Partitions {
 			result := kmsg.ElectLeadersResponseTopicPartition{Partition: index}
-			result.ErrorCode, result.ErrorMessage = wire.Describe(cmp.Or(check(refOf(image, topic.Topic, index)), failure))
+			result.ErrorCode, result.ErrorMessage = kerrors.Describe(cmp.Or(check(refOf(image, topic.Topic, index)), failure))
 			if !everything || result.ErrorCode != kerr.ElectionNotNeeded.Code {
 				answer.Partitions = append(answer.Partitions, result)
 			}
@@ -81,33 +82,33 @@ func (b *Broker) alterReassignments(call *wire.Call, request *kmsg.AlterPartitio
 	defer b.catchUp()
 	image, response := b.node.Image(), kmsg.NewPtrAlterPartitionAssignmentsResponse()
 	response.AllowReplicationFactorChange = request.AllowReplicationFactorChange
-	var reassign quorum.Reassign
+	var reassign metadata.Reassign
 	for _, topic := range request.Topics {
 		answer := kmsg.AlterPartitionAssignmentsResponseTopic{Topic: topic.Topic}
 		for _, p := range topic.Partitions {
-			move := quorum.Move{Ref: refOf(image, topic.Topic, p.Partition), Target: p.Replicas}
+			move := metadata.Move{Ref: refOf(image, topic.Topic, p.Partition), Target: p.Replicas}
 			err := move.Check(image)
 			if err == nil && p.Replicas != nil && !request.AllowReplicationFactorChange && len(p.Replicas) != image.Partition(move.Ref).Factor() {
-				err = wire.Refuse(kerr.InvalidReplicationFactor, "the move would change the replication factor")
+				err = kerrors.Refuse(kerr.InvalidReplicationFactor, "the move would change the replication factor")
 			}
 			if err == nil {
 				reassign.Moves = append(reassign.Moves, move)
 			}
 			result := kmsg.AlterPartitionAssignmentsResponseTopicPartition{Partition: p.Partition}
-			result.ErrorCode, result.ErrorMessage = wire.Describe(err)
+			result.ErrorCode, result.ErrorMessage = kerrors.Describe(err)
 			answer.Partitions = append(answer.Partitions, result)
 		}
 		response.Topics = append(response.Topics, answer)
 	}
 	if reassign.Moves != nil {
 		_, err := b.propose(call.Context, request.TimeoutMillis, reassign)
-		response.ErrorCode, response.ErrorMessage = wire.Describe(err)
+		response.ErrorCode, response.ErrorMessage = kerrors.Describe(err)
 	}
 	return response
 }
 
 func (b *Broker) listReassignments(_ *wire.Call, request *kmsg.ListPartitionReassignmentsRequest) *kmsg.ListPartitionReassignmentsResponse {
-	image, asked := b.image.Load(), map[quorum.Ref]bool{}
+	image, asked := b.image.Load(), map[metadata.Ref]bool{}
 	for _, topic := range request.Topics {
 		for _, index := range topic.Partitions {
 			asked[refOf(image, topic.Topic, index)] = true
@@ -117,7 +118,7 @@ func (b *Broker) listReassignments(_ *wire.Call, request *kmsg.ListPartitionReas
 	for topic := range image.Topics() {
 		answer := kmsg.ListPartitionReassignmentsResponseTopic{Topic: topic.Name}
 		for i, p := range topic.Partitions {
-			if p.Target != nil && (request.Topics == nil || asked[quorum.Ref{Topic: topic.ID, Index: int32(i)}]) {
+			if p.Target != nil && (request.Topics == nil || asked[metadata.Ref{Topic: topic.ID, Index: int32(i)}]) {
 				answer.Partitions = append(answer.Partitions, kmsg.ListPartitionReassignmentsResponseTopicPartition{
 					Partition: int32(i), Replicas: p.Replicas, AddingReplicas: p.Adding,
 					RemovingReplicas: slices.DeleteFunc(slices.Clone(p.Replicas), func(id int32) bool { return slices.Contains(p.Target, id) }),

@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/cluster/peer"
-	"github.com/kauri/kauri/internal/cluster/quorum"
 	"github.com/kauri/kauri/internal/kafka/wire"
 	"github.com/kauri/kauri/internal/security/auth"
 	"github.com/kauri/kauri/internal/settings"
@@ -22,7 +22,7 @@ type security struct {
 	gates       map[string]*wire.Gate // none for a plaintext listener
 	nodeTrust   *peer.Trust
 	watchedKeys []*auth.Keys
-	initialUser *quorum.ChangeUser
+	initialUser *metadata.ChangeUser
 }
 
 // loadSecurity reads those files, so that a bad one stops the start before anything is changed.
@@ -56,7 +56,7 @@ func (b *Broker) loadSecurity() (err error) {
 	}
 	weaker, err := auth.FromPassword(auth.SHA256, password)
 	stronger, otherErr := auth.FromPassword(auth.SHA512, password)
-	b.initialUser = &quorum.ChangeUser{Name: s.InitialUser, Set: []auth.Credential{weaker, stronger}, IfAbsent: true, Secret: []byte(rand.Text())}
+	b.initialUser = &metadata.ChangeUser{Name: s.InitialUser, Set: []auth.Credential{weaker, stronger}, IfAbsent: true, Secret: []byte(rand.Text())}
 	return errors.Join(err, otherErr, checkUserName(s.InitialUser))
 }
 
@@ -82,9 +82,9 @@ func (b *Broker) checkEnforcement(required settings.Enforcement, reason string) 
 	return nil
 }
 
-func (b *Broker) checkClustersEnforcement(image *quorum.Image) error {
+func (b *Broker) checkClustersEnforcement(image *metadata.Image) error {
 	reason := "this node's cluster is secured"
-	if image.Version() < quorum.StoredSettingsVersion {
+	if image.Version() < metadata.StoredSettingsVersion {
 		reason = "this node's cluster has users or ACLs, so it counts as secured"
 	}
 	return b.checkEnforcement(image.Required(b.id), reason)

@@ -20,6 +20,7 @@ import (
 
 	"github.com/kauri/kauri/broker"
 	"github.com/kauri/kauri/broker/brokertest"
+	"github.com/kauri/kauri/internal/cluster/network"
 	"github.com/kauri/kauri/internal/cluster/peer"
 	"github.com/kauri/kauri/internal/kafka/wire/wiretest"
 	"github.com/kauri/kauri/internal/security/auth"
@@ -180,7 +181,7 @@ func TestASecuredCluster(t *testing.T) {
 			config := loadTLS(t, auth.Files{Chain: chain, Trust: authority.File})
 			trust = &peer.Trust{TLS: config.Clone, Nodes: []string{"CN=node"}, Logger: slog.New(slog.DiscardHandler)}
 		}
-		conn, err := peer.NewPort(nil, 9, [16]byte{9}, trust).Dial(patient(t), peer.Target{Address: address}, peer.Control)
+		conn, err := peer.NewPort(network.OS(), nil, 9, [16]byte{9}, trust).Dial(patient(t), peer.Target{Address: address}, peer.Control)
 		if same(t, fmt.Sprintf("whether %q is taken for a node (%v)", chain, err), err == nil, chain == node); err == nil {
 			must(t, conn.Close())
 		}

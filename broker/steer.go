@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
 )
 
 // steer does the controller's chores that depend on settings or on time, while
@@ -13,7 +13,7 @@ func (b *Broker) steer() {
 	cluster := &b.settings.Cluster
 	ticker := time.NewTicker(min(cluster.Session/4, cluster.LeaderCheck))
 	defer ticker.Stop()
-	var seen *quorum.Image
+	var seen *metadata.Image
 	for balanced := time.Now(); ; {
 		select {
 		case <-ticker.C:
@@ -36,11 +36,11 @@ func (b *Broker) steer() {
 	}
 }
 
-func (b *Broker) chores(image *quorum.Image, balance bool) (commands []quorum.Command) {
-	preferred, unclean, widen := quorum.Elect{}, quorum.Elect{Unclean: true}, quorum.Reassign{}
+func (b *Broker) chores(image *metadata.Image, balance bool) (commands []metadata.Command) {
+	preferred, unclean, widen := metadata.Elect{}, metadata.Elect{Unclean: true}, metadata.Reassign{}
 	for topic := range image.Topics() {
 		for i := range topic.Partitions {
-			p, ref := &topic.Partitions[i], quorum.Ref{Topic: topic.ID, Index: int32(i)}
+			p, ref := &topic.Partitions[i], metadata.Ref{Topic: topic.ID, Index: int32(i)}
 			if _, err := preferred.Winner(image, p); err == nil && balance {
 				preferred.Partitions = append(preferred.Partitions, ref)
 			}
@@ -54,12 +54,12 @@ func (b *Broker) chores(image *quorum.Image, balance bool) (commands []quorum.Co
 				// All at once, since with two replicas either node's failure would stop the coordinator.
 				count := b.internalShape(topic.Name).Replicas
 				if target := widened(image, p.Replicas, count, i); len(target) > len(p.Replicas) && len(target) >= min(count, 3) {
-					widen.Moves = append(widen.Moves, quorum.Move{Ref: ref, Target: target})
+					widen.Moves = append(widen.Moves, metadata.Move{Ref: ref, Target: target})
 				}
 			}
 		}
 	}
-	for _, elect := range []quorum.Elect{preferred, unclean} {
+	for _, elect := range []metadata.Elect{preferred, unclean} {
 		if elect.Partitions != nil {
 			commands = append(commands, elect)
 		}
@@ -71,7 +71,7 @@ func (b *Broker) chores(image *quorum.Image, balance bool) (commands []quorum.Co
 }
 
 // widened adds brokers that serve, from another for each turn, up to a count.
-func widened(image *quorum.Image, replicas []int32, count, turn int) []int32 {
+func widened(image *metadata.Image, replicas []int32, count, turn int) []int32 {
 	nodes := image.Nodes()
 	for i := 0; i < len(nodes) && len(replicas) < count; i++ {
 		if id := nodes[(turn+i)%len(nodes)]; image.Serves(id) && !slices.Contains(replicas, id) {

@@ -5,16 +5,16 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/records"
-	"github.com/kauri/kauri/internal/kafka/wire"
 )
 
 // checkCase is for a file system that ignores case, as macOS's and Windows's do by default.
 // Two topics whose names differ only in that would share their directories. It asks the
 // metadata, since this node may have no partition of the other topic yet.
-func checkCase(image *quorum.Image, name string) error {
-	for _, own := range []string{quorum.MetadataTopic, records.OffsetsTopic, records.TransactionsTopic} {
+func checkCase(image *metadata.Image, name string) error {
+	for _, own := range []string{metadata.MetadataTopic, records.OffsetsTopic, records.TransactionsTopic} {
 		if differsInCase(name, own) {
 			return errCase(name, own)
 		}
@@ -30,5 +30,5 @@ func checkCase(image *quorum.Image, name string) error {
 func differsInCase(a, b string) bool { return len(a) == len(b) && a != b && strings.EqualFold(a, b) }
 
 func errCase(name, other string) error {
-	return wire.Refuse(kerr.InvalidTopicException, "%s differs from the topic %s only in case, which the broker's file system ignores", name, other)
+	return kerrors.Refuse(kerr.InvalidTopicException, "%s differs from the topic %s only in case, which the broker's file system ignores", name, other)
 }

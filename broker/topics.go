@@ -9,13 +9,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/wire"
 	"github.com/kauri/kauri/internal/replica"
 	"github.com/kauri/kauri/internal/settings"
 )
 
-var errTwice = wire.Refuse(kerr.InvalidRequest, "the request names this twice")
+var errTwice = kerrors.Refuse(kerr.InvalidRequest, "the request names this twice")
 
 // distinct calls visit with the first item of each key, and says if there are more.
 func distinct[T any, K comparable](items []T, key func(*T) K, visit func(item *T, twice bool)) {
@@ -60,7 +61,7 @@ func (b *Broker) createTopics(call *wire.Call, request *kmsg.CreateTopicsRequest
 		if !twice {
 			err = create(topic, &answer)
 		}
-		answer.ErrorCode, answer.ErrorMessage = wire.Describe(err)
+		answer.ErrorCode, answer.ErrorMessage = kerrors.Describe(err)
 		response.Topics = append(response.Topics, answer)
 	})
 	return response
@@ -73,12 +74,12 @@ func (b *Broker) noteIfRefused(ctx context.Context, topic *kmsg.CreateTopicsRequ
 		return
 	}
 	// The client gets the refusal whether or not this is stored, and its next try comes here again.
-	if _, err := b.propose(ctx, 0, quorum.NoteRefusedTopic{Name: topic.Topic}); err == nil {
+	if _, err := b.propose(ctx, 0, metadata.NoteRefusedTopic{Name: topic.Topic}); err == nil {
 		b.logger.Warn("a topic was refused with its settings, and will not be auto-created without them", "topic", topic.Topic, "error", outcome)
 	}
 }
 
-func (b *Broker) describeCreated(answer *kmsg.CreateTopicsResponseTopic, made quorum.CreateTopic) {
+func (b *Broker) describeCreated(answer *kmsg.CreateTopicsResponseTopic, made metadata.CreateTopic) {
 	count, replicas := made.Placement.Shape()
 	answer.TopicID, answer.NumPartitions, answer.ReplicationFactor = made.ID, count, int16(replicas)
 	for _, d := range settings.DescribeTopic(made.Settings, b.topicLayers(b.node.Image(), replicas)) {
@@ -89,7 +90,7 @@ func (b *Broker) describeCreated(answer *kmsg.CreateTopicsResponseTopic, made qu
 }
 
 // createTopic leaves it to the caller to catch up.
-func (b *Broker) createTopic(ctx context.Context, topic *kmsg.CreateTopicsRequestTopic, timeoutMillis int32, dryRun bool) (quorum.CreateTopic, error) {
+func (b *Broker) createTopic(ctx context.Context, topic *kmsg.CreateTopicsRequestTopic, timeoutMillis int32, dryRun bool) (metadata.CreateTopic, error) {
 	ignoresCase := b.data.IgnoresCase()
 	if ignoresCase {
 		b.naming.Lock()
@@ -122,18 +123,18 @@ func (b *Broker) createTopic(ctx context.Context, topic *kmsg.CreateTopicsReques
 	return c, err
 }
 
-func (b *Broker) planTopic(image *quorum.Image, topic *kmsg.CreateTopicsRequestTopic) (c quorum.CreateTopic, err error) {
+func (b *Broker) planTopic(image *metadata.Image, topic *kmsg.CreateTopicsRequestTopic) (c metadata.CreateTopic, err error) {
 	if isInternal(topic.Topic) {
 		c = b.internalCreation(image, topic.Topic)
 		return c, c.Check(image)
 	}
-	c = quorum.CreateTopic{Name: topic.Topic, ID: quorum.NewID(), Settings: settings.Values{}}
+	c = metadata.CreateTopic{Name: topic.Topic, ID: metadata.NewID(), Settings: settings.Values{}}
 	if c.Placement, err = b.place(image, topic); err != nil {
 		return c, err
 	}
 	for _, setting := range topic.Configs {
 		if setting.Value == nil {
-			return c, wire.Refuse(kerr.InvalidConfig, "%q has no value", setting.Name)
+			return c, kerrors.Refuse(kerr.InvalidConfig, "%q has no value", setting.Name)
 		}
 		c.Settings[setting.Name] = *setting.Value
 	}
@@ -143,16 +144,16 @@ func (b *Broker) planTopic(image *quorum.Image, topic *kmsg.CreateTopicsRequestT
 	return c, b.checkTopicSettings(image, c.Settings)
 }
 
-func (b *Broker) checkTopicSettings(image *quorum.Image, values settings.Values) error {
+func (b *Broker) checkTopicSettings(image *metadata.Image, values settings.Values) error {
 	_, err := settings.ResolveTopic(values, b.layers(image))
 	if err = cmp.Or(err, checkKnownEverywhere(image, values)); err != nil {
-		return wire.Refuse(kerr.InvalidConfig, "%v", err)
+		return kerrors.Refuse(kerr.InvalidConfig, "%v", err)
 	}
 	return nil
 }
 
-func (b *Broker) place(image *quorum.Image, topic *kmsg.CreateTopicsRequestTopic) (quorum.Placement, error) {
-	p := quorum.Placement{Limit: b.settings.MaxPartitions}
+func (b *Broker) place(image *metadata.Image, topic *kmsg.CreateTopicsRequestTopic) (metadata.Placement, error) {
+	p := metadata.Placement{Limit: b.settings.MaxPartitions}
 	if len(topic.ReplicaAssignment) == 0 {
 		if p.Count = topic.NumPartitions; p.Count == -1 {
 			p.Count = int32(b.settings.DefaultPartitions)
@@ -163,12 +164,12 @@ func (b *Broker) place(image *quorum.Image, topic *kmsg.CreateTopicsRequestTopic
 		return p, nil
 	}
 	if topic.NumPartitions != -1 || topic.ReplicationFactor != -1 {
-		return p, wire.Refuse(kerr.InvalidRequest, "with an assignment, the number of partitions and the replication factor must be -1")
+		return p, kerrors.Refuse(kerr.InvalidRequest, "with an assignment, the number of partitions and the replication factor must be -1")
 	}
 	p.Assignment = make([][]int32, len(topic.ReplicaAssignment))
 	for _, a := range topic.ReplicaAssignment {
 		if a.Partition < 0 || int(a.Partition) >= len(p.Assignment) || p.Assignment[a.Partition] != nil {
-			return p, wire.Refuse(kerr.InvalidReplicaAssignment, "the partitions must be numbered from 0, each once")
+			return p, kerrors.Refuse(kerr.InvalidReplicaAssignment, "the partitions must be numbered from 0, each once")
 		}
 		p.Assignment[a.Partition] = a.Replicas
 	}
@@ -197,20 +198,20 @@ func (b *Broker) deleteTopics(call *wire.Call, request *kmsg.DeleteTopicsRequest
 		topic, err := ref(named).in(b.node.Image())
 		switch {
 		case !b.expiry().DeleteTopics && request.Version < 3:
-			err = wire.Refuse(kerr.InvalidRequest, "delete.topic.enable is false")
+			err = kerrors.Refuse(kerr.InvalidRequest, "delete.topic.enable is false")
 		case !b.expiry().DeleteTopics:
-			err = wire.Refuse(kerr.TopicDeletionDisabled, "delete.topic.enable is false")
+			err = kerrors.Refuse(kerr.TopicDeletionDisabled, "delete.topic.enable is false")
 		case twice:
 			err = errTwice
-		case (named.Topic == nil) == (named.TopicID == quorum.ID{}):
-			err = wire.Refuse(kerr.InvalidRequest, "give either a topic's name or its id")
+		case (named.Topic == nil) == (named.TopicID == metadata.ID{}):
+			err = kerrors.Refuse(kerr.InvalidRequest, "give either a topic's name or its id")
 		case err == nil && isInternal(topic.Name):
-			err = wire.Refuse(kerr.InvalidTopicException, "%s is the broker's own, and cannot be deleted", topic.Name)
+			err = kerrors.Refuse(kerr.InvalidTopicException, "%s is the broker's own, and cannot be deleted", topic.Name)
 		case err == nil:
 			answer.Topic, answer.TopicID = &topic.Name, topic.ID
-			_, err = b.propose(call.Context, request.TimeoutMillis, quorum.DeleteTopic{ID: topic.ID})
+			_, err = b.propose(call.Context, request.TimeoutMillis, metadata.DeleteTopic{ID: topic.ID})
 		}
-		answer.ErrorCode, answer.ErrorMessage = wire.Describe(err)
+		answer.ErrorCode, answer.ErrorMessage = kerrors.Describe(err)
 		response.Topics = append(response.Topics, answer)
 	})
 	return response
@@ -226,7 +227,7 @@ func (b *Broker) createPartitions(call *wire.Call, request *kmsg.CreatePartition
 			err = b.addPartitions(call.Context, request, topic)
 		}
 		answer := kmsg.CreatePartitionsResponseTopic{Topic: topic.Topic}
-		answer.ErrorCode, answer.ErrorMessage = wire.Describe(err)
+		answer.ErrorCode, answer.ErrorMessage = kerrors.Describe(err)
 		response.Topics = append(response.Topics, answer)
 	})
 	return response
@@ -239,9 +240,9 @@ func (b *Broker) addPartitions(ctx context.Context, request *kmsg.CreatePartitio
 		return err
 	}
 	if isInternal(topic.Name) {
-		return wire.Refuse(kerr.InvalidTopicException, "%s is divided by a hash of its keys, so its partitions cannot change", topic.Name)
+		return kerrors.Refuse(kerr.InvalidTopicException, "%s is divided by a hash of its keys, so its partitions cannot change", topic.Name)
 	}
-	c := quorum.AddPartitions{ID: topic.ID, Total: asked.Count, Limit: b.settings.MaxPartitions}
+	c := metadata.AddPartitions{ID: topic.ID, Total: asked.Count, Limit: b.settings.MaxPartitions}
 	if asked.Assignment != nil { // an empty one is too short, not absent
 		c.Assignment = [][]int32{}
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/kauri/kauri/internal/coordinator"
 	"github.com/kauri/kauri/internal/coordinator/txn"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/records"
 	"github.com/kauri/kauri/internal/kafka/wire"
 	"github.com/kauri/kauri/internal/replica"
@@ -54,7 +55,7 @@ func codeFor(err error, knowsFenced bool) int16 {
 	if !knowsFenced && errors.Is(err, kerr.ProducerFenced) {
 		return kerr.InvalidProducerEpoch.Code
 	}
-	return wire.Code(err)
+	return kerrors.Code(err)
 }
 
 func (b *Broker) addToTransaction(ctx context.Context, id string, p txn.Producer, partitions ...txn.Partition) error {
@@ -181,11 +182,11 @@ func isCoordinatorTrouble(err error) bool {
 func asWriteError(err error, retry *kerr.Error, knowsAbortable bool) error {
 	switch {
 	case isCoordinatorTrouble(err):
-		return wire.Refuse(retry, "the transaction's coordinator could not confirm the write: %v", err)
+		return kerrors.Refuse(retry, "the transaction's coordinator could not confirm the write: %v", err)
 	case errors.Is(err, kerr.ProducerFenced):
 		return kerr.InvalidProducerEpoch
 	case errors.Is(err, kerr.TransactionAbortable) && !knowsAbortable:
-		return wire.Refuse(kerr.InvalidTxnState, "the partition was not added to the transaction")
+		return kerrors.Refuse(kerr.InvalidTxnState, "the partition was not added to the transaction")
 	}
 	return err
 }

@@ -8,9 +8,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/coordinator"
 	"github.com/kauri/kauri/internal/coordinator/txn"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/wire"
 	"github.com/kauri/kauri/internal/store/kafkadir"
 )
@@ -25,7 +26,7 @@ func (b *Broker) describeTransactions(call *wire.Call, request *kmsg.DescribeTra
 			err = kerr.InvalidRequest
 		}
 		if err != nil {
-			d = describedTxn{TransactionalID: id, ErrorCode: wire.Code(err)}
+			d = describedTxn{TransactionalID: id, ErrorCode: kerrors.Code(err)}
 		}
 		response.TransactionStates = append(response.TransactionStates, d)
 	})
@@ -51,7 +52,7 @@ func (b *Broker) listTransactions(call *wire.Call, request *kmsg.ListTransaction
 	for _, partition := range b.transactions.Led() {
 		all, err := coordinator.Do(call.Context, b.transactions, partition, func(m *txn.Machine, _ time.Time) []describedTxn { return m.List() })
 		if err != nil {
-			return &kmsg.ListTransactionsResponse{ErrorCode: wire.Code(err)}
+			return &kmsg.ListTransactionsResponse{ErrorCode: kerrors.Code(err)}
 		}
 		for _, d := range all {
 			_, named := slices.BinarySearch(request.ProducerIDFilters, d.ProducerID)
@@ -83,10 +84,10 @@ func (b *Broker) producersOf(topic string, index int32) kmsg.DescribeProducersRe
 	if err == nil {
 		producers, err = replica.Producers()
 	} else {
-		err = cmp.Or(quorum.CheckTopicName(topic), err)
+		err = cmp.Or(metadata.CheckTopicName(topic), err)
 	}
 	answer := kmsg.DescribeProducersResponseTopicPartition{Partition: index}
-	answer.ErrorCode, answer.ErrorMessage = wire.Describe(err)
+	answer.ErrorCode, answer.ErrorMessage = kerrors.Describe(err)
 	for _, p := range producers {
 		answer.ActiveProducers = append(answer.ActiveProducers, kmsg.DescribeProducersResponseTopicPartitionActiveProducer{
 			ProducerID: p.ID, ProducerEpoch: int32(p.Epoch), LastSequence: p.LastSequence, LastTimestamp: p.Timestamp,

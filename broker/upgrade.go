@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/settings"
 )
 
@@ -23,7 +23,7 @@ func (b *Broker) tryUpgrade(ctx context.Context) {
 func (b *Broker) finishUpgrade() {
 	ticker := time.NewTicker(b.settings.Cluster.Session / 2)
 	defer ticker.Stop()
-	for b.node.Image().Version() < quorum.LatestVersion {
+	for b.node.Image().Version() < metadata.LatestVersion {
 		select {
 		case <-ticker.C:
 			if b.node.Leads() {
@@ -33,16 +33,16 @@ func (b *Broker) finishUpgrade() {
 			return
 		}
 	}
-	b.logger.Info("every node runs this release, and the metadata's version has been raised", "version", quorum.LatestVersion)
+	b.logger.Info("every node runs this release, and the metadata's version has been raised", "version", metadata.LatestVersion)
 	b.warnOfIdleSettings(b.node.Image())
 }
 
 // checkKnownEverywhere refuses a setting while a node of the first release may be in
 // the cluster, since that node would disregard all the settings stored beside it.
-func checkKnownEverywhere(image *quorum.Image, values settings.Values) error {
+func checkKnownEverywhere(image *metadata.Image, values settings.Values) error {
 	for _, name := range slices.Sorted(maps.Keys(values)) {
 		if !settings.FitsVersion1(name, values[name]) {
-			return image.Require(quorum.StoredSettingsVersion, "the setting "+name)
+			return image.Require(metadata.StoredSettingsVersion, "the setting "+name)
 		}
 	}
 	return nil

@@ -8,7 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/replica"
 	"github.com/kauri/kauri/internal/settings"
 	"github.com/kauri/kauri/internal/store/manifest"
@@ -17,8 +17,8 @@ import (
 
 // checkNothingForgotten stops a start that seems to lack settings which the node had.
 // Version 1 of the metadata does not store them, so it goes by the traces that they left.
-func (b *Broker) checkNothingForgotten(image *quorum.Image) error {
-	if image.Version() >= quorum.StoredSettingsVersion {
+func (b *Broker) checkNothingForgotten(image *metadata.Image) error {
+	if image.Version() >= metadata.StoredSettingsVersion {
 		return nil
 	}
 	if err := b.checkListenersKept(image.Brokers[b.id].Endpoints); err != nil {
@@ -29,9 +29,9 @@ func (b *Broker) checkNothingForgotten(image *quorum.Image) error {
 
 // checkListenersKept refuses an open listener in place of one that may have been secured.
 // The metadata has only the listeners' names.
-func (b *Broker) checkListenersKept(last []quorum.Endpoint) error {
+func (b *Broker) checkListenersKept(last []metadata.Endpoint) error {
 	had := func(name string) bool {
-		return slices.ContainsFunc(last, func(e quorum.Endpoint) bool { return e.Listener == name })
+		return slices.ContainsFunc(last, func(e metadata.Endpoint) bool { return e.Listener == name })
 	}
 	opensAnew := slices.ContainsFunc(b.settings.Listeners, func(l settings.Listener) bool { return !had(l.Name) && b.gates[l.Name] == nil })
 	for _, e := range last {
@@ -44,7 +44,7 @@ func (b *Broker) checkListenersKept(last []quorum.Endpoint) error {
 
 // checkRetentionKept refuses a default retention that cannot be the one that the node ran
 // with, since it would have deleted a segment that is still there. One that was typed is meant.
-func (b *Broker) checkRetentionKept(image *quorum.Image) error {
+func (b *Broker) checkRetentionKept(image *metadata.Image) error {
 	if given := b.given["log.retention.ms"]; len(given) > 0 && given[0].IsTyped() {
 		return nil
 	}
@@ -80,7 +80,7 @@ func (b *Broker) checkRetentionKept(image *quorum.Image) error {
 }
 
 // retentionByStart returns how long a topic keeps records, if that is limited and this start decides it, or else 0.
-func (b *Broker) retentionByStart(image *quorum.Image, topic *quorum.Topic) time.Duration {
+func (b *Broker) retentionByStart(image *metadata.Image, topic *metadata.Topic) time.Duration {
 	inForce, err := b.topicSettings(image, topic)
 	isStored := func(d settings.Description) bool {
 		return d.Name == "retention.ms" && d.Source != kmsg.ConfigSourceStaticBrokerConfig && d.Source != kmsg.ConfigSourceDefaultConfig

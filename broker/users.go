@@ -10,7 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/wire"
 	"github.com/kauri/kauri/internal/security/auth"
 )
@@ -24,7 +25,7 @@ func lateAuthenticate(*wire.Call, *kmsg.SASLAuthenticateRequest) *kmsg.SASLAuthe
 	return &kmsg.SASLAuthenticateResponse{ErrorCode: kerr.IllegalSaslState.Code, ErrorMessage: new("this listener has no SASL, or the client has logged in")}
 }
 
-var errUserTwice = wire.Refuse(kerr.DuplicateResource, "the request names this user twice")
+var errUserTwice = kerrors.Refuse(kerr.DuplicateResource, "the request names this user twice")
 
 func (b *Broker) describeUsers(_ *wire.Call, request *kmsg.DescribeUserSCRAMCredentialsRequest) *kmsg.DescribeUserSCRAMCredentialsResponse {
 	users := b.node.Image().Users.ByName
@@ -37,9 +38,9 @@ func (b *Broker) describeUsers(_ *wire.Call, request *kmsg.DescribeUserSCRAMCred
 		result := kmsg.DescribeUserSCRAMCredentialsResponseResult{User: *name}
 		switch {
 		case twice:
-			result.ErrorCode, result.ErrorMessage = wire.Describe(errUserTwice)
+			result.ErrorCode, result.ErrorMessage = kerrors.Describe(errUserTwice)
 		case users[*name] == nil:
-			result.ErrorCode, result.ErrorMessage = wire.Describe(wire.Refuse(kerr.ResourceNotFound, "there is no such user"))
+			result.ErrorCode, result.ErrorMessage = kerrors.Describe(kerrors.Refuse(kerr.ResourceNotFound, "there is no such user"))
 		default:
 			for _, c := range users[*name] {
 				result.CredentialInfos = append(result.CredentialInfos,
@@ -73,7 +74,7 @@ func (b *Broker) alterUsers(call *wire.Call, request *kmsg.AlterUserSCRAMCredent
 			_, err = b.propose(call.Context, 0, change)
 		}
 		result := kmsg.AlterUserSCRAMCredentialsResponseResult{User: *name}
-		result.ErrorCode, result.ErrorMessage = wire.Describe(err)
+		result.ErrorCode, result.ErrorMessage = kerrors.Describe(err)
 		response.Results = append(response.Results, result)
 	})
 	return response
@@ -83,16 +84,16 @@ const maxUserBytes = 1 << 10 // of a name or a salt
 
 func checkUserName(name string) error {
 	if name == "" || len(name) > maxUserBytes || !utf8.ValidString(name) {
-		return wire.Refuse(kerr.UnacceptableCredential, "a user's name must be UTF-8 of 1 to %d bytes", maxUserBytes)
+		return kerrors.Refuse(kerr.UnacceptableCredential, "a user's name must be UTF-8 of 1 to %d bytes", maxUserBytes)
 	}
 	return nil
 }
 
-var errHash = wire.Refuse(kerr.UnsupportedSaslMechanism, "the mechanism must be SCRAM-SHA-256 or SCRAM-SHA-512")
+var errHash = kerrors.Refuse(kerr.UnsupportedSaslMechanism, "the mechanism must be SCRAM-SHA-256 or SCRAM-SHA-512")
 
 // planUser returns the change at a place of [alteredUsers].
-func planUser(request *kmsg.AlterUserSCRAMCredentialsRequest, place int) (quorum.ChangeUser, error) {
-	change := quorum.ChangeUser{Secret: []byte(rand.Text())}
+func planUser(request *kmsg.AlterUserSCRAMCredentialsRequest, place int) (metadata.ChangeUser, error) {
+	change := metadata.ChangeUser{Secret: []byte(rand.Text())}
 	if place < len(request.Deletions) {
 		if change.Remove = []auth.Hash{auth.Hash(request.Deletions[place].Mechanism)}; !change.Remove[0].Known() {
 			return change, errHash
@@ -104,9 +105,9 @@ func planUser(request *kmsg.AlterUserSCRAMCredentialsRequest, place int) (quorum
 	case !hash.Known():
 		return change, errHash
 	case u.Iterations < auth.MinIterations || u.Iterations > auth.MaxIterations:
-		return change, wire.Refuse(kerr.UnacceptableCredential, "the iterations must be from %d to %d", auth.MinIterations, auth.MaxIterations)
+		return change, kerrors.Refuse(kerr.UnacceptableCredential, "the iterations must be from %d to %d", auth.MinIterations, auth.MaxIterations)
 	case len(u.Salt) == 0 || len(u.Salt) > maxUserBytes || len(u.SaltedPassword) != hash.Size():
-		return change, wire.Refuse(kerr.UnacceptableCredential, "the salt must have 1 to %d bytes, and the salted password %d", maxUserBytes, hash.Size())
+		return change, kerrors.Refuse(kerr.UnacceptableCredential, "the salt must have 1 to %d bytes, and the salted password %d", maxUserBytes, hash.Size())
 	default:
 		change.Set = []auth.Credential{auth.FromSalted(hash, int(u.Iterations), u.Salt, u.SaltedPassword)}
 		return change, nil

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/kauri/kauri/broker"
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
 )
 
 // parseTopic reads NAME[:PARTITIONS[:setting=value]...]. The broker checks the
@@ -14,7 +14,7 @@ import (
 func parseTopic(text string) (broker.Topic, error) {
 	parts := strings.Split(text, ":")
 	t := broker.Topic{Name: parts[0], Settings: map[string]string{}}
-	if err := quorum.CheckTopicName(t.Name); err != nil || len(parts) == 1 {
+	if err := metadata.CheckTopicName(t.Name); err != nil || len(parts) == 1 {
 		return t, err
 	}
 	if parts[1] != "" {

@@ -10,8 +10,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/records"
-	"github.com/kauri/kauri/internal/kafka/wire"
 	"github.com/kauri/kauri/internal/replica"
 	"github.com/kauri/kauri/record"
 )
@@ -20,9 +20,9 @@ import (
 const loadPatience = 500 * time.Millisecond
 
 var (
-	errElsewhere   = wire.Refuse(kerr.NotCoordinator, "this broker is not the coordinator")
-	errLoading     = wire.Refuse(kerr.CoordinatorLoadInProgress, "the coordinator is reading its log")
-	errUnavailable = wire.Refuse(kerr.CoordinatorNotAvailable, "the coordinator cannot use its log")
+	errElsewhere   = kerrors.Refuse(kerr.NotCoordinator, "this broker is not the coordinator")
+	errLoading     = kerrors.Refuse(kerr.CoordinatorLoadInProgress, "the coordinator is reading its log")
+	errUnavailable = kerrors.Refuse(kerr.CoordinatorNotAvailable, "the coordinator cannot use its log")
 )
 
 // A Lease is one machine's time in charge of a partition.

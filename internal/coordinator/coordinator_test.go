@@ -9,7 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/kafka/wire"
 	"github.com/kauri/kauri/internal/replica"
 	"github.com/kauri/kauri/internal/settings"
@@ -32,21 +32,21 @@ func TestNothingIsAnsweredOnceTheReplicaFollowsAnother(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	image := quorum.NewImage()
-	commit := func(command quorum.Command) {
+	image := metadata.NewImage()
+	commit := func(command metadata.Command) {
 		var err error
 		image, err = image.Apply(image.Index+1, command)
 		must(err)
 	}
-	running := func(id int32) quorum.Incarnation {
-		return quorum.Incarnation{ID: id, Epoch: image.Brokers[id].Epoch}
+	running := func(id int32) metadata.Incarnation {
+		return metadata.Incarnation{ID: id, Epoch: image.Brokers[id].Epoch}
 	}
 	for id := range int32(2) {
-		commit(quorum.RegisterBroker{Broker: quorum.Broker{ID: id, Directory: quorum.NewID()}, ClusterID: quorum.ID{9}})
-		commit(quorum.Unfence{Incarnation: running(id)})
+		commit(metadata.RegisterBroker{Broker: metadata.Broker{ID: id, Directory: metadata.NewID()}, ClusterID: metadata.ID{9}})
+		commit(metadata.Unfence{Incarnation: running(id)})
 	}
-	ref := quorum.Ref{Topic: quorum.ID{1}}
-	commit(quorum.CreateTopic{Name: "t", ID: ref.Topic, Placement: quorum.Placement{Assignment: [][]int32{{0, 1}}, MinISR: 1, Limit: 1}})
+	ref := metadata.Ref{Topic: metadata.ID{1}}
+	commit(metadata.CreateTopic{Name: "t", ID: ref.Topic, Placement: metadata.Placement{Assignment: [][]int32{{0, 1}}, MinISR: 1, Limit: 1}})
 
 	data, err := replica.OpenDataDir(vfs.NewMemory(), "/data", 0)
 	must(err)
@@ -57,10 +57,10 @@ func TestNothingIsAnsweredOnceTheReplicaFollowsAnother(t *testing.T) {
 	replicas := replica.NewManager(replica.Config{
 		Data: data, Logger: logger, Self: running(0), Broker: &broker, Lazy: func(string) bool { return false },
 		MayDelete: func() bool { return true },
-		TopicSettings: func(*quorum.Image, *quorum.Topic) (settings.Topic, error) {
+		TopicSettings: func(*metadata.Image, *metadata.Topic) (settings.Topic, error) {
 			return settings.ResolveTopic(nil, nil)
 		},
-		Dial: func(context.Context, quorum.Broker) (*wire.Client, error) { return nil, errors.ErrUnsupported },
+		Dial: func(context.Context, metadata.Broker) (*wire.Client, error) { return nil, errors.ErrUnsupported },
 	})
 	defer replicas.Close()
 	replicas.Apply(image)
@@ -72,7 +72,7 @@ func TestNothingIsAnsweredOnceTheReplicaFollowsAnother(t *testing.T) {
 	read := func() error { return Try(t.Context(), c, 0, func(stateless, time.Time) error { return nil }) }
 	must(read())
 
-	commit(quorum.Fence{Incarnation: running(0)})
+	commit(metadata.Fence{Incarnation: running(0)})
 	replicas.Apply(image)
 	if err := read(); !errors.Is(err, kerr.NotCoordinator) {
 		t.Fatalf("before the coordinator is told, a read gave %v", err)

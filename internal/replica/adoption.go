@@ -6,7 +6,7 @@ import (
 	"maps"
 	"math"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/settings"
 	"github.com/kauri/kauri/internal/store/kafkadir"
 	"github.com/kauri/kauri/partition"
@@ -56,7 +56,7 @@ func AdoptedSettings(own settings.Values, inForce *settings.Topic) settings.Valu
 
 // An Adoption is what the cluster must know before a replica serves a log from elsewhere.
 type Adoption struct {
-	Topic quorum.ID
+	Topic metadata.ID
 	// HasProducers says that the log has producer ids, which [Manager.HighestProducerID] now covers.
 	HasProducers bool
 }

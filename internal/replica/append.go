@@ -7,7 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/settings"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/record"
@@ -103,7 +103,7 @@ func (r *Replica) admits(a *Append) error {
 		return err
 	}
 	if a.AllReplicas && len(r.role.ISR) < r.minInSync() {
-		return wire.Refuse(kerr.NotEnoughReplicas, "%d replica(s) are in sync, and min.insync.replicas is %d", len(r.role.ISR), r.minInSync())
+		return kerrors.Refuse(kerr.NotEnoughReplicas, "%d replica(s) are in sync, and min.insync.replicas is %d", len(r.role.ISR), r.minInSync())
 	}
 	return nil
 }
@@ -230,9 +230,9 @@ func (r *Replica) checkVerified(a *Append) error {
 		return nil
 	case a.Verified != nil && a.Verified.term != r.term:
 		// That is no fault of the producer, and its retry is verified anew.
-		return wire.Refuse(kerr.NotLeaderForPartition, "the partition had another leader, or was offline, while the transaction was verified")
+		return kerrors.Refuse(kerr.NotLeaderForPartition, "the partition had another leader, or was offline, while the transaction was verified")
 	case a.Verified == nil || *a.Verified != r.guard(from.ID):
-		return wire.Refuse(kerr.InvalidTxnState, "the partition is not part of an open transaction of producer %d", from.ID)
+		return kerrors.Refuse(kerr.InvalidTxnState, "the partition is not part of an open transaction of producer %d", from.ID)
 	}
 	return nil
 }
@@ -262,7 +262,7 @@ func (p *Pending) Wait(ctx context.Context) error {
 	}
 }
 
-var errNotInTime = wire.Refuse(kerr.RequestTimedOut, "the batch has its offsets, but was not stored everywhere in time")
+var errNotInTime = kerrors.Refuse(kerr.RequestTimedOut, "the batch has its offsets, but was not stored everywhere in time")
 
 // poll returns the outcome, or a channel to wait on.
 func (p *Pending) poll() (moved <-chan struct{}, stored bool, err error) {
@@ -277,7 +277,7 @@ func (p *Pending) poll() (moved <-chan struct{}, stored bool, err error) {
 	case stored && (!p.allReplicas || r.highWatermark > p.last):
 		return nil, stored, nil
 	case stored && len(r.role.ISR) < r.minInSync():
-		return nil, stored, wire.Refuse(kerr.NotEnoughReplicasAfterAppend, "the batch is in the log, but too few replicas are now in sync")
+		return nil, stored, kerrors.Refuse(kerr.NotEnoughReplicasAfterAppend, "the batch is in the log, but too few replicas are now in sync")
 	}
 	return r.nextMove(), stored, nil
 }

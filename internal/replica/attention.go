@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
 )
 
 // attention is the replicas that may have something to tell the controller.
@@ -35,7 +35,7 @@ func (m *Manager) Attention() <-chan struct{} { return m.attention.signal }
 
 // Requests returns what the replicas want of the controller. With all it looks
 // at every one, which finds followers that lag and requests that were lost.
-func (m *Manager) Requests(image *quorum.Image, self quorum.Incarnation, now time.Time, all bool) (commands []quorum.Command) {
+func (m *Manager) Requests(image *metadata.Image, self metadata.Incarnation, now time.Time, all bool) (commands []metadata.Command) {
 	m.attention.mu.Lock()
 	replicas := slices.Collect(maps.Keys(m.attention.replicas))
 	m.attention.replicas = nil
@@ -43,8 +43,8 @@ func (m *Manager) Requests(image *quorum.Image, self quorum.Incarnation, now tim
 	if all {
 		replicas = slices.Collect(m.replicas())
 	}
-	report, changes := quorum.ReportReplicas{Incarnation: self}, quorum.ChangeISRs{}
-	var raises []quorum.Command
+	report, changes := metadata.ReportReplicas{Incarnation: self}, metadata.ChangeISRs{}
+	var raises []metadata.Command
 	for _, r := range replicas {
 		role := image.Partition(r.ref())
 		if role == nil || m.find(r.topicID, r.index) != r {

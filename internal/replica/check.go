@@ -7,7 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/settings"
 	"github.com/kauri/kauri/record"
 )
@@ -40,7 +40,7 @@ func OneBatch(records []byte) (record.Batch, error) {
 	size, err := record.SizeOf(records)
 	switch batch := record.Batch(records); {
 	case err != nil:
-		return nil, wire.Refuse(kerr.CorruptMessage, "%v", err)
+		return nil, kerrors.Refuse(kerr.CorruptMessage, "%v", err)
 	case size > len(records):
 		return nil, invalid("the batch claims %d bytes, and has %d", size, len(records))
 	case batch.Magic() != 2:
@@ -53,7 +53,7 @@ func OneBatch(records []byte) (record.Batch, error) {
 }
 
 func invalid(format string, args ...any) error {
-	return wire.Refuse(kerr.InvalidRecord, format, args...)
+	return kerrors.Refuse(kerr.InvalidRecord, format, args...)
 }
 
 // prepare checks a client's batch, and returns it as the topic stores it.
@@ -82,7 +82,7 @@ func (m *Manager) prepare(batch record.Batch, topic *settings.Topic, now int64) 
 		}
 	}
 	if len(batch) > topic.SegmentBytes {
-		return nil, wire.Refuse(kerr.RecordListTooLarge, "the batch has %d bytes, and segment.bytes is %d", len(batch), topic.SegmentBytes)
+		return nil, kerrors.Refuse(kerr.RecordListTooLarge, "the batch has %d bytes, and segment.bytes is %d", len(batch), topic.SegmentBytes)
 	}
 	if topic.LogAppendTime {
 		batch.SetMaxTimestamp(now, true)
@@ -94,7 +94,7 @@ func (m *Manager) prepare(batch record.Batch, topic *settings.Topic, now int64) 
 
 func checkSize(batch record.Batch, topic *settings.Topic) error {
 	if limit := min(topic.MaxMessageBytes, record.DefaultLimit); len(batch) > limit {
-		return wire.Refuse(kerr.MessageTooLarge, "the batch has %d bytes, and max.message.bytes allows %d", len(batch), limit)
+		return kerrors.Refuse(kerr.MessageTooLarge, "the batch has %d bytes, and max.message.bytes allows %d", len(batch), limit)
 	}
 	return nil
 }
@@ -149,7 +149,7 @@ func checkRecords(batch record.Batch, topic *settings.Topic, now int64) (newest 
 	})
 	switch {
 	case errors.Is(err, record.ErrTooLarge):
-		return 0, wire.Refuse(kerr.MessageTooLarge, "%v", err)
+		return 0, kerrors.Refuse(kerr.MessageTooLarge, "%v", err)
 	case err != nil:
 		return 0, corruptOr(batch, invalid("%v", err))
 	case bad.Records != nil:
@@ -161,7 +161,7 @@ func checkRecords(batch record.Batch, topic *settings.Topic, now int64) (newest 
 // corruptOr blames the way here if the CRC fails, since that may be tried again.
 func corruptOr(batch record.Batch, otherwise error) error {
 	if err := batch.CheckCRC(); err != nil {
-		return wire.Refuse(kerr.CorruptMessage, "%v", err)
+		return kerrors.Refuse(kerr.CorruptMessage, "%v", err)
 	}
 	return otherwise
 }

@@ -14,7 +14,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/goleak"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/wire"
 	"github.com/kauri/kauri/internal/settings"
 	_ "github.com/kauri/kauri/internal/testing/seeded"
@@ -30,14 +31,14 @@ type failer interface {
 	Fatalf(string, ...any)
 }
 
-var topicID = quorum.ID{1}
+var topicID = metadata.ID{1}
 
 // A cluster has three brokers and one partition, which broker 0 leads at first.
 // It has no network and no raft: the test carries each fetch and each command,
 // and decides when each broker learns of the metadata.
 type cluster struct {
 	t      failer
-	image  *quorum.Image
+	image  *metadata.Image
 	broker settings.Broker
 	nodes  [3]*node
 }
@@ -48,11 +49,11 @@ type node struct {
 	disk    *vfs.Memory
 	data    *DataDir
 	manager *Manager // nil while it is down
-	known   *quorum.Image
+	known   *metadata.Image
 }
 
 func newCluster(t failer, topicSettings ...string) *cluster {
-	c := &cluster{t: t, image: quorum.NewImage()}
+	c := &cluster{t: t, image: metadata.NewImage()}
 	c.broker, _, _ = settings.ResolveBroker(nil)
 	for id := range c.nodes {
 		c.nodes[id] = &node{cluster: c, id: int32(id), disk: vfs.NewMemory()}
@@ -63,7 +64,7 @@ func newCluster(t failer, topicSettings ...string) *cluster {
 		name, value, _ := strings.Cut(setting, "=")
 		values[name] = value
 	}
-	c.commit(quorum.CreateTopic{Name: "t", ID: topicID, Settings: values, Placement: quorum.Placement{Assignment: [][]int32{{0, 1, 2}}, MinISR: 2, Limit: 1}})
+	c.commit(metadata.CreateTopic{Name: "t", ID: topicID, Settings: values, Placement: metadata.Placement{Assignment: [][]int32{{0, 1, 2}}, MinISR: 2, Limit: 1}})
 	c.spread()
 	return c
 }
@@ -96,14 +97,14 @@ func (c *cluster) close() {
 }
 
 // commit passes over a refusal, as from a broker that has since restarted.
-func (c *cluster) commit(commands ...quorum.Command) {
+func (c *cluster) commit(commands ...metadata.Command) {
 	for _, command := range commands {
 		c.image, _ = c.image.Apply(c.image.Index+1, command)
 	}
 }
 
-func (c *cluster) role() *quorum.Partition {
-	return c.image.Partition(quorum.Ref{Topic: topicID})
+func (c *cluster) role() *metadata.Partition {
+	return c.image.Partition(metadata.Ref{Topic: topicID})
 }
 
 func (c *cluster) up() []*node {
@@ -129,16 +130,16 @@ func (c *cluster) settle() {
 	}
 }
 
-func (n *node) self() quorum.Incarnation {
-	return quorum.Incarnation{ID: n.id, Epoch: n.image.Brokers[n.id].Epoch}
+func (n *node) self() metadata.Incarnation {
+	return metadata.Incarnation{ID: n.id, Epoch: n.image.Brokers[n.id].Epoch}
 }
 
 func (n *node) start() {
 	var err error
 	n.data, err = OpenDataDir(n.disk, "/data", n.id)
 	n.must(err)
-	n.commit(quorum.RegisterBroker{
-		Broker: quorum.Broker{ID: n.id, Directory: n.data.Node().Directory}, ClusterID: quorum.ID{9},
+	n.commit(metadata.RegisterBroker{
+		Broker: metadata.Broker{ID: n.id, Directory: n.data.Node().Directory}, ClusterID: metadata.ID{9},
 		MayHaveLost: n.data.Node().Unsynced, LastEpoch: n.data.Node().Epoch,
 	})
 	n.must(n.data.Update(func(node *Node) {
@@ -148,11 +149,11 @@ func (n *node) start() {
 	n.manager = NewManager(Config{
 		Data: n.data, Logger: slog.New(slog.DiscardHandler), Self: n.self(), Broker: &n.broker, Lazy: func(string) bool { return false },
 		MayDelete: func() bool { return true },
-		TopicSettings: func(_ *quorum.Image, t *quorum.Topic) (settings.Topic, error) {
+		TopicSettings: func(_ *metadata.Image, t *metadata.Topic) (settings.Topic, error) {
 			return settings.ResolveTopic(t.Settings, nil)
 		},
 		Adopt: func(Adoption) error { return nil },
-		Dial: func(ctx context.Context, _ quorum.Broker) (*wire.Client, error) {
+		Dial: func(ctx context.Context, _ metadata.Broker) (*wire.Client, error) {
 			<-ctx.Done()
 			return nil, ctx.Err()
 		},
@@ -164,7 +165,7 @@ func (n *node) start() {
 
 func (n *node) unfence() {
 	if !n.image.Serves(n.id) {
-		n.commit(quorum.Unfence{Incarnation: n.self()})
+		n.commit(metadata.Unfence{Incarnation: n.self()})
 	}
 }
 
@@ -183,7 +184,7 @@ func (n *node) crash(seed uint64) {
 }
 
 func (n *node) fence() {
-	n.commit(quorum.Fence{Incarnation: n.self()})
+	n.commit(metadata.Fence{Incarnation: n.self()})
 }
 
 // die is a crash that everyone has learnt of.
@@ -198,7 +199,7 @@ func (n *node) learn() {
 	n.manager.Apply(n.image)
 }
 
-func (n *node) requests(later time.Duration) []quorum.Command {
+func (n *node) requests(later time.Duration) []metadata.Command {
 	return n.manager.Requests(n.known, n.manager.config.Self, time.Now().Add(later), true)
 }
 
@@ -255,7 +256,7 @@ func (n *node) fetch() {
 	}
 	leaderID := n.known.Partition(n.replica().ref()).Leader
 	at, ok := n.replica().position(leaderID)
-	if !ok || leaderID == quorum.NoLeader || leaderID == n.id || n.nodes[leaderID].manager == nil || n.nodes[leaderID].replica() == nil {
+	if !ok || leaderID == metadata.NoLeader || leaderID == n.id || n.nodes[leaderID].manager == nil || n.nodes[leaderID].replica() == nil {
 		return
 	}
 	got, err := n.nodes[leaderID].replica().Fetch(Fetch{
@@ -263,7 +264,7 @@ func (n *node) fetch() {
 		Follower: &Follower{Incarnation: n.manager.config.Self, Start: at.start},
 	})
 	answer := kmsg.NewFetchResponseTopicPartition()
-	answer.ErrorCode, answer.HighWatermark, answer.LastStableOffset, answer.LogStartOffset = wire.Code(err), got.HighWatermark, got.LastStable, got.Start
+	answer.ErrorCode, answer.HighWatermark, answer.LastStableOffset, answer.LogStartOffset = kerrors.Code(err), got.HighWatermark, got.LastStable, got.Start
 	if got.Diverging != nil {
 		answer.DivergingEpoch.Epoch, answer.DivergingEpoch.EndOffset = got.Diverging.Epoch, got.Diverging.End
 	}

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/cluster/quorum"
 	"github.com/kauri/kauri/internal/settings"
 	"github.com/kauri/kauri/internal/store/fdpool"
@@ -34,10 +35,10 @@ const ImportName = "kauri.import"
 
 // Node is what a data directory knows of itself.
 type Node struct {
-	ID        int32     `json:"id"`
-	Directory quorum.ID `json:"directory"`
+	ID        int32       `json:"id"`
+	Directory metadata.ID `json:"directory"`
 	// Cluster is zero until the node has first registered.
-	Cluster quorum.ID `json:"cluster"`
+	Cluster metadata.ID `json:"cluster"`
 	// Epoch is that of its latest registration.
 	Epoch uint64 `json:"epoch"`
 	// Settled is a metadata index up to which every partition got its directory.
@@ -112,7 +113,7 @@ func (d *DataDir) identify(nodeID int32) error {
 	case !slices.Contains(names, nodeName) && slices.Contains(names, quorum.DirName):
 		return fmt.Errorf("%s is gone, and it says which node this is", d.dir.File(nodeName))
 	case !slices.Contains(names, nodeName):
-		return d.Update(func(n *Node) { *n = Node{ID: nodeID, Directory: quorum.NewID()} })
+		return d.Update(func(n *Node) { *n = Node{ID: nodeID, Directory: metadata.NewID()} })
 	}
 	block, err := d.dir.Read(nodeName, maxNodeBytes)
 	if err != nil {

@@ -10,15 +10,16 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/cluster/quorum"
-	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/store/kafkadir"
 	"github.com/kauri/kauri/vfs"
 )
 
 // sweep finishes the deletions that a crash cut short. It removes nothing that
 // the metadata does not name as deleted.
-func (m *Manager) sweep(image *quorum.Image) {
+func (m *Manager) sweep(image *metadata.Image) {
 	data := m.config.Data
 	names, err := data.dir.FS.List(data.dir.Path)
 	if err != nil {
@@ -29,9 +30,9 @@ func (m *Manager) sweep(image *quorum.Image) {
 		if !ok || name == quorum.DirName {
 			continue
 		}
-		var id quorum.ID
+		var id metadata.ID
 		text, _ := kafkadir.ReadTopicID(data.sub(name)) // without an id it stays
-		if id.UnmarshalText([]byte(text)) == nil && (image.WasDeleted(id) || m.movedAway(image.Partition(quorum.Ref{Topic: id, Index: index}))) {
+		if id.UnmarshalText([]byte(text)) == nil && (image.WasDeleted(id) || m.movedAway(image.Partition(metadata.Ref{Topic: id, Index: index}))) {
 			if err := data.removePartition(name, id); err != nil {
 				m.config.Logger.Error("could not remove a deleted topic's directory", "error", err)
 			}
@@ -41,12 +42,12 @@ func (m *Manager) sweep(image *quorum.Image) {
 	}
 }
 
-func (m *Manager) movedAway(p *quorum.Partition) bool {
+func (m *Manager) movedAway(p *metadata.Partition) bool {
 	return p != nil && !slices.Contains(p.Replicas, m.config.Self.ID)
 }
 
 // removePartition deletes a directory, unless it is another topic's or in use.
-func (d *DataDir) removePartition(name string, topic quorum.ID) error {
+func (d *DataDir) removePartition(name string, topic metadata.ID) error {
 	err := d.emptyPartition(name, topic)
 	if err == nil {
 		err = d.dir.Remove(name)
@@ -64,7 +65,7 @@ var errNotOurs = errors.New("the directory is another topic's")
 
 // emptyPartition removes all that a topic's directory holds. The topic id goes last, so
 // that the next start knows what is left.
-func (d *DataDir) emptyPartition(name string, topic quorum.ID) error {
+func (d *DataDir) emptyPartition(name string, topic metadata.ID) error {
 	dir := d.sub(name)
 	lock, err := dir.FS.Lock(dir.Path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -135,7 +136,7 @@ type NewPartitions struct {
 
 // CheckVacant refuses new partitions where directories stand in their way. A log that no
 // topic has claimed, as the library writes, may be adopted.
-func (d *DataDir) CheckVacant(image *quorum.Image, p NewPartitions) error {
+func (d *DataDir) CheckVacant(image *metadata.Image, p NewPartitions) error {
 	for index := p.From; index < p.To; index++ {
 		dir := d.sub(DirName(p.Topic, index))
 		names, err := dir.FS.List(dir.Path)
@@ -146,7 +147,7 @@ func (d *DataDir) CheckVacant(image *quorum.Image, p NewPartitions) error {
 		if err == nil {
 			text, err = kafkadir.ReadTopicID(dir)
 		}
-		var id quorum.ID
+		var id metadata.ID
 		_ = id.UnmarshalText([]byte(text)) // one that does not parse is no topic's
 		owner := image.TopicByID(id)
 		hereAlone := int(index-p.From) < len(p.Assignment) && slices.Equal(p.Assignment[index-p.From], []int32{d.Node().ID})
@@ -156,15 +157,15 @@ func (d *DataDir) CheckVacant(image *quorum.Image, p NewPartitions) error {
 		case text == "" && !slices.ContainsFunc(names, isSegment): // there is no log
 		case image.WasDeleted(id): // and about to be removed
 		case owner != nil && owner.Name != p.Topic:
-			return wire.Refuse(kerr.InvalidTopicException, "%s is a directory of the topic %s, under a second name", dir.Path, owner.Name)
+			return kerrors.Refuse(kerr.InvalidTopicException, "%s is a directory of the topic %s, under a second name", dir.Path, owner.Name)
 		case owner != nil: // being created, which the controller will say
 		case text != "":
-			return wire.Refuse(kerr.PolicyViolation, "%s holds another cluster's topic. Move it away, or remove its %s to adopt it",
+			return kerrors.Refuse(kerr.PolicyViolation, "%s holds another cluster's topic. Move it away, or remove its %s to adopt it",
 				dir.Path, kafkadir.TopicIDName)
 		case len(image.Nodes()) > 1 && !hereAlone:
-			return wire.Refuse(kerr.PolicyViolation, "%s %v", dir.Path, errForeign)
+			return kerrors.Refuse(kerr.PolicyViolation, "%s %v", dir.Path, errForeign)
 		case p.Adoption != nil:
-			return wire.Refuse(kerr.PolicyViolation, "%s %v", dir.Path, p.Adoption)
+			return kerrors.Refuse(kerr.PolicyViolation, "%s %v", dir.Path, p.Adoption)
 		}
 	}
 	return nil
@@ -179,7 +180,7 @@ func (d *DataDir) IgnoresCase() bool {
 // isAnothersDirectory reports whether a directory that has the given topic id is in use
 // by a replica of that topic, whose name leads to it as well.
 func (m *Manager) isAnothersDirectory(r *Replica, topicID string) bool {
-	var id quorum.ID
+	var id metadata.ID
 	return id.UnmarshalText([]byte(topicID)) == nil && m.find(id, r.index) != nil
 }
 
@@ -201,7 +202,7 @@ func (m *Manager) noteOpened(r *Replica) error {
 
 // settle notes that every partition up to this image has its directory, so that
 // a missing one is from now on a loss.
-func (m *Manager) settle(image *quorum.Image, changed []*hosted) {
+func (m *Manager) settle(image *metadata.Image, changed []*hosted) {
 	settled, due := m.config.Data.Node().Settled, false
 	isNew := func(h *hosted, r *Replica) bool {
 		return h.topic.Partitions[r.index].AssignedAt(m.config.Self.ID) > settled && !m.config.Lazy(r.topic)

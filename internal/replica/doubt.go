@@ -3,7 +3,7 @@ package replica
 import (
 	"slices"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
 )
 
 // Recovery may end a log at a bad batch that sound ones follow, and set those aside. They
@@ -12,7 +12,7 @@ import (
 // which leaves it eligible only if no other replica is, and then that it is back.
 
 // isTrustedWithOthers reports whether the controller might elect this replica in place of another.
-func isTrustedWithOthers(role *quorum.Partition, self int32) bool {
+func isTrustedWithOthers(role *metadata.Partition, self int32) bool {
 	return len(role.Replicas) > 1 && role.Trusts(self) && !slices.Contains(role.Offline, self)
 }
 

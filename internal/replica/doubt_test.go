@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"testing"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/store/manifest"
 )
 
@@ -37,7 +37,7 @@ func TestAReplicaThatSetRecordsAsideIsNotElectedOverOneThatHasThem(t *testing.T)
 	b.start()
 	c.start()
 	all.settle()
-	all.want("the leader", all.role().Leader, quorum.NoLeader)
+	all.want("the leader", all.role().Leader, metadata.NoLeader)
 	a.start()
 	all.settle()
 	all.wantEverywhere("0:first", "1:second", "2:third")
@@ -47,7 +47,7 @@ func TestAReplicaThatSetRecordsAsideIsNotElectedOverOneThatHasThem(t *testing.T)
 func TestTheLastTrustedReplicaLeadsAfterSettingRecordsAside(t *testing.T) {
 	all, a, b, c := three(t)
 	rotAboveTheMark(all, a, b, c)
-	all.commit(quorum.ReportReplicas{Incarnation: a.self(), Down: []quorum.Ref{{Topic: topicID}}})
+	all.commit(metadata.ReportReplicas{Incarnation: a.self(), Down: []metadata.Ref{{Topic: topicID}}})
 	b.start()
 	all.settle()
 	all.want("the leader", all.role().Leader, b.id)

@@ -9,7 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/store/kafkadir"
 	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/partition"
@@ -51,7 +51,7 @@ func TestAFollowerKeepsWhatItDoesNotKnowToBeCommitted(t *testing.T) {
 	b.start()
 	a.learn()
 	b.learn()
-	all.commit(quorum.ChangeISRs{Changes: []quorum.ISRChange{{Ref: a.replica().ref(), Version: all.role().Version, MinISR: 2, Add: map[int32]uint64{1: b.self().Epoch}}}})
+	all.commit(metadata.ChangeISRs{Changes: []metadata.ISRChange{{Ref: a.replica().ref(), Version: all.role().Version, MinISR: 2, Add: map[int32]uint64{1: b.self().Epoch}}}})
 	a.die()
 	all.want("leader", all.role().Leader, 1)
 
@@ -67,8 +67,8 @@ func TestTailsFromEpochsThatTheOtherNeverSawAreCut(t *testing.T) {
 	a.write("shared")
 	all.settle()
 	lead := func(n *node) {
-		all.commit(quorum.Reassign{Moves: []quorum.Move{{Ref: a.replica().ref(), Target: []int32{n.id, 1 - n.id, 2}}}},
-			quorum.Elect{Partitions: []quorum.Ref{a.replica().ref()}})
+		all.commit(metadata.Reassign{Moves: []metadata.Move{{Ref: a.replica().ref(), Target: []int32{n.id, 1 - n.id, 2}}}},
+			metadata.Elect{Partitions: []metadata.Ref{a.replica().ref()}})
 		all.spread()
 	}
 	lost := a.write("a1")
@@ -115,8 +115,8 @@ func TestAnUncleanElectionHappensOnlyWhenAskedAndShowsToConsumers(t *testing.T) 
 	b.die()
 	a.die()
 	c.start()
-	all.want("the leader", all.role().Leader, quorum.NoLeader)
-	all.commit(quorum.Elect{Unclean: true, Partitions: []quorum.Ref{{Topic: topicID}}})
+	all.want("the leader", all.role().Leader, metadata.NoLeader)
+	all.commit(metadata.Elect{Unclean: true, Partitions: []metadata.Ref{{Topic: topicID}}})
 	a.start()
 	all.settle()
 	c.write("z")
@@ -143,7 +143,7 @@ func TestALoneLeaderCommitsNothingAndIsNotTrustedAfterAPowerCut(t *testing.T) {
 
 	a.crash(0)
 	a.start()
-	all.want("its log and the leader", []any{a.log(everything), all.role().Leader}, []any{[]string{}, quorum.NoLeader})
+	all.want("its log and the leader", []any{a.log(everything), all.role().Leader}, []any{[]string{}, metadata.NoLeader})
 	b.start()
 	c.start()
 	all.wantEverywhere("0:x")
@@ -286,7 +286,7 @@ func TestOldSegmentsStayIfTheLastCopyProvesDamagedToo(t *testing.T) {
 		all.commit(n.requests(0)...)
 		all.spread()
 	}
-	all.want("the leader", all.role().Leader, quorum.NoLeader)
+	all.want("the leader", all.role().Leader, metadata.NoLeader)
 	for _, n := range []*node{a, b} {
 		names, _ := n.disk.List("/data/t-0")
 		all.want("whether the old segment is kept, and whether healing would remove it",
@@ -325,7 +325,7 @@ func TestTheLastCopyIsNeverThrownAway(t *testing.T) {
 	b.start()
 	all.settle()
 	names, _ := a.disk.List("/data/t-0")
-	all.want("leader, and whether its log is there", []any{all.role().Leader, slices.ContainsFunc(names, isSegment)}, []any{quorum.NoLeader, true})
+	all.want("leader, and whether its log is there", []any{all.role().Leader, slices.ContainsFunc(names, isSegment)}, []any{metadata.NoLeader, true})
 }
 
 func TestOnlyTimeTakesAFollowerOutOfTheISR(t *testing.T) {
@@ -354,7 +354,7 @@ func TestOnlyTimeTakesAFollowerOutOfTheISR(t *testing.T) {
 func TestAMovedReplicaGoesOnlyOnceItsSuccessorIsInSync(t *testing.T) {
 	all, a, _, c := three(t)
 	move := func(target ...int32) {
-		all.commit(quorum.Reassign{Moves: []quorum.Move{{Ref: quorum.Ref{Topic: topicID}, Target: target}}})
+		all.commit(metadata.Reassign{Moves: []metadata.Move{{Ref: metadata.Ref{Topic: topicID}, Target: target}}})
 		all.spread()
 	}
 	a.write("x")
@@ -397,7 +397,7 @@ func TestAnOldCopyOfADirectoryIsNotTrusted(t *testing.T) {
 	c.disk = backup
 	c.start()
 	a.start()
-	all.want("the leader", all.role().Leader, quorum.NoLeader)
+	all.want("the leader", all.role().Leader, metadata.NoLeader)
 	b.start()
 	all.wantEverywhere("0:x")
 }
@@ -413,7 +413,7 @@ func TestAMislaidDiskLeadsAgainWhenItReturns(t *testing.T) {
 	a.disk = vfs.NewMemory()
 	a.start()
 	b.start()
-	all.want("the leader", all.role().Leader, quorum.NoLeader)
+	all.want("the leader", all.role().Leader, metadata.NoLeader)
 	a.stop()
 	a.disk = mislaid
 	a.start()
@@ -426,10 +426,10 @@ func TestALogThatStandsInAReplicasWayIsLeftAlone(t *testing.T) {
 	all.must(err)
 	_, err = log.Append(record.Record{})
 	all.must(errors.Join(err, log.Close()))
-	all.commit(quorum.CreateTopic{Name: "u", ID: quorum.ID{2}, Placement: quorum.Placement{Assignment: [][]int32{{0, 1}}, Limit: 2}})
+	all.commit(metadata.CreateTopic{Name: "u", ID: metadata.ID{2}, Placement: metadata.Placement{Assignment: [][]int32{{0, 1}}, Limit: 2}})
 	all.spread()
-	all.want("offline", b.manager.Replica(quorum.ID{2}, 0).Offline(), true)
-	all.commit(quorum.DeleteTopic{ID: quorum.ID{2}})
+	all.want("offline", b.manager.Replica(metadata.ID{2}, 0).Offline(), true)
+	all.commit(metadata.DeleteTopic{ID: metadata.ID{2}})
 	all.spread()
 	log, err = partition.Open("/data/u-0", partition.Options{FS: b.disk})
 	all.must(err)
@@ -456,7 +456,7 @@ func TestAnAbortReachesAReplicaThatWasDownThroughCompactions(t *testing.T) {
 	}
 	c.start()
 	all.settle()
-	all.commit(quorum.Reassign{Moves: []quorum.Move{{Ref: c.replica().ref(), Target: []int32{2, 0, 1}}}}, quorum.Elect{Partitions: []quorum.Ref{c.replica().ref()}})
+	all.commit(metadata.Reassign{Moves: []metadata.Move{{Ref: c.replica().ref(), Target: []int32{2, 0, 1}}}}, metadata.Elect{Partitions: []metadata.Ref{c.replica().ref()}})
 	all.settle()
 	marks, err := c.replica().marks(AnyEpoch, func() {})
 	all.must(err)

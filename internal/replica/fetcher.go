@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/kafka/wire"
 )
 
@@ -26,8 +26,8 @@ const (
 // A fetcher copies every partition that one broker leads, over one session.
 type fetcher struct {
 	manager *Manager
-	leader  quorum.Broker
-	self    quorum.Incarnation
+	leader  metadata.Broker
+	self    metadata.Incarnation
 	stop    context.CancelFunc
 	done    chan struct{}
 
@@ -48,10 +48,10 @@ type backoff struct {
 }
 
 // follow starts, changes and stops fetchers to match an image.
-func (m *Manager) follow(image *quorum.Image) {
+func (m *Manager) follow(image *metadata.Image) {
 	wanted, self := map[int32]map[*Replica]int32{}, m.config.Self.ID
 	for r := range m.replicas() {
-		if role := image.Partition(r.ref()); role != nil && role.Leader != self && role.Leader != quorum.NoLeader {
+		if role := image.Partition(r.ref()); role != nil && role.Leader != self && role.Leader != metadata.NoLeader {
 			if wanted[role.Leader] == nil {
 				wanted[role.Leader] = map[*Replica]int32{}
 			}

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/store/kafkadir"
 	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/partition"
@@ -29,7 +29,7 @@ func (r *Replica) healIfSafe() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		self, role := r.manager.config.Self.ID, &r.role
-		return r.lost && role.Leader != quorum.NoLeader && !role.Trusts(self) && slices.Contains(role.Offline, self),
+		return r.lost && role.Leader != metadata.NoLeader && !role.Trusts(self) && slices.Contains(role.Offline, self),
 			r.setAside && r.fault == nil && slices.Contains(role.ISR, self)
 	}
 	if safe, healed := look(); !safe && !healed {

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/record"
 )
@@ -18,7 +18,7 @@ func (r *Replica) keepOldIfNoCopyIsSound() {
 	r.mu.Lock()
 	role, hasOld := r.role, r.setAside
 	r.mu.Unlock()
-	if hasOld && role.Leader == quorum.NoLeader && slices.ContainsFunc(role.Offline, role.Trusts) {
+	if hasOld && role.Leader == metadata.NoLeader && slices.ContainsFunc(role.Offline, role.Trusts) {
 		r.keepOld(role.LeaderEpoch)
 	}
 }

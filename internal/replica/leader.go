@@ -8,8 +8,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
-	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/cluster/metadata"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 )
 
 // leadership is what a leader knows of its followers, under one epoch.
@@ -17,7 +17,7 @@ type leadership struct {
 	followers map[int32]*progress
 	// proposed has been sent to the controller, or is about to be. Those it adds
 	// already hold the high watermark back, since they may be elected at any time.
-	proposed *quorum.ISRChange
+	proposed *metadata.ISRChange
 }
 
 type progress struct {
@@ -33,14 +33,14 @@ type progress struct {
 
 // A Follower is the sender of a Fetch that is a replica's.
 type Follower struct {
-	quorum.Incarnation
+	metadata.Incarnation
 	Start int64 // of its log
 	// Again marks another look for a request that has already been counted.
 	Again bool
 }
 
 // takeRole needs mu.
-func (r *Replica) takeRole(role quorum.Partition) {
+func (r *Replica) takeRole(role metadata.Partition) {
 	was := r.role
 	if r.role = role; role.Leader != was.Leader {
 		r.term++
@@ -128,7 +128,7 @@ func (r *Replica) noteFetch(fetch Fetch) error {
 	f, from := r.followers[fetch.Follower.ID], fetch.Follower
 	switch {
 	case f == nil || fetch.LeaderEpoch == AnyEpoch || from.Epoch < f.brokerEpoch:
-		return wire.Refuse(kerr.NotLeaderForPartition, "broker %d is no follower here", from.ID)
+		return kerrors.Refuse(kerr.NotLeaderForPartition, "broker %d is no follower here", from.ID)
 	case from.Again:
 		return nil
 	}
@@ -161,13 +161,13 @@ func (r *Replica) hasCaughtUp(f *progress) bool { return f.end >= max(r.highWate
 
 // proposal returns the change of the ISR that the leader wants, or nil. One that
 // has not shown in the metadata is repeated as it was.
-func (r *Replica) proposal(image *quorum.Image, now time.Time) *quorum.ISRChange {
+func (r *Replica) proposal(image *metadata.Image, now time.Time) *metadata.ISRChange {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.proposed != nil || !r.leads() || r.fault != nil {
 		return r.proposed
 	}
-	c := quorum.ISRChange{Ref: r.ref(), Version: r.role.Version, MinISR: r.settings.MinInSync}
+	c := metadata.ISRChange{Ref: r.ref(), Version: r.role.Version, MinISR: r.settings.MinInSync}
 	maxLag := r.manager.config.Broker.Cluster.MaxLag
 	for _, id := range r.role.Replicas {
 		switch f, inSync := r.followers[id], slices.Contains(r.role.ISR, id); {
@@ -200,7 +200,7 @@ func (r *Replica) awaitFollowersFrom(ctx context.Context, offset int64) error {
 		select {
 		case <-moved:
 		case <-ctx.Done():
-			return wire.Refuse(kerr.RequestTimedOut, "the leader has deleted the records, and not every follower yet")
+			return kerrors.Refuse(kerr.RequestTimedOut, "the leader has deleted the records, and not every follower yet")
 		}
 	}
 }

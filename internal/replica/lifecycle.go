@@ -11,8 +11,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
-	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/cluster/metadata"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/settings"
 	"github.com/kauri/kauri/internal/store/kafkadir"
 	"github.com/kauri/kauri/partition"
@@ -71,7 +71,7 @@ func (m *Manager) logSettings(t *settings.Topic) logSettings {
 
 // assign gives the replica its role and settings, and opens it if it is new.
 // adoption is what [CheckAdoption] says of those settings.
-func (r *Replica) assign(role quorum.Partition, topic *settings.Topic, adoption error, lazy bool) {
+func (r *Replica) assign(role metadata.Partition, topic *settings.Topic, adoption error, lazy bool) {
 	r.mu.Lock()
 	fresh := r.settings == nil
 	mayAdoptNow := r.foreign && r.adoption != nil && adoption == nil
@@ -139,13 +139,13 @@ func (r *Replica) translate(log *partition.Log, err error) error {
 		return err
 	}
 	if errors.Is(err, partition.ErrOutOfRange) {
-		return wire.Refuse(kerr.OffsetOutOfRange, "%v", err)
+		return kerrors.Refuse(kerr.OffsetOutOfRange, "%v", err)
 	}
 	r.onError(log, err)
 	return storageError(err)
 }
 
-func storageError(cause error) error { return wire.Refuse(kerr.KafkaStorageError, "%v", cause) }
+func storageError(cause error) error { return kerrors.Refuse(kerr.KafkaStorageError, "%v", cause) }
 
 // onError takes the replica offline if log is damaged, or takes no more writes.
 func (r *Replica) onError(log *partition.Log, err error) {

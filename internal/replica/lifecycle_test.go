@@ -12,7 +12,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/store/kafkadir"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/record"
@@ -25,12 +25,12 @@ func (c *cluster) reopenLogs() {
 	now := map[string]string{}
 	maps.Copy(now, was)
 	now["segment.ms"] = fmt.Sprint(1_000_000 + c.image.Index)
-	c.commit(quorum.SetTopicSettings{ID: topicID, Was: was, Now: now})
+	c.commit(metadata.SetTopicSettings{ID: topicID, Was: was, Now: now})
 	c.spread()
 }
 
 func (c *cluster) reassign(target ...int32) {
-	c.commit(quorum.Reassign{Moves: []quorum.Move{{Ref: quorum.Ref{Topic: topicID}, Target: target}}})
+	c.commit(metadata.Reassign{Moves: []metadata.Move{{Ref: metadata.Ref{Topic: topicID}, Target: target}}})
 }
 
 // appendVerified writes a transaction's first batch, of which the coordinator was asked under guard.
@@ -62,7 +62,7 @@ func TestAWriteThatWasVerifiedUnderAnotherLeaderIsSentAgain(t *testing.T) {
 	guard, _ := a.replica().NeedsVerifying(5, 0)
 	for _, leader := range []int32{1, 0} {
 		all.reassign(leader, 1-leader, 2)
-		all.commit(quorum.Elect{Partitions: []quorum.Ref{{Topic: topicID}}})
+		all.commit(metadata.Elect{Partitions: []metadata.Ref{{Topic: topicID}}})
 		all.spread()
 	}
 	all.wantError("the write", a.appendVerified(record.Producer{ID: 5}, guard), kerr.NotLeaderForPartition)
@@ -93,7 +93,7 @@ func TestAnEpochWhoseFirstBatchFoundNoRoomLeavesTheFile(t *testing.T) {
 	all.settle()
 	lead := func(n *node) {
 		all.reassign(n.id, 1-n.id, c.id)
-		all.commit(quorum.Elect{Partitions: []quorum.Ref{{Topic: topicID}}})
+		all.commit(metadata.Elect{Partitions: []metadata.Ref{{Topic: topicID}}})
 		all.spread()
 	}
 	a.write("y")
@@ -117,7 +117,7 @@ func TestEmptyingALogLeavesTheEntryOfAnEpochThatIsBeginning(t *testing.T) {
 	all, a, _, _ := three(t)
 	a.write("x")
 	all.settle()
-	all.commit(quorum.RaiseEpoch{ID: topicID, Above: 6})
+	all.commit(metadata.RaiseEpoch{ID: topicID, Above: 6})
 	all.spread()
 	log := a.replica().log
 	var renamed, emptied atomic.Bool

@@ -17,7 +17,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/wire"
 	"github.com/kauri/kauri/internal/settings"
 )
@@ -33,12 +34,12 @@ const (
 type Config struct {
 	Data   *DataDir
 	Logger *slog.Logger
-	Self   quorum.Incarnation
+	Self   metadata.Incarnation
 	Broker *settings.Broker
 	// TopicSettings resolves a topic's settings.
-	TopicSettings func(*quorum.Image, *quorum.Topic) (settings.Topic, error)
+	TopicSettings func(*metadata.Image, *metadata.Topic) (settings.Topic, error)
 	// Dial connects to another broker's replicas.
-	Dial func(context.Context, quorum.Broker) (*wire.Client, error)
+	Dial func(context.Context, metadata.Broker) (*wire.Client, error)
 	// Adopt is called before a replica serves a log from elsewhere. If it fails, the
 	// replica is offline until it has tried again.
 	Adopt func(Adoption) error
@@ -62,7 +63,7 @@ type Manager struct {
 	Scrubbing Scrubbing
 
 	applying   sync.Mutex
-	applied    *quorum.Image
+	applied    *metadata.Image
 	fetchers   map[int32]*fetcher // by leader
 	watermarks watermarks
 	attention  attention
@@ -70,12 +71,12 @@ type Manager struct {
 	opening    sync.WaitGroup
 
 	mu     sync.RWMutex
-	topics map[quorum.ID]*hosted
+	topics map[metadata.ID]*hosted
 }
 
 // hosted is a topic's replicas here, by partition. It never changes.
 type hosted struct {
-	topic    *quorum.Topic
+	topic    *metadata.Topic
 	traffic  *Traffic
 	replicas []*Replica // nil where the partition is elsewhere
 }
@@ -84,14 +85,14 @@ type hosted struct {
 func NewManager(config Config) *Manager {
 	m := &Manager{
 		config: config, inflating: make(chan struct{}, runtime.GOMAXPROCS(0)), checksAhead: make(chan struct{}, concurrentChecksAhead),
-		topics: map[quorum.ID]*hosted{}, fetchers: map[int32]*fetcher{},
+		topics: map[metadata.ID]*hosted{}, fetchers: map[int32]*fetcher{},
 	}
 	m.attention.signal, m.watermarks.saved = make(chan struct{}, 1), m.readWatermarks()
 	return m
 }
 
 // Replica returns this broker's replica of a partition, or nil.
-func (m *Manager) Replica(topic quorum.ID, index int32) *Replica {
+func (m *Manager) Replica(topic metadata.ID, index int32) *Replica {
 	r := m.find(topic, index)
 	if r != nil {
 		r.openIfPutOff()
@@ -100,12 +101,12 @@ func (m *Manager) Replica(topic quorum.ID, index int32) *Replica {
 }
 
 // Offline reports whether a replica here is known to be so. It opens no log.
-func (m *Manager) Offline(topic quorum.ID, index int32) bool {
+func (m *Manager) Offline(topic metadata.ID, index int32) bool {
 	r := m.find(topic, index)
 	return r != nil && r.Offline()
 }
 
-func (m *Manager) find(topic quorum.ID, index int32) *Replica {
+func (m *Manager) find(topic metadata.ID, index int32) *Replica {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	if h := m.topics[topic]; h != nil && index >= 0 && int(index) < len(h.replicas) {
@@ -116,7 +117,7 @@ func (m *Manager) find(topic quorum.ID, index int32) *Replica {
 
 // Apply opens, changes and deletes replicas to match an image. It returns the
 // commands that are needed before some of them can lead.
-func (m *Manager) Apply(image *quorum.Image) []quorum.RaiseEpoch {
+func (m *Manager) Apply(image *metadata.Image) []metadata.RaiseEpoch {
 	m.applying.Lock()
 	defer m.applying.Unlock()
 	// Deleting comes first, since a new topic may have an old one's name.
@@ -150,7 +151,7 @@ func (m *Manager) Apply(image *quorum.Image) []quorum.RaiseEpoch {
 	return epochsToRaise(changed)
 }
 
-func (m *Manager) host(image *quorum.Image, topic *quorum.Topic, was *hosted, work *errgroup.Group) *hosted {
+func (m *Manager) host(image *metadata.Image, topic *metadata.Topic, was *hosted, work *errgroup.Group) *hosted {
 	h := &hosted{topic: topic, replicas: make([]*Replica, len(topic.Partitions)), traffic: new(Traffic)}
 	if was != nil {
 		h.traffic = was.traffic
@@ -194,18 +195,18 @@ func (m *Manager) host(image *quorum.Image, topic *quorum.Topic, was *hosted, wo
 	return h
 }
 
-func (m *Manager) newReplica(topic *quorum.Topic, index int32) *Replica {
+func (m *Manager) newReplica(topic *metadata.Topic, index int32) *Replica {
 	r := &Replica{manager: m, topic: topic.Name, topicID: topic.ID, index: index}
 	r.dir, r.logger, r.producers = m.config.Data.sub(r.name()), m.config.Logger.With("partition", r.name()), newProducers()
 	r.epochFile.dir = r.dir
-	r.role.Leader, r.highWatermark = quorum.NoLeader, m.watermarks.of(r)
+	r.role.Leader, r.highWatermark = metadata.NoLeader, m.watermarks.of(r)
 	if m.config.Lazy(topic.Name) && !m.config.Data.has(r.name()) {
 		r.highWatermark = 0
 	}
 	return r
 }
 
-func (r *Replica) ref() quorum.Ref { return quorum.Ref{Topic: r.topicID, Index: r.index} }
+func (r *Replica) ref() metadata.Ref { return metadata.Ref{Topic: r.topicID, Index: r.index} }
 
 func (r *Replica) name() string { return DirName(r.topic, r.index) }
 
@@ -229,7 +230,7 @@ func (h *hosted) each(visit func(*Replica)) {
 	}
 }
 
-func epochsToRaise(changed []*hosted) (commands []quorum.RaiseEpoch) {
+func epochsToRaise(changed []*hosted) (commands []metadata.RaiseEpoch) {
 	for _, h := range changed {
 		h.each(func(r *Replica) {
 			if raise, needed := r.epochToRaise(); needed {
@@ -240,16 +241,16 @@ func epochsToRaise(changed []*hosted) (commands []quorum.RaiseEpoch) {
 	return commands
 }
 
-func (r *Replica) epochToRaise() (_ quorum.RaiseEpoch, needed bool) {
+func (r *Replica) epochToRaise() (_ metadata.RaiseEpoch, needed bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	latest := r.epochs.latest()
-	return quorum.RaiseEpoch{ID: r.topicID, Partition: r.index, Above: latest}, r.leads() && latest > r.role.LeaderEpoch
+	return metadata.RaiseEpoch{ID: r.topicID, Partition: r.index, Above: latest}, r.leads() && latest > r.role.LeaderEpoch
 }
 
-var errDeleted = wire.Refuse(kerr.UnknownTopicOrPartition, "the topic has been deleted")
+var errDeleted = kerrors.Refuse(kerr.UnknownTopicOrPartition, "the topic has been deleted")
 
-func (m *Manager) dropDeleted(image *quorum.Image) {
+func (m *Manager) dropDeleted(image *metadata.Image) {
 	var work errgroup.Group
 	work.SetLimit(concurrentOpens)
 	for id, h := range m.topics {
@@ -308,7 +309,7 @@ func (m *Manager) warnSeldom(logger *slog.Logger, message string, err error) {
 func (m *Manager) Close() error {
 	m.applying.Lock()
 	defer m.applying.Unlock()
-	m.follow(quorum.NewImage())
+	m.follow(metadata.NewImage())
 	m.SaveWatermarks()
 	var work errgroup.Group
 	work.SetLimit(concurrentOpens)

@@ -7,7 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/store/kafkadir"
 	"github.com/kauri/kauri/record"
 )
@@ -84,13 +84,13 @@ func (s *producers) checkEpoch(batch record.Batch) error {
 		return nil
 	}
 	if from.Epoch < p.epoch {
-		return wire.Refuse(kerr.InvalidProducerEpoch, "producer %d has epoch %d, and has been seen with %d", from.ID, from.Epoch, p.epoch)
+		return kerrors.Refuse(kerr.InvalidProducerEpoch, "producer %d has epoch %d, and has been seen with %d", from.ID, from.Epoch, p.epoch)
 	}
 	if marker, ok := batch.Marker(); ok && marker.CoordinatorEpoch < p.coordinatorEpoch {
-		return wire.Refuse(kerr.TransactionCoordinatorFenced, "a coordinator of epoch %d has followed this one, of %d", p.coordinatorEpoch, marker.CoordinatorEpoch)
+		return kerrors.Refuse(kerr.TransactionCoordinatorFenced, "a coordinator of epoch %d has followed this one, of %d", p.coordinatorEpoch, marker.CoordinatorEpoch)
 	}
 	if _, open := s.open[from.ID]; open && !batch.Transactional() {
-		return wire.Refuse(kerr.InvalidTxnState, "producer %d has a transaction open, and this batch is not part of it", from.ID)
+		return kerrors.Refuse(kerr.InvalidTxnState, "producer %d has a transaction open, and this batch is not part of it", from.ID)
 	}
 	return nil
 }
@@ -108,7 +108,7 @@ func (s *producers) checkSequence(batch record.Batch, startsAtZero bool) error {
 		want = addSequence(p.lastSequence, 1)
 	}
 	if from.BaseSequence != want {
-		return wire.Refuse(kerr.OutOfOrderSequenceNumber, "producer %d sent sequence %d, and %d is next", from.ID, from.BaseSequence, want)
+		return kerrors.Refuse(kerr.OutOfOrderSequenceNumber, "producer %d sent sequence %d, and %d is next", from.ID, from.BaseSequence, want)
 	}
 	return nil
 }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/store/kafkadir"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/record"
@@ -121,7 +121,7 @@ func (r *Replica) place(f Fetch) (diverging *EpochEnd, _ error) {
 		case shared == unknownEpoch && f.Follower != nil: // nothing that it has is known here
 			return &EpochEnd{none, r.start}, nil
 		case shared == unknownEpoch:
-			return nil, wire.Refuse(kerr.OffsetOutOfRange, "the log has no leader epoch %d", f.LastEpoch)
+			return nil, kerrors.Refuse(kerr.OffsetOutOfRange, "the log has no leader epoch %d", f.LastEpoch)
 		case shared.Epoch < f.LastEpoch || shared.End < f.Offset:
 			return &shared, nil
 		}
@@ -130,7 +130,7 @@ func (r *Replica) place(f Fetch) (diverging *EpochEnd, _ error) {
 		return &EpochEnd{none, r.next}, nil
 	}
 	if f.Offset < r.start || f.Offset > r.next {
-		return nil, wire.Refuse(kerr.OffsetOutOfRange, "the log has the offsets from %d up to %d, not %d", r.start, r.next, f.Offset)
+		return nil, kerrors.Refuse(kerr.OffsetOutOfRange, "the log has the offsets from %d up to %d, not %d", r.start, r.next, f.Offset)
 	}
 	return nil, nil
 }
@@ -182,7 +182,7 @@ type Listed struct {
 var NotListed = Listed{none, none, none}
 
 // errWatermarkBehind keeps the end from seeming to move back after an election.
-var errWatermarkBehind = wire.Refuse(kerr.OffsetNotAvailable, "the new leader has yet to learn how much is committed")
+var errWatermarkBehind = kerrors.Refuse(kerr.OffsetNotAvailable, "the new leader has yet to learn how much is committed")
 
 // ListOffset finds the first record stamped at a time or later.
 func (r *Replica) ListOffset(millis int64, committed bool, leaderEpoch int32) (Listed, error) {
@@ -280,9 +280,9 @@ func (r *Replica) DeleteBefore(ctx context.Context, offset int64) (int64, error)
 	case err != nil:
 		return none, err
 	case topic.Compact && !topic.Delete:
-		return none, wire.Refuse(kerr.PolicyViolation, "records can be deleted only if cleanup.policy has delete")
+		return none, kerrors.Refuse(kerr.PolicyViolation, "records can be deleted only if cleanup.policy has delete")
 	case offset < 0 || offset > marks.HighWatermark:
-		return none, wire.Refuse(kerr.OffsetOutOfRange, "offset %d is not from 0 to the high watermark, %d", offset, marks.HighWatermark)
+		return none, kerrors.Refuse(kerr.OffsetOutOfRange, "offset %d is not from 0 to the high watermark, %d", offset, marks.HighWatermark)
 	case offset <= marks.Start:
 		return marks.Start, r.awaitFollowersFrom(ctx, marks.Start)
 	}

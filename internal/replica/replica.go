@@ -22,8 +22,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
-	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/cluster/metadata"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/settings"
 	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/partition"
@@ -36,7 +36,7 @@ import (
 type Replica struct {
 	manager *Manager
 	topic   string
-	topicID quorum.ID
+	topicID metadata.ID
 	index   int32
 	dir     manifest.Dir
 	logger  *slog.Logger
@@ -54,7 +54,7 @@ type Replica struct {
 	appendClock  appendClock
 
 	mu       sync.Mutex
-	role     quorum.Partition
+	role     metadata.Partition
 	settings *settings.Topic
 	adoption error  // why those settings do not let it adopt a log
 	fault    error  // why it is offline
@@ -159,16 +159,16 @@ func (r *Replica) serves(known int32) error {
 	case r.fault != nil:
 		return r.fault
 	case known != AnyEpoch && known < epoch:
-		return wire.Refuse(kerr.FencedLeaderEpoch, "the leader epoch is %d, not %d", epoch, known)
+		return kerrors.Refuse(kerr.FencedLeaderEpoch, "the leader epoch is %d, not %d", epoch, known)
 	case known > epoch:
-		return wire.Refuse(kerr.UnknownLeaderEpoch, "the leader epoch is %d here, not yet %d", epoch, known)
+		return kerrors.Refuse(kerr.UnknownLeaderEpoch, "the leader epoch is %d here, not yet %d", epoch, known)
 	case !r.leads() || r.epochs.latest() > epoch:
 		return errNotLeader
 	}
 	return nil
 }
 
-var errNotLeader = wire.Refuse(kerr.NotLeaderForPartition, "this broker does not lead the partition")
+var errNotLeader = kerrors.Refuse(kerr.NotLeaderForPartition, "this broker does not lead the partition")
 
 // history is the epochs, with the current one. It needs mu.
 func (r *Replica) history() epochs { return r.epochs.with(r.role.LeaderEpoch, r.next) }

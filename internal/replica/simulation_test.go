@@ -8,7 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/vfs"
 )
@@ -26,7 +26,7 @@ func TestWhatWasCommittedOutlivesAnyOrderOfEvents(t *testing.T) {
 		}
 		var waiting []write
 		var committed []string
-		var inTransit []quorum.Command
+		var inTransit []metadata.Command
 		var writes int
 		pick := func(t *rapid.T) *node {
 			if up := c.up(); len(up) > 0 {
@@ -84,7 +84,7 @@ func TestWhatWasCommittedOutlivesAnyOrderOfEvents(t *testing.T) {
 			"settle":  func(*rapid.T) { c.settle() },
 			"fence":   func(t *rapid.T) { c.nodes[rapid.IntRange(0, 2).Draw(t, "node")].fence() },
 			"unfence": func(t *rapid.T) { pick(t).unfence() },
-			"prefer":  func(*rapid.T) { c.commit(quorum.Elect{Partitions: []quorum.Ref{{Topic: topicID}}}) },
+			"prefer":  func(*rapid.T) { c.commit(metadata.Elect{Partitions: []metadata.Ref{{Topic: topicID}}}) },
 			"crash":   func(t *rapid.T) { pick(t).crash(rapid.Uint64Range(0, 9).Draw(t, "seed")) },
 			"start": func(*rapid.T) {
 				for _, n := range c.nodes {

@@ -4,7 +4,7 @@ import (
 	"iter"
 	"sync/atomic"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/partition"
 )
 
@@ -22,7 +22,7 @@ type Scrubbing struct {
 type Status struct {
 	Topic          string
 	Index          int32
-	Role           quorum.Partition
+	Role           metadata.Partition
 	Leads, Offline bool
 	Compacts       bool
 	HighWatermark  int64

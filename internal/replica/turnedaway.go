@@ -6,8 +6,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
-	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/cluster/metadata"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/record"
 )
 
@@ -31,19 +31,19 @@ const maxTurnedAway = 1 << 15
 // A producerAt is a producer on a partition, whose topic has either a name or an id.
 type producerAt struct {
 	topic     string
-	topicID   quorum.ID
+	topicID   metadata.ID
 	partition int32
 	producer  int64
 }
 
 // ErrOvertakes refuses a batch that was sent behind one that was turned away.
-var ErrOvertakes = wire.Refuse(kerr.NotLeaderForPartition, "an earlier batch came before this broker had the partition, and must be sent first")
+var ErrOvertakes = kerrors.Refuse(kerr.NotLeaderForPartition, "an earlier batch came before this broker had the partition, and must be sent first")
 
 // TurnAway notes a client's batch for a partition that has no replica here. The topic is
 // as the request names it, so the name is empty or the id is zero.
-func (m *Manager) TurnAway(topic string, topicID quorum.ID, partition int32, batch record.Batch) {
+func (m *Manager) TurnAway(topic string, topicID metadata.ID, partition int32, batch record.Batch) {
 	from := batch.Producer()
-	if from.ID < 0 || topic != "" && quorum.CheckTopicName(topic) != nil {
+	if from.ID < 0 || topic != "" && metadata.CheckTopicName(topic) != nil {
 		return
 	}
 	t := &m.turnedAway

@@ -4,7 +4,7 @@ import (
 	"math"
 	"testing"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/record"
 )
 
@@ -27,7 +27,7 @@ func TestOnlySoManyProducersThatWereTurnedAwayAreRemembered(t *testing.T) {
 	all, a, _, _ := three(t)
 	const last = 2 * maxTurnedAway
 	for id := range int64(last + 1) {
-		a.manager.TurnAway("t", quorum.ID{}, 0, firstBatchAt(id, 0))
+		a.manager.TurnAway("t", metadata.ID{}, 0, firstBatchAt(id, 0))
 	}
 	_, oldest := a.tryAppend(firstBatchAt(0, 1), true)
 	_, recent := a.tryAppend(firstBatchAt(last-1, 1), true)

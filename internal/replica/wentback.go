@@ -3,7 +3,7 @@ package replica
 import (
 	"slices"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/record"
 )
 
@@ -16,7 +16,7 @@ import (
 
 // HasGoneBack reports whether the directory may lack records that it once had, given the
 // broker as it has just registered.
-func (n Node) HasGoneBack(registered quorum.Broker) bool {
+func (n Node) HasGoneBack(registered metadata.Broker) bool {
 	return n.WentBack || n.Unsynced || n.Epoch < registered.ServedAs
 }
 

@@ -15,6 +15,8 @@ import (
 	"net"
 	"sync"
 	"time"
+
+	"github.com/kauri/kauri/internal/cluster/network"
 )
 
 // A Channel is a kind of traffic.
@@ -49,6 +51,7 @@ type Target struct {
 
 // A Port is this node's end of the traffic.
 type Port struct {
+	network   network.Network
 	node      int32
 	directory [16]byte
 	listener  net.Listener // nil for a lone node
@@ -62,8 +65,8 @@ type Port struct {
 }
 
 // NewPort serves listener, which may be nil, until Close. Without trust it is plaintext.
-func NewPort(listener net.Listener, node int32, directory [16]byte, trust *Trust) *Port {
-	p := &Port{node: node, directory: directory, listener: listener, trust: trust, strays: make(chan int32, 1)}
+func NewPort(over network.Network, listener net.Listener, node int32, directory [16]byte, trust *Trust) *Port {
+	p := &Port{network: over, node: node, directory: directory, listener: listener, trust: trust, strays: make(chan int32, 1)}
 	p.open, p.close = context.WithCancel(context.Background())
 	for i := range p.accepted {
 		p.accepted[i] = make(chan net.Conn)
@@ -129,7 +132,7 @@ func (p *Port) Dial(ctx context.Context, to Target, channel Channel) (net.Conn, 
 	ctx, cancel := context.WithTimeout(ctx, helloTime)
 	defer cancel()
 	defer context.AfterFunc(p.open, cancel)()
-	raw, err := new(net.Dialer).DialContext(ctx, "tcp", to.Address)
+	raw, err := p.network.DialContext(ctx, "tcp", to.Address)
 	if err != nil {
 		return nil, err
 	}

@@ -4,18 +4,17 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/hashicorp/raft"
 
-	"github.com/kauri/kauri/internal/store/manifest"
+	"github.com/kauri/kauri/internal/cluster/metadata"
 )
 
 // machine is the state machine as raft sees it.
 type machine struct {
-	image   atomic.Pointer[Image]
+	image   atomic.Pointer[metadata.Image]
 	mu      sync.Mutex
 	changed chan struct{} // closed at the next image; made only for a waiter
 	halt    func(error)
@@ -24,11 +23,11 @@ type machine struct {
 
 // outcome is what applying a command gave.
 type outcome struct {
-	image *Image
+	image *metadata.Image
 	err   error
 }
 
-func (m *machine) publish(image *Image) {
+func (m *machine) publish(image *metadata.Image) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.image.Store(image); m.changed != nil {
@@ -38,7 +37,7 @@ func (m *machine) publish(image *Image) {
 }
 
 // watch returns the latest image, and a channel that closes when there is a later.
-func (m *machine) watch() (*Image, <-chan struct{}) {
+func (m *machine) watch() (*metadata.Image, <-chan struct{}) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.changed == nil {
@@ -50,7 +49,7 @@ func (m *machine) watch() (*Image, <-chan struct{}) {
 // Apply stops for good at a command it cannot read. To skip one would be to
 // serve metadata that the other nodes do not have.
 func (m *machine) Apply(entry *raft.Log) any {
-	command, err := decodeCommand(entry.Data)
+	command, err := metadata.DecodeCommand(entry.Data)
 	if err != nil && m.halted == nil {
 		m.halted = fmt.Errorf("entry %d of the metadata log: %w", entry.Index, err)
 		m.halt(m.halted)
@@ -70,48 +69,17 @@ func (m *machine) Restore(from io.ReadCloser) error {
 	if err != nil {
 		return err
 	}
-	image, err := decodeImage(data)
+	image, err := metadata.DecodeImage(data)
 	if err == nil {
 		m.publish(image)
 	}
 	return err
 }
 
-type snapshot struct{ image *Image }
+type snapshot struct{ image *metadata.Image }
 
 func (s snapshot) Persist(sink raft.SnapshotSink) error {
 	return json.NewEncoder(sink).Encode(s.image)
 }
 
 func (snapshot) Release() {}
-
-type storedImage struct {
-	facts
-	Topics  []*Topic `json:"topics"`
-	Deleted []ID     `json:"deleted"`
-}
-
-// MarshalJSON writes the image as a snapshot holds it.
-func (m *Image) MarshalJSON() ([]byte, error) {
-	deleted := func(yield func(ID) bool) { m.deleted.Ascend(yield) }
-	return json.Marshal(storedImage{m.facts, slices.Collect(m.Topics()), slices.Collect(deleted)})
-}
-
-func decodeImage(data []byte) (*Image, error) {
-	var stored storedImage
-	if err := decodeStrictly(data, &stored); err != nil {
-		return nil, err
-	}
-	if stored.RaisedTo > LatestVersion {
-		return nil, fmt.Errorf("%w: metadata of version %d, and this release reads %d", manifest.ErrVersion, stored.RaisedTo, LatestVersion)
-	}
-	m := NewImage()
-	m.facts = stored.facts
-	for _, t := range stored.Topics {
-		m.put(t)
-	}
-	for _, id := range stored.Deleted {
-		m.deleted.ReplaceOrInsert(id)
-	}
-	return m, nil
-}

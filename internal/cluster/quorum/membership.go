@@ -12,8 +12,9 @@ import (
 	"github.com/hashicorp/raft"
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/cluster/peer"
-	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 )
 
 const (
@@ -27,7 +28,7 @@ func (c *Config) founders() []int32 {
 	if c.Join != "" || c.Rejoins {
 		return nil
 	}
-	return slices.Sorted(slices.Values(plus(slices.Collect(maps.Keys(c.Controllers)), c.NodeID)))
+	return slices.Compact(slices.Sorted(slices.Values(append(slices.Collect(maps.Keys(c.Controllers)), c.NodeID))))
 }
 
 // nag returns what warns of a long wait, now and then.
@@ -97,7 +98,7 @@ func (n *Node) Members() (members []Member) {
 }
 
 // Progress returns how far each member's directory has the log, or nil without a leader.
-func (n *Node) Progress(ctx context.Context) map[ID]uint64 {
+func (n *Node) Progress(ctx context.Context) map[metadata.ID]uint64 {
 	ctx, cancel := context.WithTimeout(ctx, n.config.Session/2)
 	defer cancel()
 	a, _ := n.askLeader(ctx, &Request{Progress: true})
@@ -119,13 +120,13 @@ func (n *Node) Leader() (id int32, term uint64) {
 	if _, leader := n.raft.LeaderWithID(); leader != "" {
 		return memberOf(raft.Server{ID: leader}).ID, n.raft.CurrentTerm()
 	}
-	return NoLeader, n.raft.CurrentTerm()
+	return metadata.NoLeader, n.raft.CurrentTerm()
 }
 
 // An Application asks the leader to have a node in raft, at an address.
 type Application struct {
 	Member
-	Cluster ID // zero if it has had none
+	Cluster metadata.ID // zero if it has had none
 }
 
 // enrol returns once the leader has this node in its configuration. Every start
@@ -216,14 +217,14 @@ func (n *Node) admit(a *Application, supports int) error {
 		return err
 	}
 	image := n.Image()
-	if err := image.admits(supports); err != nil {
+	if err := image.Admits(supports); err != nil {
 		return err
 	}
-	if known := image.ClusterID; a.Cluster != (ID{}) && known != (ID{}) && a.Cluster != known {
-		return wire.Refuse(kerr.InconsistentClusterID, "the data directory belongs to the cluster %s, and this is %s", a.Cluster, known)
+	if known := image.ClusterID; a.Cluster != (metadata.ID{}) && known != (metadata.ID{}) && a.Cluster != known {
+		return kerrors.Refuse(kerr.InconsistentClusterID, "the data directory belongs to the cluster %s, and this is %s", a.Cluster, known)
 	}
 	if b, ok := image.Brokers[a.ID]; ok && (b.Directory != a.Directory || b.Peer != a.Address) && a.Member != n.self && n.isAlive(b) {
-		return wire.Refuse(kerr.DuplicateBrokerRegistration, "node %d is already running, at %s", a.ID, b.Peer)
+		return kerrors.Refuse(kerr.DuplicateBrokerRegistration, "node %d is already running, at %s", a.ID, b.Peer)
 	}
 	for _, m := range n.Members() {
 		if m.raftID() == a.raftID() && m.Address == a.Address {
@@ -234,24 +235,26 @@ func (n *Node) admit(a *Application, supports int) error {
 }
 
 // isAlive asks the broker's address, since its heartbeats may have just stopped.
-func (n *Node) isAlive(b Broker) bool {
+func (n *Node) isAlive(b metadata.Broker) bool {
 	ctx, cancel := context.WithTimeout(n.running, patience/5)
 	defer cancel()
-	_, err := n.ask(ctx, b.Target(), new(Request))
+	_, err := n.ask(ctx, TargetOf(b), new(Request))
 	return err == nil
 }
 
-// Target returns where other nodes reach the broker.
-func (b Broker) Target() peer.Target { return peer.Target{Address: b.Peer, Directory: b.Directory} }
+// TargetOf returns where other nodes reach the broker.
+func TargetOf(b metadata.Broker) peer.Target {
+	return peer.Target{Address: b.Peer, Directory: b.Directory}
+}
 
 // alignMembers takes one step to make raft's configuration what the metadata asks for.
-func (n *Node) alignMembers(image *Image) error {
+func (n *Node) alignMembers(image *metadata.Image) error {
 	members := n.Members()
 	// A lost disk goes before its successor votes: that keeps a majority alive.
 	for _, m := range members {
 		b, registered := image.Brokers[m.ID]
-		superseded := registered && b.Directory != m.Directory && (m.Votes || b.Replaced == m.Directory && !n.isAlive(Broker{Peer: m.Address, Directory: m.Directory}))
-		removed := image.Voters != nil && !slices.Contains(image.Nodes(), m.ID) && (m.Votes || !n.isAlive(Broker{Peer: m.Address, Directory: m.Directory}))
+		superseded := registered && b.Directory != m.Directory && (m.Votes || b.Replaced == m.Directory && !n.isAlive(metadata.Broker{Peer: m.Address, Directory: m.Directory}))
+		removed := image.Voters != nil && !slices.Contains(image.Nodes(), m.ID) && (m.Votes || !n.isAlive(metadata.Broker{Peer: m.Address, Directory: m.Directory}))
 		if superseded || removed {
 			return n.finish(func() raft.Future { return n.raft.RemoveServer(m.raftID(), 0, patience) })
 		}

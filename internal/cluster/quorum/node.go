@@ -18,8 +18,9 @@ import (
 	"github.com/hashicorp/raft"
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/cluster/peer"
-	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/raftlog"
@@ -28,7 +29,7 @@ import (
 
 // DirName is the directory of the raft log, within a data directory. It is named
 // like a partition, so that logdump checks it with the others.
-const DirName = MetadataTopic + "-0"
+const DirName = metadata.MetadataTopic + "-0"
 
 const segmentBytes = 8 << 20
 
@@ -39,13 +40,13 @@ type Config struct {
 	Logger  *slog.Logger
 
 	NodeID      int32
-	DirectoryID ID
+	DirectoryID metadata.ID
 	// Cluster is zero if the node has never registered.
-	Cluster ID
+	Cluster metadata.ID
 	// Rejoins throws the stored metadata away, to copy it under a new DirectoryID.
 	Rejoins bool
 	// Start is told to the node that raises the metadata's version.
-	Start Start
+	Start metadata.Start
 
 	Port *peer.Port
 	// Address is where other nodes reach the port. A lone node needs none.
@@ -99,13 +100,13 @@ func newNode(config Config) *Node {
 	n.running, n.stop = context.WithCancel(context.Background())
 	n.halted, n.halt = context.WithCancelCause(context.Background())
 	n.machine.halt, n.clients.open = n.halt, map[peer.Target]*rpc.Client{}
-	n.machine.image.Store(NewImage())
+	n.machine.image.Store(metadata.NewImage())
 	return n
 }
 
 func (n *Node) open(ctx context.Context) error {
 	dir := manifest.Dir{FS: n.config.FS, Path: filepath.Join(n.config.DataDir, DirName)}
-	fresh := n.config.Cluster == ID{} || n.config.Rejoins
+	fresh := n.config.Cluster == metadata.ID{} || n.config.Rejoins
 	names, err := dir.FS.List(dir.Path)
 	if err == nil && n.config.Rejoins {
 		err = errors.Join(dir.RemoveAll(names), dir.Sync())
@@ -205,10 +206,10 @@ func (o raftOutput) Write(line []byte) (int, error) {
 }
 
 // Image returns the latest metadata.
-func (n *Node) Image() *Image { return n.machine.image.Load() }
+func (n *Node) Image() *metadata.Image { return n.machine.image.Load() }
 
 // Watch returns the latest metadata, and a channel that closes when there is later.
-func (n *Node) Watch() (*Image, <-chan struct{}) { return n.machine.watch() }
+func (n *Node) Watch() (*metadata.Image, <-chan struct{}) { return n.machine.watch() }
 
 // Halted ends, with the cause, once the node can no longer follow the metadata.
 func (n *Node) Halted() context.Context { return n.halted }
@@ -218,11 +219,11 @@ func (n *Node) Halt(cause error) { n.halt(cause) }
 
 // Propose commits a command, and returns once this node has applied it. After a
 // timeout or NOT_CONTROLLER the command may still take effect.
-func (n *Node) Propose(ctx context.Context, c Command) (Result, error) {
-	data, err := encodeCommand(c)
+func (n *Node) Propose(ctx context.Context, c metadata.Command) (Result, error) {
+	data, err := metadata.EncodeCommand(c)
 	if err == nil {
 		// The controller checks this too, but one of the first release does not.
-		err = n.Image().vet(data)
+		err = n.Image().Vet(data)
 	}
 	if err != nil {
 		return Result{}, err
@@ -262,7 +263,7 @@ func (n *Node) finish(start func() raft.Future) error {
 }
 
 func (n *Node) apply(data []byte) outcome {
-	if err := n.Image().vet(data); err != nil {
+	if err := n.Image().Vet(data); err != nil {
 		return outcome{err: err}
 	}
 	var future raft.ApplyFuture
@@ -272,9 +273,9 @@ func (n *Node) apply(data []byte) outcome {
 	case errors.Is(err, raft.ErrNotLeader), errors.Is(err, raft.ErrLeadershipTransferInProgress):
 		return outcome{err: err}
 	case vfs.IsFull(err):
-		return outcome{err: wire.Refuse(kerr.KafkaStorageError, "the metadata cannot be stored: %v", err)}
+		return outcome{err: kerrors.Refuse(kerr.KafkaStorageError, "the metadata cannot be stored: %v", err)}
 	default:
-		return outcome{err: wire.Refuse(kerr.NotController, "the metadata may not have been changed: %v", err)}
+		return outcome{err: kerrors.Refuse(kerr.NotController, "the metadata may not have been changed: %v", err)}
 	}
 }
 

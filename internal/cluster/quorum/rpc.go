@@ -12,8 +12,9 @@ import (
 	"github.com/hashicorp/raft"
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/cluster/peer"
-	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 )
 
 // A Request is what one node asks of another. At most one field is set, besides
@@ -22,9 +23,9 @@ type Request struct {
 	// Supports is the sender's highest version of the metadata.
 	Supports int `json:",omitempty"`
 
-	Command   []byte       `json:",omitempty"`
-	Heartbeat *Incarnation `json:",omitempty"`
-	Join      *Application `json:",omitempty"`
+	Command   []byte                `json:",omitempty"`
+	Heartbeat *metadata.Incarnation `json:",omitempty"`
+	Join      *Application          `json:",omitempty"`
 	// Latest asks the leader for its index, and Progress for every member's.
 	Latest   bool `json:",omitempty"`
 	Progress bool `json:",omitempty"`
@@ -39,14 +40,14 @@ type Answer struct {
 	NotLeader bool               `json:",omitempty"`
 	Leader    raft.ServerAddress `json:",omitempty"`
 
-	Progress map[ID]uint64 `json:",omitempty"` // by directory
+	Progress map[metadata.ID]uint64 `json:",omitempty"` // by directory
 
 	Self     Member
-	Cluster  ID
+	Cluster  metadata.ID
 	HasState bool
-	Founders []int32 `json:",omitempty"` // the voters that it was told to start with
-	Supports int     `json:",omitempty"`
-	Start    Start   `json:",omitzero"`
+	Founders []int32        `json:",omitempty"` // the voters that it was told to start with
+	Supports int            `json:",omitempty"`
+	Start    metadata.Start `json:",omitzero"`
 }
 
 // A Result is the metadata right after a command.
@@ -59,12 +60,12 @@ func (a *Answer) err() error {
 	if a.Code == 0 {
 		return nil
 	}
-	return wire.Refuse(kerr.TypedErrorForCode(a.Code), "%s", a.Message)
+	return kerrors.Refuse(kerr.TypedErrorForCode(a.Code), "%s", a.Message)
 }
 
 func (a *Answer) fail(err error) {
 	if a.NotLeader = errors.Is(err, raft.ErrNotLeader) || errors.Is(err, raft.ErrLeadershipTransferInProgress); err != nil && !a.NotLeader {
-		a.Code, a.Message = wire.Code(err), err.Error()
+		a.Code, a.Message = kerrors.Code(err), err.Error()
 	}
 }
 
@@ -79,7 +80,7 @@ func (c Control) Ask(request *Request, answer *Answer) error {
 
 func (n *Node) answer(request *Request) (a Answer) {
 	a.Self, a.Founders = n.self, n.config.founders()
-	a.Supports, a.Start = LatestVersion, n.config.Start
+	a.Supports, a.Start = metadata.LatestVersion, n.config.Start
 	a.Cluster, a.HasState = n.Image().ClusterID, n.config.Rejoins
 	if !n.started.Load() {
 		a.NotLeader = true
@@ -87,7 +88,7 @@ func (n *Node) answer(request *Request) (a Answer) {
 	}
 	a.HasState = a.HasState || n.raft.LastIndex() > 0
 	a.Leader, _ = n.raft.LeaderWithID()
-	tooOld := n.Image().admits(request.Supports)
+	tooOld := n.Image().Admits(request.Supports)
 	switch {
 	case n.raft.State() != raft.Leader:
 		a.NotLeader = true
@@ -106,7 +107,7 @@ func (n *Node) answer(request *Request) (a Answer) {
 	case request.Latest:
 		a.Index = n.Image().Index
 	case request.Progress:
-		a.Progress = map[ID]uint64{}
+		a.Progress = map[metadata.ID]uint64{}
 		for _, m := range n.Members() {
 			last, _ := n.copied.Load(m.Directory)
 			a.Progress[m.Directory], _ = last.(uint64)
@@ -193,7 +194,7 @@ func (n *Node) ask(ctx context.Context, to peer.Target, request *Request) (Answe
 		err error
 	}
 	announced := *request
-	announced.Supports = LatestVersion
+	announced.Supports = metadata.LatestVersion
 	var client *rpc.Client
 	if to.Directory != n.self.Directory {
 		var err error
@@ -232,7 +233,7 @@ func (n *Node) askLeader(ctx context.Context, request *Request) (Answer, error) 
 		} else if a, err := n.askWhileLeading(ctx, leader, request); err == nil && !a.NotLeader {
 			return a, a.err()
 		} else if err != nil && !errors.Is(err, errUnreachable) && ctx.Err() == nil {
-			return a, wire.Refuse(kerr.NotController, "the controller was lost, and may or may not have acted")
+			return a, kerrors.Refuse(kerr.NotController, "the controller was lost, and may or may not have acted")
 		}
 		select {
 		case <-time.After(pause):
@@ -244,7 +245,7 @@ func (n *Node) askLeader(ctx context.Context, request *Request) (Answer, error) 
 	}
 }
 
-var errTimedOut = wire.Refuse(kerr.RequestTimedOut, "the controller did not answer in time, and may still act; a majority of the voters must be up")
+var errTimedOut = kerrors.Refuse(kerr.RequestTimedOut, "the controller did not answer in time, and may still act; a majority of the voters must be up")
 
 func (n *Node) askWhileLeading(ctx context.Context, leader raft.ServerAddress, request *Request) (Answer, error) {
 	ctx, cancel := context.WithCancel(ctx)

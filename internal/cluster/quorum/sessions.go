@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/raft"
+
+	"github.com/kauri/kauri/internal/cluster/metadata"
 )
 
 // sessions is when the leader last heard from each broker. It is not stored, so
@@ -18,11 +20,11 @@ type sessions struct {
 type hearing struct {
 	epoch, servingSince uint64
 	at                  time.Time
-	directory           ID
+	directory           metadata.ID
 	refused             bool // since then, its host has said that nothing listens at its port
 }
 
-func (s *sessions) renew(who Incarnation, now time.Time) {
+func (s *sessions) renew(who metadata.Incarnation, now time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if h, ok := s.heard[who.ID]; ok && h.epoch == who.Epoch {
@@ -31,7 +33,7 @@ func (s *sessions) renew(who Incarnation, now time.Time) {
 	}
 }
 
-func (s *sessions) noteRefusal(directory ID) {
+func (s *sessions) noteRefusal(directory metadata.ID) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for id, h := range s.heard {
@@ -50,20 +52,20 @@ func (s *sessions) reset() {
 
 // An absence is a broker that serves, and is to be fenced.
 type absence struct {
-	Incarnation
+	metadata.Incarnation
 	portClosed bool
 }
 
 // silent returns those that have not been heard for a session. A quarter of one
 // will do if the port is closed, since the process has then ended.
-func (s *sessions) silent(image *Image, now time.Time, session time.Duration) (brokers []absence) {
+func (s *sessions) silent(image *metadata.Image, now time.Time, session time.Duration) (brokers []absence) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, b := range image.SortedBrokers() {
 		if h, ok := s.heard[b.ID]; !ok || h.servingSince != b.ServingSince {
 			s.heard[b.ID] = hearing{epoch: b.Epoch, servingSince: b.ServingSince, at: now, directory: b.Directory}
 		} else if silence := now.Sub(h.at); b.ServingSince > 0 && (silence >= session || h.refused && silence >= session/4) {
-			brokers = append(brokers, absence{Incarnation{b.ID, b.Epoch}, h.refused})
+			brokers = append(brokers, absence{metadata.Incarnation{ID: b.ID, Epoch: b.Epoch}, h.refused})
 		}
 	}
 	return brokers
@@ -82,7 +84,7 @@ func (n *Node) watchSessions() {
 			continue
 		}
 		for _, who := range n.sessions.silent(n.Image(), now, n.config.Session) {
-			if data, err := encodeCommand(Fence{who.Incarnation}); who.ID != n.self.ID && err == nil && n.apply(data).err == nil {
+			if data, err := metadata.EncodeCommand(metadata.Fence{Incarnation: who.Incarnation}); who.ID != n.self.ID && err == nil && n.apply(data).err == nil {
 				n.config.Logger.Warn("fenced a broker that has gone silent", "broker", who.ID, "port_closed", who.portClosed)
 			}
 		}
@@ -103,7 +105,7 @@ func (n *Node) Leads() bool { return n.raft.State() == raft.Leader }
 
 // Heartbeat tells the controller that a broker is up. A node that raft does not
 // reach keeps silent, since it would not learn what it is to do.
-func (n *Node) Heartbeat(ctx context.Context, who Incarnation) {
+func (n *Node) Heartbeat(ctx context.Context, who metadata.Incarnation) {
 	ctx, cancel := context.WithTimeout(ctx, n.config.Session/2)
 	defer cancel()
 	if n.Leads() || time.Since(n.raft.LastContact()) < n.config.Session {
@@ -129,7 +131,7 @@ func (n *Node) askIndex(ctx context.Context, request *Request) (Answer, error) {
 
 // IsCurrent reports whether an image has all that the controller had a session ago.
 // A node that is cut off, or was paused, may have missed a longer retention.
-func (n *Node) IsCurrent(image *Image) bool {
+func (n *Node) IsCurrent(image *metadata.Image) bool {
 	if n.self.Address == "" {
 		return true // a lone node is its own controller
 	}

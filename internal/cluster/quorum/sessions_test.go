@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/kauri/kauri/internal/cluster/metadata"
+	"github.com/kauri/kauri/internal/cluster/network"
 	"github.com/kauri/kauri/internal/cluster/peer"
 	"github.com/kauri/kauri/internal/cluster/peer/peertest"
 	"github.com/kauri/kauri/vfs"
@@ -15,18 +17,18 @@ import (
 
 func TestAClosedPortShortensASession(t *testing.T) {
 	const session = 4 * time.Second
-	image := NewImage()
-	image.Brokers = map[int32]Broker{1: {ID: 1, Directory: ID{1}, Epoch: 5, ServingSince: 6}}
-	who, began := Incarnation{1, 5}, time.Now()
+	image := metadata.NewImage()
+	image.Brokers = map[int32]metadata.Broker{1: {ID: 1, Directory: metadata.ID{1}, Epoch: 5, ServingSince: 6}}
+	who, began := metadata.Incarnation{ID: 1, Epoch: 5}, time.Now()
 	for name, c := range map[string]struct {
 		events func(*sessions)
 		lasts  time.Duration
 	}{
 		"silent":                     {func(*sessions) {}, session},
-		"refused":                    {func(s *sessions) { s.noteRefusal(ID{1}) }, session / 4},
-		"heard after the refusal":    {func(s *sessions) { s.noteRefusal(ID{1}); s.renew(who, began) }, session},
-		"its old directory refuses":  {func(s *sessions) { s.noteRefusal(ID{2}) }, session},
-		"refused before its restart": {func(s *sessions) { s.noteRefusal(ID{1}); servesAnew(s, began) }, session},
+		"refused":                    {func(s *sessions) { s.noteRefusal(metadata.ID{1}) }, session / 4},
+		"heard after the refusal":    {func(s *sessions) { s.noteRefusal(metadata.ID{1}); s.renew(who, began) }, session},
+		"its old directory refuses":  {func(s *sessions) { s.noteRefusal(metadata.ID{2}) }, session},
+		"refused before its restart": {func(s *sessions) { s.noteRefusal(metadata.ID{1}); servesAnew(s, began) }, session},
 	} {
 		var s sessions
 		s.reset()
@@ -41,8 +43,8 @@ func TestAClosedPortShortensASession(t *testing.T) {
 }
 
 func servesAnew(s *sessions, now time.Time) {
-	fenced := NewImage()
-	fenced.Brokers = map[int32]Broker{1: {ID: 1, Directory: ID{1}, Epoch: 5}}
+	fenced := metadata.NewImage()
+	fenced.Brokers = map[int32]metadata.Broker{1: {ID: 1, Directory: metadata.ID{1}, Epoch: 5}}
 	s.silent(fenced, now, time.Hour)
 }
 
@@ -50,10 +52,10 @@ func TestTheLeaderNoticesAClosedPort(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	start := func(id int32, join string) *Node {
-		address, directory := peertest.FreeAddress(t), ID{byte(id)}
+		address, directory := peertest.FreeAddress(t), metadata.ID{byte(id)}
 		listener, err := net.Listen("tcp", address)
 		must(t, err)
-		port := peer.NewPort(listener, id, directory, nil)
+		port := peer.NewPort(network.OS(), listener, id, directory, nil)
 		n, err := Open(ctx, Config{
 			DataDir: "/data", FS: vfs.NewMemory(), Logger: slog.New(slog.DiscardHandler),
 			NodeID: id, DirectoryID: directory, Port: port, Address: address, Join: join, Session: 400 * time.Millisecond,
@@ -68,7 +70,7 @@ func TestTheLeaderNoticesAClosedPort(t *testing.T) {
 	leader := start(1, "")
 	defer stop(leader)
 	other := start(2, leader.self.Address)
-	_, err := leader.Propose(ctx, RegisterBroker{Broker: Broker{ID: 2, Directory: ID{2}, Peer: other.self.Address}, Voters: []int32{1}, ClusterID: ID{9}})
+	_, err := leader.Propose(ctx, metadata.RegisterBroker{Broker: metadata.Broker{ID: 2, Directory: metadata.ID{2}, Peer: other.self.Address}, Voters: []int32{1}, ClusterID: metadata.ID{9}})
 	must(t, err)
 	stop(other)
 

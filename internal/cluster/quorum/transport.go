@@ -12,6 +12,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/cluster/peer"
 )
 
@@ -19,7 +20,7 @@ import (
 // that a node that has lost its disk cannot vote as if it remembered.
 type Member struct {
 	ID        int32
-	Directory ID
+	Directory metadata.ID
 	Address   string
 	Votes     bool
 }
@@ -33,7 +34,7 @@ func (m Member) raftAddress() raft.ServerAddress {
 
 func targetAt(address raft.ServerAddress) peer.Target {
 	host, text, _ := strings.Cut(string(address), "/")
-	var directory ID
+	var directory metadata.ID
 	_ = directory.UnmarshalText([]byte(text)) // without one, no node will answer
 	return peer.Target{Address: host, Directory: directory}
 }
@@ -117,7 +118,7 @@ type insistent struct {
 func (t insistent) AppendEntries(id raft.ServerID, target raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
 	for n := t.node; ; {
 		err := t.NetworkTransport.AppendEntries(id, target, request, response)
-		if directory := ID(targetAt(target).Directory); err == nil {
+		if directory := metadata.ID(targetAt(target).Directory); err == nil {
 			n.copied.Store(directory, response.LastLog)
 		} else if errors.Is(err, syscall.ECONNREFUSED) {
 			n.sessions.noteRefusal(directory)

@@ -1,8 +1,10 @@
 package quorum
 
 import (
+	"strings"
 	"testing"
 
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/vfs"
 )
 
@@ -27,6 +29,21 @@ func TestACommandThatANodeWouldHaltAtIsNotProposed(t *testing.T) {
 	n, err = openNode(disk, false)
 	must(t, err)
 	defer n.Close()
-	_, err = n.Propose(t.Context(), TakeProducerIDs{1})
+	_, err = n.Propose(t.Context(), metadata.TakeProducerIDs{Count: 1})
 	must(t, err)
+}
+
+func TestASilentNodeIsRefusedOnlyOnceTheVersionIsRaised(t *testing.T) {
+	n, err := openNode(vfs.NewMemory(), true)
+	must(t, err)
+	defer n.Close()
+	applyAsTheFirstRelease := func() error {
+		a := n.answer(&Request{Join: &Application{Member: n.self}})
+		return a.err()
+	}
+	must(t, applyAsTheFirstRelease())
+	must(t, n.Upgrade(t.Context()))
+	if err := applyAsTheFirstRelease(); err == nil || !strings.Contains(err.Error(), "upgrade the node") {
+		t.Fatal(err)
+	}
 }

@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/kafka/records"
 )
 
@@ -22,12 +22,12 @@ var assignors = map[string]assignor{"uniform": assignUniform, "range": assignRan
 
 // A pool is topics that have the same subscribers.
 type pool struct {
-	topics []*quorum.Topic
+	topics []*metadata.Topic
 	seats  []int // rising
 }
 
 // gather divides the topics into pools. Most groups have one.
-func gather(seats []seat) (pools []*pool, topics []*quorum.Topic, poolOf map[quorum.ID]*pool) {
+func gather(seats []seat) (pools []*pool, topics []*metadata.Topic, poolOf map[metadata.ID]*pool) {
 	var kinds []*subscription
 	seatsOf := map[*subscription][]int{}
 	for i, s := range seats {
@@ -36,13 +36,13 @@ func gather(seats []seat) (pools []*pool, topics []*quorum.Topic, poolOf map[quo
 		}
 		seatsOf[s.subscription] = append(seatsOf[s.subscription], i)
 	}
-	kindsOf := map[*quorum.Topic][]byte{}
+	kindsOf := map[*metadata.Topic][]byte{}
 	for i, kind := range kinds {
 		for _, topic := range kind.topics {
 			kindsOf[topic] = binary.BigEndian.AppendUint32(kindsOf[topic], uint32(i))
 		}
 	}
-	topics, poolOf = slices.SortedFunc(maps.Keys(kindsOf), byName), map[quorum.ID]*pool{}
+	topics, poolOf = slices.SortedFunc(maps.Keys(kindsOf), byName), map[metadata.ID]*pool{}
 	byKinds := map[string]*pool{}
 	for _, topic := range topics {
 		p := byKinds[string(kindsOf[topic])]

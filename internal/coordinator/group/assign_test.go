@@ -13,7 +13,7 @@ import (
 	"github.com/kauri/kauri/internal/kafka/records"
 )
 
-func (m *metadata) seats(wants ...[]string) []seat {
+func (m *cluster) seats(wants ...[]string) []seat {
 	var all subscriptions
 	seats := make([]seat, len(wants))
 	for i, topics := range wants {
@@ -63,7 +63,7 @@ func TestWorkedExamples(t *testing.T) {
 		{"roundrobin", []int{1, 2, 3}, "a ab abc", "a0 | b0 | b1 c0 c1 c2"},
 		{"uniform", []int{1, 2, 3}, "a ab abc", "a0 | b0 b1 | c0 c1 c2"},
 	} {
-		var m metadata
+		var m cluster
 		for i, count := range c.partitions {
 			m.create("abc"[i:i+1], count)
 		}
@@ -74,7 +74,7 @@ func TestWorkedExamples(t *testing.T) {
 		same(t, c.assignor+" for "+c.wants, show(assignors[c.assignor](m.seats(wants...))), c.plan)
 	}
 
-	var m metadata
+	var m cluster
 	m.create("a", 7)
 	seats := m.seats([]string{"a"}, []string{"a"}, []string{"a"})
 	before := assignUniform(seats)
@@ -118,7 +118,7 @@ func TestPlansAreCompleteAndUniformIsTheBestThereIs(t *testing.T) {
 }
 
 func checkAssignors(t *rapid.T) {
-	var m metadata
+	var m cluster
 	names := []string{"a", "b", "c"}
 	for _, name := range names {
 		m.create(name, rapid.IntRange(1, 3).Draw(t, name))
@@ -169,7 +169,7 @@ func checkAssignors(t *rapid.T) {
 // BenchmarkAssign has 1,000 members and 100 topics of 100 partitions. With mixed
 // subscriptions, each member wants one of 100 runs of ten topics.
 func BenchmarkAssign(b *testing.B) {
-	var m metadata
+	var m cluster
 	var names []string
 	for i := range 100 {
 		names = append(names, fmt.Sprint("topic", i))

@@ -7,9 +7,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/coordinator"
-	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/record"
 )
 
@@ -146,7 +146,7 @@ func TestLimitsGiveKafkasErrors(t *testing.T) {
 	wantCode(t, "the member meanwhile", a.heartbeat(), nil)
 	settle(t, a, w.classic())
 	wantCode(t, "a third", w.classic().join().joined.ErrorCode, kerr.GroupMaxSizeReached)
-	wantCode(t, "delete", wire.Code(w.Machine.DeleteGroup("g")), kerr.NonEmptyGroup)
+	wantCode(t, "delete", kerrors.Code(w.Machine.DeleteGroup("g")), kerr.NonEmptyGroup)
 }
 
 func TestOffsetsExpireAWeekAfterTheGroupEmpties(t *testing.T) {
@@ -177,7 +177,7 @@ func TestOffsetsExpireAWeekAfterTheGroupEmpties(t *testing.T) {
 func TestOffsetsGoWithTheirTopic(t *testing.T) {
 	w := newWorld(t)
 	w.commitIn(nil, "", -1, nil, 3)
-	w.apply(quorum.DeleteTopic{ID: w.image.Topic("t").ID})
+	w.apply(metadata.DeleteTopic{ID: w.image.Topic("t").ID})
 	w.create("t", 1)
 	same(t, "the offset in a new topic of the name", w.fetch(false).Offset, -1)
 	w.Advance(time.Hour)

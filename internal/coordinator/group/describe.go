@@ -4,8 +4,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/records"
-	"github.com/kauri/kauri/internal/kafka/wire"
 )
 
 // List names every group.
@@ -29,7 +29,7 @@ func (m *Machine) DescribeClassic(id string, version int16) kmsg.DescribeGroupsR
 	g := m.groups[id]
 	if g == nil || g.modern != nil {
 		if d.State = string(dead); version >= 6 {
-			d.ErrorCode, d.ErrorMessage = wire.Describe(wire.Refuse(kerr.GroupIDNotFound, "there is no classic group %s", id))
+			d.ErrorCode, d.ErrorMessage = kerrors.Describe(kerrors.Refuse(kerr.GroupIDNotFound, "there is no classic group %s", id))
 		}
 		return d
 	}
@@ -63,7 +63,7 @@ func (m *Machine) DescribeModern(id string) kmsg.ConsumerGroupDescribeResponseGr
 		return d
 	}
 	if g == nil || g.modern == nil {
-		d.ErrorCode, d.ErrorMessage = wire.Describe(wire.Refuse(kerr.GroupIDNotFound, "there is no consumer group %s", id))
+		d.ErrorCode, d.ErrorMessage = kerrors.Describe(kerrors.Refuse(kerr.GroupIDNotFound, "there is no consumer group %s", id))
 		return d
 	}
 	c := g.modern

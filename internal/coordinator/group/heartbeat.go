@@ -10,8 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/records"
-	"github.com/kauri/kauri/internal/kafka/wire"
 )
 
 // ConsumerHeartbeat is the one request of a member under KIP-848: it joins,
@@ -25,7 +25,7 @@ func (m *Machine) ConsumerHeartbeat(now time.Time, client Client, q *kmsg.Consum
 	} else if err == nil {
 		err = c.heartbeat(now, client, q, response)
 	}
-	response.ErrorCode, response.ErrorMessage = wire.Describe(err)
+	response.ErrorCode, response.ErrorMessage = kerrors.Describe(err)
 	return response
 }
 
@@ -56,13 +56,13 @@ func (m *Machine) checkHeartbeat(q *kmsg.ConsumerGroupHeartbeatRequest) error {
 	case joins && q.SubscribedTopicNames == nil && q.SubscribedTopicRegex == nil:
 		complaint = "to join, give topics or a regular expression"
 	case q.ServerAssignor != nil && !slices.Contains(m.config.Assignors, *q.ServerAssignor):
-		return wire.Refuse(kerr.UnsupportedAssignor, "the assignors are %s", strings.Join(m.config.Assignors, ", "))
+		return kerrors.Refuse(kerr.UnsupportedAssignor, "the assignors are %s", strings.Join(m.config.Assignors, ", "))
 	}
 	if complaint != "" {
-		return wire.Refuse(kerr.InvalidRequest, "%s", complaint)
+		return kerrors.Refuse(kerr.InvalidRequest, "%s", complaint)
 	}
 	if _, err := compile(text(q.SubscribedTopicRegex)); err != nil {
-		return wire.Refuse(kerr.InvalidRegularExpression, "%v", err)
+		return kerrors.Refuse(kerr.InvalidRegularExpression, "%v", err)
 	}
 	return m.admit(q.Group)
 }
@@ -75,9 +75,9 @@ func (m *Machine) modernFor(q *kmsg.ConsumerGroupHeartbeatRequest) (*modern, err
 	case g != nil && g.modern != nil:
 		return g.modern, nil
 	case g != nil && g.hasMembers():
-		return nil, wire.Refuse(kerr.GroupIDNotFound, "%s has members of the classic protocol, and can change only while it is empty", q.Group)
+		return nil, kerrors.Refuse(kerr.GroupIDNotFound, "%s has members of the classic protocol, and can change only while it is empty", q.Group)
 	case q.MemberEpoch != joinEpoch:
-		return nil, wire.Refuse(kerr.GroupIDNotFound, "there is no consumer group %s", q.Group)
+		return nil, kerrors.Refuse(kerr.GroupIDNotFound, "there is no consumer group %s", q.Group)
 	}
 	g := m.ensure(q.Group)
 	g.dropProtocol()
@@ -86,8 +86,8 @@ func (m *Machine) modernFor(q *kmsg.ConsumerGroupHeartbeatRequest) (*modern, err
 }
 
 var (
-	errUnknownMember  = wire.Refuse(kerr.UnknownMemberID, "the group has no such member")
-	errFencedInstance = wire.Refuse(kerr.FencedInstanceID, "another member has taken this instance id")
+	errUnknownMember  = kerrors.Refuse(kerr.UnknownMemberID, "the group has no such member")
+	errFencedInstance = kerrors.Refuse(kerr.FencedInstanceID, "another member has taken this instance id")
 )
 
 // find returns the member that a request claims to be.
@@ -127,7 +127,7 @@ func (c *modern) dismiss(now time.Time, answers []kmsg.LeaveGroupResponseMember)
 			named.MemberID = static.id
 		}
 		m, err := c.find(&kmsg.ConsumerGroupHeartbeatRequest{MemberID: named.MemberID, InstanceID: named.InstanceID})
-		if answers[i].ErrorCode = wire.Code(err); err == nil {
+		if answers[i].ErrorCode = kerrors.Code(err); err == nil {
 			c.expel(m, now)
 		}
 	}
@@ -143,7 +143,7 @@ func (c *modern) heartbeat(now time.Time, client Client, q *kmsg.ConsumerGroupHe
 	isNew, was := c.members[m.id] != m, m.Member.AppendTo(nil)
 	encoded := described.AppendTo(nil)
 	if isNew && len(c.members) >= c.config.MaxConsumerSize || len(encoded) > len(was) && c.bytes+len(encoded) > maxGroupBytes {
-		return wire.Refuse(kerr.GroupMaxSizeReached, "the group has %d members, whose subscriptions take %d bytes", len(c.members), c.bytes)
+		return kerrors.Refuse(kerr.GroupMaxSizeReached, "the group has %d members, whose subscriptions take %d bytes", len(c.members), c.bytes)
 	}
 	if !isNew && m.id != q.MemberID {
 		c.rename(m, q.MemberID)
@@ -201,7 +201,7 @@ func (c *modern) identify(q *kmsg.ConsumerGroupHeartbeatRequest, owned records.A
 		case m == nil:
 			return &member{id: q.MemberID}, nil
 		case m.Epoch != staticLeaveEpoch:
-			return nil, wire.Refuse(kerr.UnreleasedInstanceID, "the instance id is in use by %s", m.id)
+			return nil, kerrors.Refuse(kerr.UnreleasedInstanceID, "the instance id is in use by %s", m.id)
 		}
 		return m, nil
 	}
@@ -211,7 +211,7 @@ func (c *modern) identify(q *kmsg.ConsumerGroupHeartbeatRequest, owned records.A
 	missedAnswer := q.MemberEpoch == m.PreviousEpoch && m.Epoch > q.MemberEpoch && owned != nil &&
 		!slices.ContainsFunc(owned, func(p records.Partition) bool { return !m.Assigned.Has(p) })
 	if q.MemberEpoch != m.Epoch && !missedAnswer {
-		return nil, wire.Refuse(kerr.FencedMemberEpoch, "the member's epoch is %d, not %d; give up all partitions and join again", m.Epoch, q.MemberEpoch)
+		return nil, kerrors.Refuse(kerr.FencedMemberEpoch, "the member's epoch is %d, not %d; give up all partitions and join again", m.Epoch, q.MemberEpoch)
 	}
 	return m, nil
 }

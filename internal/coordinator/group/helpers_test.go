@@ -10,10 +10,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/coordinator"
 	"github.com/kauri/kauri/internal/coordinator/coordinatortest"
-	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/settings"
 	_ "github.com/kauri/kauri/internal/testing/seeded"
 )
@@ -43,12 +43,12 @@ func wantCode(t failer, what string, got int16, want *kerr.Error) {
 	}
 }
 
-type metadata struct{ image *quorum.Image }
+type cluster struct{ image *metadata.Image }
 
-func (m *metadata) apply(c quorum.Command) {
+func (m *cluster) apply(c metadata.Command) {
 	if m.image == nil {
-		m.image = quorum.NewImage()
-		m.apply(quorum.RegisterBroker{})
+		m.image = metadata.NewImage()
+		m.apply(metadata.RegisterBroker{})
 	}
 	var err error
 	if m.image, err = m.image.Apply(m.image.Index+1, c); err != nil {
@@ -57,18 +57,18 @@ func (m *metadata) apply(c quorum.Command) {
 }
 
 // create makes a topic whose id starts with its name.
-func (m *metadata) create(name string, partitions int) {
-	var id quorum.ID
+func (m *cluster) create(name string, partitions int) {
+	var id metadata.ID
 	copy(id[:], name)
 	if m.image != nil {
 		id[15] = byte(m.image.Deletions())
 	}
-	m.apply(quorum.CreateTopic{Name: name, ID: id, Placement: quorum.Placement{Count: int32(partitions), Replicas: 1, Limit: 1 << 20}})
+	m.apply(metadata.CreateTopic{Name: name, ID: id, Placement: metadata.Placement{Count: int32(partitions), Replicas: 1, Limit: 1 << 20}})
 }
 
 type world struct {
 	*coordinatortest.World[*Machine]
-	metadata
+	cluster
 	t failer
 }
 
@@ -88,7 +88,7 @@ func newWorld(t failer, overrides ...string) *world {
 	w.World = coordinatortest.New(func(journal *coordinator.Journal) *Machine {
 		return New(Config{
 			Groups: broker.Groups, Journal: journal, OffsetRetention: func() time.Duration { return broker.Expiry.Offsets },
-			Image: func() *quorum.Image { return w.image }, NewID: func() string { ids++; return fmt.Sprintf("%04d", ids) },
+			Image: func() *metadata.Image { return w.image }, NewID: func() string { ids++; return fmt.Sprintf("%04d", ids) },
 		})
 	})
 	return w
@@ -183,7 +183,7 @@ func (c *classicClient) sync() *classicClient {
 
 func (c *classicClient) heartbeat() (code int16) {
 	c.Do(func(m *Machine) {
-		code = wire.Code(m.Heartbeat(c.Now, &kmsg.HeartbeatRequest{Group: "g", Generation: c.generation, MemberID: c.request.MemberID, InstanceID: c.request.InstanceID}))
+		code = kerrors.Code(m.Heartbeat(c.Now, &kmsg.HeartbeatRequest{Group: "g", Generation: c.generation, MemberID: c.request.MemberID, InstanceID: c.request.InstanceID}))
 	})
 	return code
 }

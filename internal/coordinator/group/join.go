@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 )
 
 const (
@@ -21,7 +21,7 @@ const (
 )
 
 func joinRefusal(member string, err error) *kmsg.JoinGroupResponse {
-	return &kmsg.JoinGroupResponse{ErrorCode: wire.Code(err), Generation: -1, MemberID: member}
+	return &kmsg.JoinGroupResponse{ErrorCode: kerrors.Code(err), Generation: -1, MemberID: member}
 }
 
 // JoinGroup replies once the member has a generation. It returns what to call if

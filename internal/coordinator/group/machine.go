@@ -15,10 +15,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/coordinator"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/records"
-	"github.com/kauri/kauri/internal/kafka/wire"
 	"github.com/kauri/kauri/internal/settings"
 	"github.com/kauri/kauri/record"
 )
@@ -37,7 +37,7 @@ type Config struct {
 	settings.Groups
 	Journal *coordinator.Journal
 	// Image returns the latest metadata.
-	Image func() *quorum.Image
+	Image func() *metadata.Image
 	// OffsetRetention returns offsets.retention.minutes, which the cluster may change at any time.
 	OffsetRetention func() time.Duration
 	// NewID returns text that has not been returned before.
@@ -90,9 +90,9 @@ func (m *Machine) ensure(id string) *group {
 func (m *Machine) admit(id string) error {
 	switch {
 	case len(id) > maxNameBytes:
-		return wire.Refuse(kerr.InvalidGroupID, "a group's id can have at most %d bytes", maxNameBytes)
+		return kerrors.Refuse(kerr.InvalidGroupID, "a group's id can have at most %d bytes", maxNameBytes)
 	case m.groups[id] == nil && len(m.groups) >= maxGroups:
-		return wire.Refuse(kerr.PolicyViolation, "this coordinator has %d groups, which is its limit", maxGroups)
+		return kerrors.Refuse(kerr.PolicyViolation, "this coordinator has %d groups, which is its limit", maxGroups)
 	}
 	return nil
 }

@@ -9,10 +9,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/coordinator"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/records"
-	"github.com/kauri/kauri/internal/kafka/wire"
 )
 
 // maxCommitBytes keeps the records of one commit within one batch.
@@ -31,7 +31,7 @@ type offset struct {
 	offset      int64
 	leaderEpoch int32
 	metadata    string
-	topicID     quorum.ID
+	topicID     metadata.ID
 	committed   int64 // Unix milliseconds
 	expires     int64 // likewise, if an old client chose it
 	record      int64 // where it is in the log
@@ -50,7 +50,7 @@ func (g *group) applyOffset(at topicPartition, v *kmsg.OffsetCommitValue, record
 		o.leaderEpoch = -1
 	}
 	// Older formats have no topic id, without which the offset would outlive its topic.
-	if o.topicID == (quorum.ID{}) {
+	if o.topicID == (metadata.ID{}) {
 		if topic := g.config.Image().Topic(at.topic); topic != nil {
 			o.topicID = topic.ID
 		}
@@ -98,7 +98,7 @@ func (m *Machine) Commit(now time.Time, q *kmsg.OffsetCommitRequest, transaction
 			} else if err == nil && len(text(p.Metadata)) > m.config.MaxOffsetMetadata {
 				err = kerr.OffsetMetadataTooLarge
 			}
-			if answer.Partitions = append(answer.Partitions, kmsg.OffsetCommitResponseTopicPartition{Partition: p.Partition, ErrorCode: wire.Code(err)}); err != nil {
+			if answer.Partitions = append(answer.Partitions, kmsg.OffsetCommitResponseTopicPartition{Partition: p.Partition, ErrorCode: kerrors.Code(err)}); err != nil {
 				continue
 			}
 			value := kmsg.OffsetCommitValue{
@@ -156,7 +156,7 @@ func (m *Machine) checkCommitter(now time.Time, q *kmsg.OffsetCommitRequest, tra
 }
 
 // live returns a committed offset, unless it is of a topic that has been deleted.
-func (g *group) live(at topicPartition, image *quorum.Image) (offset, bool) {
+func (g *group) live(at topicPartition, image *metadata.Image) (offset, bool) {
 	o, ok := g.offsets[at]
 	return o, ok && !image.WasDeleted(o.topicID)
 }
@@ -175,7 +175,7 @@ func (m *Machine) FetchOffsets(q *kmsg.OffsetFetchRequestGroup, requireStable bo
 	response, image := kmsg.OffsetFetchResponseGroup{Group: q.Group}, m.config.Image()
 	g := cmp.Or(m.groups[q.Group], new(group))
 	if g.modern != nil && (q.MemberID != nil || q.MemberEpoch >= 0) {
-		if response.ErrorCode = wire.Code(g.modern.checkEpoch(text(q.MemberID), q.MemberEpoch)); response.ErrorCode != 0 {
+		if response.ErrorCode = kerrors.Code(g.modern.checkEpoch(text(q.MemberID), q.MemberEpoch)); response.ErrorCode != 0 {
 			return response
 		}
 	}

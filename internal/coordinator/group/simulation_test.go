@@ -10,9 +10,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"pgregory.net/rapid"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/records"
-	"github.com/kauri/kauri/internal/kafka/wire"
 )
 
 // A consumer is a client of KIP-848, which may be slow to act on what it is told.
@@ -130,7 +130,7 @@ func TestNoPartitionHasTwoOwnersUnderTheConsumerProtocol(t *testing.T) {
 			"restart": func(t *rapid.T) { w.Restart(rapid.Bool().Draw(t, "compacted")) },
 			"grow": func(*rapid.T) {
 				u := w.image.Topic("u")
-				w.apply(quorum.AddPartitions{ID: u.ID, Total: int32(len(u.Partitions) + 1), Limit: 1000})
+				w.apply(metadata.AddPartitions{ID: u.ID, Total: int32(len(u.Partitions) + 1), Limit: 1000})
 			},
 			"": func(t *rapid.T) {
 				owners := map[records.Partition]string{}
@@ -248,7 +248,7 @@ func TestNoPartitionHasTwoOwnersUnderTheClassicProtocol(t *testing.T) {
 				for _, c := range live {
 					if c.joined == nil || c.synced == nil {
 						c.joined, c.synced = joinRefusal("", kerr.NotCoordinator), new(kmsg.SyncGroupResponse)
-						c.synced.ErrorCode = wire.Code(kerr.NotCoordinator)
+						c.synced.ErrorCode = kerrors.Code(kerr.NotCoordinator)
 					}
 				}
 			},
@@ -303,7 +303,7 @@ func TestARegularExpressionFollowsTheTopics(t *testing.T) {
 		converge(c)
 	}
 	same(t, "partitions", len(c.owns), 2)
-	w.apply(quorum.DeleteTopic{ID: w.image.Topic("orders-1").ID})
+	w.apply(metadata.DeleteTopic{ID: w.image.Topic("orders-1").ID})
 	w.Restart(true)
 	converge(c)
 	same(t, "partitions after a deletion", c.owns, records.Assignment{{Topic: w.image.Topic("orders-2").ID}})

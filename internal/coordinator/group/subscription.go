@@ -9,14 +9,14 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/kafka/wire"
 )
 
 // A Viewer limits a pattern to the topics that its member may know of. Equal
 // ones see the same, and have the same String.
 type Viewer interface {
-	Sees(image *quorum.Image, topic string) bool
+	Sees(image *metadata.Image, topic string) bool
 	String() string
 }
 
@@ -28,16 +28,16 @@ type subscription struct {
 	viewer  Viewer
 	members int
 
-	topics   []*quorum.Topic // that exist, by name
-	hidden   uint64          // a sum over those that match and that the viewer does not see
-	resolved *quorum.Image
+	topics   []*metadata.Topic // that exist, by name
+	hidden   uint64            // a sum over those that match and that the viewer does not see
+	resolved *metadata.Image
 }
 
 // subscriptions are those of one group.
 type subscriptions struct {
 	byKey  map[string]*subscription
 	hash   int64
-	hashed *quorum.Image // nil if the hash is out of date
+	hashed *metadata.Image // nil if the hash is out of date
 }
 
 // compile makes a pattern match whole names, as Kafka does. An empty one is none.
@@ -88,7 +88,7 @@ func (all *subscriptions) unsubscribe(s *subscription) {
 	}
 }
 
-func (s *subscription) resolve(image *quorum.Image) {
+func (s *subscription) resolve(image *metadata.Image) {
 	if s.resolved == image {
 		return
 	}
@@ -114,11 +114,11 @@ func (s *subscription) resolve(image *quorum.Image) {
 
 // topicsHash resolves the subscriptions, and returns a number that changes when
 // their topics do, or those topics' partitions.
-func (all *subscriptions) topicsHash(image *quorum.Image) int64 {
+func (all *subscriptions) topicsHash(image *metadata.Image) int64 {
 	if all.hashed == image {
 		return all.hash
 	}
-	var topics []*quorum.Topic
+	var topics []*metadata.Topic
 	var hidden uint64
 	for _, s := range all.byKey {
 		s.resolve(image)
@@ -133,7 +133,7 @@ func (all *subscriptions) topicsHash(image *quorum.Image) int64 {
 	return all.hash
 }
 
-func byName(a, b *quorum.Topic) int { return strings.Compare(a.Name, b.Name) }
+func byName(a, b *metadata.Topic) int { return strings.Compare(a.Name, b.Name) }
 
 func (c *modern) subscribedTopics() map[string]bool {
 	names := map[string]bool{}

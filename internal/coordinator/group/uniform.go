@@ -5,7 +5,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/kafka/records"
 )
 
@@ -75,7 +75,7 @@ func newBalance(seats []seat) *balance {
 		}
 		b.stocks, stockOf[p] = append(b.stocks, s), s
 	}
-	owned := map[quorum.ID][]bool{}
+	owned := map[metadata.ID][]bool{}
 	for _, topic := range topics {
 		owned[topic.ID] = make([]bool, len(topic.Partitions))
 	}

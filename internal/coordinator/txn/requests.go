@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 )
 
 const (
@@ -26,7 +26,7 @@ func (m *Machine) Init(now time.Time, id string, timeoutMillis int32, had Produc
 	e := m.byID[id]
 	switch {
 	case id == "" || len(id) > maxIDBytes:
-		return NoProducer, wire.Refuse(kerr.InvalidRequest, "a transactional id has from 1 to %d bytes", maxIDBytes)
+		return NoProducer, kerrors.Refuse(kerr.InvalidRequest, "a transactional id has from 1 to %d bytes", maxIDBytes)
 	case timeoutMillis <= 0 || int64(timeoutMillis) > m.config.MaxTimeout.Milliseconds():
 		return NoProducer, kerr.InvalidTransactionTimeout
 	case e == nil && len(m.byID) >= maxIDs:

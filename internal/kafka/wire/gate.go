@@ -16,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/security/auth"
 )
 
@@ -120,7 +121,7 @@ func (c *conn) exchangeWrapped(login auth.Login) (user string, err error) {
 	}
 	response := kmsg.NewPtrSASLAuthenticateResponse()
 	if response.SASLAuthBytes, user, err = login(message.SASLAuthBytes); err != nil {
-		response.ErrorCode, response.ErrorMessage = Describe(Refuse(kerr.SaslAuthenticationFailed, "Authentication failed: %v", err))
+		response.ErrorCode, response.ErrorMessage = kerrors.Describe(kerrors.Refuse(kerr.SaslAuthenticationFailed, "Authentication failed: %v", err))
 	}
 	return user, errors.Join(err, c.write(h, Reply{Message: response}))
 }

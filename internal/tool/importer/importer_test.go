@@ -16,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/kauri/kauri/broker"
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/cluster/quorum"
 	"github.com/kauri/kauri/internal/replica"
 	"github.com/kauri/kauri/internal/settings"
@@ -67,10 +68,10 @@ func TestABrokerServesTheImportAndGrows(t *testing.T) {
 	}
 	disk := k.disk.Crash(0)
 	b, admin := k.serve(broker.Config{DataDir: k.DataDir, FS: disk})
-	metadata, err := admin.Metadata(t.Context())
+	described, err := admin.Metadata(t.Context())
 	k.check(err)
-	if orders := metadata.Topics["orders"]; metadata.Cluster != clusterID.String() || quorum.ID(orders.ID) != ordersID || orders.Partitions[0].LeaderEpoch != 8 {
-		t.Errorf("the metadata is %+v", metadata)
+	if orders := described.Topics["orders"]; described.Cluster != clusterID.String() || metadata.ID(orders.ID) != ordersID || orders.Partitions[0].LeaderEpoch != 8 {
+		t.Errorf("the metadata is %+v", described)
 	}
 	configs, err := admin.DescribeTopicConfigs(t.Context(), "prices")
 	k.check(err)
@@ -95,8 +96,8 @@ func TestABrokerServesTheImportAndGrows(t *testing.T) {
 	k.serve(broker.Config{DataDir: k.DataDir, FS: second, NodeID: 2, Join: free.Addr().String()})
 	_, err = admin.AlterPartitionAssignments(t.Context(), kadm.AlterPartitionAssignmentsReq{"orders": {0: {1, 2}}})
 	k.check(err)
-	for deadline := time.Now().Add(time.Minute); len(metadata.Topics["orders"].Partitions[0].ISR) < 2; time.Sleep(20 * time.Millisecond) {
-		if metadata, err = admin.Metadata(t.Context()); err != nil || time.Now().After(deadline) {
+	for deadline := time.Now().Add(time.Minute); len(described.Topics["orders"].Partitions[0].ISR) < 2; time.Sleep(20 * time.Millisecond) {
+		if described, err = admin.Metadata(t.Context()); err != nil || time.Now().After(deadline) {
 			t.Fatalf("the second node is not in sync: %v", err)
 		}
 	}
@@ -138,7 +139,7 @@ func TestWhatIsTaken(t *testing.T) {
 		"a deleted partition":  {func(k *kafka) { k.segment("1/orders-0.0a-delete", ordersID, 0, 9, "x") }, "b c d", "which Kafka was deleting"},
 		"a future partition":   {func(k *kafka) { k.segment("1/orders-0.0a-future", ordersID, 0, 9, "x") }, "b c d", "unfinished second copy"},
 		"a stray partition":    {func(k *kafka) { k.segment("1/orders-0.0a-stray", ordersID, 0, 9, "x") }, "b c d", "stray, which belongs to no topic"},
-		"an older namesake":    {func(k *kafka) { k.segment("2/orders-0", quorum.ID{9}, 0, 9, "x") }, "b c d", "/kafka/2/orders-0, which belongs to no topic"},
+		"an older namesake":    {func(k *kafka) { k.segment("2/orders-0", metadata.ID{9}, 0, 9, "x") }, "b c d", "/kafka/2/orders-0, which belongs to no topic"},
 		"a vendor's setting":   {func(k *kafka) { k.set(kraft.OfTopic, "orders", "confluent.x", "9") }, "b c d", "confluent.x of the topic orders"},
 		"a secret":             {func(k *kafka) { k.configure("ssl.key.password=hush") }, "b c d", "the broker settings ssl.key.password"},
 		"a group's settings":   {func(k *kafka) { k.set(32, "g", "share.x", "1") }, "b c d", `"g": share.x`},
@@ -179,8 +180,8 @@ func TestRefusals(t *testing.T) {
 		},
 		"copy of prices-0. Add every": func(k *kafka) { k.Sources, k.Lost = k.Sources[:1], []int32{2} },
 		"copy of late-0": func(k *kafka) {
-			k.topic("late", quorum.ID{9}, 1)
-			k.segment("2/late-0", quorum.ID{9}, 0, 0, "x")
+			k.topic("late", metadata.ID{9}, 1)
+			k.segment("2/late-0", metadata.ID{9}, 0, 0, "x")
 		},
 		"tiered storage":                    func(k *kafka) { k.set(kraft.OfTopic, "orders", "remote.storage.enable", "true") },
 		"is not empty":                      func(k *kafka) { k.write("../new/data", "notes", "x") },
@@ -192,7 +193,7 @@ func TestRefusals(t *testing.T) {
 		"--set log.retension.ms has no":     func(k *kafka) { k.Set = settings.Values{"log.retension.ms": "1"} },
 		"add --set log.cleaner.enable=true": func(k *kafka) { k.configure("log.cleaner.enable=false") },
 		"cannot be \"soon\"":                func(k *kafka) { k.set(kraft.OfTopic, "orders", "retention.ms", "soon") },
-		"is not a topic's name":             func(k *kafka) { k.topic("../out", quorum.ID{9}, 1) },
+		"is not a topic's name":             func(k *kafka) { k.topic("../out", metadata.ID{9}, 1) },
 		"middle of a compaction":            func(k *kafka) { k.write("2/prices-0", firstLog+".swap", "") },
 		"not a topic, a partition and an":   func(k *kafka) { k.write("1", kafkadir.LogStartName, "0\n1\norders 1\n") },
 		"had stored it up to 5":             func(k *kafka) { k.write("1", kafkadir.RecoveryPointName, "0\n1\norders 0 5\n") },

@@ -10,7 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kbin"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/settings"
 	"github.com/kauri/kauri/internal/store/kafkadir"
 	"github.com/kauri/kauri/internal/store/manifest"
@@ -21,7 +21,7 @@ import (
 	"github.com/kauri/kauri/vfs"
 )
 
-var clusterID, ordersID, pricesID = quorum.ID{1}, quorum.ID{2}, quorum.ID{3}
+var clusterID, ordersID, pricesID = metadata.ID{1}, metadata.ID{2}, metadata.ID{3}
 
 // A kafka is the directories of a stopped cluster, /kafka/1 and /kafka/2.
 type kafka struct {
@@ -121,7 +121,7 @@ func (k *kafka) record(kind byte, fields []byte) {
 var firstLog = segment.Name(0, segment.LogExt)
 
 // topic has one partition at leader epoch 7, which the first of its ISR leads.
-func (k *kafka) topic(name string, id quorum.ID, isr ...int32) {
+func (k *kafka) topic(name string, id metadata.ID, isr ...int32) {
 	k.record(2, kbin.AppendUuid(kbin.AppendCompactString(nil, name), id))
 	brokers := kbin.AppendCompactArrayLen(nil, len(isr))
 	for _, id := range isr {
@@ -135,7 +135,7 @@ func (k *kafka) set(kind kraft.ResourceKind, of, name, value string) {
 }
 
 // segment holds a batch for each word, from years ago.
-func (k *kafka) segment(path string, id quorum.ID, base int64, epoch int32, words string) {
+func (k *kafka) segment(path string, id metadata.ID, base int64, epoch int32, words string) {
 	var data []byte
 	for i, word := range strings.Fields(words) {
 		batch, err := record.Encode(base+int64(i), record.Options{}, record.Record{Key: []byte(word), Value: []byte(word), Timestamp: time.UnixMilli(1e12)})

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/kafka/records"
 	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/internal/tool/importer/kraft"
@@ -22,7 +22,7 @@ type Plan struct {
 	dirs     []*logDir
 	nodes    []*node
 	metadata *kraft.Metadata
-	founding quorum.Founding
+	founding metadata.Founding
 	replicas []*kafkaReplica
 	// compacts says that a topic of the user's is compacted.
 	compacts bool
@@ -55,10 +55,10 @@ func NewPlan(config Config) (_ *Plan, err error) {
 			return nil, err
 		}
 	}
-	p.founding.Self = quorum.Member{ID: config.NodeID, Directory: quorum.NewID()}
+	p.founding.NodeID, p.founding.Directory = config.NodeID, metadata.NewID()
 	p.founding.Defaults, p.founding.Enforced, p.founding.NextProducerID = p.Defaults, p.Enforced, p.metadata.NextProducerID
-	if p.founding.Cluster.UnmarshalText([]byte(p.dirs[0].cluster)) != nil || p.founding.Cluster == (quorum.ID{}) {
-		p.founding.Cluster = quorum.NewID()
+	if p.founding.Cluster.UnmarshalText([]byte(p.dirs[0].cluster)) != nil || p.founding.Cluster == (metadata.ID{}) {
+		p.founding.Cluster = metadata.NewID()
 		p.omit("the cluster's id %q, which is not in the usual form", p.dirs[0].cluster)
 	}
 	p.noteTheRest()
@@ -102,7 +102,7 @@ func (p *Plan) planTopics() error {
 	const mostFaults = 10
 	topics := p.metadata.Topics
 	var faults []error
-	for _, id := range slices.SortedFunc(maps.Keys(topics), func(a, b quorum.ID) int { return cmp.Compare(topics[a].Name, topics[b].Name) }) {
+	for _, id := range slices.SortedFunc(maps.Keys(topics), func(a, b metadata.ID) int { return cmp.Compare(topics[a].Name, topics[b].Name) }) {
 		if err := p.planTopic(id, topics[id]); err != nil {
 			faults = append(faults, err)
 		}
@@ -113,12 +113,12 @@ func (p *Plan) planTopics() error {
 	return errors.Join(faults...)
 }
 
-func (p *Plan) planTopic(id quorum.ID, t *kraft.Topic) (err error) {
+func (p *Plan) planTopic(id metadata.ID, t *kraft.Topic) (err error) {
 	if feature, foreign := foreignTopics[t.Name]; foreign {
 		p.omit("the topic %s, since kauri has no %s", t.Name, feature)
 		return nil
 	}
-	founded := quorum.FoundedTopic{Name: t.Name, ID: id}
+	founded := metadata.FoundedTopic{Name: t.Name, ID: id}
 	if founded.Settings, err = p.topicSettings(t.Name); err != nil {
 		return err
 	}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/store/kafkadir"
 	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/internal/tool/importer/kraft"
@@ -20,7 +20,7 @@ import (
 // A kafkaReplica is one broker's copy of a partition.
 type kafkaReplica struct {
 	name     string
-	topic    quorum.ID
+	topic    metadata.ID
 	internal bool
 	from     *logDir
 	// files are what is copied. Indexes are made anew, which also checks every batch.
@@ -64,7 +64,7 @@ func (r *kafkaReplica) fingerprint() uint64 {
 }
 
 // chooseReplica takes, of the copies that have every committed record, the one that goes furthest.
-func (p *Plan) chooseReplica(name string, topic quorum.ID, role *kraft.Partition) (*kafkaReplica, error) {
+func (p *Plan) chooseReplica(name string, topic metadata.ID, role *kraft.Partition) (*kafkaReplica, error) {
 	var rivals []*kafkaReplica
 	complete := role.Complete()
 	for _, d := range p.dirs {

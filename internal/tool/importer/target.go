@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/cluster/quorum"
 	"github.com/kauri/kauri/internal/replica"
 	"github.com/kauri/kauri/internal/store/manifest"
@@ -141,8 +142,8 @@ func removeDir(parent manifest.Dir, name string) error {
 func (p *Plan) finish(dir manifest.Dir) error {
 	f := &p.founding
 	node := replica.Node{
-		ID: f.Self.ID, Directory: f.Self.Directory, Cluster: f.Cluster, Enforced: f.Enforced,
-		Epoch: quorum.FoundingIndex, Settled: quorum.FoundingIndex,
+		ID: f.NodeID, Directory: f.Directory, Cluster: f.Cluster, Enforced: f.Enforced,
+		Epoch: metadata.FoundingIndex, Settled: metadata.FoundingIndex,
 	}
 	for _, r := range p.replicas {
 		f.NextProducerID = max(f.NextProducerID, r.nextProducerID)
@@ -150,7 +151,7 @@ func (p *Plan) finish(dir manifest.Dir) error {
 			node.Used = append(node.Used, r.name)
 		}
 	}
-	if err := f.Write(dir); err != nil {
+	if err := quorum.Found(dir, f); err != nil {
 		return err
 	}
 	if err := replica.WriteNode(dir, node); err != nil {

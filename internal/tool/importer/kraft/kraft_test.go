@@ -10,7 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/twmb/franz-go/pkg/kbin"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/vfs"
@@ -91,7 +91,7 @@ func logOf(t testing.TB, values ...[]byte) files {
 }
 
 func TestWhatIsUndoneIsGone(t *testing.T) {
-	id := make([]byte, len(quorum.ID{}))
+	id := make([]byte, len(metadata.ID{}))
 	topic, setting := value(addTopic, text("t"), id), value(setConfig, []byte{2}, text("t"), text("a"), text("b"))
 	quota := value(setQuota, []byte{2}, text("user"), []byte{0, 0}, text("rate"), make([]byte, 8))
 	for name, values := range map[string][][]byte{
@@ -146,7 +146,7 @@ func FuzzRead(f *testing.F) {
 		check(t, err)
 		if m, err := (files{logName: slices.Concat(log, batch)}).read(t); err == nil {
 			for _, topic := range m.Topics {
-				check(t, quorum.CheckTopicName(topic.Name))
+				check(t, metadata.CheckTopicName(topic.Name))
 			}
 		}
 	})

@@ -6,7 +6,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/security/acl"
 	"github.com/kauri/kauri/internal/security/auth"
 	"github.com/kauri/kauri/internal/settings"
@@ -19,7 +19,7 @@ type Metadata struct {
 	End   int64
 
 	Brokers map[int32]*Broker
-	Topics  map[quorum.ID]*Topic
+	Topics  map[metadata.ID]*Topic
 	// Settings are those made while the cluster ran.
 	Settings       map[Resource]settings.Values
 	NextProducerID int64
@@ -29,7 +29,7 @@ type Metadata struct {
 
 	// Users have one SCRAM credential for each hash, the strongest last.
 	Users map[string][]auth.Credential
-	ACLs  map[quorum.ID]acl.Rule
+	ACLs  map[metadata.ID]acl.Rule
 
 	// Unknown has the types of records that a later Kafka, or another vendor's, wrote.
 	Unknown map[uint32]bool
@@ -91,8 +91,8 @@ func (m *Metadata) Others() []string { return slices.Sorted(maps.Values(m.others
 
 func newMetadata() *Metadata {
 	return &Metadata{
-		Brokers: map[int32]*Broker{}, Topics: map[quorum.ID]*Topic{},
-		Users: map[string][]auth.Credential{}, ACLs: map[quorum.ID]acl.Rule{}, Unknown: map[uint32]bool{},
+		Brokers: map[int32]*Broker{}, Topics: map[metadata.ID]*Topic{},
+		Users: map[string][]auth.Credential{}, ACLs: map[metadata.ID]acl.Rule{}, Unknown: map[uint32]bool{},
 		Settings: map[Resource]settings.Values{}, others: map[otherKey]string{},
 	}
 }

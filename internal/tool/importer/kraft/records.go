@@ -8,7 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kbin"
 
-	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/settings"
 )
 
@@ -109,10 +109,10 @@ func (m *Metadata) apply(r *reader) (err error) {
 func (m *Metadata) addTopic(r *reader) error {
 	name := r.CompactString()
 	m.Topics[r.Uuid()] = &Topic{Name: name, Partitions: map[int32]*Partition{}}
-	return quorum.CheckTopicName(name)
+	return metadata.CheckTopicName(name)
 }
 
-func (m *Metadata) topic(id quorum.ID) (*Topic, error) {
+func (m *Metadata) topic(id metadata.ID) (*Topic, error) {
 	if t := m.Topics[id]; t != nil {
 		return t, nil
 	}
@@ -143,7 +143,7 @@ func (m *Metadata) addPartition(r *reader) error {
 	p.LastLeader, p.LeaderEpoch = r.Int32(), r.Int32()
 	r.Int32() // the partition's epoch
 	if r.version >= 1 {
-		r.Span(max(int(r.CompactArrayLen()), 0) * len(quorum.ID{})) // the directories
+		r.Span(max(int(r.CompactArrayLen()), 0) * len(metadata.ID{})) // the directories
 	}
 	if field := r.tags()[eligibleTag]; field != nil {
 		p.Eligible = field.brokers()

@@ -1,4 +1,4 @@
-package quorum
+package metadata
 
 import (
 	"maps"
@@ -109,11 +109,11 @@ func (c *StoreSettings) putInForce(name, value string) {
 	}
 }
 
-// planFirstSettings returns what a cluster stores when its metadata first can. Until
+// PlanFirstSettings returns what a cluster stores when its metadata first can. Until
 // then each node went by its own flags, so the value that keeps most is taken. A node
 // that gave none went by the built-in one, but that counts only if there are topics:
 // a new cluster takes what any founder gives.
-func (m *Image) planFirstSettings(starts map[int32]Start) StoreSettings {
+func (m *Image) PlanFirstSettings(starts map[int32]Start) StoreSettings {
 	c := m.unchangedSettings()
 	c.Starts = starts
 	if m.SettingsIndex == 0 {

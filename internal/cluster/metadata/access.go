@@ -1,4 +1,4 @@
-package quorum
+package metadata
 
 import (
 	"cmp"
@@ -7,7 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/security/acl"
 	"github.com/kauri/kauri/internal/security/auth"
 )
@@ -24,7 +24,7 @@ func (ChangeACLs) kind() string { return "changeACLs" }
 
 func (c ChangeACLs) apply(m *Image) error {
 	if m.ACLs = m.ACLs.With(c.Add, c.Remove); len(m.ACLs) > maxRules {
-		return wire.Refuse(kerr.PolicyViolation, "a cluster can have %d ACLs", maxRules)
+		return kerrors.Refuse(kerr.PolicyViolation, "a cluster can have %d ACLs", maxRules)
 	}
 	return nil
 }
@@ -52,7 +52,7 @@ func (c ChangeUser) apply(m *Image) error {
 	}
 	for _, hash := range c.Remove {
 		if _, ok := held[hash]; !ok {
-			return wire.Refuse(kerr.ResourceNotFound, "the user has no %s credential", hash)
+			return kerrors.Refuse(kerr.ResourceNotFound, "the user has no %s credential", hash)
 		}
 		delete(held, hash)
 	}
@@ -64,7 +64,7 @@ func (c ChangeUser) apply(m *Image) error {
 		delete(m.Users.ByName, c.Name)
 	}
 	if len(m.Users.ByName) > maxUsers {
-		return wire.Refuse(kerr.PolicyViolation, "a cluster can have %d users", maxUsers)
+		return kerrors.Refuse(kerr.PolicyViolation, "a cluster can have %d users", maxUsers)
 	}
 	if m.Users.Secret == nil {
 		m.Users.Secret = c.Secret

@@ -1,4 +1,4 @@
-package quorum
+package metadata
 
 import (
 	"errors"
@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/settings"
 )
 
@@ -17,7 +17,7 @@ import (
 const EveryBroker = ""
 
 // ErrOutdated refuses a change of settings that were changed meanwhile.
-var ErrOutdated = wire.Refuse(kerr.InvalidUpdateVersion, "the settings were changed meanwhile")
+var ErrOutdated = kerrors.Refuse(kerr.InvalidUpdateVersion, "the settings were changed meanwhile")
 
 // IsOutdated recognises [ErrOutdated] in the controller's answer, which carries only its code.
 func IsOutdated(err error) bool { return errors.Is(err, kerr.InvalidUpdateVersion) }

@@ -1,4 +1,4 @@
-package quorum
+package metadata
 
 import (
 	"cmp"
@@ -9,7 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 )
 
 // MetadataTopic is the name under which the raft log lies in a data directory.
@@ -24,9 +24,9 @@ var topicName = regexp.MustCompile(`^[a-zA-Z0-9._-]+$`)
 func CheckTopicName(name string) error {
 	switch {
 	case len(name) > maxTopicName:
-		return wire.Refuse(kerr.InvalidTopicException, "a topic's name can have at most %d characters, not %d", maxTopicName, len(name))
+		return kerrors.Refuse(kerr.InvalidTopicException, "a topic's name can have at most %d characters, not %d", maxTopicName, len(name))
 	case !topicName.MatchString(name) || name == "." || name == "..":
-		return wire.Refuse(kerr.InvalidTopicException, "%q is not a topic's name: use ASCII letters, digits, '.', '_' and '-', and not only dots", name)
+		return kerrors.Refuse(kerr.InvalidTopicException, "%q is not a topic's name: use ASCII letters, digits, '.', '_' and '-', and not only dots", name)
 	}
 	return nil
 }
@@ -55,15 +55,15 @@ func (p Placement) plan(m *Image) ([][]int32, error) {
 	count := max(int(p.Count), len(p.Assignment))
 	switch {
 	case count <= 0:
-		return nil, wire.Refuse(kerr.InvalidPartitions, "a topic needs at least one partition")
+		return nil, kerrors.Refuse(kerr.InvalidPartitions, "a topic needs at least one partition")
 	case m.partitions+count > p.Limit:
-		return nil, wire.Refuse(kerr.PolicyViolation, "the cluster would have %d partitions, and max.partitions is %d", m.partitions+count, p.Limit)
+		return nil, kerrors.Refuse(kerr.PolicyViolation, "the cluster would have %d partitions, and max.partitions is %d", m.partitions+count, p.Limit)
 	case p.Assignment != nil:
 		return p.Assignment, p.checkAssignment(m)
 	case p.Replicas <= 0:
-		return nil, wire.Refuse(kerr.InvalidReplicationFactor, "a topic needs at least one replica")
+		return nil, kerrors.Refuse(kerr.InvalidReplicationFactor, "a topic needs at least one replica")
 	case p.Replicas > len(m.Nodes()):
-		return nil, wire.Refuse(kerr.InvalidReplicationFactor, "the replication factor is %d, and the cluster has %d broker(s)", p.Replicas, len(m.Nodes()))
+		return nil, kerrors.Refuse(kerr.InvalidReplicationFactor, "the replication factor is %d, and the cluster has %d broker(s)", p.Replicas, len(m.Nodes()))
 	}
 	return spread(m.homes(p.Replicas), m.partitions, count, p.Replicas), nil
 }
@@ -71,7 +71,7 @@ func (p Placement) plan(m *Image) ([][]int32, error) {
 func (p Placement) checkAssignment(m *Image) error {
 	for _, replicas := range p.Assignment {
 		if want := cmp.Or(p.Replicas, len(p.Assignment[0])); len(replicas) == 0 || len(replicas) != want {
-			return wire.Refuse(kerr.InvalidReplicaAssignment, "every partition needs the same number of replicas, and at least one")
+			return kerrors.Refuse(kerr.InvalidReplicaAssignment, "every partition needs the same number of replicas, and at least one")
 		}
 		if err := m.checkReplicas(replicas); err != nil {
 			return err
@@ -83,7 +83,7 @@ func (p Placement) checkAssignment(m *Image) error {
 func (m *Image) checkReplicas(replicas []int32) error {
 	for i, id := range replicas {
 		if _, known := m.Brokers[id]; !known && !slices.Contains(m.Voters, id) || slices.Contains(replicas[:i], id) {
-			return wire.Refuse(kerr.InvalidReplicaAssignment, "broker %d is unknown, or named twice for one partition", id)
+			return kerrors.Refuse(kerr.InvalidReplicaAssignment, "broker %d is unknown, or named twice for one partition", id)
 		}
 	}
 	return nil
@@ -140,13 +140,13 @@ func (c CreateTopic) plan(m *Image) ([][]int32, error) {
 		return nil, err
 	}
 	if c.Name == MetadataTopic || c.Name == "__cluster_metadata" {
-		return nil, wire.Refuse(kerr.InvalidRequest, "the name %s is reserved", c.Name)
+		return nil, kerrors.Refuse(kerr.InvalidRequest, "the name %s is reserved", c.Name)
 	}
 	if m.Topic(c.Name) != nil || m.TopicByID(c.ID) != nil || m.WasDeleted(c.ID) {
-		return nil, wire.Refuse(kerr.TopicAlreadyExists, "Topic '%s' already exists.", c.Name)
+		return nil, kerrors.Refuse(kerr.TopicAlreadyExists, "Topic '%s' already exists.", c.Name)
 	}
 	if other := m.collision(c.Name); other != nil {
-		return nil, wire.Refuse(kerr.InvalidTopicException, "%s differs from the topic %s only in '.' and '_'", c.Name, other.Name)
+		return nil, kerrors.Refuse(kerr.InvalidTopicException, "%s differs from the topic %s only in '.' and '_'", c.Name, other.Name)
 	}
 	return c.Placement.plan(m)
 }
@@ -167,7 +167,7 @@ func (m *Image) mustHave(id ID) (*Topic, error) {
 	if t := m.TopicByID(id); t != nil {
 		return t, nil
 	}
-	return nil, wire.Refuse(kerr.UnknownTopicOrPartition, "the topic has been deleted")
+	return nil, kerrors.Refuse(kerr.UnknownTopicOrPartition, "the topic has been deleted")
 }
 
 // DeleteTopic removes a topic, and lets brokers remove its directories.
@@ -213,9 +213,9 @@ func (c AddPartitions) plan(m *Image) (*Topic, [][]int32, error) {
 	have := int32(len(t.Partitions))
 	switch {
 	case c.Total <= have:
-		return nil, nil, wire.Refuse(kerr.InvalidPartitions, "%s has %d partition(s), and the number can only rise", t.Name, have)
+		return nil, nil, kerrors.Refuse(kerr.InvalidPartitions, "%s has %d partition(s), and the number can only rise", t.Name, have)
 	case c.Assignment != nil && len(c.Assignment) != int(c.Total-have):
-		return nil, nil, wire.Refuse(kerr.InvalidReplicaAssignment, "%d partition(s) are added, and %d assigned", c.Total-have, len(c.Assignment))
+		return nil, nil, kerrors.Refuse(kerr.InvalidReplicaAssignment, "%d partition(s) are added, and %d assigned", c.Total-have, len(c.Assignment))
 	}
 	plan, err := Placement{Count: c.Total - have, Replicas: t.Partitions[0].Factor(), Assignment: c.Assignment, Limit: c.Limit}.plan(m)
 	return t, plan, err
@@ -271,7 +271,7 @@ func (c RaiseEpoch) apply(m *Image) error {
 		return err
 	}
 	if c.Above > math.MaxInt32/2 {
-		return wire.Refuse(kerr.InvalidRequest, "the leader epoch %d leaves no room for elections", c.Above)
+		return kerrors.Refuse(kerr.InvalidRequest, "the leader epoch %d leaves no room for elections", c.Above)
 	}
 	m.editPartitions(t, func(index int32, p *Partition) {
 		if index == c.Partition {

@@ -1,4 +1,4 @@
-package quorum
+package metadata
 
 import (
 	"encoding/json"
@@ -14,16 +14,15 @@ import (
 	"github.com/kauri/kauri/internal/security/auth"
 	"github.com/kauri/kauri/internal/settings"
 	"github.com/kauri/kauri/internal/store/manifest"
-	"github.com/kauri/kauri/vfs"
 )
 
 // applied returns the image after commands that have been through the log's encoding.
 func applied(t *testing.T, m *Image, commands ...Command) *Image {
 	t.Helper()
 	for _, c := range commands {
-		data, err := encodeCommand(c)
+		data, err := EncodeCommand(c)
 		must(t, err)
-		c, err = decodeCommand(data)
+		c, err = DecodeCommand(data)
 		must(t, err)
 		m, err = m.Apply(m.Index+1, c)
 		must(t, err)
@@ -45,7 +44,7 @@ func raising(m *Image, given ...settings.Values) RaiseVersion {
 		id := int32(i + 1)
 		starts[id], epochs[id] = Start{Directory: ID{byte(id)}, Given: settings.GivenDefaults(values, nil)}, m.Brokers[id].Epoch
 	}
-	return RaiseVersion{Epochs: epochs, Settings: m.planFirstSettings(starts)}
+	return RaiseVersion{Epochs: epochs, Settings: m.PlanFirstSettings(starts)}
 }
 
 func TestASnapshotOfVersion1HasOnlyTheFieldsOfTheFirstRelease(t *testing.T) {
@@ -60,12 +59,12 @@ func TestASnapshotOfVersion1HasOnlyTheFieldsOfTheFirstRelease(t *testing.T) {
 func TestASnapshotKeepsTheVersionAndALaterOneIsRefused(t *testing.T) {
 	m := version1(t)
 	snapshot := text(t, applied(t, m, raising(m, settings.Values{"log.retention.ms": "-1"}, nil)))
-	restored, err := decodeImage([]byte(snapshot))
+	restored, err := DecodeImage([]byte(snapshot))
 	must(t, err)
 	if restored.Version() != LatestVersion || text(t, restored) != snapshot {
 		t.Fatalf("%s became %s", snapshot, text(t, restored))
 	}
-	if _, err := decodeImage([]byte(strings.Replace(snapshot, `"version":2`, `"version":3`, 1))); !errors.Is(err, manifest.ErrVersion) {
+	if _, err := DecodeImage([]byte(strings.Replace(snapshot, `"version":2`, `"version":3`, 1))); !errors.Is(err, manifest.ErrVersion) {
 		t.Fatal(err)
 	}
 }
@@ -78,21 +77,6 @@ func TestTheVersionIsNotRaisedPastANodeThatHasRestarted(t *testing.T) {
 		if after, err := restarted.Apply(restarted.Index+1, raise); !errors.Is(err, ErrOutdated) || after.Version() != 1 {
 			t.Errorf("after node %d registered: version %d, %v", id, after.Version(), err)
 		}
-	}
-}
-
-func TestASilentNodeIsRefusedOnlyOnceTheVersionIsRaised(t *testing.T) {
-	n, err := openNode(vfs.NewMemory(), true)
-	must(t, err)
-	defer n.Close()
-	applyAsTheFirstRelease := func() error {
-		a := n.answer(&Request{Join: &Application{Member: n.self}})
-		return a.err()
-	}
-	must(t, applyAsTheFirstRelease())
-	must(t, n.Upgrade(t.Context()))
-	if err := applyAsTheFirstRelease(); err == nil || !strings.Contains(err.Error(), "upgrade the node") {
-		t.Fatal(err)
 	}
 }
 

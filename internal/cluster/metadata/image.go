@@ -1,8 +1,8 @@
-// Package quorum keeps the cluster's metadata: brokers, topics, leaders and
+// Package metadata keeps the cluster's metadata: brokers, topics, leaders and
 // settings. An [Image] is that metadata at one moment and never changes. A
-// [Command] makes the next from it, as a pure function, and a [Node] agrees on
-// the order of commands with hashicorp/raft.
-package quorum
+// [Command] makes the next from it, as a pure function. Package quorum has the
+// nodes agree on the order of commands.
+package metadata
 
 import (
 	"cmp"

@@ -1,11 +1,11 @@
-package quorum
+package metadata
 
 import (
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 )
 
 // RegisterBroker starts a new incarnation of a broker, fenced. So it has left
@@ -61,7 +61,7 @@ type Incarnation struct {
 
 func (i Incarnation) check(m *Image) error {
 	if b, ok := m.Brokers[i.ID]; !ok || b.Epoch != i.Epoch {
-		return wire.Refuse(kerr.StaleBrokerEpoch, "broker %d has since registered again, or been removed", i.ID)
+		return kerrors.Refuse(kerr.StaleBrokerEpoch, "broker %d has since registered again, or been removed", i.ID)
 	}
 	return nil
 }
@@ -109,9 +109,9 @@ func (Promote) kind() string { return "promote" }
 func (c Promote) apply(m *Image) error {
 	switch {
 	case slices.Contains(m.Voters, c.ID):
-		return wire.Refuse(kerr.DuplicateVoter, "node %d already votes", c.ID)
+		return kerrors.Refuse(kerr.DuplicateVoter, "node %d already votes", c.ID)
 	case !m.Serves(c.ID):
-		return wire.Refuse(kerr.BrokerNotAvailable, "node %d is not up, and as a voter would count against every majority", c.ID)
+		return kerrors.Refuse(kerr.BrokerNotAvailable, "node %d is not up, and as a voter would count against every majority", c.ID)
 	}
 	m.Voters = slices.Sorted(slices.Values(plus(m.Voters, c.ID)))
 	return nil
@@ -128,9 +128,9 @@ func (c Demote) apply(m *Image) error {
 	rest := minus(m.Voters, c.ID)
 	switch {
 	case len(rest) == len(m.Voters):
-		return wire.Refuse(kerr.VoterNotFound, "node %d does not vote", c.ID)
+		return kerrors.Refuse(kerr.VoterNotFound, "node %d does not vote", c.ID)
 	case 2*len(only(rest, m.Serves)) <= len(rest):
-		return wire.Refuse(kerr.InvalidRequest, "without node %d, no majority of the voters would be up", c.ID)
+		return kerrors.Refuse(kerr.InvalidRequest, "without node %d, no majority of the voters would be up", c.ID)
 	}
 	m.Voters = rest
 	return nil
@@ -145,17 +145,17 @@ func (UnregisterBroker) kind() string { return "unregisterBroker" }
 
 func (c UnregisterBroker) apply(m *Image) error {
 	if !slices.Contains(m.Nodes(), c.ID) {
-		return wire.Refuse(kerr.BrokerIDNotRegistered, "there is no node %d", c.ID)
+		return kerrors.Refuse(kerr.BrokerIDNotRegistered, "there is no node %d", c.ID)
 	}
 	if slices.Equal(m.Voters, []int32{c.ID}) {
-		return wire.Refuse(kerr.InvalidRequest, "node %d is the only voter; promote another first", c.ID)
+		return kerrors.Refuse(kerr.InvalidRequest, "node %d is the only voter; promote another first", c.ID)
 	}
 	if m.Serves(c.ID) {
-		return wire.Refuse(kerr.InvalidRequest, "node %d is up; stop it first, and before that demote it if it is one of two voters", c.ID)
+		return kerrors.Refuse(kerr.InvalidRequest, "node %d is up; stop it first, and before that demote it if it is one of two voters", c.ID)
 	}
 	for t := range m.Topics() {
 		if i := slices.IndexFunc(t.Partitions, func(p Partition) bool { return slices.Contains(p.Replicas, c.ID) }); i >= 0 {
-			return wire.Refuse(kerr.InvalidRequest, "node %d still has replicas, such as %s-%d; drain it first", c.ID, t.Name, i)
+			return kerrors.Refuse(kerr.InvalidRequest, "node %d still has replicas, such as %s-%d; drain it first", c.ID, t.Name, i)
 		}
 	}
 	m.Brokers, m.Voters = without(m.Brokers, c.ID), minus(m.Voters, c.ID)

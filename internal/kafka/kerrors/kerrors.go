@@ -1,4 +1,6 @@
-package wire
+// Package kerrors makes errors that carry one of Kafka's error codes. It holds no
+// server, so that the pure state machines can use it.
+package kerrors
 
 import (
 	"errors"

@@ -1,11 +1,11 @@
-package quorum
+package metadata
 
 import (
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 )
 
 // A Partition says who holds a partition and who leads it.
@@ -264,13 +264,13 @@ func (c Move) Check(m *Image) error {
 	p := m.Partition(c.Ref)
 	switch {
 	case p == nil:
-		return wire.Refuse(kerr.UnknownTopicOrPartition, "there is no such partition")
+		return kerrors.Refuse(kerr.UnknownTopicOrPartition, "there is no such partition")
 	case c.Target == nil && p.Target == nil:
-		return wire.Refuse(kerr.NoReassignmentInProgress, "the partition is not being moved")
+		return kerrors.Refuse(kerr.NoReassignmentInProgress, "the partition is not being moved")
 	case c.Target != nil && len(c.Target) == 0:
-		return wire.Refuse(kerr.InvalidReplicaAssignment, "a partition needs a replica")
+		return kerrors.Refuse(kerr.InvalidReplicaAssignment, "a partition needs a replica")
 	case len(p.Adding) > 0 && !slices.ContainsFunc(slices.Concat(p.Replicas[:p.Factor()], c.Target), p.Trusts):
-		return wire.Refuse(kerr.InvalidReplicaAssignment, "only replicas that would be dropped have every record")
+		return kerrors.Refuse(kerr.InvalidReplicaAssignment, "only replicas that would be dropped have every record")
 	}
 	return m.checkReplicas(c.Target)
 }

@@ -1,4 +1,4 @@
-package quorum
+package metadata
 
 import (
 	"bytes"
@@ -67,7 +67,7 @@ type envelope struct {
 	Command json.RawMessage `json:"command"`
 }
 
-func encodeCommand(c Command) ([]byte, error) {
+func EncodeCommand(c Command) ([]byte, error) {
 	body, err := json.Marshal(c)
 	if err != nil {
 		return nil, err
@@ -75,7 +75,7 @@ func encodeCommand(c Command) ([]byte, error) {
 	return json.Marshal(envelope{versionOf(c), c.kind(), body})
 }
 
-func decodeCommand(data []byte) (Command, error) {
+func DecodeCommand(data []byte) (Command, error) {
 	var e envelope
 	if err := json.Unmarshal(data, &e); err != nil {
 		return nil, err

@@ -1,0 +1,80 @@
+package metadata
+
+import (
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/kauri/kauri/internal/kafka/kerrors"
+)
+
+// The metadata has a version, so that nodes of two releases can run together. A
+// node halts at a command or a snapshot's field that it does not know. So nothing of
+// a later version is proposed until every node, voter or not, has said that it
+// supports that version, and [RaiseVersion] is committed. From then on the
+// controller refuses older nodes.
+//
+// Nodes announce their version in [Request] and [Answer], where the first release
+// ignores fields that it does not know. Silence therefore means version 1.
+const (
+	firstVersion = 1
+	// StoredSettingsVersion adds [StoreSettings] and [NoteRefusedTopic], and accepts every setting of Kafka's.
+	StoredSettingsVersion = 2
+	// LatestVersion is the highest that this release supports.
+	LatestVersion = StoredSettingsVersion
+)
+
+// Version returns the metadata's version.
+func (m *Image) Version() int { return max(m.RaisedTo, firstVersion) }
+
+// Require refuses what needs a later version than the metadata has.
+func (m *Image) Require(version int, what string) error {
+	if m.Version() < version {
+		return kerrors.Refuse(kerr.UnsupportedVersion, "%s needs metadata of version %d, which the cluster gets once every node runs this release and is up", what, version)
+	}
+	return nil
+}
+
+// Vet refuses a command at which some node would halt. It runs before the command
+// is proposed, since a committed one cannot be taken back.
+func (m *Image) Vet(data []byte) error {
+	c, err := DecodeCommand(data)
+	if err != nil {
+		return kerrors.Refuse(kerr.InvalidRequest, "the command cannot be read, and was not proposed: %v", err)
+	}
+	if _, raises := c.(*RaiseVersion); raises {
+		return nil
+	}
+	return m.Require(versionOf(c), "the command "+c.kind())
+}
+
+// Admits refuses a node whose release is older than the metadata. The first release
+// gives up its start at this error code, and at most others would try for ever.
+func (m *Image) Admits(supports int) error {
+	if supports = max(supports, firstVersion); supports < m.Version() {
+		return kerrors.Refuse(kerr.InconsistentClusterID, "the cluster's metadata has version %d, and this node's release supports only %d; upgrade the node", m.Version(), supports)
+	}
+	return nil
+}
+
+// RaiseVersion takes the metadata to [StoredSettingsVersion]. It stores the
+// cluster's defaults in the same step, so that no node is ever without them.
+type RaiseVersion struct {
+	// Epochs has each broker's epoch from before the sender asked it for its version.
+	// One that has registered since then may run an older release again.
+	Epochs   map[int32]uint64 `json:"epochs"`
+	Settings StoreSettings    `json:"settings"`
+}
+
+func (RaiseVersion) kind() string { return "raiseVersion" }
+
+func (c RaiseVersion) apply(m *Image) error {
+	if m.Version() >= StoredSettingsVersion {
+		return nil
+	}
+	for id, b := range m.Brokers {
+		if c.Epochs[id] != b.Epoch {
+			return ErrOutdated
+		}
+	}
+	m.RaisedTo = StoredSettingsVersion
+	return c.Settings.apply(m)
+}

@@ -1,0 +1,115 @@
+package quorum
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/raft"
+	"go.uber.org/goleak"
+
+	"github.com/kauri/kauri/internal/cluster/metadata"
+	"github.com/kauri/kauri/internal/cluster/network"
+	"github.com/kauri/kauri/internal/cluster/peer"
+	"github.com/kauri/kauri/internal/store/manifest"
+	_ "github.com/kauri/kauri/internal/testing/seeded"
+	"github.com/kauri/kauri/partition"
+	"github.com/kauri/kauri/vfs"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func openNode(disk vfs.FS, fresh bool) (*Node, error) {
+	config := Config{DataDir: "/data", FS: disk, Logger: slog.New(slog.DiscardHandler), DirectoryID: metadata.ID{1}, Port: peer.NewPort(network.OS(), nil, 0, metadata.ID{1}, nil), Session: time.Second}
+	if !fresh {
+		config.Cluster = metadata.ID{2}
+	}
+	return Open(context.Background(), config)
+}
+
+func TestASnapshotStandsInForTheLog(t *testing.T) {
+	disk := vfs.NewMemory()
+	n, err := openNode(disk, true)
+	must(t, err)
+	const commands = 1100
+	for range commands {
+		_, err := n.Propose(t.Context(), metadata.TakeProducerIDs{Count: 1})
+		must(t, err)
+	}
+	must(t, n.raft.Snapshot().Error())
+	if first, _ := n.log.FirstIndex(); first == 1 {
+		t.Fatal("the log was not shortened")
+	}
+	disk = disk.Crash(0)
+	must(t, n.Close())
+
+	const path = "/data/" + DirName
+	for name, harm := range map[string]func(manifest.Dir) error{
+		"gone":    func(d manifest.Dir) error { return d.Remove(snapshotName) },
+		"damaged": func(d manifest.Dir) error { return d.Replace(snapshotName, []byte("kauriimg and then rot")) },
+	} {
+		harmed := disk.Clone()
+		must(t, harm(manifest.Dir{FS: harmed, Path: path}))
+		if _, err := openNode(harmed, false); !errors.Is(err, partition.ErrCorrupt) {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+
+	n, err = openNode(disk, false)
+	must(t, err)
+	defer n.Close()
+	if image, err := n.Propose(t.Context(), metadata.TakeProducerIDs{Count: 1}); err != nil || image.NextProducerID != commands+1 {
+		t.Fatal(image, err)
+	}
+}
+
+func TestClosingLeavesNoCommandUnanswered(t *testing.T) {
+	command, err := metadata.EncodeCommand(metadata.TakeProducerIDs{Count: 1})
+	must(t, err)
+	for range 20 {
+		n, err := openNode(vfs.NewMemory(), true)
+		must(t, err)
+		// Holding the machine leaves committed commands queued before it.
+		n.machine.mu.Lock()
+		committed, answered := n.raft.LastIndex(), make(chan outcome)
+		const commands = 4
+		for range commands {
+			go func() { answered <- n.apply(command) }()
+			for committed++; n.raft.AppliedIndex() < committed; {
+				time.Sleep(100 * time.Microsecond)
+			}
+		}
+		time.AfterFunc(5*time.Millisecond, n.machine.mu.Unlock)
+		must(t, n.Close())
+		for range commands {
+			select {
+			case <-answered:
+			case <-time.After(20 * time.Second):
+				t.Fatal("a command still waits for a raft that has stopped")
+			}
+		}
+	}
+}
+
+func TestACommandOfALaterReleaseHaltsTheNode(t *testing.T) {
+	for _, data := range []string{`{"version":1,"kind":"later"}`, `{"version":2,"kind":"deleteTopic"}`, `{"version":1,"kind":"deleteTopic","command":{"more":1}}`} {
+		var cause error
+		m := machine{halt: func(err error) { cause = err }}
+		m.image.Store(metadata.NewImage())
+		m.Apply(&raft.Log{Index: 1, Data: []byte(data)})
+		known, err := metadata.EncodeCommand(metadata.TakeProducerIDs{Count: 1})
+		must(t, err)
+		if m.Apply(&raft.Log{Index: 2, Data: known}); !errors.Is(cause, manifest.ErrVersion) || m.image.Load().Index != 0 {
+			t.Errorf("%s: %v", data, cause)
+		}
+	}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
