@@ -116,7 +116,7 @@ func (l *Log) measure(records []record.Record, now int64) (arrival, error) {
 			}
 		}
 		a.newest = max(a.newest, millis)
-		if r.Key == nil && l.opts.Retention.Compact {
+		if r.Key == nil && l.needsKeys.Load() {
 			return a, fmt.Errorf("record %d: %w", i, errKeyless)
 		}
 	}

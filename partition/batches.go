@@ -20,7 +20,7 @@ func (l *Log) EnqueueBatch(batch record.Batch) (first int64, err error) {
 	if batch.Magic() < 2 {
 		return -1, fmt.Errorf("a batch of format v%d cannot be given new offsets", batch.Magic())
 	}
-	if l.opts.Retention.Compact && !batch.Control() && !l.opts.NoRecordCheck {
+	if l.needsKeys.Load() && !batch.Control() && !l.opts.NoRecordCheck {
 		for r, err := range batch.Records(l.opts.MaxBatchBytes) {
 			if err != nil {
 				return -1, err

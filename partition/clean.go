@@ -148,13 +148,23 @@ func (l *Log) noteKept(kept []retention.Segment, now time.Time) {
 	}
 }
 
+// startCleaning puts the policy into force, and forgets what an earlier one taught.
 func (l *Log) startCleaning() {
+	c := &l.cleaner
+	c.stop()
+	c.heldBack, c.sealedAt, c.swept, c.history = 0, time.Time{}, sweep{}, writeHistory{}
+	c.dueAtSize.Store(0)
+	l.needsKeys.Store(l.opts.Retention.Compact)
+	if l.opts.Retention.Compact {
+		l.holds.needed.Store(true)
+	}
 	if l.opts.Retention == (retention.Policy{}) || l.opts.manualCleaning {
 		return
 	}
-	l.cleaner.mu.Lock()
-	defer l.cleaner.mu.Unlock()
-	l.cleaner.timer = time.AfterFunc(0, l.cleanInBackground)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.again = true
+	c.timer = time.AfterFunc(0, l.cleanInBackground)
 }
 
 func (l *Log) cleanIfGrown(tailSize int64) {

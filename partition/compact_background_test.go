@@ -152,6 +152,7 @@ func TestCompactGivesWay(t *testing.T) {
 	for name, call := range map[string]func(*compactLog) error{
 		"Close":          func(l *compactLog) error { return l.Close() },
 		"TruncateBefore": func(l *compactLog) error { return l.TruncateBefore(2) },
+		"SetRetention":   func(l *compactLog) error { return l.SetRetention(retention.Policy{}) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			l, resume := compactStalled(t)

@@ -12,6 +12,8 @@ import (
 // stays below that end, as it does below [Options.CleanBelow]. Likewise, a scan
 // that has seen a value must find its tombstone, however long it takes.
 type holds struct {
+	needed atomic.Bool // the log is or has been set to be compacted
+
 	mu     sync.Mutex
 	active map[*hold]struct{}
 }

@@ -14,7 +14,8 @@ import (
 
 // A Log is one partition directory, open.
 type Log struct {
-	opts   Options
+	opts   Options  // its Settings change under upkeep, with the queue paused
+	given  Settings // without defaults
 	dir    manifest.Dir
 	logger *slog.Logger
 	lock   io.Closer
@@ -33,15 +34,22 @@ type Log struct {
 
 	unfinished atomic.Pointer[func() error] // the rest of a committed change; see carryOut
 
-	closed   atomic.Bool
-	failure  atomic.Pointer[error]
-	counters counters
+	needsKeys atomic.Bool // the policy compacts
+	closed    atomic.Bool
+	failure   atomic.Pointer[error]
+	counters  counters
 }
 
 // StartOffset returns the lowest offset that can be read.
+//
+// Like [Log.EndOffset] it is cheap and, unless the log is ReadOnly, waits neither
+// for the disk nor for a callback. So both may be called from the callbacks in
+// [Options], or under a lock that those take. After Close they keep their last values.
 func (l *Log) StartOffset() int64 { return l.latest().start }
 
-// EndOffset returns the offset after the last readable record.
+// EndOffset returns the offset after the last readable record. The records below
+// it are as durable as [Log.Append] leaves them. It rises just before
+// [Options.OnAppend] is told, and may be called wherever [Log.StartOffset] may.
 func (l *Log) EndOffset() int64 { return l.latest().summary.Next }
 
 // Close makes every enqueued record durable, also under NoSync, and releases
@@ -51,9 +59,9 @@ func (l *Log) Close() error {
 	if l.closed.Swap(true) {
 		return ErrClosed
 	}
-	l.cleaner.stop()
 	l.upkeep.Lock()
 	defer l.upkeep.Unlock()
+	l.cleaner.stop()
 	if l.opts.ReadOnly {
 		l.watcher.mu.Lock()
 		defer l.watcher.mu.Unlock()

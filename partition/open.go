@@ -20,6 +20,7 @@ import (
 // Close it reads no record. If it finds damage it returns a [*CorruptError] and has
 // changed nothing. A second writer gets [ErrLocked].
 func Open(dir string, opts Options) (*Log, error) {
+	given := Settings{opts.SegmentBytes, opts.SegmentAge, opts.NoSync, opts.Retention, opts.CleanInterval}
 	opts, err := opts.withDefaults()
 	if err != nil {
 		return nil, err
@@ -35,7 +36,7 @@ func Open(dir string, opts Options) (*Log, error) {
 	}
 	dir = filepath.Clean(dir)
 
-	l := &Log{opts: opts, dir: manifest.Dir{FS: opts.FS, Path: dir}, logger: opts.Logger.With("log", dir)}
+	l := &Log{opts: opts, given: given, dir: manifest.Dir{FS: opts.FS, Path: dir}, logger: opts.Logger.With("log", dir)}
 	l.queue.changed.L = &l.queue.mu
 	l.ledger.sealed = newSealedSet()
 	l.views.current = view{sealed: newSealedSet(), cut: &cut{}}

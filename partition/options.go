@@ -14,7 +14,8 @@ import (
 )
 
 // Options configure a log. The zero Options are safe, and delete nothing.
-// None is stored, so each Open may choose anew.
+// None is stored, so each Open may choose anew. Those in [Settings] can also
+// change while the log is open.
 type Options struct {
 	// SegmentBytes is the size at which a new segment starts (segment.bytes).
 	// The default is 1 GiB, or an eighth of Retention.MaxBytes if that is less.
@@ -40,7 +41,7 @@ type Options struct {
 	ExpiryGrace time.Duration
 	// CleanBelow, if set, is asked before each cleaning for an offset at and
 	// above which nothing is dropped, such as a replica's high watermark.
-	// It must not call Clean, Close or a truncation.
+	// It must not call Clean, Close, a truncation or a change of settings.
 	CleanBelow func() int64
 	// KeepTombstonesFrom, if set, is asked for an offset from which tombstones and
 	// markers stay whatever their age, such as the end of the copy that lags most.
@@ -65,8 +66,8 @@ type Options struct {
 	// but the error that Open has set records aside, which goes to [slog.Default].
 	Logger *slog.Logger
 	// OnAppend, if set, is told the new end each time appended records become
-	// readable, before their writers hear. It holds up the next write, and must
-	// not call the log.
+	// readable, before their writers hear. It holds up the next write, and may
+	// call only StartOffset and EndOffset.
 	OnAppend func(end int64)
 	// OnError, if set, is called with each error of background cleaning, and
 	// with the failure that ends writing. It may call any method of the log.

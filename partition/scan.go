@@ -74,6 +74,7 @@ type scan struct {
 	stop     int64
 	cut      *cut // the latest that the place has been checked against
 
+	held        *hold
 	stopVersion uint64 // of the view in which stop was first set
 }
 
@@ -84,10 +85,9 @@ func (s *scan) run() error {
 			return err
 		}
 	}
-	var held *hold
-	if l.opts.Retention.Compact && !l.opts.ReadOnly {
-		held = l.holdFor(s)
-		defer l.holds.release(held)
+	if l.holds.needed.Load() {
+		s.held = l.holdFor(s)
+		defer l.holds.release(s.held)
 	}
 	for {
 		if err := s.ctx.Err(); err != nil {
@@ -100,8 +100,8 @@ func (s *scan) run() error {
 		if err := s.checkPlace(&v); err != nil {
 			return err
 		}
-		if held != nil {
-			held.place.Store(s.next)
+		if s.held != nil {
+			s.held.place.Store(s.next)
 		}
 		switch {
 		case s.next < min(s.stop, s.end(&v)):
@@ -140,7 +140,8 @@ func (s *scan) stopIn(v *view) int64 {
 // changed since it began, the writer may have dropped them for records past the
 // stop. Those lie in sealed segments, so the scan must read to the end of these.
 func (s *scan) allowForGap(v *view) {
-	if s.log.opts.ReadOnly && v.version != s.stopVersion {
+	unprotected := s.log.opts.ReadOnly || s.held == nil && s.log.holds.needed.Load()
+	if unprotected && v.version != s.stopVersion {
 		s.stop = max(s.stop, min(v.tail.Base, s.end(v)))
 	}
 }

@@ -67,6 +67,8 @@ var scenarios = []scenario{
 	{name: "write a caller's batch without sync", opts: lazy, setup: do(put("a")), steps: do(copyAfter(0, "bc"), copyAfter(0, "de"), put("f"))},
 	{name: "copy with gaps", opts: lazy, setup: do(put("a")),
 		steps: do(copyAfter(2, "b"), put("cd"), copyAfter(segment.MaxSpan+1, "e"), put("f"))},
+	{name: "turn syncs on and off", opts: lazy, setup: do(put("a")),
+		steps: do(put("b+"), enqueueThen("c", reconfigure(roomy)), put("d"), reconfigure(lazy), put("e"), reconfigure(small))},
 	{name: "close and wake", opts: roomy, setup: do(put("a+a+a+ b")), steps: do(closeLog, put("c"), closeLog)},
 
 	{name: "roll", opts: small, setup: do(put("ab cd")), steps: do(put("ab"), put("cd"), put("ab"), holds(0, 10, 3))},
@@ -100,6 +102,8 @@ var scenarios = []scenario{
 		steps: do(clean, holds(0, 4, 2))},
 	{name: "compact below a transaction", opts: merging, setup: do(put("a a a"), produce("b"), sleep(2*time.Minute), put("c")),
 		steps: do(clean, holds(0, 3, 2))},
+	{name: "take a policy while open", opts: partition.Options{SegmentAge: time.Minute}, setup: overwritten,
+		steps: do(reconfigure(merging), clean, holds(0, 5, 2))},
 	{name: "compact unsynced", opts: withPolicy(lazy, merging.Retention), setup: do(put("ab cd")), steps: do(put("ab"), clean)},
 
 	{name: "rebuild indexes", opts: small, setup: slices.Concat(gapped, do(offline(remove(segment.IndexExt, segment.TimeIndexExt)))),

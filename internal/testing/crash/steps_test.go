@@ -216,6 +216,18 @@ func syncLog(w *world) error {
 	return w.excuse(err, false)
 }
 
+// reconfigure gives the open log new settings, which later Opens use too.
+func reconfigure(to partition.Options) step {
+	return func(w *world) error {
+		err := w.log.Reconfigure(partition.Settings{SegmentBytes: to.SegmentBytes, SegmentAge: to.SegmentAge, NoSync: to.NoSync, Retention: to.Retention})
+		if err == nil && !to.NoSync {
+			w.promise(w.promised.acknowledged(w.now.end, true))
+		}
+		w.opts.SegmentBytes, w.opts.SegmentAge, w.opts.NoSync, w.opts.Retention = to.SegmentBytes, to.SegmentAge, to.NoSync, to.Retention
+		return w.excuse(err, false)
+	}
+}
+
 // change makes a call that must leave the state before or the state after.
 func (w *world) change(e edit, needsRoom bool, call func() error) error {
 	before, after := w.promised, w.promised.edited(e)
