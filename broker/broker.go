@@ -30,6 +30,7 @@ import (
 	"github.com/kauri/kauri/internal/coordinator/txn"
 	"github.com/kauri/kauri/internal/kafka/wire"
 	"github.com/kauri/kauri/internal/replica"
+	"github.com/kauri/kauri/internal/replica/datadir"
 	"github.com/kauri/kauri/internal/settings"
 	"github.com/kauri/kauri/vfs"
 )
@@ -45,7 +46,7 @@ type Broker struct {
 	logger   *slog.Logger
 	fs       vfs.FS
 
-	data     *replica.DataDir
+	data     *datadir.Dir
 	node     *quorum.Node
 	replicas *replica.Manager
 	peers    peers
@@ -136,7 +137,7 @@ func (b *Broker) start(ctx context.Context, join string, topics []Topic) (err er
 	if err := b.makeDataDir(); err != nil {
 		return err
 	}
-	if b.data, err = replica.OpenDataDir(b.fs, b.settings.DataDir, b.id); err != nil {
+	if b.data, err = datadir.Open(b.fs, b.settings.DataDir, b.id); err != nil {
 		return err
 	}
 	b.onClose(b.data.Close)

@@ -18,7 +18,7 @@ import (
 	"github.com/kauri/kauri/internal/cluster/network"
 	"github.com/kauri/kauri/internal/cluster/peer"
 	"github.com/kauri/kauri/internal/cluster/quorum"
-	"github.com/kauri/kauri/internal/replica"
+	"github.com/kauri/kauri/internal/replica/datadir"
 	"github.com/kauri/kauri/internal/settings"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/vfs"
@@ -79,7 +79,7 @@ func (b *Broker) enterCluster(ctx context.Context, join string, endpoints []meta
 	}
 	b.startedEmpty = node.Cluster == metadata.ID{}
 	b.warnOfStanding(image)
-	err = b.data.Update(func(n *replica.Node) {
+	err = b.data.Update(func(n *datadir.Node) {
 		n.WentBack = node.HasGoneBack(image.Brokers[b.id])
 		n.Cluster, n.Epoch, n.Peer, n.Rejoins, n.Unsynced = image.ClusterID, b.self.Epoch, address, false, false
 		n.Enforced = n.Enforced.Union(b.settings.Enforcement())
@@ -132,7 +132,7 @@ func (b *Broker) openMetadata(ctx context.Context, join, host string) (address s
 		if quorum.AwaitOthers(ctx, config) != nil {
 			return "", err
 		}
-		if err := b.data.Update(func(n *replica.Node) { n.Directory, n.Rejoins = metadata.NewID(), true }); err != nil {
+		if err := b.data.Update(func(n *datadir.Node) { n.Directory, n.Rejoins = metadata.NewID(), true }); err != nil {
 			return "", err
 		}
 		err, b.peers.port = b.peers.port.Close(), nil
@@ -143,7 +143,7 @@ func (b *Broker) openMetadata(ctx context.Context, join, host string) (address s
 }
 
 // openPort returns where other nodes reach this one, or "" if there are none.
-func (b *Broker) openPort(node replica.Node, joins bool, host string) (address string, err error) {
+func (b *Broker) openPort(node datadir.Node, joins bool, host string) (address string, err error) {
 	if address = cmp.Or(b.settings.Cluster.Voters[b.id], node.Peer); address == "" && joins {
 		address = net.JoinHostPort(host, "0")
 	}

@@ -3,7 +3,7 @@ package broker
 import (
 	"strconv"
 
-	"github.com/kauri/kauri/internal/replica"
+	"github.com/kauri/kauri/internal/replica/datadir"
 	"github.com/kauri/kauri/internal/store/manifest"
 )
 
@@ -12,7 +12,7 @@ func (b *Broker) adoptNodeID(dataDir string) {
 	if b.static["node.id"] != "" || b.static["broker.id"] != "" {
 		return
 	}
-	if id, found := replica.StoredNodeID(manifest.Dir{FS: b.fs, Path: dataDir}); found && int(id) != b.settings.NodeID {
+	if id, found := datadir.StoredNodeID(manifest.Dir{FS: b.fs, Path: dataDir}); found && int(id) != b.settings.NodeID {
 		b.settings.NodeID = int(id)
 		b.static["node.id"] = strconv.Itoa(int(id))
 	}

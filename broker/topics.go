@@ -13,6 +13,7 @@ import (
 	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/wire"
 	"github.com/kauri/kauri/internal/replica"
+	"github.com/kauri/kauri/internal/replica/datadir"
 	"github.com/kauri/kauri/internal/settings"
 )
 
@@ -107,7 +108,7 @@ func (b *Broker) createTopic(ctx context.Context, topic *kmsg.CreateTopicsReques
 	count, replicas := c.Placement.Shape()
 	resolved, _ := settings.ResolveTopic(c.Settings, b.topicLayers(image, replicas)) // they have been checked
 	c.Placement.MinISR = resolved.MinInSync
-	partitions := replica.NewPartitions{
+	partitions := datadir.NewPartitions{
 		Topic: c.Name, To: count, Assignment: c.Placement.Assignment, Adoption: replica.CheckAdoption(c.Settings, &resolved),
 	}
 	if err := b.data.CheckVacant(image, partitions); err != nil {
@@ -251,7 +252,7 @@ func (b *Broker) addPartitions(ctx context.Context, request *kmsg.CreatePartitio
 	}
 	if err = c.Check(image); err == nil {
 		inForce, conflict := b.topicSettings(image, topic)
-		err = b.data.CheckVacant(image, replica.NewPartitions{
+		err = b.data.CheckVacant(image, datadir.NewPartitions{
 			Topic: topic.Name, From: int32(len(topic.Partitions)), To: c.Total, Assignment: c.Assignment,
 			Adoption: cmp.Or(conflict, replica.CheckAdoption(topic.Settings, &inForce)),
 		})

@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kauri/kauri/internal/cluster/metadata"
-	"github.com/kauri/kauri/internal/replica"
+	"github.com/kauri/kauri/internal/replica/datadir"
 	"github.com/kauri/kauri/internal/settings"
 	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/record"
@@ -55,7 +55,7 @@ func (b *Broker) checkRetentionKept(image *metadata.Image) error {
 	for topic := range image.Topics() {
 		retention := b.retentionByStart(image, topic)
 		for index := range topic.Partitions {
-			dir := manifest.Dir{FS: b.fs, Path: filepath.Join(b.settings.DataDir, replica.DirName(topic.Name, int32(index)))}
+			dir := manifest.Dir{FS: b.fs, Path: filepath.Join(b.settings.DataDir, datadir.PartitionName(topic.Name, int32(index)))}
 			mark, err := b.fs.Stat(dir.File(manifest.MarkName))
 			if err != nil { // the replica is elsewhere, or will report its own fault
 				continue

@@ -168,7 +168,7 @@ func (r *Replica) store(log *partition.Log, batch record.Batch, copied bool, now
 	history, syncs := r.epochs.with(batch.LeaderEpoch(), first), r.settings.SyncsEach()
 	r.mu.Unlock()
 	if !syncs {
-		err = r.manager.config.Data.noteUnsynced()
+		err = r.manager.config.Data.NoteUnsynced()
 	}
 	if err == nil {
 		err = r.epochFile.save(history)

@@ -17,6 +17,7 @@ import (
 	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/replica/datadir"
 	"github.com/kauri/kauri/internal/settings"
 	_ "github.com/kauri/kauri/internal/testing/seeded"
 	"github.com/kauri/kauri/partition"
@@ -47,7 +48,7 @@ type node struct {
 	*cluster
 	id      int32
 	disk    *vfs.Memory
-	data    *DataDir
+	data    *datadir.Dir
 	manager *Manager // nil while it is down
 	known   *metadata.Image
 }
@@ -136,13 +137,13 @@ func (n *node) self() metadata.Incarnation {
 
 func (n *node) start() {
 	var err error
-	n.data, err = OpenDataDir(n.disk, "/data", n.id)
+	n.data, err = datadir.Open(n.disk, "/data", n.id)
 	n.must(err)
 	n.commit(metadata.RegisterBroker{
 		Broker: metadata.Broker{ID: n.id, Directory: n.data.Node().Directory}, ClusterID: metadata.ID{9},
 		MayHaveLost: n.data.Node().Unsynced, LastEpoch: n.data.Node().Epoch,
 	})
-	n.must(n.data.Update(func(node *Node) {
+	n.must(n.data.Update(func(node *datadir.Node) {
 		node.WentBack = node.HasGoneBack(n.image.Brokers[n.id])
 		node.Unsynced, node.Epoch = false, n.self().Epoch
 	}))

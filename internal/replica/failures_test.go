@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/kauri/kauri/internal/cluster/metadata"
+	"github.com/kauri/kauri/internal/replica/datadir"
 	"github.com/kauri/kauri/internal/store/kafkadir"
 	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/partition"
@@ -325,7 +326,7 @@ func TestTheLastCopyIsNeverThrownAway(t *testing.T) {
 	b.start()
 	all.settle()
 	names, _ := a.disk.List("/data/t-0")
-	all.want("leader, and whether its log is there", []any{all.role().Leader, slices.ContainsFunc(names, isSegment)}, []any{metadata.NoLeader, true})
+	all.want("leader, and whether its log is there", []any{all.role().Leader, slices.ContainsFunc(names, datadir.IsSegment)}, []any{metadata.NoLeader, true})
 }
 
 func TestOnlyTimeTakesAFollowerOutOfTheISR(t *testing.T) {

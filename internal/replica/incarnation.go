@@ -73,7 +73,7 @@ func (r *Replica) dropOlderIncarnation() error {
 	older, err := r.findsOlderIncarnation()
 	if older {
 		r.logger.Warn("copying a replica anew, since its files may be from before it was assigned here")
-		err = r.manager.config.Data.emptyPartition(r.name(), r.topicID)
+		err = r.manager.config.Data.EmptyPartition(r.name(), r.topicID)
 	}
 	r.claimed = err == nil
 	return err

@@ -13,6 +13,7 @@ import (
 
 	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/kafka/kerrors"
+	"github.com/kauri/kauri/internal/replica/datadir"
 	"github.com/kauri/kauri/internal/settings"
 	"github.com/kauri/kauri/internal/store/kafkadir"
 	"github.com/kauri/kauri/partition"
@@ -28,9 +29,6 @@ const (
 
 // errNeedsOperator marks a fault that opening the log again cannot mend.
 var errNeedsOperator = errors.New("restart the broker once that is put right")
-
-// Another replica could be elected without its records, which would then be cut.
-var errForeign = errors.New("holds a log, which can be adopted only by a topic whose one replica is on this node. Move it away")
 
 var errGone = errors.New("is gone. Restore it, or put an empty directory there to start the partition again, and restart the broker")
 
@@ -176,7 +174,7 @@ func (r *Replica) goOffline(cause error) {
 	if r.lost {
 		r.manager.Scrubbing.Damaged.Add(1)
 	}
-	r.foreign = errors.Is(cause, errForeign) || errors.Is(cause, errUnasked)
+	r.foreign = errors.Is(cause, datadir.ErrForeign) || errors.Is(cause, errUnasked)
 	r.announce()
 	r.manager.needsAttention(r)
 	if r.lost && len(r.role.Replicas) > 1 {
@@ -357,7 +355,7 @@ func (r *Replica) checkDirectory() (marked bool, err error) {
 		return false, fmt.Errorf("%s belongs to the topic with id %q, not %s. Move it away, or remove its %s to serve it as this topic; %w",
 			r.dir.Path, id, r.topicID, kafkadir.TopicIDName, errNeedsOperator)
 	case id == "" && r.shared() && r.holdsRecords(names):
-		return false, fmt.Errorf("%s %w; %w", r.dir.Path, errForeign, errNeedsOperator)
+		return false, fmt.Errorf("%s %w; %w", r.dir.Path, datadir.ErrForeign, errNeedsOperator)
 	case id == "" && adoption != nil && r.holdsRecords(names):
 		return false, fmt.Errorf("%s %w", r.dir.Path, adoption)
 	case missing && r.manager.wasCreated(r) || id != "" && !hasLog:
@@ -375,7 +373,7 @@ func (r *Replica) shared() bool {
 func (r *Replica) holdsRecords(names []string) bool {
 	return slices.ContainsFunc(names, func(name string) bool {
 		info, err := r.dir.FS.Stat(r.dir.File(name))
-		return isSegment(name) && (err != nil || info.Size > 0)
+		return datadir.IsSegment(name) && (err != nil || info.Size > 0)
 	})
 }
 
@@ -396,7 +394,7 @@ func (r *Replica) discard(reason error) error {
 	if foreign {
 		return err
 	}
-	return errors.Join(err, r.manager.config.Data.removePartition(r.name(), r.topicID))
+	return errors.Join(err, r.manager.config.Data.RemovePartition(r.name(), r.topicID))
 }
 
 // close ends the replica for good. Requests then fail with reason.

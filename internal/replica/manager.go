@@ -2,14 +2,11 @@ package replica
 
 import (
 	"context"
-	"fmt"
 	"iter"
 	"log/slog"
 	"maps"
 	"runtime"
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,6 +17,7 @@ import (
 	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/replica/datadir"
 	"github.com/kauri/kauri/internal/settings"
 )
 
@@ -32,7 +30,7 @@ const (
 
 // Config is what a Manager needs.
 type Config struct {
-	Data   *DataDir
+	Data   *datadir.Dir
 	Logger *slog.Logger
 	Self   metadata.Incarnation
 	Broker *settings.Broker
@@ -181,7 +179,7 @@ func (m *Manager) host(image *metadata.Image, topic *metadata.Topic, was *hosted
 			r = m.newReplica(topic, int32(i))
 			r.traffic = h.traffic
 			r.wentBack = m.applied == nil && m.config.Data.Node().HasGoneBack(image.Brokers[m.config.Self.ID])
-			h.replicas[i], lazy = r, m.config.Lazy(topic.Name) && !m.config.Data.has(r.name())
+			h.replicas[i], lazy = r, m.config.Lazy(topic.Name) && !m.config.Data.Has(r.name())
 		}
 		work.Go(func() error {
 			if len(role.Replicas) > 1 {
@@ -197,10 +195,10 @@ func (m *Manager) host(image *metadata.Image, topic *metadata.Topic, was *hosted
 
 func (m *Manager) newReplica(topic *metadata.Topic, index int32) *Replica {
 	r := &Replica{manager: m, topic: topic.Name, topicID: topic.ID, index: index}
-	r.dir, r.logger, r.producers = m.config.Data.sub(r.name()), m.config.Logger.With("partition", r.name()), newProducers()
+	r.dir, r.logger, r.producers = m.config.Data.Partition(r.name()), m.config.Logger.With("partition", r.name()), newProducers()
 	r.epochFile.dir = r.dir
 	r.role.Leader, r.highWatermark = metadata.NoLeader, m.watermarks.of(r)
-	if m.config.Lazy(topic.Name) && !m.config.Data.has(r.name()) {
+	if m.config.Lazy(topic.Name) && !m.config.Data.Has(r.name()) {
 		r.highWatermark = 0
 	}
 	return r
@@ -208,19 +206,7 @@ func (m *Manager) newReplica(topic *metadata.Topic, index int32) *Replica {
 
 func (r *Replica) ref() metadata.Ref { return metadata.Ref{Topic: r.topicID, Index: r.index} }
 
-func (r *Replica) name() string { return DirName(r.topic, r.index) }
-
-// DirName returns the name of a partition's directory.
-func DirName(topic string, index int32) string { return fmt.Sprintf("%s-%d", topic, index) }
-
-func parseDirName(name string) (topic string, index int32, ok bool) {
-	dash := strings.LastIndexByte(name, '-')
-	n, err := strconv.ParseInt(name[dash+1:], 10, 32)
-	if dash <= 0 || err != nil || DirName(name[:dash], int32(n)) != name {
-		return "", 0, false
-	}
-	return name[:dash], int32(n), true
-}
+func (r *Replica) name() string { return datadir.PartitionName(r.topic, r.index) }
 
 func (h *hosted) each(visit func(*Replica)) {
 	for _, r := range h.replicas {
@@ -323,7 +309,23 @@ func (m *Manager) Close() error {
 	err := work.Wait()
 	m.opening.Wait()
 	if err == nil && sound && m.applied != nil {
-		m.config.Data.noteSynced()
+		m.config.Data.NoteSynced()
 	}
 	return err
+}
+
+// ErrUnknownPartition answers a request for a partition that the metadata does not have.
+var ErrUnknownPartition = kerrors.Refuse(kerr.UnknownTopicOrPartition, "there is no such topic or partition")
+
+var errElsewhere = kerrors.Refuse(kerr.NotLeaderForPartition, "this broker has no replica of the partition")
+
+// Lookup is [Manager.Replica] for a request, with the error that its client gets. The topic may be nil.
+func (m *Manager) Lookup(topic *metadata.Topic, index int32) (*Replica, error) {
+	if topic == nil || index < 0 || int(index) >= len(topic.Partitions) {
+		return nil, ErrUnknownPartition
+	}
+	if r := m.Replica(topic.ID, index); r != nil {
+		return r, nil
+	}
+	return nil, errElsewhere
 }

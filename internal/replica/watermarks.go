@@ -31,7 +31,7 @@ func (w *watermarks) of(r *Replica) int64 {
 }
 
 func (m *Manager) readWatermarks() (saved map[string]int64) {
-	dir := m.config.Data.dir
+	dir := m.config.Data.Root()
 	block, err := dir.Read(watermarksName, maxWatermarksBytes)
 	if err == nil {
 		block, err = dir.Unseal(watermarksName, watermarksMagic, block)
@@ -60,7 +60,7 @@ func (m *Manager) SaveWatermarks() {
 	}
 	body, err := json.Marshal(now)
 	if err == nil {
-		err = m.config.Data.dir.Replace(watermarksName, manifest.Seal(watermarksMagic, body))
+		err = m.config.Data.Root().Replace(watermarksName, manifest.Seal(watermarksMagic, body))
 	}
 	if err != nil {
 		m.warnSeldom(m.config.Logger, "could not save the high watermarks", err)

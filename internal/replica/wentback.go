@@ -3,7 +3,7 @@ package replica
 import (
 	"slices"
 
-	"github.com/kauri/kauri/internal/cluster/metadata"
+	"github.com/kauri/kauri/internal/replica/datadir"
 	"github.com/kauri/kauri/record"
 )
 
@@ -13,12 +13,6 @@ import (
 //
 // So such a replica starts again from nothing if the leader has compacted any of what it
 // lacks. It waits for that evidence, since without a leader its log may be the last one.
-
-// HasGoneBack reports whether the directory may lack records that it once had, given the
-// broker as it has just registered.
-func (n Node) HasGoneBack(registered metadata.Broker) bool {
-	return n.WentBack || n.Unsynced || n.Epoch < registered.ServedAs
-}
 
 // forgetWentBack clears the node's flag once no replica has need of it.
 func (m *Manager) forgetWentBack() {
@@ -33,7 +27,7 @@ func (m *Manager) forgetWentBack() {
 			return
 		}
 	}
-	if err := m.config.Data.Update(func(n *Node) { n.WentBack = false }); err != nil {
+	if err := m.config.Data.Update(func(n *datadir.Node) { n.WentBack = false }); err != nil {
 		m.warnSeldom(m.config.Logger, "could not note that the replicas have caught up", err)
 	}
 }

@@ -18,7 +18,7 @@ import (
 	"github.com/kauri/kauri/broker"
 	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/cluster/quorum"
-	"github.com/kauri/kauri/internal/replica"
+	"github.com/kauri/kauri/internal/replica/datadir"
 	"github.com/kauri/kauri/internal/settings"
 	"github.com/kauri/kauri/internal/store/kafkadir"
 	"github.com/kauri/kauri/internal/store/manifest"
@@ -217,9 +217,9 @@ func TestRefusals(t *testing.T) {
 func (k *kafka) recovers(disk *vfs.Memory, orders string) {
 	k.Helper()
 	names, _ := disk.List(k.DataDir)
-	if marked := slices.Contains(names, replica.ImportName); marked || !slices.Contains(names, "orders-0") {
+	if marked := slices.Contains(names, datadir.ImportName); marked || !slices.Contains(names, "orders-0") {
 		if marked {
-			if _, err := replica.OpenDataDir(disk, k.DataDir, 1); err == nil || !strings.Contains(err.Error(), "has not finished") {
+			if _, err := datadir.Open(disk, k.DataDir, 1); err == nil || !strings.Contains(err.Error(), "has not finished") {
 				k.Fatalf("opening half an import: %v", err)
 			}
 		}
@@ -232,7 +232,7 @@ func (k *kafka) recovers(disk *vfs.Memory, orders string) {
 	if id, err := kafkadir.ReadTopicID(manifest.Dir{FS: disk, Path: k.DataDir + "/orders-0"}); id != ordersID.String() {
 		k.Fatalf("orders-0 has the topic id %q: %v", id, err)
 	}
-	data, err := replica.OpenDataDir(disk, k.DataDir, 1)
+	data, err := datadir.Open(disk, k.DataDir, 1)
 	k.check(err)
 	k.check(data.Close())
 	if _, err := disk.Stat(k.DataDir + "/" + quorum.DirName + "/kauri.image"); err != nil || data.Node().Cluster != clusterID {

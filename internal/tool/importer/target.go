@@ -11,7 +11,7 @@ import (
 
 	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/cluster/quorum"
-	"github.com/kauri/kauri/internal/replica"
+	"github.com/kauri/kauri/internal/replica/datadir"
 	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/vfs"
 )
@@ -22,7 +22,7 @@ const (
 )
 
 // harmless is what a directory may hold, and still count as empty.
-var harmless = []string{"lost+found", "kauri.lock", replica.ImportName + manifest.TempExt}
+var harmless = []string{"lost+found", "kauri.lock", datadir.ImportName + manifest.TempExt}
 
 // A mark says what an unfinished import has put in its directory.
 type mark struct {
@@ -46,18 +46,18 @@ func readMark(dir manifest.Dir, cluster string) (mark, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return m, err
 	}
-	if !slices.Contains(names, replica.ImportName) {
+	if !slices.Contains(names, datadir.ImportName) {
 		if slices.ContainsFunc(names, func(name string) bool { return !slices.Contains(harmless, name) }) {
 			return m, fmt.Errorf("%s is not empty, and holds no unfinished import. Give a new directory", dir.Path)
 		}
 		return m, nil
 	}
-	block, err := dir.Read(replica.ImportName, maxMarkBytes)
+	block, err := dir.Read(datadir.ImportName, maxMarkBytes)
 	if err != nil {
 		return m, err
 	}
-	if block, err = dir.Unseal(replica.ImportName, markMagic, block); err != nil || json.Unmarshal(block, &m) != nil {
-		return m, fmt.Errorf("%s is damaged. Empty the directory, and run the import again", dir.File(replica.ImportName))
+	if block, err = dir.Unseal(datadir.ImportName, markMagic, block); err != nil || json.Unmarshal(block, &m) != nil {
+		return m, fmt.Errorf("%s is damaged. Empty the directory, and run the import again", dir.File(datadir.ImportName))
 	}
 	if m.Cluster != cluster {
 		return m, fmt.Errorf("%s holds an unfinished import of the cluster %s. Empty it, or give a new directory", dir.Path, m.Cluster)
@@ -68,7 +68,7 @@ func readMark(dir manifest.Dir, cluster string) (mark, error) {
 func (m mark) write(dir manifest.Dir) error {
 	body, err := json.Marshal(m)
 	if err == nil {
-		err = dir.Replace(replica.ImportName, manifest.Seal(markMagic, body))
+		err = dir.Replace(datadir.ImportName, manifest.Seal(markMagic, body))
 	}
 	if err != nil {
 		return err
@@ -141,7 +141,7 @@ func removeDir(parent manifest.Dir, name string) error {
 // finish writes the metadata. Removing the mark then commits the import.
 func (p *Plan) finish(dir manifest.Dir) error {
 	f := &p.founding
-	node := replica.Node{
+	node := datadir.Node{
 		ID: f.NodeID, Directory: f.Directory, Cluster: f.Cluster, Enforced: f.Enforced,
 		Epoch: metadata.FoundingIndex, Settled: metadata.FoundingIndex,
 	}
@@ -154,10 +154,10 @@ func (p *Plan) finish(dir manifest.Dir) error {
 	if err := quorum.Found(dir, f); err != nil {
 		return err
 	}
-	if err := replica.WriteNode(dir, node); err != nil {
+	if err := datadir.WriteNode(dir, node); err != nil {
 		return err
 	}
-	if err := dir.Remove(replica.ImportName); err != nil {
+	if err := dir.Remove(datadir.ImportName); err != nil {
 		return err
 	}
 	return dir.Sync()

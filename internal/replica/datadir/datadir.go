@@ -1,4 +1,4 @@
-package replica
+package datadir
 
 import (
 	"encoding/json"
@@ -64,8 +64,8 @@ func (n *Node) formatVersion() int64 {
 	return openNodeVersion
 }
 
-// A DataDir is a broker's directory, locked.
-type DataDir struct {
+// A Dir is a broker's directory, locked.
+type Dir struct {
 	dir  manifest.Dir
 	pool *fdpool.FS
 	lock io.Closer
@@ -76,10 +76,10 @@ type DataDir struct {
 	node Node
 }
 
-// OpenDataDir locks a directory for a node, and creates it if need be.
-func OpenDataDir(fsys vfs.FS, path string, nodeID int32) (*DataDir, error) {
+// Open locks a directory for a node, and creates it if need be.
+func Open(fsys vfs.FS, path string, nodeID int32) (*Dir, error) {
 	pool := fdpool.New(fsys, fdpool.ProcessLimit()/2) // the rest is for connections
-	d := &DataDir{dir: manifest.Dir{FS: quorum.WithReserve(pool, path), Path: path}, pool: pool}
+	d := &Dir{dir: manifest.Dir{FS: quorum.WithReserve(pool, path), Path: path}, pool: pool}
 	if err := d.dir.Make(); err != nil {
 		return nil, err
 	}
@@ -98,7 +98,7 @@ func OpenDataDir(fsys vfs.FS, path string, nodeID int32) (*DataDir, error) {
 	return d, nil
 }
 
-func (d *DataDir) identify(nodeID int32) error {
+func (d *Dir) identify(nodeID int32) error {
 	names, err := d.dir.FS.List(d.dir.Path)
 	switch {
 	case err != nil:
@@ -108,7 +108,7 @@ func (d *DataDir) identify(nodeID int32) error {
 	case slices.Contains(names, "meta.properties"):
 		return fmt.Errorf("%s is Kafka's own log directory, as its meta.properties shows. "+
 			"kauri keeps its metadata otherwise, so give it another directory, which 'kauri import' can fill from this one", d.dir.Path)
-	case slices.ContainsFunc(names, isSegment):
+	case slices.ContainsFunc(names, IsSegment):
 		return fmt.Errorf("%s is one partition's directory. A data directory is the one above", d.dir.Path)
 	case !slices.Contains(names, nodeName) && slices.Contains(names, quorum.DirName):
 		return fmt.Errorf("%s is gone, and it says which node this is", d.dir.File(nodeName))
@@ -135,20 +135,20 @@ func (d *DataDir) identify(nodeID int32) error {
 	return d.dir.Sync() // the start that wrote it may have died before this
 }
 
-func isSegment(name string) bool {
+func IsSegment(name string) bool {
 	_, ext, _ := segment.ParseName(name)
 	return ext == segment.LogExt
 }
 
 // Node returns what is stored.
-func (d *DataDir) Node() Node {
+func (d *Dir) Node() Node {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.node
 }
 
 // Update durably changes what is stored.
-func (d *DataDir) Update(change func(*Node)) error {
+func (d *Dir) Update(change func(*Node)) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	node := d.node
@@ -168,38 +168,62 @@ func (d *DataDir) Update(change func(*Node)) error {
 
 // WriteNode durably says whose a directory is, for a caller that has locked it.
 func WriteNode(dir manifest.Dir, node Node) error {
-	return (&DataDir{dir: dir}).Update(func(n *Node) { *n = node })
+	return (&Dir{dir: dir}).Update(func(n *Node) { *n = node })
 }
 
-func (d *DataDir) noteUnsynced() error {
+func (d *Dir) NoteUnsynced() error {
 	if d.Node().Unsynced {
 		return nil
 	}
 	return d.Update(func(n *Node) { n.Unsynced = true })
 }
 
-// noteSynced says that every record is on disk. If it cannot be stored, the next start doubts.
-func (d *DataDir) noteSynced() {
+// NoteSynced says that every record is on disk. If it cannot be stored, the next start doubts.
+func (d *Dir) NoteSynced() {
 	if d.Node().Unsynced {
 		_ = d.Update(func(n *Node) { n.Unsynced = false })
 	}
 }
 
-func (d *DataDir) sub(name string) manifest.Dir {
+func (d *Dir) Partition(name string) manifest.Dir {
 	return manifest.Dir{FS: d.dir.FS, Path: filepath.Join(d.dir.Path, name)}
 }
 
-// has reports whether a lazy partition has, or should have, a directory.
-func (d *DataDir) has(name string) bool {
+// Has reports whether a lazy partition has, or should have, a directory.
+func (d *Dir) Has(name string) bool {
 	_, err := d.dir.FS.Stat(d.dir.File(name))
 	return !errors.Is(err, fs.ErrNotExist) || slices.Contains(d.Node().Used, name)
 }
 
 // Close unlocks the directory.
-func (d *DataDir) Close() error { return errors.Join(d.guard.Close(), d.lock.Close()) }
+func (d *Dir) Close() error { return errors.Join(d.guard.Close(), d.lock.Close()) }
 
 // FS returns the file system through which the directory must be used.
-func (d *DataDir) FS() vfs.FS { return d.dir.FS }
+func (d *Dir) FS() vfs.FS { return d.dir.FS }
 
 // Pool returns the part of that file system which holds the descriptors.
-func (d *DataDir) Pool() *fdpool.FS { return d.pool }
+func (d *Dir) Pool() *fdpool.FS { return d.pool }
+
+// HasGoneBack reports whether the directory may lack records that it once had, given the
+// broker as it has just registered.
+func (n Node) HasGoneBack(registered metadata.Broker) bool {
+	return n.WentBack || n.Unsynced || n.Epoch < registered.ServedAs
+}
+
+// StoredNodeID returns the number of the node that a data directory belongs to. It finds
+// none in a new directory, nor in a damaged one, which [Open] then reports.
+func StoredNodeID(dir manifest.Dir) (id int32, found bool) {
+	block, err := dir.Read(nodeName, maxNodeBytes)
+	if err != nil {
+		return 0, false
+	}
+	var node Node
+	body, err := dir.UnsealUpTo(securedNodeVersion, nodeName, nodeMagic, block)
+	if err != nil || json.Unmarshal(body, &node) != nil {
+		return 0, false
+	}
+	return node.ID, true
+}
+
+// Root returns the directory itself.
+func (d *Dir) Root() manifest.Dir { return d.dir }
