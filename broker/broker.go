@@ -15,64 +15,32 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
-	"math"
-	"net"
-	"path/filepath"
+	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	"github.com/kauri/kauri/internal/cluster/metadata"
-	"github.com/kauri/kauri/internal/cluster/quorum"
-	"github.com/kauri/kauri/internal/coordinator"
-	"github.com/kauri/kauri/internal/coordinator/group"
-	"github.com/kauri/kauri/internal/coordinator/txn"
-	"github.com/kauri/kauri/internal/kafka/wire"
-	"github.com/kauri/kauri/internal/replica"
+	"github.com/kauri/kauri/internal/admin/metrics"
+	"github.com/kauri/kauri/internal/cluster/member"
+	"github.com/kauri/kauri/internal/cluster/network"
 	"github.com/kauri/kauri/internal/replica/datadir"
+	"github.com/kauri/kauri/internal/security/auth"
 	"github.com/kauri/kauri/internal/settings"
 	"github.com/kauri/kauri/vfs"
 )
 
 // A Broker is one node. Alone, it is a cluster of one.
 type Broker struct {
-	id       int32
+	dataDir  string
 	address  string
-	static   settings.Values // with what the cluster has stored, once the broker has entered it
-	given    settings.Given
-	settings settings.Broker
-	live     liveSettings
-	logger   *slog.Logger
-	fs       vfs.FS
+	member   *member.Member
+	security *security
+	monitor  metrics.Monitor
 
-	data     *datadir.Dir
-	node     *quorum.Node
-	replicas *replica.Manager
-	peers    peers
-	monitor  monitor
-	membership
-	security
-	lastDenial, lastRefusal atomic.Int64 // when one was logged, in Unix seconds
-
-	naming     sync.Mutex // held to create a topic, where the file system ignores case
-	catchingUp sync.Mutex
-	// image is the metadata that requests see. The replicas already match it.
-	image atomic.Pointer[metadata.Image]
-
-	groups       *coordinator.Coordinator[*group.Machine]
-	transactions *coordinator.Coordinator[*txn.Machine]
-	finishing    sync.WaitGroup // of transactions
-
-	sessions, followerSessions fetchSessions
-	producerIDs                producerIDs
-
-	running    context.Context
-	stop       context.CancelFunc
-	background sync.WaitGroup
-	undo       []func() error // what Close does, last first
-	closed     sync.Once
-	closeErr   error
+	undo     []func() error // what Close does, last first
+	closed   sync.Once
+	closeErr error
 }
 
 // Start returns once the broker serves. A node of a cluster waits for a majority
@@ -81,171 +49,115 @@ func Start(config Config) (*Broker, error) { return StartContext(context.Backgro
 
 // StartContext is Start, but gives that wait up when ctx ends.
 func StartContext(ctx context.Context, config Config) (*Broker, error) {
-	static, err := config.static()
-	if err != nil {
-		return nil, err
-	}
-	given, err := config.givenDefaults(static)
-	if err != nil {
-		return nil, err
-	}
-	b := &Broker{static: static, given: given, logger: config.Logger, fs: cmp.Or(config.FS, vfs.OS())}
-	if b.logger == nil {
-		b.logger = slog.New(slog.DiscardHandler)
-	}
-	b.running, b.stop = context.WithCancel(context.Background())
-	b.onClose(func() error { b.stop(); return nil })
-	if err := b.configure(config.DataDir); err != nil {
-		return nil, errors.Join(err, b.Close())
-	}
-	if err := b.start(ctx, b.settings.Cluster.Join, config.Topics); err != nil {
+	config.FS = cmp.Or(config.FS, vfs.OS())
+	config.Network = cmp.Or(config.Network, Network(network.OS()))
+	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
+	b := new(Broker)
+	if err := b.start(ctx, &config); err != nil {
 		_ = b.Close() // err says more
 		return nil, err
 	}
 	return b, nil
 }
 
-func (b *Broker) configure(dataDir string) (err error) {
-	var warnings []string
-	if b.settings, warnings, err = settings.ResolveBroker(b.static); err != nil {
-		return err
-	}
-	unheeded, err := b.settings.Security.CheckHeeded(b.static)
-	if err != nil {
-		return err
-	}
-	for _, warning := range append(warnings, unheeded...) {
-		b.logger.Warn("a setting is ignored", "setting", warning)
-	}
-	if dataDir = cmp.Or(dataDir, b.settings.DataDir); dataDir == "" {
-		return errNoDataDir
-	}
-	if b.fs == vfs.OS() {
-		if dataDir, err = filepath.Abs(dataDir); err != nil {
-			return err
-		}
-	}
-	b.adoptNodeID(dataDir)
-	b.id, b.settings.DataDir, b.static["log.dirs"] = int32(b.settings.NodeID), dataDir, dataDir
-	b.live.node, b.live.static = b.id, b.static
-	return b.loadSecurity()
-}
-
 func (b *Broker) onClose(step func() error) { b.undo = append(b.undo, step) }
 
-func (b *Broker) start(ctx context.Context, join string, topics []Topic) (err error) {
-	if err := b.makeDataDir(); err != nil {
-		return err
-	}
-	if b.data, err = datadir.Open(b.fs, b.settings.DataDir, b.id); err != nil {
-		return err
-	}
-	b.onClose(b.data.Close)
-	if err := b.checkEnforcement(b.data.Node().Enforced, "the data in "+b.settings.DataDir+" is secured"); err != nil {
-		return err
-	}
-
-	if err := b.startMonitor(); err != nil {
-		return err
-	}
-	listeners, endpoints, err := listen(&b.settings)
+// start brings the parts up in order. Whatever can refuse a start comes as early as it can,
+// and clients are served only once nothing can fail any more.
+func (b *Broker) start(ctx context.Context, config *Config) error {
+	s, err := config.resolve()
 	if err != nil {
 		return err
 	}
-	b.onClose(func() error { closeAll(listeners); return nil })
+	b.dataDir = s.DataDir
+	if b.security, err = loadSecurity(&s.Security, func() auth.Users { return b.member.Latest().Users }, config.Logger); err != nil {
+		return err
+	}
+	data, err := b.openDataDir(config, s)
+	if err != nil {
+		return err
+	}
+	if s.MetricsAddress != "" {
+		if err := b.monitor.Listen(ctx, config.Network, &s.Broker, data, config.Logger); err != nil {
+			return err
+		}
+		b.onClose(b.monitor.Close)
+	}
+	listeners, endpoints, err := b.listen(ctx, config.Network, &s.Broker)
+	if err != nil {
+		return err
+	}
 	b.address = listeners[0].Addr().String()
-
-	if err := b.enterCluster(ctx, join, endpoints); err != nil {
-		return err
-	}
-	if err := b.takeUpSettings(ctx); err != nil {
-		return err
-	}
-	if err := b.prepareUsers(ctx); err != nil {
-		return err
-	}
-	b.replicas = replica.NewManager(replica.Config{
-		Data: b.data, Logger: b.logger, Self: b.self, Broker: &b.settings,
-		TopicSettings: b.topicSettings, Lazy: isInternal, Dial: b.peers.dial, Adopt: b.adopt,
-		MayDelete: b.mayDelete,
+	b.member, err = member.Join(ctx, member.Config{
+		Settings: s, Data: data, Logger: config.Logger, Network: config.Network, Trust: b.security.nodeTrust,
+		Endpoints: endpoints, ClientAddress: b.address, InitialUser: b.security.initialUser,
 	})
-	b.onClose(b.replicas.Close)
-	b.startCoordinators()
-	b.onClose(func() error { b.stop(); b.background.Wait(); return nil })
-	b.catchUp()
-	b.servePeers()
-	b.background.Go(b.followMetadata)
-	if err := b.beginServing(ctx); err != nil {
+	if err != nil {
 		return err
 	}
-	if err := b.ensureTopics(ctx, topics); err != nil {
+	b.onClose(b.member.Close)
+
+	node := b.host(b.member)
+	b.servePeers(node)
+	if err := b.member.BeginServing(ctx); err != nil {
 		return err
 	}
-	if err := b.finishSettings(ctx); err != nil {
+	b.tendReplicas(node)
+	for _, topic := range config.Topics {
+		if err := node.EnsureTopic(ctx, topic.Name, topic.Partitions, topic.Settings); err != nil {
+			return fmt.Errorf("cannot create topic %q: %w", topic.Name, err)
+		}
+	}
+	if err := b.member.FinishStart(ctx); err != nil {
 		return err
 	}
-	b.every(b.settings.ProducerExpiryCheck, func(now time.Time) { b.replicas.ExpireProducers(now, b.expiry().Producers) })
-	b.serve(listeners)
-	b.onClose(func() error { b.monitor.server.Store(nil); b.handOver(); return nil })
+	b.member.Every(s.ProducerExpiryCheck, func(now time.Time) { node.Replicas.ExpireProducers(now, s.Expiry(node.Latest()).Producers) })
+	b.serveClients(node, listeners)
 	return nil
 }
 
-func (b *Broker) serve(listeners []net.Listener) {
-	s := &b.settings
-	b.sessions.slots, b.sessions.room = s.MaxFetchSessions, sessionsPerPartition*s.MaxPartitions
-	inFlight := s.MaxBytesInFlight
-	if inFlight <= 0 {
-		inFlight = math.MaxInt64
+func (b *Broker) openDataDir(config *Config, s *member.Settings) (*datadir.Dir, error) {
+	if err := datadir.MakePrivate(config.FS, s.DataDir, s.Enforcement() != settings.Enforcement{}, config.Logger); err != nil {
+		return nil, err
 	}
-	server := wire.NewServer(wire.Config{
-		APIs: b.apis(), Features: features, Logger: b.logger, OnAnswer: b.monitor.onAnswer,
-		MaxConnections: s.MaxConnections, MaxRequestBytes: s.MaxRequestBytes, MaxBytesInFlight: inFlight, IdleTime: s.IdleTime,
-	})
-	b.onClose(func() error { server.Close(); return nil })
-	for i, listener := range listeners {
-		name := s.Listeners[i].Name
-		b.warnIfExposed(name, listener)
-		server.ServeBehind(b.gates[name], name, listener)
+	data, err := datadir.Open(config.FS, s.DataDir, s.ID)
+	if err != nil {
+		return nil, err
 	}
-	b.monitor.server.Store(server)
-}
-
-// every runs work in the background, at intervals.
-func (b *Broker) every(interval time.Duration, work func(now time.Time)) {
-	b.background.Go(func() {
-		ticker := time.NewTicker(interval)
-		defer ticker.Stop()
-		for {
-			select {
-			case now := <-ticker.C:
-				work(now)
-			case <-b.running.Done():
-				return
-			}
-		}
-	})
+	b.onClose(data.Close)
+	return data, s.CheckEnforcement(data.Node().Enforced, "the data in "+s.DataDir+" is secured")
 }
 
 // Addr returns the HOST:PORT of the first listener.
 func (b *Broker) Addr() string { return b.address }
 
 // Dir returns the data directory, as an absolute path.
-func (b *Broker) Dir() string { return b.settings.DataDir }
+func (b *Broker) Dir() string { return b.dataDir }
 
 // Failed is closed if the broker can no longer follow the cluster's metadata.
 // [Broker.Close] then returns the cause.
-func (b *Broker) Failed() <-chan struct{} { return b.node.Halted().Done() }
+func (b *Broker) Failed() <-chan struct{} { return b.member.Quorum.Halted().Done() }
+
+// ReloadTLS reads every listener's TLS files again now, and returns what is wrong with
+// them. Where they are not sound, the old ones stay in use. A broker also notices
+// changed files by itself, at the next connection.
+func (b *Broker) ReloadTLS() (err error) {
+	for _, keys := range b.security.watchedKeys {
+		err = errors.Join(err, keys.Reload())
+	}
+	return err
+}
 
 // Close hands the partitions that the broker leads to others, answers the requests
 // that have begun, and makes every record durable. It
 // returns once the broker's goroutines have ended and its files are closed.
 func (b *Broker) Close() error {
 	b.closed.Do(func() {
-		if b.node != nil {
-			b.closeErr = context.Cause(b.node.Halted())
+		if b.member != nil {
+			b.closeErr = context.Cause(b.member.Quorum.Halted())
 		}
-		for i := len(b.undo) - 1; i >= 0; i-- {
-			b.closeErr = errors.Join(b.closeErr, b.undo[i]())
+		for _, step := range slices.Backward(b.undo) {
+			b.closeErr = errors.Join(b.closeErr, step())
 		}
 	})
 	return b.closeErr

@@ -180,7 +180,8 @@ func (f *fleet) startLoad() *load {
 		for ; !stopped.Load(); time.Sleep(time.Millisecond) {
 			n := l.sent.Add(1) - 1
 			l.Produce(ctx, &kgo.Record{Topic: "t", Partition: int32(n % 3), Value: fmt.Append(nil, n)}, func(r *kgo.Record, err error) {
-				if l.acknowledged.Add(1); err != nil || r.Offset != n/3 {
+				l.acknowledged.Add(1)
+				if err != nil || r.Offset != n/3 {
 					f.t.Errorf("record %d: offset %d, %v", n, r.Offset, err)
 				}
 			})

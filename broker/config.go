@@ -1,14 +1,13 @@
 package broker
 
 import (
-	"errors"
+	"context"
 	"fmt"
 	"log/slog"
 	"net"
-	"os"
 	"strconv"
 
-	"github.com/kauri/kauri/internal/cluster/metadata"
+	"github.com/kauri/kauri/internal/cluster/member"
 	"github.com/kauri/kauri/internal/settings"
 	"github.com/kauri/kauri/vfs"
 )
@@ -56,6 +55,27 @@ type Config struct {
 	Logger *slog.Logger
 	// FS is the file system. The default is the operating system's.
 	FS vfs.FS
+	// Network opens every listener, and every connection to another node. The default
+	// is the operating system's.
+	Network Network
+
+	_ struct{}
+}
+
+// A Network has the methods of [net.ListenConfig] and [net.Dialer]. The addresses of its
+// listeners and connections must print as IP:PORT.
+type Network interface {
+	Listen(ctx context.Context, network, address string) (net.Listener, error)
+	DialContext(ctx context.Context, network, address string) (net.Conn, error)
+}
+
+// A Topic is one that a broker creates at its start.
+type Topic struct {
+	Name string
+	// Partitions defaults to num.partitions.
+	Partitions int32
+	// Settings are the topic's own, by Kafka's names.
+	Settings map[string]string
 
 	_ struct{}
 }
@@ -70,8 +90,12 @@ type Source struct {
 	_ struct{}
 }
 
-// givenDefaults returns what the start says of the defaults that delete.
-func (c *Config) givenDefaults(static settings.Values) (settings.Given, error) {
+// resolve checks the settings, with the fields folded in.
+func (c *Config) resolve() (*member.Settings, error) {
+	static, err := c.static()
+	if err != nil {
+		return nil, err
+	}
 	var sources []settings.Source
 	for _, source := range c.Sources {
 		values, err := settings.Tidy(source.Settings)
@@ -80,10 +104,11 @@ func (c *Config) givenDefaults(static settings.Values) (settings.Given, error) {
 		}
 		sources = append(sources, settings.Source{Name: source.Name, Values: values})
 	}
-	return settings.GivenDefaults(static, sources), nil
+	return member.ResolveSettings(static, settings.GivenDefaults(static, sources), c.FS, c.DataDir, c.Logger)
 }
 
-// static returns the settings with the fields folded in.
+// static returns what Kafka calls the static settings: Settings, under the fields that stand for
+// some.
 func (c *Config) static() (settings.Values, error) {
 	values, err := settings.Tidy(c.Settings)
 	if err != nil {
@@ -107,56 +132,9 @@ func (c *Config) static() (settings.Values, error) {
 	if c.Join != "" {
 		values[settings.Join] = c.Join
 	}
-	if c.DataDir != "" { // whose name may have a comma, unlike theirs
+	if c.DataDir != "" { // it is not put into log.dirs, where a comma would split its name
 		delete(values, "log.dirs")
 		delete(values, "log.dir")
 	}
 	return values, nil
 }
-
-// listen opens every listener, and returns where clients are to find them.
-func listen(s *settings.Broker) (listeners []net.Listener, endpoints []metadata.Endpoint, err error) {
-	defer func() {
-		if err != nil {
-			closeAll(listeners)
-		}
-	}()
-	for _, bound := range s.Listeners {
-		listener, err := net.Listen("tcp", bound.Address())
-		if err != nil {
-			return listeners, nil, err
-		}
-		listeners = append(listeners, listener)
-		endpoint, err := advertise(bound, listener.Addr().(*net.TCPAddr).Port, s.Advertised)
-		if err != nil {
-			return listeners, nil, err
-		}
-		endpoints = append(endpoints, endpoint)
-	}
-	return listeners, endpoints, nil
-}
-
-func closeAll(listeners []net.Listener) {
-	for _, listener := range listeners {
-		_ = listener.Close() // nobody has been served
-	}
-}
-
-func advertise(told settings.Listener, boundPort int, advertised []settings.Listener) (_ metadata.Endpoint, err error) {
-	for _, l := range advertised {
-		if l.Name == told.Name {
-			told = l
-		}
-	}
-	if told.Port == 0 {
-		told.Port = boundPort
-	}
-	if told.Everywhere() {
-		if told.Host, err = os.Hostname(); err != nil {
-			err = fmt.Errorf("set advertised.listeners, since this machine's name is unknown: %w", err)
-		}
-	}
-	return metadata.Endpoint{Listener: told.Name, Host: told.Host, Port: int32(told.Port)}, err
-}
-
-var errNoDataDir = errors.New("a broker needs a data directory")

@@ -47,7 +47,8 @@ func join(t *testing.T, address, group string, opts ...kgo.Opt) *member {
 			m.mu.Lock()
 			defer m.mu.Unlock()
 			for _, p := range changed["t"] {
-				if m.owns[p] = true; !has {
+				m.owns[p] = true
+				if !has {
 					delete(m.owns, p)
 					m.revoked++
 				}

@@ -58,7 +58,8 @@ func (c client) grant(name string, grants ...string) {
 			ResourceName: name, ResourcePatternType: kmsg.ACLResourcePatternTypeLiteral, Principal: "User:alice", Host: "127.0.0.1", PermissionType: kmsg.ACLPermissionTypeAllow,
 		}
 		must(c.t, rule.Operation.UnmarshalText([]byte(op)))
-		if must(c.t, rule.ResourceType.UnmarshalText([]byte(kind))); kind == "cluster" {
+		must(c.t, rule.ResourceType.UnmarshalText([]byte(kind)))
+		if kind == "cluster" {
 			rule.ResourceName = "kafka-cluster"
 		}
 		wantCode(c.t, grant, ask[*kmsg.CreateACLsResponse](c, &kmsg.CreateACLsRequest{Version: 3, Creations: []kmsg.CreateACLsRequestCreation{rule}}).Results[0].ErrorCode, nil)

@@ -101,7 +101,8 @@ func TestASecuritySettingThatDoesNotActStopsTheStartOrIsNamed(t *testing.T) {
 		sasl + "ssl.client.auth=required" + files: "ssl.client.auth: no listener",
 	} {
 		_, log, err := startListening(t, "", "", settings)
-		if must(t, err); !strings.Contains(log.String(), want) {
+		must(t, err)
+		if !strings.Contains(log.String(), want) {
 			t.Errorf("the log lacks %q:\n%s", want, log)
 		}
 	}

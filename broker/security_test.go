@@ -182,7 +182,8 @@ func TestASecuredCluster(t *testing.T) {
 			trust = &peer.Trust{TLS: config.Clone, Nodes: []string{"CN=node"}, Logger: slog.New(slog.DiscardHandler)}
 		}
 		conn, err := peer.NewPort(network.OS(), nil, 9, [16]byte{9}, trust).Dial(patient(t), peer.Target{Address: address}, peer.Control)
-		if same(t, fmt.Sprintf("whether %q is taken for a node (%v)", chain, err), err == nil, chain == node); err == nil {
+		same(t, fmt.Sprintf("whether %q is taken for a node (%v)", chain, err), err == nil, chain == node)
+		if err == nil {
 			must(t, conn.Close())
 		}
 	}

@@ -59,7 +59,8 @@ func withALongestString(c client) iter.Seq[kmsg.Request] {
 			}
 			for _, text := range stringsIn(reflect.ValueOf(request)) {
 				was := text.String()
-				if text.SetString(wiretest.Longest); !yield(request) {
+				text.SetString(wiretest.Longest)
+				if !yield(request) {
 					return
 				}
 				text.SetString(was)

@@ -50,7 +50,8 @@ func (x *transactor) retried(send func() int16) (code int16) {
 func (x *transactor) request(partition int32, key, value string) *kmsg.ProduceRequest {
 	opts := record.Options{Transactional: true, Producer: &record.Producer{ID: x.id, Epoch: x.epoch, BaseSequence: x.sequences[partition]}}
 	request := production("t", partition, encode(opts, record.Record{Key: []byte(key), Value: []byte(value)}))
-	if request.TransactionID, request.Version = &x.name, 10; x.second {
+	request.TransactionID, request.Version = &x.name, 10
+	if x.second {
 		request.Version = 12
 	}
 	return request

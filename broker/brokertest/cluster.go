@@ -72,7 +72,8 @@ func (c *Cluster) Restart() {
 			}
 		})
 	}
-	if all.Wait(); errors.Join(errs...) != nil {
+	all.Wait()
+	if errors.Join(errs...) != nil {
 		t.Fatal("brokertest: ", errors.Join(errs...))
 	}
 }

@@ -5,6 +5,7 @@ package network
 import (
 	"context"
 	"net"
+	"net/netip"
 )
 
 // A Network has the methods of [net.ListenConfig] and [net.Dialer].
@@ -19,4 +20,10 @@ func OS() Network { return new(system) }
 type system struct {
 	net.ListenConfig
 	net.Dialer
+}
+
+// BoundTo returns the IP address and the port that a listener has got.
+func BoundTo(listener net.Listener) netip.AddrPort {
+	address, _ := netip.ParseAddrPort(listener.Addr().String()) // one that is none is not loopback either
+	return address
 }

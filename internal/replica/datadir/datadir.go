@@ -68,6 +68,7 @@ func (n *Node) formatVersion() int64 {
 type Dir struct {
 	dir  manifest.Dir
 	pool *fdpool.FS
+	onOS bool // its files have modes
 	lock io.Closer
 	// guard stands for the locks of the partitions.
 	guard io.Closer
@@ -79,7 +80,7 @@ type Dir struct {
 // Open locks a directory for a node, and creates it if need be.
 func Open(fsys vfs.FS, path string, nodeID int32) (*Dir, error) {
 	pool := fdpool.New(fsys, fdpool.ProcessLimit()/2) // the rest is for connections
-	d := &Dir{dir: manifest.Dir{FS: quorum.WithReserve(pool, path), Path: path}, pool: pool}
+	d := &Dir{dir: manifest.Dir{FS: quorum.WithReserve(pool, path), Path: path}, pool: pool, onOS: fsys == vfs.OS()}
 	if err := d.dir.Make(); err != nil {
 		return nil, err
 	}

@@ -1,0 +1,131 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/kauri/kauri/internal/api"
+	"github.com/kauri/kauri/internal/cluster/member"
+	"github.com/kauri/kauri/internal/cluster/metadata"
+	"github.com/kauri/kauri/internal/coordinator"
+	"github.com/kauri/kauri/internal/coordinator/group"
+	"github.com/kauri/kauri/internal/coordinator/txn"
+	"github.com/kauri/kauri/internal/coordinator/txn/markers"
+	"github.com/kauri/kauri/internal/coordinator/txn/producerids"
+	"github.com/kauri/kauri/internal/kafka/records"
+	"github.com/kauri/kauri/internal/kafka/retry"
+	"github.com/kauri/kauri/internal/replica"
+	"github.com/kauri/kauri/internal/settings"
+)
+
+// host makes a member's replicas and coordinators, and has them follow the metadata.
+func (b *Broker) host(m *member.Member) *api.Node {
+	node, s := api.New(api.Node{Member: m}), m.Settings
+	node.Replicas = replica.NewManager(replica.Config{
+		Data: m.Data, Logger: m.Logger, Self: m.Self, Broker: &s.Broker,
+		TopicSettings: s.Topic, Lazy: records.IsInternal, Dial: m.Peers.Dial, MayDelete: m.MayDelete,
+		Adopt: func(adoption replica.Adoption) error { return adopt(node, adoption) },
+	})
+	b.onClose(node.Replicas.Close)
+	node.ProducerIDs = producerids.New(m, node.Replicas.HighestProducerID)
+
+	node.Groups = coordinator.New(m.Logger.With("topic", records.OffsetsTopic), func(lease coordinator.Lease) *group.Machine {
+		return group.New(group.Config{
+			Groups: s.Groups, Journal: lease.Journal, Image: m.Image,
+			OffsetRetention: func() time.Duration { return s.Expiry(m.Latest()).Offsets },
+			NewID:           func() string { return metadata.NewID().String() },
+		})
+	})
+	var finishing sync.WaitGroup
+	node.Transactions = coordinator.New(m.Logger.With("topic", records.TransactionsTopic), func(lease coordinator.Lease) *txn.Machine {
+		return txn.New(txn.Config{
+			Transactions: s.Transactions, Journal: lease.Journal,
+			IDExpiry: func() time.Duration { return s.Expiry(m.Latest()).TransactionalIDs },
+			Finish:   func(d txn.Decision) { finishing.Go(func() { node.Markers.Finish(lease, d) }) },
+		})
+	})
+	node.Markers = &markers.Writer{Member: m, Replicas: node.Replicas, Groups: node.Groups, Transactions: node.Transactions}
+	b.onClose(func() error {
+		m.Stop()
+		node.Transactions.Close()
+		node.Groups.Close()
+		finishing.Wait()
+		return nil
+	})
+
+	m.Host(node.Replicas, func(was, image *metadata.Image) {
+		node.Groups.Lead(led(node, image.Topic(records.OffsetsTopic)))
+		node.Transactions.Lead(led(node, image.Topic(records.TransactionsTopic)))
+		if was != nil && was.Deletions() != image.Deletions() { // the offsets of a deleted topic go with it
+			node.Groups.Tell(func(machine *group.Machine, now time.Time) { machine.SweepSoon(now) })
+		}
+	})
+	return node
+}
+
+// led returns the partition count of a coordinator's topic, and the partitions that this broker
+// leads.
+func led(node *api.Node, topic *metadata.Topic) (partitions int, led map[int32]coordinator.Led) {
+	if topic == nil {
+		return 0, nil
+	}
+	led = map[int32]coordinator.Led{}
+	for i, p := range topic.Partitions {
+		if replica := node.Replicas.Replica(topic.ID, int32(i)); replica != nil && p.Leader == node.Self.ID {
+			led[int32(i)] = coordinator.Led{Replica: replica, Epoch: p.LeaderEpoch}
+		}
+	}
+	return len(topic.Partitions), led
+}
+
+// tendReplicas starts the replicas' background work.
+func (b *Broker) tendReplicas(node *api.Node) {
+	// The first scrub comes soon, or a broker that is often restarted would never have one.
+	// In a cluster it comes at once, to be ahead of the return of the preferred leaders.
+	firstScrub, cluster := 10*time.Minute, &node.Settings.Cluster
+	if node.HasPeers() {
+		firstScrub = 0
+		node.Every(cluster.WatermarkInterval, func(time.Time) { node.Replicas.SaveWatermarks() })
+	}
+	node.Go(func(ctx context.Context) {
+		for pause := min(cluster.ScrubInterval, firstScrub); cluster.ScrubInterval != settings.Forever && retry.Sleep(ctx, pause); pause = cluster.ScrubInterval {
+			node.Replicas.Scrub(ctx)
+		}
+	})
+}
+
+// adopt readies the cluster for a log from elsewhere, before a replica serves it.
+func adopt(node *api.Node, adoption replica.Adoption) error {
+	if adoption.HasProducers {
+		if err := node.ProducerIDs.Skip(node.Running()); err != nil {
+			return err
+		}
+	}
+	for {
+		// The topic's other partitions may be doing the same, and get there first.
+		if err := pinAdoptedSettings(node, adoption.Topic); !errors.Is(err, kerr.InvalidUpdateVersion) {
+			return err
+		}
+	}
+}
+
+func pinAdoptedSettings(node *api.Node, id metadata.ID) error {
+	image := node.Latest()
+	topic := image.TopicByID(id)
+	if topic == nil {
+		return kerr.UnknownTopicID
+	}
+	inForce, err := node.Settings.Topic(image, topic)
+	if err != nil {
+		return err
+	}
+	if pinned := replica.AdoptedSettings(topic.Settings, &inForce); !maps.Equal(pinned, topic.Settings) {
+		_, err = node.Propose(node.Running(), metadata.SetTopicSettings{ID: id, Was: topic.Settings, Now: pinned})
+	}
+	return err
+}

@@ -1,0 +1,151 @@
+package metrics
+
+import (
+	"context"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/kauri/kauri/internal/coordinator"
+	"github.com/kauri/kauri/internal/coordinator/group"
+	"github.com/kauri/kauri/internal/coordinator/txn"
+	"github.com/kauri/kauri/internal/kafka/records"
+)
+
+// A collector reads the metrics off the broker at each scrape, so that serving keeps no counts for them.
+type collector struct{ *Monitor }
+
+// Describe names no metric, which has the registry take whatever is collected.
+func (collector) Describe(chan<- *prometheus.Desc) {}
+
+// A scrape takes the samples of one request for /metrics.
+type scrape chan<- prometheus.Metric
+
+// series returns the function that reports a metric's samples. A name that ends in _total is a
+// counter's, and any other a gauge's.
+func (s scrape) series(name, help string, labels ...string) func(value int64, labels ...string) {
+	desc, kind := prometheus.NewDesc("kauri_"+name, help, labels, nil), prometheus.GaugeValue
+	if strings.HasSuffix(name, "_total") {
+		kind = prometheus.CounterValue
+	}
+	return func(value int64, labels ...string) {
+		s <- prometheus.MustNewConstMetric(desc, kind, float64(value), labels...)
+	}
+}
+
+func count(holds bool) int64 {
+	if holds {
+		return 1
+	}
+	return 0
+}
+
+func (c collector) Collect(metrics chan<- prometheus.Metric) {
+	s, r := scrape(metrics), c.Serving.Load()
+	s.series("ready", "Whether /readyz succeeds.")(count(r.readiness(false) == nil))
+	if space, err := c.data.FS().Space(c.data.Root().Path); err == nil {
+		s.series("disk_bytes", "The size of the data directory's disk.")(space.Total)
+		s.series("disk_free_bytes", "What is free of it.")(space.Free)
+	}
+	if r == nil {
+		return
+	}
+	s.series("connections", "Clients' open connections.")(int64(r.Server.Connections()))
+	r.collectCluster(s)
+	r.collectGroups(s, r.collectReplicas(s))
+}
+
+func (r *Sources) collectCluster(s scrape) {
+	image := r.Member.Image()
+	var down, leaderless int64
+	for _, id := range image.Nodes() {
+		down += count(!image.Serves(id))
+	}
+	for topic := range image.Topics() {
+		for i := range topic.Partitions {
+			leaderless += count(topic.Partitions[i].Leader < 0)
+		}
+	}
+	s.series("controller", "Whether this node is the controller.")(count(r.Member.Quorum.Leads()))
+	s.series("nodes_down", "Nodes of the cluster that do not serve.")(down)
+	s.series("leaderless_partitions", "Partitions of the cluster without a leader.")(leaderless)
+
+	recordsIn, bytesIn := s.series("produced_records_total", "Records appended here as leader.", "topic"), s.series("produced_bytes_total", "Their bytes.", "topic")
+	bytesOut := s.series("fetched_bytes_total", "Bytes given to consumers.", "topic")
+	for topic, t := range r.Replicas.Traffic() {
+		recordsIn(t.RecordsIn.Load(), topic)
+		bytesIn(t.BytesIn.Load(), topic)
+		bytesOut(t.BytesOut.Load(), topic)
+	}
+	scrubbing := &r.Replicas.Scrubbing
+	s.series("scrubbed_bytes_total", "Bytes checked for damage.")(scrubbing.Bytes.Load())
+	s.series("scrub_end_timestamp_seconds", "When the last whole scrub ended, or 0.")(scrubbing.EndedAt.Load())
+	s.series("damaged_replicas_total", "Replicas found damaged or missing.")(scrubbing.Damaged.Load())
+}
+
+// collectReplicas also returns the high watermarks, from which groups' lag is counted.
+func (r *Sources) collectReplicas(s scrape) map[txn.Partition]int64 {
+	of := func(name, help string) func(int64, ...string) {
+		return s.series("partition_"+name, help, "topic", "partition")
+	}
+	size, end := of("bytes", "The size of a replica's records."), of("high_watermark", "The end of what consumers may read.")
+	inSync, lag := of("in_sync_replicas", "The size of the ISR, at the leader."), of("follower_lag", "The most offsets by which a follower trails, at the leader.")
+	passes, dropped := of("compactions_total", "Passes of compaction."), of("compacted_records_total", "Records that they dropped.")
+	var short, stalled, offline int64
+	ends := map[txn.Partition]int64{}
+	for _, replica := range r.Replicas.Statuses() {
+		labels := []string{replica.Topic, strconv.Itoa(int(replica.Index))}
+		offline += count(replica.Offline)
+		if replica.Offline {
+			continue
+		}
+		ends[txn.Partition{Topic: replica.Topic, Index: replica.Index}] = replica.HighWatermark
+		size(replica.Log.Bytes, labels...)
+		end(replica.HighWatermark, labels...)
+		if replica.Compacts {
+			passes(replica.Log.CompactionPasses, labels...)
+			dropped(replica.Log.CompactedRecords, labels...)
+		}
+		if role := &replica.Role; replica.Leads {
+			inSync(int64(len(role.ISR)), labels...)
+			lag(replica.FollowerLag, labels...)
+			short, stalled = short+count(len(role.ISR) < role.Factor()), stalled+count(!role.CanCommit())
+		}
+	}
+	s.series("under_replicated_partitions", "Partitions led here with a replica out of sync.")(short)
+	s.series("under_min_isr_partitions", "Those that therefore refuse acks=all.")(stalled)
+	s.series("offline_replicas", "Replicas here whose files cannot be used.")(offline)
+	return ends
+}
+
+func (r *Sources) collectGroups(s scrape, ends map[txn.Partition]int64) {
+	committed := s.series("group_committed_offset", "A group's offset, at its coordinator.", "group", "topic", "partition")
+	lag := s.series("group_lag", "The offsets from there to the end, if this node has a replica.", "group", "topic", "partition")
+	ctx, cancel := context.WithTimeout(r.Member.Running(), time.Second)
+	defer cancel()
+	if r.Member.Image().Topic(records.OffsetsTopic) == nil {
+		return
+	}
+	for _, index := range r.Groups.Led() {
+		offsets, _ := coordinator.Do(ctx, r.Groups, index, func(m *group.Machine, _ time.Time) []group.Committed { return m.AllOffsets() }) // a coordinator that is loading has none yet
+		for _, o := range offsets {
+			labels := []string{asLabel(o.Group), asLabel(o.Topic), strconv.Itoa(int(o.Index))}
+			committed(o.Offset, labels...)
+			if end, here := ends[txn.Partition{Topic: o.Topic, Index: o.Index}]; here {
+				lag(max(end-o.Offset, 0), labels...)
+			}
+		}
+	}
+}
+
+// asLabel quotes text that is not UTF-8, which Prometheus refuses, and text that could be taken
+// for so quoted.
+func asLabel(text string) string {
+	if !utf8.ValidString(text) || strings.HasPrefix(text, `"`) {
+		return strconv.Quote(text)
+	}
+	return text
+}

@@ -1,0 +1,319 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/kauri/kauri/internal/cluster/metadata"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
+	"github.com/kauri/kauri/internal/kafka/records"
+	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/replica"
+	"github.com/kauri/kauri/internal/replica/datadir"
+	"github.com/kauri/kauri/internal/settings"
+)
+
+// topicAPI creates, grows and deletes topics. It checks a request against the latest
+// metadata and this broker's disk, and the controller checks the command again.
+type topicAPI struct{ *Node }
+
+func authorizeCreateTopics(c caller, request *kmsg.CreateTopicsRequest, handle func() *kmsg.CreateTopicsResponse) *kmsg.CreateTopicsResponse {
+	refused := takeRefused(&request.Topics, func(t kmsg.CreateTopicsRequestTopic) error { return c.needCreate(t.Topic) },
+		func(t kmsg.CreateTopicsRequestTopic, err error) kmsg.CreateTopicsResponseTopic {
+			return kmsg.CreateTopicsResponseTopic{Topic: t.Topic, ErrorCode: kerrors.Code(err), NumPartitions: -1, ReplicationFactor: -1}
+		})
+	response := handle()
+	response.Topics = append(response.Topics, refused...)
+	for i := range response.Topics {
+		if t := &response.Topics[i]; t.ErrorCode == 0 && !c.may(opDescribeConfigs, aTopic(t.Topic)) {
+			t.ConfigErrorCode, t.NumPartitions, t.ReplicationFactor, t.Configs = kerr.TopicAuthorizationFailed.Code, -1, -1, t.Configs[:0]
+		}
+	}
+	return response
+}
+
+func (a topicAPI) createTopics(call *wire.Call, request *kmsg.CreateTopicsRequest) *kmsg.CreateTopicsResponse {
+	defer a.ApplyLatest()
+	response := kmsg.NewPtrCreateTopicsResponse()
+	name := func(t *kmsg.CreateTopicsRequestTopic) string { return t.Topic }
+	accepted := map[string]string{} // by their names in lower case
+	create := func(topic *kmsg.CreateTopicsRequestTopic, answer *kmsg.CreateTopicsResponseTopic) error {
+		if other, alike := accepted[strings.ToLower(topic.Topic)]; alike {
+			if a.Data.IgnoresCase() {
+				return errCase(topic.Topic, other)
+			}
+			a.ApplyLatest() // so the other topic has its directories, in case this topic's names lead to them
+		}
+		made, err := a.createTopic(call.Context, topic, request.TimeoutMillis, request.ValidateOnly)
+		if !request.ValidateOnly {
+			a.noteIfRefused(call.Context, topic, err)
+		}
+		if err == nil {
+			accepted[strings.ToLower(topic.Topic)] = topic.Topic
+			a.describeCreated(answer, made)
+		}
+		return err
+	}
+	distinct(request.Topics, name, func(topic *kmsg.CreateTopicsRequestTopic, twice bool) {
+		answer := kmsg.NewCreateTopicsResponseTopic()
+		answer.Topic, answer.Configs = topic.Topic, []kmsg.CreateTopicsResponseTopicConfig{}
+		err := errTwice
+		if !twice {
+			err = create(topic, &answer)
+		}
+		answer.ErrorCode, answer.ErrorMessage = kerrors.Describe(err)
+		response.Topics = append(response.Topics, answer)
+	})
+	return response
+}
+
+// noteIfRefused keeps a topic whose own settings were refused from being auto-created without
+// them, under a default retention that nobody chose for it.
+func (a topicAPI) noteIfRefused(ctx context.Context, topic *kmsg.CreateTopicsRequestTopic, outcome error) {
+	isLasting := errors.Is(outcome, kerr.InvalidConfig) || errors.Is(outcome, kerr.InvalidReplicationFactor)
+	if !isLasting || len(topic.Configs) == 0 || a.Latest().WasRefused(topic.Topic) {
+		return
+	}
+	// The client gets the refusal whether or not this is stored, and its next try comes here again.
+	if _, err := a.Propose(ctx, metadata.NoteRefusedTopic{Name: topic.Topic}); err == nil {
+		a.Logger.Warn("a topic was refused with its settings, and will not be auto-created without them", "topic", topic.Topic, "error", outcome)
+	}
+}
+
+func (a topicAPI) describeCreated(answer *kmsg.CreateTopicsResponseTopic, made metadata.CreateTopic) {
+	count, replicas := made.Placement.Shape()
+	answer.TopicID, answer.NumPartitions, answer.ReplicationFactor = made.ID, count, int16(replicas)
+	for _, d := range settings.DescribeTopic(made.Settings, a.Settings.TopicLayers(a.Latest(), replicas)) {
+		answer.Configs = append(answer.Configs, kmsg.CreateTopicsResponseTopicConfig{
+			Name: d.Name, Value: shownValue(d, d.Origin), Source: int8(d.Source), IsSensitive: d.IsSecret(),
+		})
+	}
+}
+
+// createTopic commits a topic's creation. The caller applies the metadata afterwards, once for all
+// its topics.
+func (a topicAPI) createTopic(ctx context.Context, topic *kmsg.CreateTopicsRequestTopic, timeoutMillis int32, dryRun bool) (metadata.CreateTopic, error) {
+	ignoresCase := a.Data.IgnoresCase()
+	if ignoresCase {
+		a.naming <- struct{}{}
+		defer func() { <-a.naming }()
+	}
+	image := a.Latest()
+	c, err := a.planTopic(image, topic)
+	if err == nil && ignoresCase {
+		err = checkCase(image, c.Name)
+	}
+	if err != nil {
+		return c, err
+	}
+	count, replicas := c.Placement.Shape()
+	resolved, _ := settings.ResolveTopic(c.Settings, a.Settings.TopicLayers(image, replicas)) // they have been checked
+	c.Placement.MinISR = resolved.MinInSync
+	partitions := datadir.NewPartitions{
+		Topic: c.Name, To: count, Assignment: c.Placement.Assignment, Adoption: replica.CheckAdoption(c.Settings, &resolved),
+	}
+	if err := a.Data.CheckVacant(image, partitions); err != nil {
+		// The directories may be those of another request for the same topic.
+		return c, cmp.Or(c.Check(a.Latest()), err)
+	}
+	if !dryRun {
+		_, err = a.ProposeWithin(ctx, millis(timeoutMillis), c)
+	}
+	if !dryRun && err == nil {
+		configAPI(a).warnOfVendors(resource{kmsg.ConfigResourceTypeTopic, c.Name}, nil, c.Settings)
+	}
+	return c, err
+}
+
+func (a topicAPI) createWithDefaults(ctx context.Context, name string) (metadata.CreateTopic, error) {
+	return a.createTopic(ctx, &kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: -1, ReplicationFactor: -1}, 0, false)
+}
+
+func (a topicAPI) planTopic(image *metadata.Image, topic *kmsg.CreateTopicsRequestTopic) (c metadata.CreateTopic, err error) {
+	if records.IsInternal(topic.Topic) {
+		c = a.internalCreation(image, topic.Topic)
+		return c, c.Check(image)
+	}
+	c = metadata.CreateTopic{Name: topic.Topic, ID: metadata.NewID(), Settings: settings.Values{}}
+	if c.Placement, err = a.place(image, topic); err != nil {
+		return c, err
+	}
+	for _, setting := range topic.Configs {
+		if setting.Value == nil {
+			return c, kerrors.Refuse(kerr.InvalidConfig, "%q has no value", setting.Name)
+		}
+		c.Settings[setting.Name] = *setting.Value
+	}
+	if err := c.Check(image); err != nil {
+		return c, err
+	}
+	return c, configAPI(a).checkTopicSettings(image, c.Settings)
+}
+
+// place returns how many partitions a new topic gets, and where.
+func (a topicAPI) place(image *metadata.Image, topic *kmsg.CreateTopicsRequestTopic) (metadata.Placement, error) {
+	p := metadata.Placement{Limit: a.Settings.MaxPartitions}
+	if len(topic.ReplicaAssignment) == 0 {
+		if p.Count = topic.NumPartitions; p.Count == -1 {
+			p.Count = int32(a.Settings.DefaultPartitions)
+		}
+		if p.Replicas = int(topic.ReplicationFactor); p.Replicas == -1 {
+			p.Replicas = a.Settings.ReplicationFactor(image)
+		}
+		return p, nil
+	}
+	if topic.NumPartitions != -1 || topic.ReplicationFactor != -1 {
+		return p, kerrors.Refuse(kerr.InvalidRequest, "with an assignment, the number of partitions and the replication factor must be -1")
+	}
+	p.Assignment = make([][]int32, len(topic.ReplicaAssignment))
+	for _, a := range topic.ReplicaAssignment {
+		if a.Partition < 0 || int(a.Partition) >= len(p.Assignment) || p.Assignment[a.Partition] != nil {
+			return p, kerrors.Refuse(kerr.InvalidReplicaAssignment, "the partitions must be numbered from 0, each once")
+		}
+		p.Assignment[a.Partition] = a.Replicas
+	}
+	return p, nil
+}
+
+// checkCase is for a file system that ignores case, as macOS's and Windows's do by default. Two
+// topics whose names differ only in case would share their directories. It asks the metadata,
+// since this node may have no partition of the other topic yet.
+func checkCase(image *metadata.Image, name string) error {
+	for _, own := range []string{metadata.MetadataTopic, records.OffsetsTopic, records.TransactionsTopic} {
+		if differsInCase(name, own) {
+			return errCase(name, own)
+		}
+	}
+	for topic := range image.Topics() {
+		if differsInCase(name, topic.Name) {
+			return errCase(name, topic.Name)
+		}
+	}
+	return nil
+}
+
+func differsInCase(a, b string) bool { return len(a) == len(b) && a != b && strings.EqualFold(a, b) }
+
+func errCase(name, other string) error {
+	return kerrors.Refuse(kerr.InvalidTopicException, "%s differs from the topic %s only in case, which the broker's file system ignores", name, other)
+}
+
+func authorizeDeleteTopics(c caller, request *kmsg.DeleteTopicsRequest, handle func() *kmsg.DeleteTopicsResponse) *kmsg.DeleteTopicsResponse {
+	for _, name := range request.TopicNames {
+		request.Topics = append(request.Topics, kmsg.DeleteTopicsRequestTopic{Topic: &name})
+	}
+	request.TopicNames = nil
+	if c.may(opDelete, theCluster) {
+		return handle()
+	}
+	refused := takeRefused(&request.Topics, func(t kmsg.DeleteTopicsRequestTopic) error {
+		return c.needTopic(opDelete, topicRef{orEmpty(t.Topic), t.TopicID, t.Topic == nil})
+	},
+		func(t kmsg.DeleteTopicsRequestTopic, err error) kmsg.DeleteTopicsResponseTopic {
+			return kmsg.DeleteTopicsResponseTopic{Topic: t.Topic, TopicID: t.TopicID, ErrorCode: kerrors.Code(err)}
+		})
+	response := handle()
+	response.Topics = append(response.Topics, refused...)
+	return response
+}
+
+func (a topicAPI) deleteTopics(call *wire.Call, request *kmsg.DeleteTopicsRequest) *kmsg.DeleteTopicsResponse {
+	defer a.ApplyLatest()
+	asked := request.Topics
+	for _, name := range request.TopicNames {
+		asked = append(asked, kmsg.DeleteTopicsRequestTopic{Topic: &name})
+	}
+	ref := func(t *kmsg.DeleteTopicsRequestTopic) topicRef {
+		return topicRef{orEmpty(t.Topic), t.TopicID, t.Topic == nil}
+	}
+	image := a.Latest()
+	key := func(t *kmsg.DeleteTopicsRequestTopic) topicRef { // a name and its id are one topic twice
+		if topic := image.TopicByID(t.TopicID); topic != nil && t.Topic == nil {
+			return topicRef{name: topic.Name}
+		}
+		return ref(t)
+	}
+	response := kmsg.NewPtrDeleteTopicsResponse()
+	distinct(asked, key, func(named *kmsg.DeleteTopicsRequestTopic, twice bool) {
+		answer := kmsg.DeleteTopicsResponseTopic{Topic: named.Topic, TopicID: named.TopicID}
+		topic, err := ref(named).in(a.Latest())
+		switch {
+		case !a.Settings.Expiry(a.Latest()).DeleteTopics && request.Version < 3:
+			err = kerrors.Refuse(kerr.InvalidRequest, "delete.topic.enable is false")
+		case !a.Settings.Expiry(a.Latest()).DeleteTopics:
+			err = kerrors.Refuse(kerr.TopicDeletionDisabled, "delete.topic.enable is false")
+		case twice:
+			err = errTwice
+		case (named.Topic == nil) == (named.TopicID == metadata.ID{}):
+			err = kerrors.Refuse(kerr.InvalidRequest, "give either a topic's name or its id")
+		case err == nil && records.IsInternal(topic.Name):
+			err = kerrors.Refuse(kerr.InvalidTopicException, "%s is the broker's own, and cannot be deleted", topic.Name)
+		case err == nil:
+			answer.Topic, answer.TopicID = &topic.Name, topic.ID
+			_, err = a.ProposeWithin(call.Context, millis(request.TimeoutMillis), metadata.DeleteTopic{ID: topic.ID})
+		}
+		answer.ErrorCode, answer.ErrorMessage = kerrors.Describe(err)
+		response.Topics = append(response.Topics, answer)
+	})
+	return response
+}
+
+func authorizeCreatePartitions(c caller, request *kmsg.CreatePartitionsRequest, handle func() *kmsg.CreatePartitionsResponse) *kmsg.CreatePartitionsResponse {
+	refused := takeRefused(&request.Topics, func(t kmsg.CreatePartitionsRequestTopic) error { return c.need(opAlter, aTopic(t.Topic)) },
+		func(t kmsg.CreatePartitionsRequestTopic, err error) kmsg.CreatePartitionsResponseTopic {
+			return kmsg.CreatePartitionsResponseTopic{Topic: t.Topic, ErrorCode: kerrors.Code(err)}
+		})
+	response := handle()
+	response.Topics = append(response.Topics, refused...)
+	return response
+}
+
+func (a topicAPI) createPartitions(call *wire.Call, request *kmsg.CreatePartitionsRequest) *kmsg.CreatePartitionsResponse {
+	defer a.ApplyLatest()
+	response := kmsg.NewPtrCreatePartitionsResponse()
+	name := func(t *kmsg.CreatePartitionsRequestTopic) string { return t.Topic }
+	distinct(request.Topics, name, func(topic *kmsg.CreatePartitionsRequestTopic, twice bool) {
+		err := errTwice
+		if !twice {
+			err = a.addPartitions(call.Context, request, topic)
+		}
+		answer := kmsg.CreatePartitionsResponseTopic{Topic: topic.Topic}
+		answer.ErrorCode, answer.ErrorMessage = kerrors.Describe(err)
+		response.Topics = append(response.Topics, answer)
+	})
+	return response
+}
+
+func (a topicAPI) addPartitions(ctx context.Context, request *kmsg.CreatePartitionsRequest, asked *kmsg.CreatePartitionsRequestTopic) error {
+	image := a.Latest()
+	topic, err := topicRef{name: asked.Topic}.in(image)
+	if err != nil {
+		return err
+	}
+	if records.IsInternal(topic.Name) {
+		return kerrors.Refuse(kerr.InvalidTopicException, "%s is divided by a hash of its keys, so its partitions cannot change", topic.Name)
+	}
+	c := metadata.AddPartitions{ID: topic.ID, Total: asked.Count, Limit: a.Settings.MaxPartitions}
+	if asked.Assignment != nil { // an empty one is too short, not absent
+		c.Assignment = [][]int32{}
+	}
+	for _, a := range asked.Assignment {
+		c.Assignment = append(c.Assignment, a.Replicas)
+	}
+	if err = c.Check(image); err == nil {
+		inForce, conflict := a.Settings.Topic(image, topic)
+		err = a.Data.CheckVacant(image, datadir.NewPartitions{
+			Topic: topic.Name, From: int32(len(topic.Partitions)), To: c.Total, Assignment: c.Assignment,
+			Adoption: cmp.Or(conflict, replica.CheckAdoption(topic.Settings, &inForce)),
+		})
+	}
+	if err == nil && !request.ValidateOnly {
+		_, err = a.ProposeWithin(ctx, millis(request.TimeoutMillis), c)
+	}
+	return err
+}

@@ -1,0 +1,217 @@
+// Package member makes one run of a broker a member of its cluster. A broker goes through these
+// steps in order:
+//
+//  1. [Join] opens the metadata, checks this start against it, and registers the
+//     broker. A registered broker is fenced: it is in no ISR, and leads nothing.
+//  2. [Member.Host] has the replicas follow the metadata from then on.
+//  3. [Member.BeginServing] asks the controller to unfence the broker, and starts the
+//     heartbeats and the reports of ISR changes.
+//  4. [Member.FinishStart] stores the settings that make the cluster keep less.
+//  5. [Member.HandOver], at a clean stop, has the broker fenced so that others lead.
+//
+// These things always hold:
+//
+//   - A request never sees an image before the replicas have their roles in it.
+//   - A broker asks to be unfenced only after it has reported its damaged replicas.
+//   - A start that is refused deletes nothing, and does not raise the metadata's version.
+package member
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/kauri/kauri/internal/cluster/metadata"
+	"github.com/kauri/kauri/internal/cluster/network"
+	"github.com/kauri/kauri/internal/cluster/peer"
+	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/kafka/retry"
+	"github.com/kauri/kauri/internal/replica/datadir"
+)
+
+// leastChangeTime is given to a change of the metadata, however short its request's timeout is.
+const leastChangeTime = 10 * time.Second
+
+// Config is what a node joins its cluster with.
+type Config struct {
+	Settings *Settings
+	Data     *datadir.Dir
+	Logger   *slog.Logger
+	Network  network.Network
+	// Trust secures the port between nodes. Nil leaves it plaintext.
+	Trust *peer.Trust
+	// Endpoints are the advertised listeners. ClientAddress is where the first one is bound.
+	Endpoints     []metadata.Endpoint
+	ClientAddress string
+	// InitialUser, if set, is created unless a user of that name exists.
+	InitialUser *metadata.ChangeUser
+}
+
+// Replicas are the partitions that a member keeps in step with the metadata.
+type Replicas interface {
+	// Apply gives the replicas their roles in an image. It returns the commands
+	// that must be committed before some of them can lead.
+	Apply(*metadata.Image) []metadata.RaiseEpoch
+	// Requests returns what the replicas want of the controller, such as ISR changes.
+	// With all it looks at every replica, and not only at those that have signalled.
+	Requests(image *metadata.Image, self metadata.Incarnation, now time.Time, all bool) []metadata.Command
+	// Attention signals that there may be requests.
+	Attention() <-chan struct{}
+}
+
+// A Member is one run of a broker in its cluster, from [Join] to [Member.Close].
+type Member struct {
+	Config
+	Quorum *quorum.Node
+	Peers  *Peers
+	// Self is the broker's id with the broker epoch of this run.
+	Self metadata.Incarnation
+
+	startedEmpty bool // the data directory had been in no cluster
+	replicas     Replicas
+	onImage      func(was, image *metadata.Image)
+	standing     standing
+
+	applying chan struct{} // a lock, held while an image is applied
+	applied  atomic.Pointer[metadata.Image]
+
+	running    context.Context
+	stop       context.CancelFunc
+	background sync.WaitGroup
+}
+
+// Image returns the metadata that requests go by. The replicas already have their roles in it.
+func (m *Member) Image() *metadata.Image { return m.applied.Load() }
+
+// Latest returns the newest committed metadata that this node has. It may be ahead of [Member.Image].
+func (m *Member) Latest() *metadata.Image { return m.Quorum.Image() }
+
+// Host applies the metadata to replicas, now and whenever it changes. onImage is
+// called after each image has been published, with the image before it or nil.
+func (m *Member) Host(replicas Replicas, onImage func(was, image *metadata.Image)) {
+	m.replicas, m.onImage = replicas, onImage
+	m.ApplyLatest()
+	m.background.Go(func() {
+		for {
+			_, changed := m.Quorum.Watch()
+			m.ApplyLatest()
+			select {
+			case <-changed:
+			case <-m.running.Done():
+				return
+			}
+		}
+	})
+}
+
+// ApplyLatest brings the replicas, and then the requests, up to the latest metadata. A handler
+// that has changed the metadata calls it, so that the client's next request sees the change.
+func (m *Member) ApplyLatest() {
+	m.applying <- struct{}{}
+	defer func() { <-m.applying }()
+	for again := true; again && m.Latest() != m.Image(); {
+		image := m.Latest()
+		again = false
+		for _, raise := range m.replicas.Apply(image) {
+			if _, err := m.Propose(m.running, raise); err != nil {
+				m.Logger.Error("a partition cannot be led", "topic", image.TopicByID(raise.ID).Name, "partition", raise.Partition, "error", err)
+			} else {
+				again = true
+			}
+		}
+		m.onImage(m.applied.Swap(image), image)
+		m.standing.noteImage()
+	}
+}
+
+// AskController brings [Member.Latest] up to all that the controller has committed. It
+// reports false if no controller has answered within a session.
+func (m *Member) AskController(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, m.Settings.Cluster.Session)
+	defer cancel()
+	return m.Quorum.CatchUp(ctx) == nil
+}
+
+// Propose commits a command. Requests see its effect after [Member.ApplyLatest].
+func (m *Member) Propose(ctx context.Context, c metadata.Command) (quorum.Result, error) {
+	return m.ProposeWithin(ctx, leastChangeTime, c)
+}
+
+// ProposeWithin is [Member.Propose] for a request that has a timeout of its own.
+func (m *Member) ProposeWithin(ctx context.Context, timeout time.Duration, c metadata.Command) (quorum.Result, error) {
+	ctx, cancel := context.WithTimeout(ctx, max(timeout, leastChangeTime))
+	defer cancel()
+	return m.Quorum.Propose(ctx, c)
+}
+
+// controllerBackoff paces requests that no controller has taken. Its longest pause is
+// short, since a failover waits for these requests.
+func controllerBackoff() *retry.Backoff {
+	return retry.Doubling(10*time.Millisecond, 50*time.Millisecond)
+}
+
+// Insist repeats a step for as long as there is no controller to take it.
+func Insist(ctx context.Context, step func() error) error {
+	pauses := controllerBackoff()
+	for {
+		if err := step(); !errors.Is(err, kerr.NotController) && !errors.Is(err, kerr.RequestTimedOut) {
+			return err
+		}
+		if !retry.Sleep(ctx, pauses.NextBackOff()) {
+			return ctx.Err()
+		}
+	}
+}
+
+// MayDelete reports whether retention and compaction may run, which they may only by the
+// cluster's latest settings. During a rolling upgrade the metadata stores no settings yet, and a
+// node that started empty may lack the flags of the others, so that node waits for the upgrade.
+func (m *Member) MayDelete() bool {
+	// A start opens the replicas from the image in which it has registered, before it publishes one.
+	image := cmp.Or(m.Image(), m.Latest())
+	return m.Quorum.IsCurrent(image) && (!m.startedEmpty || image.Version() >= metadata.StoredSettingsVersion)
+}
+
+// HasPeers reports whether the node has a port for other nodes. A lone node has none.
+func (m *Member) HasPeers() bool { return m.Peers.address != "" }
+
+// Running returns a context that ends with [Member.Stop].
+func (m *Member) Running() context.Context { return m.running }
+
+// Go runs work in the background, with a context that ends at [Member.Stop].
+func (m *Member) Go(work func(context.Context)) { m.background.Go(func() { work(m.running) }) }
+
+// Every runs work in the background at intervals, until [Member.Stop].
+func (m *Member) Every(interval time.Duration, work func(now time.Time)) {
+	m.background.Go(func() {
+		for ticks := time.Tick(interval); ; {
+			select {
+			case now := <-ticks:
+				work(now)
+			case <-m.running.Done():
+				return
+			}
+		}
+	})
+}
+
+// Stop ends the member's background work, so that the replicas can be closed.
+func (m *Member) Stop() {
+	m.stop()
+	m.background.Wait()
+}
+
+// Close leaves the quorum, and closes the port between nodes.
+func (m *Member) Close() (err error) {
+	m.Stop()
+	if m.Quorum != nil {
+		err = m.Quorum.Close()
+	}
+	return errors.Join(err, m.Peers.close())
+}
