@@ -38,41 +38,36 @@ type Checks struct {
 // The range ends in front of the first damaged batch. The read that starts at that
 // batch fails with a [*CorruptError].
 func (l *Log) ReadCheckedBatches(from, until, maxBytes int64, checks Checks) (found *zerocopy.Range, span Span, err error) {
-	discard := func() {
-		if found != nil {
-			_ = found.Close() // it only lets go of the pin
-		}
-	}
 	find := func(v *view) (err error) {
-		discard()
-		found, span, err = l.locateSpan(v, from, until, maxBytes)
+		discard(found)
+		found, span, err = v.locateSpan(from, until, maxBytes)
 		if err != nil || span.Bytes == 0 || checks.Skip != nil && checks.Skip(span) {
 			return err
 		}
-		soundBytes, err := l.checkSpan(v, from, span, checks.Header)
+		soundBytes, err := v.checkSpan(from, span, checks.Header)
 		if err == nil || soundBytes == 0 {
 			return err
 		}
-		discard()
-		found, span, err = l.locateSpan(v, from, until, soundBytes)
+		discard(found)
+		found, span, err = v.locateSpan(from, until, soundBytes)
 		return err
 	}
 	err = l.read(func(v view) error {
 		err := find(&v)
 		if err == nil && checks.Aborted != nil {
-			*checks.Aborted, err = l.abortedIn(&v, from, span.Next)
+			*checks.Aborted, err = v.aborted(from, span.Next)
 		}
 		return err
 	})
 	if err != nil {
-		discard()
+		discard(found)
 		return nil, Span{}, err
 	}
 	return found, span, nil
 }
 
-func (l *Log) locateSpan(v *view, from, until, maxBytes int64) (*zerocopy.Range, Span, error) {
-	found, next, err := l.locate(v, from, until, maxBytes)
+func (v *view) locateSpan(from, until, maxBytes int64) (*zerocopy.Range, Span, error) {
+	found, next, err := v.locate(from, until, maxBytes)
 	if err != nil {
 		return nil, Span{}, err
 	}
@@ -80,8 +75,8 @@ func (l *Log) locateSpan(v *view, from, until, maxBytes int64) (*zerocopy.Range,
 	if span.Bytes == 0 {
 		return found, span, nil
 	}
-	// The first batch may start well below from: also an old one does, if damage has
-	// made it claim the offsets of newer ones. So only its own header tells which it is.
+	// The first batch may start well below from, even in an earlier segment if damage
+	// has made an old batch claim newer offsets. Only its own header tells where it starts.
 	var baseOffset [8]byte
 	_, err = found.ReadAt(baseOffset[:], 0)
 	span.First = int64(binary.BigEndian.Uint64(baseOffset[:]))
@@ -89,9 +84,9 @@ func (l *Log) locateSpan(v *view, from, until, maxBytes int64) (*zerocopy.Range,
 }
 
 // checkSpan returns how many of a span's bytes are sound, and what is wrong after those.
-func (l *Log) checkSpan(v *view, from int64, span Span, checkHeader func(record.Batch) error) (soundBytes int64, err error) {
-	p := v.partAt(span.First)
-	batches, err := l.openPass(v, p)
+func (v *view) checkSpan(from int64, span Span, checkHeader func(record.Batch) error) (soundBytes int64, err error) {
+	seg := v.segmentAt(span.First)
+	batches, err := v.open(seg)
 	if err != nil {
 		return 0, err
 	}
@@ -104,51 +99,11 @@ func (l *Log) checkSpan(v *view, from int64, span Span, checkHeader func(record.
 	end := batches.Position()
 
 	// A reader of old batches will most likely ask for as many again, and the disk can
-	// fetch those while these are sent. The kernel does not foresee that, because to find
-	// a range's end is to read out of order.
+	// fetch the next range while this one is sent. The kernel's own readahead misses
+	// that, because finding a range's end reads the file out of order.
 	const nextHeaderBytes = 8 << 10
-	if stored, _ := v.extent(p); err == nil && end < stored.Size {
+	if stored, _ := v.extent(seg); err == nil && end < stored.Size {
 		prefetch(batches.handle.file, end, min(span.Bytes+nextHeaderBytes, stored.Size-end))
 	}
 	return end - start, err
-}
-
-// VerifySegment reads the whole segment that holds an offset, and compares it with
-// what the log recorded as it was written. Unlike any other read, that shows a change
-// to a batch's leader epoch, though not to which batch's.
-func (l *Log) VerifySegment(offset int64) error {
-	return l.read(func(v view) error {
-		p := v.partAt(offset)
-		h, err := l.pin(p)
-		if err != nil {
-			return err
-		}
-		defer l.handles.release(h)
-		written, _ := v.extent(p)
-		source := l.source(h.file, h.path, written)
-		return scanUpTo(segment.NewIndexer(written.Base, nil), source, *written)
-	})
-}
-
-// RecheckIndexes has each segment's indexes checked against their sums again at its
-// next use, and rebuilt if they differ. An index is otherwise checked only when its
-// segment is opened, although the kernel may read the mapping from the disk again.
-func (l *Log) RecheckIndexes() {
-	for _, p := range l.handles.open() {
-		if !p.live {
-			l.handles.drop(p)
-		}
-	}
-}
-
-// open returns the parts that have a handle.
-func (s *handles) open() []*part {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	var parts []*part
-	for e := s.recent.Front(); e != nil; e = e.Next() {
-		p, _ := e.Value.(*part)
-		parts = append(parts, p)
-	}
-	return parts
 }

@@ -2,32 +2,40 @@ package partition
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/kauri/kauri/internal/store/compact"
+	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/record"
 )
 
-// errGaveWay ends a background compaction that a truncation is waiting for.
+// errGaveWay ends a background compaction that a caller of the log is waiting for.
 var errGaveWay = errors.New("compaction gave way")
 
-// A compaction is one run. It holds the upkeep lock, so only it changes the
-// sealed segments that it has seen.
+// A compaction is one run of compaction. It holds the upkeep lock, so nothing else
+// changes the sealed segments that it has seen. Appends and reads go on beside it.
+//
+//  1. Seal the tail, if the policy wants its records compacted too.
+//  2. Choose the limit, the offset below which to clean. It stays below
+//     [Options.CleanBelow], the end of every running scan, and any open transaction.
+//  3. Read how the transactions below the limit ended.
+//  4. Make passes until all is clean below the limit. A pass maps the newest offset
+//     of as many keys as fit in memory, and then rewrites the segments, a group at a
+//     time and oldest first. Each group's output replaces the group in one [swap].
+//
+// It may stop between any two batches. The groups swapped so far stay swapped, and
+// the mark says how far the log is clean.
 type compaction struct {
-	log   *Log
-	asked bool // by Clean, and not by the timer
-	below int64
+	*cleaner
+	asked bool  // by Clean, and not by the schedule
+	below int64 // from [Options.CleanBelow]
 
 	view  view
-	facts compact.Log
+	facts compact.Log // of view
 }
 
-// compact runs a compaction if one is asked for or due.
-func (l *Log) compact(below int64, asked bool) error {
-	if !l.opts.Retention.Compact {
-		return nil
-	}
-	c := compaction{log: l, asked: asked, below: below}
+func (c *compaction) runIfDue() error {
 	if err := c.look(); err != nil {
 		return err
 	}
@@ -45,44 +53,36 @@ func (l *Log) compact(below int64, asked bool) error {
 	if err != nil {
 		return err
 	}
-	if limit = c.due(outcomes.Limit()); limit <= c.facts.Start {
+	limit = c.due(outcomes.Limit())
+	if limit <= c.facts.Start {
 		return nil
 	}
-	var keepEndsFrom *int64
-	if l.opts.KeepTombstonesFrom != nil {
-		keepEndsFrom = new(l.opts.KeepTombstonesFrom())
+	opts := &c.log.opts
+	config := compact.Config{
+		Limit: limit, Outcomes: outcomes, BatchBytes: c.log.dir.readLimit,
+		KeepHeader: opts.KeepHeader, KeepTombstonesFrom: noOffset, Hash: opts.keyHash,
 	}
-	return c.run(compact.Config{
-		KeepEndsFrom: keepEndsFrom,
-		Limit:        limit, Outcomes: outcomes, BatchBytes: l.opts.readLimit(),
-		KeepHeader: l.opts.KeepHeader, Hash: l.opts.keyHash,
-	})
+	if opts.KeepTombstonesFrom != nil {
+		config.KeepTombstonesFrom = opts.KeepTombstonesFrom()
+	}
+	return c.run(config)
 }
 
 // look takes in the log as it is now.
 func (c *compaction) look() error {
-	l := c.log
-	c.view = l.views.load()
+	c.view = c.log.views.load()
 	var segments []compact.Segment
-	for p := range c.view.parts(0) {
-		summary, until := c.view.extent(p)
-		newest, err := l.newestIn(p, summary)
+	for seg := range c.view.segmentsFrom(0) {
+		s, err := c.describe(&c.view, seg)
 		if err != nil {
 			return err
 		}
-		s := compact.Segment{Summary: *summary, Until: until, Oldest: newest, Newest: newest}
-		if summary.FirstTimestamp != record.NoTimestamp {
-			s.Oldest = time.UnixMilli(summary.FirstTimestamp)
-		}
 		segments = append(segments, s)
 	}
-	l.ledger.mu.Lock()
-	cleaned := l.ledger.mark.Mark().Cleaned
-	l.ledger.mu.Unlock()
-	last := len(segments) - 1
+	cleaned, last := c.log.ledger.mark().Cleaned, len(segments)-1
 	c.facts = compact.Log{
-		Policy: l.opts.Retention, Now: time.Now(), Sealed: segments[:last], Tail: segments[last],
-		Start: c.view.start, Dirty: max(cleaned, c.view.start), Below: min(c.below, l.holds.cleanBelow()),
+		Policy: c.settings.Retention, Now: time.Now(), Sealed: segments[:last], Tail: segments[last],
+		Start: c.view.start, Dirty: max(cleaned, c.view.start), Below: min(c.below, c.holds.cleanBelow()),
 	}
 	return nil
 }
@@ -91,20 +91,20 @@ func (c *compaction) look() error {
 func (c *compaction) sealTail() error {
 	l, now := c.log, c.facts.Now
 	// Backdated records are overdue on arrival, and must not each get a segment.
-	tooSoon := !c.asked && now.Sub(l.cleaner.sealedAt) < l.opts.Retention.MaxLag
+	tooSoon := !c.asked && now.Sub(c.sealedAt) < c.facts.Policy.MaxLag
 	if tooSoon || !c.facts.TailDue(c.asked) {
 		return nil
 	}
-	err := l.paused(func() error {
+	err := l.queue.whilePaused(func() error {
 		if tail := l.tail.summary(); tail.Base == c.facts.Tail.Base {
-			return l.roll(tail.Next)
+			return l.tail.roll(tail.Next)
 		}
 		return nil
 	})
 	if err != nil {
 		return err
 	}
-	l.cleaner.sealedAt = now
+	c.sealedAt = now
 	return c.look()
 }
 
@@ -113,31 +113,33 @@ func (c *compaction) due(limit int64) int64 {
 	if c.asked || c.facts.DirtyDue(limit) {
 		return limit
 	}
-	// A horizon that outlived a run lies past its limit. Do not look for it at each tick.
+	// A delete horizon that had passed before the last run, and is still there, is one
+	// that the run could not act on. While the limit is no higher, try it only seldom.
 	var swept time.Time
-	last := &c.log.cleaner.swept
-	if limit <= last.limit && c.facts.Now.Sub(last.at) < c.facts.Policy.TombstoneAge {
-		swept = last.at
+	if limit <= c.sweptTo && c.facts.Now.Sub(c.sweptAt) < c.facts.Policy.TombstoneAge {
+		swept = c.sweptAt
 	}
 	return c.facts.HorizonDue(limit, swept)
 }
 
-// steadyTail prepares for transactions that reach into the last segment.
+// steadyTail deals with two ways in which the tail depends on the sealed segments, or
+// they on the tail, through a transaction that spans both.
 func (c *compaction) steadyTail() error {
 	l, sealed := c.log, c.facts.Sealed
 	if sealed[len(sealed)-1].OpenSince >= 0 && !c.view.tail.live {
-		// Waking it reads the sealed files, so that must not happen during a swap.
-		if err := l.paused(l.wake); err != nil {
+		// Waking such a tail reads the sealed files, so it must not happen during a swap.
+		if err := l.queue.whilePaused(l.tail.wake); err != nil {
 			return err
 		}
 	}
-	if l.opts.NoSync {
-		// Or a power cut could take a marker that records were dropped for.
+	if c.settings.NoSync {
+		// Otherwise a power cut could take a control marker for which records were dropped.
 		return l.Sync()
 	}
 	return nil
 }
 
+// readOutcomes reads how the transactions below limit ended.
 func (c *compaction) readOutcomes(limit int64) (*compact.Outcomes, error) {
 	outcomes := compact.NewOutcomes(&c.facts, limit)
 	more := true
@@ -145,7 +147,7 @@ func (c *compaction) readOutcomes(limit int64) (*compact.Outcomes, error) {
 		if !more || !outcomes.Needs(&s) {
 			continue
 		}
-		err := c.read(&s, s.Base, func(_ *pass, batch record.Batch) (bool, error) {
+		err := c.read(&s, s.Base, func(_ *segmentReader, batch record.Batch) (bool, error) {
 			more = outcomes.Add(batch)
 			return more, nil
 		})
@@ -158,8 +160,7 @@ func (c *compaction) readOutcomes(limit int64) (*compact.Outcomes, error) {
 
 // run makes passes until all is clean below the limit.
 func (c *compaction) run(config compact.Config) error {
-	l, began := c.log, c.facts.Now
-	before := l.Stats()
+	began, passes, dropped := c.facts.Now, c.passes.Load(), c.holds.dropped.Load()
 	for done := false; !done; {
 		if err := c.onePass(config); err != nil {
 			return err
@@ -169,50 +170,44 @@ func (c *compaction) run(config compact.Config) error {
 		}
 		done = c.facts.Dirty >= config.Limit && (!c.asked || !c.canMerge(config.Limit))
 	}
-	l.cleaner.swept = sweep{at: began, limit: config.Limit}
-	after := l.Stats()
-	l.logger.Info("compacted", "below", config.Limit, "passes", after.CompactionPasses-before.CompactionPasses,
-		"dropped_records", after.CompactedRecords-before.CompactedRecords, "took", time.Since(began))
+	c.sweptAt, c.sweptTo = began, config.Limit
+	c.log.dir.logger.Info("compacted", "below", config.Limit, "passes", c.passes.Load()-passes,
+		"dropped_records", c.holds.dropped.Load()-dropped, "took", time.Since(began))
 	return nil
 }
 
 // canMerge reports whether segments have shrunk enough to share a file. The
 // background leaves that to its next run, which rewrites them anyway.
 func (c *compaction) canMerge(limit int64) bool {
-	for _, group := range c.facts.Groups(limit, c.log.opts.SegmentBytes) {
-		if len(group) > 1 {
-			return true
-		}
-	}
-	return false
+	groups := c.facts.Groups(limit, c.settings.SegmentBytes)
+	return slices.ContainsFunc(groups, func(group []compact.Segment) bool { return len(group) > 1 })
 }
 
 func (c *compaction) onePass(config compact.Config) (err error) {
-	keepFrom := c.log.holds.keepTombstonesFrom(c.log.counters.compactedRecords.Load())
-	if config.KeepEndsFrom == nil || keepFrom < *config.KeepEndsFrom {
-		config.KeepEndsFrom = &keepFrom
-	}
+	config.KeepTombstonesFrom = min(config.KeepTombstonesFrom, c.holds.keepTombstonesFrom())
 	p := compact.NewPass(&c.facts, config)
 	if err := c.mapKeys(p); err != nil {
 		return err
 	}
 	cleaned := c.facts.Dirty
-	for _, group := range c.facts.Groups(p.End(), c.log.opts.SegmentBytes) {
+	for _, group := range c.facts.Groups(p.End(), c.settings.SegmentBytes) {
 		reached := min(group[len(group)-1].Until, p.End())
 		if err = c.rewrite(p, group, reached); err != nil {
 			break
 		}
 		cleaned = max(cleaned, reached)
 	}
-	if cleaned > c.facts.Dirty && c.log.failed() == nil {
-		err = errors.Join(err, c.log.noteCleaned(cleaned))
+	// A swap records its own progress, but a segment that needed no change had no swap.
+	if cleaned > max(c.facts.Dirty, c.log.ledger.mark().Cleaned) && c.log.dir.failed() == nil {
+		err = errors.Join(err, c.log.ledger.commit(func(mark *manifest.Mark) { mark.Cleaned = cleaned }))
 	}
 	if err == nil {
-		c.log.counters.compactionPasses.Add(1)
+		c.passes.Add(1)
 	}
 	return err
 }
 
+// mapKeys shows a pass the dirty batches, until its key map is full.
 func (c *compaction) mapKeys(p *compact.Pass) error {
 	dirty := c.facts.Dirty
 	for i := range c.facts.Sealed {
@@ -220,7 +215,7 @@ func (c *compaction) mapKeys(p *compact.Pass) error {
 		if s.Next <= dirty || max(s.Base, dirty) >= p.End() {
 			continue
 		}
-		err := c.read(s, dirty, func(batches *pass, batch record.Batch) (bool, error) {
+		err := c.read(s, dirty, func(batches *segmentReader, batch record.Batch) (bool, error) {
 			more, err := p.Map(batch)
 			if err != nil {
 				err = batches.undecodable(batch, err)
@@ -234,20 +229,8 @@ func (c *compaction) mapKeys(p *compact.Pass) error {
 	return nil
 }
 
-// noteCleaned records progress through segments that needed no swap.
-func (l *Log) noteCleaned(cleaned int64) error {
-	l.ledger.mu.Lock()
-	defer l.ledger.mu.Unlock()
-	mark := l.ledger.mark.Mark()
-	if mark.Cleaned >= cleaned {
-		return nil
-	}
-	mark.Cleaned = cleaned
-	return l.commit(mark)
-}
-
 // read shows visit a segment's batches from an offset, for as long as it wants more.
-func (c *compaction) read(s *compact.Segment, from int64, visit func(*pass, record.Batch) (more bool, err error)) error {
+func (c *compaction) read(s *compact.Segment, from int64, visit func(*segmentReader, record.Batch) (more bool, err error)) error {
 	batches, err := c.open(s.Base)
 	if err != nil {
 		return err
@@ -259,7 +242,7 @@ func (c *compaction) read(s *compact.Segment, from int64, visit func(*pass, reco
 		}
 	}
 	first := batches.Position()
-	defer func() { c.log.counters.compactionRead.Add(batches.Position() - first) }()
+	defer func() { c.readBytes.Add(batches.Position() - first) }()
 	// The last segment may have grown since s was taken.
 	for more := true; more && batches.Position() < s.Size; {
 		if err := c.interrupted(); err != nil {
@@ -276,19 +259,20 @@ func (c *compaction) read(s *compact.Segment, from int64, visit func(*pass, reco
 	return nil
 }
 
-// open goes by the current view, since an append may wake or seal the last segment.
-func (c *compaction) open(base int64) (pass, error) {
+// open opens the segment at base in the current view, and not in the run's own, since
+// an append may have woken or sealed the tail.
+func (c *compaction) open(base int64) (segmentReader, error) {
 	for {
 		v := c.log.views.load()
-		if batches, err := c.log.openPass(&v, v.partAt(base)); !errors.Is(err, errRetired) {
+		if batches, err := v.open(v.segmentAt(base)); !errors.Is(err, errRetired) {
 			return batches, err
 		}
 	}
 }
 
 func (c *compaction) interrupted() error {
-	if !c.asked && c.log.cleaner.waiting.Load() > 0 {
+	if !c.asked && c.log.upkeep.waiting.Load() > 0 {
 		return errGaveWay
 	}
-	return c.log.writable()
+	return c.log.dir.writable()
 }

@@ -155,17 +155,17 @@ func TestCompactGivesWay(t *testing.T) {
 		"SetRetention":   func(l *compactLog) error { return l.SetRetention(retention.Policy{}) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			l, resume := compactStalled(t)
-			done := make(chan error)
-			go func() { done <- call(l) }()
-			for !partition.CompactionIsWaitedFor(l.Log) {
-				time.Sleep(time.Millisecond)
-			}
-			resume()
-			l.must(<-done)
-			if stats, left := l.Stats(), l.names(".cleaned"); stats.CompactedRecords > 0 || len(left) > 0 {
-				t.Errorf("it dropped %d records and left %v", stats.CompactedRecords, left)
-			}
+			synctest.Test(t, func(t *testing.T) {
+				l, resume := compactStalled(t)
+				done := make(chan error)
+				go func() { done <- call(l) }()
+				synctest.Wait()
+				resume()
+				l.must(<-done)
+				if stats, left := l.Stats(), l.names(".cleaned"); stats.CompactedRecords > 0 || len(left) > 0 {
+					t.Errorf("it dropped %d records and left %v", stats.CompactedRecords, left)
+				}
+			})
 		})
 	}
 }

@@ -1,6 +1,7 @@
 package partition
 
 import (
+	"bufio"
 	"errors"
 	"time"
 
@@ -21,19 +22,20 @@ const (
 // rewrite puts what survives of a group of segments in their place, unless that
 // would change nothing. Afterwards all is clean below cleaned.
 func (c *compaction) rewrite(p *compact.Pass, group []compact.Segment, cleaned int64) error {
-	l, first := c.log, &group[0]
+	first := &group[0]
 	p.SetTime(time.Now())
 	if len(group) == 1 && p.Skips(first) {
 		return nil
 	}
-	// Freeing a large file is slow. Held open, it is freed after the swap's locks.
+	// Freeing a large file's blocks is slow. Holding the file open puts that off from the
+	// rename, for which readers wait, until the swap is over.
 	held, err := c.open(first.Base)
 	if err != nil {
 		return err
 	}
 	defer held.close()
 
-	out := cleanedFile{log: l, base: first.Base, indexer: segment.NewIndexer(first.Base, p.Open())}
+	out := cleanedFile{cleaner: c.cleaner, name: segment.Name(first.Base, manifest.CleanedExt), indexer: segment.NewIndexer(first.Base, p.Open())}
 	for i := range group {
 		out.sources = append(out.sources, manifest.LogName(group[i].Base))
 	}
@@ -44,10 +46,12 @@ func (c *compaction) rewrite(p *compact.Pass, group []compact.Segment, cleaned i
 	if err == nil {
 		err = out.sync()
 	}
-	if err = errors.Join(err, out.file.Close()); err != nil {
-		return errors.Join(err, l.dir.Remove(segment.Name(first.Base, manifest.CleanedExt)))
+	if err := errors.Join(err, out.file.Close()); err != nil {
+		return errors.Join(err, c.log.dir.Remove(out.name))
 	}
-	return l.swap(out.indexer, group[len(group)-1].Until, cleaned, dropped)
+	s := swap{log: c.log, indexer: out.indexer, cleaned: cleaned, dropped: dropped}
+	s.added = &logSegment{Segment: manifest.Describe(out.indexer, group[len(group)-1].Until), name: out.name}
+	return s.run()
 }
 
 // filter writes a group's surviving batches to out. For a lone segment it
@@ -58,11 +62,12 @@ func (c *compaction) filter(p *compact.Pass, group []compact.Segment, out *clean
 			return 0, err
 		}
 	}
+	// A rewritten batch can grow, but the output must stay within what an index can address.
 	spare := int64(segment.MaxSpan)
 	for i := range group {
 		spare -= group[i].Size
 	}
-	visit := func(batches *pass, batch record.Batch) (bool, error) {
+	visit := func(batches *segmentReader, batch record.Batch) (bool, error) {
 		result, err := p.Filter(batch, max(spare, 0))
 		if err != nil {
 			return false, batches.undecodable(batch, err)
@@ -87,32 +92,31 @@ func (c *compaction) filter(p *compact.Pass, group []compact.Segment, out *clean
 	return dropped, nil
 }
 
-// copyFront starts out with a segment's first size bytes.
+// copyFront creates out, and copies to it the first size bytes of a segment: the
+// batches before the first that changes.
 func (c *compaction) copyFront(s compact.Segment, size int64, out *cleanedFile) error {
 	if err := out.create(); err != nil {
 		return err
 	}
 	s.Size = size
-	return c.read(&s, s.Base, func(_ *pass, batch record.Batch) (bool, error) { return true, out.add(batch) })
+	return c.read(&s, s.Base, func(_ *segmentReader, batch record.Batch) (bool, error) { return true, out.add(batch) })
 }
 
 // A cleanedFile is compaction's output for one group.
 type cleanedFile struct {
-	log     *Log
-	base    int64
-	sources []string // the names of the group's files
+	cleaner *cleaner
+	name    string
+	sources []string // the names of the group's files, whose permissions it gets
 	indexer *segment.Indexer
 
 	file            vfs.File // nil until create
-	buffer          []byte
+	buffer          *bufio.Writer
 	written, synced int64
 }
 
-func (f *cleanedFile) create() error {
-	file, err := f.log.dir.Create(segment.Name(f.base, manifest.CleanedExt), f.sources...)
-	if err == nil {
-		f.file = file
-	}
+func (f *cleanedFile) create() (err error) {
+	f.buffer = bufio.NewWriterSize(f, cleanedWriteBytes)
+	f.file, err = f.cleaner.log.dir.Create(f.name, f.sources...)
 	return err
 }
 
@@ -124,45 +128,29 @@ func (f *cleanedFile) add(batch record.Batch) error {
 	if err := f.indexer.Add(batch); err != nil {
 		return err
 	}
-	if len(f.buffer)+len(batch) > cleanedWriteBytes {
-		if err := f.flush(); err != nil {
-			return err
-		}
-	}
-	if len(batch) > cleanedWriteBytes {
-		return f.write(batch)
-	}
-	f.buffer = append(f.buffer, batch...)
-	return nil
+	_, err := f.buffer.Write(batch)
+	return err
 }
 
-func (f *cleanedFile) flush() error {
-	data := f.buffer
-	f.buffer = f.buffer[:0]
-	return f.write(data)
-}
-
-func (f *cleanedFile) write(data []byte) error {
-	if len(data) == 0 {
-		return nil
-	}
+// Write takes what the buffer has gathered.
+func (f *cleanedFile) Write(data []byte) (int, error) {
 	if f.written-f.synced >= cleanedSyncBytes {
 		if err := f.file.Sync(); err != nil { // only paces the disk
-			return err
+			return 0, err
 		}
 		f.synced = f.written
 	}
 	if _, err := f.file.WriteAt(data, f.written); err != nil {
-		return err
+		return 0, err
 	}
 	f.file.StartWriteback(f.written, int64(len(data)))
 	f.written += int64(len(data))
-	f.log.counters.compactionWritten.Add(int64(len(data)))
-	return nil
+	f.cleaner.writtenBytes.Add(int64(len(data)))
+	return len(data), nil
 }
 
 func (f *cleanedFile) sync() error {
-	if err := f.flush(); err != nil {
+	if err := f.buffer.Flush(); err != nil {
 		return err
 	}
 	return f.file.Sync()

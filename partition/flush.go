@@ -1,125 +1,170 @@
 package partition
 
+// The flusher stores the queue's groups, one at a time, each in four steps:
+//
+//  1. Write the group's bytes to the tail.
+//  2. Make the group durable. Under NoSync this step is left out.
+//  3. Show the group to readers.
+//  4. Tell the callers that wait for the group.
+//
+// No goroutine is kept for this. A caller that waits and finds the queue idle is the
+// flusher of its own group, so a lone writer never changes goroutine. Whatever
+// gathers meanwhile, or is enqueued by a caller that does not wait, goes to a
+// goroutine that lives until no group is pending.
+
 import (
-	"context"
+	"cmp"
 	"runtime"
+	"sync"
 
 	"github.com/kauri/kauri/vfs"
 )
 
-// WaitDurable waits until the record at offset is as safe as [Log.Append]
-// would have left it: synced, or under NoSync written. An offset that has not
-// been given out is [ErrOutOfRange]. If ctx ends first the record may still be
-// stored.
-func (l *Log) WaitDurable(ctx context.Context, offset int64) error {
-	if l.opts.ReadOnly {
-		return ErrReadOnly
-	}
-	q := &l.queue
-	q.mu.Lock()
-	var flushed *outcome
-	switch v := l.views.load(); {
-	case offset >= 0 && offset < v.summary.Next:
-		q.mu.Unlock()
-		return nil
-	case offset >= 0 && offset < q.inFlight.end:
-		flushed = q.inFlight.await()
-	case offset >= 0 && offset < q.pending.end:
-		flushed = q.pending.await()
-	default:
-		end := q.next
-		q.mu.Unlock()
-		if err := l.writable(); err != nil {
-			return err
-		}
-		return outOfRange(offset, v.start, end)
-	}
-	q.mu.Unlock()
-	select {
-	case <-flushed.done:
-		return flushed.err
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+// A group is the records that share one write and one sync.
+type group struct {
+	data     *[]byte
+	end      int64    // the offset after its last record
+	written  bool     // its first batch is in the file already, and not in data
+	sync     bool     // sync it even under NoSync
+	gap      bool     // one of its batches starts above the offset that was next
+	promised bool     // a caller knows its offsets and is not waiting to hear of failure
+	outcome  *outcome // nil until somebody other than the flusher waits
 }
 
-// Sync makes every record enqueued so far durable, also under NoSync.
-func (l *Log) Sync() error {
-	q := &l.queue
+// An outcome tells a group's waiters how its flush ended.
+type outcome struct {
+	done chan struct{}
+	err  error
+}
+
+// wait returns how the flush ended. If there is none to wait for it returns otherwise.
+func (o *outcome) wait(otherwise error) error {
+	if o == nil {
+		return otherwise
+	}
+	<-o.done
+	return o.err
+}
+
+func (g *group) empty() bool { return g.data == nil && !g.sync && !g.written }
+
+func (g *group) join() *outcome {
+	if g.outcome == nil {
+		g.outcome = &outcome{done: make(chan struct{})}
+	}
+	return g.outcome
+}
+
+// groupBuffers is shared by all logs, so that an idle log holds no buffer.
+var groupBuffers = sync.Pool{New: func() any { return new([]byte) }}
+
+func (g *group) buffer() *[]byte {
+	if g.data == nil {
+		g.data, _ = groupBuffers.Get().(*[]byte)
+	}
+	return g.data
+}
+
+// finish tells the waiters, and leaves the group empty.
+func (g *group) finish(err error) {
+	if g.outcome != nil {
+		g.outcome.err = err
+		close(g.outcome.done)
+	}
+	if g.data != nil && cap(*g.data) <= 4*maxBacklogBytes {
+		*g.data = (*g.data)[:0]
+		groupBuffers.Put(g.data)
+	}
+	*g = group{}
+}
+
+// outcomeFor returns the outcome of the group that holds offset. If no group does,
+// it returns nil for a record that is stored already, and an error otherwise.
+func (q *queue) outcomeFor(offset int64) (*outcome, error) {
 	q.mu.Lock()
-	for q.paused {
+	defer q.mu.Unlock()
+	v := q.tail.views.load()
+	switch {
+	case offset < 0:
+	case offset < v.summary.Next:
+		return nil, nil
+	case offset < q.inFlight.end:
+		return q.inFlight.join(), nil
+	case offset < q.pending.end:
+		return q.pending.join(), nil
+	}
+	return nil, cmp.Or(q.health.writable(), outOfRange(offset, v.start, q.next))
+}
+
+// syncAll makes every record that has been admitted durable.
+func (q *queue) syncAll() error {
+	q.mu.Lock()
+	for q.paused || q.stalled {
 		q.changed.Wait()
 	}
-	if err := l.writable(); err != nil || q.file == nil {
-		q.mu.Unlock()
-		return err
+	var joined *outcome
+	err := q.health.writable()
+	if err == nil && q.tail.awake() { // a resting tail is synced
+		q.pending.sync = true
+		joined, err = q.flushOrJoin()
 	}
-	q.pending.sync = true
-	return l.flushAndUnlock()
+	q.mu.Unlock()
+	return joined.wait(err)
 }
 
-// flushAndUnlock returns once the pending group is flushed. A caller that finds
-// nobody flushing does the work itself, so a lone writer never changes goroutine.
-func (l *Log) flushAndUnlock() error {
-	q := &l.queue
+// flushOrJoin is for a caller that waits for the pending group. If there is a
+// flusher, it returns the outcome to wait for once the mutex is released. If there
+// is none, it flushes the group itself and returns the error.
+func (q *queue) flushOrJoin() (*outcome, error) {
 	if q.flushing {
-		flushed := q.pending.await()
-		q.mu.Unlock()
-		<-flushed.done
-		return flushed.err
+		return q.pending.join(), nil
 	}
 	q.flushing = true
-	return l.flushOwnAndUnlock()
+	return nil, q.flushOwn()
 }
 
-func (l *Log) flushOwnAndUnlock() error {
-	q := &l.queue
-	err := l.flush()
+// flushOwn has a caller flush one group, and leaves later groups to a goroutine.
+func (q *queue) flushOwn() error {
+	err := q.flush()
 	if q.pending.empty() {
 		q.stopFlushing()
 	} else {
-		go l.drain()
+		go q.drain()
 	}
-	q.mu.Unlock()
 	return err
 }
 
-// writeAndUnlock has an idle log write the caller's own bytes, which begin the
-// pending group. Only a sync is left to a goroutine.
-func (l *Log) writeAndUnlock(batch []byte) {
-	q := &l.queue
-	q.flushing, q.pending.end, q.pending.written, q.pending.promised = true, q.next, true, true
-	q.mu.Unlock()
-	if err := l.tail.writer.Append(batch); err != nil {
-		_ = l.fail(err) // the flush reports it
-	}
-	if !l.opts.NoSync {
-		go l.drain()
-		return
-	}
-	q.mu.Lock()
-	_ = l.flushOwnAndUnlock() // as in drain
-}
-
-// flushLaterAndUnlock leaves the pending group to a goroutine.
-func (l *Log) flushLaterAndUnlock() {
-	q := &l.queue
+// flushLater is for a caller that leaves with its offsets and does not wait.
+func (q *queue) flushLater() {
 	q.pending.promised = true
 	if !q.flushing {
 		q.flushing = true
-		go l.drain()
+		go q.drain()
 	}
-	q.mu.Unlock()
 }
 
-// drain flushes until nothing is pending.
-func (l *Log) drain() {
-	q := &l.queue
+// writeDirect writes a batch from the caller's own memory, as the start of the
+// pending group. Only a sync is worth leaving to a goroutine.
+func (q *queue) writeDirect(batch []byte) {
+	if err := q.tail.writer.Append(batch); err != nil {
+		_ = q.health.fail(err) // the flush reports it
+	}
+	if !q.settings.NoSync {
+		go q.drain()
+		return
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	_ = q.flushOwn() // as in drain
+}
+
+// drain flushes until no group is pending.
+func (q *queue) drain() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for !q.pending.empty() {
 		waiters := q.pending.outcome != nil
-		_ = l.flush() // the group's waiters hear of it, and so does OnError if it is final
+		_ = q.flush() // the group's waiters hear of it, and so does OnError if it is final
 		if waiters {
 			// Let the writers just woken join the next group.
 			q.mu.Unlock()
@@ -137,89 +182,65 @@ func (q *queue) stopFlushing() {
 	}
 }
 
-// flush stores the pending group. It lets go of the queue's lock meanwhile.
-func (l *Log) flush() error {
-	q := &l.queue
-	if q.backlogFull() { // asked first, since compression may shrink it
+// flush puts the pending group in flight and sees it through all four steps.
+func (q *queue) flush() error {
+	if q.backlogFull() { // asked first, since compression may shrink the backlog
 		q.changed.Broadcast()
 	}
-	if err := q.closeBatch(); err != nil {
-		_ = l.fail(err) // store reports it
-	}
+	_ = q.finishBatch() // it ends writing, which store reports
 	q.inFlight, q.pending = q.pending, group{}
-	var data []byte
-	if q.inFlight.data != nil {
-		data = *q.inFlight.data
-	}
-	// Recovery takes a gap above the mark for a torn offset, so the mark must
-	// cover it durably before anyone is told.
-	gap := q.inFlight.gap
-	sync, grows := !l.opts.NoSync || q.inFlight.sync || gap, len(data) > 0 || q.inFlight.written
 
-	q.mu.Unlock()
-	written, err := l.store(data, sync, gap, grows)
-	q.mu.Lock()
-
-	if !written {
-		err = l.takeBack(err)
+	var writeFailed bool
+	err := q.unlocked(func() (err error) {
+		writeFailed, err = q.store(&q.inFlight)
+		return err
+	})
+	if writeFailed {
+		err = q.takeBack(err)
 	}
 	q.inFlight.finish(err)
 	return err
 }
 
-// store writes a group and shows it to readers. written is false if the write
-// itself failed.
-func (l *Log) store(data []byte, sync, commitMark, grows bool) (written bool, err error) {
-	if err := l.failed(); err != nil {
-		return true, err
+// store takes the first three steps. Any error but that of the write has ended writing.
+func (q *queue) store(g *group) (writeFailed bool, err error) {
+	if err := q.health.failed(); err != nil {
+		return false, err
 	}
-	t := &l.tail
-	if len(data) > 0 {
-		if err := t.writer.Append(data); err != nil {
-			return false, err
-		}
-	}
-	summary := t.indexer.Summary()
-	if sync {
-		if err := t.writer.Sync(); err != nil {
-			return true, l.fail(err)
-		}
-		l.counters.syncs.Add(1)
-		if err := l.advance(&summary, commitMark); err != nil {
+	if g.data != nil {
+		if err := q.tail.writer.Append(*g.data); err != nil {
 			return true, err
 		}
 	}
-	l.views.grow(&summary, t.indexer.Indexes())
-	if l.opts.OnAppend != nil && grows {
-		l.opts.OnAppend(summary.Next)
+	// Recovery takes a gap in offsets above the mark for a torn write, so the mark
+	// must cover a gap durably before anyone is told, also under NoSync.
+	if !q.settings.NoSync || g.sync || g.gap {
+		if err := q.tail.makeDurable(g.gap); err != nil {
+			return false, err
+		}
 	}
-	l.cleanIfGrown(summary.Size)
-	return true, nil
+	if g.data != nil || g.written {
+		q.tail.publishGrowth()
+	}
+	return false, nil
 }
 
-// takeBack handles a failed write. On a full disk it fails both groups and
-// gives their offsets out again. It cannot once Enqueue has returned one of
-// them, for WaitDurable would then vouch for another record.
-func (l *Log) takeBack(cause error) error {
-	q := &l.queue
+// takeBack handles a failed write. If the disk is full in spite of the reservation,
+// it fails both groups and gives their offsets out again. It cannot do so once
+// Enqueue has returned one of those offsets, for WaitDurable would then vouch for
+// another record. That case, like any other error, ends writing.
+func (q *queue) takeBack(cause error) error {
+	for q.stalled {
+		q.changed.Wait()
+	}
 	if !vfs.IsFull(cause) || q.inFlight.promised || q.pending.promised {
-		return l.fail(cause)
+		return q.health.fail(cause)
 	}
-	if err := l.tail.writer.Trim(); err != nil {
-		return l.fail(err)
-	}
-	summary := l.tail.summary()
-	l.ledger.mu.Lock()
-	defer l.ledger.mu.Unlock()
-	mark := l.ledger.mark.Mark()
-	mark.Tail.Summary = summary
-	mark.Cuts, mark.LastCut = mark.Cuts+1, summary.Next // a ReadOnly log may have seen some batches
-	if err := l.commit(mark); err != nil {
+	if err := q.stall(q.tail.discardFailedWrite); err != nil {
 		return err
 	}
 	q.building = false
 	q.pending.finish(cause)
-	q.align(l.tail.file, summary)
-	q.changed.Broadcast()
+	q.align()
 	return cause
 }

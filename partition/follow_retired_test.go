@@ -32,7 +32,7 @@ func TestFollowReturnsItsContextsErrorThoughItsSegmentWasRetired(t *testing.T) {
 		t.Fatal(err)
 	}
 	v := l.views.load()
-	l.retire(v.partAt(0))
+	v.retireFrom(0)
 
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()

@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -121,4 +123,23 @@ func rewriteFile(t testing.TB, path string, edit func([]byte) []byte) {
 	data, err := os.ReadFile(path)
 	noError(t, err)
 	noError(t, os.WriteFile(path, edit(data), 0o666))
+}
+
+// repeatUntilClosed repeats each call in a goroutine of its own, with a pause between,
+// until it fails. That must be with ErrClosed.
+func repeatUntilClosed(t *testing.T, pause time.Duration, calls ...func() error) (wait func()) {
+	var callers sync.WaitGroup
+	for _, call := range calls {
+		callers.Go(func() {
+			var err error
+			for err == nil {
+				time.Sleep(pause)
+				err = call()
+			}
+			if !errors.Is(err, partition.ErrClosed) {
+				t.Error(err)
+			}
+		})
+	}
+	return callers.Wait
 }

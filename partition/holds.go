@@ -12,7 +12,8 @@ import (
 // stays below that end, as it does below [Options.CleanBelow]. Likewise, a scan
 // that has seen a value must find its tombstone, however long it takes.
 type holds struct {
-	needed atomic.Bool // the log is or has been set to be compacted
+	needed  atomic.Bool  // Compact is set, or has been since Open
+	dropped atomic.Int64 // records that compaction has dropped, counted once no view has them
 
 	mu     sync.Mutex
 	active map[*hold]struct{}
@@ -26,19 +27,19 @@ type hold struct {
 	place   atomic.Int64 // at most the lowest offset that the scan has yet to pass
 }
 
-// holdFor protects a scan that is about to begin. Release the hold afterwards.
-func (l *Log) holdFor(s *scan) *hold {
-	l.holds.mu.Lock()
-	defer l.holds.mu.Unlock()
+// add protects a scan that is about to begin. Release the hold afterwards.
+func (s *holds) add(reader *scan) *hold {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	// The view is loaded under the lock. A compaction that misses this hold has
 	// therefore planned its work from a view that ends no later.
-	v := l.views.load()
-	h := &hold{stop: s.stopIn(&v), cut: v.cut, dropped: l.counters.compactedRecords.Load()}
-	h.place.Store(s.next)
-	if l.holds.active == nil {
-		l.holds.active = map[*hold]struct{}{}
+	v := reader.log.views.load()
+	h := &hold{stop: reader.stopIn(&v), cut: v.cut, dropped: s.dropped.Load()}
+	h.place.Store(reader.next)
+	if s.active == nil {
+		s.active = map[*hold]struct{}{}
 	}
-	l.holds.active[h] = struct{}{}
+	s.active[h] = struct{}{}
 	return h
 }
 
@@ -64,16 +65,16 @@ func (s *holds) cleanBelow() int64 {
 }
 
 // keepTombstonesFrom returns the offset from which a pass must keep expired
-// tombstones and markers. dropped counts the records that compaction has dropped.
+// tombstones and markers.
 //
 // A tombstone expires only in a later pass than the one that drops its values. So
 // only a scan during which records were dropped can have seen such a value.
-func (s *holds) keepTombstonesFrom(dropped int64) int64 {
+func (s *holds) keepTombstonesFrom() int64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	from := int64(noOffset)
 	for h := range s.active {
-		if h.dropped != dropped {
+		if h.dropped != s.dropped.Load() {
 			from = min(from, h.place.Load())
 		}
 	}

@@ -1,92 +1,139 @@
 package partition
 
-import (
-	"errors"
-	"sync"
+// The ledger is the writer's record of which segments make up the log. On disk that
+// is the mark and the list of sealed segments, whose formats package manifest owns.
+//
+// Every change to the set of files takes the same steps:
+//
+//  1. Prepare: write and sync the new files and list entries. Nothing refers to them
+//     yet, so after a crash or an error they are only leftovers.
+//  2. Commit: write and sync the mark. From here on the change has happened.
+//  3. Publish: show readers the new set of segments.
+//  4. Carry out: rename, cut or remove old files. Where the files could otherwise be
+//     misread, the mark has an intent until this is done, and Open finishes the work.
+//
+// The ledger's lock spans the first three, so that a roll and a cleaning can run side
+// by side and readers still see their changes in the order of the commits.
 
+import (
 	"github.com/google/btree"
 
 	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/segment"
 )
 
-// ledger is the writer's record of which segments make up the log. A change
-// holds mu from its commit until its view is published.
 type ledger struct {
-	mu     sync.Mutex
-	mark   *manifest.MarkWriter
+	dir   *directory
+	views *views
+
+	lock   diskLock // guards the rest
+	file   *manifest.MarkWriter
 	list   manifest.List
-	sealed *btree.BTreeG[placed] // readers get clones
+	sealed *btree.BTreeG[keyedSegment] // views get clones
 }
 
-// commit is the commit point of every change to the set of files.
-func (l *Log) commit(mark manifest.Mark) error {
-	if err := l.failed(); err != nil {
+func (g *ledger) open(layout *manifest.Layout) (err error) {
+	g.list = layout.List
+	g.add(layout.Sealed...)
+	g.file, err = g.dir.EditMark(layout.Slots)
+	return err
+}
+
+// mark returns the mark as last written.
+func (g *ledger) mark() manifest.Mark {
+	g.lock.Lock()
+	defer g.lock.Unlock()
+	return g.file.Mark()
+}
+
+// change takes the first three steps. prepare also edits the mark that is to be
+// committed, and its error abandons the change. A failed commit ends writing.
+func (g *ledger) change(prepare func(*manifest.Mark) error, publish func()) error {
+	g.lock.Lock()
+	defer g.lock.Unlock()
+	mark := g.file.Mark()
+	if err := prepare(&mark); err != nil {
 		return err
 	}
-	if err := l.ledger.mark.Commit(mark); err != nil {
-		return l.fail(err)
+	if err := g.dir.failed(); err != nil {
+		return err
+	}
+	if err := g.file.Commit(mark); err != nil {
+		return g.dir.fail(err)
+	}
+	publish()
+	return nil
+}
+
+// commit is a change to the mark alone.
+func (g *ledger) commit(edit func(*manifest.Mark)) error {
+	return g.change(func(mark *manifest.Mark) error {
+		edit(mark)
+		return nil
+	}, func() {})
+}
+
+// advance moves the mark up to the part of the tail that was just synced. It does
+// not sync the mark, which is therefore only a lower bound after a power cut.
+func (g *ledger) advance(durable segment.Summary) error {
+	g.lock.Lock()
+	defer g.lock.Unlock()
+	// A failed commit may have torn one of the mark's slots. Leave the other alone.
+	if err := g.dir.failed(); err != nil {
+		return err
+	}
+	if err := g.file.Advance(durable); err != nil {
+		return g.dir.fail(err)
 	}
 	return nil
 }
 
-// advance moves the mark up to what was just synced.
-func (l *Log) advance(durable *segment.Summary, now bool) error {
-	l.ledger.mu.Lock()
-	defer l.ledger.mu.Unlock()
-	// A failed commit may have left the other slot torn.
-	if err := l.failed(); err != nil {
-		return err
-	}
-	if now {
-		mark := l.ledger.mark.Mark()
-		mark.Tail = manifest.Segment{Summary: *durable}
-		return l.commit(mark)
-	}
-	if err := l.ledger.mark.Advance(*durable); err != nil {
-		return l.fail(err)
-	}
-	return nil
-}
+// The methods below are for use within a change. Open and a truncation, beside
+// which no other change can run, also use them without the lock.
 
-// enlist adds entries to the segment list, and counts them in mark. Sync the
+// enlist appends entries to the segment list, and counts them in mark. Sync the
 // directory next. Nothing has changed until that mark is committed.
-func (l *Log) enlist(mark *manifest.Mark, entries ...manifest.Segment) error {
-	ledger := &l.ledger
-	if ledger.list.Bloated(mark.Listed, ledger.sealed.Len()) {
-		all := view{sealed: ledger.sealed}
-		_ = ledger.list.Rewrite(mark.Listed, all.sealedBefore(noOffset)) // a list that stays long does no harm
+func (g *ledger) enlist(mark *manifest.Mark, entries ...manifest.Segment) error {
+	if g.list.Bloated(mark.Listed, g.sealed.Len()) {
+		all := view{sealed: g.sealed}
+		_ = g.list.Rewrite(mark.Listed, all.sealedBefore(noOffset)) // a list that stays long does no harm
 	}
-	if err := ledger.list.Append(mark.Listed, entries...); err != nil {
+	if err := g.list.Append(mark.Listed, entries...); err != nil {
 		return err
 	}
 	mark.Listed += int64(len(entries))
 	return nil
 }
 
-// failIfUnsure makes err final if it comes from a sync of the directory.
-func (l *Log) failIfUnsure(err error) error {
-	if errors.Is(err, manifest.ErrUnsure) {
-		return l.fail(err)
+func (g *ledger) add(entries ...manifest.Segment) {
+	for _, entry := range entries {
+		g.put(&logSegment{Segment: entry})
 	}
-	return err
 }
 
-func (g *ledger) add(entry manifest.Segment) *part {
-	p := &part{Segment: entry}
-	g.sealed.ReplaceOrInsert(placed{entry.Base, p})
-	return p
-}
+func (g *ledger) put(seg *logSegment) { g.sealed.ReplaceOrInsert(keyedSegment{seg.Base, seg}) }
 
-// take removes the sealed segments whose bases lie in [from, until).
-func (g *ledger) take(from, until int64) []*part {
-	var taken []*part
-	g.sealed.AscendRange(placed{base: from}, placed{base: until}, func(p placed) bool {
-		taken = append(taken, p.part)
+// take removes and returns the sealed segments whose bases lie in [from, until).
+func (g *ledger) take(from, until int64) []*logSegment {
+	var taken []*logSegment
+	g.sealed.AscendRange(keyedSegment{base: from}, keyedSegment{base: until}, func(s keyedSegment) bool {
+		taken = append(taken, s.logSegment)
 		return true
 	})
-	for _, p := range taken {
-		g.sealed.Delete(placed{base: p.Base})
+	for _, seg := range taken {
+		g.sealed.Delete(keyedSegment{base: seg.Base})
 	}
 	return taken
+}
+
+// publish shows readers the ledger's start and sealed segments, together with any
+// edits to the rest of the view. It returns the view that they saw before.
+func (g *ledger) publish(edits ...func(*view)) view {
+	start, sealed := g.file.Mark().Start, g.sealed.Clone()
+	return g.views.change(func(v *view) {
+		v.start, v.sealed = start, sealed
+		for _, edit := range edits {
+			edit(v)
+		}
+	})
 }

@@ -1,43 +1,50 @@
 package partition
 
+// A Log is made of parts that each own some state and the lock that guards it.
+// Log itself has the public API, and the steps that involve several parts.
+//
+//	Append -> intake -> queue -> tail -> views <- Get, Scan, ReadBatches
+//	                              |      ^   ^
+//	                              v      |   |
+//	    cleaner, truncator ----> ledger -+   +- watcher (only if ReadOnly)
+//	    (one at a time: upkeep)
+//
+//   - intake checks and sizes what is appended, with no lock.
+//   - queue gives out offsets, and gathers records into groups that share a sync.
+//   - tail is the segment being written. It belongs to the one goroutine that
+//     flushes or has paused the queue.
+//   - ledger commits each change to the set of segments, by writing the mark.
+//   - views publishes snapshots to readers, and keeps segment files open for them.
+//   - cleaner applies the retention policy, and truncator removes records from either
+//     end. upkeep lets one such change run at a time.
+//   - watcher makes the views of a ReadOnly log, from another process's files.
+//
+// Locks nest in this order: upkeep, a pause of the queue, the ledger's lock, a
+// segment's load lock, and last the mutexes. A lock that is held across a wait for
+// the disk is a [diskLock] or a state of the queue. A mutex guards only memory.
+
 import (
 	"errors"
-	"fmt"
 	"io"
-	"log/slog"
 	"sync"
-	"sync/atomic"
-
-	"github.com/kauri/kauri/internal/store/manifest"
-	"github.com/kauri/kauri/vfs"
 )
 
 // A Log is one partition directory, open.
 type Log struct {
-	opts   Options  // its Settings change under upkeep, with the queue paused
-	given  Settings // without defaults
-	dir    manifest.Dir
-	logger *slog.Logger
-	lock   io.Closer
+	opts     Options  // as given to Open, but for the defaults of what is not in Settings
+	settings Settings // as last given, without defaults; guarded by upkeep
+	dir      directory
+	dirLock  io.Closer
 
-	// Locks nest in this order: upkeep, a pause of the queue, queue.mu, ledger.mu,
-	// a part's load lock, and then views.mu or handles.mu.
-	upkeep  sync.Mutex // held by whatever takes records away, and by Close
-	queue   queue      // appends on their way to the tail
-	tail    tail       // the last segment, owned by whoever flushes or pauses the queue
-	ledger  ledger     // the mark and the segment list
-	views   views      // what readers see
-	handles handles    // open files of segments being read
-	cleaner cleaner
-	holds   holds   // what running scans need compaction to leave
-	watcher watcher // stands in for queue, tail and ledger when ReadOnly
-
-	unfinished atomic.Pointer[func() error] // the rest of a committed change; see carryOut
-
-	needsKeys atomic.Bool // the policy compacts
-	closed    atomic.Bool
-	failure   atomic.Pointer[error]
-	counters  counters
+	intake    intake
+	queue     queue
+	tail      tail
+	ledger    ledger
+	views     views
+	upkeep    upkeep
+	truncator truncator
+	cleaner   cleaner
+	aside     asideFiles
 }
 
 // StartOffset returns the lowest offset that can be read.
@@ -52,104 +59,84 @@ func (l *Log) StartOffset() int64 { return l.latest().start }
 // [Options.OnAppend] is told, and may be called wherever [Log.StartOffset] may.
 func (l *Log) EndOffset() int64 { return l.latest().summary.Next }
 
+// latest returns the newest view, for a caller that can report no error.
+func (l *Log) latest() view {
+	_ = l.views.watcher.refresh() // the next read reports it
+	return l.views.load()
+}
+
 // Close makes every enqueued record durable, also under NoSync, and releases
 // the directory. Iterators then fail with [ErrClosed]; a range from
 // [Log.ReadBatches] stays valid.
 func (l *Log) Close() error {
-	if l.closed.Swap(true) {
+	if l.dir.closed.Swap(true) {
 		return ErrClosed
 	}
-	l.upkeep.Lock()
-	defer l.upkeep.Unlock()
-	l.cleaner.stop()
-	if l.opts.ReadOnly {
-		l.watcher.mu.Lock()
-		defer l.watcher.mu.Unlock()
-		return l.release()
+	if l.views.watcher != nil {
+		l.views.watcher.close()
+		return nil
 	}
+	l.upkeep.lock.Lock()
+	defer l.upkeep.lock.Unlock()
+	l.cleaner.schedule.stop()
 	l.queue.pause()
-	defer l.queue.resume(&l.tail)
+	defer l.queue.resume()
 	return errors.Join(l.comeToRest(), l.release())
 }
 
-// comeToRest leaves the files so that the next Open need not read them.
+// comeToRest leaves the files so that the next Open need read no segment.
 func (l *Log) comeToRest() error {
-	if err := l.failed(); err != nil {
+	if err := l.dir.failed(); err != nil {
 		return err
 	}
-	if err := l.rest(); err != nil {
+	if err := l.tail.rest(); err != nil {
 		return err
 	}
-	if steps := l.unfinished.Load(); steps != nil {
-		if err := l.carryOut(*steps); err != nil {
-			return err // the next Open finishes it
-		}
+	if err := l.upkeep.retry(); err != nil {
+		return err // the next Open finishes the change
 	}
-	if err := l.setAside(); vfs.IsFull(err) && l.failed() == nil {
+	err := l.tail.setAside()
+	if l.dir.onlyFull(err) {
 		return nil // every record is durable, and the next Open tries again
-	} else if err != nil {
+	}
+	if err != nil || l.ledger.mark().AtRest {
 		return err
 	}
-	l.ledger.mu.Lock()
-	defer l.ledger.mu.Unlock()
-	mark := l.ledger.mark.Mark()
-	if mark.AtRest {
-		return nil
-	}
-	return l.settle(mark, nil)
+	return l.tail.commitRest(nil)
 }
 
-// release gives back every file. It writes nothing.
+// release closes every file. It writes nothing.
 func (l *Log) release() error {
-	var last view
-	l.views.change(func(v *view) { last, v.err = *v, ErrClosed })
-	for p := range last.parts(0) {
-		l.retire(p)
-	}
+	l.views.close()
 	errs := []error{l.tail.close()}
-	if l.ledger.mark != nil {
-		errs = append(errs, l.ledger.mark.Close())
+	if l.ledger.file != nil {
+		errs = append(errs, l.ledger.file.Close())
 	}
-	if l.lock != nil {
-		errs = append(errs, l.lock.Close())
+	if l.dirLock != nil {
+		errs = append(errs, l.dirLock.Close())
 	}
 	return errors.Join(errs...)
 }
 
-// writable reports why the log takes no change, if it takes none.
-func (l *Log) writable() error {
-	switch {
-	case l.closed.Load():
-		return ErrClosed
-	case l.opts.ReadOnly:
-		return ErrReadOnly
-	}
-	return l.failed()
-}
-
-func (l *Log) failed() error {
-	if failure := l.failure.Load(); failure != nil {
-		return *failure
-	}
-	return nil
-}
-
-// fail ends writing, because what the disk holds is no longer known. A retried
-// sync could report success for bytes that the kernel has already dropped.
-func (l *Log) fail(cause error) error {
-	err := fmt.Errorf("%s takes no more writes until it is opened again: %w", l.dir.Path, cause)
-	if l.failure.CompareAndSwap(nil, &err) {
-		l.views.change(func(*view) {})
-		go l.report(err) // the caller holds locks that OnError may need
-	}
-	return l.failed()
-}
-
+// report hands on an error that no caller is waiting for.
 func (l *Log) report(err error) {
-	l.logger.Error("the log met an error", "error", err)
+	l.dir.logger.Error("the log met an error", "error", err)
 	if l.opts.OnError != nil {
 		l.opts.OnError(err)
 	}
 }
 
-func (l *Log) syncDir() error { return l.failIfUnsure(l.dir.Sync()) }
+// A diskLock is a lock that may be held across a wait for the disk. Its waiters
+// block on a channel, because a goroutine that waits for a sync.Mutex stops the
+// clock of testing/synctest, and a simulated slow disk would then never answer.
+type diskLock struct {
+	once sync.Once
+	slot chan struct{}
+}
+
+func (l *diskLock) Lock() {
+	l.once.Do(func() { l.slot = make(chan struct{}, 1) })
+	l.slot <- struct{}{}
+}
+
+func (l *diskLock) Unlock() { <-l.slot }

@@ -7,7 +7,7 @@ import (
 	"syscall"
 
 	"github.com/kauri/kauri/internal/store/manifest"
-	"github.com/kauri/kauri/segment"
+	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/vfs"
 )
 
@@ -21,8 +21,11 @@ import (
 // changed nothing. A second writer gets [ErrLocked].
 func Open(dir string, opts Options) (*Log, error) {
 	given := Settings{opts.SegmentBytes, opts.SegmentAge, opts.NoSync, opts.Retention, opts.CleanInterval}
-	opts, err := opts.withDefaults()
+	settings, err := given.withDefaults()
 	if err != nil {
+		return nil, err
+	}
+	if opts, err = opts.withDefaults(); err != nil {
 		return nil, err
 	}
 	if dir == "" {
@@ -34,116 +37,108 @@ func Open(dir string, opts Options) (*Log, error) {
 			return nil, err
 		}
 	}
-	dir = filepath.Clean(dir)
 
-	l := &Log{opts: opts, given: given, dir: manifest.Dir{FS: opts.FS, Path: dir}, logger: opts.Logger.With("log", dir)}
-	l.queue.changed.L = &l.queue.mu
-	l.ledger.sealed = newSealedSet()
-	l.views.current = view{sealed: newSealedSet(), cut: &cut{}}
+	l := &Log{opts: opts, settings: given}
+	l.assemble(filepath.Clean(dir))
 	if opts.ReadOnly {
-		err = l.openForReading()
+		l.views.watcher = &watcher{dir: &l.dir, views: &l.views}
+		err = l.views.watcher.open(&l.aside)
 	} else {
-		err = l.openForWriting()
+		err = l.openForWriting(settings)
 	}
 	if err != nil {
-		l.closed.Store(true)
 		_ = l.release() // the first error says more
 		return nil, err
 	}
 	return l, nil
 }
 
-func (l *Log) openForReading() error {
-	if err := l.refresh(); err != nil {
-		return err
-	}
-	return l.surveyAside()
+// assemble connects the parts of a log that has no files yet.
+func (l *Log) assemble(path string) {
+	opts, dir := &l.opts, &l.dir
+	dir.Dir = manifest.Dir{FS: opts.FS, Path: path}
+	dir.logger = opts.Logger.With("log", path)
+	// Lowering MaxBatchBytes must leave what is stored readable.
+	dir.readLimit = max(opts.MaxBatchBytes, record.DefaultLimit)
+	dir.health = health{name: path, readOnly: opts.ReadOnly, onFailure: func(err error) {
+		l.views.change(func(*view) {}) // wakes Follow, which has nothing more to wait for
+		go l.report(err)               // the caller holds locks that OnError may need
+	}}
+
+	l.views.cache = segmentCache{dir: dir, views: &l.views, copyIndexes: opts.ReadOnly}
+	l.views.current = view{cache: &l.views.cache, sealed: newSealedSet(), cut: &cut{}}
+	l.ledger = ledger{dir: dir, views: &l.views, sealed: newSealedSet()}
+	l.tail = tail{dir: dir, ledger: &l.ledger, views: &l.views, cleaning: &l.cleaner.schedule, onAppend: opts.OnAppend}
+	l.intake = intake{codec: opts.Codec, maxBytes: opts.MaxBatchBytes, trustsRecords: opts.NoRecordCheck}
+	l.queue = queue{health: &dir.health, tail: &l.tail, upkeep: &l.upkeep, codec: opts.Codec, mergeBytes: min(mergedBatchBytes, opts.MaxBatchBytes)}
+	l.queue.changed.L = &l.queue.mu
+	l.upkeep = upkeep{health: &dir.health, queue: &l.queue}
+	l.truncator = truncator{dir: dir, queue: &l.queue, tail: &l.tail, ledger: &l.ledger, views: &l.views, upkeep: &l.upkeep}
+	l.cleaner.log = l
+	l.aside.dir = dir
 }
 
-func (l *Log) openForWriting() (err error) {
+// openForWriting first reads all that it needs, so that a directory which it
+// refuses is left as it was. Only then does it write.
+func (l *Log) openForWriting(settings Settings) (err error) {
 	if err := l.dir.Make(); err != nil {
 		return err
 	}
-	if l.lock, err = l.dir.FS.Lock(l.dir.Path); err != nil {
+	if l.dirLock, err = l.dir.FS.Lock(l.dir.Path); err != nil {
 		return err
 	}
-	layout, err := l.survey()
+	layout, err := l.dir.soundLayout()
 	if err != nil {
 		return err
 	}
-	f, err := l.inspect(layout, nil)
+	found, err := findLog(&l.dir, layout, nil)
 	if err != nil {
 		return err
 	}
-	if l.tail.stranded, err = l.findStranded(f); err != nil {
+	if l.tail.stranded, err = found.findStranded(); err != nil {
 		return err
 	}
-	if l.tail.stranded != nil {
-		l.announceStranded(l.tail.stranded, f.tail.Summary().Next)
-	}
-	if err := l.noteAside(layout, l.tail.stranded); err != nil {
+	if err := l.aside.survey(layout, l.tail.stranded); err != nil {
 		return err
 	}
+
 	if !layout.Marked {
-		err = l.markDirectory(layout)
-	} else if f.mark().VouchesForNothing() {
+		err = l.dir.createMark(layout)
+	} else if found.mark().VouchesForNothing() {
 		// The Open that made this mark may have died before its name was durable.
 		err = l.dir.Sync()
 	}
 	if err != nil {
 		return err
 	}
-	if l.ledger.mark, err = l.dir.EditMark(layout.Slots); err != nil {
+	if err := l.ledger.open(layout); err != nil {
 		return err
 	}
-	l.ledger.list = layout.List
-	for _, sealed := range layout.Sealed {
-		l.ledger.add(sealed)
-	}
-	if err := l.recover(f); err != nil {
+	if err := l.recover(found); err != nil {
 		return err
 	}
-	l.publishLedger()
-	l.queue.align(nil, l.tail.summary())
-	l.noteEndAtAside()
-	l.startCleaning()
+	l.ledger.publish(l.tail.show)
+	l.queue.align()
+	l.aside.noteEnd(l.EndOffset())
+	l.apply(settings)
 	return nil
 }
 
-// publishLedger shows readers the log that the ledger and the resting tail make.
-func (l *Log) publishLedger() {
-	mark := l.ledger.mark.Mark()
-	l.views.change(func(v *view) {
-		v.start, v.sealed = mark.Start, l.ledger.sealed.Clone()
-		v.cutting, v.err = nil, nil
-		l.tail.show(v)
-	})
-}
-
-// markDirectory makes a new or foreign directory ours.
-func (l *Log) markDirectory(layout *manifest.Layout) (err error) {
-	if err := syncParents(l.dir.FS, l.dir.Path); err != nil {
+// createMark makes a new directory, or one that Kafka wrote, a log of kauri's.
+func (d *directory) createMark(layout *manifest.Layout) (err error) {
+	if err := syncParents(d.FS, d.Path); err != nil {
 		return err
 	}
 	if len(layout.Tails) == 0 {
-		if err := l.createEmpty(segment.Name(0, segment.LogExt)); err != nil {
+		if err := d.createEmpty(manifest.LogName(0)); err != nil {
 			return err
 		}
 	}
-	if err := l.dir.Sync(); err != nil {
+	if err := d.Sync(); err != nil {
 		return err
 	}
-	layout.Slots, err = l.dir.CreateMark(layout.Slots.Mark)
+	layout.Slots, err = d.CreateMark(layout.Slots.Mark)
 	return err
-}
-
-// createEmpty makes a file that is as private as the named originals.
-func (l *Log) createEmpty(name string, originals ...string) error {
-	file, err := l.dir.Create(name, originals...)
-	if err != nil {
-		return err
-	}
-	return file.Close()
 }
 
 // syncParents makes the whole path durable, since the caller or a crashed Open

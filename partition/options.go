@@ -6,10 +6,8 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/kauri/kauri/internal/store/compact"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/retention"
-	"github.com/kauri/kauri/segment"
 	"github.com/kauri/kauri/vfs"
 )
 
@@ -31,8 +29,8 @@ type Options struct {
 	ReadOnly bool
 	// Retention says what Clean may drop. It is also applied in the background.
 	Retention retention.Policy
-	// CleanInterval is how often the background looks, besides at each new
-	// segment. The default is a tenth of the policy's shortest time, and at most
+	// CleanInterval is how often the background applies Retention, besides at
+	// each new segment. The default is a tenth of the policy's shortest time, and at most
 	// a minute. The least is 10 ms.
 	CleanInterval time.Duration
 	// ExpiryGrace is how long after a segment was written the background leaves
@@ -44,12 +42,12 @@ type Options struct {
 	// It must not call Clean, Close, a truncation or a change of settings.
 	CleanBelow func() int64
 	// KeepTombstonesFrom, if set, is asked for an offset from which tombstones and
-	// markers stay whatever their age, such as the end of the copy that lags most.
-	// It is under the same rule as CleanBelow.
+	// markers stay whatever their age, such as the log end offset of the replica
+	// that lags most. It is under the same rule as CleanBelow.
 	KeepTombstonesFrom func() int64
 	// KeepHeader, if set, is asked about each batch of a producer that compaction
-	// leaves without records. True keeps its header, so that the producer's epoch
-	// and sequence outlive its data. It is under the same rule as CleanBelow.
+	// leaves without records. True keeps its header, so that the producer epoch
+	// and sequence number outlive the data. It is under the same rule as CleanBelow.
 	KeepHeader func(producer record.Producer, lastOffset int64) bool
 
 	// Codec compresses the batches that the log builds. The default is none.
@@ -79,53 +77,22 @@ type Options struct {
 	keyHash        func([]byte) uint64 // for tests that make keys collide
 }
 
-const (
-	defaultSegmentBytes = 1 << 30
-	maxBatchBytes       = 1 << 30
-)
+const maxBatchBytes = 1 << 30
 
+// withDefaults checks and fills in the options that are not among the [Settings].
 func (o Options) withDefaults() (Options, error) {
-	if err := o.validate(); err != nil {
-		return o, err
+	switch {
+	case o.ExpiryGrace < 0:
+		return o, fmt.Errorf("partition: ExpiryGrace is %v; it cannot be negative", o.ExpiryGrace)
+	case o.MaxBatchBytes < 0 || o.MaxBatchBytes > maxBatchBytes:
+		return o, fmt.Errorf("partition: MaxBatchBytes is %d; it must be from 0 to %d", o.MaxBatchBytes, maxBatchBytes)
+	case o.Codec < record.None || o.Codec > record.Zstd:
+		return o, fmt.Errorf("partition: Codec is %d, which is no codec", o.Codec)
 	}
-	if o.SegmentBytes == 0 {
-		o.SegmentBytes = defaultSegmentBytes
-		if o.Retention.MaxBytes > 0 {
-			o.SegmentBytes = min(o.SegmentBytes, max(o.Retention.MaxBytes/8, 1))
-		}
-	}
-	if o.SegmentAge == 0 {
-		o.SegmentAge = min(retention.DefaultAge, cmp.Or(o.Retention.MaxAge, retention.DefaultAge))
-	}
-	o.Retention = compact.WithDefaults(o.Retention)
 	o.MaxBatchBytes = cmp.Or(o.MaxBatchBytes, record.DefaultLimit)
-	if o.Logger == nil {
-		o.Logger = slog.New(slog.DiscardHandler)
-	}
+	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
 	if o.FS == nil {
 		o.FS = vfs.OS()
 	}
 	return o, nil
 }
-
-func (o Options) validate() error {
-	switch {
-	case o.SegmentBytes < 0 || o.SegmentBytes > segment.MaxSpan:
-		return fmt.Errorf("partition: SegmentBytes is %d; it must be from 0 to %d", o.SegmentBytes, segment.MaxSpan)
-	case o.SegmentAge < 0:
-		return fmt.Errorf("partition: SegmentAge is %v; it cannot be negative", o.SegmentAge)
-	case o.CleanInterval < 0:
-		return fmt.Errorf("partition: CleanInterval is %v; it cannot be negative", o.CleanInterval)
-	case o.ExpiryGrace < 0:
-		return fmt.Errorf("partition: ExpiryGrace is %v; it cannot be negative", o.ExpiryGrace)
-	case o.MaxBatchBytes < 0 || o.MaxBatchBytes > maxBatchBytes:
-		return fmt.Errorf("partition: MaxBatchBytes is %d; it must be from 0 to %d", o.MaxBatchBytes, maxBatchBytes)
-	case o.Codec < record.None || o.Codec > record.Zstd:
-		return fmt.Errorf("partition: Codec is %d, which is no codec", o.Codec)
-	}
-	return o.Retention.Validate()
-}
-
-// readLimit is never below the default, so that lowering MaxBatchBytes leaves
-// what is stored readable.
-func (o *Options) readLimit() int { return max(o.MaxBatchBytes, record.DefaultLimit) }

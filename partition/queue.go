@@ -1,6 +1,44 @@
 package partition
 
+// The queue gives out offsets, and gathers records into groups that each share one
+// write and one sync. At most two groups exist. The group in flight is being stored
+// by one goroutine, the flusher, which does not hold the queue's mutex meanwhile.
+// Arrivals join the pending group, which is stored next.
+//
+//	                     a group is pending
+//	         +--------+ --------------------> +----------+ ---+ another group
+//	         |  idle  |                       | flushing |    | is pending
+//	         +--------+ <-------------------- +----------+ <--+
+//	           ^    |    no group is pending       |
+//	    resume |    | pause                        | pause
+//	           |    v                              v
+//	         +--------+                       +----------+ ---+ another group
+//	         | paused | <-------------------- | draining |    | is pending
+//	         +--------+  no group is pending  +----------+ <--+
+//
+//	state     flushing  paused  arrivals                the tail belongs to
+//	idle      false     false   are admitted            nobody
+//	flushing  true      false   join the pending group  the flusher
+//	draining  true      true    wait                    the flusher
+//	paused    false     true    wait                    the caller of pause
+//
+// Arrivals also wait while the pending group is very large, and during a stall: a
+// moment in which one goroutine reserves disk space, or takes back a write that found
+// none. A pause waits for a stall to end as it does for the flusher.
+//
+// These things always hold:
+//
+//   - Groups are stored in the order of their offsets, so what survives a crash is a
+//     prefix of what was admitted.
+//   - An arrival gets its offsets only once the tail is awake, has room under
+//     SegmentBytes, and has disk space reserved. So a group never spans two segments,
+//     and a full disk fails a call before that call has changed anything.
+//   - While a group is pending there is a flusher.
+//
+// This file has admission and pauses, and flush.go has the flusher.
+
 import (
+	"fmt"
 	"math"
 	"sync"
 
@@ -12,91 +50,211 @@ import (
 const (
 	// noOffset is above every offset.
 	noOffset = math.MaxInt64
+	// anyOffset stands for an offset that the caller leaves to the log.
+	anyOffset = -1
 
 	// mergedBatchBytes bounds a batch that several calls share. A lookup reads
 	// and checks a whole batch, so larger ones would slow it.
 	mergedBatchBytes = 16 << 10
-	// maxBacklogBytes is how much may wait behind the write in progress.
+	// maxBacklogBytes is the size of the pending group at which arrivals wait.
 	maxBacklogBytes = 4 << 20
-
-	// directBytes is the size from which a copy costs more than a write of its own.
+	// directBytes is the size from which copying a batch into a group costs more
+	// than giving the batch a write of its own.
 	directBytes = 16 << 10
 
 	minReserveBytes = 64 << 10
 	maxReserveBytes = 16 << 20
 )
 
-// queue gives out offsets and gathers records into groups. One goroutine at a
-// time flushes: it takes the pending group and writes and syncs it without the
-// lock, while the next group gathers.
 type queue struct {
-	mu      sync.Mutex
-	changed sync.Cond // the pending group was taken, flushing stopped, or a pause ended
+	health     *health
+	tail       *tail
+	upkeep     *upkeep
+	codec      record.Codec
+	mergeBytes int      // mergedBatchBytes, or MaxBatchBytes if that is less
+	settings   Settings // changes only during a pause
 
-	pending  group
-	inFlight group
-	flushing bool // always true while pending holds anything
-	paused   bool
+	mu      sync.Mutex // guards the rest
+	changed sync.Cond  // something that arrivals or a pause wait for has ended
 
-	batch    record.Builder // the open end of pending.data
-	building bool
+	flushing, paused, stalled bool
+	pending, inFlight         group
+
+	batch    record.Builder // the unfinished batch at the end of pending.data
+	building bool           // whether there is one
 
 	// The tail, as it will be once both groups are written.
-	file           vfs.File // nil while it is at rest
 	base           int64
-	next           int64
-	size           int64 // without the open batch
+	next           int64 // the offset that is given out next
+	size           int64 // without the unfinished batch
 	firstTimestamp int64
-	reserved       int64 // disk space is set aside up to this position
+	reserved       int64 // disk space is reserved up to this position
 }
 
-// A group is the records that share one write and one sync.
-type group struct {
-	data     *[]byte
-	end      int64 // the offset after its last record
-	written  bool  // its first records are in the file already, and not in data
-	sync     bool  // sync even under NoSync
-	gap      bool  // a batch starts above the offset that was next
-	promised bool  // a caller knows its offsets and is not waiting to hear of failure
-	outcome  *outcome
+// An arrival is what the queue must know of one call before it admits it.
+type arrival struct {
+	end    int64 // the offset that must be next, or anyOffset
+	first  int64 // the offset that a copied batch brings along, or anyOffset
+	span   int64 // how many offsets it uses
+	bytes  int64 // at most
+	newest int64 // its largest timestamp
+	waits  bool  // the caller stays to hear how the flush ends
 }
 
-// An outcome tells a group's waiters how its flush ended. A lone writer flushes
-// for itself and needs none.
-type outcome struct {
-	done chan struct{}
-	err  error
-}
-
-func (g *group) empty() bool { return g.data == nil && !g.sync && !g.written }
-
-func (g *group) await() *outcome {
-	if g.outcome == nil {
-		g.outcome = &outcome{done: make(chan struct{})}
+// addRecords admits records to the pending group, where small calls share a batch,
+// and returns their first offset. For a caller that waits, the other two results
+// are those of [queue.flushOrJoin].
+func (q *queue) addRecords(a *arrival, records []record.Record, now int64) (first int64, joined *outcome, err error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	first, err = q.admit(a)
+	if err == nil && q.building && int64(q.batch.Size())+a.bytes > int64(q.mergeBytes) {
+		err = q.finishBatch()
 	}
-	return g.outcome
+	if err != nil || len(records) == 0 {
+		return first, nil, err
+	}
+	if !q.building {
+		q.batch.Reset(*q.pending.buffer(), first, record.Options{Codec: q.codec})
+		q.building = true
+	}
+	for i := range records {
+		q.batch.Add(&records[i], now)
+	}
+	q.next += a.span
+	q.pending.end = q.next
+	if a.waits {
+		joined, err = q.flushOrJoin()
+	} else {
+		q.flushLater()
+	}
+	return first, joined, err
 }
 
-// groupBuffers is shared by all logs, so that an idle one holds no buffer.
-var groupBuffers = sync.Pool{New: func() any { return new([]byte) }}
-
-func (g *group) buffer() *[]byte {
-	if g.data == nil {
-		g.data, _ = groupBuffers.Get().(*[]byte)
+// addBatch admits an encoded batch, and returns its first offset. Usually it copies
+// the batch into the pending group. But if the queue is idle and the batch can be
+// stored as it is, it reports direct: the caller has then become the flusher, and
+// must call [queue.writeDirect].
+func (q *queue) addBatch(a *arrival, batch record.Batch) (first int64, direct bool, err error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	first, err = q.admit(a)
+	if err == nil {
+		err = q.finishBatch()
 	}
-	return g.data
+	if err != nil {
+		return -1, false, err
+	}
+	expected := q.next
+	q.size += a.bytes
+	q.next = first + a.span
+	q.pending.end = q.next
+	if !q.flushing && first == expected && batch.BaseOffset() == first && (q.settings.NoSync || len(batch) >= directBytes) {
+		q.flushing, q.pending.written, q.pending.promised = true, true, true
+		return first, true, nil
+	}
+	data := q.pending.buffer()
+	*data = append(*data, batch...)
+	stored := record.Batch((*data)[len(*data)-len(batch):])
+	if a.first == anyOffset {
+		stored.SetBaseOffset(first)
+	}
+	q.pending.gap = q.pending.gap || stored.BaseOffset() != expected
+	q.flushLater()
+	return first, false, nil
 }
 
-func (g *group) finish(err error) {
-	if g.outcome != nil {
-		g.outcome.err = err
-		close(g.outcome.done)
+// admit waits until the tail can take an arrival, and returns its first offset.
+// The caller holds the mutex, which admit releases whenever it has to wait.
+func (q *queue) admit(a *arrival) (int64, error) {
+	for {
+		if err := q.health.writable(); err != nil {
+			return -1, err
+		}
+		if q.paused || q.stalled || q.backlogFull() {
+			q.changed.Wait()
+			continue
+		}
+		if q.upkeep.unfinished.Load() != nil {
+			if err := q.unlocked(q.upkeep.finish); err != nil {
+				return -1, err
+			}
+			continue
+		}
+		first := max(a.first, q.next)
+		switch {
+		case a.end != anyOffset && a.end != q.next:
+			return -1, fmt.Errorf("%w: at %d, not %d", ErrConflict, q.next, a.end)
+		case a.first != anyOffset && a.first < q.next:
+			return -1, fmt.Errorf("%w: at %d, past the batch's offset %d", ErrConflict, q.next, a.first)
+		case a.span == 0:
+			return first, nil
+		case a.span >= noOffset-first:
+			return -1, fmt.Errorf("%w: the log has run out of offsets", ErrOutOfRange)
+		}
+		mustRoll := q.mustRoll(a, first)
+		if !mustRoll && q.tail.awake() {
+			if q.end() == 0 {
+				q.firstTimestamp = a.newest
+			}
+			return first, q.reserve(a.bytes)
+		}
+		if err := q.prepareTail(mustRoll, a, first); err != nil {
+			return -1, err
+		}
 	}
-	if g.data != nil && cap(*g.data) <= 4*maxBacklogBytes {
-		*g.data = (*g.data)[:0]
-		groupBuffers.Put(g.data)
+}
+
+// mustRoll reports whether an arrival needs a new segment: by segment.bytes, by
+// segment.ms, or because an index holds offsets in 31 bits above the base.
+func (q *queue) mustRoll(a *arrival, first int64) bool {
+	if first+a.span-1-q.base > segment.MaxSpan {
+		return true
 	}
-	*g = group{}
+	size := q.end()
+	return size > 0 && (size+a.bytes > q.settings.SegmentBytes ||
+		q.firstTimestamp != record.NoTimestamp && a.newest-q.firstTimestamp > q.settings.SegmentAge.Milliseconds())
+}
+
+// prepareTail pauses the queue, and rolls or else wakes the tail for an arrival.
+func (q *queue) prepareTail(roll bool, a *arrival, first int64) error {
+	next := q.next
+	q.pauseLocked()
+	defer q.resumeLocked()
+	if err := q.health.failed(); err != nil || q.next != next {
+		return err // nil if a full disk took offsets back, so that admit decides again
+	}
+	if !roll {
+		return q.unlocked(q.tail.wake)
+	}
+	base := next
+	if first+a.span-1-base > segment.MaxSpan {
+		base = first // the gap before a copied batch is too wide for one segment
+	}
+	return q.unlocked(func() error { return q.tail.roll(base) })
+}
+
+// reserve makes sure of disk space for bytes more, so that a full disk shows
+// before an offset is given out. It takes larger steps as the segment grows.
+func (q *queue) reserve(bytes int64) error {
+	from, need := q.reserved, q.end()+bytes
+	if need <= from {
+		return nil
+	}
+	step := min(max(need, minReserveBytes), maxReserveBytes)
+	want := max(need, min(need+step, q.settings.SegmentBytes))
+	err := q.stall(func() error {
+		err := q.tail.file.Reserve(from, want-from)
+		if vfs.IsFull(err) && want > need {
+			want = need
+			err = q.tail.file.Reserve(from, want-from)
+		}
+		return err
+	})
+	if err == nil {
+		q.reserved = want
+	}
+	return err
 }
 
 // end returns the position at which the next batch would start.
@@ -111,73 +269,82 @@ func (q *queue) backlogFull() bool {
 	return q.pending.data != nil && int64(len(*q.pending.data))+q.end()-q.size >= maxBacklogBytes
 }
 
-// closeBatch finishes the open batch, if there is one.
-func (q *queue) closeBatch() error {
+// finishBatch encodes the unfinished batch, if there is one. Its offsets have been
+// given out, so an error ends writing.
+func (q *queue) finishBatch() error {
 	if !q.building {
 		return nil
 	}
-	q.building = false
 	data, err := q.batch.Finish()
-	q.batch = record.Builder{}
+	q.batch, q.building = record.Builder{}, false
 	if err != nil {
-		return err
+		return q.health.fail(err)
 	}
 	q.size += int64(len(data) - len(*q.pending.data))
 	*q.pending.data = data
 	return nil
 }
 
-// reserve sets disk space aside for bytes more, so that a full disk shows
-// before an offset is given out. It takes more as the segment grows.
-func (q *queue) reserve(bytes, segmentBytes int64) error {
-	need := q.end() + bytes
-	if need <= q.reserved {
-		return nil
-	}
-	want := max(need, min(need+min(max(need, minReserveBytes), maxReserveBytes), segmentBytes))
-	err := q.file.Reserve(q.reserved, want-q.reserved)
-	if vfs.IsFull(err) && want > need {
-		want = need
-		err = q.file.Reserve(q.reserved, want-q.reserved)
-	}
-	if err == nil {
-		q.reserved = want
-	}
+// unlocked releases the mutex for the length of work that may wait for the disk.
+func (q *queue) unlocked(work func() error) error {
+	q.mu.Unlock()
+	defer q.mu.Lock()
+	return work()
+}
+
+// stall is unlocked, with no arrival admitted and no pause granted meanwhile.
+// The queue must not be stalled already.
+func (q *queue) stall(work func() error) error {
+	q.stalled = true
+	err := q.unlocked(work)
+	q.stalled = false
+	q.changed.Broadcast()
 	return err
 }
 
-// pause waits until all that was enqueued is flushed, and admits no more until
-// resume. The caller then owns the tail.
+// whilePaused runs a change to the tail once all enqueued records are stored, and
+// holds back new records meanwhile. It refuses if the log takes no changes.
+func (q *queue) whilePaused(change func() error) error {
+	q.pause()
+	defer q.resume()
+	if err := q.health.writable(); err != nil {
+		return err
+	}
+	return change()
+}
+
+// pause returns in the paused state. The caller owns the tail until it resumes.
 func (q *queue) pause() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	q.pauseLocked()
+}
+
+func (q *queue) pauseLocked() {
 	for q.paused {
 		q.changed.Wait()
 	}
-	q.drainAndPause()
-}
-
-func (q *queue) drainAndPause() {
 	q.paused = true
-	for q.flushing {
+	for q.flushing || q.stalled {
 		q.changed.Wait()
 	}
 }
 
-func (q *queue) resume(t *tail) {
+func (q *queue) resume() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.unpause(t)
+	q.resumeLocked()
 }
 
-func (q *queue) unpause(t *tail) {
-	q.align(t.file, t.summary())
+func (q *queue) resumeLocked() {
+	q.align()
 	q.paused = false
 	q.changed.Broadcast()
 }
 
-// align makes an empty queue continue the tail.
-func (q *queue) align(file vfs.File, tail segment.Summary) {
-	q.file, q.base, q.next = file, tail.Base, tail.Next
+// align makes an empty queue go on from where the tail ends.
+func (q *queue) align() {
+	tail := q.tail.summary()
+	q.base, q.next = tail.Base, tail.Next
 	q.size, q.reserved, q.firstTimestamp = tail.Size, tail.Size, tail.FirstTimestamp
 }

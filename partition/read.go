@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/record"
 )
 
@@ -15,21 +16,21 @@ import (
 // control record used is [ErrNotFound]; one outside the log is [ErrOutOfRange].
 func (l *Log) Get(offset int64) (record.Record, error) {
 	var found record.Record
-	err := l.read(func(v view) error { return l.get(&v, offset, &found) })
+	err := l.read(func(v view) error { return v.get(offset, &found) })
 	if err != nil {
 		return noRecord, err
 	}
 	return found, nil
 }
 
-// noRecord goes with an error.
+// noRecord is the record that is returned beside an error.
 var noRecord = record.Record{Offset: -1}
 
-func (l *Log) get(v *view, offset int64, found *record.Record) error {
+func (v *view) get(offset int64, found *record.Record) error {
 	if offset < v.start || offset >= v.summary.Next {
 		return outOfRange(offset, v.start, v.summary.Next)
 	}
-	batches, err := l.openPass(v, v.partAt(offset))
+	batches, err := v.open(v.segmentAt(offset))
 	if err != nil {
 		return err
 	}
@@ -43,7 +44,7 @@ func (l *Log) get(v *view, offset int64, found *record.Record) error {
 	}
 	if err == nil && !batch.Control() {
 		var records record.Cursor
-		if err := records.Reset(batch, l.opts.readLimit()); err != nil {
+		if err := records.Reset(batch, v.cache.dir.readLimit); err != nil {
 			return batches.undecodable(batch, err)
 		}
 		records.SkipTo(offset)
@@ -58,15 +59,6 @@ func (l *Log) get(v *view, offset int64, found *record.Record) error {
 	return fmt.Errorf("%w: %d", ErrNotFound, offset)
 }
 
-// undecodable places an error inside the batch just read.
-func (p *pass) undecodable(batch record.Batch, cause error) error {
-	position := p.Position() - int64(len(batch))
-	if errors.Is(cause, ErrTooLarge) {
-		return fmt.Errorf("%s: byte %d: %w", p.handle.path, position, cause)
-	}
-	return &CorruptError{File: p.handle.path, Position: position, Offset: batch.BaseOffset(), Err: cause}
-}
-
 // detach copies a record's bytes out of the buffer it was read into.
 func detach(r *record.Record) {
 	r.Key, r.Value = slices.Clone(r.Key), slices.Clone(r.Value)
@@ -76,7 +68,7 @@ func detach(r *record.Record) {
 }
 
 // OffsetAt returns the lowest offset whose record is stamped t or later, or
-// else the end offset. Timestamps need not be in order. Like them, t counts in
+// else the end offset. Timestamps need not be in order. Like timestamps, t counts in
 // whole milliseconds.
 func (l *Log) OffsetAt(t time.Time) (int64, error) {
 	millis, ok := millisOf(t)
@@ -85,11 +77,11 @@ func (l *Log) OffsetAt(t time.Time) (int64, error) {
 	}
 	var found int64
 	err := l.read(func(v view) (err error) {
-		for p := range v.parts(v.start) {
-			if summary, _ := v.extent(p); summary.MaxTimestamp < millis {
+		for seg := range v.segmentsFrom(v.start) {
+			if summary, _ := v.extent(seg); summary.MaxTimestamp < millis {
 				continue
 			}
-			if found, err = l.offsetIn(&v, p, millis); !errors.Is(err, io.EOF) {
+			if found, err = v.offsetIn(seg, millis); !errors.Is(err, io.EOF) {
 				return err
 			}
 		}
@@ -102,7 +94,7 @@ func (l *Log) OffsetAt(t time.Time) (int64, error) {
 	return found, nil
 }
 
-// millisOf returns t as a batch holds it, or 0 and false if none can.
+// millisOf returns t in Unix milliseconds, or 0 and false if no batch can hold it.
 func millisOf(t time.Time) (int64, bool) {
 	if seconds := t.Unix(); seconds < 0 || seconds >= math.MaxInt64/1000 {
 		return 0, false
@@ -110,9 +102,10 @@ func millisOf(t time.Time) (int64, bool) {
 	return t.UnixMilli(), true
 }
 
-// offsetIn is OffsetAt within one segment, or io.EOF.
-func (l *Log) offsetIn(v *view, p *part, millis int64) (int64, error) {
-	batches, err := l.openPass(v, p)
+// offsetIn is OffsetAt within one segment. If no record there is late enough, it
+// returns io.EOF.
+func (v *view) offsetIn(seg *logSegment, millis int64) (int64, error) {
+	batches, err := v.open(seg)
 	if err != nil {
 		return 0, err
 	}
@@ -130,7 +123,7 @@ func (l *Log) offsetIn(v *view, p *part, millis int64) (int64, error) {
 		if batch.MaxTimestamp() < millis || batch.Control() {
 			continue
 		}
-		if err := records.Reset(batch, l.opts.readLimit()); err != nil {
+		if err := records.Reset(batch, v.cache.dir.readLimit); err != nil {
 			return 0, batches.undecodable(batch, err)
 		}
 		records.SkipTo(from)
@@ -145,31 +138,47 @@ func (l *Log) offsetIn(v *view, p *part, millis int64) (int64, error) {
 	}
 }
 
-// read runs a lookup, again if the files changed under it.
+// read runs a lookup on the current view, and again if the files changed under it.
 func (l *Log) read(lookup func(view) error) error {
-	if l.opts.ReadOnly {
-		if err := l.refresh(); err != nil {
-			return err
-		}
+	if err := l.views.watcher.refresh(); err != nil {
+		return err
 	}
 	for {
 		v, err := l.readable()
 		if err != nil {
 			return err
 		}
-		if err = lookup(v); !l.overtaken(&v, err) {
+		err = lookup(v)
+		if !l.overtaken(&v, err) {
 			return err
 		}
 	}
 }
 
-// overtaken reports whether a read from v that ended in err must be repeated.
+// readable returns a view whose files can be read now.
+func (l *Log) readable() (view, error) {
+	for {
+		v := l.views.load()
+		switch {
+		case v.cutting != nil:
+			<-v.cutting
+		case manifest.OutOfDescriptors(v.err): // a cut is unfinished
+			if err := l.upkeep.finish(); err != nil {
+				return v, err
+			}
+		default:
+			return v, v.err
+		}
+	}
+}
+
+// overtaken reports whether a read from v that ended in err must be repeated. After a
+// cut even a success may have read overwritten bytes. After any other change only an
+// error is in doubt, since it may come from a file that has just gone.
 func (l *Log) overtaken(v *view, err error) bool {
 	if errors.Is(err, errRetired) {
 		return true
 	}
-	if l.opts.ReadOnly {
-		l.recheck(err)
-	}
+	l.views.watcher.recheck(err)
 	return v.cut.next.Load() != nil || err != nil && l.views.version.Load() != v.version
 }

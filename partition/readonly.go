@@ -7,48 +7,108 @@ import (
 	"io/fs"
 	"os"
 	"slices"
-	"sync"
+	"time"
 
 	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/segment"
 	"github.com/kauri/kauri/vfs"
 )
 
-// maxLooks bounds how often a ReadOnly log looks again at a directory that
-// changed while it looked.
-const maxLooks = 100
+const (
+	// maxLooks bounds how often the watcher looks again at a directory that changed
+	// while it looked.
+	maxLooks = 100
+	// pollInterval is how often Follow looks for more records.
+	pollInterval = 20 * time.Millisecond
+)
 
-// watcher keeps a ReadOnly log's view in step with another process's writes.
+// A watcher makes the views of a ReadOnly log, from files that another process may be
+// writing. It takes no file lock and changes nothing, so it has to look for itself.
+//
+// Each look is the first half of recovery, and finds the log that Open would find
+// after a crash at that moment. If the mark shows that at most the tail has grown, the
+// look goes on from the last one and reads only the new batches. The mark also counts
+// the writer's cuts, so that readers here get the same chain of cuts as readers there.
+//
+// Reads reach the watcher through three methods: refresh before a read, recheck after
+// bytes were read, and poll while waiting. A log that does its own writing has a nil
+// watcher, on which all three do nothing.
 type watcher struct {
-	mu   sync.Mutex
-	seen *finding
+	dir   *directory
+	views *views
+
+	lock diskLock
+	seen *finding // by the last look
 }
 
 // refresh brings the view up to date.
-func (l *Log) refresh() error { return l.look(false) }
-
-// recheck follows a read, whose bytes a truncation may have changed. After a
-// failed one it looks at every file anew, since one may have been replaced.
-func (l *Log) recheck(readErr error) {
-	expected := readErr == nil || errors.Is(readErr, ErrOutOfRange) || errors.Is(readErr, ErrNotFound)
-	_ = l.look(!expected) // the read's own outcome stands unless the view moves
+func (w *watcher) refresh() error {
+	if w == nil {
+		return nil
+	}
+	return w.look(false)
 }
 
-func (l *Log) look(anew bool) error {
-	w := &l.watcher
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if l.closed.Load() {
+// recheck follows a read, whose bytes a cut may have changed. After a failed read it
+// looks at every file anew, since the writer may have replaced one.
+func (w *watcher) recheck(readErr error) {
+	if w != nil {
+		expected := readErr == nil || errors.Is(readErr, ErrOutOfRange) || errors.Is(readErr, ErrNotFound)
+		_ = w.look(!expected) // the read's own outcome stands unless the view moves
+	}
+}
+
+// poll returns a channel that tells a waiting reader when to refresh.
+func (w *watcher) poll() <-chan time.Time {
+	if w == nil {
+		return nil
+	}
+	return time.After(pollInterval)
+}
+
+// open takes the first look, and reports stranded bytes as a writer's Open would.
+func (w *watcher) open(aside *asideFiles) error {
+	if err := w.refresh(); err != nil {
+		return err
+	}
+	f, before := w.seen, w.views.load()
+	s, searchErr := f.findStranded()
+	if s != nil || searchErr != nil {
+		// A live writer may have completed the bad batch between the look and the search.
+		if err := w.refresh(); err != nil {
+			return err
+		}
+		if after := w.views.load(); after.version != before.version || after.summary != before.summary {
+			s, searchErr = nil, nil
+		}
+	}
+	if searchErr != nil {
+		return searchErr
+	}
+	return aside.survey(f.layout, s)
+}
+
+// close waits for a look in progress, which would otherwise publish after Close.
+func (w *watcher) close() {
+	w.lock.Lock()
+	defer w.lock.Unlock()
+	w.views.close()
+}
+
+func (w *watcher) look(anew bool) error {
+	w.lock.Lock()
+	defer w.lock.Unlock()
+	if w.dir.closed.Load() {
 		return ErrClosed
 	}
-	if w.seen != nil && !anew && l.unchanged(w.seen.layout) {
-		if f, err := l.inspect(w.seen.layout, w.seen.reusable()); err == nil {
-			l.show(f)
+	if w.seen != nil && !anew && w.unchanged(w.seen.layout) {
+		if f, err := findLog(w.dir, w.seen.layout, w.seen.reusable()); err == nil {
+			w.show(f)
 			return nil
 		}
 	}
 	for looks := 1; ; looks++ {
-		layout, err := l.readLayout()
+		layout, err := w.dir.readLayout()
 		if err != nil {
 			return err
 		}
@@ -57,24 +117,25 @@ func (l *Log) look(anew bool) error {
 		case len(layout.Damage) > 0:
 			err = layout.Damage[0]
 		case len(layout.Tails) == 0:
-			return fmt.Errorf("%s holds no log: %w", l.dir.Path, fs.ErrNotExist)
+			return fmt.Errorf("%s holds no log: %w", w.dir.Path, fs.ErrNotExist)
 		case looks == 1 && w.seen != nil && w.seen.mark().Cuts == layout.Slots.Mark.Cuts:
-			f, err = l.inspect(layout, w.seen.reusable())
+			f, err = findLog(w.dir, layout, w.seen.reusable())
 		default:
-			f, err = l.inspect(layout, nil)
+			f, err = findLog(w.dir, layout, nil)
 		}
 		if err == nil {
-			l.show(f)
+			w.show(f)
 			return nil
 		}
 		// A live writer's files can disagree for a moment. Damage stays put.
-		if looks == maxLooks || looks > 1 && l.stillStands(layout) {
+		if looks == maxLooks || looks > 1 && w.stillStands(layout) {
 			return err
 		}
 	}
 }
 
-// reusable returns f if its tail holds only what is in the file.
+// reusable returns f if a later look can go on from it, and otherwise nil. During a
+// cut its tail ends in a batch that the file may not have yet.
 func (f *finding) reusable() *finding {
 	if f.mark().Intent == manifest.Cut {
 		return nil
@@ -84,27 +145,28 @@ func (f *finding) reusable() *finding {
 
 // unchanged reports whether at most the last segment has grown, and if so moves
 // the layout's mark along.
-func (l *Log) unchanged(layout *manifest.Layout) bool {
-	slots, err := l.dir.ReadMark()
+func (w *watcher) unchanged(layout *manifest.Layout) bool {
+	slots, err := w.dir.ReadMark()
 	if !layout.Marked {
-		return errors.Is(err, fs.ErrNotExist) && l.sameNames(layout)
+		return errors.Is(err, fs.ErrNotExist) && w.sameNames(layout)
 	}
 	if err != nil || shape(slots.Mark) != shape(layout.Slots.Mark) {
 		return false
 	}
 	layout.Slots = slots
-	// Our writer announces a new file in the mark. Kafka does not.
-	return !slots.Mark.AtRest && len(layout.Tails) == 1 || l.sameNames(layout)
+	// kauri announces a new segment in the mark. Kafka does not, so list its directory.
+	return !slots.Mark.AtRest && len(layout.Tails) == 1 || w.sameNames(layout)
 }
 
-// stillStands is unchanged for a layout that shows damage, perhaps in the mark.
-func (l *Log) stillStands(layout *manifest.Layout) bool {
-	again, err := l.readLayout()
+// stillStands reports whether a layout in which an error was found is still the
+// same. Unlike unchanged, it allows for damage to the mark itself.
+func (w *watcher) stillStands(layout *manifest.Layout) bool {
+	again, err := w.dir.readLayout()
 	return err == nil && shape(again.Slots.Mark) == shape(layout.Slots.Mark) && slices.Equal(again.Names, layout.Names) &&
 		len(again.Damage) == len(layout.Damage)
 }
 
-// shape is a mark less what appends change.
+// shape returns a mark without the fields that appends change.
 func shape(mark manifest.Mark) manifest.Mark {
 	if !mark.AtRest {
 		mark.Tail = manifest.Segment{Summary: segment.Empty(mark.Tail.Base)}
@@ -112,27 +174,27 @@ func shape(mark manifest.Mark) manifest.Mark {
 	return mark
 }
 
-func (l *Log) sameNames(layout *manifest.Layout) bool {
-	names, err := l.dir.FS.List(l.dir.Path)
+func (w *watcher) sameNames(layout *manifest.Layout) bool {
+	names, err := w.dir.FS.List(w.dir.Path)
 	return err == nil && slices.Equal(names, layout.Names)
 }
 
-// show publishes a finding. Parts that still stand keep their open files.
-func (l *Log) show(f *finding) {
-	seen, old := l.watcher.seen, l.views.load()
-	l.watcher.seen = f
-	tail, summary, indexes := f.tailPart()
+// show publishes a finding. Segments that have not changed keep their open files.
+func (w *watcher) show(f *finding) {
+	seen, old := w.seen, w.views.load()
+	w.seen = f
+	tail, summary, indexes := f.tailSegment()
 	cutAt := int64(noOffset)
 	if seen != nil {
 		cutAt = f.cutSince(seen, old.summary.Next, summary.Next)
 	}
-	keep := func(p *part) *part {
+	keep := func(seg *logSegment) *logSegment {
 		if seen != nil && cutAt == noOffset {
-			if known := old.partAt(p.Base); known.standsFor(p) {
+			if known := old.segmentAt(seg.Base); known.standsFor(seg) {
 				return known
 			}
 		}
-		return p
+		return seg
 	}
 
 	next := view{start: f.mark().Start, sealed: old.sealed, tail: keep(tail)}
@@ -140,46 +202,48 @@ func (l *Log) show(f *finding) {
 	if !same || seen.layout != f.layout {
 		next.sealed = newSealedSet()
 		for _, entry := range f.sealed() {
-			fresh := &part{Segment: entry, name: f.layout.LogName(entry.Base)}
-			p := keep(fresh)
-			same = same && p != fresh
-			next.sealed.ReplaceOrInsert(placed{p.Base, p})
+			fresh := &logSegment{Segment: entry, name: f.layout.LogName(entry.Base)}
+			seg := keep(fresh)
+			same = same && seg != fresh
+			next.sealed.ReplaceOrInsert(keyedSegment{seg.Base, seg})
 		}
 	}
 	if same && next.sealed.Len() == old.sealed.Len() {
 		if summary != old.summary {
-			l.views.grow(&summary, indexes)
+			w.views.grow(&summary, indexes)
 		}
 		return
 	}
-	l.views.change(func(v *view) {
+	w.views.change(func(v *view) {
 		if cutAt != noOffset {
 			v.addCut(cutAt)
 		}
 		v.start, v.sealed, v.tail, v.summary, v.indexes = next.start, next.sealed, next.tail, summary, indexes
 	})
-	for p := range old.parts(0) {
-		if next.partAt(p.Base) != p {
-			l.retire(p)
+	for seg := range old.segmentsFrom(0) {
+		if next.segmentAt(seg.Base) != seg {
+			old.cache.retire(seg)
 		}
 	}
 }
 
-func (p *part) standsFor(other *part) bool {
-	return p.live == other.live && p.Segment == other.Segment && p.name == other.name && bytes.Equal(p.kept, other.kept)
+// standsFor reports whether two logSegments mean the same content of the same file.
+func (seg *logSegment) standsFor(other *logSegment) bool {
+	return seg.live == other.live && seg.Segment == other.Segment && seg.name == other.name && bytes.Equal(seg.kept, other.kept)
 }
 
-func (f *finding) tailPart() (*part, segment.Summary, segment.Indexes) {
+// tailSegment returns the tail, summary and indexes for a view of f.
+func (f *finding) tailSegment() (*logSegment, segment.Summary, segment.Indexes) {
 	mark := f.mark()
 	if f.tail == nil {
-		return &part{Segment: mark.Tail}, mark.Tail.Summary, segment.Indexes{}
+		return &logSegment{Segment: mark.Tail}, mark.Tail.Summary, segment.Indexes{}
 	}
 	summary := f.tail.Summary()
 	if mark.Intent != manifest.Cut {
-		return &part{Segment: manifest.Segment{Summary: segment.Empty(summary.Base)}, live: true}, summary, f.tail.Indexes()
+		return &logSegment{Segment: manifest.Segment{Summary: segment.Empty(summary.Base)}, live: true}, summary, f.tail.Indexes()
 	}
 	summary.Next = mark.Target
-	return &part{Segment: manifest.Describe(f.tail, mark.Target), kept: f.layout.Kept}, summary, segment.Indexes{}
+	return &logSegment{Segment: manifest.Describe(f.tail, mark.Target), kept: f.layout.Kept}, summary, segment.Indexes{}
 }
 
 // cutSince returns the lowest offset that may have been taken from the end
@@ -190,14 +254,14 @@ func (f *finding) cutSince(seen *finding, oldEnd, end int64) int64 {
 	case cuts == 1:
 		return mark.LastCut
 	case cuts != 0:
-		return mark.Start // only the latest is known, so assume the worst
+		return mark.Start // the mark has only the latest cut, so assume the worst
 	case end < oldEnd:
 		return end
 	}
 	return noOffset
 }
 
-// overlaid is a file as an unfinished cut will leave it.
+// overlaid reads a file as an unfinished cut will leave it: with kept at position.
 type overlaid struct {
 	vfs.File
 	position int64

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"iter"
-	"time"
 
 	"github.com/kauri/kauri/record"
 )
@@ -20,8 +19,8 @@ const Oldest int64 = -2
 //
 // A scan that ends without an error has seen every key that had a value
 // throughout, because compaction leaves what a running scan needs. A ReadOnly log
-// cannot hold its writer back. If that compacts what the scan has yet to read,
-// the scan goes on past the first end, to the records that replaced the others.
+// cannot hold its writer back. If the writer compacts what the scan has yet to read,
+// the scan goes on past the first end, to the newer records of those keys.
 //
 // On failure it yields one record with offset -1 beside the error, and stops.
 // If the log's end moves back past its place that is [ErrTruncated]; if the
@@ -62,6 +61,9 @@ func (l *Log) iterate(asked scan) iter.Seq2[record.Record, error] {
 // errStopped ends a scan whose caller has left the loop.
 var errStopped = errors.New("stopped")
 
+// A scan is one run of an iterator. It keeps only an offset, its place, from one view
+// to the next. It reads a segment for as long as its view is current, which it checks
+// before each record, and then takes the newest view and checks its place against that.
 type scan struct {
 	log       *Log
 	ctx       context.Context
@@ -69,25 +71,22 @@ type scan struct {
 	follow    bool
 	committed bool
 
-	next     int64 // the place: the lowest offset not yet passed
-	floating bool  // the place is the log's start, wherever that moves
-	stop     int64
-	cut      *cut // the latest that the place has been checked against
-
-	held        *hold
+	next        int64  // the place: the lowest offset not yet passed
+	floating    bool   // nothing is passed yet, and the place is the log's start, wherever that moves
+	stop        int64  // where the scan ends, or noOffset
 	stopVersion uint64 // of the view in which stop was first set
+	cut         *cut   // the latest that the place has been checked against
+	held        *hold  // nil if the scan does not hold compaction back
 }
 
 func (s *scan) run() error {
 	l := s.log
-	if l.opts.ReadOnly {
-		if err := l.refresh(); err != nil {
-			return err
-		}
+	if err := l.views.watcher.refresh(); err != nil {
+		return err
 	}
-	if l.holds.needed.Load() {
-		s.held = l.holdFor(s)
-		defer l.holds.release(s.held)
+	if holds := &l.cleaner.holds; holds.needed.Load() {
+		s.held = holds.add(s)
+		defer holds.release(s.held)
 	}
 	for {
 		if err := s.ctx.Err(); err != nil {
@@ -105,7 +104,7 @@ func (s *scan) run() error {
 		}
 		switch {
 		case s.next < min(s.stop, s.end(&v)):
-			err = s.readPart(&v)
+			err = s.readSegment(&v)
 			if err != nil && !errors.Is(err, errStopped) && l.overtaken(&v, err) {
 				err = nil
 			}
@@ -120,7 +119,8 @@ func (s *scan) run() error {
 	}
 }
 
-// end returns how far v may be read.
+// end returns how far v may be read: to the log end offset, or for a committed scan
+// to the last stable offset.
 func (s *scan) end(v *view) int64 {
 	if s.committed && v.summary.OpenSince >= 0 {
 		return v.summary.OpenSince
@@ -136,17 +136,18 @@ func (s *scan) stopIn(v *view) int64 {
 	return s.end(v)
 }
 
-// allowForGap is for a ReadOnly scan that finds offsets missing. If the files have
-// changed since it began, the writer may have dropped them for records past the
-// stop. Those lie in sealed segments, so the scan must read to the end of these.
+// allowForGap is called when offsets are missing. If the scan does not hold compaction
+// back, and the files have changed since it began, those records may have been dropped
+// for newer ones past the stop. Compaction looks only at sealed segments, so reading
+// to the end of those finds the newer records.
 func (s *scan) allowForGap(v *view) {
-	unprotected := s.log.opts.ReadOnly || s.held == nil && s.log.holds.needed.Load()
-	if unprotected && v.version != s.stopVersion {
+	mayBeCompacted := s.log.views.watcher != nil || s.log.cleaner.holds.needed.Load()
+	if mayBeCompacted && s.held == nil && v.version != s.stopVersion {
 		s.stop = max(s.stop, min(v.tail.Base, s.end(v)))
 	}
 }
 
-// checkPlace holds the place against what has happened to the log.
+// checkPlace fails if a truncation at either end has passed the place.
 func (s *scan) checkPlace(v *view) error {
 	if s.cut == nil || s.floating {
 		if s.floating {
@@ -154,8 +155,9 @@ func (s *scan) checkPlace(v *view) error {
 		}
 		s.cut, s.stop, s.stopVersion = v.cut, s.stopIn(v), v.version
 	}
-	var from int64
-	if from, s.cut = s.cut.since(); from < s.next {
+	from, latest := s.cut.since()
+	s.cut = latest
+	if from < s.next {
 		return fmt.Errorf("%w, which was at offset %d", ErrTruncated, s.next)
 	}
 	if s.next < v.start || s.next > v.summary.Next {
@@ -164,12 +166,12 @@ func (s *scan) checkPlace(v *view) error {
 	return nil
 }
 
-// readPart yields from the segment at the place. It returns nil at the
+// readSegment yields from the segment at the place. It returns nil at the
 // segment's end, and early if the view is out of date.
-func (s *scan) readPart(v *view) error {
+func (s *scan) readSegment(v *view) error {
 	l := s.log
-	p := v.partAt(s.next)
-	batches, err := l.openPass(v, p)
+	seg := v.segmentAt(s.next)
+	batches, err := v.open(seg)
 	if err != nil {
 		return err
 	}
@@ -179,16 +181,16 @@ func (s *scan) readPart(v *view) error {
 		return err
 	}
 	reads := -1
-	_, until := v.extent(p)
-	aborts := aborts{log: l, until: min(until, s.end(v))}
+	_, until := v.extent(seg)
+	aborts := abortFilter{log: l, until: min(until, s.end(v))}
 	for s.next < s.stop {
 		batch, err := batches.Next()
 		if err != nil && !errors.Is(err, io.EOF) {
 			return err
 		}
-		if l.opts.ReadOnly && reads != batches.Reads() {
+		if reads != batches.Reads() {
 			reads = batches.Reads()
-			l.recheck(nil)
+			l.views.watcher.recheck(nil)
 		}
 		if l.views.version.Load() != v.version {
 			return nil
@@ -209,7 +211,7 @@ func (s *scan) readPart(v *view) error {
 			return nil
 		}
 		if s.committed && batch.Transactional() && !hidden {
-			if hidden, err = aborts.hold(batch); err != nil {
+			if hidden, err = aborts.isAborted(batch); err != nil {
 				return err
 			}
 		}
@@ -220,12 +222,13 @@ func (s *scan) readPart(v *view) error {
 	return nil
 }
 
-// yieldBatch reports whether it got through the batch.
-func (s *scan) yieldBatch(v *view, batches *pass, batch record.Batch, hidden bool) (bool, error) {
+// yieldBatch yields the records of a batch from the place on, unless the batch is
+// hidden. It reports whether the place has passed the batch.
+func (s *scan) yieldBatch(v *view, batches *segmentReader, batch record.Batch, hidden bool) (bool, error) {
 	version := &s.log.views.version
 	if !hidden {
 		var records record.Cursor
-		if err := records.Reset(batch, s.log.opts.readLimit()); err != nil {
+		if err := records.Reset(batch, v.cache.dir.readLimit); err != nil {
 			return false, batches.undecodable(batch, err)
 		}
 		if s.next > batch.BaseOffset() || batch.Magic() < 2 {
@@ -254,9 +257,6 @@ func (s *scan) yieldBatch(v *view, batches *pass, batch record.Batch, hidden boo
 	return true, nil
 }
 
-// pollInterval is how often a ReadOnly log's Follow looks for more.
-const pollInterval = 20 * time.Millisecond
-
 // wait returns when the log may have moved past v.
 func (s *scan) wait(v *view) error {
 	l := s.log
@@ -264,18 +264,14 @@ func (s *scan) wait(v *view) error {
 	if moved == nil {
 		return nil
 	}
-	if err := l.failed(); err != nil {
+	if err := l.dir.failed(); err != nil {
 		return err
-	}
-	var poll <-chan time.Time
-	if l.opts.ReadOnly {
-		poll = time.After(pollInterval)
 	}
 	select {
 	case <-moved:
 		return nil
-	case <-poll:
-		return l.refresh()
+	case <-l.views.watcher.poll():
+		return l.views.watcher.refresh()
 	case <-s.ctx.Done():
 		return s.ctx.Err()
 	}

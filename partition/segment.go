@@ -3,43 +3,53 @@ package partition
 import (
 	"container/list"
 	"errors"
+	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/kauri/kauri/internal/store/manifest"
+	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/segment"
 	"github.com/kauri/kauri/vfs"
 )
 
-// maxOpenParts bounds the segments that stay open without a reader. Each holds
+// maxOpenSegments bounds the segments that stay open without a reader. Each holds
 // one file and up to three mappings.
-const maxOpenParts = 64
+const maxOpenSegments = 64
 
 // errRetired tells a reader to start over from the current view.
 var errRetired = errors.New("the segment was replaced")
 
-// A part is one segment as readers know it. It stands for one content of one
-// file: whatever seals, rewrites or removes the file retires the part first, so
-// that no reader opens the name and finds something else.
-type part struct {
-	manifest.Segment        // of a live part only Base counts; the view has the rest
-	live             bool   // still growing, with its indexes in the view
-	name             string // of the file, if not the usual one
+// A logSegment is a segment as readers know it. It stands for one content of one
+// file: whatever seals, rewrites or removes the file retires the logSegment first,
+// so that no reader opens the name and finds something else.
+type logSegment struct {
+	manifest.Segment        // of a live segment only Base counts; the view has the rest
+	live             bool   // it is the awake tail, whose indexes are in the view
+	name             string // of the file, if that is not yet the usual one
 	kept             []byte // stands in for the file's last batch, during another process's cut
 
-	load    sync.Mutex // held while the files are opened, and to retire
-	retired bool       // guarded by load
+	load    diskLock // held to open the files, to rename them, and to retire
+	retired bool     // guarded by load
 
-	handle *handle // guarded by handles.mu
+	handle *handle // guarded by the cache's mutex
 }
 
-// A handle is a part's open files. It lives until its last user lets go.
+func (s *logSegment) path(dir *directory) string {
+	if s.name != "" {
+		return dir.File(s.name)
+	}
+	return dir.logPath(s.Base)
+}
+
+// A handle is a segment's open files. It lives until its last user lets go.
 type handle struct {
 	file     vfs.File // nil for an empty segment
 	path     string
 	indexes  segment.Indexes
 	mappings []vfs.Mapping
-	users    int           // the part counts as one while it points here
-	place    *list.Element // in handles.recent
+	users    int           // the segment counts as a user while it points here
+	element  *list.Element // in the cache's list
 }
 
 func (h *handle) close() {
@@ -52,122 +62,129 @@ func (h *handle) close() {
 	}
 }
 
-// handles keeps the most recently read parts open.
-type handles struct {
+// A segmentCache opens segments for readers, and keeps the most recently read open.
+type segmentCache struct {
+	dir   *directory
+	views *views
+	// copyIndexes reads index files instead of mapping them. It is for files that
+	// another process may cut short, which would make a mapping fault.
+	copyIndexes   bool
+	indexRebuilds atomic.Int64
+
 	mu     sync.Mutex
-	recent list.List // of *part, newest first
+	recent list.List // of *logSegment, newest first
 }
 
-func (s *handles) share(p *part) *handle {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if p.handle != nil {
-		p.handle.users++
-		s.recent.MoveToFront(p.handle.place)
+// pin opens a segment, or shares it if it is open. Release the handle afterwards.
+func (c *segmentCache) pin(seg *logSegment) (*handle, error) {
+	if h := c.share(seg); h != nil {
+		return h, nil
 	}
-	return p.handle
+	seg.load.Lock()
+	defer seg.load.Unlock()
+	if seg.retired {
+		return nil, errRetired
+	}
+	if h := c.share(seg); h != nil {
+		return h, nil
+	}
+	h, err := c.openFiles(seg)
+	if err != nil {
+		return nil, err
+	}
+	if oldest := c.add(seg, h); oldest != nil {
+		c.evict(oldest)
+	}
+	return h, nil
 }
 
-func (s *handles) add(p *part, h *handle) {
-	s.mu.Lock()
-	p.handle, h.users, h.place = h, 2, s.recent.PushFront(p)
-	var oldest *part
-	if s.recent.Len() > maxOpenParts {
-		oldest, _ = s.recent.Back().Value.(*part)
+func (c *segmentCache) share(seg *logSegment) *handle {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if seg.handle != nil {
+		seg.handle.users++
+		c.recent.MoveToFront(seg.handle.element)
 	}
-	s.mu.Unlock()
-	if oldest != nil {
-		s.drop(oldest)
-	}
+	return seg.handle
 }
 
-func (s *handles) drop(p *part) {
-	s.mu.Lock()
-	h := p.handle
+// add caches a handle that the caller is using, and returns any segment to evict.
+func (c *segmentCache) add(seg *logSegment, h *handle) (oldest *logSegment) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	seg.handle, h.users, h.element = h, 2, c.recent.PushFront(seg)
+	if c.recent.Len() > maxOpenSegments {
+		oldest, _ = c.recent.Back().Value.(*logSegment)
+	}
+	return oldest
+}
+
+// evict has a segment's files closed once no reader is using them.
+func (c *segmentCache) evict(seg *logSegment) {
+	c.mu.Lock()
+	h := seg.handle
 	if h != nil {
-		p.handle = nil
-		s.recent.Remove(h.place)
+		seg.handle = nil
+		c.recent.Remove(h.element)
 	}
-	s.mu.Unlock()
+	c.mu.Unlock()
 	if h != nil {
-		s.release(h)
+		c.release(h)
 	}
 }
 
-func (s *handles) release(h *handle) {
-	s.mu.Lock()
+func (c *segmentCache) release(h *handle) {
+	c.mu.Lock()
 	h.users--
 	unused := h.users == 0
-	s.mu.Unlock()
+	c.mu.Unlock()
 	if unused {
 		h.close()
 	}
 }
 
-// pin opens a part, or shares it if it is open. Release the handle afterwards.
-func (l *Log) pin(p *part) (*handle, error) {
-	if h := l.handles.share(p); h != nil {
-		return h, nil
-	}
-	p.load.Lock()
-	defer p.load.Unlock()
-	if p.retired {
-		return nil, errRetired
-	}
-	if h := l.handles.share(p); h != nil {
-		return h, nil
-	}
-	h, err := l.openPart(p)
-	if err != nil {
-		return nil, err
-	}
-	l.handles.add(p, h)
-	return h, nil
+// retire stops a segment from being opened again. Publish a view without it first.
+func (c *segmentCache) retire(seg *logSegment) {
+	seg.load.Lock()
+	defer seg.load.Unlock()
+	seg.retired = true
+	c.evict(seg)
 }
 
-// retire stops a part from being opened again. Publish a view without it first.
-func (l *Log) retire(p *part) {
-	p.load.Lock()
-	defer p.load.Unlock()
-	p.retired = true
-	l.handles.drop(p)
-}
-
-func (l *Log) pathOf(p *part) string {
-	if p.name != "" {
-		return l.dir.File(p.name)
-	}
-	return l.dir.Segment(p.Base, segment.LogExt)
-}
-
-func (l *Log) source(file vfs.File, path string, summary *segment.Summary) segment.Source {
-	return segment.Source{File: file, Path: path, Base: summary.Base, Size: summary.Size, Limit: l.opts.readLimit()}
-}
-
-// A pass is a reader over one pinned segment.
-type pass struct {
+// A segmentReader reads the batches of one pinned segment.
+type segmentReader struct {
 	segment.Reader
-	log     *Log
+	cache   *segmentCache
 	handle  *handle
 	indexes segment.Indexes
 }
 
-// openPass reads what v shows of p. Close the pass afterwards.
-func (l *Log) openPass(v *view, p *part) (pass, error) {
-	h, err := l.pin(p)
+// open reads what v shows of a segment. Close the reader afterwards.
+func (v *view) open(seg *logSegment) (segmentReader, error) {
+	h, err := v.cache.pin(seg)
 	if err != nil {
-		return pass{}, err
+		return segmentReader{}, err
 	}
-	summary, _ := v.extent(p)
-	opened := pass{Reader: *segment.NewReader(l.source(h.file, h.path, summary)), log: l, handle: h, indexes: h.indexes}
-	if p.live {
-		opened.indexes = v.indexes
+	summary, _ := v.extent(seg)
+	source := v.cache.dir.source(h.file, h.path, summary.Base, summary.Size)
+	r := segmentReader{Reader: *segment.NewReader(source), cache: v.cache, handle: h, indexes: h.indexes}
+	if seg.live {
+		r.indexes = v.indexes
 	}
-	opened.UseIndex(opened.indexes.Offsets)
-	return opened, nil
+	r.UseIndex(r.indexes.Offsets)
+	return r, nil
 }
 
-func (p *pass) close() {
-	p.Release()
-	p.log.handles.release(p.handle)
+func (r *segmentReader) close() {
+	r.Release()
+	r.cache.release(r.handle)
+}
+
+// undecodable gives its file and position to an error from inside the batch just read.
+func (r *segmentReader) undecodable(batch record.Batch, cause error) error {
+	position := r.Position() - int64(len(batch))
+	if errors.Is(cause, ErrTooLarge) {
+		return fmt.Errorf("%s: byte %d: %w", r.handle.path, position, cause)
+	}
+	return &CorruptError{File: r.handle.path, Position: position, Offset: batch.BaseOffset(), Err: cause}
 }

@@ -1,9 +1,13 @@
 package partition
 
 import (
+	"cmp"
+	"fmt"
 	"time"
 
+	"github.com/kauri/kauri/internal/store/compact"
 	"github.com/kauri/kauri/retention"
+	"github.com/kauri/kauri/segment"
 )
 
 // Settings are the [Options] that can change while a log is open. Each field has
@@ -16,6 +20,43 @@ type Settings struct {
 	CleanInterval time.Duration
 }
 
+const (
+	defaultSegmentBytes = 1 << 30
+	minCleanInterval    = 10 * time.Millisecond
+	maxCleanInterval    = time.Minute
+)
+
+func (s Settings) withDefaults() (Settings, error) {
+	switch {
+	case s.SegmentBytes < 0 || s.SegmentBytes > segment.MaxSpan:
+		return s, fmt.Errorf("partition: SegmentBytes is %d; it must be from 0 to %d", s.SegmentBytes, segment.MaxSpan)
+	case s.SegmentAge < 0:
+		return s, fmt.Errorf("partition: SegmentAge is %v; it cannot be negative", s.SegmentAge)
+	case s.CleanInterval < 0:
+		return s, fmt.Errorf("partition: CleanInterval is %v; it cannot be negative", s.CleanInterval)
+	}
+	if err := s.Retention.Validate(); err != nil {
+		return s, err
+	}
+	policy := compact.WithDefaults(s.Retention)
+	s.Retention = policy
+	if s.SegmentBytes == 0 && policy.MaxBytes > 0 {
+		s.SegmentBytes = min(max(policy.MaxBytes/8, 1), defaultSegmentBytes)
+	}
+	s.SegmentBytes = cmp.Or(s.SegmentBytes, defaultSegmentBytes)
+	s.SegmentAge = cmp.Or(s.SegmentAge, min(policy.MaxAge, retention.DefaultAge), retention.DefaultAge)
+
+	// By default records outstay their time by about a tenth at most.
+	interval := maxCleanInterval
+	for _, age := range [...]time.Duration{policy.MaxAge, policy.TombstoneAge, policy.MinLag, policy.MaxLag} {
+		if age > 0 {
+			interval = min(interval, age/10)
+		}
+	}
+	s.CleanInterval = max(cmp.Or(s.CleanInterval, interval), minCleanInterval)
+	return s, nil
+}
+
 // Reconfigure replaces all the log's settings, with the same effect on the log as
 // closing it and opening it with them. After an error the old settings stay.
 //
@@ -24,8 +65,8 @@ type Settings struct {
 // a call of [Log.Clean], and interrupts a compaction in the background. So it must
 // not be called under a lock that the log's callbacks take.
 //
-// Reads go on throughout. A scan that began before the log was first set to be
-// compacted cannot hold compaction back, and behaves like that of a ReadOnly log.
+// Reads go on throughout. A scan that began before Compact was first set cannot
+// hold compaction back, and so behaves like a scan of a ReadOnly log.
 func (l *Log) Reconfigure(settings Settings) error {
 	return l.reconfigure(func(s *Settings) { *s = settings })
 }
@@ -37,32 +78,30 @@ func (l *Log) SetRetention(policy retention.Policy) error {
 }
 
 func (l *Log) reconfigure(edit func(*Settings)) error {
-	if err := l.lockUpkeep(); err != nil {
-		return err
-	}
-	defer l.upkeep.Unlock()
-	given := l.given
-	edit(&given)
-	if given == l.given {
-		return nil
-	}
-	opts, err := Options{
-		SegmentBytes: given.SegmentBytes, SegmentAge: given.SegmentAge, NoSync: given.NoSync,
-		Retention: given.Retention, CleanInterval: given.CleanInterval,
-	}.withDefaults()
-	if err != nil {
-		return err
-	}
-	return l.paused(func() error {
-		if l.opts.NoSync && !opts.NoSync && l.tail.writer != nil {
-			if _, err := l.store(nil, true, false, false); err != nil {
-				return err
-			}
+	return l.upkeep.run(func() error {
+		given := l.settings
+		edit(&given)
+		settings, err := given.withDefaults()
+		if err != nil || given == l.settings {
+			return err
 		}
-		l.given = given
-		l.opts.SegmentBytes, l.opts.SegmentAge, l.opts.NoSync = opts.SegmentBytes, opts.SegmentAge, opts.NoSync
-		l.opts.Retention, l.opts.CleanInterval = opts.Retention, opts.CleanInterval
-		l.startCleaning()
-		return nil
+		return l.queue.whilePaused(func() error {
+			if l.settings.NoSync && !settings.NoSync && l.tail.awake() {
+				if err := l.tail.makeDurable(false); err != nil {
+					return err
+				}
+			}
+			l.settings = given
+			l.apply(settings)
+			return nil
+		})
 	})
+}
+
+// apply hands settings, with their defaults, to the parts that act on them. The
+// caller is Open, or holds the upkeep lock and has paused the queue.
+func (l *Log) apply(settings Settings) {
+	l.intake.needsKeys.Store(settings.Retention.Compact)
+	l.queue.settings = settings
+	l.cleaner.start(settings)
 }

@@ -1,8 +1,6 @@
 package partition_test
 
 import (
-	"errors"
-	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -69,31 +67,16 @@ func TestCallsThatRaceWithCloseSucceedOrSaySo(t *testing.T) {
 			}
 		}})
 		l.put("a=1")
-		var started, callers sync.WaitGroup
-		for _, call := range []func() error{
+		wait := repeatUntilClosed(t, 0, l.Sync, l.Clean,
 			func() error { _, err := l.Append(compactRecords("b=1")...); return err },
 			func() error { _, err := l.Get(0); return err },
 			func() error { _, err := scanAll(l.Log, 0); return err },
 			func() error { return l.SetRetention(retention.Policy{Compact: true}) },
-			func() error { return l.Reconfigure(partition.Settings{SegmentBytes: 200, NoSync: true}) },
-			l.Sync, l.Clean,
-		} {
-			started.Add(1)
-			callers.Go(func() {
-				err := call()
-				started.Done()
-				for err == nil {
-					err = call()
-				}
-				if !errors.Is(err, partition.ErrClosed) {
-					t.Error(err)
-				}
-			})
-		}
-		started.Wait()
+			func() error { return l.Reconfigure(partition.Settings{SegmentBytes: 200, NoSync: true}) })
+		l.put("c=1", "c=2", "c=3")
 		l.must(l.Close())
-		callers.Wait()
-		if l.EndOffset() < 2 {
+		wait()
+		if l.EndOffset() < 4 {
 			t.Errorf("the closed log ends at %d", l.EndOffset())
 		}
 	}

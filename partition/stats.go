@@ -1,7 +1,5 @@
 package partition
 
-import "sync/atomic"
-
 // Stats is a log's size and what it has done since Open.
 type Stats struct {
 	StartOffset int64
@@ -9,7 +7,7 @@ type Stats struct {
 	Segments    int
 	Bytes       int64 // of batches, without indexes
 
-	Syncs         int64 // groups of appends that shared one
+	Syncs         int64 // of the last segment; a group of appends shares one
 	Rolls         int64
 	IndexRebuilds int64
 	TornBytes     int64 // what Open cut from the end, zeros written ahead included
@@ -20,7 +18,7 @@ type Stats struct {
 	// EndsAtSetAside says that a writer's Open found the log to end where such bytes once followed.
 	EndsAtSetAside bool
 
-	CompactionPasses       int64 // finished ones; a run takes several if the keys outgrow the map
+	CompactionPasses       int64 // finished passes; a run takes several if the keys outgrow the map
 	CompactionReadBytes    int64
 	CompactionWrittenBytes int64
 	CompactedRecords       int64 // dropped, markers included
@@ -29,36 +27,28 @@ type Stats struct {
 	Err error
 }
 
-type counters struct {
-	syncs, rolls, indexRebuilds, tornBytes, setAsideBytes atomic.Int64
-
-	endsAtSetAside atomic.Bool
-
-	compactionPasses, compactionRead, compactionWritten, compactedRecords atomic.Int64
-}
-
 // Stats describes the log. It takes time in proportion to the segments.
 func (l *Log) Stats() Stats {
 	v := l.latest()
 	stats := Stats{
 		StartOffset:   v.start,
 		EndOffset:     v.summary.Next,
-		Syncs:         l.counters.syncs.Load(),
-		Rolls:         l.counters.rolls.Load(),
-		IndexRebuilds: l.counters.indexRebuilds.Load(),
-		TornBytes:     l.counters.tornBytes.Load(),
-		SetAsideBytes: l.counters.setAsideBytes.Load(),
+		Syncs:         l.tail.syncs.Load(),
+		Rolls:         l.tail.rolls.Load(),
+		IndexRebuilds: v.cache.indexRebuilds.Load(),
+		TornBytes:     l.tail.tornBytes,
+		SetAsideBytes: l.aside.bytes.Load(),
 
-		EndsAtSetAside: l.counters.endsAtSetAside.Load(),
-		Err:            l.failed(),
+		EndsAtSetAside: l.aside.atEnd,
+		Err:            l.dir.failed(),
 
-		CompactionPasses:       l.counters.compactionPasses.Load(),
-		CompactionReadBytes:    l.counters.compactionRead.Load(),
-		CompactionWrittenBytes: l.counters.compactionWritten.Load(),
-		CompactedRecords:       l.counters.compactedRecords.Load(),
+		CompactionPasses:       l.cleaner.passes.Load(),
+		CompactionReadBytes:    l.cleaner.readBytes.Load(),
+		CompactionWrittenBytes: l.cleaner.writtenBytes.Load(),
+		CompactedRecords:       l.cleaner.holds.dropped.Load(),
 	}
-	for p := range v.parts(0) {
-		summary, _ := v.extent(p)
+	for seg := range v.segmentsFrom(0) {
+		summary, _ := v.extent(seg)
 		stats.Segments++
 		stats.Bytes += summary.Size
 	}

@@ -7,107 +7,102 @@ import (
 	"github.com/kauri/kauri/segment"
 )
 
-// swap puts a synced .cleaned file, whose batches are in x, in place of the
-// sealed segments from its base up to until. It also records that compaction
-// has seen every key below cleaned, and dropped so many records. The caller holds
-// the upkeep lock, and leaves the file to swap whatever the outcome.
-func (l *Log) swap(x *segment.Indexer, until, cleaned, dropped int64) error {
-	entry := manifest.Describe(x, until)
-	name := segment.Name(entry.Base, manifest.CleanedExt)
-	added, replaced, err := l.commitSwap(entry, cleaned)
-	if err != nil {
-		if l.failed() == nil { // otherwise the mark may name the file
-			err = errors.Join(err, l.dir.Remove(name))
-		}
-		return err
-	}
+// A swap puts compaction's output, a synced .cleaned file, in place of the sealed
+// segments whose offsets it covers. It takes the [ledger]'s four steps. To carry it out
+// is to rename the output over the first of those segments, and to remove the others.
+type swap struct {
+	log     *Log
+	added   *logSegment      // the output, under its .cleaned name until the rename
+	indexer *segment.Indexer // of the output
+	cleaned int64            // compaction has seen every key below this offset
+	dropped int64            // records
 
-	l.counters.compactedRecords.Add(dropped)
-
-	// Until the rename the usual name holds the old batches. Readers would have to
-	// index the output for themselves, so added stays locked.
-	for _, p := range replaced {
-		l.retire(p)
-	}
-	err = l.placeSwapped(added, x)
-	added.load.Unlock()
-	finish := func() error { return l.finishSwap(added, x, replaced[1:]) }
-	if err != nil {
-		return l.leaveUnfinished(finish, err)
-	}
-	return l.carryOut(finish)
+	replaced []*logSegment // nil until the commit
 }
 
-// placeSwapped renames a swapped part's file, unless that is done, and writes its
-// indexes. The caller holds its load lock.
-func (l *Log) placeSwapped(p *part, x *segment.Indexer) error {
-	if p.name == "" {
-		return nil
+// run owns the output whatever the outcome. The caller holds the upkeep lock.
+func (s *swap) run() error {
+	l := s.log
+	err := s.commitAndRename()
+	switch {
+	case err == nil:
+		return l.upkeep.carryOut(s.finish)
+	case s.replaced != nil:
+		return l.upkeep.leaveUnfinished(s.finish, err)
+	case l.dir.failed() != nil:
+		return err // the mark may name the output, so it stays
 	}
-	if err := l.placeCleaned(p.Base, p.name); err != nil {
+	return errors.Join(err, l.dir.Remove(s.added.name))
+}
+
+// commitAndRename keeps readers out of the new segment until it has its name and its
+// index files. Before that they would have to build its indexes for themselves.
+func (s *swap) commitAndRename() error {
+	s.added.load.Lock() // before the ledger's lock, which is safe while no view has the segment
+	defer s.added.load.Unlock()
+	l, entry := s.log, s.added.Segment
+	err := l.ledger.change(func(mark *manifest.Mark) error {
+		if err := l.ledger.enlist(mark, entry); err != nil {
+			return err
+		}
+		mark.Intent, mark.Target, mark.Cleaned = manifest.Swap, entry.Base, max(mark.Cleaned, s.cleaned)
+		return l.dir.syncDir()
+	}, func() {
+		s.replaced = l.ledger.take(entry.Base, entry.Until)
+		l.ledger.put(s.added)
+		l.ledger.publish()
+	})
+	if err != nil {
 		return err
 	}
-	p.name = ""
-	l.writeIndexes(x)
+	l.cleaner.holds.dropped.Add(s.dropped)
+	for _, seg := range s.replaced {
+		l.views.cache.retire(seg)
+	}
+	return s.rename()
+}
+
+// rename does nothing the second time. The caller holds the new segment's load lock.
+func (s *swap) rename() error {
+	if s.added.name == "" {
+		return nil
+	}
+	if err := s.log.dir.placeCleaned(s.added.Base, s.added.name); err != nil {
+		return err
+	}
+	s.added.name = ""
+	s.log.dir.saveIndexes(s.indexer)
 	return nil
 }
 
-// finishSwap carries out a committed Swap. merged are the segments after the
-// first that added replaces.
-func (l *Log) finishSwap(added *part, x *segment.Indexer, merged []*part) error {
-	added.load.Lock()
-	err := l.placeSwapped(added, x)
-	added.load.Unlock()
+// finish carries out whatever is left of a committed swap.
+func (s *swap) finish() error {
+	s.added.load.Lock()
+	err := s.rename()
+	s.added.load.Unlock()
 	if err != nil {
 		return err
 	}
-	for _, p := range merged {
-		if err := l.dir.RemoveSegment(p.Base); err != nil {
+	for _, seg := range s.replaced[1:] {
+		if err := s.log.dir.RemoveSegment(seg.Base); err != nil {
 			return err
 		}
 	}
-	if err := l.syncDir(); err != nil {
+	if err := s.log.dir.syncDir(); err != nil {
 		return err
 	}
-	l.ledger.mu.Lock()
-	defer l.ledger.mu.Unlock()
-	mark := l.ledger.mark.Mark()
-	mark.Intent, mark.Target = manifest.None, 0
-	return l.commit(mark)
-}
-
-// commitSwap publishes the new part with its load lock held.
-func (l *Log) commitSwap(entry manifest.Segment, cleaned int64) (added *part, replaced []*part, err error) {
-	l.ledger.mu.Lock()
-	defer l.ledger.mu.Unlock()
-	mark := l.ledger.mark.Mark()
-	if err := l.enlist(&mark, entry); err != nil {
-		return nil, nil, err
-	}
-	if err := l.syncDir(); err != nil {
-		return nil, nil, err
-	}
-	mark.Intent, mark.Target, mark.Cleaned = manifest.Swap, entry.Base, max(mark.Cleaned, cleaned)
-	if err := l.commit(mark); err != nil {
-		return nil, nil, err
-	}
-	replaced = l.ledger.take(entry.Base, entry.Until)
-	added = l.ledger.add(entry)
-	added.name = segment.Name(entry.Base, manifest.CleanedExt)
-	added.load.Lock()
-	l.views.change(func(v *view) { v.sealed = l.ledger.sealed.Clone() })
-	return added, replaced, nil
+	return s.log.ledger.commit(func(mark *manifest.Mark) { mark.Intent, mark.Target = manifest.None, 0 })
 }
 
 // placeCleaned gives the file that holds a swapped segment its final name.
-func (l *Log) placeCleaned(base int64, name string) error {
-	final := segment.Name(base, segment.LogExt)
+func (d *directory) placeCleaned(base int64, name string) error {
+	final := manifest.LogName(base)
 	if name == final {
 		return nil
 	}
 	// Kafka would trust the old indexes beside the new file.
-	if err := l.dir.RemoveIndexes(base); err != nil {
+	if err := d.RemoveIndexes(base); err != nil {
 		return err
 	}
-	return l.dir.FS.Rename(l.dir.File(name), l.dir.File(final))
+	return d.FS.Rename(d.File(name), d.File(final))
 }

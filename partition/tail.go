@@ -1,30 +1,55 @@
 package partition
 
+// The tail is the last segment, which Kafka calls the active one. It has two states.
+//
+// At rest it is like a sealed segment: trimmed to its last batch, synced, closed, and
+// with its indexes on disk. Open and Close leave it so, and a log that is only read
+// holds no file open for writing.
+//
+// The first append wakes it. It then has an open file, which may end in zeros or a
+// torn write, and its indexes are in memory only, so that none on disk is ever stale.
+// Before the first byte is appended, the mark says durably that the tail is not at
+// rest. That is how recovery tells a torn write of ours from another program's bytes.
+//
+// The tail has no lock. The flusher may append to it, and only a caller that has
+// paused the queue may change its state.
+
 import (
 	"errors"
+	"sync/atomic"
 
 	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/segment"
 	"github.com/kauri/kauri/vfs"
 )
 
-// tail is the last segment. At rest it is like a sealed one: trimmed, synced,
-// with its indexes on disk. The first append wakes it. Then it has an open
-// file, and its indexes are in memory only, so none on disk is ever stale.
 type tail struct {
-	resting  manifest.Segment // meaningful while writer is nil
-	stranded *stranded        // bytes behind the resting tail that a full disk has kept there
+	dir      *directory
+	ledger   *ledger
+	views    *views
+	cleaning *schedule
+	onAppend func(end int64) // may be nil
 
+	// While at rest.
+	resting  manifest.Segment
+	stranded *stranded // bytes behind the last batch that a full disk has kept there
+
+	// While awake.
 	file    vfs.File
 	indexer *segment.Indexer
 	writer  *segment.Writer
+
+	syncs, rolls atomic.Int64
+	tornBytes    int64 // what Open cut
 }
 
+func (t *tail) awake() bool { return t.writer != nil }
+
 func (t *tail) summary() segment.Summary {
-	if t.writer == nil {
-		return t.resting.Summary
+	if t.awake() {
+		return t.indexer.Summary()
 	}
-	return t.indexer.Summary()
+	return t.resting.Summary
 }
 
 func (t *tail) open(file vfs.File, x *segment.Indexer) {
@@ -32,184 +57,208 @@ func (t *tail) open(file vfs.File, x *segment.Indexer) {
 }
 
 func (t *tail) close() error {
-	file := t.file
-	if t.file, t.indexer, t.writer = nil, nil, nil; file == nil {
+	if !t.awake() {
 		return nil
 	}
+	file := t.file
+	t.file, t.indexer, t.writer = nil, nil, nil
 	return file.Close()
 }
 
-// show makes v end in the tail as it is now, and returns the part to retire.
-func (t *tail) show(v *view) *part {
-	replaced := v.tail
-	v.tail, v.summary, v.indexes = &part{Segment: t.resting}, t.summary(), segment.Indexes{}
-	if t.writer != nil {
-		v.tail, v.indexes = &part{Segment: manifest.Segment{Summary: v.summary}, live: true}, t.indexer.Indexes()
+// makeDurable is the step after which all that has been written survives a power cut
+// and may be acknowledged. It syncs the segment, and then moves the mark up. Recovery
+// keeps sound batches above the mark, so the mark needs a sync of its own only if the
+// caller asks for one. Any error ends writing.
+func (t *tail) makeDurable(syncMark bool) error {
+	if err := t.writer.Sync(); err != nil {
+		return t.dir.fail(err)
 	}
-	return replaced
+	t.syncs.Add(1)
+	if syncMark {
+		return t.ledger.commit(func(mark *manifest.Mark) { mark.Tail = manifest.Segment{Summary: t.summary()} })
+	}
+	return t.ledger.advance(t.indexer.Summary())
 }
 
-func (l *Log) publishTail() {
-	var replaced *part
-	l.views.change(func(v *view) { replaced = l.tail.show(v) })
-	l.retire(replaced)
+// publishGrowth makes the batches that have been written readable.
+func (t *tail) publishGrowth() {
+	summary := t.indexer.Summary()
+	t.views.grow(&summary, t.indexer.Indexes())
+	if t.onAppend != nil {
+		t.onAppend(summary.Next)
+	}
+	t.cleaning.noteTailSize(summary.Size)
 }
 
-// wake readies the tail for appends. The queue is paused.
-func (l *Log) wake() error {
-	if l.tail.writer != nil {
+// discardFailedWrite removes what a failed write left behind the last batch. That
+// counts as a cut, because a ReadOnly log may have seen whole batches in there.
+func (t *tail) discardFailedWrite() error {
+	if err := t.writer.Trim(); err != nil {
+		return t.dir.fail(err)
+	}
+	return t.ledger.commit(func(mark *manifest.Mark) {
+		mark.Tail.Summary = t.summary()
+		mark.Cuts, mark.LastCut = mark.Cuts+1, mark.Tail.Next
+	})
+}
+
+// show makes v end in the tail as it is now.
+func (t *tail) show(v *view) {
+	v.summary = t.summary()
+	if t.awake() {
+		v.tail, v.indexes = &logSegment{Segment: manifest.Segment{Summary: v.summary}, live: true}, t.indexer.Indexes()
+	} else {
+		v.tail, v.indexes = &logSegment{Segment: t.resting}, segment.Indexes{}
+	}
+}
+
+// publish shows readers that the tail has woken or come to rest.
+func (t *tail) publish() { t.views.cache.retire(t.views.change(t.show).tail) }
+
+// wake readies the tail for appends.
+func (t *tail) wake() error {
+	if t.awake() {
 		return nil
 	}
-	if err := l.setAside(); err != nil {
+	if err := t.setAside(); err != nil {
 		return err
 	}
-	x, err := l.tailIndexer()
+	x, err := t.resumeIndexer()
 	if err != nil {
 		return err
 	}
-	base := l.tail.resting.Base
-	file, err := l.dir.FS.Edit(l.dir.Segment(base, segment.LogExt))
+	file, err := t.dir.FS.Edit(t.dir.logPath(t.resting.Base))
 	if err != nil {
 		return err
 	}
-	l.tail.open(file, x)
-	l.publishTail()
-	if err := l.leaveRest(base); err != nil {
-		err = errors.Join(err, l.tail.close())
-		l.publishTail()
-		return err
+	// Readers must stop using the index files before those are removed.
+	t.open(file, x)
+	t.publish()
+	err = t.dir.failIfUnsure(t.dir.RemoveIndexes(t.resting.Base))
+	if err == nil {
+		err = t.ledger.commit(func(mark *manifest.Mark) { mark.AtRest = false })
 	}
-	return nil
+	if err != nil {
+		err = errors.Join(err, t.close())
+		t.publish()
+	}
+	return err
 }
 
-// leaveRest says durably, before any byte is appended, that the tail may tear.
-func (l *Log) leaveRest(base int64) error {
-	if err := l.dir.RemoveIndexes(base); err != nil {
-		return l.failIfUnsure(err)
-	}
-	l.ledger.mu.Lock()
-	defer l.ledger.mu.Unlock()
-	mark := l.ledger.mark.Mark()
-	mark.AtRest = false
-	return l.commit(mark)
-}
-
-// tailIndexer takes up the resting tail's indexes, from their files if it can.
-func (l *Log) tailIndexer() (*segment.Indexer, error) {
-	want := l.tail.resting
+// resumeIndexer loads the resting tail's indexes into memory. If the tail leaves
+// transactions open, the index files do not say enough, and it reads the batches.
+func (t *tail) resumeIndexer() (*segment.Indexer, error) {
+	want := t.resting
 	if want.Size == 0 && want.OpenSince < 0 {
 		return segment.NewIndexer(want.Base, nil), nil
 	}
-	v := l.views.load()
-	h, err := l.pin(v.tail)
+	v := t.views.load()
+	h, err := v.cache.pin(v.tail)
 	if err != nil {
 		return nil, err
 	}
-	defer l.handles.release(h)
+	defer v.cache.release(h)
 	if x, ok := segment.Resume(want.Summary, h.indexes); ok {
 		return x, nil
 	}
 	for {
-		x, err := l.scanListed(h.file, h.path, want, v.sealedBefore(want.Base))
-		// The scan also reads older segments, which retention may have deleted meanwhile.
-		if err == nil || l.views.version.Load() == v.version {
+		x, err := v.reindex(h, want)
+		// That also reads older segments, which retention may have deleted meanwhile.
+		if err == nil || t.views.version.Load() == v.version {
 			return x, err
 		}
-		v = l.views.load()
+		v = t.views.load()
 	}
 }
 
-// rest undoes wake, but for the mark. The queue is paused.
-func (l *Log) rest() error {
-	t := &l.tail
-	if t.writer == nil {
+// rest undoes wake, except that the mark does not yet say that the tail is at rest.
+func (t *tail) rest() error {
+	if !t.awake() {
 		return nil
 	}
 	if err := t.writer.Trim(); err != nil {
-		return l.fail(err)
+		return t.dir.fail(err)
 	}
 	summary := t.indexer.Summary()
-	if err := l.advance(&summary, false); err != nil {
+	if err := t.ledger.advance(summary); err != nil {
 		return err
 	}
-	l.writeIndexes(t.indexer)
+	t.dir.saveIndexes(t.indexer)
 	t.resting = manifest.Describe(t.indexer, summary.Next)
 	if err := t.close(); err != nil {
-		return l.fail(err)
+		return t.dir.fail(err)
 	}
-	l.publishTail()
+	t.publish()
 	return nil
 }
 
-// roll seals the tail and starts a segment at base. The queue is paused. If
-// there is no room or no descriptor for one, the old tail stays the tail.
-func (l *Log) roll(base int64) error {
-	if err := l.setAside(); err != nil {
+// commitRest commits a log that ends in the resting tail and has no change left to
+// carry out. sealed are the segments before the tail that the ledger does not yet have.
+func (t *tail) commitRest(sealed []manifest.Segment) error {
+	return t.ledger.change(func(mark *manifest.Mark) error {
+		if len(sealed) > 0 {
+			if err := t.ledger.enlist(mark, sealed...); err != nil {
+				return err
+			}
+		}
+		mark.Tail, mark.AtRest = t.resting, t.stranded == nil
+		mark.Intent, mark.Target, mark.KeptSum = manifest.None, 0, 0
+		return t.dir.syncDir()
+	}, func() { t.ledger.add(sealed...) })
+}
+
+// roll seals the tail and starts a segment at base. If there is no room or no
+// descriptor for a new segment, the old tail stays the tail.
+func (t *tail) roll(base int64) error {
+	if err := t.setAside(); err != nil {
 		return err
 	}
-	if l.tail.writer == nil && l.tail.resting.OpenSince >= 0 {
-		if err := l.wake(); err != nil {
+	// The new segment inherits the open transactions, which only an awake tail knows.
+	var open segment.Transactions
+	if t.summary().OpenSince >= 0 {
+		if err := t.wake(); err != nil {
 			return err
 		}
+		open = t.indexer.Open()
 	}
-	var open segment.Transactions
-	if l.tail.writer != nil {
-		open = l.tail.indexer.Open()
-	}
-	if err := l.rest(); err != nil {
+	if err := t.rest(); err != nil {
 		return err
 	}
-	sealed := l.tail.resting
+	sealed := t.resting
 	sealed.Until = base
 
-	l.ledger.mu.Lock()
-	defer l.ledger.mu.Unlock()
-	mark := l.ledger.mark.Mark()
-	if err := l.enlist(&mark, sealed); err != nil {
-		return err
-	}
-	file, err := l.dir.Create(manifest.LogName(base), manifest.LogName(sealed.Base))
-	if err != nil {
-		return err
-	}
+	var file vfs.File
 	x := segment.NewIndexer(base, open)
-	mark.Tail, mark.AtRest = manifest.Segment{Summary: x.Summary()}, false
-	if err = l.syncDir(); err == nil {
-		err = l.commit(mark)
+	err := t.ledger.change(func(mark *manifest.Mark) (err error) {
+		if err := t.ledger.enlist(mark, sealed); err != nil {
+			return err
+		}
+		if file, err = t.dir.Create(manifest.LogName(base), manifest.LogName(sealed.Base)); err != nil {
+			return err
+		}
+		mark.Tail, mark.AtRest = manifest.Segment{Summary: x.Summary()}, false
+		return t.dir.syncDir()
+	}, func() {
+		t.open(file, x)
+		t.ledger.add(sealed)
+		t.views.cache.retire(t.ledger.publish(t.show).tail)
+		t.rolls.Add(1)
+		t.cleaning.soon()
+	})
+	if err != nil && file != nil {
+		return errors.Join(err, file.Close(), t.undoRoll(base))
 	}
-	if err != nil {
-		return errors.Join(err, file.Close(), l.undoRoll(base))
-	}
-
-	l.tail.open(file, x)
-	l.ledger.add(sealed)
-	var replaced *part
-	l.views.change(func(v *view) { v.sealed, replaced = l.ledger.sealed.Clone(), l.tail.show(v) })
-	l.retire(replaced)
-	l.counters.rolls.Add(1)
-	l.cleanSoon()
-	return nil
+	return err
 }
 
-// undoRoll removes a new segment that the mark never came to name. The old tail
-// may grow past its base, and waking that tail first makes the removal durable.
-func (l *Log) undoRoll(base int64) error {
-	if l.failed() != nil {
-		return nil // the mark may name it after all
+// undoRoll removes a new segment that the mark never came to name, since the old tail
+// may grow past that base. Waking the old tail first makes the removal durable.
+func (t *tail) undoRoll(base int64) error {
+	if t.dir.failed() != nil {
+		return nil // the commit failed, so the mark may name the segment after all
 	}
-	if err := l.dir.Remove(manifest.LogName(base)); err != nil {
-		return l.fail(err)
+	if err := t.dir.Remove(manifest.LogName(base)); err != nil {
+		return t.dir.fail(err)
 	}
 	return nil
-}
-
-// paused runs a change to the tail once all enqueued records are written, and
-// holds back new ones meanwhile.
-func (l *Log) paused(change func() error) error {
-	l.queue.pause()
-	defer l.queue.resume(&l.tail)
-	if err := l.writable(); err != nil {
-		return err
-	}
-	return change()
 }

@@ -1,20 +1,26 @@
 package partition
 
 import (
+	"errors"
+	"io"
+	"io/fs"
+
+	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/segment"
+	"github.com/kauri/kauri/vfs"
 )
 
 // Aborted returns the aborted transactions that may have records from the offset
-// from up to until, in the order of their markers. One that is still open is not
-// among them, so until should not pass the oldest of those.
+// from up to until, in the order of their markers. A transaction that is still open
+// is not among them, so until should not pass the last stable offset.
 //
 // Compaction forgets a transaction along with its records, while a range from
-// [Log.ReadBatches] keeps those. So in a compacted log call Aborted first, or get
+// [Log.ReadBatches] keeps the records. So in a compacted log call Aborted first, or get
 // both at once with [Checks.Aborted].
 func (l *Log) Aborted(from, until int64) (found []segment.Aborted, err error) {
 	err = l.read(func(v view) (err error) {
-		found, err = l.abortedIn(&v, from, until)
+		found, err = v.aborted(from, until)
 		return err
 	})
 	if err != nil {
@@ -23,11 +29,11 @@ func (l *Log) Aborted(from, until int64) (found []segment.Aborted, err error) {
 	return found, nil
 }
 
-func (l *Log) abortedIn(v *view, from, until int64) (found []segment.Aborted, err error) {
-	for p := range v.parts(from) {
-		summary, _ := v.extent(p)
+func (v *view) aborted(from, until int64) (found []segment.Aborted, err error) {
+	for seg := range v.segmentsFrom(from) {
+		summary, _ := v.extent(seg)
 		if summary.Aborts > 0 {
-			if complete, err := l.collectAborted(v, p, from, until, &found); complete || err != nil {
+			if complete, err := v.collectAborted(seg, from, until, &found); complete || err != nil {
 				return found, err
 			}
 		}
@@ -38,9 +44,10 @@ func (l *Log) abortedIn(v *view, from, until int64) (found []segment.Aborted, er
 	return found, nil
 }
 
-// collectAborted reports whether every transaction below until is known to have ended.
-func (l *Log) collectAborted(v *view, p *part, from, until int64, found *[]segment.Aborted) (complete bool, err error) {
-	batches, err := l.openPass(v, p)
+// collectAborted adds what a segment's transaction index has to found. It reports
+// whether every transaction that began below until is known to have ended.
+func (v *view) collectAborted(seg *logSegment, from, until int64, found *[]segment.Aborted) (complete bool, err error) {
+	batches, err := v.open(seg)
 	if err != nil {
 		return false, err
 	}
@@ -56,14 +63,15 @@ func (l *Log) collectAborted(v *view, p *part, from, until int64, found *[]segme
 	return false, nil
 }
 
-// aborts tells which of a run of batches, met in order, were aborted.
-type aborts struct {
+// An abortFilter tells which of a run of batches below until were aborted. It must
+// be asked in the order of their offsets.
+type abortFilter struct {
 	log        *Log
 	until      int64
 	byProducer map[int64][]segment.Aborted // nil until a batch needs it
 }
 
-func (a *aborts) hold(batch record.Batch) (bool, error) {
+func (a *abortFilter) isAborted(batch record.Batch) (bool, error) {
 	if a.byProducer == nil {
 		all, err := a.log.Aborted(batch.BaseOffset(), a.until)
 		if err != nil {
@@ -79,4 +87,66 @@ func (a *aborts) hold(batch record.Batch) (bool, error) {
 		a.byProducer[id] = a.byProducer[id][1:]
 	}
 	return len(a.byProducer[id]) > 0 && a.byProducer[id][0].FirstOffset <= batch.BaseOffset(), nil
+}
+
+// openTransactions returns the transactions that are open after a run of sealed
+// segments. It reads only the segments since the oldest of those began.
+func (d *directory) openTransactions(segments []manifest.Segment) (segment.Transactions, error) {
+	open := segment.Transactions{}
+	if len(segments) == 0 || segments[len(segments)-1].OpenSince < 0 {
+		return open, nil
+	}
+	since := segments[len(segments)-1].OpenSince
+	for _, s := range segments {
+		if s.Next > since {
+			if err := d.replayTransactions(s.Summary, open); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return open, nil
+}
+
+// replayTransactions adds a segment's batches to open.
+func (d *directory) replayTransactions(s segment.Summary, open segment.Transactions) error {
+	file, path, err := d.openListed(s)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	r := segment.NewReader(d.source(file, path, s.Base, s.Size))
+	defer r.Release()
+	for {
+		batch, err := r.Next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		open.Add(batch)
+	}
+}
+
+// openListed opens a segment's batches. Between the commit of a swap and its
+// rename they are in compaction's output, and the usual name holds the old ones.
+func (d *directory) openListed(s segment.Summary) (vfs.File, string, error) {
+	path := d.Segment(s.Base, manifest.CleanedExt)
+	info, err := d.FS.Stat(path)
+	if err == nil && info.Size == s.Size {
+		var slots manifest.Slots
+		slots, err = d.ReadMark()
+		if slots.Mark.Intent == manifest.Swap && slots.Mark.Target == s.Base {
+			var file vfs.File
+			if file, err = d.FS.Open(path); err == nil {
+				return file, path, nil
+			}
+		}
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, path, err
+	}
+	path = d.logPath(s.Base)
+	file, err := d.openLog(path, s.Base)
+	return file, path, err
 }

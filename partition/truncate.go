@@ -8,300 +8,272 @@ import (
 	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/segment"
-	"github.com/kauri/kauri/vfs"
 )
 
 // TruncateBefore durably makes offset the log's start, and deletes the segments
 // wholly below it. It works on a full disk. An offset below the start changes
 // nothing; one above the end is [ErrOutOfRange].
 func (l *Log) TruncateBefore(offset int64) error {
-	if err := l.lockUpkeep(); err != nil {
-		return err
-	}
-	defer l.upkeep.Unlock()
-	if offset > l.EndOffset() {
-		// It may be among the enqueued records.
-		if err := l.Sync(); err != nil {
-			return err
+	return l.upkeep.run(func() error {
+		if offset > l.EndOffset() {
+			// The offset may be among the enqueued records.
+			if err := l.Sync(); err != nil {
+				return err
+			}
 		}
-	}
-	if v := l.views.load(); offset < 0 || offset > v.summary.Next {
-		return outOfRange(offset, v.start, v.summary.Next)
-	}
-	return l.dropBefore(offset)
+		if v := l.views.load(); offset < 0 || offset > v.summary.Next {
+			return outOfRange(offset, v.start, v.summary.Next)
+		}
+		return l.truncator.dropBefore(offset)
+	})
 }
 
 // TruncateFrom durably removes the record at offset and all after it, enqueued
 // ones included, so that offset is the log's end. An offset outside the log is
 // [ErrOutOfRange]. It reads the segment that it cuts.
 func (l *Log) TruncateFrom(offset int64) error {
-	if err := l.lockUpkeep(); err != nil {
-		return err
-	}
-	defer l.upkeep.Unlock()
-	return l.paused(func() error {
-		switch v := l.views.load(); {
-		case offset < v.start || offset > v.summary.Next:
-			return outOfRange(offset, v.start, v.summary.Next)
-		case offset == v.summary.Next:
-			return nil
-		case offset == v.start:
-			return l.reset(offset)
-		}
-		return l.cutFrom(offset)
+	return l.upkeep.run(func() error {
+		return l.queue.whilePaused(func() error { return l.truncator.cutFrom(offset) })
 	})
 }
 
 // Reset durably empties the log. The next record gets the offset next, which
 // may be above or below any before.
 func (l *Log) Reset(next int64) error {
-	if err := l.lockUpkeep(); err != nil {
-		return err
-	}
-	defer l.upkeep.Unlock()
-	if next < 0 || next == noOffset {
-		return fmt.Errorf("%w: a log cannot go on at %d", ErrOutOfRange, next)
-	}
-	return l.paused(func() error { return l.reset(next) })
+	return l.upkeep.run(func() error {
+		if next < 0 || next == noOffset {
+			return fmt.Errorf("%w: a log cannot go on at %d", ErrOutOfRange, next)
+		}
+		return l.queue.whilePaused(func() error { return l.truncator.reset(next) })
+	})
 }
 
-// lockUpkeep takes the upkeep lock, if the log takes changes. A compaction in
-// the background gives way.
-func (l *Log) lockUpkeep() error {
-	l.cleaner.waiting.Add(1)
-	l.upkeep.Lock()
-	l.cleaner.waiting.Add(-1)
-	err := l.readyForChange()
-	if err != nil {
-		l.upkeep.Unlock()
-	}
-	return err
+// The truncator removes records from either end of the log. Its callers hold the
+// upkeep lock. It has three changes, and each takes the [ledger]'s four steps:
+//
+//   - A drop raises the log start offset, and deletes the segments wholly below. Those
+//     that a crash leaves behind are plainly leftovers, so a drop needs no intent.
+//   - A reset replaces all segments by an empty one.
+//   - A cut lowers the log end offset. It is the only change that overwrites a file
+//     in place, so readers wait while it is carried out. If it splits a batch, the half
+//     that stays is first saved in a file of its own, where a crash cannot lose it.
+//
+// Drops and resets need no free space, because they are how a full disk gets some.
+type truncator struct {
+	dir    *directory
+	queue  *queue
+	tail   *tail
+	ledger *ledger
+	views  *views
+	upkeep *upkeep
+
+	dropped []int64 // the bases of dropped segments whose files are still there
 }
 
 // dropBefore moves the start up to offset, which is at most the end.
-func (l *Log) dropBefore(offset int64) error {
-	v := l.views.load()
+func (t *truncator) dropBefore(offset int64) error {
+	v := t.views.load()
 	if offset == v.summary.Next && v.summary.Size > 0 {
-		var emptied bool
-		err := l.paused(func() error {
-			if l.tail.summary().Next != offset {
-				return nil
-			}
-			if err := l.setAside(); vfs.IsFull(err) && l.failed() == nil {
-				return nil // the last segment stays, and deleting the others makes room
-			} else if err != nil {
-				return err
-			}
-			emptied = true
-			return l.reset(offset)
-		})
-		if emptied || err != nil {
+		if emptied, err := t.resetIfEndsAt(offset); emptied || err != nil {
 			return err
 		}
 	}
 	if offset <= v.start {
 		return nil
 	}
-	if l.opts.NoSync && offset > v.tail.Base {
-		// Or a power cut could leave the start above the end.
-		if err := l.Sync(); err != nil {
+	if t.queue.settings.NoSync && offset > v.tail.Base {
+		// Otherwise a power cut could leave the start above the end.
+		if err := t.queue.syncAll(); err != nil {
 			return err
 		}
 	}
-	dropped, err := l.commitStart(offset)
+	var first int64
+	var dropped []*logSegment
+	err := t.ledger.change(func(mark *manifest.Mark) error {
+		v = t.views.load() // the tail may have rolled
+		first = v.segmentAt(offset).Base
+		mark.Start, mark.First = offset, first
+		return nil
+	}, func() {
+		dropped = t.ledger.take(0, first)
+		t.ledger.publish()
+	})
 	if err != nil || len(dropped) == 0 {
 		return err
 	}
-	for _, p := range dropped {
-		l.retire(p)
-		l.cleaner.doomed = append(l.cleaner.doomed, p.Base)
+	for _, seg := range dropped {
+		v.cache.retire(seg)
+		t.dropped = append(t.dropped, seg.Base)
 	}
-	return l.removeDoomed()
+	return t.removeDropped()
 }
 
-func (l *Log) commitStart(offset int64) (dropped []*part, err error) {
-	l.ledger.mu.Lock()
-	defer l.ledger.mu.Unlock()
-	v, mark := l.views.load(), l.ledger.mark.Mark()
-	mark.Start, mark.First = offset, v.partAt(offset).Base
-	if err := l.commit(mark); err != nil {
-		return nil, err
-	}
-	dropped = l.ledger.take(0, mark.First)
-	l.views.change(func(v *view) { v.start, v.sealed = offset, l.ledger.sealed.Clone() })
-	return dropped, nil
-}
-
-// removeDoomed unlinks the segments that the mark has dropped, oldest first.
-// Those it cannot wait for the next cleaning.
-func (l *Log) removeDoomed() error {
-	doomed := &l.cleaner.doomed
-	if len(*doomed) == 0 {
-		return nil
-	}
-	for ; len(*doomed) > 0; *doomed = (*doomed)[1:] {
-		if err := l.dir.RemoveSegment((*doomed)[0]); err != nil {
-			return l.failIfUnsure(err)
+// resetIfEndsAt drops the tail too, unless records have been appended past end.
+func (t *truncator) resetIfEndsAt(end int64) (emptied bool, err error) {
+	err = t.queue.whilePaused(func() error {
+		if t.tail.summary().Next != end {
+			return nil
 		}
-	}
-	return l.syncDir()
-}
-
-// reset empties the log. The queue is paused.
-func (l *Log) reset(next int64) error {
-	if err := l.setAside(); err != nil {
-		return err
-	}
-	if err := l.commitReset(next); err != nil {
-		return err
-	}
-	return l.carryOut(func() error {
-		l.ledger.mu.Lock()
-		defer l.ledger.mu.Unlock()
-		layout, err := l.survey()
+		err := t.tail.setAside()
+		if t.dir.onlyFull(err) {
+			return nil // the tail stays, and deleting the other segments makes room
+		}
 		if err != nil {
 			return err
 		}
-		return l.finishReset(layout)
+		emptied = true
+		return t.reset(end)
 	})
+	return emptied, err
 }
 
-// commitReset shows readers the empty log, whose file is yet to be made.
-func (l *Log) commitReset(next int64) error {
-	l.ledger.mu.Lock()
-	defer l.ledger.mu.Unlock()
-	old, mark := l.views.load(), l.ledger.mark.Mark()
-	mark.Start, mark.First, mark.Cleaned, mark.Tail = next, next, next, manifest.Unmarked(next).Tail
-	mark.Intent, mark.Target = manifest.Reset, next
-	cuts := next < old.summary.Next
-	if cuts {
-		mark.Cuts, mark.LastCut = mark.Cuts+1, next
+// removeDropped unlinks the dropped segments, oldest first. After an error the rest
+// wait for the next cleaning.
+func (t *truncator) removeDropped() error {
+	if len(t.dropped) == 0 {
+		return nil
 	}
-	if err := l.commit(mark); err != nil {
+	for len(t.dropped) > 0 {
+		if err := t.dir.RemoveSegment(t.dropped[0]); err != nil {
+			return t.dir.failIfUnsure(err)
+		}
+		t.dropped = t.dropped[1:]
+	}
+	return t.dir.syncDir()
+}
+
+// reset empties the log, to go on at next. The queue is paused.
+func (t *truncator) reset(next int64) error {
+	if err := t.tail.setAside(); err != nil {
+		return err
+	}
+	old, empty := t.views.load(), manifest.Unmarked(next).Tail
+	cuts := next < old.summary.Next
+	err := t.ledger.commit(func(mark *manifest.Mark) {
+		mark.Start, mark.First, mark.Cleaned, mark.Tail = next, next, next, empty
+		mark.Intent, mark.Target = manifest.Reset, next
+		if cuts {
+			mark.Cuts, mark.LastCut = mark.Cuts+1, next
+		}
+	})
+	if err != nil {
 		return err
 	}
 
-	_ = l.tail.close() // its contents no longer matter
-	l.tail.resting, l.cleaner.doomed = mark.Tail, nil
-	l.ledger.take(0, noOffset)
-	l.views.change(func(v *view) {
+	// An empty segment is never opened, so readers can see it before its file exists.
+	_ = t.tail.close() // its contents no longer matter
+	t.tail.resting, t.dropped = empty, nil
+	t.ledger.take(0, noOffset)
+	t.ledger.publish(t.tail.show, func(v *view) {
 		if cuts {
 			v.addCut(next)
 		}
-		v.start, v.sealed = next, l.ledger.sealed.Clone()
-		l.tail.show(v)
 	})
-	for p := range old.parts(0) {
-		l.retire(p)
-	}
-	return nil
+	old.retireFrom(0)
+	return t.upkeep.carryOut(func() error {
+		layout, err := t.dir.soundLayout()
+		if err != nil {
+			return err
+		}
+		return t.finishReset(layout)
+	})
 }
 
-// cutFrom ends the log at an offset above its start. The queue is paused.
-func (l *Log) cutFrom(offset int64) error {
-	if err := l.setAside(); err != nil {
+// cutFrom makes offset the log's end. The queue is paused.
+func (t *truncator) cutFrom(offset int64) error {
+	switch v := t.views.load(); {
+	case offset < v.start || offset > v.summary.Next:
+		return outOfRange(offset, v.start, v.summary.Next)
+	case offset == v.summary.Next:
+		return nil
+	case offset == v.start:
+		return t.reset(offset)
+	}
+	if err := t.tail.setAside(); err != nil {
 		return err
 	}
-	if err := l.rest(); err != nil {
+	if err := t.tail.rest(); err != nil {
 		return err
 	}
-	old := l.views.load()
-	x, kept, err := l.planCut(&old, offset)
+	old := t.views.load()
+	x, kept, err := old.planCut(offset)
 	if err != nil {
 		return err
 	}
-	whole := x.Summary()
-	var keptSum uint64
-	if kept != nil {
-		if err := x.Add(kept); err != nil {
-			return err
-		}
-		if keptSum, err = l.dir.WriteCut(whole.Base, kept); err != nil {
-			return err
-		}
-		if err := l.syncDir(); err != nil {
-			return err
-		}
-	}
-
+	base := x.Summary().Base
 	cutting := make(chan struct{})
 	defer close(cutting)
-	if err := l.commitCut(offset, x, whole, keptSum, cutting); err != nil {
+	err = t.ledger.change(func(mark *manifest.Mark) error { return t.prepareCut(mark, offset, x, kept) }, func() {
+		t.views.change(func(v *view) {
+			v.addCut(offset)
+			v.cutting = cutting
+		})
+		t.ledger.take(base, noOffset)
+	})
+	if err != nil {
 		return err
 	}
-	for p := range old.parts(offset) {
-		l.retire(p)
-	}
-	err = l.carryOut(func() error {
-		l.ledger.mu.Lock()
-		defer l.ledger.mu.Unlock()
-		layout, err := l.survey()
+	old.retireFrom(offset)
+
+	err = t.upkeep.carryOut(func() error {
+		layout, err := t.dir.soundLayout()
 		if err == nil {
-			err = l.finishCut(layout, x)
+			err = t.finishCut(layout, x)
 		}
 		if err == nil {
-			l.publishLedger()
+			t.ledger.publish(t.tail.show, func(v *view) { v.cutting, v.err = nil, nil })
 		}
 		return err
 	})
 	if err != nil {
-		l.views.change(func(v *view) {
-			v.cutting, v.err = nil, err
-			v.summary.Next = offset
-		})
+		t.views.change(func(v *view) { v.cutting, v.err, v.summary.Next = nil, err, offset })
 	}
 	return err
 }
 
-// commitCut commits a cut at offset, and has readers wait until cutting is closed.
-// x holds what stays of the segment, and whole describes its unsplit batches.
-func (l *Log) commitCut(offset int64, x *segment.Indexer, whole segment.Summary, keptSum uint64, cutting chan struct{}) error {
-	l.ledger.mu.Lock()
-	defer l.ledger.mu.Unlock()
-	if x.Summary().Next < offset {
-		if err := l.makeRoomForGap(manifest.Describe(x, offset)); err != nil {
+// prepareCut writes all that a cut at offset needs space for, while a full disk can
+// still refuse the whole. x and kept are from [view.planCut], and kept is added to x.
+func (t *truncator) prepareCut(mark *manifest.Mark, offset int64, x *segment.Indexer, kept record.Batch) (err error) {
+	base := x.Summary().Base
+	mark.Tail, mark.AtRest = manifest.Segment{Summary: x.Summary()}, false
+	mark.Intent, mark.Target = manifest.Cut, offset
+	mark.Cuts, mark.LastCut, mark.Cleaned = mark.Cuts+1, offset, min(mark.Cleaned, offset)
+	if kept != nil {
+		if err := x.Add(kept); err != nil {
+			return err
+		}
+		if mark.KeptSum, err = t.dir.WriteCut(base, kept); err != nil {
+			return err
+		}
+		if err := t.dir.syncDir(); err != nil {
 			return err
 		}
 	}
-	mark := l.ledger.mark.Mark()
-	mark.Tail, mark.AtRest = manifest.Segment{Summary: whole}, false
-	mark.Intent, mark.Target, mark.KeptSum = manifest.Cut, offset, keptSum
-	mark.Cuts, mark.LastCut, mark.Cleaned = mark.Cuts+1, offset, min(mark.Cleaned, offset)
-	if err := l.commit(mark); err != nil {
+	if x.Summary().Next == offset {
+		return nil
+	}
+	// The cut falls in a gap, so finishCut will seal this segment and name a new one.
+	uncommitted := *mark
+	if err := t.ledger.enlist(&uncommitted, manifest.Describe(x, offset)); err != nil {
 		return err
 	}
-	l.views.change(func(v *view) {
-		v.addCut(offset)
-		v.cutting = cutting
-	})
-	l.ledger.take(whole.Base, noOffset)
-	return nil
-}
-
-// makeRoomForGap takes the space that a cut in a gap needs, for sealing one
-// segment and naming the next, while a full disk can still refuse the whole.
-func (l *Log) makeRoomForGap(sealed manifest.Segment) error {
-	uncommitted := l.ledger.mark.Mark()
-	if err := l.enlist(&uncommitted, sealed); err != nil {
-		return err
-	}
-	return l.createEmpty(segment.Name(sealed.Until, manifest.SpareExt), manifest.LogName(sealed.Base))
+	return t.dir.createEmpty(segment.Name(offset, manifest.SpareExt), manifest.LogName(base))
 }
 
 // planCut indexes the whole batches that stay in the segment holding offset,
-// and rebuilds the one that the cut splits, if any.
-func (l *Log) planCut(v *view, offset int64) (*segment.Indexer, record.Batch, error) {
-	p := v.partAt(offset)
-	open, err := l.openAfter(v.sealedBefore(p.Base))
+// and returns what stays of the batch that the cut splits, if it splits one.
+func (v *view) planCut(offset int64) (*segment.Indexer, record.Batch, error) {
+	seg := v.segmentAt(offset)
+	open, err := v.cache.dir.openTransactions(v.sealedBefore(seg.Base))
 	if err != nil {
 		return nil, nil, err
 	}
-	batches, err := l.openPass(v, p)
+	batches, err := v.open(seg)
 	if err != nil {
 		return nil, nil, err
 	}
 	defer batches.close()
-	x := segment.NewIndexer(p.Base, open)
+	x := segment.NewIndexer(seg.Base, open)
 	for batches.NextOffset() < offset {
 		batch, err := batches.Next()
 		if errors.Is(err, io.EOF) {
@@ -311,7 +283,7 @@ func (l *Log) planCut(v *view, offset int64) (*segment.Indexer, record.Batch, er
 			return nil, nil, err
 		}
 		if batch.LastOffset() >= offset {
-			kept, err := l.keepBelow(batch, offset)
+			kept, err := keepBelow(batch, offset, v.cache.dir.readLimit)
 			if err != nil {
 				return nil, nil, batches.undecodable(batch, err)
 			}
@@ -324,11 +296,12 @@ func (l *Log) planCut(v *view, offset int64) (*segment.Indexer, record.Batch, er
 	return x, nil, nil
 }
 
-func (l *Log) keepBelow(batch record.Batch, offset int64) (record.Batch, error) {
-	if first, err := firstOffset(batch, l.opts.readLimit()); err != nil || first >= offset {
+// keepBelow returns a batch of the records below offset, or nil if there are none.
+func keepBelow(batch record.Batch, offset int64, limit int) (record.Batch, error) {
+	if first, err := firstOffset(batch, limit); err != nil || first >= offset {
 		return nil, err
 	}
-	kept, _, err := batch.Rewrite(nil, l.opts.readLimit(), record.Rewrite{
+	kept, _, err := batch.Rewrite(nil, limit, record.Rewrite{
 		Keep: func(r *record.Record) bool { return r.Offset < offset },
 		End:  offset,
 	})

@@ -5,6 +5,7 @@ import (
 	"io"
 
 	"github.com/kauri/kauri/record"
+	"github.com/kauri/kauri/segment"
 )
 
 // Verify reads about maxBytes of batches from an offset, and checks their CRCs and
@@ -13,19 +14,27 @@ import (
 // batch, and its error is reported as damage there.
 func (l *Log) Verify(from, maxBytes int64, check func(record.Batch) error) (next, read int64, err error) {
 	err = l.read(func(v view) error {
-		if next, read = from, 0; from < v.start || from > v.summary.Next {
+		next, read = from, 0
+		if from < v.start || from > v.summary.Next {
 			return outOfRange(from, v.start, v.summary.Next)
 		}
-		p := v.partAt(from)
-		batches, err := l.openPass(&v, p)
+		seg := v.segmentAt(from)
+		batches, err := v.open(seg)
 		if err != nil {
 			return err
 		}
 		defer batches.close()
-		for err = batches.SeekOffset(from); err == nil && (read < maxBytes || read == 0); {
-			var batch record.Batch
-			if batch, err = batches.Next(); err != nil {
+		if err := batches.SeekOffset(from); err != nil {
+			return err
+		}
+		for read < maxBytes || read == 0 {
+			batch, err := batches.Next()
+			if errors.Is(err, io.EOF) {
+				_, next = v.extent(seg)
 				break
+			}
+			if err != nil {
+				return err
 			}
 			if check != nil {
 				if err := check(batch); err != nil {
@@ -34,11 +43,24 @@ func (l *Log) Verify(from, maxBytes int64, check func(record.Batch) error) (next
 			}
 			next, read = batch.LastOffset()+1, read+int64(len(batch))
 		}
-		if errors.Is(err, io.EOF) {
-			_, next = v.extent(p)
-			return nil
-		}
-		return err
+		return nil
 	})
 	return next, read, err
+}
+
+// VerifySegment reads the whole segment that holds an offset, and compares it with
+// what the log recorded as it was written. Unlike any other read, that shows a change
+// to a batch's leader epoch, which no CRC covers. It cannot tell which batch changed.
+func (l *Log) VerifySegment(offset int64) error {
+	return l.read(func(v view) error {
+		seg := v.segmentAt(offset)
+		h, err := v.cache.pin(seg)
+		if err != nil {
+			return err
+		}
+		defer v.cache.release(h)
+		written, _ := v.extent(seg)
+		source := l.dir.source(h.file, h.path, written.Base, written.Size)
+		return scanUpTo(segment.NewIndexer(written.Base, nil), source, *written)
+	})
 }

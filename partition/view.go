@@ -11,40 +11,52 @@ import (
 	"github.com/kauri/kauri/segment"
 )
 
-// view is the log as readers see it at one moment. Nothing in it changes once
-// it has been copied out.
+// A view is the log as readers see it at one moment. A read copies the current view
+// out of [views] and works from the copy, which never changes, so it needs no lock
+// that a writer holds across a wait for the disk.
+//
+// The files can change under a view, in two ways, and a reader notices both:
+//
+//   - A segment is replaced or deleted. A reader that has it open goes on with the old
+//     file. One that comes later gets errRetired, and starts over from a newer view.
+//   - A cut overwrites the end of a file in place. It joins the chain of cuts before
+//     it touches the file, so a reader that checks the chain after reading never
+//     returns bytes that a cut has changed.
 type view struct {
+	cache   *segmentCache
 	start   int64
-	sealed  *btree.BTreeG[placed]
-	tail    *part
-	summary segment.Summary // the readable part of tail
+	sealed  *btree.BTreeG[keyedSegment]
+	tail    *logSegment
+	summary segment.Summary // of the readable part of tail; its Next is the log end offset
 	indexes segment.Indexes // of tail, while it is live
 
 	cut     *cut          // the latest
-	cutting chan struct{} // open while a truncation changes files in place
-	version uint64
-	err     error // nothing can be read
+	cutting chan struct{} // open while a cut changes files in place
+	version uint64        // of [views], when this view was made
+	err     error         // why nothing can be read, or nil
 }
 
-// placed is a sealed segment under its base offset.
-type placed struct {
+// A keyedSegment is a sealed segment with its base offset as a key, so that a search
+// needs no logSegment to compare with.
+type keyedSegment struct {
 	base int64
-	*part
+	*logSegment
 }
 
-func newSealedSet() *btree.BTreeG[placed] {
+func newSealedSet() *btree.BTreeG[keyedSegment] {
 	const degree = 16
-	return btree.NewG(degree, func(a, b placed) bool { return a.base < b.base })
+	return btree.NewG(degree, func(a, b keyedSegment) bool { return a.base < b.base })
 }
 
 // A cut is one removal of records from the log's end. Cuts form a chain, so a
-// reader that remembers one can find all that came after it.
+// reader that remembers a cut can find all the later ones.
 type cut struct {
 	from int64 // the lowest offset taken
 	next atomic.Pointer[cut]
 }
 
-// since returns the lowest offset taken after c, and the latest cut.
+// since returns the lowest offset that the cuts after c took, or noOffset if there
+// are none, and the latest cut.
 func (c *cut) since() (from int64, latest *cut) {
 	from, latest = noOffset, c
 	for next := c.next.Load(); next != nil; next = next.next.Load() {
@@ -59,27 +71,27 @@ func (v *view) addCut(from int64) {
 	v.cut = latest
 }
 
-// partAt returns the segment whose range holds offset.
-func (v *view) partAt(offset int64) *part {
+// segmentAt returns the segment whose range holds offset.
+func (v *view) segmentAt(offset int64) *logSegment {
 	found := v.tail
 	if offset < found.Base {
-		v.sealed.DescendLessOrEqual(placed{base: offset}, func(p placed) bool {
-			found = p.part
+		v.sealed.DescendLessOrEqual(keyedSegment{base: offset}, func(s keyedSegment) bool {
+			found = s.logSegment
 			return false
 		})
 	}
 	return found
 }
 
-// parts yields the segments that may hold offset or a later one, oldest first.
-func (v *view) parts(offset int64) iter.Seq[*part] {
-	return func(yield func(*part) bool) {
+// segmentsFrom yields the segments that may hold offset or a later one, oldest first.
+func (v *view) segmentsFrom(offset int64) iter.Seq[*logSegment] {
+	return func(yield func(*logSegment) bool) {
 		if v.tail == nil {
 			return
 		}
 		more := true
-		v.sealed.AscendGreaterOrEqual(placed{base: v.partAt(max(offset, v.start)).Base}, func(p placed) bool {
-			more = yield(p.part)
+		v.sealed.AscendGreaterOrEqual(keyedSegment{base: v.segmentAt(max(offset, v.start)).Base}, func(s keyedSegment) bool {
+			more = yield(s.logSegment)
 			return more
 		})
 		if more {
@@ -88,22 +100,42 @@ func (v *view) parts(offset int64) iter.Seq[*part] {
 	}
 }
 
-// extent returns what is readable of a segment, and the offset after it.
-func (v *view) extent(p *part) (summary *segment.Summary, until int64) {
-	if p == v.tail {
-		return &v.summary, v.summary.Next
-	}
-	return &p.Summary, p.Until
+// sealedBefore returns the segments below base, oldest first.
+func (v *view) sealedBefore(base int64) []manifest.Segment {
+	var earlier []manifest.Segment
+	v.sealed.AscendLessThan(keyedSegment{base: base}, func(s keyedSegment) bool {
+		earlier = append(earlier, s.Segment)
+		return true
+	})
+	return earlier
 }
 
-// views publishes the current view. Its lock is held only to copy or edit it.
+// retireFrom retires the segments that may hold offset or a later one.
+func (v *view) retireFrom(offset int64) {
+	for seg := range v.segmentsFrom(offset) {
+		v.cache.retire(seg)
+	}
+}
+
+// extent returns what is readable of a segment, and the offset after it.
+func (v *view) extent(seg *logSegment) (summary *segment.Summary, until int64) {
+	if seg == v.tail {
+		return &v.summary, v.summary.Next
+	}
+	return &seg.Summary, seg.Until
+}
+
+// views publishes the current view. Its mutex is held only to copy or edit the view.
 type views struct {
+	cache   segmentCache
+	watcher *watcher // nil unless ReadOnly
+
 	mu      sync.Mutex
 	current view
 	moved   chan struct{} // closed at the next change; made only for a waiter
 
 	// version counts the changes other than growth. An iterator compares it
-	// before each record, and so needs no lock to know that its place stands.
+	// before each record, and so needs no lock to know that its view is still good.
 	version atomic.Uint64
 }
 
@@ -121,12 +153,15 @@ func (s *views) grow(summary *segment.Summary, indexes segment.Indexes) {
 	s.mu.Unlock()
 }
 
-func (s *views) change(edit func(*view)) {
+// change publishes an edited view, and returns the view that it replaces.
+func (s *views) change(edit func(*view)) (old view) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	old = s.current
 	edit(&s.current)
 	s.current.version = s.version.Add(1)
 	s.wake()
+	return old
 }
 
 func (s *views) wake() {
@@ -136,7 +171,8 @@ func (s *views) wake() {
 	}
 }
 
-// after returns a channel that closes when seen is out of date, or nil if it is.
+// after returns a channel that closes when seen goes out of date, or nil if it
+// already has.
 func (s *views) after(seen *view) <-chan struct{} {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -149,27 +185,8 @@ func (s *views) after(seen *view) <-chan struct{} {
 	return s.moved
 }
 
-// latest returns the view for a caller that can report no error.
-func (l *Log) latest() view {
-	if l.opts.ReadOnly {
-		_ = l.refresh() // the next read reports it
-	}
-	return l.views.load()
-}
-
-// readable returns a view whose files can be read now.
-func (l *Log) readable() (view, error) {
-	for {
-		v := l.views.load()
-		switch {
-		case v.cutting != nil:
-			<-v.cutting
-		case manifest.OutOfDescriptors(v.err): // a truncation is unfinished
-			if err := l.finishChange(); err != nil {
-				return v, err
-			}
-		default:
-			return v, v.err
-		}
-	}
+// close makes every read fail with ErrClosed, and closes the files that none is using.
+func (s *views) close() {
+	last := s.change(func(v *view) { v.err = ErrClosed })
+	last.retireFrom(0)
 }

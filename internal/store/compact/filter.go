@@ -34,7 +34,7 @@ func (p *Pass) filter(batch record.Batch, spare int64) (Result, error) {
 		return Result{Batch: batch}, nil
 	}
 	horizon, hasHorizon := batch.DeleteHorizon()
-	expired := hasHorizon && horizon <= p.now && (p.config.KeepEndsFrom == nil || batch.LastOffset() < *p.config.KeepEndsFrom)
+	expired := hasHorizon && horizon <= p.now && batch.LastOffset() < p.config.KeepTombstonesFrom
 	v, err := p.judge(batch, expired)
 	if err != nil {
 		return Result{}, err

@@ -18,8 +18,9 @@ type Config struct {
 
 	// KeepHeader, if set, says whether an emptied batch stays as a bare header.
 	KeepHeader func(producer record.Producer, lastOffset int64) bool
-	// KeepEndsFrom, if set, keeps the tombstones and markers from that offset on.
-	KeepEndsFrom *int64
+	// KeepTombstonesFrom is the offset from which tombstones and control markers stay,
+	// even past their delete horizon.
+	KeepTombstonesFrom int64
 	// Hash places keys. Nil means xxhash.
 	Hash func([]byte) uint64
 }

@@ -20,7 +20,7 @@ import (
 var passOn = []string{
 	"manifest.Dir.Sync", "manifest.Dir.Replace", "manifest.Dir.RemoveAll", "manifest.Dir.RemoveIndexes", "manifest.Dir.RemoveSegment",
 	"manifest.MarkWriter.writeSynced", "segment.Writer.Trim",
-	"partition.Log.syncDir", "partition.Log.syncFound", "partition.Log.cutFile",
+	"partition.directory.syncDir", "partition.directory.syncFound", "partition.directory.cutFile",
 }
 
 // pacing ends the line of a sync that promises nothing. It only spreads out the
@@ -97,6 +97,7 @@ func syncsInSource(t *testing.T) map[string]bool {
 	for _, pattern := range []string{"../../../partition/*.go", "../../../segment/*.go", "../../store/manifest/*.go"} {
 		names, err := filepath.Glob(pattern)
 		must(t, err)
+		before := len(places)
 		for _, name := range slices.DeleteFunc(names, func(name string) bool { return strings.HasSuffix(name, "_test.go") }) {
 			source, err := os.ReadFile(name)
 			must(t, err)
@@ -105,6 +106,9 @@ func syncsInSource(t *testing.T) map[string]bool {
 					places[placeOf(name, i+1)] = true
 				}
 			}
+		}
+		if len(places) == before {
+			t.Fatalf("no file that matches %s has a sync; has the package moved?", pattern)
 		}
 	}
 	return places

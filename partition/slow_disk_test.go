@@ -1,0 +1,44 @@
+package partition_test
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/kauri/kauri/partition"
+	"github.com/kauri/kauri/retention"
+	"github.com/kauri/kauri/vfs"
+)
+
+// A goroutine that waited for a mutex whose holder sleeps would stop the bubble's
+// clock, and the test would time out.
+func TestNoMutexIsHeldAcrossAWaitForTheDisk(t *testing.T) {
+	for name, slow := range map[string]func(vfs.Op) bool{
+		"slow syncs":      func(op vfs.Op) bool { return op.Kind == vfs.OpSync || op.Kind == vfs.OpSyncDir },
+		"slow everything": func(vfs.Op) bool { return true },
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				l := compactTimed(t, 300, retention.Policy{MaxBytes: 5000})
+				reader := openLog(t, compactDir, partition.Options{FS: l.fs, ReadOnly: true})
+				l.fs.Intercept(func(op vfs.Op) error {
+					if slow(op) {
+						time.Sleep(time.Millisecond)
+					}
+					return nil
+				})
+				put := func() error { _, err := l.Append(compactRecords("a=1 b=1")...); return err }
+				scan := func() error { _, err := scanAll(l.Log, partition.Oldest); return err }
+				look := func() error { reader.EndOffset(); return l.Sync() }
+				truncate := func() error { return l.TruncateBefore(0) }
+				wait := repeatUntilClosed(t, time.Millisecond, put, put, put, scan, scan, look, look, truncate, l.Clean)
+				time.Sleep(2 * time.Second)
+				l.must(l.Close())
+				wait()
+				if stats := l.Stats(); stats.Rolls == 0 || stats.CompactedRecords == 0 {
+					t.Errorf("the log did too little: %+v", stats)
+				}
+			})
+		})
+	}
+}
