@@ -171,7 +171,7 @@ func TestCleanCostsNoGoroutineWhileIdle(t *testing.T) {
 		l.put("a=1", "a=2")
 		compactWait(time.Minute)
 		stacks := make([]byte, 1<<20)
-		if stacks = stacks[:runtime.Stack(stacks, true)]; bytes.Contains(stacks, []byte("partition.(*Log).clean")) {
+		if stacks = stacks[:runtime.Stack(stacks, true)]; bytes.Contains(stacks, []byte("kauri/partition.")) {
 			t.Errorf("a goroutine is left:\n%s", stacks)
 		}
 	})
