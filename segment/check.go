@@ -25,10 +25,17 @@ func (r *Reader) CheckBytes(size int64, checkHeader func(header record.Batch) er
 		if err != nil {
 			return err
 		}
-		header = append(header[:0], peeked...) // the window moves on while the CRC is computed
+		header = append(header[:0], peeked...)
 		r.window.end = max(r.window.end, r.position+int64(r.batchSize))
-		if err := r.checkCRCInPieces(header); err != nil {
+		sum, covered, err := r.computeCRC(header)
+		switch {
+		case err != nil:
 			return err
+		case covered < r.batchSize:
+			return r.endsEarly(covered)
+		case sum != header.CRC():
+			r.next = header.BaseOffset() // for the error; after a seek the Reader knows only a lower bound
+			return r.corrupt(fmt.Errorf("%w: stored CRC is %08x, computed CRC is %08x", record.ErrCorrupt, header.CRC(), sum))
 		}
 		if checkHeader != nil {
 			if err := checkHeader(header); err != nil {
@@ -40,40 +47,22 @@ func (r *Reader) CheckBytes(size int64, checkHeader func(header record.Batch) er
 	return nil
 }
 
-// checkCRCInPieces checks the batch that Peek last accepted, one buffer at a time.
-func (r *Reader) checkCRCInPieces(header record.Batch) error {
-	const firstCovered, firstCoveredLegacy = 21, 16
-	table, from := castagnoli, r.position+firstCovered
+// computeCRC computes the CRC of the batch that Peek last accepted, one buffer at a time.
+// covered is how much of the batch the file holds. header must be a copy, since the window
+// moves on.
+func (r *Reader) computeCRC(header record.Batch) (sum uint32, covered int, err error) {
+	const crcStart, legacyCRCStart = 21, 16
+	table, covered := castagnoli, crcStart
 	if header.Magic() < 2 {
-		table, from = crc32.IEEETable, r.position+firstCoveredLegacy
+		table, covered = crc32.IEEETable, legacyCRCStart
 	}
-	var sum uint32
-	for end := r.position + int64(r.batchSize); from < end; {
-		piece, err := r.window.upTo(from, end)
-		if err != nil {
-			return err
-		}
+	for covered < r.batchSize {
+		piece, err := r.window.upTo(r.position+int64(covered), r.position+int64(r.batchSize))
 		if len(piece) == 0 {
-			return r.endsEarly(int(from - r.position))
+			return sum, covered, err
 		}
 		sum = crc32.Update(sum, table, piece)
-		from += int64(len(piece))
+		covered += len(piece)
 	}
-	if sum != header.CRC() {
-		r.next = header.BaseOffset() // for the error; after a seek the Reader knows only a lower bound
-		return r.corrupt(fmt.Errorf("%w: stored CRC is %08x, computed CRC is %08x", record.ErrCorrupt, header.CRC(), sum))
-	}
-	return nil
-}
-
-// upTo returns some of the bytes from position to end: those that the window holds,
-// or else those of one more read. It returns none if the file ends at position.
-func (w *window) upTo(position, end int64) ([]byte, error) {
-	if position < w.start || position >= w.start+int64(len(w.data)) {
-		if err := w.fill(position, 1); err != nil {
-			return nil, err
-		}
-	}
-	held := w.data[position-w.start:]
-	return held[:min(int64(len(held)), end-position)], nil
+	return sum, covered, nil
 }

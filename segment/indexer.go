@@ -31,14 +31,14 @@ type Summary struct {
 	Next int64 // one past the last batch's last offset; Base if there is no batch
 	Size int64 // bytes
 
-	FirstTimestamp     int64 // the largest in the first batch
+	FirstTimestamp     int64 // the largest time in the first batch
 	MaxTimestamp       int64
-	MaxTimestampOffset int64 // the last offset of the first batch that reached it
-	DeleteHorizon      int64 // the earliest at which compaction may drop a tombstone or marker
+	MaxTimestampOffset int64 // the last offset of the first batch that reached MaxTimestamp
+	DeleteHorizon      int64 // the earliest time at which compaction may drop a tombstone or marker
 
-	Aborts    int64  // abort markers
-	OpenSince int64  // where the oldest transaction still open at the end began, or -1
-	HeaderSum uint32 // CRC-32C over the first 16 bytes of every batch
+	Aborts    int64  // the number of abort markers
+	OpenSince int64  // the first offset of the oldest transaction still open at the end, or -1
+	HeaderSum uint32 // CRC-32C over the first 16 bytes of every batch, which its own CRC leaves out
 }
 
 // Empty returns the summary of a segment without batches.
@@ -66,8 +66,9 @@ type Indexes struct {
 // TimeFloor returns an offset below which no record in the segment is stamped
 // at or after the given time. It relies on the way an [Indexer] pairs entries.
 func (x Indexes) TimeFloor(timestamp int64) int64 {
-	// Wherever the offset index gains an entry, the time index holds the largest
-	// time so far. So all is earlier up to the last entry before the crossing.
+	// With each offset entry, the time index records the largest time so far. So find the
+	// first time entry that reaches timestamp: every record up to the offset entry before
+	// it is earlier.
 	before := x.Offsets.Len()
 	if n := x.Times.Search(timestamp - 1); n < x.Times.Len() {
 		before = x.Offsets.Search(x.Times.At(n).Offset - 1)
@@ -106,9 +107,9 @@ func NewIndexer(base int64, open Transactions) *Indexer {
 	return x
 }
 
-// Resume goes on from an Indexer's own summary and indexes, which it copies.
-// They may have been through [Indexer.Files]. It reports false for a segment
-// that leaves transactions open, which must be scanned instead.
+// Resume returns an Indexer that goes on from an earlier one's summary and indexes, which
+// it copies. The indexes may have been stored through [Indexer.Files]. It reports false for
+// a segment that leaves transactions open, which must be scanned to find them.
 func Resume(summary Summary, indexes Indexes) (*Indexer, bool) {
 	if summary.OpenSince >= 0 {
 		return nil, false

@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io"
 	"math"
+	"slices"
 
 	"github.com/kauri/kauri/index"
 	"github.com/kauri/kauri/record"
@@ -30,11 +30,11 @@ type Reader struct {
 	position int64
 	next     int64 // one past the previous batch's last offset
 
-	indexed   bool
+	indexed   bool // UseIndex was called, and the next three fields are set
 	offsets   index.Index
 	entry     int         // the first index entry at or after position
 	upcoming  index.Entry // that entry; its position is MaxInt64 if there is none
-	batchSize int         // of the batch that peek last accepted
+	batchSize int         // of the batch that Peek last accepted
 }
 
 // NewReader starts at the first batch. It checks that offsets rise.
@@ -66,8 +66,8 @@ func (r *Reader) Position() int64 { return r.position }
 // NextOffset returns the offset after the batch last read or skipped.
 func (r *Reader) NextOffset() int64 { return r.next }
 
-// Reads counts the Reader's reads of the file. A caller that shares the file
-// with another process can look for changes whenever it rises.
+// Reads counts the Reader's reads of the file. A caller that shares the file with a writer
+// need check for a truncation only when the count has risen.
 func (r *Reader) Reads() int { return r.window.reads }
 
 // MoveTo puts the Reader at a position where a batch starts, and tells it the
@@ -79,6 +79,7 @@ func (r *Reader) MoveTo(position, next int64) {
 	}
 }
 
+// expect makes an index entry the next one that a batch must match.
 func (r *Reader) expect(entry int) {
 	r.entry, r.upcoming = entry, index.Entry{Position: math.MaxInt64}
 	if entry < r.offsets.Len() {
@@ -105,7 +106,7 @@ func (r *Reader) Next() (record.Batch, error) {
 	batch := record.Batch(raw)
 	if err := batch.CheckCRC(); err != nil {
 		if r.indexed && batch.Count() >= 0 {
-			r.next = batch.BaseOffset() // the index bore it out, and a seek knows only a lower bound
+			r.next = batch.BaseOffset() // for the error; the index confirms it, while a seek knows only a lower bound
 		}
 		return nil, r.corrupt(err)
 	}
@@ -126,8 +127,8 @@ func (r *Reader) Skip() (record.Batch, error) {
 	return header, nil
 }
 
-// Peek returns the next batch's header and stays in front of it. No CRC has
-// vouched for the header.
+// Peek returns the next batch's header and stays in front of it. It checks the length and
+// the offsets, but not the CRC.
 func (r *Reader) Peek() (record.Batch, error) {
 	left := r.source.Size - r.position
 	if left <= 0 {
@@ -154,6 +155,8 @@ func (r *Reader) Peek() (record.Batch, error) {
 	return header, nil
 }
 
+// checkOffsets checks the offsets of the batch at the Reader's position. With an index, the
+// batch must match the entry for that position, or else continue the batch before.
 func (r *Reader) checkOffsets(first, last int64) error {
 	switch {
 	case first < r.next || last < first || last == math.MaxInt64:
@@ -178,18 +181,15 @@ func (r *Reader) advance(header record.Batch) {
 	r.next = header.LastOffset() + 1
 }
 
-// overLimit tells a batch that is too large from a length that lies, by running
-// the CRC without holding the batch. Recovery may cut only the second.
+// overLimit tells a sound batch that is too large from a damaged length field, by computing
+// the CRC without holding the batch. Recovery may cut only the damaged one.
 func (r *Reader) overLimit(header record.Batch) error {
-	const legacyCovered, covered = 16, 21 // where each format's CRC starts
-	sum, from := crc32.New(castagnoli), int64(covered)
-	if header.Magic() < 2 {
-		sum, from = crc32.NewIEEE(), legacyCovered
-	}
-	if _, err := io.Copy(sum, io.NewSectionReader(r.source.File, r.position+from, int64(r.batchSize)-from)); err != nil {
+	header = slices.Clone(header)
+	sum, _, err := r.computeCRC(header)
+	if err != nil {
 		return err
 	}
-	if sum.Sum32() != header.CRC() {
+	if sum != header.CRC() {
 		return r.corrupt(fmt.Errorf("the batch claims %d bytes, which do not match its CRC", r.batchSize))
 	}
 	return fmt.Errorf("%s: byte %d: %w: the batch has %d bytes and the limit is %d",

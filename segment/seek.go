@@ -9,6 +9,10 @@ import (
 	"github.com/kauri/kauri/record"
 )
 
+// A seek bisects the offset index, and then walks over headers from the entry before the
+// target. It checks no CRC on the way unless a header looks wrong, so it costs about one
+// small read.
+
 // SeekOffset moves to the first batch that ends at or after offset, or to the
 // end if there is none. Without an index it walks on from where the Reader is.
 func (r *Reader) SeekOffset(offset int64) error {
@@ -30,8 +34,9 @@ func (r *Reader) SeekOffset(offset int64) error {
 			r.advance(header)
 			continue
 		}
-		// A batch that continues the last one bears out that one's header.
-		// Otherwise only its CRC can show that it did not hold the offset.
+		// If this batch continues the previous one, the previous header was right.
+		// Otherwise its last offset may be damaged, and only its CRC can show that it did
+		// not hold offset.
 		if previous >= 0 && (err != nil || header.BaseOffset() != next) {
 			r.MoveTo(previous, previousNext)
 			if _, err := r.Next(); err != nil {
@@ -45,8 +50,9 @@ func (r *Reader) SeekOffset(offset int64) error {
 	}
 }
 
-// tryEntry looks in the batch of entry n, the first to end at or after offset.
-// Where batches are large each has an entry, and this saves reading two.
+// tryEntry moves to the batch of index entry n, the first entry at or after offset, and
+// reports whether that batch holds offset. Large batches each have an entry, so this saves
+// reading the batch before.
 func (r *Reader) tryEntry(n int, offset int64) bool {
 	if n == r.offsets.Len() {
 		return false
@@ -61,8 +67,8 @@ func (r *Reader) tryEntry(n int, offset int64) bool {
 	return err == nil && header.BaseOffset() <= offset
 }
 
-// likelyReach guesses how far past entry n-1 the batch of offset ends. Copying
-// cold bytes is most of a lookup, and a short guess costs only another read.
+// likelyReach guesses how many bytes past entry n-1 the batch that holds offset ends. Most
+// of a lookup's time goes to copying bytes, and a short guess costs only another read.
 func (r *Reader) likelyReach(n int, offset int64) int {
 	span := min(r.entryPosition(n)-r.entryPosition(n-1), 2*indexInterval)
 	if n > 0 && n < r.offsets.Len() {
@@ -72,7 +78,7 @@ func (r *Reader) likelyReach(n int, offset int64) int {
 	return int(span) + firstRead/2
 }
 
-// entryPosition is entry n's position, with the file's ends for those beyond.
+// entryPosition returns the position of entry n, or the file's start or end if n is out of range.
 func (r *Reader) entryPosition(n int) int64 {
 	switch {
 	case n < 0:
@@ -83,6 +89,8 @@ func (r *Reader) entryPosition(n int) int64 {
 	return r.offsets.At(n).Position
 }
 
+// moveToEntry moves to the batch of entry n. An entry does not say where its batch starts,
+// so r.next is then only a lower bound.
 func (r *Reader) moveToEntry(n int) {
 	r.position, r.next = r.entryPosition(n), r.source.Base
 	if n > 0 {
@@ -99,14 +107,15 @@ func (r *Reader) SkipBytes(maxBytes int64) error {
 		return err
 	}
 	if r.indexed {
-		// The batch of the last entry within reach may not fit, but the one of the
-		// entry before does, and stepping over that gives the exact next offset.
+		// Jump ahead by the index. Entry n-1 is the last within reach, and its batch may
+		// end beyond it. The batch of entry n-2 fits, and stepping over that makes r.next
+		// exact.
 		n := sort.Search(r.offsets.Len(), func(i int) bool { return r.offsets.At(i).Position > end })
 		if r.entryPosition(n-2) > r.position {
 			position, next := r.position, r.next
 			r.moveToEntry(n - 2)
 			if _, err := r.Peek(); err != nil {
-				r.MoveTo(position, next) // only a walk can tell the offset in front of it
+				r.MoveTo(position, next) // walk to the damage instead, to report its exact offset
 			}
 		}
 	}
@@ -122,11 +131,11 @@ func (r *Reader) SkipBytes(maxBytes int64) error {
 	}
 }
 
-// Resync moves from damage to the next sound batch whose offsets follow those
-// read so far, or to the end, and then reports false. It drops the index.
+// Resync searches, byte by byte, from damage to the next sound batch whose offsets follow
+// those read so far. If there is none it moves to the end and reports false. The Reader
+// stops using its index.
 //
-// A record's value may itself hold a batch, so what it finds is a candidate,
-// not a proof.
+// A record's value may itself hold a batch, so the batch found may not be one of the log's.
 func (r *Reader) Resync() (bool, error) {
 	r.indexed = false
 	// Each false lead costs a CRC, so bound them to keep the search linear.

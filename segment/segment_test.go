@@ -4,9 +4,12 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"io"
+	"maps"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -180,6 +183,30 @@ func TestASoundBatchOverTheLimitIsNeverTakenForTorn(t *testing.T) {
 	}
 	batch[4000]++
 	noError(t, segment.NewIndexer(base, nil).ScanUnsynced(source))
+}
+
+func TestABatchIsDecidedByItsProducersNextMarker(t *testing.T) {
+	open, got := segment.Transactions{}, ""
+	var aborted segment.AbortSet
+	words := strings.Fields("1 2 1 1- 1 2+ 2 1+ 1- 1 2- 1") // a producer's batch, its abort or its commit
+	for offset, word := range words {
+		producer := record.Producer{ID: int64(word[0])}
+		batch, _ := record.Encode(int64(offset), record.Options{Producer: &producer, Transactional: true}, record.Record{})
+		if len(word) > 1 {
+			batch = record.EncodeMarker(int64(offset), producer, record.Marker{Commit: word[1] == '+'}, time.Time{})
+		}
+		if ended, ok := open.Add(batch); ok {
+			aborted.Add(ended)
+		}
+	}
+	for offset, word := range words {
+		if aborted.Contains(int64(word[0]), int64(offset)) {
+			got += fmt.Sprint(offset, " ")
+		}
+	}
+	if got != "0 2 6 " || !maps.Equal(open, segment.Transactions{'1': 9}) {
+		t.Errorf("offsets %sare aborted, and %v are open", got, open)
+	}
 }
 
 func TestResyncFindsTheBatchAfterDamage(t *testing.T) {

@@ -9,15 +9,24 @@ import (
 	"github.com/kauri/kauri/record"
 )
 
+// Was this batch aborted? A transactional batch is decided by the next control marker of
+// its producer: it is aborted if that marker is an abort, and undecided while there is
+// none. The producer epoch plays no part, since a producer has one transaction open at a
+// time. A marker that compaction has emptied decides nothing, as in Kafka; the
+// transaction's batches are gone by then.
+//
+// Transactions applies that rule to a log's batches, and yields an Aborted range for each
+// abort. The .txnindex files store those ranges, and an AbortSet finds a batch among them.
+
 // Transactions maps each producer with an open transaction to its first offset.
 type Transactions map[int64]int64
 
-// Aborted is one entry of a .txnindex file.
+// Aborted is an aborted transaction, as one entry of a .txnindex file holds it.
 type Aborted struct {
 	ProducerID       int64
 	FirstOffset      int64
-	LastOffset       int64 // of the marker
-	LastStableOffset int64 // every transaction below it had ended by then
+	LastOffset       int64 // the offset of the abort marker
+	LastStableOffset int64 // every transaction that began below it had ended by that marker
 }
 
 const (
@@ -25,8 +34,8 @@ const (
 	abortedVersion = 0
 )
 
-// Add takes a log's next batch, and reports the transaction it aborts, if any.
-// Of a batch that is no control batch it reads only the header.
+// Add takes a log's next batch, and reports the transaction that it aborts, if any. Only a
+// control batch must be whole; of any other it reads just the header.
 func (t Transactions) Add(batch record.Batch) (Aborted, bool) {
 	if !batch.Transactional() {
 		return Aborted{}, false
@@ -54,6 +63,7 @@ func (t Transactions) Add(batch record.Batch) (Aborted, bool) {
 	return Aborted{ProducerID: producer, FirstOffset: first, LastOffset: batch.LastOffset(), LastStableOffset: stable}, true
 }
 
+// oldest returns the first offset of the oldest open transaction, or -1.
 func (t Transactions) oldest() int64 {
 	oldest := int64(-1)
 	if len(t) == 0 {
@@ -65,6 +75,30 @@ func (t Transactions) oldest() int64 {
 		}
 	}
 	return oldest
+}
+
+// An AbortSet tells which records belong to aborted transactions, as a consumer with
+// read_committed must. It takes 16 bytes for each transaction. The zero AbortSet is empty.
+type AbortSet struct {
+	byProducer map[int64][]abortedRange
+}
+
+type abortedRange struct{ first, marker int64 }
+
+// Add adds a transaction. Those of one producer must come in the order of their markers.
+func (s *AbortSet) Add(a Aborted) {
+	if s.byProducer == nil {
+		s.byProducer = map[int64][]abortedRange{}
+	}
+	s.byProducer[a.ProducerID] = append(s.byProducer[a.ProducerID], abortedRange{a.FirstOffset, a.LastOffset})
+}
+
+// Contains reports whether a producer's transactional record at offset was aborted. It is
+// false for the marker's own offset.
+func (s *AbortSet) Contains(producerID, offset int64) bool {
+	ranges := s.byProducer[producerID]
+	i := sort.Search(len(ranges), func(i int) bool { return ranges[i].marker > offset })
+	return i < len(ranges) && ranges[i].first <= offset
 }
 
 func (a Aborted) appendTo(dst []byte) []byte {

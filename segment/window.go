@@ -23,10 +23,10 @@ type window struct {
 	start  int64 // position of data[0]
 	data   []byte
 	ahead  int // size of the next read
-	reads  int
+	reads  int // how many there have been
 	pooled *[fullRead]byte
 	large  []byte // for a batch that outgrows pooled
-	given  bool   // every read gets new memory
+	given  bool   // the caller keeps what it is given, so every read gets new memory
 }
 
 // at returns length bytes from position, or as many as the file has.
@@ -41,6 +41,19 @@ func (w *window) at(position int64, length int) ([]byte, error) {
 	return w.data[skip : int(skip)+length : int(skip)+length], nil
 }
 
+// upTo returns some of the bytes from position to end: those that the window holds, or else
+// those of one more read. It returns none if the file ends at position.
+func (w *window) upTo(position, end int64) ([]byte, error) {
+	if position < w.start || position >= w.start+int64(len(w.data)) {
+		if err := w.fill(position, 1); err != nil {
+			return nil, err
+		}
+	}
+	held := w.data[position-w.start:]
+	return held[:min(int64(len(held)), end-position)], nil
+}
+
+// fill moves the window to position, and reads at least length bytes if the file has them.
 func (w *window) fill(position int64, length int) error {
 	var kept []byte
 	if skip := position - w.start; skip >= 0 && skip < int64(len(w.data)) {
@@ -49,8 +62,9 @@ func (w *window) fill(position int64, length int) error {
 	w.ahead = min(max(w.ahead, firstRead), fullRead)
 	size := max(length, w.ahead)
 	if w.given && length > record.HeaderSize {
-		// What is read of a later batch is copied to the next buffer. So guess that
-		// they are all this long, and stop after a header.
+		// Whatever is read of a later batch must be copied to the next buffer. To keep that
+		// small, guess that all batches have this length, and end the read just after a
+		// header.
 		size += record.HeaderSize - size%length
 	}
 	buffer := w.buffer(int(min(int64(size), w.end-position)))

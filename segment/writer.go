@@ -10,8 +10,9 @@ import (
 const (
 	pageSize = 4 << 10
 
-	// A sync that need not grow the file skips the file system's journal. Zeros
-	// written ahead buy that, but double the bytes, so only small syncs get them.
+	// A sync that need not grow the file skips the file system's journal. Writing zeros
+	// ahead of the batches achieves that, but writes each byte twice, so it is done only
+	// for small syncs.
 	smallSync     = 128 << 10
 	maxZerosAhead = 256 << 10
 
@@ -27,9 +28,9 @@ type Writer struct {
 	indexer *Indexer
 
 	began       int64 // the size when the Writer was made
-	synced      int64
+	synced      int64 // the size at the last sync
 	zeroed      int64 // the file's length, if zeros follow the batches
-	writtenBack int64
+	writtenBack int64 // writeback has been started up to here
 }
 
 // NewWriter appends to a file that holds exactly the batches in indexer.
@@ -38,9 +39,9 @@ func NewWriter(file vfs.File, indexer *Indexer) *Writer {
 	return &Writer{file: file, indexer: indexer, began: size, synced: size, writtenBack: size}
 }
 
-// Append writes whole batches whose offsets follow the segment's. It does not
-// check their CRCs. If the write fails, none is added and [Writer.Trim] removes
-// the debris. If a batch is refused, those before it are added.
+// Append writes whole batches whose offsets follow the segment's. It does not check their
+// CRCs. If the write fails, none is added, and [Writer.Trim] removes the bytes that were
+// written. If the Indexer refuses a batch, those before it are added.
 func (w *Writer) Append(batches []byte) error {
 	if _, err := w.file.WriteAt(batches, w.indexer.summary.Size); err != nil {
 		return err
@@ -87,7 +88,8 @@ func (w *Writer) Sync() error {
 	return nil
 }
 
-// Trim cuts zeros, debris and reserved space from the end, and syncs.
+// Trim cuts the file after the last batch, which frees zeros, failed writes and reserved
+// space, and syncs it.
 func (w *Writer) Trim() error {
 	size := w.indexer.summary.Size
 	if err := w.file.Truncate(size); err != nil {

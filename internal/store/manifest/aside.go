@@ -9,9 +9,8 @@ import (
 	"github.com/cespare/xxhash/v2"
 )
 
-// A set-aside file holds bytes that recovery took from the end of a segment, just
-// as they were. Kafka ignores the name, since it has no leading offset and none
-// of Kafka's extensions.
+// A set-aside file holds the [Stranded] end of a segment, byte for byte. Kafka ignores the
+// name, since it has no leading offset and none of Kafka's extensions.
 const (
 	asidePrefix = "kauri."
 	asideExt    = ".aside"
@@ -22,14 +21,15 @@ func IsAside(name string) bool {
 	return strings.HasPrefix(name, asidePrefix) && strings.HasSuffix(name, asideExt)
 }
 
-// IsAsideAt reports whether name is that of bytes that stood where offset belongs.
+// IsAsideAt reports whether name is that of bytes which were set aside when the log ended
+// at offset.
 func IsAsideAt(name string, offset int64) bool {
 	return IsAside(name) && strings.HasPrefix(name, fmt.Sprintf("%s%020d.", asidePrefix, offset))
 }
 
-// AsideName returns the name for bytes that stood where the given offset belongs.
-// It includes their checksum, so a recovery that is repeated makes no second
-// copy, and a later one at the same offset does not replace the first.
+// AsideName returns the name under which to set bytes aside from a log that then ends at
+// offset. The name includes their checksum, so a repeated recovery makes no second copy,
+// and a later recovery at the same offset does not replace the first file.
 func AsideName(offset int64, bytes io.Reader) (string, error) {
 	sum := xxhash.New()
 	if _, err := io.Copy(sum, bytes); err != nil {
@@ -38,8 +38,8 @@ func AsideName(offset int64, bytes io.Reader) (string, error) {
 	return fmt.Sprintf("%s%020d.%016x%s", asidePrefix, offset, sum.Sum64(), asideExt), nil
 }
 
-// KeptAsideName returns the set-aside name for a whole file that kauri has already
-// renamed. The leader epoch keeps a later one from replacing it.
+// KeptAsideName returns the set-aside name for a whole segment that healing has renamed and
+// must keep. The leader epoch keeps a later healing from replacing the file.
 func KeptAsideName(name string, leaderEpoch int32) string {
 	return fmt.Sprintf("%sepoch%d.%s%s", asidePrefix, leaderEpoch, strings.TrimPrefix(name, asidePrefix), asideExt)
 }

@@ -1,21 +1,29 @@
 package manifest
 
 import (
+	"bytes"
 	"errors"
 	"io/fs"
 	"math"
+	"os"
 
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/kauri/kauri/record"
+	"github.com/kauri/kauri/vfs"
 )
+
+// A truncation inside a batch replaces that batch by a shorter one, in place. A crash could
+// tear that write, so the shorter batch is first saved in the cut file. While the mark's
+// intent is Cut, the log is the mark's Tail followed by that batch, whatever the segment's
+// file holds by then.
 
 const cutMagic = "kauricut"
 
-// WriteCut saves the records that a cut keeps of the batch it splits in the segment
-// at base, and returns the sum by which the mark names them. Sync the directory next.
+// WriteCut saves kept, the surviving records of the batch that a cut splits in the segment
+// at base. It returns the value for [Mark.KeptSum]. Sync the directory next.
 func (d Dir) WriteCut(base int64, kept record.Batch) (uint64, error) {
-	if err := d.Replace(CutName, appendSum(append(appendHead(nil, cutMagic), kept...), 0), LogName(base)); err != nil {
+	if err := d.Replace(CutName, Seal(cutMagic, kept), LogName(base)); err != nil {
 		return 0, err
 	}
 	return keptSum(kept), nil
@@ -36,7 +44,7 @@ func (d Dir) ReadCut(mark Mark) (record.Batch, error) {
 	if err != nil {
 		return nil, err
 	}
-	kept, err := openBlock(data, cutMagic)
+	kept, err := openBlock(formatVersion, data, cutMagic)
 	if err == nil && keptSum(kept) != mark.KeptSum {
 		err = errors.New("the file belongs to another truncation")
 	}
@@ -47,4 +55,30 @@ func (d Dir) ReadCut(mark Mark) (record.Batch, error) {
 		return nil, d.blockError(CutName, err)
 	}
 	return kept, nil
+}
+
+// AfterCut returns a segment's file as an unfinished cut will leave it: its first size
+// bytes, and then the kept batch. It changes what ReadAt returns, and not the file.
+func AfterCut(file vfs.File, size int64, kept record.Batch) vfs.File {
+	return cutView{file, size, kept}
+}
+
+type cutView struct {
+	vfs.File
+	size int64
+	kept []byte
+}
+
+// OSFile returns nil, since sendfile would bypass ReadAt.
+func (cutView) OSFile() *os.File { return nil }
+
+func (v cutView) ReadAt(p []byte, position int64) (n int, err error) {
+	if inFile := int(min(int64(len(p)), v.size-position)); inFile > 0 {
+		n, err = v.File.ReadAt(p[:inFile], position)
+	}
+	if err != nil || n == len(p) {
+		return n, err
+	}
+	more, err := bytes.NewReader(v.kept).ReadAt(p[n:], position+int64(n)-v.size)
+	return n + more, err
 }

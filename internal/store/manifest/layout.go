@@ -12,7 +12,8 @@ import (
 	"github.com/kauri/kauri/segment"
 )
 
-// Layout is what a directory's names, sizes and side files say of its log.
+// Layout is what a directory's names, file sizes, mark and segment list say of its log. It
+// describes the log as the mark has committed it, even if the files lag behind.
 type Layout struct {
 	Dir    Dir
 	Names  []string
@@ -21,15 +22,15 @@ type Layout struct {
 	List   List
 
 	Sealed []Segment    // from the list, oldest first
-	Tails  []int64      // the bases of the mark's Tail and of later segments that no mark knows
-	Kept   record.Batch // what belongs after the mark's Tail, during a Cut
+	Tails  []int64      // base offsets: that of the mark's Tail, then those of later segments, which no mark knows
+	Kept   record.Batch // the batch in the cut file, during a Cut that splits one
 
 	// Leftovers are no part of the log: unfinished output, and files whose
 	// removal was committed.
 	Leftovers []string
 
-	// Damage holds a *segment.CorruptError for each fault found. If a side file
-	// is among them, the rest is filled in as if there were no mark.
+	// Damage holds a *segment.CorruptError for each fault found. If the mark, the list or
+	// the cut file is damaged, the other fields are filled in as if there were no mark.
 	Damage []error
 }
 
@@ -37,7 +38,7 @@ type Layout struct {
 // nothing. Its error means that it could not look, not that it found damage.
 func (d Dir) Survey() (*Layout, error) {
 	l := &Layout{Dir: d, List: List{dir: d}}
-	// The mark comes first: a live writer makes each file before its mark names it.
+	// The mark is read before the names: a live writer makes each file before its mark names it.
 	err := l.readSideFiles()
 	if errors.Is(err, record.ErrCorrupt) {
 		*l = Layout{Dir: d, List: List{dir: d}, Damage: []error{err}}
@@ -61,9 +62,11 @@ func (d Dir) Survey() (*Layout, error) {
 }
 
 func (l *Layout) readSideFiles() (err error) {
-	if l.Slots, err = l.Dir.ReadMark(); errors.Is(err, fs.ErrNotExist) {
+	l.Slots, err = l.Dir.ReadMark()
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	l.Marked = true
@@ -77,7 +80,8 @@ func (l *Layout) readSideFiles() (err error) {
 func (l *Layout) segmentBases() ([]int64, error) {
 	var bases []int64
 	for _, name := range l.Names {
-		switch base, ext, _ := segment.ParseName(name); ext {
+		base, ext, _ := segment.ParseName(name)
+		switch ext {
 		case segment.LogExt:
 			bases = append(bases, base)
 		case segment.LogExt + ".swap":
@@ -87,6 +91,7 @@ func (l *Layout) segmentBases() ([]int64, error) {
 	return bases, nil
 }
 
+// assumeForeign describes a directory without a mark, in which every segment must be scanned.
 func (l *Layout) assumeForeign(bases []int64) {
 	l.Slots.Mark, l.Tails = Unmarked(0), bases
 	if len(bases) > 0 {
@@ -97,7 +102,8 @@ func (l *Layout) assumeForeign(bases []int64) {
 	}
 }
 
-// StartAt raises the start of an unmarked log. The segments wholly below it become leftovers.
+// StartAt raises the log start offset of an unmarked log. The segments wholly below it
+// become leftovers.
 func (l *Layout) StartAt(start int64) {
 	if start <= l.Slots.Mark.Start {
 		return
@@ -117,14 +123,14 @@ func (l *Layout) Has(name string) bool {
 // LogName returns the file that holds a segment's batches: during a Swap that
 // can be compaction's output.
 func (l *Layout) LogName(base int64) string {
-	if mark := &l.Slots.Mark; mark.Intent == Swap && mark.Target == base {
-		if cleaned := segment.Name(base, CleanedExt); l.Has(cleaned) {
-			return cleaned
-		}
+	if mark := &l.Slots.Mark; mark.Intent == Swap && mark.Target == base && l.Has(segment.Name(base, CleanedExt)) {
+		return segment.Name(base, CleanedExt)
 	}
-	return segment.Name(base, segment.LogExt)
+	return LogName(base)
 }
 
+// compareWithFiles checks the segments that the mark and the list name against the .log
+// files at bases, and fills in Tails.
 func (l *Layout) compareWithFiles(bases []int64) error {
 	mark := l.Slots.Mark
 	l.Tails = []int64{mark.Tail.Base}
@@ -145,7 +151,7 @@ func (l *Layout) compareWithFiles(bases []int64) error {
 		case base > mark.Tail.Base:
 			l.Tails = append(l.Tails, base)
 		case l.sealedAt(base).Base != base:
-			l.Damage = append(l.Damage, l.Dir.corrupt(segment.Name(base, segment.LogExt), 0, base,
+			l.Damage = append(l.Damage, l.Dir.corrupt(LogName(base), 0, base,
 				errors.New("the segment list does not know this segment")))
 		}
 	}
@@ -174,7 +180,8 @@ func (l *Layout) compareSize(want Segment, mayGrow bool) error {
 	return nil
 }
 
-// sealedAt returns the listed segment whose range holds offset. One must.
+// sealedAt returns the listed segment whose range holds offset, which must lie between the
+// mark's First and its Tail.
 func (l *Layout) sealedAt(offset int64) Segment {
 	i := sort.Search(len(l.Sealed), func(i int) bool { return l.Sealed[i].Until > offset })
 	return l.Sealed[i]
@@ -183,15 +190,8 @@ func (l *Layout) sealedAt(offset int64) Segment {
 // dropped reports whether the mark has committed the removal of a segment.
 func (l *Layout) dropped(base int64) bool {
 	mark := &l.Slots.Mark
-	switch {
-	case base < mark.First || mark.Intent == Reset:
-		return true
-	case !l.Marked:
-		return false
-	case base >= mark.Tail.Base:
-		return mark.Intent == Cut && base > mark.Tail.Base
-	}
-	return mark.Intent == Swap && base != mark.Target && l.sealedAt(base).Base == mark.Target
+	return mark.Drops(base) ||
+		mark.Intent == Swap && base < mark.Tail.Base && base != mark.Target && l.sealedAt(base).Base == mark.Target
 }
 
 func (l *Layout) findLeftovers() {

@@ -7,55 +7,73 @@ import (
 	"math"
 )
 
-// The segment list is a journal. Entries are numbered, and the mark says how
-// many count, so one past those is ignored and later overwritten. The latest
-// entry for a base wins. The log is the chain that runs from the mark's First,
-// through each entry's Until, to the mark's Tail.
 const (
 	listMagic     = "kauriseg"
 	listHeadSize  = headSize + 8 + sumSize
 	listEntrySize = 8 + segmentSize + sumSize
 )
 
-// List is the place to add to a directory's segment list.
+// A List appends to a directory's segment list.
+//
+// The file is a head and then numbered entries, each a [Segment]. A roll appends the
+// segment that it seals, and a compaction appends its output. Nothing is deleted from the
+// file. Instead:
+//
+//   - Only the entries numbered below [Mark.Listed] count. A later one was never committed,
+//     and is overwritten by the next Append.
+//   - Of several entries with one base offset, the latest wins.
+//   - The log is the chain that starts at [Mark.First] and follows each entry's Until to
+//     the mark's Tail. Entries off that chain are dead, and [List.Rewrite] drops them.
 type List struct {
 	dir   Dir
-	first int64 // the number of the file's first entry
+	first int64 // the number of the file's first entry, which a Rewrite raises
 }
 
-// ReadList returns the sealed segments of the log that mark describes. With an
-// error it returns those before the damage.
+// ReadList returns the sealed segments of the log that mark describes. If their chain is
+// broken, it returns those before the break along with the error.
 func (d Dir) ReadList(mark Mark) (List, []Segment, error) {
 	list := List{dir: d}
-	var data []byte
-	if mark.Listed > 0 {
-		var err error
-		if data, err = d.Read(ListName, math.MaxInt64); errors.Is(err, fs.ErrNotExist) {
-			return list, nil, d.corrupt(ListName, 0, -1, errors.New("the segment list is missing"))
-		} else if err != nil {
-			return list, nil, err
-		}
+	latest, err := list.readEntries(mark.Listed)
+	if err != nil {
+		return list, nil, err
 	}
-	sealed, err := list.decode(data, mark)
-	return list, sealed, err
+	var sealed []Segment
+	for base := mark.First; base != mark.Tail.Base; {
+		entry, ok := latest[base]
+		if !ok || entry.Until <= base || entry.Until > mark.Tail.Base {
+			return list, sealed, d.corrupt(ListName, 0, base, errors.New("the segment list has no entry for this offset"))
+		}
+		sealed, base = append(sealed, entry), entry.Until
+	}
+	return list, sealed, nil
 }
 
-func (l *List) decode(data []byte, mark Mark) ([]Segment, error) {
-	if mark.Listed > 0 {
-		head, err := openBlock(data[:min(len(data), listHeadSize)], listMagic)
-		if err == nil && len(head) < 8 {
-			err = errors.New("the file is cut short")
-		}
-		if err != nil {
-			return nil, l.dir.blockError(ListName, err)
-		}
-		if readInts(head, &l.first); l.first < 0 || l.first > mark.Listed {
-			return nil, l.dir.corrupt(ListName, 0, -1, errors.New("the segment list does not belong to the mark"))
-		}
+// readEntries sets l.first, and returns the latest committed entry for each base offset.
+func (l *List) readEntries(listed int64) (map[int64]Segment, error) {
+	if listed == 0 {
+		return nil, nil
+	}
+	data, err := l.dir.Read(ListName, math.MaxInt64)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, l.dir.corrupt(ListName, 0, -1, errors.New("the segment list is missing"))
+	}
+	if err != nil {
+		return nil, err
+	}
+	head, err := l.dir.Unseal(ListName, listMagic, data[:min(len(data), listHeadSize)])
+	if err != nil {
+		return nil, err
+	}
+	if len(head) < 8 {
+		return nil, l.dir.corrupt(ListName, 0, -1, errCutShort)
+	}
+	readInts(head, &l.first)
+	if l.first < 0 || l.first > listed {
+		return nil, l.dir.corrupt(ListName, 0, -1, errors.New("the segment list does not belong to the mark"))
 	}
 
 	latest := map[int64]Segment{}
-	for number := l.first; number < mark.Listed; number++ {
+	for number := l.first; number < listed; number++ {
 		position := l.position(number)
 		entry, err := decodeEntry(data[position:], number)
 		if err != nil {
@@ -63,28 +81,20 @@ func (l *List) decode(data []byte, mark Mark) ([]Segment, error) {
 		}
 		latest[entry.Base] = entry
 	}
-
-	var sealed []Segment
-	for base := mark.First; base != mark.Tail.Base; {
-		entry, ok := latest[base]
-		if !ok || entry.Until <= base || entry.Until > mark.Tail.Base {
-			return sealed, l.dir.corrupt(ListName, 0, base, errors.New("the segment list has no entry for this offset"))
-		}
-		sealed, base = append(sealed, entry), entry.Until
-	}
-	return sealed, nil
+	return latest, nil
 }
 
 func decodeEntry(data []byte, number int64) (entry Segment, err error) {
 	if len(data) < listEntrySize {
-		return entry, errors.New("the file is cut short")
+		return entry, errCutShort
 	}
-	body, err := checkSum(data[:listEntrySize])
+	body, err := stripSum(data[:listEntrySize])
 	if err != nil {
 		return entry, err
 	}
 	var found int64
-	if entry.readFrom(readInts(body, &found)); found != number {
+	entry.readFrom(readInts(body, &found))
+	if found != number {
 		return entry, fmt.Errorf("entry %d stands in place of entry %d", found, number)
 	}
 	return entry, nil
@@ -100,14 +110,14 @@ func appendEntries(dst []byte, number int64, entries []Segment) []byte {
 	return dst
 }
 
-// Append durably writes entries after the listed ones that the mark counts.
-// They take effect when a mark counts them too; sync the directory before that.
-// Writing them again needs no more space, so recovery can do it on a full disk.
+// Append durably writes entries after the first listed ones. They take effect when a mark
+// counts them too; sync the directory before committing that mark. Writing the same entries
+// again needs no more space, so recovery can do it on a full disk.
 func (l *List) Append(listed int64, entries ...Segment) error {
 	data, position := appendEntries(nil, listed, entries), l.position(listed)
 	file, err := l.dir.FS.Edit(l.dir.File(ListName))
 	if listed == 0 { // nobody reads the file yet
-		data, position = encodeList(0, entries), 0
+		data, position = EncodeList(int64(len(entries)), entries), 0
 		if errors.Is(err, fs.ErrNotExist) {
 			file, err = l.dir.Create(ListName, MarkName)
 		}
@@ -121,21 +131,23 @@ func (l *List) Append(listed int64, entries ...Segment) error {
 	return errors.Join(err, file.Close())
 }
 
-func encodeList(first int64, entries []Segment) []byte {
-	return appendEntries(appendSum(appendInts(appendHead(nil, listMagic), first), 0), first, entries)
+// EncodeList returns a list file that holds only the live entries, for a mark that counts
+// listed of them.
+func EncodeList(listed int64, live []Segment) []byte {
+	first := listed - int64(len(live))
+	return appendEntries(Seal(listMagic, appendInts(nil, first)), first, live)
 }
 
-// Bloated reports whether so many entries are dead that a Rewrite is worth its
-// cost, which each roll since the last one then shares.
+// Bloated reports whether more than half of the entries are dead. The cost of a Rewrite is
+// then constant for each entry appended since the last one.
 func (l *List) Bloated(listed int64, live int) bool { return listed-l.first > 2*int64(live)+32 }
 
-// Rewrite replaces the file by one that holds only the live entries. It fits
-// the same mark, and so does the old file until the directory is synced.
+// Rewrite replaces the file by one that holds only the live entries. The old file and the
+// new both fit the current mark, so a crash may leave either.
 func (l *List) Rewrite(listed int64, live []Segment) error {
-	first := listed - int64(len(live))
-	if err := l.dir.Replace(ListName, encodeList(first, live)); err != nil {
+	if err := l.dir.Replace(ListName, EncodeList(listed, live)); err != nil {
 		return err
 	}
-	l.first = first
+	l.first = listed - int64(len(live))
 	return nil
 }

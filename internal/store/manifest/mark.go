@@ -8,21 +8,34 @@ import (
 	"github.com/kauri/kauri/vfs"
 )
 
+// The mark file holds two copies of the mark, in slots that lie in different pages. Each
+// has a checksum and a sequence number, and the sound slot with the higher number wins.
+//
+// The file is overwritten in place, so an update needs no free space. One slot is always
+// synced and left alone while the other, the running slot, is written. So whatever a power
+// cut does to the running slot, a mark survives. There are two kinds of update:
+//
+//   - Advance follows each sync of the last segment. It writes the running slot and does
+//     not sync it, so that an append costs one sync and not two. After a crash the mark is
+//     therefore a lower bound of what is durable.
+//   - Commit is for every other change. It writes and syncs each slot in turn, so that
+//     later damage to one slot cannot undo the change.
+
 // Mark says which segments make up the log and how much of the last is durable.
 type Mark struct {
-	Start  int64   // the lowest readable offset
-	First  int64   // the base of the oldest segment
+	Start  int64   // the log start offset
+	First  int64   // the base offset of the oldest segment
 	Listed int64   // how many entries have ever been committed to the segment list
-	Tail   Segment // the durable part of the last segment; its sums count only at rest
-	AtRest bool    // nothing is being written, so any bytes past Tail are another program's
+	Tail   Segment // the durable part of the last segment; its index checksums count only at rest
+	AtRest bool    // kauri is not appending, so any bytes past Tail are another program's
 
 	Cleaned int64 // compaction has seen every key below this offset
-	Cuts    int64 // how often records were taken from the end, for readers elsewhere
-	LastCut int64 // the lowest offset that the latest of those took
+	Cuts    int64 // how often the log's end was truncated; see [Mark.CutSince]
+	LastCut int64 // the lowest offset that the latest such truncation removed
 
 	Intent  Intent
-	Target  int64
-	KeptSum uint64 // of the cut file, if a Cut falls inside a batch
+	Target  int64  // the offset that Intent refers to
+	KeptSum uint64 // the checksum of the batch in the cut file, or 0 if no Cut splits a batch
 }
 
 // Intent is a committed change that the files may not show yet.
@@ -39,8 +52,8 @@ const (
 	Swap
 )
 
-// Unmarked returns the mark that vouches for nothing, for a directory whose
-// oldest segment has the given base.
+// Unmarked returns the mark that vouches for no batch. It stands in for a missing mark in a
+// directory whose oldest segment has the given base offset.
 func Unmarked(first int64) Mark {
 	return Mark{Start: first, First: first, Tail: Describe(segment.NewIndexer(first, nil), first), AtRest: true}
 }
@@ -51,9 +64,15 @@ func (m Mark) VouchesForNothing() bool {
 	return m == Unmarked(m.First)
 }
 
+// Drops reports whether the mark alone shows that the removal of the segment at base is
+// committed. It takes the segment list to know which segments a Swap replaces.
+func (m Mark) Drops(base int64) bool {
+	return base < m.First || m.Intent == Reset || m.Intent == Cut && base > m.Tail.Base
+}
+
 const (
 	markMagic = "kaurimrk"
-	slotSize  = 512  // fixed for all versions, so that each can check another's sum
+	slotSize  = 512  // fixed for all format versions, so that any release can verify the checksum
 	slotApart = 4096 // a torn page takes one slot at most
 	markSize  = slotApart + slotSize
 )
@@ -71,9 +90,9 @@ func (m *Mark) encode(slot *[slotSize]byte, sequence int64) {
 
 func decodeSlot(slot []byte) (m Mark, sequence int64, err error) {
 	if len(slot) < slotSize {
-		return m, 0, errors.New("the file is cut short")
+		return m, 0, errCutShort
 	}
-	body, err := openBlock(slot[:slotSize], markMagic)
+	body, err := openBlock(formatVersion, slot[:slotSize], markMagic)
 	if err != nil {
 		return m, 0, err
 	}
@@ -92,10 +111,10 @@ func decodeSlot(slot []byte) (m Mark, sequence int64, err error) {
 type Slots struct {
 	Mark     Mark // from the newer of the sound slots
 	Degraded bool // one slot is unsound, as a crash may leave it
-	Settled  bool // both slots agree, so the mark is surely on disk
+	Settled  bool // both slots agree, so a Commit has synced this mark
 
 	sequence int64
-	running  int // the slot that may not be on disk
+	running  int // the slot to write next, which may not be on disk
 }
 
 // ReadMark reads the mark. If there is none the error matches fs.ErrNotExist.
@@ -105,10 +124,7 @@ func (d Dir) ReadMark() (Slots, error) {
 		return Slots{}, err
 	}
 	slots, err := decodeSlots(data)
-	if err != nil {
-		return Slots{}, d.blockError(MarkName, err)
-	}
-	return slots, nil
+	return slots, d.blockError(MarkName, err)
 }
 
 func decodeSlots(data []byte) (Slots, error) {
@@ -131,21 +147,23 @@ func decodeSlots(data []byte) (Slots, error) {
 	return Slots{Mark: b, Settled: a == b, sequence: bSequence, running: 1}, nil
 }
 
-// CreateMark durably makes a mark file, in place of any that is there.
-func (d Dir) CreateMark(m Mark) (Slots, error) {
+// EncodeMark returns a mark file with m in both slots.
+func EncodeMark(m Mark) []byte {
 	data := make([]byte, markSize)
 	m.encode((*[slotSize]byte)(data), 0)
 	m.encode((*[slotSize]byte)(data[slotApart:]), 1)
-	if err := d.Replace(MarkName, data, LogName(m.Tail.Base)); err != nil {
+	return data
+}
+
+// CreateMark durably makes a mark file, in place of any that is there.
+func (d Dir) CreateMark(m Mark) (Slots, error) {
+	if err := d.Replace(MarkName, EncodeMark(m), LogName(m.Tail.Base)); err != nil {
 		return Slots{}, err
 	}
 	return Slots{Mark: m, Settled: true, sequence: 1, running: 1}, d.Sync()
 }
 
-// A MarkWriter updates the mark in place, so it needs no free space.
-//
-// One slot is always synced and left alone while the other, the running slot,
-// is written. So whatever a power cut does to that one, a mark survives.
+// A MarkWriter updates the mark file in place. It is not safe for concurrent use.
 type MarkWriter struct {
 	file  vfs.File
 	slots Slots

@@ -9,12 +9,13 @@ import (
 	"github.com/kauri/kauri/segment"
 )
 
-// Segment is what the log remembers of a segment that is not being written.
+// Segment is what the mark or the segment list records of a segment. The checksums let a
+// reader trust the index files without reading the batches.
 type Segment struct {
 	segment.Summary
-	Until        int64 // the next segment's base; above Next if compaction or a copy left a gap
-	IndexSum     uint64
-	TimeIndexSum uint64 // of the time index and then the transaction index
+	Until        int64  // the next segment's base offset; above Next if there is a gap in between
+	IndexSum     uint64 // of the .index file
+	TimeIndexSum uint64 // of the .timeindex and .txnindex files, end to end
 }
 
 const segmentSize = 13 * 8
@@ -22,15 +23,22 @@ const segmentSize = 13 * 8
 // Describe returns the entry for the batches in x.
 func Describe(x *segment.Indexer, until int64) Segment {
 	files := x.Files()
-	return Segment{
-		Summary: x.Summary(), Until: until,
-		IndexSum: xxhash.Sum64(files.Index), TimeIndexSum: sumOfTimesAndAborts(files),
-	}
+	return Segment{x.Summary(), until, xxhash.Sum64(files.Index), sumOfTimesAndAborts(files)}
 }
 
-// Vouches reports whether the index files are the ones that were described.
+// Vouches reports whether all three index files are the ones that were described.
 func (s Segment) Vouches(files segment.Files) bool {
-	return xxhash.Sum64(files.Index) == s.IndexSum && sumOfTimesAndAborts(files) == s.TimeIndexSum
+	return s.VouchesForOffsets(files) && s.VouchesForTimesAndAborts(files)
+}
+
+// VouchesForOffsets is [Segment.Vouches] for the .index file alone.
+func (s Segment) VouchesForOffsets(files segment.Files) bool {
+	return xxhash.Sum64(files.Index) == s.IndexSum
+}
+
+// VouchesForTimesAndAborts is [Segment.Vouches] for the .timeindex and .txnindex files.
+func (s Segment) VouchesForTimesAndAborts(files segment.Files) bool {
+	return sumOfTimesAndAborts(files) == s.TimeIndexSum
 }
 
 func sumOfTimesAndAborts(files segment.Files) uint64 {
@@ -45,16 +53,15 @@ func (s *Segment) appendTo(dst []byte) []byte {
 		s.DeleteHorizon, s.Aborts, s.OpenSince, int64(s.HeaderSum), s.Until, int64(s.IndexSum), int64(s.TimeIndexSum))
 }
 
-func (s *Segment) readFrom(data []byte) []byte {
+func (s *Segment) readFrom(data []byte) {
 	var headerSum, indexSum, timeIndexSum int64
-	data = readInts(data, &s.Base, &s.Next, &s.Size, &s.FirstTimestamp, &s.MaxTimestamp, &s.MaxTimestampOffset,
+	readInts(data, &s.Base, &s.Next, &s.Size, &s.FirstTimestamp, &s.MaxTimestamp, &s.MaxTimestampOffset,
 		&s.DeleteHorizon, &s.Aborts, &s.OpenSince, &headerSum, &s.Until, &indexSum, &timeIndexSum)
 	s.HeaderSum, s.IndexSum, s.TimeIndexSum = uint32(headerSum), uint64(indexSum), uint64(timeIndexSum)
-	return data
 }
 
-// WriteIndexes replaces a segment's index files. Kafka rebuilds all three when
-// .index is absent and trusts them when it is there, so that one comes last.
+// WriteIndexes replaces a segment's index files. Kafka rebuilds all three when .index is
+// absent and trusts all three when it is there, so .index is written last.
 func (d Dir) WriteIndexes(base int64, files segment.Files) error {
 	var err error
 	log := LogName(base)
@@ -87,7 +94,7 @@ func (d Dir) RemoveIndexes(base int64) error { return d.RemoveAll(IndexNames(bas
 
 // RemoveSegment is [Dir.RemoveAll] for a segment's files.
 func (d Dir) RemoveSegment(base int64) error {
-	return d.RemoveAll(append(IndexNames(base), segment.Name(base, segment.LogExt)))
+	return d.RemoveAll(append(IndexNames(base), LogName(base)))
 }
 
 // RemoveAll unlinks the .index files among names, syncs the directory, and then
