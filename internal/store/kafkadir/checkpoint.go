@@ -2,9 +2,7 @@ package kafkadir
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
-	"io/fs"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -18,8 +16,12 @@ const (
 	RecoveryPointName = "recovery-point-offset-checkpoint"
 )
 
-// lastParsed is the checkpoint that was read last. Each partition that is opened reads the
-// same one, which has a line for each, so parsing it every time would take quadratic time.
+// lastParsed is the checkpoint that was parsed last. Opening any partition in Kafka's log
+// directory reads the same checkpoint, which has a line for every partition. Parsing it
+// each time takes a minute for 10,000 partitions.
+//
+// The cache is global because partition.Open shares nothing between calls. It is keyed by
+// the file's contents and never changed in place, so it cannot alter a result.
 var lastParsed atomic.Pointer[parsedOffsets]
 
 type parsedOffsets struct {
@@ -27,16 +29,14 @@ type parsedOffsets struct {
 	offsets map[string]int64
 }
 
-// ReadOffsets reads one, by the names of the partitions' directories. It may be absent.
-// Callers share the map, and must not change it.
+// ReadOffsets reads one of those checkpoints, and returns its offsets by the names of the
+// partition directories. An absent file has none. Callers share the map, and must not
+// change it.
 func ReadOffsets(dir manifest.Dir, name string) (map[string]int64, error) {
 	const maxBytes = 1 << 30
-	data, err := dir.Read(name, maxBytes)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	}
+	data, err := readIfThere(dir, name, maxBytes)
 	if len(data) == 0 { // an absent file must not displace lastParsed
-		return map[string]int64{}, nil
+		return nil, err
 	}
 	if last := lastParsed.Load(); last != nil && bytes.Equal(last.data, data) {
 		return last.offsets, nil
@@ -55,7 +55,8 @@ func parseOffsets(path string, data []byte) (map[string]int64, error) {
 	}
 	offsets := map[string]int64{}
 	for _, fields := range lines {
-		if ok = len(fields) == 3; ok {
+		ok := len(fields) == 3
+		if ok {
 			index, indexErr := strconv.ParseUint(fields[1], 10, 31)
 			offset, offsetErr := strconv.ParseInt(fields[2], 10, 64)
 			offsets[fmt.Sprintf("%s-%d", fields[0], index)], ok = offset, indexErr == nil && offsetErr == nil
@@ -67,8 +68,9 @@ func parseOffsets(path string, data []byte) (map[string]int64, error) {
 	return offsets, nil
 }
 
-// parseCheckpoint reads a version line and a count line, and returns the fields
-// of that many more. It forgives what an editor may add.
+// parseCheckpoint reads a version line and a count line, and returns the fields of that
+// many more lines. It ignores a byte order mark, blank lines and carriage returns, which an
+// editor may add.
 func parseCheckpoint(data []byte) (lines [][]string, ok bool) {
 	endsLine := func(r rune) bool { return r == '\n' || r == '\r' }
 	for line := range strings.FieldsFuncSeq(strings.TrimPrefix(string(data), "\ufeff"), endsLine) {

@@ -1,33 +1,29 @@
 package kafkadir
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
 	"strconv"
 
 	"github.com/kauri/kauri/internal/store/manifest"
 )
 
 // EpochsName is the file that gives the first offset of each leader epoch.
-const EpochsName = "leader-epoch-checkpoint"
+const EpochsName = manifest.EpochsName
 
 // maxEpochsBytes is room for millions of elections.
 const maxEpochsBytes = 64 << 20
 
-// An Epoch is a leader's term, and the first offset that it could write.
+// An Epoch is a leader epoch, and the first offset that its leader could write.
 type Epoch struct {
 	Number int32
 	Start  int64
 }
 
-// ReadEpochs reads the checkpoint. It reports false if that is absent or wrong.
+// ReadEpochs reads the leader epoch checkpoint. It reports false if the file is absent,
+// empty, unparsable or out of order.
 func ReadEpochs(dir manifest.Dir) (epochs []Epoch, ok bool, err error) {
-	data, err := dir.Read(EpochsName, maxEpochsBytes)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, false, nil
-	}
-	if err != nil {
+	data, err := readIfThere(dir, EpochsName, maxEpochsBytes)
+	if len(data) == 0 {
 		return nil, false, err
 	}
 	epochs, ok = parseEpochs(data)
@@ -36,15 +32,12 @@ func ReadEpochs(dir manifest.Dir) (epochs []Epoch, ok bool, err error) {
 			return nil, false, nil
 		}
 	}
-	return epochs, ok && len(data) > 0, nil
+	return epochs, ok, nil
 }
 
-// WriteEpochs durably replaces the checkpoint.
+// WriteEpochs durably replaces the leader epoch checkpoint.
 func WriteEpochs(dir manifest.Dir, epochs []Epoch) error {
-	if err := dir.Replace(EpochsName, formatEpochs(epochs)); err != nil {
-		return err
-	}
-	return dir.Sync()
+	return replaceDurably(dir, EpochsName, formatEpochs(epochs))
 }
 
 // parseEpochs reads lines of an epoch and an offset.

@@ -9,11 +9,12 @@ import (
 	"github.com/kauri/kauri/vfs"
 )
 
-// LogStart returns the offset below which Kafka has deleted a partition's records,
-// or 0. Kafka keeps it in the parent directory, since a segment outlives its first records.
+// LogStart returns the log start offset that Kafka has recorded for a partition, or 0.
+// DeleteRecords can put that offset inside a segment, so Kafka keeps it in a checkpoint in
+// the parent directory.
 //
-// It is 0 once kauri has marked the partition. The mark then holds the start, and a
-// line that Kafka left behind must not hide what kauri wrote.
+// It is 0 once kauri has marked the partition. The mark then holds the log start offset,
+// and a line that Kafka left behind must not hide what kauri wrote.
 func LogStart(layout *manifest.Layout) (int64, error) {
 	if layout.Marked || len(layout.Tails) == 0 || len(layout.Damage) > 0 {
 		return 0, nil
@@ -33,8 +34,9 @@ func LogStart(layout *manifest.Layout) (int64, error) {
 	return start, nil
 }
 
-// namesOf returns the paths by which Kafka may know a directory. One such as "." shows neither
-// its name nor its parent, and a link may lead into Kafka's log directory or out of it.
+// namesOf returns the paths by which Kafka may know a directory. A relative path such as
+// "." shows neither the directory's name nor its parent, and a symbolic link may lead into
+// Kafka's log directory or out of it.
 func namesOf(dir manifest.Dir) ([]string, error) {
 	if dir.FS != vfs.OS() {
 		return []string{dir.Path}, nil

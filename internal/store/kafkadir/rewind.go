@@ -1,5 +1,3 @@
-// Package kafkadir reads Kafka's own side files, and keeps them true to a log that kauri has
-// changed. Kafka trusts them without checking, so each is left right, or absent.
 package kafkadir
 
 import (
@@ -12,8 +10,8 @@ import (
 	"github.com/kauri/kauri/vfs"
 )
 
-// SnapshotExt ends the name of the producer state for all offsets below the
-// one in the name.
+// SnapshotExt ends the name of a producer snapshot, which holds the producer state for all
+// offsets below the one in its name.
 const SnapshotExt = ".snapshot"
 
 // Rewind brings Kafka's side files into line with a log that no longer has the
@@ -33,7 +31,7 @@ func Rewind(dir manifest.Dir, names []string, end int64) error {
 	return rewindEpochs(dir, end)
 }
 
-// SnapshotsAbove returns the snapshots that know of offset or of later ones.
+// SnapshotsAbove returns the names of the snapshots that cover offset or later ones.
 func SnapshotsAbove(names []string, offset int64) []string {
 	var above []string
 	for _, name := range names {
@@ -59,14 +57,12 @@ func rewindEpochs(dir manifest.Dir, end int64) error {
 	return dir.Remove(EpochsName)
 }
 
-// EpochsBelow reports whether the checkpoint has epochs from end on or does not
-// parse. If so, kept is what it should hold instead, or nil if it should go.
+// EpochsBelow reports whether the leader epoch checkpoint is stale: it has epochs that
+// start at or above end, or does not parse. If so, kept is what the file should hold
+// instead, or nil if it should be removed.
 func EpochsBelow(dir manifest.Dir, end int64) (kept []byte, stale bool, err error) {
-	data, err := dir.Read(EpochsName, maxEpochsBytes)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, false, nil
-	}
-	if err != nil {
+	data, err := readIfThere(dir, EpochsName, maxEpochsBytes)
+	if data == nil {
 		return nil, false, err
 	}
 	epochs, ok := parseEpochs(data)
@@ -76,4 +72,20 @@ func EpochsBelow(dir manifest.Dir, end int64) (kept []byte, stale bool, err erro
 	count := len(epochs)
 	epochs = slices.DeleteFunc(epochs, func(e Epoch) bool { return e.Start >= end })
 	return formatEpochs(epochs), len(epochs) < count, nil
+}
+
+// readIfThere returns nil for a file that is absent, and an empty slice for an empty one.
+func readIfThere(dir manifest.Dir, name string, limit int64) ([]byte, error) {
+	data, err := dir.Read(name, limit)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return data, err
+}
+
+func replaceDurably(dir manifest.Dir, name string, data []byte) error {
+	if err := dir.Replace(name, data); err != nil {
+		return err
+	}
+	return dir.Sync()
 }

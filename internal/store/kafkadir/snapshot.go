@@ -11,10 +11,11 @@ import (
 	"github.com/kauri/kauri/segment"
 )
 
-// A ProducerEntry is one row of a producer snapshot, in the file's order.
+// A ProducerEntry is one row of a producer snapshot. Its fields are in the file's order.
 //
-// Kafka writes one for each producer, for its last batch, and of several keeps
-// the last. So earlier batches can go before it, in rows of their own.
+// Kafka writes one row for each producer, describing its last batch. If it reads several
+// rows for a producer it keeps the last, so kauri can put earlier batches in rows of their
+// own.
 type ProducerEntry struct {
 	ID               int64
 	Epoch            int16
@@ -26,6 +27,7 @@ type ProducerEntry struct {
 	TransactionStart int64 // -1 without an open transaction
 }
 
+// A snapshot is a version of 2 bytes, a CRC-32C of all that follows it, a count, and the rows.
 const (
 	snapshotVersion  = 1
 	crcEnd, countEnd = 6, 10
@@ -40,23 +42,15 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // WriteSnapshot durably stores the producer state for the offsets below end.
 func WriteSnapshot(dir manifest.Dir, end int64, entries []ProducerEntry) error {
-	data, err := formatSnapshot(entries)
-	if err == nil {
-		err = dir.Replace(segment.Name(end, SnapshotExt), data)
-	}
-	if err != nil {
-		return err
-	}
-	return dir.Sync()
+	return replaceDurably(dir, segment.Name(end, SnapshotExt), EncodeSnapshot(entries))
 }
 
-func formatSnapshot(entries []ProducerEntry) ([]byte, error) {
+// EncodeSnapshot returns the bytes of a producer snapshot.
+func EncodeSnapshot(entries []ProducerEntry) []byte {
 	data := binary.BigEndian.AppendUint32([]byte{0, snapshotVersion, 0, 0, 0, 0}, uint32(len(entries)))
-	data, err := binary.Append(data, binary.BigEndian, entries)
-	if err == nil {
-		binary.BigEndian.PutUint32(data[2:], crc32.Checksum(data[crcEnd:], castagnoli))
-	}
-	return data, err
+	data, _ = binary.Append(data, binary.BigEndian, entries) // it fails only for a type of variable size
+	binary.BigEndian.PutUint32(data[2:], crc32.Checksum(data[crcEnd:], castagnoli))
+	return data
 }
 
 // ReadSnapshot reads what WriteSnapshot or Kafka stored.
@@ -84,7 +78,7 @@ func parseSnapshot(data []byte) ([]ProducerEntry, error) {
 	return entries, err
 }
 
-// Snapshots returns the offsets that name the snapshots in a sorted listing.
+// Snapshots returns the offsets of the producer snapshots among sorted file names.
 func Snapshots(names []string) []int64 {
 	var ends []int64
 	for _, name := range names {

@@ -11,10 +11,7 @@ import (
 )
 
 func FuzzParseSnapshot(f *testing.F) {
-	sound, err := formatSnapshot([]ProducerEntry{{ID: 1, Epoch: 2, LastOffset: -1}, {ID: 9}})
-	if err != nil {
-		f.Fatal(err)
-	}
+	sound := EncodeSnapshot([]ProducerEntry{{ID: 1, Epoch: 2, LastOffset: -1}, {ID: 9}})
 	f.Add(sound)
 	f.Add(sound[:20])
 	f.Fuzz(func(t *testing.T, data []byte) {
@@ -22,8 +19,8 @@ func FuzzParseSnapshot(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if again, err := formatSnapshot(entries); err != nil || !bytes.Equal(again, data) {
-			t.Errorf("%x came back as %x, %v", data, again, err)
+		if again := EncodeSnapshot(entries); !bytes.Equal(again, data) {
+			t.Errorf("%x came back as %x", data, again)
 		}
 	})
 }

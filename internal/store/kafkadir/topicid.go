@@ -1,9 +1,7 @@
 package kafkadir
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
 	"strings"
 
 	"github.com/kauri/kauri/internal/store/manifest"
@@ -12,22 +10,16 @@ import (
 // TopicIDName is the file that says which topic a directory belongs to.
 const TopicIDName = "partition.metadata"
 
-// WriteTopicID durably marks a directory as a topic's.
+// WriteTopicID durably records which topic a partition directory belongs to.
 func WriteTopicID(dir manifest.Dir, id string) error {
-	if err := dir.Replace(TopicIDName, []byte("version: 0\ntopic_id: "+id)); err != nil {
-		return err
-	}
-	return dir.Sync()
+	return replaceDurably(dir, TopicIDName, []byte("version: 0\ntopic_id: "+id))
 }
 
 // ReadTopicID returns the id of a directory's topic, or "" if it names none.
 func ReadTopicID(dir manifest.Dir) (string, error) {
 	const maxBytes = 1 << 10
-	data, err := dir.Read(TopicIDName, maxBytes)
-	if errors.Is(err, fs.ErrNotExist) {
-		return "", nil
-	}
-	if err != nil {
+	data, err := readIfThere(dir, TopicIDName, maxBytes)
+	if data == nil {
 		return "", err
 	}
 	id, ok := parseTopicID(string(data))
@@ -37,7 +29,7 @@ func ReadTopicID(dir manifest.Dir) (string, error) {
 	return id, nil
 }
 
-// parseTopicID forgives what an editor may add.
+// parseTopicID ignores a byte order mark, white space and letter case, which an editor may change.
 func parseTopicID(text string) (id string, ok bool) {
 	words := strings.Fields(strings.ReplaceAll(strings.TrimPrefix(text, "\ufeff"), ":", " "))
 	if len(words) != 4 || !strings.EqualFold(strings.Join(words[:3], " "), "version 0 topic_id") {

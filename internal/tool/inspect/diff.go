@@ -7,53 +7,58 @@ import (
 	"slices"
 
 	"github.com/kauri/kauri/record"
+	"github.com/kauri/kauri/segment"
 )
 
 // A Comparison is the result of [Diff]. Its arrays follow the order of the logs.
 type Comparison struct {
 	Starts, Ends [2]int64 // Ends is set only if there is no Difference
 	Same         int64    // records that both hold
-	Compacted    [2]int64 // records that a log lacks, as compaction explains
+	Compacted    [2]int64 // records that each log lacks and that compaction can explain
 	Difference   *Difference
 }
 
 // A Difference is the lowest offset at which two logs disagree.
 type Difference struct {
 	Offset int64
-	// Field names what differs in a record that both hold. If it is empty, the
-	// log numbered Lacking has no record there, and Reason says why it should.
+	// Field names what differs in a record that both logs hold. If it is empty, the log
+	// numbered Lacking has no record there, and Reason says why compaction cannot explain
+	// that.
 	Field   string
 	Lacking int
 	Reason  string
 }
 
-// maxDebts bounds Diff's memory, to some 50 MiB.
-const maxDebts = 400_000
+// maxUnexplained bounds Diff's memory, to some 50 MiB.
+const maxUnexplained = 400_000
 
-// Diff compares two copies of a log record by record, from the higher of their
-// starts to the lower of their ends.
+// Diff compares two copies of a log record by record, from the higher of their start
+// offsets to the lower of their end offsets.
 //
-// A copy may lack a record only if compaction could have dropped it: a later
-// record within that copy's range has its key, or it was aborted, or it is a
-// tombstone or a marker that has nothing left to act on in that copy. Each
-// lacking record is thus a debt until a later one settles it. When the debts
-// fill their table, the pass only settles them, and the next takes on more.
-func Diff(a, b *Log) (Comparison, error) { return diff(a, b, maxDebts) }
+// A copy may lack a record only if compaction could have dropped it: a later record within
+// that copy's range has its key, or it was aborted, or it is a tombstone or a marker that
+// has nothing left to act on in that copy.
+//
+// So Diff merges the two logs by offset, and remembers the key of each missing record until
+// a later record with that key explains it. Keys still unexplained at the end are
+// differences. If the table of keys fills up, the pass takes no new ones and only explains
+// those that it has. The next pass goes on from the offset at which the table filled.
+func Diff(a, b *Log) (Comparison, error) { return diff(a, b, maxUnexplained) }
 
 type differ struct {
 	logs     [2]*Log
 	from     int64
 	capacity int
 	seed     maphash.Seed
-	aborted  []aborts // of both logs, read at the first need
+	aborted  []segment.AbortSet // of both logs, read at the first need
 
-	result Comparison
-	debts  [2]map[uint64]debt // by lacking log and hash of the key
-	low    int64              // earlier passes have judged the offsets below this
-	high   int64              // this pass judges those below this
+	result      Comparison
+	unexplained [2]map[uint64]missingRecord // by the log that lacks the record, and the hash of its key
+	low         int64                       // earlier passes have judged the offsets below this
+	high        int64                       // this pass judges the offsets from low up to this
 }
 
-type debt struct {
+type missingRecord struct {
 	offset    int64
 	tombstone bool
 }
@@ -62,12 +67,12 @@ func diff(a, b *Log, capacity int) (Comparison, error) {
 	d := &differ{logs: [2]*Log{a, b}, from: max(a.start, b.start), capacity: capacity, seed: maphash.MakeSeed()}
 	d.result.Starts = [2]int64{a.start, b.start}
 	for d.low != math.MaxInt64 && d.result.Difference == nil {
-		d.high, d.debts = math.MaxInt64, [2]map[uint64]debt{{}, {}}
+		d.high, d.unexplained = math.MaxInt64, [2]map[uint64]missingRecord{{}, {}}
 		if err := d.pass(); err != nil {
 			return d.result, err
 		}
 		for side := range d.logs {
-			if err := d.collect(side); err != nil {
+			if err := d.reportUnexplained(side); err != nil {
 				return d.result, err
 			}
 		}
@@ -92,17 +97,17 @@ func (d *differ) pass() (err error) {
 		}
 		s, other := sides[holder], sides[1-holder]
 		offset := s.record.Offset
-		if offset >= d.high && len(d.debts[0])+len(d.debts[1]) == 0 {
+		if offset >= d.high && d.countUnexplained() == 0 {
 			return nil
 		}
-		if err := d.settle(s, sides); err != nil {
+		if err := d.explainBy(s, sides); err != nil {
 			return err
 		}
 		shared, judged := !other.ended && other.record.Offset == offset, d.low <= offset && offset < d.high
 		if judged && shared {
 			d.compare(s, other)
 		} else if judged && other.covers(offset) {
-			err = d.excuse(s, other, 1-holder)
+			err = d.noteMissing(s, other, 1-holder)
 		}
 		if err == nil && shared {
 			err = other.advance()
@@ -118,7 +123,10 @@ func (d *differ) pass() (err error) {
 	return nil
 }
 
-func (d *differ) differ(found Difference) {
+func (d *differ) countUnexplained() int { return len(d.unexplained[0]) + len(d.unexplained[1]) }
+
+// report keeps the difference with the lowest offset. Nothing above that need be judged.
+func (d *differ) report(found Difference) {
 	if d.result.Difference == nil || found.Offset < d.result.Difference.Offset {
 		d.result.Difference, d.high = &found, found.Offset
 	}
@@ -146,52 +154,53 @@ func (d *differ) compare(a, b *stream) {
 		d.result.Same++
 		return
 	}
-	d.differ(Difference{Offset: x.Offset, Field: field})
+	d.report(Difference{Offset: x.Offset, Field: field})
 }
 
 func sameBytes(a, b []byte) bool { return bytes.Equal(a, b) && (a == nil) == (b == nil) }
 
-// settle clears the debts for the key of s's record.
-func (d *differ) settle(s *stream, sides [2]*stream) error {
-	if len(d.debts[0])+len(d.debts[1]) == 0 || s.record.Key == nil || s.batch.Control() {
+// explainBy forgets the missing records that s's record supersedes.
+func (d *differ) explainBy(s *stream, sides [2]*stream) error {
+	if d.countUnexplained() == 0 || s.record.Key == nil || s.batch.Control() {
 		return nil
 	}
 	if aborted, err := d.isAborted(s); aborted || err != nil {
 		return err
 	}
 	key := maphash.Bytes(d.seed, s.record.Key)
-	for side, debts := range d.debts {
+	for side, unexplained := range d.unexplained {
 		if sides[side].covers(s.record.Offset) {
-			delete(debts, key)
+			delete(unexplained, key)
 		}
 	}
 	return nil
 }
 
-// excuse judges the record of s that other, the log numbered side, lacks.
-func (d *differ) excuse(s, other *stream, side int) error {
+// noteMissing takes a record of s that other, the log numbered side, lacks.
+func (d *differ) noteMissing(s, other *stream, side int) error {
 	r := &s.record
 	aborted, err := d.isAborted(s)
 	if err != nil {
 		return err
 	}
+	_, stillOpen := other.open[s.batch.Producer().ID]
 	var reason string
 	switch {
 	case s.batch.Control() && !s.batch.Transactional():
 		reason = "it is a control record"
-	case s.batch.Control() && other.open[s.batch.Producer().ID]:
+	case s.batch.Control() && stillOpen:
 		reason = "it is the marker of a transaction whose records remain"
 	case s.batch.Control(), aborted:
 	case r.Key == nil:
 		reason = "it has no key"
-	case len(d.debts[0])+len(d.debts[1]) >= d.capacity:
+	case d.countUnexplained() >= d.capacity:
 		d.high = r.Offset
 		return nil
 	default:
-		d.debts[side][maphash.Bytes(d.seed, r.Key)] = debt{r.Offset, r.Value == nil}
+		d.unexplained[side][maphash.Bytes(d.seed, r.Key)] = missingRecord{r.Offset, r.Value == nil}
 	}
 	if reason != "" {
-		d.differ(Difference{Offset: r.Offset, Lacking: side, Reason: reason})
+		d.report(Difference{Offset: r.Offset, Lacking: side, Reason: reason})
 	} else {
 		d.result.Compacted[side]++
 	}
@@ -210,31 +219,31 @@ func (d *differ) isAborted(s *stream) (bool, error) {
 		d.aborted = append(d.aborted, found)
 	}
 	producer := s.batch.Producer().ID
-	return d.aborted[0].hold(producer, s.record.Offset) || d.aborted[1].hold(producer, s.record.Offset), nil
+	return d.aborted[0].Contains(producer, s.record.Offset) || d.aborted[1].Contains(producer, s.record.Offset), nil
 }
 
-// collect calls in the debts of one log that no later record settled.
-func (d *differ) collect(side int) error {
-	debts, last := d.debts[side], int64(-1)
-	for key, owed := range debts {
-		if owed.tombstone {
-			last = max(last, owed.offset)
+// reportUnexplained reports the records that one log lacks and no later record explained.
+func (d *differ) reportUnexplained(side int) error {
+	unexplained, last := d.unexplained[side], int64(-1)
+	for key, missing := range unexplained {
+		if missing.tombstone {
+			last = max(last, missing.offset)
 			continue
 		}
-		d.differ(Difference{Offset: owed.offset, Lacking: side, Reason: "no later record has its key"})
-		delete(debts, key)
+		d.report(Difference{Offset: missing.offset, Lacking: side, Reason: "no later record has its key"})
+		delete(unexplained, key)
 	}
 	if last < 0 {
 		return nil
 	}
-	// A tombstone goes only after every earlier value of its key.
+	// Compaction drops a tombstone only after every earlier value of its key, so look for one.
 	s := newStream(d.logs[side], 0)
 	defer s.reader.Close()
 	err := s.advance()
 	for ; err == nil && !s.ended && s.record.Offset < last; err = s.advance() {
-		owed, ok := debts[maphash.Bytes(d.seed, s.record.Key)]
-		if ok && s.record.Offset < owed.offset && s.record.Key != nil && s.record.Value != nil && !s.batch.Control() {
-			d.differ(Difference{Offset: owed.offset, Lacking: side, Reason: "it is a tombstone, and the value that it deletes remains"})
+		missing, ok := unexplained[maphash.Bytes(d.seed, s.record.Key)]
+		if ok && s.record.Offset < missing.offset && s.record.Key != nil && s.record.Value != nil && !s.batch.Control() {
+			d.report(Difference{Offset: missing.offset, Lacking: side, Reason: "it is a tombstone, and the value that it deletes remains"})
 		}
 	}
 	return err

@@ -61,7 +61,7 @@ func TestDiff(t *testing.T) {
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			a, b := drawn(t, test.a), drawn(t, test.b)
-			for _, capacity := range []int{1, 2, maxDebts} {
+			for _, capacity := range []int{1, 2, maxUnexplained} {
 				for _, pair := range [][2]*Log{{a, b}, {b, a}} {
 					c, err := diff(pair[0], pair[1], capacity)
 					check(t, err)
@@ -72,7 +72,7 @@ func TestDiff(t *testing.T) {
 						t.Errorf("ends at %v", c.Ends)
 					}
 					if got != test.want {
-						t.Errorf("with room for %d debts: %+v, want offset %d", capacity, c.Difference, test.want)
+						t.Errorf("with room for %d keys: %+v, want offset %d", capacity, c.Difference, test.want)
 					}
 				}
 			}

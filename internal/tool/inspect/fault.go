@@ -13,11 +13,11 @@ import (
 type Fault struct {
 	File     string `json:"file"`
 	Position int64  `json:"position"`
-	Offset   int64  `json:"offset"` // the first that it may affect, or -1
+	Offset   int64  `json:"offset"` // the first offset that the damage may affect, or -1
 	Cause    string `json:"cause"`
 	// Resumes is the offset of the file's next sound batch, or 0 if none is known.
 	Resumes int64 `json:"resumes_at,omitempty"`
-	// InIndex means that the file can be made again from the segment.
+	// InIndex means that the file is an index, which can be rebuilt from its segment.
 	InIndex bool `json:"in_index,omitempty"`
 }
 

@@ -1,9 +1,3 @@
-// Package inspect reads logs for logdump. It changes no byte, takes no lock,
-// and goes on past damage where package partition would refuse to.
-//
-// It draws the line between a torn tail and damage where partition.Open does.
-// A writer may be at work meanwhile, so a fault in a file that has changed
-// counts only once a fresh look finds it again.
 package inspect
 
 import (
@@ -66,7 +60,7 @@ func Find(path string) ([]Place, error) {
 	return places, nil
 }
 
-// findFile takes an index to stand for its segment.
+// findFile returns the log in one file. The path of an index stands for its segment.
 func findFile(path string) ([]Place, error) {
 	dir := filepath.Dir(path)
 	base, ext, _ := segment.ParseName(filepath.Base(path))
@@ -88,20 +82,21 @@ func belongsToLog(entry os.DirEntry) bool {
 	return ext == segment.LogExt || entry.Name() == manifest.MarkName || entry.Name() == manifest.ListName
 }
 
-// mayBePartition goes by the name where it cannot look inside, so that an
-// unreadable partition is reported and lost+found is not.
+// mayBePartition reports whether a directory holds a log's files. Where it cannot look
+// inside it goes by the name, so that an unreadable partition is reported and lost+found is
+// not.
 func mayBePartition(place Place) bool {
-	if info, err := os.Stat(place.Path); err != nil {
-		return place.Topic != ""
-	} else if !info.IsDir() {
-		return false
+	if info, err := os.Stat(place.Path); err != nil || !info.IsDir() {
+		return err != nil && place.Topic != ""
 	}
 	entries, err := os.ReadDir(place.Path)
 	return slices.ContainsFunc(entries, belongsToLog) || err != nil && place.Topic != ""
 }
 
+// partitionName also matches the names that Kafka gives a directory while it deletes or moves it.
 var partitionName = regexp.MustCompile(`^([A-Za-z0-9._-]+?)-(\d+)(\.[0-9a-f]{32}-(delete|future|stray))?$`)
 
+// placeIn returns the Place for path, with the topic and partition that the name of dir gives.
 func placeIn(dir, path string) Place {
 	if absolute, err := filepath.Abs(dir); err == nil {
 		dir = absolute

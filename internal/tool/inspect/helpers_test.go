@@ -96,9 +96,3 @@ func read(reader *Reader, limit int) (got reading) {
 	}
 	return got
 }
-
-func from(offset int64) Bounds {
-	bounds := Everything()
-	bounds.From = offset
-	return bounds
-}

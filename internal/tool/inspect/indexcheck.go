@@ -12,19 +12,20 @@ import (
 	"github.com/kauri/kauri/timeindex"
 )
 
-// Kafka's indexes depend on its restarts, its release and whether it led or
-// followed. So each entry is held against the batches, not against a rebuild.
-// Only an index's first fault is told, as the whole file must be made again.
+// The bytes of Kafka's indexes depend on its restarts, its release and whether it led or
+// followed. So a check cannot compare them with a rebuilt index. It walks the entries
+// beside the batches instead, and asks whether each entry is true. Only an index's first
+// fault is reported, since the whole file must be rebuilt anyway.
 
 // An indexCheck is one index on its way through a segment's batches.
 type indexCheck struct {
-	file  *IndexFile // nil if it is absent
-	entry int        // the first not yet borne out
-	fault *Fault
-	blind bool // damage in the segment hides what the entries should say
+	file      *IndexFile // nil if it is absent
+	entry     int        // the first entry that no batch has confirmed yet
+	fault     *Fault
+	suspended bool // damage in the segment hides what the entries should say
 }
 
-func (c *indexCheck) active() bool { return c.file != nil && c.fault == nil && !c.blind }
+func (c *indexCheck) active() bool { return c.file != nil && c.fault == nil && !c.suspended }
 
 func (c *indexCheck) fail(entrySize int, offset int64, cause string) {
 	c.fault = &Fault{File: c.file.Path, Position: int64(c.entry * entrySize), Offset: offset, Cause: cause, InIndex: true}
@@ -44,10 +45,10 @@ func (c *indexCheck) padded() bool { return c.file != nil && c.file.Padding > 0 
 
 type offsetCheck struct {
 	indexCheck
-	located bool // a batch starts at the entry's position
+	located bool // a batch started at the entry's position, but its offset is still to come
 }
 
-// add takes the next batch; those before it reach up to offset next.
+// add takes the next batch. next is the offset that follows the batch before.
 func (c *offsetCheck) add(batch Batch, next int64) {
 	if !c.active() || c.entry == c.file.Offsets.Len() {
 		return
@@ -61,11 +62,11 @@ func (c *offsetCheck) add(batch Batch, next int64) {
 		c.fail(index.EntrySize, entry.Offset, fmt.Sprintf("the entry points at position %d, where no batch starts", entry.Position))
 		return
 	}
-	// Old releases name the first offset of an append. A follower or a cleaner
-	// names the last, of what may be several batches.
+	// Old releases of Kafka index the first offset of an append. A follower or the log
+	// cleaner indexes its last offset, and may append several batches at once.
 	first := !c.located && (entry.Offset == batch.BaseOffset() || batch.Magic() < 2 && entry.Offset >= next && entry.Offset < batch.LastOffset())
 	switch {
-	case c.located && c.entry+1 < entries.Len() && entries.At(c.entry+1).Position <= batch.Position:
+	case c.located && c.entry+1 < entries.Len() && entries.At(c.entry+1).Position <= batch.Position: // the next entry came first
 	case first || entry.Offset == batch.LastOffset():
 		c.entry, c.located = c.entry+1, false
 		return
@@ -104,7 +105,8 @@ func (c *timeCheck) add(batch Batch) {
 	}
 }
 
-// absent is also true of the empty file that Kafka puts in a lost one's place.
+// absent reports whether the time index is missing, or is the empty file that Kafka puts in
+// the place of a missing one.
 func (c *timeCheck) absent(sealed bool) bool {
 	return c.file == nil || sealed && c.file.Times.Len() == 0 && !c.padded() && c.latest > 0
 }
@@ -122,23 +124,26 @@ func (c *timeCheck) finish(writing, sealed bool) {
 	}
 }
 
-// An ending is the marker of a transaction.
-type ending struct {
+// A txnEnd is the control marker of a transaction, with its entry in the .txnindex.
+type txnEnd struct {
 	offset  int64
 	aborted bool
-	entry   int   // its number in the .txnindex, or -1
+	entry   int   // the entry's number, or -1 if there is none
 	claimed int64 // the first offset that the entry gives
 }
 
-// txnCheck holds a .txnindex against the markers. A producer's first marker in
-// a segment may end a transaction from an earlier one, so those are kept in
-// leading until the earlier segments have been read.
+// A txnCheck holds a .txnindex against the markers. Segments are checked in parallel, and a
+// producer's first marker in a segment may end a transaction that began in an earlier one.
+// So those markers wait in leading until inherit is called.
+//
+// It requires an entry only for a transaction that still has a record, since a missing
+// entry can mislead no consumer otherwise.
 type txnCheck struct {
 	indexCheck
 	path     string
 	required bool // Kafka would take the file as complete
 	open     segment.Transactions
-	leading  map[int64]ending
+	leading  map[int64]txnEnd
 }
 
 func (c *txnCheck) add(batch Batch) {
@@ -154,7 +159,7 @@ func (c *txnCheck) add(batch Batch) {
 		return
 	}
 	marker, whole := batch.Marker()
-	end := ending{offset: batch.LastOffset(), aborted: whole && !marker.Commit, entry: -1}
+	end := txnEnd{offset: batch.LastOffset(), aborted: whole && !marker.Commit, entry: -1}
 	if c.active() && c.entry < len(c.file.Aborts) && c.file.Aborts[c.entry].LastOffset <= end.offset {
 		entry := c.file.Aborts[c.entry]
 		if entry.LastOffset != end.offset || entry.ProducerID != producer || marker.Commit || entry.LastStableOffset > end.offset+1 {
@@ -167,8 +172,9 @@ func (c *txnCheck) add(batch Batch) {
 	if _, seen := c.leading[producer]; !seen {
 		c.leading[producer] = end
 	}
-	if delete(c.open, producer); open {
-		c.settle(producer, first, end)
+	if open {
+		delete(c.open, producer)
+		c.checkListed(producer, first, end)
 	}
 }
 
@@ -177,9 +183,10 @@ func (c *txnCheck) failUnmatched() {
 	c.fail(TxnEntrySize, entry.LastOffset, fmt.Sprintf("the entry matches no abort marker of producer %d", entry.ProducerID))
 }
 
-// settle checks the entry of a transaction that has a record at offset first.
-func (c *txnCheck) settle(producer, first int64, end ending) {
-	if c.fault != nil || c.blind || !end.aborted || c.file != nil && c.file.Fault != nil {
+// checkListed checks that an aborted transaction with a record at offset first has an entry
+// that covers the record.
+func (c *txnCheck) checkListed(producer, first int64, end txnEnd) {
+	if c.fault != nil || c.suspended || !end.aborted || c.file != nil && c.file.Fault != nil {
 		return
 	}
 	fault := Fault{File: c.path, Position: int64(max(end.entry, 0) * TxnEntrySize), Offset: first, InIndex: true}
@@ -200,16 +207,16 @@ func (c *txnCheck) finish(writing bool) {
 	}
 }
 
-// inherit settles the transactions that earlier segments left open, and
-// updates open to the end of this one.
+// inherit checks the transactions that earlier segments left open, and updates open to the
+// end of this segment.
 func (c *txnCheck) inherit(open segment.Transactions) {
-	if c.blind {
+	if c.suspended {
 		clear(open)
 		return
 	}
 	for _, producer := range slices.Sorted(maps.Keys(c.leading)) {
 		if first, ok := open[producer]; ok {
-			c.settle(producer, first, c.leading[producer])
+			c.checkListed(producer, first, c.leading[producer])
 			delete(open, producer)
 		}
 	}
@@ -228,10 +235,10 @@ type indexChecks struct {
 	writing bool // the indexes may be ahead of the batches that were read, or behind
 }
 
-func (l *Log) newIndexChecks(p *part) (c *indexChecks, err error) {
+func (l *Log) newIndexChecks(p *segmentFile) (c *indexChecks, err error) {
 	c = &indexChecks{times: timeCheck{latest: math.MinInt64}}
-	c.txns.open, c.txns.leading = segment.Transactions{}, map[int64]ending{}
-	if l.unsettled(p) {
+	c.txns.open, c.txns.leading = segment.Transactions{}, map[int64]txnEnd{}
+	if l.isChanging(p) {
 		return c, nil
 	}
 	for i, check := range [...]*indexCheck{&c.offsets.indexCheck, &c.times.indexCheck, &c.txns.indexCheck} {
@@ -239,14 +246,14 @@ func (l *Log) newIndexChecks(p *part) (c *indexChecks, err error) {
 			return nil, err
 		}
 	}
-	c.writing = p.beyond == unsynced || p.beyond == unmarked && (c.offsets.padded() || c.times.padded())
+	c.writing = p.beyond == manifest.Unsynced || p.beyond == manifest.Foreign && (c.offsets.padded() || c.times.padded())
 	c.txns.path, c.txns.required = l.dir.Segment(p.base, segment.TxnIndexExt), c.offsets.file != nil && !c.writing
 	return c, nil
 }
 
-// unsettled reports whether the mark's unfinished change is about p, whose
-// index files may then be those of its former contents.
-func (l *Log) unsettled(p *part) bool {
+// isChanging reports whether the mark's unfinished change is about p, whose index files may
+// then be those of its former contents.
+func (l *Log) isChanging(p *segmentFile) bool {
 	return l.mark.Intent == manifest.Swap && p.base == l.mark.Target || l.mark.Intent == manifest.Cut && p.base == l.mark.Tail.Base
 }
 
@@ -256,9 +263,12 @@ func (c *indexChecks) add(batch Batch, next int64) {
 	c.txns.add(batch)
 }
 
-func (c *indexChecks) goBlind() { c.offsets.blind, c.times.blind, c.txns.blind = true, true, true }
+func (c *indexChecks) suspend() {
+	c.offsets.suspended, c.times.suspended, c.txns.suspended = true, true, true
+}
 
-// finish returns the faults of the two sparse indexes.
+// finish returns the faults of the offset and time indexes. Those of the transaction index
+// are known only after inherit.
 func (c *indexChecks) finish(torn, sealed bool) []Fault {
 	c.offsets.finish(c.writing || torn)
 	c.times.finish(c.writing || torn, sealed)

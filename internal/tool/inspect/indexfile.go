@@ -20,7 +20,7 @@ import (
 // TxnEntrySize is the size in bytes of an entry of a .txnindex file.
 const TxnEntrySize = 34
 
-// An index of the largest segment stays below this even with an entry for
+// maxIndexBytes is more than an index of the largest segment takes, even with an entry for
 // every batch.
 const maxIndexBytes = 512 << 20
 
@@ -52,7 +52,7 @@ func ReadIndex(path string) (*IndexFile, error) {
 }
 
 // indexOf returns nil for an index that is absent.
-func (l *Log) indexOf(p *part, ext string) (*IndexFile, error) {
+func (l *Log) indexOf(p *segmentFile, ext string) (*IndexFile, error) {
 	if l.dir.Path == "" {
 		return nil, nil
 	}
@@ -93,6 +93,7 @@ func readIndex(path string, base int64, ext string) (*IndexFile, error) {
 	return x, nil
 }
 
+// parseFailure takes the position and the cause from the error of an index's parser.
 var parseFailure = regexp.MustCompile(`byte (\d+): (.*)`)
 
 func readWhole(path string) ([]byte, error) {
@@ -107,14 +108,14 @@ func readWhole(path string) ([]byte, error) {
 	return data, plain(err)
 }
 
-// vouchedIndexes returns p's indexes if they match the sums that were stored.
-func (l *Log) vouchedIndexes(p *part) (segment.Indexes, bool) {
+// vouchedIndexes returns p's indexes if they match the checksums in the mark or the list.
+func (l *Log) vouchedIndexes(p *segmentFile) (segment.Indexes, bool) {
 	if !p.summed {
 		return segment.Indexes{}, false
 	}
 	offsets, offsetsErr := readWhole(l.dir.Segment(p.base, segment.IndexExt))
 	times, timesErr := readWhole(l.dir.Segment(p.base, segment.TimeIndexExt))
-	aborts, _ := readWhole(l.dir.Segment(p.base, segment.TxnIndexExt)) // the sum says whether there should be one
+	aborts, _ := readWhole(l.dir.Segment(p.base, segment.TxnIndexExt)) // the checksum says whether there should be one
 	if offsetsErr != nil || timesErr != nil || !p.stored.Vouches(segment.Files{Index: offsets, TimeIndex: times, TxnIndex: aborts}) {
 		return segment.Indexes{}, false
 	}

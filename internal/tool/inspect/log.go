@@ -1,6 +1,7 @@
 package inspect
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -9,8 +10,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
-	"time"
 
 	"github.com/kauri/kauri/internal/store/kafkadir"
 	"github.com/kauri/kauri/internal/store/manifest"
@@ -19,69 +20,38 @@ import (
 	"github.com/kauri/kauri/vfs"
 )
 
-// A Log is what a place held at one moment. It keeps no file open.
+// A Log is what a survey found at a [Place]. It never changes, and keeps no file open.
 type Log struct {
 	Place
-	// OnRead, if set, hears of the bytes read from segments, on any goroutine.
+	// OnRead, if set, is told the size of each read from a segment, on any goroutine.
 	OnRead func(bytes int64)
 
 	dir      manifest.Dir
 	marked   bool
 	mark     manifest.Mark
 	start    int64
-	segments []*part
-	damage   []Fault // what names, sizes and side files show
+	segments []*segmentFile
+	damage   []Fault // what the names, the sizes, the mark and the segment list show
 	notes    []string
 }
 
-// A part is one segment. Its first stored.Size bytes are vouched for by the
-// mark or the list, and beyond judges the rest.
-type part struct {
+// A segmentFile is one segment as the survey found it. The mark or the segment list covers
+// its first stored.Size bytes.
+type segmentFile struct {
 	path   string
 	info   os.FileInfo // nil if the file is missing
 	named  bool        // the file's name gives base
 	base   int64
-	until  int64 // the next segment's base
+	until  int64 // the next segment's base, or MaxInt64
 	size   int64 // bytes to read
 	stored manifest.Segment
-	summed bool // stored holds the sums of the indexes
-	beyond rule
-	kept   record.Batch // follows the file's batches during a cut
+	summed bool              // stored holds the checksums of the indexes
+	beyond manifest.TailRule // for the bytes past stored.Size
+	kept   record.Batch      // follows the file's batches during a cut
 }
 
-// A rule says what a bad batch means.
-type rule int
-
-const (
-	whole    rule = iota // damage
-	unsynced             // a torn tail, and so is a gap, unless sound batches are stranded behind it
-	unmarked             // a torn tail, unless a sound batch follows
-)
-
-// A live writer's change of several files is over in about looks*settle.
-const (
-	looks  = 5
-	settle = 10 * time.Millisecond
-)
-
-// Open surveys a place. Its error means that it could not look; damage shows
-// when the log is read.
-func Open(place Place) (*Log, error) {
-	var earlier *Log
-	for look := 1; ; look++ {
-		l, err := survey(place)
-		switch {
-		case look == looks, err == nil && len(l.damage) == 0:
-			return l, err
-		case err != nil && !errors.Is(err, fs.ErrNotExist):
-			return nil, err
-		case err == nil && earlier != nil && earlier.mark == l.mark && slices.Equal(earlier.damage, l.damage):
-			return l, nil
-		}
-		earlier = l
-		time.Sleep(settle)
-	}
-}
+// maxRelooks bounds how often a fault in a changing file is put down to a live writer.
+const maxRelooks = 5
 
 func (l *Log) reopen() (*Log, error) {
 	fresh, err := Open(l.Place)
@@ -105,12 +75,13 @@ func (l *Log) Start() int64 { return l.start }
 // Dir returns the partition directory, or "" for a file that is part of none.
 func (l *Log) Dir() string { return l.dir.Path }
 
-func survey(place Place) (*Log, error) {
+// Open surveys a place. Its error means that it could not look; damage shows when the log is read.
+func Open(place Place) (*Log, error) {
 	if !place.IsFile {
 		return surveyDir(place, place.Path)
 	}
 	if _, ext, _ := segment.ParseName(filepath.Base(place.Path)); ext == segment.LogExt {
-		// A file can be read even where its directory cannot.
+		// The directory's mark applies to the file, but the file can be read without it.
 		l, err := surveyDir(place, filepath.Dir(place.Path))
 		if errors.Is(err, manifest.ErrVersion) {
 			return nil, err
@@ -129,16 +100,25 @@ func surveyDir(place Place, path string) (*Log, error) {
 			return nil, err
 		}
 	}
-	layout, err := dir.Survey()
-	if err != nil {
+	var l *Log
+	var failure error
+	err := dir.Look(func(layout *manifest.Layout) error {
+		l, failure = newLog(place, layout)
+		return cmp.Or(failure, errors.Join(layout.Damage...))
+	})
+	if failure == nil && err != nil && !errors.Is(err, record.ErrCorrupt) {
 		return nil, plain(err)
 	}
+	return l, failure
+}
+
+func newLog(place Place, layout *manifest.Layout) (*Log, error) {
 	kafkasStart, err := kafkadir.LogStart(layout)
 	if err != nil {
 		return nil, err
 	}
 	mark := layout.Slots.Mark
-	l := &Log{Place: place, dir: dir, marked: layout.Marked, mark: mark, start: max(mark.Start, kafkasStart), notes: notesOn(layout)}
+	l := &Log{Place: place, dir: layout.Dir, marked: layout.Marked, mark: mark, start: max(mark.Start, kafkasStart), notes: notesOn(layout)}
 	for _, damage := range layout.Damage {
 		fault, _ := asFault(damage)
 		l.damage = append(l.damage, fault)
@@ -148,20 +128,22 @@ func surveyDir(place Place, path string) (*Log, error) {
 		return l, nil
 	}
 	for _, sealed := range layout.Sealed {
-		l.segments = append(l.segments, &part{base: sealed.Base, until: sealed.Until, stored: sealed, summed: true})
+		l.segments = append(l.segments, &segmentFile{base: sealed.Base, until: sealed.Until, stored: sealed, summed: true})
 	}
 	for i := range layout.Tails {
 		l.segments = append(l.segments, tailOf(layout, i))
 	}
 	for i, p := range l.segments {
-		p.path, p.named = dir.File(layout.LogName(p.base)), true
-		if p.info, err = statRegular(p.path); err != nil {
-			if errors.Is(err, fs.ErrNotExist) && l.damageIn(p) != nil {
-				continue
-			}
+		p.path, p.named = l.dir.File(layout.LogName(p.base)), true
+		p.info, err = statRegular(p.path)
+		if errors.Is(err, fs.ErrNotExist) && l.damageIn(p) != nil {
+			continue
+		}
+		if err != nil {
 			return nil, err
 		}
-		if p.size = p.info.Size(); i < len(layout.Sealed) || mark.Intent == manifest.Cut {
+		p.size = p.info.Size()
+		if i < len(layout.Sealed) || mark.Intent == manifest.Cut {
 			p.size = min(p.size, p.stored.Size)
 		}
 	}
@@ -169,18 +151,15 @@ func surveyDir(place Place, path string) (*Log, error) {
 }
 
 // tailOf describes one of the segments that the list does not hold.
-func tailOf(layout *manifest.Layout, i int) *part {
-	mark := layout.Slots.Mark
-	p := &part{base: layout.Tails[i], until: math.MaxInt64, beyond: unmarked}
-	p.stored.Summary = segment.Empty(p.base)
+func tailOf(layout *manifest.Layout, i int) *segmentFile {
+	mark, base, last := layout.Slots.Mark, layout.Tails[i], i == len(layout.Tails)-1
+	p := &segmentFile{base: base, until: math.MaxInt64, beyond: mark.RuleFor(base, last)}
+	p.stored.Summary = segment.Empty(base)
 	if layout.Marked && i == 0 {
 		p.stored, p.summed, p.kept = mark.Tail, mark.AtRest, layout.Kept
-		if !mark.AtRest || mark.Intent == manifest.Cut {
-			p.beyond = unsynced
-		}
 	}
-	if i+1 < len(layout.Tails) {
-		p.until, p.beyond = layout.Tails[i+1], whole
+	if !last {
+		p.until = layout.Tails[i+1]
 	}
 	return p
 }
@@ -204,14 +183,15 @@ func notesOn(layout *manifest.Layout) (notes []string) {
 	return notes
 }
 
-// keepOnly narrows the log to one segment, if that is part of it.
+// keepOnly narrows the log to the segment at path. It reports false if that is not one of
+// the log's.
 func (l *Log) keepOnly(path string) bool {
-	i := slices.IndexFunc(l.segments, func(p *part) bool { return p.path == path })
+	i := slices.IndexFunc(l.segments, func(p *segmentFile) bool { return p.path == path })
 	if i < 0 {
 		return false
 	}
 	p := l.segments[i]
-	l.segments, l.start, l.notes = []*part{p}, min(max(l.start, p.base), p.until), nil
+	l.segments, l.start, l.notes = []*segmentFile{p}, min(max(l.start, p.base), p.until), nil
 	l.damage = slices.DeleteFunc(l.damage, func(f Fault) bool {
 		_, _, inSegment := segment.ParseName(filepath.Base(f.File))
 		return inSegment && f.File != path
@@ -224,7 +204,7 @@ func surveyFile(place Place) (*Log, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &part{path: place.Path, info: info, until: math.MaxInt64, size: info.Size(), beyond: unmarked}
+	p := &segmentFile{path: place.Path, info: info, until: math.MaxInt64, size: info.Size(), beyond: manifest.Foreign}
 	if base, ext, ok := segment.ParseName(filepath.Base(place.Path)); ok && strings.HasPrefix(ext, segment.LogExt) {
 		p.base, p.named = base, true
 	}
@@ -233,20 +213,30 @@ func surveyFile(place Place) (*Log, error) {
 		p.base, p.named = offset, true
 	}
 	p.stored.Summary = segment.Empty(p.base)
-	l := &Log{Place: place, start: p.base, segments: []*part{p}}
+	l := &Log{Place: place, start: p.base, segments: []*segmentFile{p}}
 	if aside {
-		return l, nil // it starts with a bad batch
+		return l, nil // a set-aside file starts with a bad batch
 	}
 	return l, l.checkIsLog()
 }
 
-// checkIsLog refuses a lone file that would pass for nothing but a torn tail.
+// asideOffset returns the offset at which the bytes of a set-aside file stood.
+func asideOffset(name string) (offset int64, ok bool) {
+	if !manifest.IsAside(name) {
+		return 0, false
+	}
+	offset, err := strconv.ParseInt(strings.Split(name, ".")[1], 10, 64)
+	return offset, err == nil && offset >= 0
+}
+
+// checkIsLog refuses a lone file that is no segment at all. Any file would otherwise pass
+// for an empty log with a torn tail.
 func (l *Log) checkIsLog() error {
 	p := l.segments[0]
 	if l.marked || p.named && p.size == 0 {
 		return nil
 	}
-	b, err := l.openBatches(p)
+	b, err := l.openSegment(p)
 	if err != nil {
 		return err
 	}
@@ -264,7 +254,7 @@ func (l *Log) checkIsLog() error {
 }
 
 // damageIn returns what the survey found wrong with a segment's file.
-func (l *Log) damageIn(p *part) *Fault {
+func (l *Log) damageIn(p *segmentFile) *Fault {
 	if i := slices.IndexFunc(l.damage, func(f Fault) bool { return f.File == p.path }); i >= 0 {
 		return &l.damage[i]
 	}
@@ -272,7 +262,7 @@ func (l *Log) damageIn(p *part) *Fault {
 }
 
 // changed reports whether a writer has touched the mark or p since the survey.
-func (l *Log) changed(p *part) bool {
+func (l *Log) changed(p *segmentFile) bool {
 	if l.dir.Path != "" {
 		slots, err := l.dir.ReadMark()
 		if err == nil && (l.marked && slots.Mark != l.mark || !l.marked && len(l.damage) == 0) {

@@ -4,35 +4,33 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 
 	"github.com/kauri/kauri/record"
+	"github.com/kauri/kauri/segment"
 )
 
 // ErrUndecided reports a transaction that has no marker yet.
 var ErrUndecided = errors.New("a transaction is still open")
 
-// Outcomes tells how the transactions of a log ended. It reads ahead to each
-// one's marker, so it needs no index and holds only the markers in between.
+// Outcomes tells which of a log's batches were aborted, by the rule of [segment.AbortSet].
+// It trusts no .txnindex. A second Reader, the scout, goes ahead as far as the marker that
+// decides the batch in question.
+//
+// Damage may hide an abort marker, after which the producer's next marker would commit
+// aborted records. So a batch with damage between it and that marker counts as aborted.
 type Outcomes struct {
-	log   *Log
-	scout *Reader
-	ahead map[int64][]verdict // by producer
+	log     *Log
+	scout   *Reader
+	aborted segment.AbortSet
 
-	scouted   int64 // the offset of the last batch that the scout read
-	damagedAt int64 // what scouted was when the scout last met damage, or -1
-}
-
-type verdict struct {
-	offset int64
-	commit bool
-	// damagedAt is as in Outcomes. A batch up to there may have had a marker of its own in the damage.
-	damagedAt int64
+	decidedBelow map[int64]int64 // by producer: the offset after its latest marker
+	scouted      int64           // the offset after the scout's latest batch
+	damageAt     int64           // the latest damage lies after the batches below this offset
 }
 
 // NewOutcomes returns an Outcomes for one pass over the log.
 func (l *Log) NewOutcomes() *Outcomes {
-	return &Outcomes{log: l, ahead: map[int64][]verdict{}, damagedAt: -1}
+	return &Outcomes{log: l, decidedBelow: map[int64]int64{}}
 }
 
 // Aborted reports whether a batch is of an aborted transaction, or may be because damage
@@ -44,38 +42,49 @@ func (o *Outcomes) Aborted(batch Batch) (bool, error) {
 	}
 	id, at := batch.Producer().ID, batch.BaseOffset()
 	if o.scout == nil {
-		o.scout = o.log.NewReader(Bounds{From: at, To: math.MaxInt64, Since: Everything().Since})
+		o.scout = o.log.NewReader(From(at))
 	}
-	for refreshed := false; ; {
-		if markers := o.ahead[id]; len(markers) > 0 && markers[0].offset > at {
-			return !markers[0].commit || at <= markers[0].damagedAt, nil
-		} else if len(markers) > 0 {
-			o.ahead[id] = markers[1:]
-			continue
-		}
+	for refreshed := false; o.decidedBelow[id] <= at; {
 		next, err := o.scout.Next()
 		switch {
 		case errors.Is(err, io.EOF) && refreshed:
 			return false, fmt.Errorf("%w at offset %d, of producer %d", ErrUndecided, at, id)
 		case errors.Is(err, io.EOF):
 			refreshed, err = true, o.scout.Refresh()
-		case err == nil && next.BaseOffset() > at:
+		case err == nil:
+			if next.BaseOffset() == at {
+				o.damageAt = min(o.damageAt, at) // all damage so far lies before the batch
+			}
 			o.note(next)
 		case errors.Is(err, record.ErrCorrupt):
-			o.damagedAt = max(o.scouted, at)
+			o.damageAt = max(o.scouted, at+1)
+			if o.scouted <= at {
+				continue // the scout is catching up, and the caller has passed this damage
+			}
 		}
 		if err != nil {
 			return false, err
 		}
 	}
+	return o.aborted.Contains(id, at), nil
 }
 
+// note takes the scout's next batch. A marker decides all since its producer's previous one.
 func (o *Outcomes) note(batch Batch) {
-	o.scouted = batch.BaseOffset()
-	if marker, ok := batch.Marker(); ok {
-		id := batch.Producer().ID
-		o.ahead[id] = append(o.ahead[id], verdict{batch.BaseOffset(), marker.Commit, o.damagedAt})
+	o.scouted = batch.LastOffset() + 1
+	marker, ok := batch.Marker()
+	if !ok {
+		return
 	}
+	id := batch.Producer().ID
+	hidden := segment.Aborted{ProducerID: id, FirstOffset: o.decidedBelow[id], LastOffset: batch.BaseOffset()}
+	if marker.Commit {
+		hidden.LastOffset = min(hidden.LastOffset, o.damageAt)
+	}
+	if hidden.FirstOffset < hidden.LastOffset {
+		o.aborted.Add(hidden)
+	}
+	o.decidedBelow[id] = o.scouted
 }
 
 // Close releases the file that is being read ahead.

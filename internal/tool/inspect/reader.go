@@ -1,6 +1,7 @@
 package inspect
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -13,33 +14,45 @@ import (
 // from offset From up to offset To, stamped at Since or later.
 type Bounds struct{ From, To, Since int64 }
 
-// Everything leaves no batch out.
-func Everything() Bounds { return Bounds{To: math.MaxInt64, Since: math.MinInt64} }
+// From returns the Bounds of every batch from an offset on.
+func From(offset int64) Bounds { return Bounds{From: offset, To: math.MaxInt64, Since: math.MinInt64} }
 
-// A Reader walks a log's batches in order.
+// Everything leaves no batch out.
+func Everything() Bounds { return From(0) }
+
+// A Reader walks a log's batches in order, one segment after another.
+//
+// Each time it meets a failure it must decide three things, which triage does:
+//
+//  1. Whether a live writer caused it. If the segment or the mark has changed since the
+//     survey, the Reader surveys again and goes on from its bookmark. Only a failure that
+//     then recurs is believed.
+//  2. Whether the caller has seen it. A Refresh can lead over the same damage twice.
+//  3. Whether it matters. Damage wholly below the bounds does not stop the caller, who can
+//     collect it from [Reader.Unreported].
 type Reader struct {
 	log     *Log
 	bounds  Bounds // From rises as batches are passed
 	floor   int64  // From, as it was before the latest batch
-	started bool   // a batch has been passed
-	end     int64
+	started bool   // a batch within the bounds has been passed
+	end     int64  // the highest offset that the log is known to reach
 
-	index   int // of the segment being read
-	current *batches
-	resume  bookmark
-	trusted bool // current's offsets have been held against what was stored
+	index     int // in log.segments, of the segment being read
+	current   *segmentReader
+	resume    bookmark
+	confirmed bool // confirm has run on current
 
-	suspect     error // the failure that made the Reader look again
-	unconfirmed Fault // likewise, from confirm
-	relooks     int   // since the last batch
+	lastFailure     error // the failure that last made the Reader survey again
+	lastUnconfirmed Fault // the same, for a fault that confirm found
+	relooks         int   // surveys since the last batch
 
-	doubt    *Fault  // why current's offsets could not be confirmed
-	latest   Fault   // the last that was met among the batches
-	deferred []Fault // met below the bounds
-	reported []Fault // of those that are not met among the batches
+	unconfirmed *Fault  // why confirm could not vouch for current's offsets
+	latest      Fault   // the last fault met among the batches
+	deferred    []Fault // met below the bounds
+	reported    []Fault // returned by leave or Unreported
 }
 
-// A bookmark is the place after the last batch that was read.
+// A bookmark is the place after the last batch that was read. It spares a seek after a Refresh.
 type bookmark struct {
 	file           os.FileInfo
 	position, next int64
@@ -66,8 +79,8 @@ func (r *Reader) Floor() int64 { return r.floor }
 // Finished reports whether the Reader has reached the end of its bounds.
 func (r *Reader) Finished() bool { return r.bounds.From >= r.bounds.To }
 
-// Next returns the next batch, which holds until the next call, or io.EOF.
-// After a [Fault] it goes on with the next sound batch; other errors are final.
+// Next returns the next batch, which is valid until the next call, or io.EOF. After a
+// [Fault] it goes on with the next sound batch; other errors are final.
 func (r *Reader) Next() (Batch, error) {
 	for {
 		if r.Finished() || r.index == len(r.log.segments) {
@@ -85,7 +98,7 @@ func (r *Reader) Next() (Batch, error) {
 		if errors.Is(err, io.EOF) {
 			err = r.leave(p)
 		} else {
-			err = r.weigh(p, err)
+			err = r.triage(p, err)
 		}
 		if err != nil {
 			return Batch{}, err
@@ -93,7 +106,8 @@ func (r *Reader) Next() (Batch, error) {
 	}
 }
 
-func (r *Reader) step(p *part) (Batch, error) {
+// step returns p's next batch, and opens p first if need be.
+func (r *Reader) step(p *segmentFile) (Batch, error) {
 	if r.current == nil {
 		if p.info == nil || r.passesOver(p) {
 			return Batch{}, io.EOF
@@ -104,8 +118,8 @@ func (r *Reader) step(p *part) (Batch, error) {
 	}
 	next := r.current.reader.NextOffset()
 	batch, err := r.current.next()
-	if err == nil && !r.trusted && batch.BaseOffset() != next && batch.Position < p.stored.Size {
-		// A bookmark vouches only for the batches that continue it.
+	if err == nil && !r.confirmed && batch.BaseOffset() != next && batch.Position < p.stored.Size {
+		// The segment was entered at a bookmark, without an index. Only an index can tell this gap from a damaged offset.
 		r.current.moveTo(batch.Position, next)
 		if _, err := r.confirm(); err != nil {
 			return Batch{}, err
@@ -115,11 +129,13 @@ func (r *Reader) step(p *part) (Batch, error) {
 	return batch, err
 }
 
-func (r *Reader) passesOver(p *part) bool {
+// passesOver reports whether p can hold nothing within the bounds.
+func (r *Reader) passesOver(p *segmentFile) bool {
 	sealed := p.size == p.stored.Size && p.kept == nil
 	return p.until <= r.bounds.From || p.base >= r.bounds.To || sealed && p.stored.MaxTimestamp < r.bounds.Since
 }
 
+// accept moves the Reader past a batch, and reports whether the batch is within the bounds.
 func (r *Reader) accept(batch Batch) bool {
 	last := batch.LastOffset()
 	r.end = max(r.end, last+1)
@@ -128,50 +144,48 @@ func (r *Reader) accept(batch Batch) bool {
 		return false
 	}
 	r.floor, r.bounds.From, r.started, r.relooks = r.bounds.From, last+1, true, 0
-	// A wrapper of the old formats does not say where it starts.
+	// A v0 or v1 wrapper, whose count is -1, does not state its first offset.
 	return batch.MaxTimestamp() >= r.bounds.Since && (batch.BaseOffset() < r.bounds.To || batch.Count() < 0)
 }
 
-// leave ends a segment, and returns what the survey found wrong with it.
-func (r *Reader) leave(p *part) error {
-	fault, doubt := r.log.damageIn(p), r.doubt
+// leave ends a segment. It returns the fault that the survey or confirm found in the
+// segment, unless the caller has seen that or needed nothing from there.
+func (r *Reader) leave(p *segmentFile) error {
+	fault := cmp.Or(r.log.damageIn(p), r.unconfirmed)
+	needed := !r.passesOver(p) || r.unconfirmed != nil
 	r.Close()
-	r.index, r.doubt = r.index+1, nil
+	r.index, r.unconfirmed = r.index+1, nil
 	r.end = max(r.end, p.stored.Next)
-	passed := r.passesOver(p)
 	if p.until != math.MaxInt64 {
 		r.bounds.From = max(r.bounds.From, p.until)
 	}
-	if fault == nil {
-		fault = doubt
-	}
-	if fault == nil || passed && doubt == nil || slices.Contains(r.reported, *fault) {
+	if fault == nil || !needed || slices.Contains(r.reported, *fault) {
 		return nil
 	}
 	r.reported = append(r.reported, *fault)
 	return *fault
 }
 
-// weigh returns nil for a failure that need not stop the caller.
-func (r *Reader) weigh(p *part, err error) error {
+// triage returns a failure in p if the caller must hear of it, and nil if reading can go on.
+func (r *Reader) triage(p *segmentFile, err error) error {
 	fault, damaged := asFault(err)
 	if damaged && fault.File == r.latest.File && fault.Position == r.latest.Position {
-		r.doubt = nil
+		r.unconfirmed = nil
 		return nil // met again after a Refresh
 	}
 	if !damaged && !errors.Is(err, errMoved) {
 		return err
 	}
-	again := damaged && r.suspect != nil && r.suspect.Error() == err.Error()
-	if !again && r.relooks < looks && r.log.changed(p) {
-		r.suspect = err
+	again := damaged && r.lastFailure != nil && r.lastFailure.Error() == err.Error()
+	if !again && r.relooks < maxRelooks && r.log.changed(p) {
+		r.lastFailure = err
 		r.relooks++
 		return r.Refresh()
 	}
 	if !damaged {
 		return err
 	}
-	r.latest, r.doubt = fault, nil
+	r.latest, r.unconfirmed = fault, nil
 	if fault.Resumes > 0 && fault.Resumes <= r.bounds.From {
 		r.deferred = append(r.deferred, fault)
 		return nil
@@ -183,8 +197,8 @@ func (r *Reader) weigh(p *part, err error) error {
 // returned, because it lies outside the batches read. It returns each once.
 func (r *Reader) Unreported() []Fault {
 	faults := slices.Concat(r.deferred, r.log.damage)
-	if r.doubt != nil {
-		faults = append(faults, *r.doubt)
+	if r.unconfirmed != nil {
+		faults = append(faults, *r.unconfirmed)
 	}
 	faults = slices.DeleteFunc(faults, func(f Fault) bool { return slices.Contains(r.reported, f) })
 	r.deferred, r.reported = nil, append(r.reported, faults...)
@@ -200,17 +214,17 @@ func (r *Reader) Refresh() error {
 	}
 	r.Close()
 	old := r.log
-	r.log, r.index, r.doubt = fresh, 0, nil
-	if cuts := fresh.mark.Cuts - old.mark.Cuts; cuts != 0 && old.marked {
+	r.log, r.index, r.unconfirmed = fresh, 0, nil
+	if lowest, cut := fresh.mark.CutSince(old.mark); cut && old.marked {
 		r.resume = bookmark{}
-		// The mark tells where only the latest cut was.
-		if r.started && (cuts != 1 || fresh.mark.LastCut < r.bounds.From) {
+		if r.started && lowest < r.bounds.From {
 			return r.overtaken("was truncated")
 		}
 	}
 	if r.started && fresh.start > r.bounds.From {
 		return r.overtaken(fmt.Sprintf("moved its start to offset %d", fresh.start))
 	}
+	// Kafka counts no cuts, so there a truncation shows only as a shorter file.
 	if n := len(fresh.segments); r.started && n > 0 && fresh.segments[n-1].info != nil {
 		if tail := fresh.segments[n-1]; os.SameFile(tail.info, r.resume.file) && tail.size+int64(len(tail.kept)) < r.resume.position {
 			return r.overtaken("was truncated")

@@ -102,9 +102,9 @@ func TestSeekReadsLittle(t *testing.T) {
 		}
 		return bytes
 	}
-	byOffset, byTime := cost(from(19_000)), cost(Bounds{To: math.MaxInt64, Since: 1000 + 19_000})
+	byOffset, byTime := cost(From(19_000)), cost(Bounds{To: math.MaxInt64, Since: 1000 + 19_000})
 	unmark(t, dir)
-	if byHint := cost(from(19_000)); max(byOffset, byTime, byHint) > 64<<10 {
+	if byHint := cost(From(19_000)); max(byOffset, byTime, byHint) > 64<<10 {
 		t.Errorf("read %d bytes by offset, %d by time and %d by an index without a sum", byOffset, byTime, byHint)
 	}
 }
@@ -128,7 +128,7 @@ func TestWrongIndexChangesNoAnswer(t *testing.T) {
 		}
 		check(t, os.WriteFile(path, wrong, 0o666))
 		offset := random.Int64N(800)
-		if got := read(open(t, dir).NewReader(from(offset)), 1); got.err != nil || got.wrong || got.offsets[0] != offset {
+		if got := read(open(t, dir).NewReader(From(offset)), 1); got.err != nil || got.wrong || got.offsets[0] != offset {
 			t.Fatalf("from %d: %+v", offset, got)
 		}
 	}
@@ -202,7 +202,7 @@ func FuzzSegment(f *testing.F) {
 		}
 		log := open(t, dir)
 		report := reportOn(log)
-		if got := read(log.NewReader(from(3)), math.MaxInt); got.err != nil && len(report.Faults)+len(report.Errors) == 0 {
+		if got := read(log.NewReader(From(3)), math.MaxInt); got.err != nil && len(report.Faults)+len(report.Errors) == 0 {
 			t.Errorf("verify finds nothing, but reading fails: %v", got.err)
 		}
 		_, _ = log.End()

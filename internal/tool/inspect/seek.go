@@ -6,16 +6,19 @@ import (
 	"math"
 	"os"
 
+	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/segment"
 )
 
-// enter opens a segment at or before the first batch within the bounds.
-func (r *Reader) enter(p *part) (err error) {
-	if r.current, err = r.log.openBatches(p); err != nil {
+// enter opens a segment at or before the first batch within the bounds. It starts from the
+// bookmark if that is in this file. Otherwise it seeks by an exact index if the mark or the
+// list covers the segment, and by Kafka's unchecked index if not.
+func (r *Reader) enter(p *segmentFile) (err error) {
+	if r.current, err = r.log.openSegment(p); err != nil {
 		return err
 	}
 	b := r.current
-	r.trusted = false
+	r.confirmed = false
 	if os.SameFile(p.info, r.resume.file) && r.resume.next > p.base && r.resume.position <= p.size {
 		b.moveTo(r.resume.position, r.resume.next)
 		return nil
@@ -36,7 +39,7 @@ func (r *Reader) enter(p *part) (err error) {
 		if _, damaged := asFault(err); !damaged {
 			return plain(err)
 		}
-		// Reading from the entry before meets the damage in good order.
+		// Start at the index entry before the damage, so that Next meets and reports it.
 		b.moveTo(0, p.base)
 		if n := indexes.Offsets.Search(target - 1); n > 1 {
 			b.moveTo(indexes.Offsets.At(n-1).Position, indexes.Offsets.At(n-2).Offset+1)
@@ -46,45 +49,50 @@ func (r *Reader) enter(p *part) (err error) {
 	return nil
 }
 
-// confirm gives the current segment an index that settles its offsets: the one
-// on disk if its sum holds, or else a new one, at the cost of reading it all.
-func (r *Reader) confirm() (segment.Indexes, error) {
+// confirm gives the current segment an index by which every offset can be checked: the one
+// on disk if its checksum holds, or else a new one, at the cost of reading the segment. If
+// the segment is damaged it gets no index, and r.unconfirmed says why.
+func (r *Reader) confirm() (indexes segment.Indexes, err error) {
 	b := r.current
-	r.trusted = true
-	indexes, ok := r.log.vouchedIndexes(b.part)
+	r.confirmed = true
+	indexes, ok := r.log.vouchedIndexes(b.segmentFile)
 	if !ok {
-		source := b.source
-		source.File, source.Size = b.file, min(b.size, b.stored.Size)
-		x := segment.NewIndexer(b.base, nil)
-		err := x.Scan(source)
-		if err == nil && !x.Summary().SameBatches(b.stored.Summary) {
-			err = b.notStored()
-		}
-		if fault, damaged := asFault(err); damaged {
-			if fault != r.unconfirmed && r.log.changed(b.part) {
-				r.unconfirmed = fault
-				return indexes, errMoved
-			}
-			r.doubt = &fault
-			return indexes, nil
-		} else if err != nil {
-			return indexes, plain(err)
-		}
-		indexes = x.Indexes()
+		indexes, err = b.rebuildIndexes()
 	}
-	b.useIndex(indexes.Offsets)
+	fault, damaged := asFault(err)
+	switch {
+	case err == nil:
+		b.useIndex(indexes.Offsets)
+	case !damaged:
+		return indexes, plain(err)
+	case fault != r.lastUnconfirmed && r.log.changed(b.segmentFile):
+		r.lastUnconfirmed = fault
+		return indexes, errMoved
+	default:
+		r.unconfirmed = &fault
+	}
 	return indexes, nil
 }
 
-// followHint seeks by an index that nothing vouches for. An entry counts only
-// if it leads to a sound batch that ends before the bounds. No such check can
-// prove a time index right, so that one is not used.
+// rebuildIndexes indexes the stored bytes, and checks them against the stored summary.
+func (b *segmentReader) rebuildIndexes() (segment.Indexes, error) {
+	x := segment.NewIndexer(b.base, nil)
+	err := x.Scan(segment.Source{File: b.file, Path: b.path, Base: b.base, Size: min(b.size, b.stored.Size)})
+	if err == nil && !x.Summary().SameBatches(b.stored.Summary) {
+		err = b.notStored()
+	}
+	return x.Indexes(), err
+}
+
+// followHint seeks by an offset index that no checksum covers. It believes an entry only if
+// that leads to a sound batch which ends before the bounds. No such check can prove a time
+// index entry right, so the time index is not used.
 func (r *Reader) followHint() {
 	b := r.current
-	if r.bounds.From <= b.base || b.beyond == unsynced {
+	if r.bounds.From <= b.base || b.beyond == manifest.Unsynced {
 		return
 	}
-	hints, err := r.log.indexOf(b.part, segment.IndexExt)
+	hints, err := r.log.indexOf(b.segmentFile, segment.IndexExt)
 	if err != nil || hints == nil {
 		return
 	}
@@ -103,7 +111,7 @@ func (r *Reader) followHint() {
 
 // End returns the offset after the last sound batch, and reads little to find it.
 func (l *Log) End() (int64, error) {
-	r := l.NewReader(Bounds{From: math.MaxInt64 - 1, To: math.MaxInt64, Since: math.MinInt64})
+	r := l.NewReader(From(math.MaxInt64 - 1))
 	defer r.Close()
 	if n := len(l.segments); n > 0 {
 		r.bounds.From = l.segments[n-1].until - 1

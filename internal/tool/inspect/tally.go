@@ -10,8 +10,8 @@ import (
 type Depth int
 
 const (
-	// Checksums leaves the records to their CRC, and inflates only the wrappers
-	// of the old formats, whose headers give no count.
+	// Checksums checks only each batch's CRC. It inflates only v0 and v1 wrappers, whose
+	// headers give no record count.
 	Checksums Depth = iota
 	// Decode also checks that every record decodes.
 	Decode
@@ -29,7 +29,7 @@ type Tally struct {
 	Codecs         [8]int64 // batches by record.Codec
 	Formats        [3]int64 // batches by magic
 
-	// The rest needs [Describe], and a record of either kind.
+	// The rest is filled in only at the depth [Describe], and if there is a record.
 	First, Last      int64 // offsets
 	Gaps             int64 // runs of offsets without a record, between those two
 	Earliest, Latest int64 // Unix milliseconds, if Timed
@@ -39,8 +39,8 @@ type Tally struct {
 
 func (t *Tally) empty() bool { return t.Records+t.ControlRecords == 0 }
 
-// add counts a batch's records from offset start on. Earlier batches reach up
-// to offset next.
+// add counts a batch's records from the log start offset on. next is the offset that
+// follows the batch before.
 func (t *Tally) add(batch record.Batch, start, next int64, depth Depth) error {
 	var err error
 	switch {

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/segment"
 )
 
@@ -21,29 +22,29 @@ type Report struct {
 	Tally
 	Segments int
 	End      int64                // the offset after the last batch
-	Marked   bool                 // kauri's mark vouches for the log
-	Closed   bool                 // and says that no writer has it open
+	Marked   bool                 // the log has kauri's mark
+	Closed   bool                 // the mark says that nobody is appending
 	Torn     int64                // bytes of an unfinished write at the end
-	Open     segment.Transactions // those without a marker
+	Open     segment.Transactions // the transactions without a marker
 
 	Faults []Fault
-	Errors []error  // why parts could not be read
+	Errors []error  // why segments could not be read
 	Notes  []string // what is unusual, but no damage
 }
 
-// A finding is the result for one segment.
-type finding struct {
+// A segmentReport is the result of reading one segment.
+type segmentReport struct {
 	Tally
 	next        int64
 	torn, zeros int64
 	faults      []Fault
 	txns        txnCheck
-	unindexed   bool
-	untrimmed   bool
+	unindexed   bool // an index is missing
+	untrimmed   bool // an index is padded with zeros
 	err         error
 }
 
-// backlog bounds the findings that wait for an earlier, larger segment.
+// backlog bounds the segment reports that wait for an earlier, larger segment.
 const backlog = 256
 
 // Verify reads logs, many segments at a time, and yields their reports in order.
@@ -52,19 +53,20 @@ func Verify(logs []*Log, depth Depth) iter.Seq[*Report] {
 		var (
 			stop    atomic.Bool
 			running sync.WaitGroup
-			results = make(chan chan *finding, backlog)
+			results = make(chan chan *segmentReport, backlog)
 			slots   = make(chan struct{}, runtime.GOMAXPROCS(0))
 		)
 		running.Go(func() {
 			defer close(results)
 			for _, l := range logs {
 				for _, p := range l.segments {
-					if slots <- struct{}{}; stop.Load() {
+					slots <- struct{}{}
+					if stop.Load() {
 						return
 					}
-					result := make(chan *finding, 1)
+					result := make(chan *segmentReport, 1)
 					running.Go(func() {
-						result <- l.verifySettled(p, depth)
+						result <- l.verifyBesideWriter(p, depth)
 						<-slots
 					})
 					results <- result
@@ -72,7 +74,7 @@ func Verify(logs []*Log, depth Depth) iter.Seq[*Report] {
 			}
 		})
 		for _, l := range logs {
-			if !yield(l.report(func() *finding { return <-<-results })) {
+			if !yield(l.report(func() *segmentReport { return <-<-results })) {
 				break
 			}
 		}
@@ -84,8 +86,8 @@ func Verify(logs []*Log, depth Depth) iter.Seq[*Report] {
 	}
 }
 
-// report joins the findings, which next gives in the order of the segments.
-func (l *Log) report(next func() *finding) *Report {
+// report joins the segments' reports, which next gives in order.
+func (l *Log) report(next func() *segmentReport) *Report {
 	r := &Report{
 		Log: l, Segments: len(l.segments), End: l.start, Marked: l.marked, Closed: l.marked && l.mark.AtRest,
 		Faults: slices.Clone(l.damage), Notes: slices.Clone(l.notes),
@@ -130,20 +132,21 @@ func (l *Log) report(next func() *finding) *Report {
 	return r
 }
 
-// verifySettled looks again while a writer's change may explain a failure.
-func (l *Log) verifySettled(p *part, depth Depth) *finding {
+// verifyBesideWriter verifies a segment. If that fails and a writer has touched the segment
+// meanwhile, it surveys the log again and repeats, until the same faults recur.
+func (l *Log) verifyBesideWriter(p *segmentFile, depth Depth) *segmentReport {
 	f := l.verify(p, depth)
-	for range looks {
+	for range maxRelooks {
 		if f.err == nil && len(f.faults) == 0 && f.txns.faults() == nil || !l.changed(p) {
 			break
 		}
 		fresh, err := l.reopen()
 		if err != nil {
-			return &finding{err: err}
+			return &segmentReport{err: err}
 		}
-		i := slices.IndexFunc(fresh.segments, func(q *part) bool { return q.base == p.base })
+		i := slices.IndexFunc(fresh.segments, func(q *segmentFile) bool { return q.base == p.base })
 		if i < 0 {
-			return &finding{err: errMoved}
+			return &segmentReport{err: errMoved}
 		}
 		earlier := f
 		l, p = fresh, fresh.segments[i]
@@ -158,18 +161,19 @@ func (l *Log) verifySettled(p *part, depth Depth) *finding {
 	return f
 }
 
-func (l *Log) verify(p *part, depth Depth) *finding {
-	f := &finding{next: p.stored.Next}
-	if f.txns.blind = true; p.info == nil {
+func (l *Log) verify(p *segmentFile, depth Depth) *segmentReport {
+	f := &segmentReport{next: p.stored.Next}
+	if p.info == nil {
+		f.txns.suspended = true
 		return f
 	}
 	checks, err := l.newIndexChecks(p)
 	if err != nil {
-		return &finding{err: err}
+		return &segmentReport{err: err}
 	}
-	b, err := l.openBatches(p)
+	b, err := l.openSegment(p)
 	if err != nil {
-		return &finding{err: err}
+		return &segmentReport{err: err}
 	}
 	defer b.close()
 	if indexes, ok := l.vouchedIndexes(p); ok && b.inStored() {
@@ -178,18 +182,20 @@ func (l *Log) verify(p *part, depth Depth) *finding {
 
 	f.err = f.read(b, checks, l.start, depth)
 	if f.err != nil || p.size < p.stored.Size {
-		checks.goBlind()
+		checks.suspend()
 	}
-	sealed := p.beyond == whole || p.summed && p.size == p.stored.Size
+	sealed := p.beyond == manifest.Strict || p.summed && p.size == p.stored.Size
 	f.torn, f.zeros = b.torn, b.zeros
 	f.faults = append(f.faults, checks.finish(b.stopped, sealed)...)
 	f.txns = checks.txns
 	f.untrimmed = checks.offsets.padded() || checks.times.padded()
-	f.unindexed = l.dir.Path != "" && p.size > 0 && p.beyond != unsynced && (checks.offsets.file == nil || checks.times.absent(sealed))
+	f.unindexed = l.dir.Path != "" && p.size > 0 && p.beyond != manifest.Unsynced && (checks.offsets.file == nil || checks.times.absent(sealed))
 	return f
 }
 
-func (f *finding) read(b *batches, checks *indexChecks, start int64, depth Depth) error {
+// read runs a segment's batches through the tally and the index checks, and compares the
+// stored bytes with their summary. It collects damage, and returns any other error.
+func (f *segmentReport) read(b *segmentReader, checks *indexChecks, start int64, depth Depth) error {
 	stored := segment.NewIndexer(b.base, nil)
 	intact := b.size >= b.stored.Size
 	for next := b.base; ; {
@@ -199,7 +205,7 @@ func (f *finding) read(b *batches, checks *indexChecks, start int64, depth Depth
 		}
 		if err != nil {
 			intact = false
-			checks.goBlind()
+			checks.suspend()
 		} else {
 			if intact && batch.Position < b.stored.Size {
 				_ = stored.Add(batch.Batch) // a batch that it refuses shows in the summary
@@ -226,7 +232,7 @@ func (f *finding) read(b *batches, checks *indexChecks, start int64, depth Depth
 	if intact && !stored.Summary().SameBatches(b.stored.Summary) {
 		f.faults = append(f.faults, b.notStored())
 		checks.offsets.fault, checks.times.fault, checks.txns.fault = nil, nil, nil
-		checks.goBlind()
+		checks.suspend()
 	}
 	return nil
 }

@@ -45,8 +45,9 @@ func resemble(file *os.File, oldPath string, old fs.FileInfo) error {
 	return errors.Join(takeOwner(file, old), takeACL(file, oldPath), file.Chmod(old.Mode().Perm()))
 }
 
-// checkClosed refuses to copy a file that not everyone may read into a directory that
-// others may enter. That happens on a file system without modes, such as FAT.
+// checkClosed fails if the backup directory dir is open to other accounts, although those
+// may not read one of the originals. That happens on a file system without modes, such as
+// FAT.
 func checkClosed(fsys vfs.FS, dir string, originals ...string) error {
 	if fsys != vfs.OS() {
 		return nil

@@ -7,9 +7,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// takeACL gives a file the POSIX access control list of another, or none if that has none.
-// The mode alone would not do: under a list its group bits are only an upper bound, and a
-// new file inherits its directory's default list.
+// takeACL gives a file the POSIX access control list of the file at oldPath, or none if
+// that has none. Copying the mode alone would not do: under such a list the group bits are
+// only an upper bound, and a new file inherits its directory's default list.
 func takeACL(file *os.File, oldPath string) error {
 	const name, maxSize = "system.posix_acl_access", 64 << 10
 	absent := func(err error) bool { return errors.Is(err, unix.ENODATA) || errors.Is(err, errors.ErrUnsupported) }

@@ -31,7 +31,8 @@ func (p *Plan) Apply(backup string) error {
 	return nil
 }
 
-// begin does all that needs space, and ends with the commit.
+// begin saves the originals, stages the new files and commits the journal. Nothing after it
+// needs disk space.
 func (p *Plan) begin(path string) error {
 	b, err := p.newBackup(path)
 	if err != nil {
@@ -44,14 +45,15 @@ func (p *Plan) begin(path string) error {
 	if err := p.checkSpace(b, int64(len(entry))); err != nil {
 		return err
 	}
-	if err = p.save(b); err == nil {
+	err = p.save(b)
+	if err == nil {
 		err = p.stage(entry)
 	}
 	if err == nil {
 		err = p.dir.FS.Rename(p.dir.File(journalName), p.dir.File(manifest.MarkName))
 	}
 	if err != nil {
-		// Both are tidied so that the same command can be tried again.
+		// Empty the backup too, so that the same command can be tried again.
 		_ = p.unstage()
 		b.discard()
 		return fmt.Errorf("%w; the log was not changed", err)
@@ -60,10 +62,16 @@ func (p *Plan) begin(path string) error {
 	return nil
 }
 
-// finish puts the staged files in place. It can start over from any point.
+// finish puts the staged files in place. It can start over from any point, since a staged
+// name exists exactly until its rename is done.
 //
-// Kafka takes no notice of the journal, so the order keeps it from ever meeting
-// a segment with another's indexes: those go first, and .index returns last.
+// Kafka ignores the journal, and trusts all of a segment's indexes if .index is there. So
+// that it never meets a segment with the indexes of other contents, the phases are:
+//
+//  1. Remove the old .index files.
+//  2. Remove the other old indexes, and producer snapshots.
+//  3. Put everything in place but .index files and the mark.
+//  4. Put the .index files in place.
 func (p *Plan) finish() (err error) {
 	if p.names, err = p.dir.FS.List(p.dir.Path); err != nil {
 		return err
@@ -92,18 +100,15 @@ func (p *Plan) finish() (err error) {
 	if err := p.dir.Sync(); err != nil {
 		return err
 	}
-	if p.has(manifest.MarkName + stagedExt) {
-		err = p.putIf(Change{File: manifest.MarkName}, true)
-	} else {
-		err = p.dir.Remove(manifest.MarkName)
-	}
-	if err != nil {
+	// A directory that had no mark gets none, so there the journal is only removed.
+	if err := p.putIf(Change{File: manifest.MarkName, Action: Remove}, true); err != nil {
 		return err
 	}
 	return p.dir.Sync()
 }
 
-// clearIf removes an old file, but never the new one that took its name.
+// clearIf removes the old file of a change, if due. If the staged file is gone, it has
+// already taken the name, and must stay.
 func (p *Plan) clearIf(c Change, due bool) error {
 	if due && (c.Action == Remove || p.has(c.File+stagedExt)) {
 		return p.dir.Remove(c.File)
@@ -111,6 +116,7 @@ func (p *Plan) clearIf(c Change, due bool) error {
 	return nil
 }
 
+// putIf carries out a change, if due.
 func (p *Plan) putIf(c Change, due bool) error {
 	if due && p.has(c.File+stagedExt) {
 		return p.dir.FS.Rename(p.dir.File(c.File+stagedExt), p.dir.File(c.File))
@@ -131,7 +137,8 @@ func (p *Plan) unstage() error {
 
 func isStaged(name string) bool {
 	name, staged := strings.CutSuffix(name, stagedExt)
-	switch _, ext, _ := segment.ParseName(name); ext {
+	_, ext, _ := segment.ParseName(name)
+	switch ext {
 	case segment.LogExt, segment.IndexExt, segment.TimeIndexExt, segment.TxnIndexExt, kafkadir.SnapshotExt:
 		return staged
 	}

@@ -5,14 +5,11 @@ import (
 	"io"
 
 	"github.com/kauri/kauri/internal/store/manifest"
-	"github.com/kauri/kauri/segment"
 )
 
-// stranded is the end of a segment from a bad batch above the mark, with a sound batch in it.
-//
-// Those batches may have been acknowledged, so they must not be destroyed. But they may
-// as well be what a power cut left of writes that never were, and to keep them in the log
-// would show later appends without an earlier one. So they get the file that Open gives them.
+// stranded is the [manifest.Stranded] end of a segment. A repair treats it as Open does,
+// and does not keep its sound batches in the log: if they were never acknowledged, that
+// would show later appends without an earlier one.
 type stranded struct {
 	from     *input
 	position int64
@@ -23,17 +20,16 @@ func (s stranded) size() int64 { return s.from.size - s.position }
 // cutTail plans for the bytes from position on to leave the log, which then ends at next.
 func (p *planner) cutTail(file content, position, next int64) error {
 	in, tail := file.in, stranded{file.in, position}
-	bytes := io.NewSectionReader(file, position, tail.size())
-	follows, err := segment.NewIndexer(next, nil).SoundBatchFollows(segment.Source{File: bytes, Path: in.name, Base: next, Size: tail.size()})
+	verdict, err := manifest.Unsynced.Judge(file.source(0), position, next)
 	if err != nil {
 		return err
 	}
-	if !follows {
+	if verdict != manifest.Stranded {
 		p.Notes = append(p.Notes, fmt.Sprintf("%s ends in %d bytes that a crash tore before the mark covered them. They are cut when the log is opened or repaired.",
 			in.name, tail.size()))
 		return nil
 	}
-	if p.SetAside, err = manifest.AsideName(next, bytes); err != nil {
+	if p.SetAside, err = manifest.AsideName(next, io.NewSectionReader(file, position, tail.size())); err != nil {
 		return err
 	}
 	p.stranded = tail
@@ -42,7 +38,8 @@ func (p *planner) cutTail(file content, position, next int64) error {
 	return nil
 }
 
-// createsAside is false also if an interrupted Open has made the file already.
+// createsAside reports whether the repair writes a set-aside file. An interrupted Open may
+// have written it already.
 func (p *Plan) createsAside() bool { return p.SetAside != "" && !p.has(p.SetAside) }
 
 func (p *Plan) stageAside() error {
@@ -55,7 +52,7 @@ func (p *Plan) stageAside() error {
 		return err
 	}
 	defer file.Close()
-	// The file's own time starts its retention, so it does not take the segment's.
+	// A set-aside file expires by its own modification time, so it must not take the segment's.
 	return p.stageFile(p.SetAside, model{path: p.dir.File(s.from.name)}, func(w io.Writer) error {
 		_, err := io.CopyN(w, io.NewSectionReader(file, s.position, s.size()), s.size())
 		return err

@@ -19,9 +19,9 @@ const originalsName = "originals"
 // backup is the directory that gets the originals and the script to restore them.
 type backup struct {
 	fs       vfs.FS
-	path     string // absolute, and free of links
-	existing string // path, or its nearest ancestor that exists
-	made     []string
+	path     string   // absolute, and free of links
+	existing string   // path, or its nearest ancestor that exists
+	made     []string // the files and directories that discard must remove
 }
 
 func (p *Plan) newBackup(path string) (*backup, error) {
@@ -55,8 +55,9 @@ func (p *Plan) newBackup(path string) (*backup, error) {
 	return b, err
 }
 
-// dataDir returns the partition's directory, or its parent if that is a
-// broker's: a stray directory there stops Kafka from starting.
+// dataDir returns the directory that the backup must stay out of. That is the partition's,
+// or its parent if that is a broker's log directory: a stray directory there stops Kafka
+// from starting.
 func (p *Plan) dataDir() (string, error) {
 	dir, _, err := resolve(p.dir.FS, p.dir.Path)
 	if err != nil {
@@ -93,7 +94,8 @@ func resolve(fsys vfs.FS, path string) (whole, existing string, err error) {
 	return filepath.Join(existing, rest), existing, err
 }
 
-// sameDir also sees through bind mounts and names that differ in case.
+// sameDir reports whether two paths name one directory. It sees through bind mounts, and
+// names that differ only in case.
 func sameDir(fsys vfs.FS, a, b string) bool {
 	if a == b || fsys != vfs.OS() {
 		return a == b
@@ -101,15 +103,6 @@ func sameDir(fsys vfs.FS, a, b string) bool {
 	aInfo, aErr := os.Stat(a)
 	bInfo, bErr := os.Stat(b)
 	return aErr == nil && bErr == nil && os.SameFile(aInfo, bInfo)
-}
-
-// Space returns the bytes that Apply needs in the backup and, until the old
-// files go, in the directory.
-func (r *Report) Space() (inBackup, inDir int64) {
-	for _, c := range r.Changes {
-		inBackup, inDir = inBackup+c.OldBytes, inDir+c.NewBytes
-	}
-	return inBackup, inDir
 }
 
 func (p *Plan) checkSpace(b *backup, journalBytes int64) error {
@@ -151,7 +144,7 @@ func (p *Plan) save(b *backup) error {
 			continue
 		}
 		from := p.dir.File(c.File)
-		// The file's own mode may count on the partition's directory being closed.
+		// A file that anyone may read can still be private, if its directory is.
 		if err := checkClosed(b.fs, originals, p.dir.Path, from); err != nil {
 			return err
 		}

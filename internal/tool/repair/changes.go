@@ -9,10 +9,10 @@ import (
 	"github.com/kauri/kauri/internal/store/kafkadir"
 	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/segment"
-	"github.com/kauri/kauri/vfs"
 )
 
-// listChanges turns the outputs into what happens to each file.
+// listChanges turns the outputs into what happens to each file. Every segment and index is
+// removed unless an output keeps or replaces it.
 func (p *planner) listChanges() error {
 	if p.Sound() {
 		return nil
@@ -20,14 +20,16 @@ func (p *planner) listChanges() error {
 	const gone = -1
 	sizes := map[string]int64{} // of each file that changes
 	for _, name := range p.names {
-		switch _, ext, _ := segment.ParseName(name); ext {
+		_, ext, _ := segment.ParseName(name)
+		switch ext {
 		case segment.LogExt, segment.IndexExt, segment.TimeIndexExt, segment.TxnIndexExt, manifest.CleanedExt:
 			sizes[name] = gone
 		}
 	}
 	for _, out := range p.outputs {
-		log := segment.Name(out.entry.Base, segment.LogExt)
-		if sizes[log] = out.entry.Size; out.inPlace {
+		log := manifest.LogName(out.entry.Base)
+		sizes[log] = out.entry.Size
+		if out.inPlace {
 			delete(sizes, log)
 		}
 		for i, f := range namedIndexes(out.entry.Base, &segment.Files{}) {
@@ -46,7 +48,7 @@ func (p *planner) listChanges() error {
 	for _, name := range obsolete {
 		sizes[name] = gone
 	}
-	for name, data := range p.small {
+	for name, data := range p.sideFiles {
 		sizes[name] = int64(len(data))
 	}
 	if p.createsAside() {
@@ -59,7 +61,8 @@ func (p *planner) listChanges() error {
 			if err != nil {
 				return err
 			}
-			if change.Action, change.OldBytes = Replace, info.Size; sizes[name] == gone {
+			change.Action, change.OldBytes = Replace, info.Size
+			if sizes[name] == gone {
 				change.Action = Remove
 			}
 		} else if sizes[name] == gone {
@@ -70,7 +73,8 @@ func (p *planner) listChanges() error {
 	return nil
 }
 
-// planSideFiles fills in p.small, and returns the files that go unless it has them.
+// planSideFiles fills in p.sideFiles. It returns the names of the side files whose old
+// contents must go, whether or not they get new ones.
 func (p *planner) planSideFiles() (obsolete []string, err error) {
 	intactBelow := p.End
 	if len(p.Lost) > 0 {
@@ -78,13 +82,14 @@ func (p *planner) planSideFiles() (obsolete []string, err error) {
 	}
 	obsolete = kafkadir.SnapshotsAbove(p.names, intactBelow)
 	if len(obsolete) > 0 && len(obsolete) == len(kafkadir.Snapshots(p.names)) {
-		if err := p.planEmptySnapshot(); err != nil {
-			return nil, err
-		}
+		// After a clean shutdown Kafka takes a log without snapshots to have no producers,
+		// and so would forget open transactions and store retried batches twice. An empty
+		// snapshot at the start makes it read the log instead.
+		p.sideFiles[segment.Name(p.outputs[0].entry.Base, kafkadir.SnapshotExt)] = kafkadir.EncodeSnapshot(nil)
 	}
 	obsolete = append(obsolete, manifest.CutName, manifest.ListName)
 
-	// An epoch may start at the end, unless it began with records that were cut.
+	// A leader epoch may start at the log end offset, unless it began with records that were cut.
 	epochsEnd := p.End
 	if p.Cut {
 		epochsEnd = p.cutAt
@@ -99,30 +104,16 @@ func (p *planner) planSideFiles() (obsolete []string, err error) {
 		obsolete = append(obsolete, kafkadir.EpochsName)
 	}
 	if stale && epochs != nil {
-		p.small[kafkadir.EpochsName] = epochs
+		p.sideFiles[kafkadir.EpochsName] = epochs
 	}
-	if err != nil || !p.ours {
-		return obsolete, err // a mark would only go stale in a directory that is Kafka's
+	if p.needsMark { // a mark would only go stale in a directory that is Kafka's
+		p.planMark()
 	}
-	return obsolete, p.planMark()
+	return obsolete, err
 }
 
-// planEmptySnapshot is for a log that loses all its producer snapshots. After a clean
-// shutdown Kafka takes a log without any to have no producers, and so would forget open
-// transactions and store retried batches twice. Any snapshot makes it read the log instead.
-func (p *planner) planEmptySnapshot() (err error) {
-	first := p.outputs[0].entry.Base
-	name := segment.Name(first, kafkadir.SnapshotExt)
-	scratch := manifest.Dir{FS: vfs.NewMemory(), Path: "/"}
-	if err := kafkadir.WriteSnapshot(scratch, first, nil); err != nil {
-		return err
-	}
-	p.small[name], err = scratch.Read(name, math.MaxInt64)
-	return err
-}
-
-// planMark has package state write the mark and the list, into memory.
-func (p *planner) planMark() error {
+// planMark encodes a mark at rest and a segment list for the outputs.
+func (p *planner) planMark() {
 	entries := make([]manifest.Segment, len(p.outputs))
 	for i, out := range p.outputs {
 		entries[i] = out.entry
@@ -136,20 +127,8 @@ func (p *planner) planMark() error {
 		mark.Cuts, mark.LastCut = mark.Cuts+1, p.cutAt
 		mark.Cleaned = min(mark.Cleaned, p.cutAt)
 	}
-
-	scratch := manifest.Dir{FS: vfs.NewMemory(), Path: "/"}
-	list, _, err := scratch.ReadList(manifest.Mark{})
-	if err == nil && mark.Listed > 0 {
-		err = list.Rewrite(mark.Listed, sealed)
+	p.sideFiles[manifest.MarkName] = manifest.EncodeMark(mark)
+	if mark.Listed > 0 {
+		p.sideFiles[manifest.ListName] = manifest.EncodeList(mark.Listed, sealed)
 	}
-	if err == nil && mark.Listed > 0 {
-		p.small[manifest.ListName], err = scratch.Read(manifest.ListName, math.MaxInt64)
-	}
-	if err == nil {
-		_, err = scratch.CreateMark(mark)
-	}
-	if err == nil {
-		p.small[manifest.MarkName], err = scratch.Read(manifest.MarkName, math.MaxInt64)
-	}
-	return err
 }

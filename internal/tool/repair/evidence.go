@@ -5,39 +5,42 @@ import (
 	"math"
 	"slices"
 
-	"github.com/cespare/xxhash/v2"
-
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/segment"
 )
 
-// abortRecord is what a segment's side files tell of the transactions aborted in it.
-type abortRecord struct {
-	// entries are those of the old .txnindex. Each is believed, since to believe
-	// a wrong one cannot make an aborted record visible.
+// This file holds the evidence on what lost offsets held. There are two sources: a
+// segment's side files may show that no abort is among them, and the headers of damaged
+// batches may show whose batches they were.
+
+// abortEvidence is what a segment's side files tell of the abort markers in it.
+type abortEvidence struct {
+	// entries are those of the old .txnindex. Each is believed, since believing a wrong one
+	// cannot make an aborted record visible.
 	entries []segment.Aborted
-	// Every abort below listedBelow is among the entries.
+	// listedBelow is the offset below which entries is known to be complete.
 	listedBelow int64
-	// The mark or the segment list counts so many abort markers below countedBelow.
+	// The mark or the segment list says that counted abort markers lie below the offset
+	// countedBelow. If as many are found sound, none was lost.
 	counted, countedBelow int64
-	// found is how many of those are still sound.
-	found int64
+	found                 int64
 }
 
-func (p *planner) readAborts(in *input, indexes segment.Files) *abortRecord {
+func (p *planner) readAborts(in *input, indexes segment.Files) *abortEvidence {
 	entries, err := segment.ParseTxnIndex(indexes.TxnIndex)
-	aborts := &abortRecord{entries: entries}
+	aborts := &abortEvidence{entries: entries}
 	if in.stored != nil && !in.merged {
 		aborts.counted, aborts.countedBelow = in.stored.Aborts, in.stored.Next
 	}
 	switch {
 	case p.hasSums(in):
-		if !in.merged && xxhash.Sum64(slices.Concat(indexes.TimeIndex, indexes.TxnIndex)) == in.stored.TimeIndexSum {
+		if !in.merged && in.stored.VouchesForTimesAndAborts(indexes) {
 			aborts.listedBelow = in.stored.Next
 		}
 	case in.stored != nil || err != nil || len(entries) == 0 || indexes.Index == nil:
-		// Without a sum, an absent .txnindex may have been removed, and so shows nothing.
-	case in.later != nil:
+		// With no checksum, only a sound .txnindex that Kafka itself would trust counts. An
+		// absent one may have been removed, and so shows nothing.
+	case in.later != nil: // Kafka completed the file when it rolled the segment
 		aborts.listedBelow = math.MaxInt64
 	default: // a crash may have taken the last entries of Kafka's last segment
 		aborts.listedBelow = entries[len(entries)-1].LastOffset + 1
@@ -46,22 +49,22 @@ func (p *planner) readAborts(in *input, indexes segment.Files) *abortRecord {
 }
 
 // knownBelow reports whether every abort below an offset is either listed or still in the log.
-func (a *abortRecord) knownBelow(offset int64) bool {
+func (a *abortEvidence) knownBelow(offset int64) bool {
 	return offset <= a.listedBelow || offset <= a.countedBelow && a.found == a.counted
 }
 
 // from returns the entries whose markers are at an offset or later.
-func (a *abortRecord) from(offset int64) []segment.Aborted {
+func (a *abortEvidence) from(offset int64) []segment.Aborted {
 	i, _ := slices.BinarySearchFunc(a.entries, offset, func(e segment.Aborted, offset int64) int { return cmp.Compare(e.LastOffset, offset) })
 	return a.entries[i:]
 }
 
-// A hole is offsets that one segment has lost, with what is left of their batches.
+// A hole is a range of offsets that one segment has lost, with what is left of their batches.
 type hole struct {
 	from, until int64
-	aborts      *abortRecord
-	// headers has one for each lost batch. It is empty if some bytes are missing,
-	// or cannot be told apart into batches.
+	aborts      *abortEvidence
+	// headers has the header of each lost batch. It is empty if some bytes are missing, or
+	// cannot be divided into batches.
 	headers []record.Batch
 }
 
@@ -77,35 +80,37 @@ func headersOf(dropped []stretch) []record.Batch {
 	return headers
 }
 
-// A gap is all that is lost between two batches that are kept.
+// A gap is all the offsets that are lost between two sound batches. It is made of several
+// holes if it crosses segments.
 type gap struct {
 	from, until int64
 	holes       []hole
-	after       int64 // the offset after the kept batch in front of it
+	after       int64 // the offset that follows the sound batch before the gap
 	leaderEpoch int32 // of that batch
 
-	// No CRC vouches for a lost batch's header, so one is believed only if it names a
-	// producer that has a transaction open. Any other may be any producer's batch.
+	// No CRC covers a lost batch's header, so a header is believed only if it names a
+	// producer that has a transaction open. markersOf and recordsOf list those producers.
+	// Any other lost batch may be any producer's, which anyMarker and anyRecords record.
 	markersOf, recordsOf  []int64
 	anyMarker, anyRecords bool
 
-	taken map[int64]bool // the offsets that new markers have
-	free  int64          // no offset below this is free
+	taken map[int64]bool // the offsets given to new markers
+	free  int64          // every offset below this is taken
 }
 
-// weigh notes which transactions a hole can have held a part of.
-func (g *gap) weigh(h hole, open map[int64]*run) {
+// noteHeaders records whose markers and records a hole can have held.
+func (g *gap) noteHeaders(h hole, open map[int64]*fragment) {
 	if len(h.headers) == 0 {
 		g.anyMarker, g.anyRecords = true, true
 	}
 	for _, header := range h.headers {
 		from := header.Producer()
 		owner := open[from.ID]
-		// A marker's epoch is its transaction's, or the next if ending that raised it.
+		// A marker has its transaction's producer epoch, or the next if the coordinator bumped it.
 		owned := owner != nil && header.Transactional() && (from.Epoch == owner.producer.Epoch || from.Epoch == owner.producer.Epoch+1)
 		sized := int64(header.Size()) == markerSize
 		switch {
-		case !header.Transactional() && !header.Control() && from.ID == -1:
+		case !header.Transactional() && !header.Control() && from.ID == -1: // a plain batch, of no transaction
 		case owned && sized && header.Control() && header.Count() == 1 && from.BaseSequence == -1:
 			g.markersOf = append(g.markersOf, from.ID)
 		case owned && (!sized || !header.Control() && header.Count() > 0 && from.BaseSequence >= 0):
@@ -144,7 +149,7 @@ func (g *gap) firstAbortOf(producer int64) (segment.Aborted, bool) {
 	return segment.Aborted{}, false
 }
 
-// take gives a new marker an offset of the gap. It reports false if that has been given.
+// take gives an offset of the gap to a new marker. It reports false if another marker has it.
 func (g *gap) take(offset int64) bool {
 	if g.taken[offset] {
 		return false

@@ -5,41 +5,39 @@ import (
 	"math"
 	"slices"
 
-	"github.com/cespare/xxhash/v2"
-
 	"github.com/kauri/kauri/index"
 	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/segment"
 	"github.com/kauri/kauri/timeindex"
 )
 
-// A planner goes through the segments, oldest first, and fills in a Plan.
+// A planner makes one pass over the segments, oldest first, and fills in a Plan.
 type planner struct {
 	*Plan
 	opts   Options
 	inputs []*input
 
-	ours      bool // kauri has written here, so the result gets a mark
-	marked    bool // mark was read
-	mark      manifest.Mark
-	listLost  bool
-	lostToCut bool // the records that an unfinished cut kept are gone
-	epochs    epochHistory
-	snapshot  int64 // the offset of Kafka's newest, or -1
+	needsMark     bool // kauri has written here, so the repaired log gets a mark
+	marked        bool // the old mark is sound, and is in mark
+	mark          manifest.Mark
+	listLost      bool // the segment list is missing or damaged
+	keptBatchLost bool // the batch that an unfinished cut kept is gone
+	epochs        epochHistory
+	snapshot      int64 // the offset of the newest producer snapshot, or -1
 
-	first     int64 // the base of the oldest segment that belongs in the log, or -1
-	next      int64 // earlier segments have settled the offsets below this
-	end       int64 // the log is known to have reached this offset
-	cutAt     int64 // where the log is truncated, once it is concluded that it is
-	rewritten bool  // Kafka compacted the last file examined
+	first      int64 // the base offset of the oldest segment that belongs in the log, or -1
+	next       int64 // the batches examined so far account for the offsets below this
+	reachedEnd int64 // the log end offset is known to have been at least this
+	cutAt      int64 // where the log is truncated; conclude sets it if Cut is set
+	rewritten  bool  // the last file examined looks like the output of Kafka's compaction
 
 	open      segment.Transactions // in the repaired log, so far
 	keptUntil int64                // the offset after the last kept batch
-	building  *building
+	building  *building            // the output that is taking batches, or nil
 
 	tracker    *tracker
-	restored   *restoration
-	newMarkers []newMarker // those that have yet to be added
+	restored   *restoration // what the first pass decided; empty during that pass
+	newMarkers []newMarker  // those of restored that have yet to be added
 }
 
 func newPlanner(plan *Plan, opts Options, restored *restoration) *planner {
@@ -49,6 +47,7 @@ func newPlanner(plan *Plan, opts Options, restored *restoration) *planner {
 	}
 }
 
+// examine plans the repair of one segment.
 func (p *planner) examine(in *input) error {
 	indexes, err := indexFiles(p.dir, in.base)
 	if err != nil {
@@ -61,10 +60,10 @@ func (p *planner) examine(in *input) error {
 	} else if err := p.examineFile(in, indexes); err != nil {
 		return err
 	}
-	if in.tail && p.lostToCut {
+	if in.tail && p.keptBatchLost {
 		p.lose(max(p.next, in.stored.Next), p.mark.Target, nil)
 	}
-	// The old index is the only witness of an abort whose marker is unreadable.
+	// Only the old .txnindex can tell of an abort whose marker is unreadable.
 	for _, abort := range aborts.entries {
 		if p.isLost(abort.LastOffset) {
 			p.loseMarker(Marker{Offset: abort.LastOffset, ProducerID: abort.ProducerID, Kind: "abort"})
@@ -73,17 +72,19 @@ func (p *planner) examine(in *input) error {
 	return nil
 }
 
+// examineMissing tells a lost segment from one that Kafka has deleted or compacted since
+// kauri listed it. Kafka removes a segment's indexes with it, and never its last segment.
 func (p *planner) examineMissing(in *input) {
 	stored := in.stored
 	byKafka := p.goneWhole(in) && in.later != nil
-	p.end = max(p.end, stored.Next)
+	p.reachedEnd = max(p.reachedEnd, stored.Next)
 	switch {
 	case byKafka && p.first < 0:
 		p.find(in.name, wholeFile, fmt.Sprintf("the segment is gone with its indexes, as after Kafka's retention; the log will start at offset %d", in.later.base))
 		return
 	case byKafka && p.rewritten:
 		p.find(in.name, wholeFile, "the segment was merged into the one before, as by Kafka's compaction; it will be unlisted")
-	case in.tail && p.mark.Intent != manifest.None && stored.Size == 0:
+	case in.tail && p.mark.Intent != manifest.None && stored.Size == 0: // the unfinished change had yet to create it
 	default:
 		p.find(in.name, wholeFile, "the segment is missing")
 		p.lose(max(p.next, in.base), stored.Next, nil)
@@ -93,6 +94,7 @@ func (p *planner) examineMissing(in *input) {
 	}
 }
 
+// examineFile keeps a file's sound runs, and notes the offsets that are lost between them.
 func (p *planner) examineFile(in *input, indexes segment.Files) error {
 	if p.first < 0 {
 		p.first = in.base
@@ -167,14 +169,15 @@ func (p *planner) loseEnd(in *input, dropped []stretch) {
 	p.lose(from, p.reached(in, guess), headers)
 }
 
-// divide returns a file's stretches, each judged.
+// divide splits a file into stretches, and decides for each whether it is kept and at which
+// offsets. It leaves out a torn or stranded tail.
 func (p *planner) divide(file content, indexes segment.Files) ([]stretch, error) {
 	in := file.in
 	place := &placer{in: in, low: p.next, high: math.MaxInt64, snapshot: p.snapshot}
 	if in.stored == nil && in.later != nil && in.later.stored != nil {
 		place.high = in.later.base
 	}
-	if in.asStored() && p.hasSums(in) && xxhash.Sum64(indexes.Index) == in.stored.IndexSum {
+	if in.asStored() && p.hasSums(in) && in.stored.VouchesForOffsets(indexes) {
 		place.exact, place.offsets = true, index.View(in.base, indexes.Index)
 	}
 	w, err := walk(file, place, nil)
@@ -192,7 +195,8 @@ func (p *planner) divide(file content, indexes segment.Files) ([]stretch, error)
 	if !in.asStored() || w.headerSum == in.stored.HeaderSum || anyChanged(all) {
 		return all, nil
 	}
-	// The checkpoint may know a damaged leader epoch, and the stored sum tells if it does.
+	// Every batch looks sound, yet the checksum of their headers differs from the stored one.
+	// So an offset or a leader epoch is damaged. Try the epochs of Kafka's checkpoint first.
 	if w, err = walk(file, place, p.epochs.at); err != nil {
 		return nil, err
 	}
@@ -201,16 +205,16 @@ func (p *planner) divide(file content, indexes segment.Files) ([]stretch, error)
 		place.place(all)
 		return all, nil
 	}
-	// Some header changed, and nothing says which. It is only a leader epoch if
-	// the offsets still give the index that was stored.
+	// Nothing says which header changed. If the offsets still give the stored index, it was
+	// only a leader epoch. Otherwise no batch whose offset is unconfirmed can be kept.
 	x := segment.NewIndexer(in.base, nil)
 	if err := x.Scan(segment.Source{File: file, Size: in.stored.Size, Limit: largestBatch}); err != nil && damage(err) == "" {
 		return nil, err
 	}
 	if found := manifest.Describe(x, 0); found.IndexSum != in.stored.IndexSum || found.Next != in.stored.Next {
 		for i := range all {
-			if (!all[i].firm || all[i].gaps) && all[i].position < in.stored.Size {
-				all[i].doubt()
+			if (!all[i].confirmed || all[i].gaps) && all[i].position < in.stored.Size {
+				all[i].distrust()
 			}
 		}
 	}
@@ -221,31 +225,38 @@ func anyChanged(all []stretch) bool {
 	return slices.ContainsFunc(all, func(s stretch) bool { return s.changed() })
 }
 
+// hasSums reports whether the checksums of a segment's indexes were stored. The mark has
+// them only at rest.
 func (p *planner) hasSums(in *input) bool { return in.stored != nil && (!in.tail || p.mark.AtRest) }
 
-// withoutTornTail leaves out what Open would cut after a crash. If that is anything,
-// next is the offset at which the log then ends.
+// withoutTornTail leaves out the stretches from the first bad batch above the mark, if
+// [manifest.Unsynced] applies. next is then the offset at which the log ends.
+//
+// The torn tail of a [manifest.Foreign] segment is treated as damage instead. Open would
+// cut it, but it may be a rotted batch that can be mended, or whose offsets should be
+// reported lost.
 func (p *planner) withoutTornTail(in *input, all []stretch) (kept []stretch, next int64) {
-	if !in.tail || p.mark.AtRest || in.later != nil || in.kept != nil {
+	if !in.tail || in.kept != nil || p.mark.RuleFor(in.base, in.later == nil) != manifest.Unsynced {
 		return all, 0
 	}
 	i := slices.IndexFunc(all, func(s stretch) bool { return s.position == in.stored.Size })
 	if i < 0 {
 		return all, 0
 	}
-	for next = in.stored.Next; i < len(all) && !all[i].changed() && all[i].base == next && !all[i].gaps; i++ {
+	next = in.stored.Next
+	for ; i < len(all) && !all[i].changed() && !all[i].gaps && manifest.Unsynced.Admits(all[i].base, next); i++ {
 		next = all[i].next
 	}
 	return all[:i], next
 }
 
-// likelySpan guesses how many offsets dropped bytes held.
+// likelySpan guesses how many offsets a dropped stretch held.
 func (s *stretch) likelySpan() int64 {
 	h := s.header
 	if h == nil {
 		return s.span()
 	}
-	// Either field may be the damaged one, and that mostly makes it too large.
+	// Either field may be damaged. Damage mostly makes a field too large, so take the smaller.
 	span, count := h.LastOffset()-h.BaseOffset()+1, int64(h.Count())
 	if span <= 0 || count > 0 && count < span {
 		span = count
@@ -253,7 +264,8 @@ func (s *stretch) likelySpan() int64 {
 	return max(span, 1)
 }
 
-// reached returns the offset at which a file with a damaged end once ended.
+// reached returns the offset at which a file with a damaged end once ended. The guess
+// counts only if neither the stored summary nor a later segment tells.
 func (p *planner) reached(in *input, guess int64) int64 {
 	switch {
 	case in.stored != nil && !in.merged && (!in.tail || in.size <= in.stored.Size):
@@ -266,7 +278,8 @@ func (p *planner) reached(in *input, guess int64) int64 {
 	return max(guess, p.snapshot)
 }
 
-// compare holds what was kept of a file against what was stored in it.
+// compare holds what was kept of a file against its stored summary, to find the faults that
+// leave every batch sound. reported says whether the file has a finding already.
 func (p *planner) compare(in *input, indexes segment.Files, all []stretch, reported bool) {
 	stored := in.stored
 	p.rewritten = false
@@ -274,7 +287,7 @@ func (p *planner) compare(in *input, indexes segment.Files, all []stretch, repor
 		return
 	}
 	from := max(p.next, in.base)
-	p.end = max(p.end, stored.Next)
+	p.reachedEnd = max(p.reachedEnd, stored.Next)
 	switch {
 	case p.building != nil && p.building.asStored && (in.tail || in.size == stored.Size):
 	case from < stored.Next && p.cutShort(in, indexes, all):
@@ -291,8 +304,8 @@ func (p *planner) compare(in *input, indexes segment.Files, all []stretch, repor
 	}
 }
 
-// cutShort tells a file that lost its end from one that Kafka compacted, which
-// has gaps or a time index made for what is left.
+// cutShort tells a file that has lost its end from one that Kafka has compacted. Kafka's
+// output has gaps in its offsets, or a new time index that ends within the batches left.
 func (p *planner) cutShort(in *input, indexes segment.Files, all []stretch) bool {
 	if in.later == nil || in.stored.Vouches(indexes) || anyChanged(all) {
 		return true
@@ -305,5 +318,5 @@ func (p *planner) cutShort(in *input, indexes segment.Files, all []stretch) bool
 		next = s.next
 	}
 	times, _ := timeindex.Parse(in.base, indexes.TimeIndex)
-	return times.Len() == 0 || times.At(times.Len()-1).Offset >= next || xxhash.Sum64(slices.Concat(indexes.TimeIndex, indexes.TxnIndex)) == in.stored.TimeIndexSum
+	return times.Len() == 0 || times.At(times.Len()-1).Offset >= next || in.stored.VouchesForTimesAndAborts(indexes)
 }

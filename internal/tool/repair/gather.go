@@ -13,8 +13,9 @@ import (
 	"github.com/kauri/kauri/segment"
 )
 
-// gather lists the segments to examine. Unlike the layout, it uses whichever
-// side files are sound.
+// gather lists the segments to examine: those that the mark and the segment list name, and
+// any other .log file whose removal is not committed. It reads the side files again, since
+// the layout ignores all of them if one is damaged.
 func (p *planner) gather(layout *manifest.Layout) error {
 	sealed, err := p.readSideFiles()
 	if err != nil {
@@ -23,7 +24,7 @@ func (p *planner) gather(layout *manifest.Layout) error {
 	if p.epochs, _, err = kafkadir.ReadEpochs(p.dir); err != nil {
 		return err
 	}
-	if len(p.logs) == 0 && !p.ours {
+	if len(p.logs) == 0 && !p.needsMark {
 		return fmt.Errorf("%s holds no segments; give one partition's directory", p.dir.Path)
 	}
 	byBase := map[int64]*input{}
@@ -34,7 +35,8 @@ func (p *planner) gather(layout *manifest.Layout) error {
 		byBase[p.mark.Tail.Base] = &input{stored: &p.mark.Tail, tail: true}
 	}
 	for _, name := range p.names {
-		switch base, ext, _ := segment.ParseName(name); {
+		base, ext, _ := segment.ParseName(name)
+		switch {
 		case ext == kafkadir.SnapshotExt:
 			p.snapshot = base
 		case ext == segment.LogExt && byBase[base] == nil && !p.dropped(layout, base):
@@ -43,7 +45,7 @@ func (p *planner) gather(layout *manifest.Layout) error {
 	}
 	for _, base := range slices.Sorted(maps.Keys(byBase)) {
 		in := byBase[base]
-		in.base, in.name = base, segment.Name(base, segment.LogExt)
+		in.base, in.name = base, manifest.LogName(base)
 		if cleaned := segment.Name(base, manifest.CleanedExt); p.mark.Intent == manifest.Swap && p.mark.Target == base && p.has(cleaned) {
 			in.name = cleaned
 		}
@@ -53,7 +55,8 @@ func (p *planner) gather(layout *manifest.Layout) error {
 	}
 	for i := len(p.inputs) - 2; i >= 0; i-- {
 		in, next := p.inputs[i], p.inputs[i+1]
-		if in.later = next; next.missing {
+		in.later = next
+		if next.missing {
 			in.later, in.merged = next.later, p.goneWhole(next)
 		}
 	}
@@ -65,18 +68,19 @@ func (p *planner) readSideFiles() ([]manifest.Segment, error) {
 	slots, err := p.dir.ReadMark()
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		if p.ours = p.has(manifest.ListName); p.ours {
+		p.needsMark = p.has(manifest.ListName)
+		if p.needsMark {
 			p.find(manifest.MarkName, wholeFile, "the mark is missing"+consequence)
 		}
 		return nil, nil
 	case damage(err) != "":
-		p.ours = true
+		p.needsMark = true
 		p.find(manifest.MarkName, wholeFile, damage(err)+consequence)
 		return nil, nil
 	case err != nil:
 		return nil, err
 	}
-	p.ours, p.marked, p.mark = true, true, slots.Mark
+	p.needsMark, p.marked, p.mark = true, true, slots.Mark
 	p.Start, p.next = p.mark.Start, p.mark.First
 
 	_, sealed, err := p.dir.ReadList(p.mark)
@@ -90,16 +94,13 @@ func (p *planner) readSideFiles() ([]manifest.Segment, error) {
 
 // dropped reports whether the mark has committed a segment's removal.
 func (p *planner) dropped(layout *manifest.Layout, base int64) bool {
-	switch {
-	case !p.marked:
-		return false
-	case layout.Marked:
-		return slices.Contains(layout.Leftovers, segment.Name(base, segment.LogExt))
+	if layout.Marked {
+		return slices.Contains(layout.Leftovers, manifest.LogName(base))
 	}
-	return base < p.mark.First || p.mark.Intent == manifest.Reset || p.mark.Intent == manifest.Cut && base > p.mark.Tail.Base
+	return p.marked && p.mark.Drops(base)
 }
 
-// goneWhole reports whether a segment went with its indexes, as Kafka's do.
+// goneWhole reports whether a segment is missing along with its indexes, as after Kafka deletes it.
 func (p *planner) goneWhole(in *input) bool {
 	return in.missing && !p.has(segment.Name(in.base, segment.IndexExt)) && !p.has(segment.Name(in.base, segment.TimeIndexExt))
 }
@@ -117,24 +118,24 @@ func (p *planner) takeIntent() error {
 	}
 	p.find(manifest.MarkName, wholeFile, fmt.Sprintf("a change that ends the log at offset %d was interrupted; it will be finished", p.mark.Target))
 	tail := p.inputs[len(p.inputs)-1]
-	p.end = p.mark.Target
+	p.reachedEnd = p.mark.Target
 	kept, err := p.dir.ReadCut(p.mark)
 	if damage(err) != "" {
 		p.find(manifest.CutName, wholeFile, damage(err))
-		if kept, err = p.cutAgain(tail); kept == nil {
-			p.lostToCut = true
-		}
+		kept, err = p.cutAgain(tail)
+		p.keptBatchLost = kept == nil
 	}
 	tail.kept, tail.size = kept, min(tail.fileSize, p.mark.Tail.Size)+int64(len(kept))
 	if tail.missing || tail.fileSize < p.mark.Tail.Size {
-		// The kept batch must not be taken for the rest of one that is cut short.
-		tail.kept, tail.size, p.lostToCut = nil, tail.fileSize, p.mark.KeptSum != 0
+		// The file may end inside a batch, and the kept batch must not be read as the rest of that.
+		tail.kept, tail.size, p.keptBatchLost = nil, tail.fileSize, p.mark.KeptSum != 0
 	}
 	return err
 }
 
-// cutAgain takes the records that a cut keeps from the segment itself, which
-// holds the whole batch or the cut one unless the crash fell between the two.
+// cutAgain rebuilds a lost cut file's batch from the segment, or returns nil. The segment
+// still holds the original batch or already the shortened one, unless the crash tore the
+// overwrite.
 func (p *planner) cutAgain(tail *input) (record.Batch, error) {
 	if tail.fileSize <= p.mark.Tail.Size {
 		return nil, nil
@@ -144,7 +145,7 @@ func (p *planner) cutAgain(tail *input) (record.Batch, error) {
 		return nil, err
 	}
 	defer file.Close()
-	r := file.reader(largestBatch)
+	r := segment.NewReader(file.source(largestBatch))
 	defer r.Release()
 	r.MoveTo(p.mark.Tail.Size, p.mark.Tail.Next)
 	batch, err := r.Next()
@@ -159,9 +160,4 @@ func (p *planner) cutAgain(tail *input) (record.Batch, error) {
 		err = nil
 	}
 	return nil, err
-}
-
-func (p *Plan) has(name string) bool {
-	_, found := slices.BinarySearch(p.names, name)
-	return found
 }

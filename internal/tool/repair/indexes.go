@@ -9,17 +9,17 @@ import (
 	"github.com/kauri/kauri/timeindex"
 )
 
-// An indexCheck holds the index files that were found against a segment's
-// batches. Kafka's depend on when it was restarted, so they are judged by
-// whether each entry is true and not by their bytes.
+// An indexCheck holds the index files that were found against a segment's batches, to
+// decide whether they must be rebuilt. The bytes of Kafka's indexes depend on when it was
+// restarted, so the test is whether each entry is true.
 type indexCheck struct {
 	found   segment.Files
 	offsets index.Index
 	times   timeindex.Index
 	aborts  []segment.Aborted
 
-	nextOffset, nextTime, nextAbort int // the first entries not yet borne out
-	badOffsets, badTimes, badAborts bool
+	nextOffset, nextTime, nextAbort int  // the first entries that no batch has confirmed yet
+	badOffsets, badTimes, badAborts bool // the file does not parse
 }
 
 func newIndexCheck(base int64, found segment.Files) *indexCheck {
@@ -32,11 +32,11 @@ func newIndexCheck(base int64, found segment.Files) *indexCheck {
 	}
 }
 
-// see takes the next batch, with the segment's summaries around it. A false
-// entry is never stepped over.
+// see takes the next batch, with the segment's summaries before and after it. A false entry
+// is never confirmed, so it is left over at the end.
 func (c *indexCheck) see(batch record.Batch, before, after *segment.Summary) {
 	if c.nextOffset < c.offsets.Len() {
-		// Kafka may give the last offset of several batches that came together.
+		// Kafka may index the last offset of several batches that it appended together.
 		if entry := c.offsets.At(c.nextOffset); entry.Position == before.Size && entry.Offset >= before.Next {
 			c.nextOffset++
 		}
@@ -75,7 +75,9 @@ func (c *indexCheck) wrongFiles(whole segment.Summary, derived segment.Files, se
 	return wrong
 }
 
-// abortsHold allows for transactions that began in records since deleted.
+// abortsHold reports whether the .txnindex covers every abort that the batches show. An
+// entry may start earlier than they do, since a transaction's first records may have been
+// deleted.
 func (c *indexCheck) abortsHold(derived segment.Files) bool {
 	if c.badAborts || c.nextAbort < len(c.aborts) {
 		return false

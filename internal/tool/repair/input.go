@@ -2,7 +2,6 @@ package repair
 
 import (
 	"errors"
-	"io"
 	"io/fs"
 	"strings"
 
@@ -17,22 +16,22 @@ type input struct {
 	base     int64
 	name     string
 	missing  bool
-	fileSize int64
-	size     int64        // of the part of the file that counts, plus kept
-	kept     record.Batch // what an unfinished cut has yet to write
+	fileSize int64        // on disk
+	size     int64        // of the bytes to read: the part of the file that counts, plus kept
+	kept     record.Batch // the batch that an unfinished cut has yet to write
 
 	stored *manifest.Segment // what the list or the mark says it holds, if either does
-	tail   bool              // stored is the mark's
-	merged bool              // the next listed segment is gone whole, maybe into this one
+	tail   bool              // stored is the mark's Tail
+	merged bool              // the next listed segment is gone with its indexes, so Kafka may have merged the two
 	later  *input            // the next segment that has a file
 }
 
-// asStored reports whether the file can be the one that stored describes.
+// asStored reports whether the file's size fits its stored summary.
 func (in *input) asStored() bool {
 	return in.stored != nil && !in.merged && (in.size == in.stored.Size || in.tail && in.size > in.stored.Size)
 }
 
-// content is an input's bytes.
+// content is an input's open file, as an unfinished cut will leave it.
 type content struct {
 	vfs.File
 	in *input
@@ -40,24 +39,7 @@ type content struct {
 
 func (in *input) open(dir manifest.Dir) (content, error) {
 	file, err := dir.FS.Open(dir.File(in.name))
-	return content{file, in}, err
-}
-
-func (c content) ReadAt(data []byte, position int64) (n int, err error) {
-	inFile := c.in.size - int64(len(c.in.kept))
-	if position < inFile {
-		want := int(min(int64(len(data)), inFile-position))
-		if n, err = c.File.ReadAt(data[:want], position); n < want {
-			return n, err
-		}
-	}
-	if from := position + int64(n) - inFile; from >= 0 && from < int64(len(c.in.kept)) {
-		n += copy(data[n:], c.in.kept[from:])
-	}
-	if n < len(data) {
-		return n, io.EOF
-	}
-	return n, nil
+	return content{manifest.AfterCut(file, in.size-int64(len(in.kept)), in.kept), in}, err
 }
 
 // read returns length bytes, or as many as there are.
@@ -67,12 +49,12 @@ func (c content) read(position, length int64) ([]byte, error) {
 	return data, err
 }
 
-// reader takes any offsets, since judging them is for [placer].
-func (c content) reader(limit int) *segment.Reader {
-	return segment.NewReader(segment.Source{File: c, Path: c.in.name, Size: c.in.size, Limit: limit})
+// source has no base offset, since judging offsets is the [placer]'s job.
+func (c content) source(limit int) segment.Source {
+	return segment.Source{File: c, Path: c.in.name, Size: c.in.size, Limit: limit}
 }
 
-// indexFiles are a segment's indexes as found. A nil slice is an absent file.
+// indexFiles reads a segment's indexes as they are. A nil slice is an absent file.
 func indexFiles(dir manifest.Dir, base int64) (files segment.Files, err error) {
 	const limit = segment.MaxSpan / 4 // an entry is a fraction of any batch
 	for _, f := range namedIndexes(base, &files) {

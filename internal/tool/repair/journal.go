@@ -20,11 +20,11 @@ const (
 	journalMagic = "kauri repair in progress, format 1\n"
 	// stagedExt ends a new file's name until it is in place. Kafka ignores it.
 	stagedExt   = ".repair"
-	journalName = "kauri.journal" + stagedExt // until it takes the mark's
+	journalName = "kauri.journal" + stagedExt // staged like any file, then renamed over the mark
 )
 
-// The journal stands in the mark's place while files are being renamed. It is
-// no mark, so the log cannot be opened half repaired.
+// A journal stands in the mark's place while files are being renamed. It does not parse as
+// a mark, so the log cannot be opened half repaired.
 type journal struct {
 	Report Report
 	Backup string
@@ -70,7 +70,8 @@ func (p *Plan) resume() (bool, error) {
 	return true, nil
 }
 
-// fits reports whether each file is as the journal's repair found it or left it.
+// fits reports whether each segment is as the journal's repair found it or left it.
+// Otherwise another program has written to the log since.
 func (p *Plan) fits(j journal) bool {
 	want := map[string]int64{}
 	maps.Copy(want, j.Logs)

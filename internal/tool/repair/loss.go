@@ -7,12 +7,13 @@ import (
 	"slices"
 
 	"github.com/kauri/kauri/record"
+	"github.com/kauri/kauri/segment"
 )
 
-// lose notes that the offsets in [from, until) are gone, so far as they were
-// readable. Losses come in rising order. headers is as in a [hole].
+// lose notes that the offsets in [from, until) are gone. Those below the log start offset
+// are not reported. Losses come in rising order. headers is as in a [hole].
 func (p *planner) lose(from, until int64, headers []record.Batch) {
-	p.end = max(p.end, until)
+	p.reachedEnd = max(p.reachedEnd, until)
 	p.tracker.lose(from, until, headers)
 	if from = max(from, p.Start); from >= until {
 		return
@@ -24,7 +25,7 @@ func (p *planner) lose(from, until int64, headers []record.Batch) {
 	}
 }
 
-// recovered takes back the loss of offsets that an overlapping segment has.
+// recovered takes back the loss of offsets that a later, overlapping segment turns out to have.
 func (p *planner) recovered(from, until int64) {
 	i := len(p.Lost)
 	for i > 0 && p.Lost[i-1].Last >= from {
@@ -47,7 +48,8 @@ func (p *planner) isLost(offset int64) bool {
 	return found || i < len(p.Lost) && p.Lost[i].First <= offset
 }
 
-// cutBefore ends a truncated log once the walk has left a loss behind.
+// cutBefore sets p.Cut if the repair truncates and an offset below this one is lost.
+// Nothing is kept from then on.
 func (p *planner) cutBefore(offset int64) {
 	p.Cut = p.Cut || p.opts.Truncate && len(p.Lost) > 0 && p.Lost[0].First < offset
 }
@@ -55,14 +57,18 @@ func (p *planner) cutBefore(offset int64) {
 func (p *planner) loseMarker(m Marker) {
 	if i := slices.IndexFunc(p.Markers, func(known Marker) bool { return known.Offset == m.Offset }); i >= 0 {
 		p.Markers[i] = m
-	} else if p.MarkerCount++; len(p.Markers) < maxMarkers {
+		return
+	}
+	p.MarkerCount++
+	if len(p.Markers) < maxMarkers {
 		p.Markers = append(p.Markers, m)
 	}
 }
 
-// loseMarkersIn notes the markers of a sound run that a cut takes.
+// loseMarkersIn reads a sound run that the truncation removes. Its markers are reported
+// lost, and still tell the tracker how earlier transactions ended.
 func (p *planner) loseMarkersIn(file content, s *stretch) error {
-	r := file.reader(largestBatch)
+	r := segment.NewReader(file.source(largestBatch))
 	defer r.Release()
 	return file.batches(r, s.piece(), func(batch record.Batch, _ int64) error {
 		p.tracker.see(batch)
@@ -92,8 +98,9 @@ func (p *planner) findLostMarkers(file content, all []stretch) error {
 
 // conclude fixes where the repaired log starts and ends.
 func (p *planner) conclude() error {
-	p.End = max(p.end, p.Start)
-	if p.cutBefore(p.End); p.Cut {
+	p.End = max(p.reachedEnd, p.Start)
+	p.cutBefore(p.End)
+	if p.Cut {
 		p.cutAt = p.Lost[0].First
 		p.End, p.Lost = p.cutAt, []Range{{p.cutAt, p.End - 1}}
 	}
@@ -102,10 +109,11 @@ func (p *planner) conclude() error {
 		return err
 	}
 
-	// An empty segment's name is all that keeps an offset from being given again.
+	// If the last offsets are lost, only an empty segment's name keeps them from being given out again.
 	if n := len(p.outputs); n == 0 || p.outputs[n-1].entry.Next < p.End {
 		p.outputs = append(p.outputs, placeholder(p.End, p.open))
 	}
+	// If the first offsets are lost, an empty segment keeps the log start offset where it was.
 	if p.first >= 0 && p.first < p.outputs[0].entry.Base && len(p.Lost) > 0 {
 		p.outputs = slices.Insert(p.outputs, 0, placeholder(p.first, nil))
 	}

@@ -65,14 +65,15 @@ func correctOneByte(batch record.Batch) bool {
 // A newMarker is one that the repair writes.
 type newMarker struct {
 	batch record.Batch
-	// after is the offset that follows the last kept batch in front of it.
+	// after is the offset that follows the last kept batch before the marker. The marker is
+	// due once the pass has kept that batch.
 	after int64
-	// replaces is set if it takes the place of the kept batch that ends at its offset.
+	// replaces is set if the marker takes the place of the kept batch that ends at its offset.
 	replaces bool
 }
 
-// addMarkers adds the new markers below an offset to the segment being built, as far as
-// that can index them.
+// addMarkers adds the new markers below an offset to the segment being built, as far as its
+// 32-bit indexes reach.
 func (p *planner) addMarkers(below int64) error {
 	for p.markerDue(below) && p.building.spans(p.newMarkers[0].batch) {
 		if err := p.addMarker(); err != nil {

@@ -12,22 +12,22 @@ import (
 	"github.com/kauri/kauri/segment"
 )
 
-// output is a segment of the repaired log.
+// An output is a segment of the repaired log. It holds no bytes, only where to find them.
 type output struct {
 	entry  manifest.Segment
-	from   *input // without a name if it only holds a place, or new markers
+	from   *input // it has no name if the output is empty or holds only new markers
 	pieces []piece
-	open   segment.Transactions // at its start
+	open   segment.Transactions // the transactions open at its start
 
-	inPlace    bool // the file is already right
-	newIndexes bool
+	inPlace    bool     // the .log file is already right
+	newIndexes bool     // the index files must be written
 	indexSizes [3]int64 // in the order of namedIndexes
 }
 
-// piece is whole batches of an input that lie together.
+// A piece is adjacent whole batches of an input, or one batch that the repair changes or makes.
 type piece struct {
 	position, size int64
-	mended         bool // it is one batch, to be stamped with base
+	mended         bool // it is one batch, whose header gets base, its true length and magic
 	base           int64
 	epoch          *int32       // if set, the mended batch gets this leader epoch
 	made           record.Batch // if set, the one batch, which is not read from the input
@@ -48,7 +48,7 @@ type building struct {
 	indexer  *segment.Indexer
 	found    segment.Files
 	check    *indexCheck
-	asStored bool // at the stored size, it had the stored batches
+	asStored bool // when it reached the stored size, it had the stored summary
 }
 
 // batches calls visit with each batch of a piece and its position.
@@ -67,7 +67,7 @@ func (c content) batches(r *segment.Reader, of piece, visit func(record.Batch, i
 			record.Batch(batch).SetLeaderEpoch(*of.epoch)
 		}
 		if record.Batch(batch).CheckCRC() != nil {
-			return c.changed()
+			return c.errChanged()
 		}
 		return visit(batch, of.position)
 	}
@@ -75,7 +75,7 @@ func (c content) batches(r *segment.Reader, of piece, visit func(record.Batch, i
 		position := r.Position()
 		batch, err := r.Next()
 		if damage(err) != "" || errors.Is(err, io.EOF) {
-			return c.changed()
+			return c.errChanged()
 		}
 		if err == nil {
 			err = visit(batch, position)
@@ -87,7 +87,7 @@ func (c content) batches(r *segment.Reader, of piece, visit func(record.Batch, i
 	return nil
 }
 
-func (c content) changed() error {
+func (c content) errChanged() error {
 	return fmt.Errorf("%s read differently the second time; another program is writing to it, or the disk is failing", c.in.name)
 }
 
@@ -95,10 +95,11 @@ func (s *stretch) piece() piece {
 	return piece{position: s.position, size: s.size, mended: s.mended != "", base: s.base, epoch: s.epoch, made: s.corrected}
 }
 
-// keep adds a sound run to the repaired log, unless that has been cut.
+// keep adds a sound run to the repaired log, unless the log has been truncated before it.
+// New markers that belong before or among its batches are added on the way.
 func (p *planner) keep(file content, s *stretch, indexes segment.Files) error {
 	p.cutBefore(s.base)
-	p.next, p.end = s.next, max(p.end, s.next)
+	p.next, p.reachedEnd = s.next, max(p.reachedEnd, s.next)
 	if p.Cut {
 		return p.loseMarkersIn(file, s)
 	}
@@ -113,7 +114,7 @@ func (p *planner) keep(file content, s *stretch, indexes segment.Files) error {
 			return err
 		}
 	}
-	r := file.reader(largestBatch)
+	r := segment.NewReader(file.source(largestBatch))
 	defer r.Release()
 	return file.batches(r, s.piece(), func(batch record.Batch, position int64) error {
 		if err := p.addMarkers(batch.BaseOffset()); err != nil {
@@ -147,20 +148,21 @@ func (p *planner) keep(file content, s *stretch, indexes segment.Files) error {
 
 // startOutput begins a segment for an input's batches, unless the log has been cut.
 func (p *planner) startOutput(in *input, base int64, found segment.Files) error {
-	if p.cutBefore(base); p.Cut {
+	p.cutBefore(base)
+	if p.Cut {
 		return nil
 	}
 	if err := p.addMarkersApart(base); err != nil {
 		return err
 	}
-	p.next, p.end = max(p.next, base), max(p.end, base)
+	p.next, p.reachedEnd = max(p.next, base), max(p.reachedEnd, base)
 	p.beginOutput(in, base, found)
 	return nil
 }
 
 func (p *planner) beginOutput(in *input, base int64, found segment.Files) {
 	if n := len(p.outputs); n > 0 && p.outputs[n-1].entry.Base == base {
-		p.outputs = p.outputs[:n-1] // it is empty
+		p.outputs = p.outputs[:n-1] // the previous output is empty, and would have the same name
 	}
 	p.building = &building{
 		output:  &output{from: in, open: maps.Clone(p.open)},
@@ -193,8 +195,9 @@ func (b *building) add(batch record.Batch, added piece) error {
 	return nil
 }
 
-// finishOutput ends the segment being built, if any. Wrong indexes are no news
-// in one that has been reported.
+// finishOutput ends the segment being built, if any, and decides which of its files must be
+// written. If the segment has been reported as damaged, its wrong indexes get no findings
+// of their own.
 func (p *planner) finishOutput(reported bool) {
 	b := p.building
 	if b == nil {
@@ -203,7 +206,7 @@ func (p *planner) finishOutput(reported bool) {
 	p.building, p.outputs = nil, append(p.outputs, b.output)
 	in, files := b.from, b.indexer.Files()
 	b.entry = manifest.Describe(b.indexer, 0)
-	b.inPlace = in.name == segment.Name(b.entry.Base, segment.LogExt) && in.kept == nil && b.entry.Size == in.fileSize &&
+	b.inPlace = in.name == manifest.LogName(b.entry.Base) && in.kept == nil && b.entry.Size == in.fileSize &&
 		(len(b.pieces) == 0 || len(b.pieces) == 1 && !b.pieces[0].changed())
 	for i, f := range namedIndexes(b.entry.Base, &files) {
 		b.indexSizes[i] = int64(len(*f.data))
@@ -211,18 +214,19 @@ func (p *planner) finishOutput(reported bool) {
 
 	wrong := b.check.wrongFiles(b.entry.Summary, files, in.later != nil)
 	if in.tail && !p.mark.AtRest {
-		wrong, b.newIndexes = nil, true // a writer brings these up to date only when it stops
+		wrong, b.newIndexes = nil, true // the segment being written has no valid index files
 	}
 	if !reported && b.inPlace {
 		for _, ext := range wrong {
 			p.find(segment.Name(in.base, ext), wholeFile, "the index is missing or wrong; it will be rebuilt")
 		}
 	}
-	// A mark vouches only for the very bytes that an Indexer makes.
+	// The mark and the list hold checksums of an Indexer's bytes, so Kafka's true but different indexes will not do.
 	same := b.found.Index != nil && b.found.TimeIndex != nil && bytes.Equal(b.found.Index, files.Index) && bytes.Equal(b.found.TimeIndex, files.TimeIndex)
-	b.newIndexes = b.newIndexes || !b.inPlace || len(wrong) > 0 || p.ours && !same
+	b.newIndexes = b.newIndexes || !b.inPlace || len(wrong) > 0 || p.needsMark && !same
 }
 
+// placeholder returns an empty segment, whose name alone marks an offset.
 func placeholder(base int64, open segment.Transactions) *output {
 	return &output{entry: manifest.Describe(segment.NewIndexer(base, open), 0), from: &input{}, open: open, newIndexes: true}
 }

@@ -13,26 +13,39 @@ import (
 
 // A placer decides which runs of one file stand at their true offsets.
 //
-// No CRC covers a base offset, but damage to one parts that batch from both
-// its neighbours. So a run of two is believed, and a lone batch is moved if
-// only one place is left for it, or dropped if it is in another's way.
+// No CRC covers a base offset, so a batch with a damaged one is sound in itself. But it no
+// longer continues the batch before it, nor leads to the one after, so it forms a run of
+// its own: a lone batch. Compaction leaves lone batches too. place goes in five steps:
+//
+//  1. corroborate confirms each run that has several batches, or that meets a neighbour or
+//     an end of the file without a gap.
+//  2. placeByIndex moves each batch to where the stored index puts it, if that index is
+//     intact.
+//  3. fillGap moves a lone batch into a gap that it fills exactly.
+//  4. orderConfirmed drops confirmed runs that overlap longer ones.
+//  5. orderLone keeps each remaining lone batch if it is in nobody's way, and drops it
+//     otherwise.
+//
+// Afterwards the stretches without a fault have rising offsets.
 type placer struct {
 	in       *input
 	low      int64 // earlier segments have the offsets below this
-	high     int64 // a later segment with a better claim has them from this on
-	snapshot int64 // Kafka's newest, which is an offset at which the log once ended
+	high     int64 // a later, listed segment has the offsets from this on
+	snapshot int64 // the offset of the newest producer snapshot, where the log once ended
 
-	exact   bool // offsets is the index that was stored with this very file
+	exact   bool // offsets matches the checksum that was stored with this file
 	offsets index.Index
 }
 
-// divides reports whether a batch must not join the run before it, because the
-// two may be judged apart.
+// divides reports whether a batch must not join the run before it, because the two may be
+// judged differently.
 func (p *placer) divides(run, batch *stretch) bool {
-	return p.parts(run, batch) || p.entryAfter(batch.position-1).Position == batch.position
+	return p.separates(run, batch) || p.entryAfter(batch.position-1).Position == batch.position
 }
 
-func (p *placer) parts(a, b *stretch) bool {
+// separates reports whether low, high or the end of the stored bytes lies between two
+// adjacent runs.
+func (p *placer) separates(a, b *stretch) bool {
 	return (a.base < p.low) != (b.base < p.low) || (a.next > p.high) != (b.next > p.high) ||
 		p.in.asStored() && b.position == p.in.stored.Size
 }
@@ -43,9 +56,11 @@ func (p *placer) judgesAlike(a, b *stretch) bool {
 	indexed := func(s *stretch) bool {
 		return p.entryAfter(s.position-1) == index.Entry{Offset: s.base + s.firstSpan - 1, Position: s.position}
 	}
-	return !p.parts(a, b) && (!p.exact || indexed(a) && indexed(b))
+	return !p.separates(a, b) && (!p.exact || indexed(a) && indexed(b))
 }
 
+// entryAfter returns the first index entry beyond position. If there is none, its position
+// is MaxInt64.
 func (p *placer) entryAfter(position int64) index.Entry {
 	n := sort.Search(p.offsets.Len(), func(i int) bool { return p.offsets.At(i).Position > position })
 	if n == p.offsets.Len() {
@@ -71,20 +86,21 @@ func (p *placer) place(all []stretch) {
 		copy(all, placed)
 	}
 	for i := range all {
-		p.pin(all, i)
+		p.fillGap(all, i)
 	}
-	p.orderFirm(all)
+	p.orderConfirmed(all)
 	p.orderLone(all)
 }
 
 func (p *placer) corroborate(all []stretch, i int) {
 	if s := &all[i]; s.fault == "" {
 		before, known := p.offsetBefore(all, i)
-		s.firm = s.firm || s.batches > 1 || known && before == s.base || p.offsetAfter(all, i) == s.next
+		s.confirmed = s.confirmed || s.batches > 1 || known && before == s.base || p.offsetAfter(all, i) == s.next
 	}
 }
 
-// offsetBefore returns where the offsets stand in front of a stretch.
+// offsetBefore returns the offset that follows whatever precedes stretch i. It is unknown
+// after damage.
 func (p *placer) offsetBefore(all []stretch, i int) (offset int64, known bool) {
 	if i == 0 {
 		return p.in.base, true
@@ -92,7 +108,8 @@ func (p *placer) offsetBefore(all []stretch, i int) (offset int64, known bool) {
 	return all[i-1].next, all[i-1].fault == ""
 }
 
-// offsetAfter returns where they go on behind it, or math.MinInt64.
+// offsetAfter returns the first offset of whatever follows stretch i, or math.MinInt64 if
+// that is damage.
 func (p *placer) offsetAfter(all []stretch, i int) int64 {
 	switch {
 	case p.in.asStored() && all[i].end() == p.in.stored.Size:
@@ -107,8 +124,9 @@ func (p *placer) offsetAfter(all []stretch, i int) int64 {
 	return p.snapshot
 }
 
-// placeByIndex relies on a batch either continuing the last or having an entry.
-// It reports false if the index cannot be this file's after all.
+// placeByIndex relies on the way a segment.Indexer works: a batch either continues the one
+// before or has an entry. It reports false if the index contradicts a run of several
+// batches, and so cannot be this file's after all.
 func (p *placer) placeByIndex(all []stretch) bool {
 	next, known := p.in.base, true
 	for i := range all {
@@ -116,7 +134,8 @@ func (p *placer) placeByIndex(all []stretch) bool {
 		if entry := p.entryAfter(s.position - 1); entry.Position == s.position {
 			next, known = entry.Offset+1-s.firstSpan, true
 		}
-		if known = known && s.fault == "" && s.position < p.in.stored.Size; !known {
+		known = known && s.fault == "" && s.position < p.in.stored.Size
+		if !known {
 			continue
 		}
 		if s.base != next && s.batches > 1 {
@@ -125,17 +144,19 @@ func (p *placer) placeByIndex(all []stretch) bool {
 		s.moveTo(next)
 		next, known = s.next, s.fault == ""
 	}
-	// Behind damage the count is lost, but it can be made backwards.
+	// Between damage and the next entry, offsets can only be counted backwards: from the
+	// stored end, or from a confirmed run that has no entry and so follows without a gap.
 	for i := len(all) - 1; i >= 0; i-- {
 		s := &all[i]
-		continued := i+1 < len(all) && all[i+1].firm && all[i+1].fault == "" && p.entryAfter(s.position).Position != s.end()
-		if s.fault == "" && !s.firm && (s.end() == p.in.stored.Size || continued && s.end() < p.in.stored.Size) {
+		continued := i+1 < len(all) && all[i+1].confirmed && all[i+1].fault == "" && p.entryAfter(s.position).Position != s.end()
+		if s.fault == "" && !s.confirmed && (s.end() == p.in.stored.Size || continued && s.end() < p.in.stored.Size) {
 			s.moveTo(p.offsetAfter(all, i) - s.span())
 		}
 	}
 	return true
 }
 
+// moveTo confirms that a run belongs at base, and mends or drops it if it claims otherwise.
 func (s *stretch) moveTo(base int64) {
 	switch {
 	case s.base == base:
@@ -145,14 +166,14 @@ func (s *stretch) moveTo(base int64) {
 		s.mended = fmt.Sprintf("the batch's header is damaged; it belongs at offset %d and will be put back there", base)
 		s.base, s.next = base, base+s.span()
 	}
-	s.firm = true
+	s.confirmed = true
 }
 
-// pin moves a lone batch into a gap that it fills exactly.
-func (p *placer) pin(all []stretch, i int) {
+// fillGap moves a lone batch into the gap between its neighbours, if it fills that exactly.
+func (p *placer) fillGap(all []stretch, i int) {
 	s := &all[i]
 	before, known := p.offsetBefore(all, i)
-	if s.fault != "" || s.firm || !known || i > 0 && !all[i-1].firm || i+2 < len(all) && !all[i+1].firm {
+	if s.fault != "" || s.confirmed || !known || i > 0 && !all[i-1].confirmed || i+2 < len(all) && !all[i+1].confirmed {
 		return
 	}
 	if before+s.span() == p.offsetAfter(all, i) {
@@ -163,12 +184,13 @@ func (p *placer) pin(all []stretch, i int) {
 	}
 }
 
-// orderFirm settles overlaps between runs in favour of the longer.
-func (p *placer) orderFirm(all []stretch) {
+// orderConfirmed resolves overlaps between confirmed runs in favour of the side with more
+// batches, or else the earlier. It also drops runs that reach outside [low, high).
+func (p *placer) orderConfirmed(all []stretch) {
 	var kept []*stretch
 	for i := range all {
 		s := &all[i]
-		if s.fault != "" || !s.firm {
+		if s.fault != "" || !s.confirmed {
 			continue
 		}
 		n, rivals := len(kept), int64(0)
@@ -176,17 +198,17 @@ func (p *placer) orderFirm(all []stretch) {
 			rivals += kept[n-1].batches
 		}
 		if s.base < p.low || s.next > p.high || rivals >= s.batches {
-			s.yield()
+			s.loseOverlap()
 			continue
 		}
 		for _, rival := range kept[n:] {
-			rival.yield()
+			rival.loseOverlap()
 		}
 		kept = append(kept[:n], s)
 	}
 }
 
-func (s *stretch) yield() {
+func (s *stretch) loseOverlap() {
 	s.fault = fmt.Sprintf("these batches claim %v, which others have a better claim to", Range{s.base, s.next - 1})
 	s.next = s.base // so that they count as no loss
 }
@@ -197,16 +219,18 @@ func (p *placer) orderLone(all []stretch) {
 	next := p.in.base
 	for i := range all {
 		s := &all[i]
-		if s.fault == "" && !s.firm && i > 0 && all[i-1].header != nil && s.base <= next {
-			s.doubt() // it leaves no offset for the damaged batch, so the damage reached it
+		if s.fault == "" && !s.confirmed && i > 0 && all[i-1].header != nil && s.base <= next {
+			s.distrust() // it leaves // it leaves no offset for the damaged batch before it, so the damage reached it too
 		}
 		if s.fault == "" {
 			runs = append(runs, s)
 		}
-		if s.fault == "" && s.firm {
+		if s.fault == "" && s.confirmed {
 			next = s.next
 		}
 	}
+
+	// Backwards: a lone batch must end before the next confirmed run, and within its segment.
 	ceiling := p.high
 	if p.in.later != nil {
 		ceiling = min(ceiling, p.in.later.base)
@@ -215,38 +239,40 @@ func (p *placer) orderLone(all []stretch) {
 		if p.in.asStored() && s.end() <= p.in.stored.Size {
 			ceiling = min(ceiling, p.in.stored.Next)
 		}
-		if s.firm {
+		if s.confirmed {
 			ceiling = s.base
 		} else if s.next > ceiling {
-			s.doubt()
+			s.distrust()
 		}
 	}
 	runs = slices.DeleteFunc(runs, func(s *stretch) bool { return s.fault != "" })
 
+	// Forwards: a lone batch must start after the runs kept so far, and not overlap later ones.
 	floor := max(p.low, p.in.base)
 	for i, s := range runs {
 		overlaps := func(j int) bool { return j < len(runs) && runs[j].base >= floor && runs[j].base < s.next }
 		switch {
 		case s.fault != "":
-		case s.firm:
+		case s.confirmed:
 			floor = s.next
-		case s.base < floor, overlaps(i+1) && overlaps(i+2), i+1 == len(runs) && p.in.later == nil && leaps(floor, s.base):
-			s.doubt()
+		case s.base < floor, overlaps(i+1) && overlaps(i+2), i+1 == len(runs) && p.in.later == nil && isDamagedLeap(floor, s.base):
+			s.distrust()
 		case overlaps(i + 1): // either may be the wrong one
-			s.doubt()
-			runs[i+1].doubt()
+			s.distrust()
+			runs[i+1].distrust()
 		default:
 			floor = s.next
 		}
 	}
 }
 
-// leaps reports whether one damaged byte explains a gap that no index can span.
-func leaps(from, to int64) bool {
+// isDamagedLeap reports whether a gap is too wide for one segment's index, and its two ends
+// differ in a single byte. Damage to that byte is then the likelier story.
+func isDamagedLeap(from, to int64) bool {
 	changed := uint64(from ^ to)
 	return to-from > segment.MaxSpan && changed>>(bits.TrailingZeros64(changed)&^7) <= math.MaxUint8
 }
 
-func (s *stretch) doubt() {
+func (s *stretch) distrust() {
 	s.fault = "the batch is whole, but its offset cannot be trusted and nothing shows the right one"
 }

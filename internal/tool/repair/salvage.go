@@ -10,9 +10,21 @@ import (
 	"github.com/kauri/kauri/segment"
 )
 
+// When a batch does not read, salvage tries these in turn:
+//
+//  1. If it is a control marker with one damaged byte, its CRC corrects that byte.
+//  2. If only its length or magic is damaged, its CRC matches at the true length.
+//  3. If its stated length leads to another header or to the file's end, that one batch is
+//     dropped.
+//  4. Otherwise everything is dropped up to the next batch that a search finds.
+//
+// The search must not be misled by a record whose value is itself a batch, as when one log
+// is stored in another. ownChain tells the two apart.
+
 const chunkSize = 1 << 20
 
-// salvage returns the stretch that starts with a batch that did not read.
+// salvage returns the stretch that starts with a batch that did not read: the mended batch,
+// or the bytes to drop.
 func (w *walker) salvage(position int64, fault string) (stretch, error) {
 	bad := stretch{position: position, size: w.file.in.size - position, fault: fault}
 	header, err := w.file.read(position, record.HeaderSize)
@@ -45,7 +57,7 @@ func (w *walker) salvage(position int64, fault string) (stretch, error) {
 	return bad, err
 }
 
-// credible reports whether bytes agree with themselves as a v2 header.
+// credible reports whether bytes look like a v2 header whose fields agree with each other.
 func credible(header record.Batch) bool {
 	_, err := record.SizeOf(header)
 	return err == nil && len(header) == record.HeaderSize && header.Magic() == magicV2 &&
@@ -63,6 +75,7 @@ func (w *walker) reframe(position int64, header record.Batch) (stretch, error) {
 	end := min(position+reach, w.file.in.size)
 	w.budget -= end - position
 
+	// This is CRC-32C a byte at a time, without its final inversion, to test every length.
 	want, sum := ^binary.BigEndian.Uint32(header[record.PrefixSize:]), uint32(math.MaxUint32)
 	for at := position + posAttributes; at < end; at += chunkSize {
 		chunk, err := w.file.read(at, min(chunkSize, end-at))
@@ -70,7 +83,8 @@ func (w *walker) reframe(position int64, header record.Batch) (stretch, error) {
 			return stretch{}, err
 		}
 		for i, b := range chunk {
-			if sum = castagnoli[byte(sum)^b] ^ sum>>8; sum != want {
+			sum = castagnoli[byte(sum)^b] ^ sum>>8
+			if sum != want {
 				continue
 			}
 			if s, err := w.restamped(position, at+int64(i)+1-position); err != nil || s.size > 0 {
@@ -81,8 +95,8 @@ func (w *walker) reframe(position int64, header record.Batch) (stretch, error) {
 	return stretch{}, nil
 }
 
-// restamped returns the bytes as one batch if they decode. Over millions of
-// lengths a CRC alone would match by chance.
+// restamped returns size bytes as one mended batch if its records decode, or else an empty
+// stretch. Over millions of lengths, a CRC alone would match by chance.
 func (w *walker) restamped(position, size int64) (stretch, error) {
 	if size < record.HeaderSize {
 		return stretch{}, nil
@@ -106,8 +120,9 @@ func (w *walker) restamped(position, size int64) (stretch, error) {
 	return s, nil
 }
 
-// startsBatch reports whether the bytes at position look like a header. Almost
-// anything passes for a legacy one, so those count only if asked for.
+// startsBatch reports whether the bytes at position look like a header with a likely
+// offset. Almost anything passes for a v0 or v1 header, so those count only if legacy is
+// set.
 func (w *walker) startsBatch(position int64, legacy bool) (bool, error) {
 	data, err := w.file.read(position, record.HeaderSize)
 	if err != nil {
@@ -147,9 +162,13 @@ func (w *walker) resync(position, statedEnd int64) (int64, error) {
 	}
 }
 
-// ownChain follows the sound batches from start, and tells the log's own from
-// ones that a damaged record holds as its value. A record goes on after its
-// value, so those never lead to another batch or to the file's end.
+// ownChain follows the sound batches from start to their end, and reports whether they are
+// the log's own and not the value of a damaged record. known is the next position at which
+// one of the log's batches is known to start, or the file's end.
+//
+// A record goes on after its value, with its header count. So batches inside a value never
+// lead exactly to known. They also lie before statedEnd, if the damaged batch's header is
+// intact.
 func (w *walker) ownChain(start, statedEnd, known int64) (own bool, end int64, err error) {
 	var batches, next int64
 	var legacy bool
@@ -161,8 +180,9 @@ func (w *walker) ownChain(start, statedEnd, known int64) (own bool, end int64, e
 		if batch == nil {
 			break
 		}
-		if end, next, legacy = s.end(), s.next, s.legacy; end-start > record.DefaultLimit && end > statedEnd {
-			return true, end, nil
+		end, next, legacy = s.end(), s.next, s.legacy
+		if end-start > record.DefaultLimit && end > statedEnd {
+			return true, end, nil // too long to be a value
 		}
 	}
 	if batches == 0 || end < statedEnd {
@@ -172,7 +192,9 @@ func (w *walker) ownChain(start, statedEnd, known int64) (own bool, end int64, e
 		return true, end, nil
 	}
 
-	// More damage follows, or the rest of a record does.
+	// What follows is either more damage or the rest of a record. A value has its length in
+	// front of it. The log's own batches are followed by the next offset, zeros or a
+	// header.
 	lead := min(start, binary.MaxVarintLen32)
 	before, err := w.file.read(start-lead, lead)
 	if err != nil {

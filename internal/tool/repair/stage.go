@@ -16,7 +16,7 @@ import (
 	"github.com/kauri/kauri/vfs"
 )
 
-// stage durably writes every new file beside the one it is to replace.
+// stage durably writes every new file beside the one that it is to replace, and the journal.
 func (p *Plan) stage(journal []byte) error {
 	if err := p.unstage(); err != nil {
 		return err
@@ -29,8 +29,8 @@ func (p *Plan) stage(journal []byte) error {
 			return err
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(p.small)) {
-		if err := p.stageFile(name, p.like(name), writeBytes(p.small[name])); err != nil {
+	for _, name := range slices.Sorted(maps.Keys(p.sideFiles)) {
+		if err := p.stageFile(name, p.like(name), writeBytes(p.sideFiles[name])); err != nil {
 			return err
 		}
 	}
@@ -47,11 +47,11 @@ func (p *Plan) stageSegment(out *output) (err error) {
 	x := segment.NewIndexer(out.entry.Base, out.open)
 	copyBatches := func(w io.Writer) error { return p.copyBatches(out, x, w) }
 	// The batches may come from a file of another name, and must stay as private as that.
-	source := p.like(cmp.Or(out.from.name, segment.Name(out.entry.Base, segment.LogExt)))
+	source := p.like(cmp.Or(out.from.name, manifest.LogName(out.entry.Base)))
 	if out.inPlace {
 		err = copyBatches(io.Discard)
 	} else {
-		err = p.stageFile(segment.Name(out.entry.Base, segment.LogExt), source, copyBatches)
+		err = p.stageFile(manifest.LogName(out.entry.Base), source, copyBatches)
 	}
 	files := x.Files()
 	for _, f := range namedIndexes(out.entry.Base, &files) {
@@ -66,7 +66,8 @@ func (p *Plan) stageSegment(out *output) (err error) {
 	return err
 }
 
-// copyBatches checks every batch again, and that they are the ones planned.
+// copyBatches writes an output's batches to w and adds them to x. It checks each CRC again,
+// and that the batches are the planned ones.
 func (p *Plan) copyBatches(out *output, x *segment.Indexer, w io.Writer) error {
 	if len(out.pieces) == 0 {
 		return nil
@@ -79,12 +80,12 @@ func (p *Plan) copyBatches(out *output, x *segment.Indexer, w io.Writer) error {
 		}
 		defer file.Close()
 	}
-	r := file.reader(largestBatch)
+	r := segment.NewReader(file.source(largestBatch))
 	defer r.Release()
 	for _, piece := range out.pieces {
 		err := file.batches(r, piece, func(batch record.Batch, _ int64) error {
 			if x.Add(batch) != nil {
-				return file.changed()
+				return file.errChanged()
 			}
 			_, err := w.Write(batch)
 			return err
@@ -94,7 +95,7 @@ func (p *Plan) copyBatches(out *output, x *segment.Indexer, w io.Writer) error {
 		}
 	}
 	if x.Summary() != out.entry.Summary {
-		return file.changed()
+		return file.errChanged()
 	}
 	return nil
 }
@@ -103,14 +104,15 @@ func (p *Plan) stageFile(name string, like model, fill func(io.Writer) error) er
 	return writeFile(p.dir.FS, p.dir.File(name+stagedExt), like, fill)
 }
 
-// model is the file whose owner and mode a new one takes.
+// A model is the file whose owner and mode a new file takes.
 type model struct {
 	path     string // empty for none
-	keepTime bool
-	optional bool // a backup may lie on a file system without owners
+	keepTime bool   // the new file also takes the modification time
+	optional bool   // failing to set them is no error, since a backup's file system may have no owners
 }
 
-// like returns the old file of that name, or else a segment, or else the directory.
+// like returns the model for a new file: the old file of that name, or else any segment, or
+// else the directory.
 func (p *Plan) like(name string) model {
 	if _, isLog := p.logs[name]; p.has(name) {
 		// Kafka ages a segment without timestamps by its file's time.
@@ -144,7 +146,7 @@ func writeFile(fsys vfs.FS, path string, like model, fill func(io.Writer) error)
 		if old, err = os.Stat(like.path); err != nil {
 			return err
 		}
-		// Before the contents, which the mode may be there to hide.
+		// The mode is set before the contents that it may be there to hide.
 		if err := resemble(native, like.path, old); err != nil && !like.optional {
 			return fmt.Errorf("cannot keep the owner and mode of %s; run as its owner or as root: %w", like.path, err)
 		}

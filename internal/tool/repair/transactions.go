@@ -9,65 +9,75 @@ import (
 	"github.com/kauri/kauri/segment"
 )
 
-// A transaction's records are decided by the next marker of their producer. If their own
-// marker is lost, that of a later transaction would decide them, or none would and
-// read_committed consumers would wait for ever. So a repair works out how each transaction
-// that was open at a loss ended, and writes a marker wherever the log no longer says so.
+// A transaction's records are decided by the next marker of their producer, as
+// segment.Transactions has it. If their own marker is lost, that of a later transaction
+// would decide them, or none would and read_committed consumers would wait for ever. So a
+// repair works out how each transaction that was open at a loss ended, and writes a marker
+// wherever the log no longer says so.
 //
-// It counts a transaction as committed only if something shows that it was not aborted.
+// The tracker cuts each producer's transactional batches into fragments at the gaps:
+//
+//	batch batch [gap] batch [gap] [gap] marker
+//	`---------'       `---'
+//	 fragment        fragment
+//
+// Each fragment's transaction either ended in the gaps that follow it, or went on and
+// shares the ending of what comes next. So endings are decided from the last fragment
+// backwards. A transaction counts as committed only if something shows that it was not
+// aborted.
 
-// A run is a producer's kept transactional batches up to its next marker or the next gap.
-// A transaction that is open across gaps consists of several runs.
-type run struct {
+// A fragment is a producer's sound transactional batches up to its next marker or the next gap.
+type fragment struct {
 	producer    record.Producer // of its last batch
 	first, last int64           // offsets
 	lastBatch   int64           // the base offset of its last batch
 	millis      int64           // the time of its last batch
 	leaderEpoch int32           // of its last batch
-	openSince   int64           // the first offset of the runs that no kept marker parts from it
+	openSince   int64           // the producer's first offset since its last sound marker
 
-	firstGap int    // the index of the first gap after it
-	gaps     []*gap // those between it and the producer's next kept batch
-	next     *run   // the run that begins with that batch, unless that is a marker
-	end      *fate  // what that marker says
+	firstGap int       // the index in tracker.gaps of the first gap after it
+	gaps     []*gap    // those between it and the producer's next sound batch
+	next     *fragment // the fragment that begins with that batch, unless the batch is a marker
+	end      *ending   // what that marker says
 
-	fate fate
-	// own is set if the fate is not simply that of the next run or the kept marker.
-	own bool
+	ending      ending
+	needsMarker bool // the next fragment or the sound marker would give it another ending
 }
 
-// A fate is how a run's transaction ended.
-type fate struct {
+// An ending is how a fragment's transaction ended.
+type ending struct {
 	outcome Outcome
 	at      int64 // the offset of the marker, or -1 while it has none
-	// abortedFrom is the first offset that a listed abort covers, or -1 if it is not listed.
+	// abortedFrom is the first offset that the .txnindex gives for the abort, or -1 if that
+	// is unknown.
 	abortedFrom int64
 }
 
-var stillOpen = fate{Open, -1, -1}
+var stillOpen = ending{Open, -1, -1}
 
 // A tracker follows the transactions through a log's sound batches and its losses.
 type tracker struct {
-	open     map[int64]*run
-	affected []*run // those that gaps follow, each before its next
-	holes    []hole // not yet part of a gap
+	open     map[int64]*fragment // by producer
+	affected []*fragment         // the fragments that a gap follows
+	holes    []hole              // not yet part of a gap
 	gaps     []*gap
 
 	next        int64 // the offset after the last sound batch
 	leaderEpoch int32 // of that batch
 
-	aborts *abortRecord // of the segment being examined
-	// From the mark and the segment list: how far each transaction was the oldest
-	// one open at a segment's end, and the last segment's summary.
+	aborts *abortEvidence // of the segment being examined
+	// The mark and the segment list record the oldest transaction open at each segment's
+	// end. openUntil maps the first offset of such a transaction to the last segment end at
+	// which it was open, and latest is the last of those summaries.
 	openUntil map[int64]int64
 	latest    segment.Summary
 }
 
 func newTracker() *tracker {
-	return &tracker{open: map[int64]*run{}, openUntil: map[int64]int64{}, leaderEpoch: noEpoch}
+	return &tracker{open: map[int64]*fragment{}, openUntil: map[int64]int64{}, leaderEpoch: noEpoch}
 }
 
-func (t *tracker) beginSegment(in *input, aborts *abortRecord) {
+func (t *tracker) beginSegment(in *input, aborts *abortEvidence) {
 	t.aborts = aborts
 	if in.stored != nil {
 		t.latest = in.stored.Summary
@@ -96,7 +106,7 @@ func (t *tracker) passHoles(until int64) {
 		h.from, h.until = max(h.from, t.next), min(h.until, until)
 		if h.from < h.until {
 			g.from, g.until, g.holes = min(g.from, h.from), max(g.until, h.until), append(g.holes, h)
-			g.weigh(h, t.open)
+			g.noteHeaders(h, t.open)
 		}
 	}
 	t.holes = slices.DeleteFunc(t.holes, func(h hole) bool { return h.until <= until })
@@ -122,14 +132,14 @@ func (t *tracker) seeRecords(batch record.Batch) {
 	r := t.open[from.ID]
 	switch {
 	case r == nil:
-		r = &run{first: first, openSince: first}
-	case t.endRun(r):
-		r.next = &run{first: first, openSince: r.openSince}
+		r = &fragment{first: first, openSince: first}
+	case t.endFragment(r):
+		r.next = &fragment{first: first, openSince: r.openSince}
 		r = r.next
 	}
 	r.producer, r.lastBatch, r.last = from, first, batch.LastOffset()
 	r.millis, r.leaderEpoch = batch.MaxTimestamp(), batch.LeaderEpoch()
-	r.firstGap, r.fate = len(t.gaps), stillOpen
+	r.firstGap, r.ending = len(t.gaps), stillOpen
 	t.open[from.ID] = r
 }
 
@@ -143,7 +153,7 @@ func (t *tracker) seeMarker(batch record.Batch, marker record.Marker) {
 		return
 	}
 	delete(t.open, producer)
-	end := fate{Committed, offset, -1}
+	end := ending{Committed, offset, -1}
 	if !marker.Commit {
 		end.outcome = Aborted
 	}
@@ -153,54 +163,57 @@ func (t *tracker) seeMarker(batch record.Batch, marker record.Marker) {
 			end.abortedFrom = listed[0].FirstOffset
 		}
 	}
-	r.end, r.fate = &end, end
-	t.endRun(r)
+	r.end, r.ending = &end, end
+	t.endFragment(r)
 }
 
-// endRun gives a run the gaps that have followed it, and reports whether there are any.
-func (t *tracker) endRun(r *run) bool {
-	if r.gaps = t.gaps[r.firstGap:]; len(r.gaps) > 0 {
+// endFragment gives a fragment the gaps that have followed it, and reports whether there are any.
+func (t *tracker) endFragment(r *fragment) bool {
+	r.gaps = t.gaps[r.firstGap:]
+	if len(r.gaps) > 0 {
 		t.affected = append(t.affected, r)
 	}
 	return len(r.gaps) > 0
 }
 
-// decideAll finds the fate of each run that a gap follows, and returns those in the order of their offsets.
-func (t *tracker) decideAll() []*run {
+// decideEndings finds the ending of each fragment that a gap follows, and returns those
+// fragments in the order of their offsets.
+func (t *tracker) decideEndings() []*fragment {
 	t.passHoles(math.MaxInt64)
 	for _, r := range t.open {
-		t.endRun(r)
+		t.endFragment(r)
 	}
-	slices.SortFunc(t.affected, func(a, b *run) int { return cmp.Compare(a.last, b.last) })
+	slices.SortFunc(t.affected, func(a, b *fragment) int { return cmp.Compare(a.last, b.last) })
 	for _, r := range slices.Backward(t.affected) {
 		following := r.following()
-		r.fate = t.decide(r, following)
-		r.own = r.fate != following
+		r.ending = t.decide(r, following)
+		r.needsMarker = r.ending != following
 	}
 	return t.affected
 }
 
-func (r *run) gapsEnd() int64 { return r.gaps[len(r.gaps)-1].until }
+func (r *fragment) gapsEnd() int64 { return r.gaps[len(r.gaps)-1].until }
 
-// following is the fate that a run shares if its transaction did not end in a gap.
-func (r *run) following() fate {
+// following returns the ending that a fragment shares if its transaction did not end in a gap.
+func (r *fragment) following() ending {
 	switch {
 	case r.next != nil:
-		return r.next.fate
+		return r.next.ending
 	case r.end != nil:
 		return *r.end
 	}
 	return stillOpen
 }
 
-// decide returns following unless the run's transaction ended in one of its gaps, or may have.
-func (t *tracker) decide(r *run, following fate) fate {
+// decide returns a fragment's ending. That is following, unless its transaction ended in
+// one of its gaps, or may have.
+func (t *tracker) decide(r *fragment, following ending) ending {
 	id := r.producer.ID
 	var mayHaveEnded, ended, mayBeAborted bool
 	for _, g := range r.gaps {
 		entry, listed := g.firstAbortOf(id)
 		if listed && entry.FirstOffset <= r.last {
-			return fate{Aborted, entry.LastOffset, entry.FirstOffset}
+			return ending{Aborted, entry.LastOffset, entry.FirstOffset}
 		}
 		if listed || g.mayHoldMarkerOf(id) {
 			mayHaveEnded, mayBeAborted = true, mayBeAborted || !g.abortsKnown()
@@ -215,21 +228,23 @@ func (t *tracker) decide(r *run, following fate) fate {
 	listedLater := following.abortedFrom >= 0
 	switch {
 	case !mayHaveEnded,
-		listedLater && following.abortedFrom <= r.last,
-		max(t.openUntil[r.first], t.openUntil[r.openSince]) >= r.gapsEnd():
+		listedLater && following.abortedFrom <= r.last,                     // the later abort covers this fragment
+		max(t.openUntil[r.first], t.openUntil[r.openSince]) >= r.gapsEnd(): // still open after the gaps
 		return following
 	case mayBeAborted:
-		return fate{AssumedAborted, -1, -1}
+		return ending{AssumedAborted, -1, -1}
 	}
 
-	// It was not aborted in a gap. So it was committed there, or it went on.
+	// It was not aborted in a gap, so it was committed there or went on. It cannot have
+	// gone on if the following abort starts after it, if the producer epoch changed, or if
+	// a later summary shows it closed although no sound marker follows.
 	closedLater := t.latest.Next > r.last && (t.latest.OpenSince < 0 || t.latest.OpenSince > r.last)
 	newEpoch := r.next != nil && r.next.producer.Epoch != r.producer.Epoch
 	switch {
 	case ended, listedLater, newEpoch, following.outcome == Open && closedLater:
-		return fate{Committed, -1, -1}
+		return ending{Committed, -1, -1}
 	case following.outcome == Committed, following.outcome == Open && r.next != nil:
 		return following
 	}
-	return fate{AssumedAborted, -1, -1}
+	return ending{AssumedAborted, -1, -1}
 }

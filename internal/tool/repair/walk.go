@@ -12,6 +12,7 @@ import (
 	"github.com/kauri/kauri/segment"
 )
 
+// largestBatch lifts the limit on a batch's size, for batches whose CRC is known to hold.
 const largestBatch = math.MaxInt32
 
 // The fields of a v2 header that its CRC leaves out.
@@ -25,31 +26,31 @@ const (
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// A stretch is either a run of sound batches whose offsets continue each other,
-// or bytes that cannot be kept.
+// A stretch is a range of a file. It is either a run, which is sound batches whose offsets
+// continue each other, or bytes that cannot be kept.
 type stretch struct {
 	position, size int64
-	fault          string // why it is not kept
+	fault          string // why it is dropped, or "" for a run
 
-	base, next int64 // the offsets that a run claims
+	base, next int64 // a run claims the offsets in [base, next)
 	batches    int64
-	firstSpan  int64 // how many offsets its first batch covers
-	legacy     bool
-	gaps       bool   // it is several runs, folded into one
-	firm       bool   // something else bears out its offsets
+	firstSpan  int64  // how many offsets its first batch covers
+	legacy     bool   // its first batch is in format v0 or v1
+	gaps       bool   // it is several runs that fold has joined
+	confirmed  bool   // something besides its own header confirms its offsets
 	mended     string // what was put right, in a run of one batch
 
-	epoch     *int32       // the one batch's leader epoch, if that is put right
-	corrected record.Batch // the one batch as it was written, if its bytes are not those in the file
-	header    record.Batch // of damaged bytes that are framed like one batch
+	epoch     *int32       // the mended batch's leader epoch, if that is put right
+	corrected record.Batch // the mended batch, if bytes under its CRC were corrected
+	header    record.Batch // of dropped bytes that are framed like one batch
 }
 
 func (s *stretch) end() int64    { return s.position + s.size }
 func (s *stretch) changed() bool { return s.fault != "" || s.mended != "" }
 func (s *stretch) span() int64   { return s.next - s.base }
 
-// withEpoch gives the stretch's one batch another leader epoch, unless it has none, and
-// returns the header that it will then have.
+// withEpoch gives the stretch's one batch another leader epoch, unless the batch has none,
+// and returns the header that the batch will then have.
 func (s *stretch) withEpoch(batch record.Batch, epoch int32) record.Batch {
 	if found := batch.LeaderEpoch(); found == epoch || found == noEpoch {
 		return batch
@@ -61,7 +62,7 @@ func (s *stretch) withEpoch(batch record.Batch, epoch int32) record.Batch {
 	return header
 }
 
-// stamp rewrites the fields of a v2 batch that no CRC covers, bar the epoch.
+// stamp rewrites the base offset, length and magic of a v2 batch, which no CRC covers.
 func stamp(batch record.Batch, base int64) {
 	batch[posMagic] = magicV2
 	binary.BigEndian.PutUint32(batch[posLength:], uint32(len(batch)-posEpoch))
@@ -78,12 +79,12 @@ type walker struct {
 	stretches []stretch
 	headerSum uint32 // as in segment.Summary, of the bytes that were stored
 	floor     int64  // no batch that is worth finding starts below this offset
-	budget    int64  // bytes left for long searches
+	budget    int64  // bytes that reframe may still read, which keeps the walk linear
 }
 
 // walk divides a file. If epochAt is set, the stored batches get the leader epochs that it gives.
 func walk(file content, place *placer, epochAt func(offset int64) int32) (*walker, error) {
-	w := &walker{file: file, reader: file.reader(0), place: place, floor: file.in.base, budget: 2 * file.in.size}
+	w := &walker{file: file, reader: segment.NewReader(file.source(0)), place: place, floor: file.in.base, budget: 2 * file.in.size}
 	defer w.reader.Release()
 	for position := int64(0); position < file.in.size; {
 		s, batch, err := w.batchAt(position)
@@ -105,13 +106,13 @@ func walk(file content, place *placer, epochAt func(offset int64) int32) (*walke
 	return w, nil
 }
 
-// batchAt returns the batch at a position if its CRC holds. The stretch has a
-// fault if not, or if its records do not decode.
+// batchAt returns the batch at a position if its CRC holds, and otherwise nil. The stretch
+// has a fault if the CRC fails or the records do not decode.
 func (w *walker) batchAt(position int64) (stretch, record.Batch, error) {
 	w.reader.MoveTo(position, 0)
 	batch, err := w.reader.Next()
 	if errors.Is(err, record.ErrTooLarge) {
-		// Only now is it known that the length, which sizes the buffer, is true.
+		// The CRC has confirmed the length, so a buffer of that size is justified.
 		batch, err = w.wholeBatch(position)
 	}
 	if fault := damage(err); fault != "" {
@@ -148,6 +149,7 @@ func (w *walker) describe(position int64, batch record.Batch) stretch {
 	return s
 }
 
+// add extends the last run by a batch that continues it, or else starts a new stretch.
 func (w *walker) add(s stretch) {
 	if n := len(w.stretches); n > 0 {
 		last := &w.stretches[n-1]
@@ -161,8 +163,9 @@ func (w *walker) add(s stretch) {
 	w.fold()
 }
 
-// fold bounds the memory for a file of many runs, as compaction leaves. It joins
-// two that are in order with each other and with those on either side.
+// fold bounds the memory for a file of very many runs, as compaction leaves. Of the last
+// four runs it joins the middle two, if all four are in order: neither of the two can then
+// have a badly damaged offset.
 func (w *walker) fold() {
 	const unfolded = 1 << 12
 	n := len(w.stretches)
