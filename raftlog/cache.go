@@ -13,17 +13,20 @@ import (
 )
 
 const (
-	// A leader reads at one place for each follower, and at one to apply.
+	// A leader reads the log at one place for each follower, and at one more to apply entries.
 	maxRuns        = 8
 	maxCachedBytes = 16 << 20
 	readAheadBytes = 64 << 10
 )
 
-// cache holds the batches last read. Raft asks for one entry at a time, and a
-// CRC covers a whole batch, so without it a batch would be read once per entry.
+// cache holds the batches last read. Raft asks for one entry at a time, and a CRC covers a
+// whole batch, so without the cache a batch would be read once for each entry.
+//
+// It keeps one run for each place at which the log is being read. A miss just past a run's
+// end shows a sequential reader, which gets a read-ahead.
 type cache struct {
 	mu   sync.Mutex
-	runs []run // the latest used is last
+	runs []run // the most recently used is last
 }
 
 // A run is consecutive records, and never changes.
@@ -47,13 +50,13 @@ func (c *cache) get(log *partition.Log, offset int64) (*record.Record, error) {
 	}
 	r, err := readRun(log, offset, ahead)
 	if err != nil {
-		// A range knows no file names. Get places the damage.
-		_, placed := log.Get(offset)
-		if placed == nil && sequential {
+		// An error from raw batches names no file or byte, and one from Get does.
+		_, located := log.Get(offset)
+		if located == nil && sequential {
 			r, err = readRun(log, offset, 0) // the damage lies further on
 		}
 		if err != nil {
-			return nil, cmp.Or(placed, err)
+			return nil, cmp.Or(located, err)
 		}
 	}
 	c.add(r)
@@ -76,11 +79,12 @@ func (c *cache) find(offset int64) (found *record.Record, sequential bool) {
 func (c *cache) add(r run) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	// A reader that has moved on does not need its last run, and the others do theirs.
+	// Drop the run that this reader has just finished, so that it evicts no other reader's.
 	c.runs = slices.DeleteFunc(c.runs, func(old run) bool { return old.end() == r.first() })
 	keep, bytes := len(c.runs), r.bytes
 	for ; keep > 0 && len(c.runs)-keep < maxRuns-1; keep-- {
-		if bytes += c.runs[keep-1].bytes; bytes > maxCachedBytes {
+		bytes += c.runs[keep-1].bytes
+		if bytes > maxCachedBytes {
 			break
 		}
 	}
@@ -123,19 +127,15 @@ func readRun(log *partition.Log, offset, maxBytes int64) (run, error) {
 }
 
 func (r *run) extend(batch record.Batch) error {
-	if err := batch.CheckCRC(); err != nil {
-		return err
-	}
-	var records record.Cursor
-	if err := records.Reset(batch, maxCallBytes); err != nil {
-		return err
-	}
 	r.records = slices.Grow(r.records, max(min(int(batch.Count()), len(batch)/extensionsAt), 0))
-	for next := (record.Record{}); records.Next(&next); {
+	for next, err := range batch.Records(maxCallBytes) {
+		if err != nil {
+			return err
+		}
 		if len(r.records) > 0 && next.Offset != r.end() {
 			return fmt.Errorf("%w: entry %d is missing", partition.ErrCorrupt, r.end())
 		}
 		r.records = append(r.records, next)
 	}
-	return records.Err()
+	return nil
 }

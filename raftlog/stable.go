@@ -7,8 +7,8 @@ import (
 	"io/fs"
 	"maps"
 	"slices"
-	"sync"
 
+	"github.com/kauri/kauri/internal/store/iolock"
 	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/vfs"
@@ -46,14 +46,14 @@ func (s *Store) GetUint64(key []byte) (uint64, error) {
 	}
 }
 
-// stable is a small map in a file of two slots. A change overwrites and syncs
-// one and then the other. So a power cut harms at most one, and rot in either
-// cannot bring back an older vote.
+// stable is the [raft.StableStore]: a small map in a file of two slots. A change overwrites
+// and syncs the first slot and then the second. So a power cut harms at most one, and later
+// damage to either cannot bring back an older vote.
 type stable struct {
-	mu     sync.Mutex
+	mu     iolock.RWMutex
 	file   vfs.File
 	values map[string]string
-	err    error // final, since the first slot may be written only while the second is sound
+	err    error // of a failed write; final, since the second slot may now be torn
 }
 
 func openStable(dir manifest.Dir) (*stable, error) {
@@ -76,7 +76,7 @@ func openStable(dir manifest.Dir) (*stable, error) {
 	if s.file, err = dir.FS.Edit(dir.File(stableName)); err != nil {
 		return nil, err
 	}
-	// What was read may be in one slot only, or only in the cache.
+	// What was read may be in one slot only, or only in the page cache.
 	if err := s.write(encodeSlot(s.values)); err != nil {
 		return nil, errors.Join(err, s.file.Close())
 	}
@@ -163,7 +163,7 @@ func decodeSlots(dir manifest.Dir, data []byte) (map[string]string, error) {
 }
 
 func decodeSlot(dir manifest.Dir, slot []byte) (map[string]string, error) {
-	block, _, _ := cutField(slot) // no block fails its checksum
+	block, _, _ := cutField(slot) // if that fails, the nil block fails its checksum
 	body, err := dir.Unseal(stableName, stableMagic, block)
 	if err != nil {
 		return nil, err

@@ -22,10 +22,10 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/hashicorp/raft"
 
+	"github.com/kauri/kauri/internal/store/iolock"
 	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/segment"
@@ -34,8 +34,8 @@ import (
 
 const (
 	defaultSegmentBytes = 64 << 20
-	// A follower may get in one call what its leader stored in many, so this
-	// is the most that a partition allows.
+	// A follower may get in one StoreLogs call what its leader stored in many, so the limit
+	// on a call is the largest that a partition allows.
 	maxCallBytes = 1 << 30
 )
 
@@ -47,7 +47,7 @@ type Options struct {
 	// NoSync stores entries without waiting for the disk. Raft's guarantees then
 	// do not survive a power cut, so it is for tests.
 	NoSync bool
-	// Logger hears of recovery. Nil discards.
+	// Logger gets messages about recovery. Nil discards them.
 	Logger *slog.Logger
 	// FS is the file system. The default is the operating system's.
 	FS vfs.FS
@@ -61,8 +61,9 @@ type Store struct {
 	stable *stable
 	cache  cache
 
-	writing sync.Mutex   // taken first
-	shape   sync.RWMutex // held to remove entries, and shared to read them
+	// Appends do not hold removing, so a reader never waits for their sync.
+	writing  iolock.RWMutex // held for every change, and taken first
+	removing iolock.RWMutex // held to remove entries, and shared to read them
 }
 
 var (
@@ -75,7 +76,7 @@ var (
 // of [partition.Open]: damage matches [partition.ErrCorrupt].
 func Open(dir string, opts Options) (*Store, error) {
 	files := manifest.Dir{FS: cmp.Or(opts.FS, vfs.OS()), Path: dir}
-	if err := checkBothHalves(files); err != nil {
+	if err := checkLogAndStable(files); err != nil {
 		return nil, err
 	}
 	log, err := partition.Open(dir, partition.Options{
@@ -89,7 +90,8 @@ func Open(dir string, opts Options) (*Store, error) {
 		return nil, adviseTruncate(err)
 	}
 	s := &Store{log: log}
-	if err = adviseTruncate(s.readThrough(dir)); err == nil {
+	err = adviseTruncate(s.readThrough(dir))
+	if err == nil {
 		s.stable, err = openStable(files)
 	}
 	if err != nil {
@@ -98,18 +100,21 @@ func Open(dir string, opts Options) (*Store, error) {
 	return s, nil
 }
 
-// adviseTruncate amends the way out that damage names: a plain repair leaves a gap.
+// adviseTruncate adds --truncate to the repair command that ends a CorruptError's text. A
+// plain repair would leave a gap, which a raft log cannot have.
 func adviseTruncate(err error) error {
-	if damage := (*partition.CorruptError)(nil); errors.As(err, &damage) {
+	if _, ok := errors.AsType[*partition.CorruptError](err); ok {
 		return fmt.Errorf("%w --truncate", err)
 	}
 	return err
 }
 
-// checkBothHalves keeps a node that lost its entries or its vote from acting as
-// if it never had any, and leaves another program's log as it is. An empty log
-// is made before the stable file, and a log always keeps a segment.
-func checkBothHalves(dir manifest.Dir) error {
+// checkLogAndStable refuses a directory that has the log without the stable file, or the
+// reverse. A node that lost its entries or its vote must not act as if it never had any,
+// and another program's log must be left as it is.
+//
+// A crash in the first Open can leave only an empty log, since that is made first.
+func checkLogAndStable(dir manifest.Dir) error {
 	names, err := dir.FS.List(dir.Path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
@@ -138,6 +143,7 @@ func checkBothHalves(dir manifest.Dir) error {
 	return nil
 }
 
+// readThrough checks that every entry decodes, and that none is missing.
 func (s *Store) readThrough(dir string) error {
 	next := s.log.StartOffset()
 	for r, err := range s.log.Scan(next) {
@@ -162,8 +168,8 @@ func (s *Store) readThrough(dir string) error {
 func (s *Store) Close() error {
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	s.shape.Lock()
-	defer s.shape.Unlock()
+	s.removing.Lock()
+	defer s.removing.Unlock()
 	s.cache.clear()
 	return errors.Join(s.stable.close(), s.log.Close())
 }
@@ -177,21 +183,21 @@ func (s *Store) IsMonotonic() bool { return true }
 
 // FirstIndex returns the lowest index, or 0 if there is no entry.
 func (s *Store) FirstIndex() (uint64, error) {
-	s.shape.RLock()
-	defer s.shape.RUnlock()
+	s.removing.RLock()
+	defer s.removing.RUnlock()
 	first, _ := s.bounds()
 	return first, nil
 }
 
 // LastIndex returns the highest index, or 0 if there is no entry.
 func (s *Store) LastIndex() (uint64, error) {
-	s.shape.RLock()
-	defer s.shape.RUnlock()
+	s.removing.RLock()
+	defer s.removing.RUnlock()
 	_, last := s.bounds()
 	return last, nil
 }
 
-// bounds needs one of the two locks.
+// bounds returns the first and last index. The caller holds writing or removing.
 func (s *Store) bounds() (first, last uint64) {
 	start, end := s.log.StartOffset(), s.log.EndOffset()
 	if start == end {
@@ -203,8 +209,8 @@ func (s *Store) bounds() (first, last uint64) {
 // GetLog fills entry with a copy of the one at index, or returns
 // [raft.ErrLogNotFound].
 func (s *Store) GetLog(index uint64, entry *raft.Log) error {
-	s.shape.RLock()
-	defer s.shape.RUnlock()
+	s.removing.RLock()
+	defer s.removing.RUnlock()
 	if first, last := s.bounds(); index == 0 || index < first || index > last {
 		return raft.ErrLogNotFound
 	}
@@ -254,7 +260,8 @@ func (s *Store) StoreLogs(entries []*raft.Log) error {
 func (s *Store) DeleteRange(low, high uint64) error {
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	switch first, last := s.bounds(); {
+	first, last := s.bounds()
+	switch {
 	case last == 0 || low > high || low > last || high < first:
 		return nil
 	case low <= first:
@@ -267,8 +274,8 @@ func (s *Store) DeleteRange(low, high uint64) error {
 }
 
 func (s *Store) remove(change func() error) error {
-	s.shape.Lock()
-	defer s.shape.Unlock()
+	s.removing.Lock()
+	defer s.removing.Unlock()
 	s.cache.clear()
 	return change()
 }

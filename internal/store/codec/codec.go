@@ -39,8 +39,8 @@ func (s *sink) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// fill sends src through w, which writes to s, and returns dst with the output
-// appended. It keeps no hold on dst, since s goes back to a pool.
+// fill sends src through w, which writes to s, and returns dst with the output appended. s
+// forgets dst afterwards, since s goes back to a pool.
 func (s *sink) fill(w io.WriteCloser, dst, src []byte) ([]byte, error) {
 	s.buf = dst
 	_, err := w.Write(src)
@@ -49,14 +49,14 @@ func (s *sink) fill(w io.WriteCloser, dst, src []byte) ([]byte, error) {
 	return dst, err
 }
 
-// nextCapacity returns what to try after have bytes were too few. It works in
+// nextCapacity returns the buffer size to try after have bytes were too few. It works in
 // int64 because four times a large buffer overflows a 32-bit int.
 func nextCapacity(have, most int) int {
 	const least = 4 << 10
 	return int(min(max(4*int64(have), least), int64(most)))
 }
 
-// readAll reads r to its end over buf.
+// readAll reads r to its end, reusing buf's memory.
 func readAll(buf []byte, r io.Reader, limit int) ([]byte, error) {
 	most := limit + 1 // one byte more tells a full result from a longer one
 	buf = buf[:0]

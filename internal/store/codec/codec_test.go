@@ -10,6 +10,7 @@ import (
 	"slices"
 	"sync"
 	"testing"
+	"testing/synctest"
 
 	"github.com/klauspost/compress/s2"
 	"github.com/klauspost/compress/zstd"
@@ -37,6 +38,21 @@ var framings = []struct {
 	{"lz4 with every option", appendFullLZ4, DecodeLZ4},
 	{"zstd", AppendZstd, DecodeZstd},
 	{"streamed zstd", appendStreamedZstd, DecodeZstd},
+}
+
+func TestNothingPooledInABubbleOutlivesIt(t *testing.T) {
+	roundTrip := func(t *testing.T) {
+		for _, f := range framings {
+			packed, err := f.encode(nil, text(100))
+			if _, decodeErr := f.decode(nil, packed, 1000); errors.Join(err, decodeErr) != nil {
+				t.Error(f.name, err, decodeErr)
+			}
+		}
+	}
+	zstdWriters, zstdReaders = pool[zstdWriter]{}, pool[zstdReader]{}
+	synctest.Test(t, roundTrip)
+	roundTrip(t)
+	synctest.Test(t, roundTrip)
 }
 
 func appendBareSnappy(dst, src []byte) ([]byte, error) {

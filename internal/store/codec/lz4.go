@@ -71,8 +71,8 @@ func DecodeLZ4(buf, src []byte, limit int) ([]byte, error) {
 	return readAll(buf, z.r, limit)
 }
 
-// checkLZ4Frame checks that src is one whole frame that Kafka's clients can
-// read. The library takes more than they do.
+// checkLZ4Frame checks that src is one whole frame that Kafka's clients can read. The lz4
+// library accepts more than they do.
 func checkLZ4Frame(src []byte) error {
 	headerSize := lz4HeaderSize(src)
 	if headerSize == 0 {
@@ -118,14 +118,15 @@ func lz4HeaderSize(src []byte) int {
 	return size
 }
 
-// MendLZ4Header returns a copy of the frame with a right header checksum. In
-// format v0 Kafka summed the magic too. What is no frame is returned as it is.
+// MendLZ4Header returns a copy of a frame with a correct header checksum. In format v0,
+// Kafka wrongly included the magic in that checksum. Bytes that are no frame are returned
+// as they are.
 func MendLZ4Header(frame []byte) []byte {
 	size := lz4HeaderSize(frame)
 	if size == 0 {
 		return frame
 	}
-	// The library keeps its xxHash32 private, but the checksum is one byte.
+	// The library keeps its xxHash32 private, but the checksum is one byte, so try each.
 	frame = bytes.Clone(frame)
 	for sum := range 256 {
 		frame[size-1] = byte(sum)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"time"
 
 	"github.com/klauspost/compress/zstd"
 )
@@ -16,9 +17,9 @@ const maxZstdRatio = 32 << 10
 // highest level declares.
 const maxZstdWindow = 1 << 27
 
-// zstdSlack is room for one more block, and for the decoder to overshoot it.
-// The library reports a block that does not fit as it does a damaged one. With
-// the slack, that happens only once the output has outgrown the rest.
+// zstdSlack is spare room in the output for one more block, and for the decoder to
+// overshoot it. The library reports a block that does not fit in the same way as a damaged
+// one. With the slack, an error is damage unless the output has outgrown its planned size.
 const zstdSlack = 128<<10 + 64
 
 type zstdWriter struct{ e *zstd.Encoder }
@@ -30,19 +31,31 @@ var (
 	zstdReaders pool[zstdReader]
 )
 
+// inBubble reports whether the caller runs under testing/synctest, whose clock has no
+// monotonic reading. A zstd encoder or decoder holds a channel, and using a bubble's
+// channel outside it is fatal. So one that was made in a bubble is not pooled.
+func inBubble() bool {
+	now := time.Now()
+	return now == now.Round(0) //nolint:staticcheck // Equal would ignore the monotonic reading
+}
+
 // AppendZstd appends src to dst as a zstd frame.
 func AppendZstd(dst, src []byte) (out []byte, err error) {
 	z := zstdWriters.get()
 	defer zstdWriters.put(z)
-	if z.e == nil {
-		// The window is that of Kafka's default level, and the batch has a CRC.
-		z.e, err = zstd.NewWriter(nil,
+	e := z.e
+	if e == nil {
+		// The window is that of Kafka's default level. The batch has a CRC of its own.
+		e, err = zstd.NewWriter(nil,
 			zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(2<<20), zstd.WithEncoderCRC(false))
 		if err != nil {
 			return nil, err
 		}
+		if !inBubble() {
+			z.e = e
+		}
 	}
-	return z.e.EncodeAll(src, dst), nil
+	return e.EncodeAll(src, dst), nil
 }
 
 // DecodeZstd inflates zstd frames.
@@ -50,7 +63,7 @@ func AppendZstd(dst, src []byte) (out []byte, err error) {
 // A streaming decoder would allocate whatever window a frame declares, and
 // Kafka's frames declare megabytes for the smallest batch. So the output serves
 // as the window, and decoding starts over whenever it proves too small.
-func DecodeZstd(buf, src []byte, limit int) ([]byte, error) {
+func DecodeZstd(buf, src []byte, limit int) (_ []byte, err error) {
 	var h zstd.Header
 	if err := h.Decode(src); err != nil {
 		return nil, err
@@ -67,13 +80,16 @@ func DecodeZstd(buf, src []byte, limit int) ([]byte, error) {
 
 	z := zstdReaders.get()
 	defer zstdReaders.put(z)
-	if z.d == nil {
-		d, err := zstd.NewReader(nil,
+	d := z.d
+	if d == nil {
+		d, err = zstd.NewReader(nil,
 			zstd.WithDecoderConcurrency(1), zstd.WithDecodeAllCapLimit(true), zstd.WithDecoderMaxWindow(1<<31))
 		if err != nil {
 			return nil, err
 		}
-		z.d = d
+		if !inBubble() {
+			z.d = d
+		}
 	}
 
 	most := int(min(uint64(limit), possible, math.MaxInt-zstdSlack))
@@ -85,7 +101,7 @@ func DecodeZstd(buf, src []byte, limit int) ([]byte, error) {
 		if cap(buf) < size+zstdSlack {
 			buf = make([]byte, 0, size+zstdSlack)
 		}
-		out, err := z.d.DecodeAll(src, buf[:0:size+zstdSlack])
+		out, err := d.DecodeAll(src, buf[:0:size+zstdSlack])
 		switch {
 		case len(out) > limit:
 			return nil, ErrLimit

@@ -9,67 +9,69 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/kauri/kauri/internal/store/iolock"
 	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/vfs"
 )
 
-// A file has a descriptor while it is in use.
+// A file is a vfs.File that may lose its descriptor between calls.
 type file struct {
-	vfs.File // nil; it only lends the seal
+	vfs.File // nil; embedding it supplies the interface's unexported method
 	fs       *FS
 	path     string
 	reopen   opener
 	patience time.Duration // how long reopen may wait for a descriptor
-	dirty    atomic.Bool
+	dirty    atomic.Bool   // it was changed since the last sync
 
-	mu       sync.RWMutex // shared to use under, and held to open or close it
-	under    vfs.File
-	identity fs.FileInfo // as it was closed
-	failure  error       // of the sync before that
-	gone     error       // why it can no longer be used
-	kept     bool
+	mu        iolock.RWMutex // shared to use under, and held to open or close it
+	under     vfs.File       // nil while the file has no descriptor
+	identity  fs.FileInfo    // taken at eviction, to notice if the name is given to another file
+	lostWrite error          // from the sync or the close at an eviction
+	unusable  error          // why the file cannot be opened again
+	pinned    bool
 
-	place *list.Element // among the idle; guarded by fs.mu
+	idleEntry *list.Element // in fs.idle, or nil; guarded by fs.mu
 }
 
-// acquire returns with mu shared, unless it fails.
-func (f *file) acquire() (vfs.File, error) {
-	for {
-		if f.mu.RLock(); f.under != nil {
-			f.touch()
-			return f.under, nil
-		}
+// with calls use with the file's descriptor, after opening it again if it was evicted.
+func with[T any](f *file, use func(vfs.File) (T, error)) (none T, _ error) {
+	f.mu.RLock()
+	defer f.mu.RUnlock()
+	for f.under == nil {
 		f.mu.RUnlock()
 		f.fs.makeRoom()
 		err := f.fs.withDescriptor(f.patience, func() error {
 			f.mu.Lock()
 			defer f.mu.Unlock()
-			return f.restore()
+			return f.reopenLocked()
 		})
+		f.mu.RLock()
 		if err != nil {
-			return nil, err
+			return none, err
 		}
 	}
+	f.touch()
+	return use(f.under)
 }
 
-// touch needs mu, at least shared.
+// touch makes the file the last to be evicted.
 func (f *file) touch() {
 	s := f.fs
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if f.place != nil {
-		s.idle.MoveToBack(f.place)
+	if f.idleEntry != nil {
+		s.idle.MoveToBack(f.idleEntry)
 	}
 }
 
-// restore needs mu. The name cannot change meanwhile, since keep comes first.
-func (f *file) restore() error {
-	if f.under != nil || f.gone != nil {
-		return f.gone
+// reopenLocked gives the file a descriptor if it has none. The caller holds mu, so the name
+// cannot change meanwhile: a rename pins the file first.
+func (f *file) reopenLocked() error {
+	if f.under != nil || f.unusable != nil {
+		return f.unusable
 	}
 	under, err := f.reopen(f.path)
 	if err != nil {
@@ -81,7 +83,7 @@ func (f *file) restore() error {
 	s := f.fs
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	f.under, f.place = under, s.idle.PushBack(f)
+	f.under, f.idleEntry = under, s.idle.PushBack(f)
 	s.open++
 	return nil
 }
@@ -96,19 +98,19 @@ func identify(under vfs.File) (info fs.FileInfo) {
 func (f *file) evict() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.under == nil || f.kept {
+	if f.under == nil || f.pinned {
 		return
 	}
-	// The mark is written after each sync and is only a lower bound. What must
-	// last is written again, and synced at once.
+	// The mark is nearly always dirty, since it is advanced after each sync of its log. It
+	// needs no sync here: an advance is only a lower bound, and a commit syncs itself.
 	if f.dirty.Swap(false) && filepath.Base(f.path) != manifest.MarkName {
-		f.failure = cmp.Or(f.failure, f.under.Sync())
+		f.lostWrite = cmp.Or(f.lostWrite, f.under.Sync())
 	}
 	f.identity = identify(f.under)
-	f.failure = cmp.Or(f.failure, f.release())
+	f.lostWrite = cmp.Or(f.lostWrite, f.release())
 }
 
-// release needs mu.
+// release closes the descriptor. The caller holds mu.
 func (f *file) release() error {
 	under, s := f.under, f.fs
 	s.mu.Lock()
@@ -119,30 +121,33 @@ func (f *file) release() error {
 	return under.Close()
 }
 
-// leaveIdle and forgetName need fs.mu.
+// leaveIdle takes the file off the list for eviction. The caller holds fs.mu.
 func (f *file) leaveIdle() {
-	if f.place != nil {
-		f.fs.idle.Remove(f.place)
-		f.place = nil
+	if f.idleEntry != nil {
+		f.fs.idle.Remove(f.idleEntry)
+		f.idleEntry = nil
 	}
 }
 
+// forgetName takes the file out of fs.byPath. The caller holds fs.mu.
 func (f *file) forgetName() {
 	byPath := f.fs.byPath
-	if byPath[f.path] = slices.DeleteFunc(byPath[f.path], func(other *file) bool { return other == f }); len(byPath[f.path]) == 0 {
+	byPath[f.path] = slices.DeleteFunc(byPath[f.path], func(other *file) bool { return other == f })
+	if len(byPath[f.path]) == 0 {
 		delete(byPath, f.path)
 	}
 }
 
-// keep gives the file a descriptor for good. It fails only if there is none to be had.
-func (f *file) keep() error {
+// pin gives the file a descriptor until it is closed. It fails only if no descriptor is
+// free. Any other failure to open the file is left for its next use to report.
+func (f *file) pin() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	err := f.restore()
+	err := f.reopenLocked()
 	if manifest.OutOfDescriptors(err) {
 		return err
 	}
-	f.gone, f.kept = err, true
+	f.unusable, f.pinned = err, true
 	f.fs.mu.Lock()
 	defer f.fs.mu.Unlock()
 	f.leaveIdle()
@@ -153,25 +158,17 @@ func (f *file) keep() error {
 func (f *file) Close() (err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if errors.Is(f.gone, fs.ErrClosed) {
-		return f.gone
+	if errors.Is(f.unusable, fs.ErrClosed) {
+		return f.unusable
 	}
-	if f.gone = (&fs.PathError{Op: "use", Path: f.path, Err: fs.ErrClosed}); f.under != nil {
+	f.unusable = &fs.PathError{Op: "use", Path: f.path, Err: fs.ErrClosed}
+	if f.under != nil {
 		err = f.release()
 	}
 	f.fs.mu.Lock()
 	defer f.fs.mu.Unlock()
 	f.forgetName()
-	return cmp.Or(f.failure, err)
-}
-
-func with[T any](f *file, use func(vfs.File) (T, error)) (none T, _ error) {
-	under, err := f.acquire()
-	if err != nil {
-		return none, err
-	}
-	defer f.mu.RUnlock()
-	return use(under)
+	return cmp.Or(f.lostWrite, err)
 }
 
 func (f *file) do(use func(vfs.File) error) error {
@@ -203,7 +200,7 @@ func (f *file) Sync() error {
 			defer func() { onSync(time.Since(began)) }()
 		}
 		f.dirty.Store(false)
-		return cmp.Or(f.failure, under.Sync())
+		return cmp.Or(f.lostWrite, under.Sync())
 	})
 }
 
@@ -218,8 +215,8 @@ func (f *file) StartWriteback(position, length int64) {
 func (f *file) Size() (int64, error)      { return with(f, vfs.File.Size) }
 func (f *file) Map() (vfs.Mapping, error) { return with(f, vfs.File.Map) }
 
-// OSFile returns a file that may be closed at any time.
+// OSFile returns a file that the pool may close at any time.
 func (f *file) OSFile() *os.File {
-	native, _ := with(f, func(under vfs.File) (*os.File, error) { return under.OSFile(), nil }) // a read will tell
+	native, _ := with(f, func(under vfs.File) (*os.File, error) { return under.OSFile(), nil }) // the caller falls back to a read, which reports the error
 	return native
 }

@@ -13,15 +13,16 @@ import (
 	"github.com/kauri/kauri/vfs"
 )
 
-// Guard locks every directory in dir with one descriptor. It takes the lock that
-// Kafka does, which [vfs.FS.Lock] looks for. Call it before any other method.
+// Guard locks a broker's data directory, and so every partition directory in it, with one
+// descriptor. It takes Kafka's lock on the file .lock, which [vfs.FS.Lock] looks for in a
+// log's parent directory. Call it before any other method.
 func (s *FS) Guard(dir string) (io.Closer, error) {
 	if s.FS != vfs.OS() {
 		return io.NopCloser(nil), nil
 	}
-	var held guard
+	var held dirLock
 	err := lockfile.Use(filepath.Join(dir, ".lock"), os.O_RDWR|os.O_CREATE, func(file *os.File) (taken bool, err error) {
-		// Unlike the usual kind, this lock outlasts the closing of other descriptors.
+		// Unlike a classic fcntl lock, an OFD lock survives the closing of the file's other descriptors.
 		err = unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK})
 		if errors.Is(err, unix.EAGAIN) {
 			err = vfs.ErrLocked
@@ -35,19 +36,19 @@ func (s *FS) Guard(dir string) (io.Closer, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.guarded = dir
+	s.lockedDir = dir
 	return held, nil
 }
 
-type guard struct{ file *os.File }
+type dirLock struct{ file *os.File }
 
 // Close unlocks first, since a child between fork and exec shares the descriptor.
-func (g guard) Close() error {
+func (g dirLock) Close() error {
 	return errors.Join(unix.FcntlFlock(g.file.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_UNLCK}), g.file.Close())
 }
 
-// isUnlocked looks for a writer that came before the guard. It reports false for
-// a link, whose target the guard does not cover.
+// isUnlocked fails if a writer locked a partition directory before Guard was called. It
+// reports false for a symbolic link, whose target Guard does not cover.
 func isUnlocked(dir string) (bool, error) {
 	fd, err := unix.Open(dir, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	if errors.Is(err, unix.ELOOP) {

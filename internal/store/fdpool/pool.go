@@ -1,14 +1,19 @@
-// Package fdpool lets a broker have more files open than it has descriptors. It
-// closes the one that has been idle longest, and opens it again at its next use.
+// Package fdpool lets a broker have more files open than it has descriptors. It closes the
+// file that has been idle longest, and opens it again by name at its next use.
 //
-// The rules of [vfs] still hold:
+// The rules of [vfs] still hold, because of two precautions:
 //
-//   - A file keeps its descriptor once its name is removed or replaced.
-//   - A file is synced before it loses its descriptor, since the kernel may
-//     forget a failed write with it. Every later Sync, and Close, reports it.
+//   - A file is pinned before its name is removed or replaced. It then keeps its descriptor
+//     until it is closed, since it could not be opened again.
+//   - A file is synced before it loses its descriptor, since the kernel may forget a failed
+//     write along with the descriptor. If that sync fails, so does every later Sync, and
+//     Close.
 //
-// When the process has no free descriptor, the pool gives up one of its own, or
-// waits a while for one, before it lets a call fail.
+// When the process has no free descriptor, the pool gives up one of its own, or waits a
+// while for one, before it lets a call fail.
+//
+// A directory's naming lock or a file's lock is taken before FS.mu. Only FS.mu is never
+// held across a call to the disk.
 package fdpool
 
 import (
@@ -22,6 +27,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/kauri/kauri/internal/store/iolock"
 	"github.com/kauri/kauri/vfs"
 )
 
@@ -31,22 +37,24 @@ type FS struct {
 	// OnSync, if set before any file is opened, hears how long each sync took.
 	OnSync func(took time.Duration)
 
-	limit   int
-	guarded string // a directory whose one lock stands for those of all within it
+	limit     int
+	lockedDir string // the directory that Guard has locked, or ""
 
-	// naming is held to change a name, and shared to open one. Directories share
-	// these by their hash, since to remove a large file takes long.
-	naming [256]sync.RWMutex
+	// naming keeps a file from being opened, unpinned, while its name is taken away. It is
+	// held to change a name, and shared to open one. Removing a large file takes long, so
+	// directories are spread over many locks by their hash.
+	naming [256]iolock.RWMutex
 
 	directories chan struct{} // holds a token for each directory that is open
 
 	mu     sync.Mutex
-	byPath map[string][]*file
-	idle   list.List // of *file with a descriptor, the longest unused first
-	open   int
+	byPath map[string][]*file // the open files that are not pinned
+	idle   list.List          // of the unpinned *file that have a descriptor, the longest unused first
+	open   int                // descriptors in use, those of pinned files included
 }
 
-// New returns under, with about limit descriptors at most.
+// New returns a file system that uses about limit descriptors of under at most. Pinned
+// files can exceed that.
 func New(under vfs.FS, limit int) *FS {
 	const leastDirectories = 16
 	return &FS{
@@ -104,23 +112,23 @@ func (s *FS) tryAdd(f *file, open opener) error {
 	f.under = under
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.byPath[f.path], f.place = append(s.byPath[f.path], f), s.idle.PushBack(f)
+	s.byPath[f.path], f.idleEntry = append(s.byPath[f.path], f), s.idle.PushBack(f)
 	s.open++
 	return nil
 }
 
-func (s *FS) namingOf(path string) *sync.RWMutex {
+func (s *FS) namingOf(path string) *iolock.RWMutex {
 	return &s.naming[xxhash.Sum64String(filepath.Dir(path))%uint64(len(s.naming))]
 }
 
-// makeRoom must be called with no lock held.
+// makeRoom closes idle files until one more descriptor fits the limit. The caller holds no lock.
 func (s *FS) makeRoom() {
 	for s.evictOldest(s.limit) {
 	}
 }
 
-// evictOldest closes the file that has been idle longest, if at least so many are
-// open. It reports whether there was one, and must be called with no lock held.
+// evictOldest closes the file that has been idle longest, unless fewer than least
+// descriptors are open. It reports whether it found one. The caller holds no lock.
 func (s *FS) evictOldest(least int) bool {
 	s.mu.Lock()
 	if s.open < least || s.idle.Len() == 0 {
@@ -128,7 +136,7 @@ func (s *FS) evictOldest(least int) bool {
 		return false
 	}
 	oldest, _ := s.idle.Remove(s.idle.Front()).(*file)
-	oldest.place = nil
+	oldest.idleEntry = nil
 	s.mu.Unlock()
 	oldest.evict()
 	return true
@@ -144,15 +152,15 @@ func (s *FS) Rename(from, to string) error {
 	return s.rename(from, to, func() error { return s.FS.Rename(from, to) })
 }
 
-// rename runs a change that takes the name to from its file. The files of both
-// names keep their descriptors from then on, as they could not be found again.
+// rename runs a change that takes the name to away from its file, after pinning the files
+// of both names. It starts over if another file is opened under one of them meanwhile.
 func (s *FS) rename(from, to string, change func() error) error {
 	for {
 		s.mu.Lock()
 		named := slices.Concat(s.byPath[from], s.byPath[to])
 		s.mu.Unlock()
 		for _, f := range named {
-			if err := s.withDescriptor(briefPatience, f.keep); err != nil {
+			if err := s.withDescriptor(briefPatience, f.pin); err != nil {
 				return err
 			}
 		}
@@ -185,7 +193,7 @@ func (s *FS) Lock(dir string) (lock io.Closer, err error) {
 }
 
 func (s *FS) lock(dir string) (io.Closer, error) {
-	if s.guarded != "" && filepath.Dir(dir) == s.guarded {
+	if s.lockedDir != "" && filepath.Dir(dir) == s.lockedDir {
 		if covered, err := isUnlocked(dir); covered || err != nil {
 			return io.NopCloser(nil), err
 		}

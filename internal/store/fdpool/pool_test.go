@@ -9,6 +9,8 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"pgregory.net/rapid"
 
@@ -142,8 +144,16 @@ func TestAFileThatAnotherProgramReplacesIsNotWritten(t *testing.T) {
 }
 
 func TestManyLogsShareAFewDescriptorsThroughAPowerCut(t *testing.T) {
+	synctest.Test(t, shareDescriptors)
+}
+
+func shareDescriptors(t *testing.T) {
 	const logs, records = 20, 30
 	disk := vfs.NewMemory()
+	disk.Intercept(func(vfs.Op) error { // a slow disk, so that no wait for a lock may stop the clock
+		time.Sleep(time.Millisecond)
+		return nil
+	})
 	pool := New(disk, 4)
 	var writers sync.WaitGroup
 	for i := range logs {

@@ -11,16 +11,15 @@ import (
 const (
 	// briefPatience is for a call whose failure does no lasting harm.
 	briefPatience = time.Second
-	// longPatience is for a file being written. Its log must treat a failed write
-	// or sync as final, so waiting is the lesser evil.
+	// longPatience is for a file being written. Its log must treat a failed write or sync
+	// as final, so it is better to wait.
 	longPatience = time.Minute
 
 	retryPause = 5 * time.Millisecond
 )
 
-// withDescriptor runs a call that opens something. While no descriptor is free,
-// it gives up an idle file's, or else waits, and tries again. It must be called
-// with no lock held.
+// withDescriptor runs a call that opens something. While the call finds no free descriptor,
+// it evicts an idle file, or else waits, and tries again. The caller holds no lock.
 func (s *FS) withDescriptor(patience time.Duration, call func() error) error {
 	var deadline time.Time
 	for {
