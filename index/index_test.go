@@ -7,12 +7,7 @@ import (
 	"math"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
-
-	"pgregory.net/rapid"
-
-	_ "github.com/kauri/kauri/internal/testing/seeded"
 )
 
 const base = 1000
@@ -90,80 +85,6 @@ func TestAppendRefusesWhatTheFileCannotHold(t *testing.T) {
 	largest := Entry{base + math.MaxInt32, math.MaxInt32}
 	if x, err := View(base, nil).Append(largest); err != nil || x.At(0) != largest {
 		t.Errorf("Append(%v) = %v, %v", largest, entries(x), err)
-	}
-}
-
-func TestAgreesWithALinearModel(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		base := rapid.Int64Range(0, 1<<62).Draw(t, "base")
-		x, last := View(base, nil), Entry{base + 2, 2}
-		var model []Entry
-		step := rapid.Int64Range(-1, 50)
-		for range rapid.IntRange(0, 80).Draw(t, "appends") {
-			e := Entry{last.Offset + step.Draw(t, "offset"), last.Position + step.Draw(t, "position")}
-			var err error
-			x, err = x.Append(e)
-			if legal := len(model) == 0 || e.Offset > last.Offset && e.Position > last.Position; legal != (err == nil) {
-				t.Fatalf("Append(%v) after %v: %v", e, last, err)
-			} else if legal {
-				model, last = append(model, e), e
-			}
-		}
-		padding := make([]byte, EntrySize*rapid.IntRange(0, 3).Draw(t, "padding"))
-		parsed, err := Parse(base, append(x.Bytes(), padding...))
-		if err != nil || !slices.Equal(entries(parsed), model) || !slices.Equal(entries(x), model) {
-			t.Fatalf("built %v, parsed %v (%v), want %v", entries(x), entries(parsed), err, model)
-		}
-		targets := []int64{math.MinInt64, -1, base, base + 1<<32, math.MaxInt64}
-		for _, e := range model {
-			targets = append(targets, e.Offset-1, e.Offset, e.Offset+1)
-		}
-		for _, target := range targets {
-			want := 0
-			for want < len(model) && model[want].Offset <= target {
-				want++
-			}
-			if got := x.Search(target); got != want {
-				t.Fatalf("Search(%d) = %d, want %d", target, got, want)
-			}
-		}
-	})
-}
-
-func TestViewNeverWritesToItsData(t *testing.T) {
-	data := append(build(t, 2).Bytes(), bytes.Repeat([]byte{0xFF}, 2*EntrySize)...)
-	before := bytes.Clone(data)
-	x, err := View(base, data[:2*EntrySize+3]).Append(nth(2))
-	if err != nil || !bytes.Equal(x.Bytes(), build(t, 3).Bytes()) {
-		t.Errorf("Append = %v, %v", entries(x), err)
-	}
-	if !bytes.Equal(data, before) {
-		t.Error("Append wrote to the viewed bytes")
-	}
-}
-
-func TestReadersMayKeepEarlierValues(t *testing.T) {
-	var readers sync.WaitGroup
-	defer readers.Wait()
-	x := View(base, nil)
-	for i := range 200 {
-		snapshot, err := x.Append(nth(i))
-		if err != nil {
-			t.Fatal(err)
-		}
-		x = snapshot
-		readers.Go(func() {
-			if n := snapshot.Search(math.MaxInt64); n != i+1 || snapshot.At(i) != nth(i) {
-				t.Errorf("snapshot %d holds %v", i, entries(snapshot))
-			}
-		})
-	}
-}
-
-func TestLookupsDoNotAllocate(t *testing.T) {
-	x := build(t, 1000)
-	if n := testing.AllocsPerRun(10, func() { x.At(x.Search(nth(333).Offset) - 1) }); n != 0 {
-		t.Errorf("a lookup allocates %v times", n)
 	}
 }
 

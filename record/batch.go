@@ -223,7 +223,8 @@ func (b Batch) SetMaxTimestamp(millis int64, logAppendTime bool) {
 	if b.legacy() {
 		return
 	}
-	if b[posFlags] &^= flagLogAppendTime; logAppendTime {
+	b[posFlags] &^= flagLogAppendTime
+	if logAppendTime {
 		b[posFlags] |= flagLogAppendTime
 	}
 	binary.BigEndian.PutUint64(b[posMaxTimestamp:], uint64(millis))

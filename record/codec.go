@@ -55,14 +55,9 @@ type scratch struct{ buf []byte }
 // maxScratchBytes keeps one huge batch from pinning its memory in the pool.
 const maxScratchBytes = 8 << 20
 
-var scratchPool sync.Pool
+var scratchPool = sync.Pool{New: func() any { return new(scratch) }}
 
-func borrowScratch() *scratch {
-	if s, ok := scratchPool.Get().(*scratch); ok {
-		return s
-	}
-	return new(scratch)
-}
+func borrowScratch() *scratch { return scratchPool.Get().(*scratch) }
 
 func (s *scratch) release() {
 	if cap(s.buf) <= maxScratchBytes {
@@ -70,7 +65,7 @@ func (s *scratch) release() {
 	}
 }
 
-// inflate decompresses src. The result holds until release.
+// inflate decompresses src. The result is valid until release.
 func (s *scratch) inflate(c Codec, src []byte, limit int) ([]byte, error) {
 	if !c.known() {
 		return nil, fmt.Errorf("%w: unknown codec %d", ErrCorrupt, c)

@@ -8,6 +8,14 @@ import (
 	"time"
 )
 
+// A v2 record is a run of zigzag varints and the bytes that they measure:
+//
+//	length | attributes | time delta | offset delta | key | value | header count | headers
+//
+// Next is the hottest loop of every read. Its helpers return the position -1 on failure and
+// fail again when given it, so that a record needs few checks. The fail methods then work
+// out what was wrong.
+
 // Cursor reads the records of one batch after another. It allocates nothing
 // for uncompressed v2 records without headers. It does not check the CRC: call
 // [Batch.CheckCRC] first. The zero Cursor is at the end of an empty batch.
@@ -24,8 +32,8 @@ type Cursor struct {
 	baseMillis int64
 	timeMask   int64 // clears each record's time delta under LogAppendTime
 
-	// The latest record's time. Neighbours mostly share a millisecond, which
-	// saves converting it.
+	// The latest record's time, in both forms. Neighbouring records mostly share a
+	// millisecond, so the conversion can be reused.
 	millis int64
 	time   time.Time
 
@@ -38,7 +46,7 @@ func (c *Cursor) Reset(b Batch, limit int) error {
 	return c.reset(b, limit, nil)
 }
 
-// reset inflates into borrowed, unless it is nil.
+// reset is Reset that inflates into borrowed, unless that is nil.
 func (c *Cursor) reset(b Batch, limit int, borrowed *scratch) error {
 	*c = Cursor{timeMask: -1, millis: NoTimestamp}
 	err := b.checkSize()
@@ -181,8 +189,8 @@ func (c *Cursor) failAt(offset int64, cause string) bool {
 	return c.fail(fmt.Errorf("%w: offset %d: %s", ErrCorrupt, offset, cause))
 }
 
-// failRecord tells what is wrong with the start of a record, from where the
-// record ends, where its offset delta ends, and that delta.
+// failRecord reports what is wrong with the start of a record. end is where the record
+// ends, and pos where its offset delta ends; either is -1 if it could not be read.
 func (c *Cursor) failRecord(end, pos int, delta int64) bool {
 	switch {
 	case c.pos == len(c.body):
@@ -197,8 +205,8 @@ func (c *Cursor) failRecord(end, pos int, delta int64) bool {
 	return c.failAt(c.baseOffset+delta, "past the batch's last offset")
 }
 
-// Records checks the CRC and yields each record, control records included. On
-// an error it yields a record with offset -1 beside it, and stops.
+// Records checks the CRC and yields each record, control records included. On an error it
+// yields that with a record of offset -1, and stops.
 func (b Batch) Records(limit int) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
 		var c Cursor

@@ -35,6 +35,6 @@ func (b Batch) Recompress(to Codec, limit int) (out Batch, err error) {
 	}
 	binary.BigEndian.PutUint32(out[posLength:], uint32(len(out)-posLeaderEpoch))
 	out[posFlags] = out[posFlags]&^byte(b.Codec()) | byte(to)
-	out.SetMaxTimestamp(b.MaxTimestamp(), b.LogAppendTime()) // for its CRC
+	out.SetMaxTimestamp(b.MaxTimestamp(), b.LogAppendTime()) // this also computes the new CRC
 	return out, nil
 }

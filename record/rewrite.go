@@ -59,7 +59,8 @@ func (b Batch) Rewrite(dst []byte, limit int, how Rewrite) (out []byte, kept int
 
 	var r Record
 	for c.Next(&r) {
-		if delta := r.Offset - c.baseOffset; how.Keep == nil || how.Keep(&r) {
+		delta := r.Offset - c.baseOffset
+		if how.Keep == nil || how.Keep(&r) {
 			w.add(&r, delta, c.millis)
 		}
 	}
@@ -84,7 +85,7 @@ func (b Batch) Rewrite(dst []byte, limit int, how Rewrite) (out []byte, kept int
 	return out, h.count, nil
 }
 
-// endAt moves the last offset, now that of the last record, to end-1.
+// endAt moves the batch's last offset from that of its last record to end-1.
 func (h *header) endAt(end int64) error {
 	if last := h.baseOffset + h.lastDelta; end <= last {
 		return fmt.Errorf("cannot end a batch at offset %d: it must cover offset %d", end, last)

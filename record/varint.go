@@ -2,8 +2,8 @@ package record
 
 import "math/bits"
 
-// The widths of Kafka's two zigzag varints. Its readers refuse a value that is
-// padded beyond its width, so ours do too.
+// The widths in bits of Kafka's varint and varlong. Kafka refuses a value that is padded
+// beyond its width, so this package does too.
 const (
 	width32 = 32
 	width64 = 64

@@ -20,8 +20,8 @@ const (
 	otherBits      fs.FileMode = 0o007
 )
 
-// forAnyGroup returns a's mode less what its group alone is granted or denied.
-// That mode admits nobody new, whichever group a file has.
+// forAnyGroup returns a mode that is safe whichever group a file has: its group and others
+// get only the rights that a gives to both.
 func (a access) forAnyGroup() fs.FileMode {
 	group, others := (a.mode&groupBits)>>3, a.mode&otherBits
 	shared := group & others
@@ -82,9 +82,9 @@ func CreateLike(fsys FS, path string, originals ...string) (File, error) {
 	return file, nil
 }
 
-// restrict brings an empty file into line with allowed.
+// restrict gives an empty file the owner, group and mode that allowed calls for.
 func restrict(file File, allowed access) error {
-	// A file system that pools descriptors may close this one at any time.
+	// A file system that pools descriptors may close the native file at any time.
 	const tries = 10
 	var err error
 	for range tries {
@@ -111,7 +111,8 @@ func restrictNative(file *os.File, allowed access) error {
 			has.group = allowed.group
 		}
 	}
-	// What the umask took stays off, except for what the originals grant their group alone.
+	// Rights that the umask removed stay removed. But if the file has the originals' group,
+	// it gets the rights that they give to that group alone.
 	mode := has.mode & allowed.forAnyGroup()
 	if has.group == allowed.group {
 		mode |= allowed.mode & groupBits &^ allowed.forAnyGroup()

@@ -340,7 +340,8 @@ func (m *Memory) unlink(n *node) {
 	m.reclaim(n)
 }
 
-// reclaim leaves the node's contents alone, since a crash may bring it back.
+// reclaim frees the space of a removed file that nobody has open. It leaves the node's
+// contents alone, since a crash may bring the file back.
 func (m *Memory) reclaim(n *node) {
 	if n.removed && n.handles == 0 {
 		m.used -= n.data.allocated

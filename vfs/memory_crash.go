@@ -7,6 +7,9 @@ import (
 	"slices"
 )
 
+// A crash starts from what each file and directory had at its last sync, and replays the
+// changes since then, keeping, losing or damaging each by chance.
+
 const (
 	sectorBytes = 512
 	// maxGarbageBytes bounds the cost of a large growth; the rest reads as zeros.
@@ -105,8 +108,9 @@ func (c *crash) entries(d *directory) map[string]*node {
 	return entries
 }
 
-// chooseMoves decides each move by itself, with one exception. A rename is kept
-// if a kept move reuses its old name, or the file would have neither name.
+// chooseMoves decides for each move whether it is kept. They are independent, except that a
+// rename is kept if a kept later move reuses its old name. Otherwise the file would have
+// neither name.
 func (c *crash) chooseMoves(moves []move) []bool {
 	kept := make([]bool, len(moves))
 	reused := map[string]bool{}
@@ -124,7 +128,7 @@ func (c *crash) chooseMoves(moves []move) []bool {
 }
 
 func (c *crash) file(d *fileData) fileData {
-	// Bytes land whatever the size says, since a later growth may uncover them.
+	// A write's bytes are stored even if its growth is lost, since a later growth may uncover them.
 	disk, size := d.disk.share(), d.disk.size
 	for _, ch := range d.pending {
 		if from := max(ch.before, disk.size); ch.after > from && c.chance(c.odds.garbage) {
@@ -150,8 +154,7 @@ func (c *crash) file(d *fileData) fileData {
 	return fileData{cache: disk.share(), disk: disk.share(), allocated: allocated, allocatedOnDisk: allocated}
 }
 
-// land stores what is left of a write, and returns where the file could end
-// because of it.
+// land stores whatever part of a write survives, and returns the position at which that part ends.
 func (c *crash) land(disk *content, ch change) (end int64) {
 	if len(ch.bytes) == 0 {
 		return ch.end()
@@ -185,9 +188,9 @@ func (c *crash) landSectors(disk *content, ch change) {
 	}
 }
 
-// garble lands a write with one byte, a stretch or all of it wrong. It spares
-// bytes that the disk already had: a real write stores whole sectors, so that is
-// the same promise as sparing the bytes beside its range.
+// garble stores a write with one byte, a stretch or all of it wrong. It spares bytes that
+// the disk already had with the same value. A real write stores whole sectors, so that is
+// the same assumption as sparing the bytes beside the write's range.
 func (c *crash) garble(disk *content, ch change) {
 	start, length := 0, len(ch.bytes)
 	if kind := c.random.IntN(3); kind > 0 {

@@ -6,7 +6,8 @@ import (
 	"slices"
 )
 
-// fileData is a file as reads see it, as the disk has it, and what lies between.
+// fileData is a file as reads see it in the page cache, as the disk has it, and the
+// unsynced changes that lie between the two.
 type fileData struct {
 	cache, disk content
 	// pending, applied in order to disk, gives cache. Clones share it, so its
@@ -21,7 +22,7 @@ type change struct {
 	position      int64
 	bytes         []byte
 	before, after int64 // sizes; equal if the size did not change
-	stranded      bool  // by a failed Sync: no later one saves it
+	abandoned     bool  // a failed Sync marked it clean, so no later Sync saves it
 }
 
 func (c change) end() int64 { return c.position + int64(len(c.bytes)) }
@@ -40,25 +41,25 @@ func (d *fileData) resize(size int64) {
 }
 
 func (d *fileData) sync() {
-	var stranded []change
+	var abandoned []change
 	for _, c := range d.pending {
-		if c.stranded {
-			stranded = append(stranded, c)
+		if c.abandoned {
+			abandoned = append(abandoned, c)
 			continue
 		}
 		if c.after != c.before {
 			d.disk.resize(c.after)
 		}
 		if c.after < c.before {
-			stranded = without(stranded, c.after, math.MaxInt64)
+			abandoned = without(abandoned, c.after, math.MaxInt64)
 		}
 		d.disk.write(c.bytes, c.position)
-		stranded = without(stranded, c.position, c.end())
+		abandoned = without(abandoned, c.position, c.end())
 	}
-	d.pending, d.allocatedOnDisk = stranded, d.allocated
+	d.pending, d.allocatedOnDisk = abandoned, d.allocated
 }
 
-// failSync strands the pending writes, and keeps their changes of size apart.
+// failSync abandons the pending writes. Their changes of size stay pending by themselves.
 func (d *fileData) failSync() {
 	var pending []change
 	for _, c := range d.pending {
@@ -66,26 +67,26 @@ func (d *fileData) failSync() {
 			pending = append(pending, change{before: c.before, after: c.after})
 		}
 		if len(c.bytes) > 0 {
-			pending = append(pending, change{position: c.position, bytes: c.bytes, stranded: true})
+			pending = append(pending, change{position: c.position, bytes: c.bytes, abandoned: true})
 		}
 	}
 	d.pending = pending
 }
 
-// without cuts a range out of stranded writes, so that a crash cannot lay them
-// over something newer that is durable.
-func without(stranded []change, start, end int64) []change {
+// without cuts a range out of abandoned writes, so that a crash cannot lay them over
+// something newer that is durable.
+func without(abandoned []change, start, end int64) []change {
 	if start == end {
-		return stranded
+		return abandoned
 	}
 	var rest []change
-	for _, c := range stranded {
+	for _, c := range abandoned {
 		if c.position < start {
-			rest = append(rest, change{position: c.position, bytes: c.bytes[:min(c.end(), start)-c.position], stranded: true})
+			rest = append(rest, change{position: c.position, bytes: c.bytes[:min(c.end(), start)-c.position], abandoned: true})
 		}
 		if c.end() > end {
 			from := max(c.position, end)
-			rest = append(rest, change{position: from, bytes: c.bytes[from-c.position:], stranded: true})
+			rest = append(rest, change{position: from, bytes: c.bytes[from-c.position:], abandoned: true})
 		}
 	}
 	return rest

@@ -20,8 +20,8 @@ func (*memoryFile) sealed()                   {}
 func (*memoryFile) OSFile() *os.File          { return nil }
 func (*memoryFile) StartWriteback(_, _ int64) {}
 
-// do runs call under the lock if the hook lets it, or failed if the hook fails
-// it. failed may be nil.
+// do runs call under the lock if the hook allows it. If the hook fails the call, do runs
+// failed instead, which may be nil.
 func (f *memoryFile) do(kind OpKind, call func() error, failed func()) error {
 	f.fs.mu.Lock()
 	defer f.fs.mu.Unlock()
@@ -165,7 +165,7 @@ func (m *Memory) truncate(n *node, size int64) error {
 	return nil
 }
 
-// poison fills a closed mapping, where a real one would fault.
+// poison fills a closed mapping, so that a use after Close shows. A real one would fault.
 const poison = 0xDB
 
 // memoryMapping is a private copy, so it does not follow later writes.

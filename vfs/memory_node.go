@@ -3,6 +3,7 @@ package vfs
 import (
 	"maps"
 	"path"
+	"slices"
 	"time"
 )
 
@@ -53,8 +54,7 @@ func (n *node) move(child *node, to string) {
 // durable returns the entries as they were at the last SyncDir.
 func (d *directory) durable() map[string]*node {
 	entries := maps.Clone(d.entries)
-	for i := len(d.pending) - 1; i >= 0; i-- {
-		mv := d.pending[i]
+	for _, mv := range slices.Backward(d.pending) {
 		delete(entries, mv.to)
 		if mv.replaced != nil {
 			entries[mv.to] = mv.replaced

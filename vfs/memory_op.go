@@ -5,9 +5,9 @@ import (
 	"io/fs"
 )
 
-// ErrSkip, from a hook, makes a call report success and do nothing. It shows
-// that a test notices a missing sync. A call that has to return a file, a
-// mapping or facts about one goes ahead as usual.
+// ErrSkip, returned by a hook, makes a call report success and do nothing. Use it to prove
+// that a test notices a missing sync. A call that has to return a file, a mapping or facts
+// about one goes ahead as usual.
 var ErrSkip = errors.New("skip this call")
 
 // Op is a call that a [Memory] is about to carry out.
@@ -76,8 +76,8 @@ func (m *Memory) Intercept(hook func(Op) error) {
 	m.hook = hook
 }
 
-// ask returns the hook's verdict on a call. It is called with m.mu held, and
-// lets go of it meanwhile.
+// ask returns the hook's verdict on a call. The caller holds m.mu, which ask releases while
+// the hook runs, so that a hook may sleep or call m.
 func (m *Memory) ask(kind OpKind, path func() string) error {
 	hook := m.hook
 	if hook == nil {

@@ -22,8 +22,8 @@ func (f osFile) Reserve(position, length int64) error {
 	return err
 }
 
-// StartWriteback submits the pages from another goroutine, since that takes
-// milliseconds. A writer that outruns the disk waits for the range before.
+// StartWriteback submits the pages from another goroutine, since that takes milliseconds. A
+// writer that outruns the disk waits here for its previous range.
 func (f osFile) StartWriteback(position, length int64) {
 	f.writeback.Lock()
 	go func() {

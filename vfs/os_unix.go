@@ -54,7 +54,7 @@ func lockDir(dir string) (io.Closer, error) {
 		}
 		return nil, errors.Join(&fs.PathError{Op: "lock", Path: dir, Err: err}, d.Close())
 	}
-	// A broker takes its lock and then looks for ours, so one of us sees the other.
+	// A broker locks the parent and then looks for this lock, so at least one sees the other.
 	if err := checkNoBroker(dir); err != nil {
 		return nil, errors.Join(err, dirLock{d}.Close())
 	}

@@ -28,10 +28,10 @@ func openFile(path string, flag int, mode fs.FileMode) (*os.File, error) {
 	return root.OpenFile(filepath.Base(path), flag, mode)
 }
 
-// accessOf knows nothing: on Windows a new file takes its directory's access list.
+// accessOf returns the zero access: on Windows a new file takes its directory's access list.
 func accessOf(fs.FileInfo) access { return access{} }
 
-// syncDir has no portable call to make: NTFS journals names in order.
+// syncDir does nothing. Windows has no such call, and NTFS journals names in order.
 func syncDir(string) error { return nil }
 
 // lockDir locks a file, since Windows cannot lock a directory.

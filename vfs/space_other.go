@@ -4,7 +4,7 @@ package vfs
 
 import "math"
 
-// Space cannot tell here, so it leaves a full disk for a write to find.
+// Space reports unlimited room on these systems, so only a write finds a full disk.
 func (osFS) Space(string) (Space, error) {
 	return Space{Total: math.MaxInt64, Free: math.MaxInt64}, nil
 }

@@ -27,9 +27,10 @@ import (
 // copyBytes is small enough to stay in a core's cache between read and write.
 const copyBytes = 128 << 10
 
-var buffers sync.Pool // of *[copyBytes]byte
+var buffers = sync.Pool{New: func() any { return new([copyBytes]byte) }}
 
-// Pin keeps a range's bytes in place.
+// A Pin keeps a range's file open, and knows whether its bytes have changed, as a
+// truncation of the log changes them.
 type Pin interface {
 	// Check returns an error once the bytes may have changed. A call that races
 	// with [Range.Close] can reach it after Release.
@@ -77,10 +78,7 @@ func (r *Range) WriteTo(w io.Writer) (int64, error) {
 }
 
 func (r *Range) copyTo(w io.Writer) error {
-	buffer, ok := buffers.Get().(*[copyBytes]byte)
-	if !ok {
-		buffer = new([copyBytes]byte)
-	}
+	buffer := buffers.Get().(*[copyBytes]byte)
 	defer buffers.Put(buffer)
 	for r.sent < r.length {
 		chunk := buffer[:min(copyBytes, r.length-r.sent)]
@@ -136,7 +134,7 @@ func (r *Range) Close() error {
 	return nil
 }
 
-// check reports whether the bytes read so far were the range's own.
+// check fails if the bytes read so far may not be the range's own.
 func (r *Range) check() error {
 	if r.closed.Load() {
 		return os.ErrClosed

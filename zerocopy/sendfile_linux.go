@@ -11,9 +11,9 @@ import (
 )
 
 const (
-	// Below this a read and a write cost less than sendfile's page references.
+	// Below this size, a read and a write cost less than sendfile's work on page references.
 	minSendfileBytes = 32 << 10
-	// One call sends no more, so that deadlines and the pin are checked often
+	// One call sends no more than this, so that deadlines and the pin are checked often
 	// even when the peer keeps up.
 	maxSendfileBytes = 4 << 20
 )

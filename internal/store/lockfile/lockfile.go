@@ -29,9 +29,10 @@ var (
 	idle []descriptor
 )
 
-// Use calls use with the file at path, opened with flag as by [os.OpenFile]. If use
-// reports that it has taken the file, the caller owns it from then on. That is
-// safe once the caller holds a lock on it that excludes every other.
+// Use calls use with the file at path, opened with flag as by [os.OpenFile]. If use reports
+// that it has taken the file, the caller owns the descriptor from then on. Take it only
+// while holding an exclusive lock on it, which proves that closing it later releases no
+// other lock of this process.
 func Use(path string, flag int, use func(*os.File) (taken bool, err error)) error {
 	mu.Lock()
 	defer mu.Unlock()
@@ -60,12 +61,12 @@ func reuseOrOpen(path string, flag int) (descriptor, error) {
 	if err != nil {
 		return descriptor{}, err
 	}
-	identity, _ := file.Stat() // without it the descriptor is only never reused
+	identity, _ := file.Stat() // if this fails, the descriptor is merely never reused
 	return descriptor{file, flag, identity}, nil
 }
 
-// closeDeleted lets go of the files that have no name left. A lock on one of
-// those keeps nobody out.
+// closeDeleted closes the files that have no name left, since a lock on such a file keeps
+// nobody out.
 func closeDeleted() {
 	idle = slices.DeleteFunc(idle, func(d descriptor) bool {
 		info, err := d.file.Stat()

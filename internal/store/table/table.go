@@ -34,8 +34,8 @@ type Row struct {
 // is an empty one of either kind and the layout is a constant at each call.
 type Table []byte
 
-// View returns the whole rows of data. It leaves no spare capacity, since data
-// may be a read-only mapping or part of someone else's buffer.
+// View returns the whole rows of data. It leaves no spare capacity for Append to write
+// into, since data may be a read-only mapping or part of a larger buffer.
 func View(l Layout, data []byte) Table {
 	return slices.Clip(data[:len(data)-len(data)%int(l)])
 }
