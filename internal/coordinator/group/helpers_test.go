@@ -2,8 +2,8 @@ package group
 
 import (
 	"fmt"
+	"maps"
 	"strings"
-	"testing"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
@@ -21,7 +21,6 @@ import (
 const (
 	session          = 45 * time.Second
 	rebalanceTimeout = 5 * time.Minute
-	week             = 7 * 24 * time.Hour
 )
 
 type failer interface {
@@ -33,13 +32,6 @@ func same[T any](t failer, what string, got, want T) {
 	t.Helper()
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Fatalf("%s (-want +got):\n%s", what, diff)
-	}
-}
-
-func wantCode(t failer, what string, got int16, want *kerr.Error) {
-	t.Helper()
-	if kerr.TypedErrorForCode(got) != want {
-		t.Fatalf("%s: got %v, want %v", what, kerr.ErrorForCode(got), want)
 	}
 }
 
@@ -69,21 +61,20 @@ func (m *cluster) create(name string, partitions int) {
 type world struct {
 	*coordinatortest.World[*Machine]
 	cluster
-	t failer
+	// answered sees each response as a client gets it.
+	answered func(client string, response kmsg.Response)
 }
 
-// newWorld has the topic t, with seven partitions, and Kafka's default settings.
-func newWorld(t failer, overrides ...string) *world {
+// newWorld has the topic t, with seven partitions, and Kafka's default settings but for
+// the initial rebalance delay.
+func newWorld(t failer, overrides settings.Values) *world {
 	values := settings.Values{"group.initial.rebalance.delay.ms": "0"}
-	for _, override := range overrides {
-		name, value, _ := strings.Cut(override, "=")
-		values[name] = value
-	}
+	maps.Copy(values, overrides)
 	broker, _, err := settings.ResolveBroker(values)
 	if err != nil {
 		t.Fatalf("%v", err)
 	}
-	w, ids := &world{t: t}, 0
+	w, ids := &world{answered: func(string, kmsg.Response) {}}, 0
 	w.create("t", 7)
 	w.World = coordinatortest.New(func(journal *coordinator.Journal) *Machine {
 		return New(Config{
@@ -102,24 +93,10 @@ func (w *world) state() string {
 	return listed[0].GroupState
 }
 
-func (w *world) commitIn(transaction *coordinator.Transaction, member string, generation int32, instance *string, offset int64) (code int16) {
-	w.Do(func(m *Machine) {
-		code = m.Commit(w.Now, &kmsg.OffsetCommitRequest{
-			Version: 9, Group: "g", MemberID: member, Generation: generation, InstanceID: instance,
-			Topics: []kmsg.OffsetCommitRequestTopic{{Topic: "t", Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Offset: offset}}}},
-		}, transaction).Topics[0].Partitions[0].ErrorCode
-	})
-	return code
-}
-
-func (w *world) fetch(stable bool) kmsg.OffsetFetchResponseGroupTopicPartition {
-	q := &kmsg.OffsetFetchRequestGroup{Group: "g", MemberEpoch: -1, Topics: []kmsg.OffsetFetchRequestGroupTopic{{Topic: "t", Partitions: []int32{0}}}}
-	return w.Machine.FetchOffsets(q, stable).Topics[0].Partitions[0]
-}
-
 // A classicClient keeps the last answers that it got. One is nil while it waits.
 type classicClient struct {
 	*world
+	name       string
 	request    kmsg.JoinGroupRequest
 	generation int32
 	joined     *kmsg.JoinGroupResponse
@@ -127,32 +104,29 @@ type classicClient struct {
 	abandon    func(time.Time)
 }
 
-func (w *world) classic(protocols ...string) *classicClient {
-	c := &classicClient{world: w, request: kmsg.JoinGroupRequest{
-		Version: 9, Group: "g", ProtocolType: "consumer",
+func (w *world) classic() *classicClient {
+	return &classicClient{world: w, name: "c", request: kmsg.JoinGroupRequest{
+		Version: 9, Group: "g", ProtocolType: "consumer", Protocols: protocols("range", 0),
 		SessionTimeoutMillis: int32(session.Milliseconds()), RebalanceTimeoutMillis: int32(rebalanceTimeout.Milliseconds()),
 	}}
-	if protocols == nil {
-		protocols = []string{"range"}
-	}
-	for _, name := range protocols {
-		subscription := kmsg.ConsumerMemberMetadata{Topics: []string{"t"}}
-		c.request.Protocols = append(c.request.Protocols, kmsg.JoinGroupRequestProtocol{Name: name, Metadata: subscription.AppendTo(nil)})
-	}
-	return c
 }
 
-func (w *world) static(instance string) *classicClient {
-	c := w.classic()
-	c.request.InstanceID = &instance
-	return c
+// protocols subscribes to t under each name of a comma-separated list.
+func protocols(names string, userDataBytes int) (all []kmsg.JoinGroupRequestProtocol) {
+	subscription := kmsg.ConsumerMemberMetadata{Topics: []string{"t"}, UserData: make([]byte, userDataBytes)}
+	for name := range strings.SplitSeq(names, ",") {
+		all = append(all, kmsg.JoinGroupRequestProtocol{Name: name, Metadata: subscription.AppendTo(nil)})
+	}
+	return all
 }
 
 func (c *classicClient) joinOnce() {
 	c.joined = nil
 	c.Do(func(m *Machine) {
-		c.abandon = m.JoinGroup(c.Now, Client{ID: "c"}, new(c.request), func(r *kmsg.JoinGroupResponse) {
-			if c.joined = r; r.ErrorCode == 0 || r.ErrorCode == kerr.MemberIDRequired.Code {
+		c.abandon = m.JoinGroup(c.Now, Client{ID: c.name}, new(c.request), func(r *kmsg.JoinGroupResponse) {
+			c.joined = r
+			c.answered(c.name, r)
+			if r.ErrorCode == 0 || r.ErrorCode == kerr.MemberIDRequired.Code {
 				c.request.MemberID, c.generation = r.MemberID, r.Generation
 			}
 		})
@@ -177,7 +151,11 @@ func (c *classicClient) sync() *classicClient {
 		q.GroupAssignment = append(q.GroupAssignment, part)
 	}
 	c.synced = nil
-	c.Do(func(m *Machine) { m.SyncGroup(c.Now, q, func(r *kmsg.SyncGroupResponse) { c.synced = r }) })
+	reply := func(r *kmsg.SyncGroupResponse) {
+		c.synced = r
+		c.answered(c.name, r)
+	}
+	c.Do(func(m *Machine) { m.SyncGroup(c.Now, q, reply) })
 	return c
 }
 
@@ -190,33 +168,6 @@ func (c *classicClient) heartbeat() (code int16) {
 
 func (c *classicClient) leave() {
 	c.Do(func(m *Machine) {
-		m.LeaveGroup(c.Now, &kmsg.LeaveGroupRequest{Group: "g", MemberID: c.request.MemberID})
+		c.answered(c.name, m.LeaveGroup(c.Now, &kmsg.LeaveGroupRequest{Group: "g", MemberID: c.request.MemberID}))
 	})
-}
-
-func (c *classicClient) commit(offset int64) int16 {
-	return c.commitIn(nil, c.request.MemberID, c.generation, c.request.InstanceID, offset)
-}
-
-// settle takes clients through a rebalance, the newest first.
-func settle(t *testing.T, clients ...*classicClient) {
-	t.Helper()
-	for i := len(clients) - 1; i >= 0; i-- {
-		clients[i].join()
-	}
-	for _, c := range clients {
-		wantCode(t, "join", c.joined.ErrorCode, nil)
-		c.sync()
-	}
-	same(t, "state", clients[0].state(), "Stable")
-}
-
-// beat lets time pass while clients heartbeat.
-func (w *world) beat(d time.Duration, clients ...*classicClient) {
-	for step := min(d, session/2); d > 0; d -= step {
-		for _, c := range clients {
-			c.heartbeat()
-		}
-		w.Advance(min(step, d))
-	}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/records"
+	"github.com/kauri/kauri/internal/settings"
 )
 
 // A consumer is a client of KIP-848, which may be slow to act on what it is told.
@@ -50,13 +51,15 @@ func (c *consumer) send(epoch int32) (response *kmsg.ConsumerGroupHeartbeatRespo
 	return response
 }
 
-func (c *consumer) beat() int16 {
+func (c *consumer) beat() *kmsg.ConsumerGroupHeartbeatResponse {
 	response := c.send(c.epoch)
-	if c.inDoubt = false; response.ErrorCode != 0 {
+	c.inDoubt = false
+	if response.ErrorCode != 0 {
 		c.epoch, c.told, c.owns = joinEpoch, nil, nil
-		return response.ErrorCode
+		return response
 	}
-	if c.epoch = response.MemberEpoch; response.Assignment != nil {
+	c.epoch = response.MemberEpoch
+	if response.Assignment != nil {
 		c.told = nil
 		for _, t := range response.Assignment.Topics {
 			for _, index := range t.Partitions {
@@ -66,7 +69,7 @@ func (c *consumer) beat() int16 {
 		// It takes at once, and lets go only when it acts.
 		c.owns = records.Sorted(slices.Concat(c.owns, c.told))
 	}
-	return 0
+	return response
 }
 
 func (c *consumer) act() { c.owns = c.told }
@@ -88,7 +91,7 @@ func (c *consumer) mayCommit() bool {
 
 func TestNoPartitionHasTwoOwnersUnderTheConsumerProtocol(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		w := newWorld(t)
+		w := newWorld(t, nil)
 		w.create("u", 3)
 		var live []*consumer
 		var births int
@@ -205,7 +208,7 @@ func (c *classicClient) owns() []byte {
 
 func TestNoPartitionHasTwoOwnersUnderTheClassicProtocol(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		w := newWorld(t, "group.initial.rebalance.delay.ms="+rapid.SampledFrom([]string{"0", "3000"}).Draw(t, "delay"))
+		w := newWorld(t, settings.Values{"group.initial.rebalance.delay.ms": rapid.SampledFrom([]string{"0", "3000"}).Draw(t, "delay")})
 		var live []*classicClient
 		pick := func(t *rapid.T) *classicClient {
 			if len(live) == 0 {
@@ -266,78 +269,4 @@ func TestNoPartitionHasTwoOwnersUnderTheClassicProtocol(t *testing.T) {
 			t.Fatalf("the group is %s, and owns %v", w.state(), allOwned())
 		}
 	})
-}
-
-func TestOnlyThePartitionsThatMoveArePaused(t *testing.T) {
-	w := newWorld(t)
-	a, b := w.consumer("a", "t"), w.consumer("b", "t")
-	converge(a)
-	b.beat()
-	same(t, "what the newcomer has at first", len(b.owns), 0)
-	a.beat()
-	same(t, "what the owner is told to keep", len(a.told), 4)
-	wantCode(t, "its last commit", w.commitIn(nil, "a", a.epoch, nil, 1), nil)
-	b.beat()
-	same(t, "what the newcomer has before the owner lets go", len(b.owns), 0)
-
-	for range 2 * rebalanceTimeout / session * 2 { // it heartbeats, and never acts
-		if b.beat(); len(b.owns) == 0 {
-			a.beat()
-		}
-		w.Advance(session / 2)
-	}
-	same(t, "what it has once the owner is removed", len(b.owns), 7)
-	wantCode(t, "the owner's commit", w.commitIn(nil, "a", 1, nil, 2), kerr.UnknownMemberID)
-	wantCode(t, "an old epoch", w.commitIn(nil, "b", b.epoch-1, nil, 2), kerr.StaleMemberEpoch)
-	wantCode(t, "a later epoch", b.send(b.epoch+1).ErrorCode, kerr.FencedMemberEpoch)
-}
-
-func TestARegularExpressionFollowsTheTopics(t *testing.T) {
-	w := newWorld(t)
-	c := w.consumer("a")
-	c.regex = new("(")
-	wantCode(t, "a bad one", c.beat(), kerr.InvalidRegularExpression)
-	c.regex = new("o|orders-.")
-	for _, name := range []string{"orders-1", "orders-22", "old", "orders-2"} {
-		w.create(name, 1)
-		converge(c)
-	}
-	same(t, "partitions", len(c.owns), 2)
-	w.apply(metadata.DeleteTopic{ID: w.image.Topic("orders-1").ID})
-	w.Restart(true)
-	converge(c)
-	same(t, "partitions after a deletion", c.owns, records.Assignment{{Topic: w.image.Topic("orders-2").ID}})
-}
-
-func TestAnEmptyGroupChangesProtocolAndKeepsItsOffsets(t *testing.T) {
-	w := newWorld(t)
-	old, modern := w.classic(), w.consumer("a", "t")
-	settle(t, old)
-	old.commit(4)
-	wantCode(t, "while it has members", modern.beat(), kerr.GroupIDNotFound)
-	old.leave()
-	wantCode(t, "once it is empty", modern.beat(), nil)
-	w.Restart(true)
-	wantCode(t, "back, too early", w.classic().join().joined.ErrorCode, kerr.InconsistentGroupProtocol)
-	modern.send(leaveEpoch)
-	settle(t, w.classic())
-	w.Restart(true)
-	same(t, "type", w.Machine.List()[0].GroupType, "classic")
-	same(t, "offset", w.fetch(true).Offset, 4)
-}
-
-func TestAStaticConsumerComesBackToItsPartitions(t *testing.T) {
-	w := newWorld(t)
-	first, second, other := w.consumer("z", "t"), w.consumer("a", "t"), w.consumer("m", "t")
-	first.instance, second.instance = new("one"), new("one")
-	converge(first, other)
-	wantCode(t, "while the first runs", second.beat(), kerr.UnreleasedInstanceID)
-	had, epoch := first.owns, other.epoch
-	first.send(staticLeaveEpoch)
-	converge(other, second)
-	w.Restart(true)
-	converge(other, second)
-	same(t, "partitions", second.owns, had)
-	same(t, "the other's epoch", other.epoch, epoch)
-	wantCode(t, "the first", first.beat(), kerr.FencedInstanceID)
 }

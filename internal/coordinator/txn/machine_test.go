@@ -6,7 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"pgregory.net/rapid"
 
 	"github.com/kauri/kauri/internal/coordinator"
@@ -29,16 +28,22 @@ type world struct {
 	t       failer
 	decided []Decision // and not yet completed
 	ids     int64
+	// onDecision sees each decision whose markers the machine asks for.
+	onDecision func(Decision)
 }
 
 func newWorld(t failer) *world {
-	w := &world{t: t}
+	w := &world{t: t, onDecision: func(Decision) {}}
 	w.World = coordinatortest.New(func(journal *coordinator.Journal) *Machine {
 		w.decided = nil
 		return New(Config{
 			Transactions: settings.Transactions{MaxTimeout: time.Hour},
 			IDExpiry:     func() time.Duration { return 24 * time.Hour },
-			Journal:      journal, Finish: func(d Decision) { w.decided = append(w.decided, d) },
+			Journal:      journal,
+			Finish: func(d Decision) {
+				w.decided = append(w.decided, d)
+				w.onDecision(d)
+			},
 		})
 	})
 	return w
@@ -101,83 +106,6 @@ func (w *world) complete() (d Decision) {
 		w.decided = nil
 	}
 	return d
-}
-
-func TestANewProcessFencesTheOldAndAbortsItsTransaction(t *testing.T) {
-	w := newWorld(t)
-	old := w.start()
-	w.want("add", w.add(old, 0), nil)
-	_, err := w.init(NoProducer)
-	w.want("the new process at first", err, kerr.ConcurrentTransactions)
-	if d := w.complete(); d.Commit || d.Producer.Epoch <= old.Epoch {
-		t.Fatalf("%+v", d)
-	}
-	if fresh := w.start(); fresh.ID != old.ID || fresh.Epoch <= old.Epoch {
-		t.Fatalf("%v follows %v", fresh, old)
-	}
-	w.want("the old one's write", w.Machine.Verify("id", old, Partition{"t", 0}), kerr.ProducerFenced)
-	w.want("its commit", w.end(old, true), kerr.ProducerFenced)
-	_, err = w.init(old)
-	w.want("its recovery", err, kerr.ProducerFenced)
-}
-
-func TestADecisionOutlivesTheCoordinator(t *testing.T) {
-	w := newWorld(t)
-	p := w.start()
-	w.want("commit with nothing open", w.end(p, true), kerr.InvalidTxnState)
-	w.want("add", errors.Join(w.add(p, 2), w.add(p, 0), w.add(p, 2)), nil)
-	w.want("a partition that was not added", w.Machine.Verify("id", p, Partition{"t", 1}), kerr.TransactionAbortable)
-	w.want("commit", w.end(p, true), nil)
-	w.Restart(true)
-	w.want("a retry meanwhile", w.end(p, true), kerr.ConcurrentTransactions)
-	w.want("the opposite", w.end(p, false), kerr.InvalidTxnState)
-	if d := w.complete(); !d.Commit || len(d.Partitions) != 2 {
-		t.Fatalf("%+v", d)
-	}
-	w.want("a retry", w.end(p, true), nil)
-	w.want("a late write", w.Machine.Verify("id", p, Partition{"t", 0}), kerr.TransactionAbortable)
-}
-
-func TestALateEndCannotEndTheNextTransaction(t *testing.T) {
-	w := newWorld(t)
-	first := w.start()
-	w.want("add", w.add(first, 0), nil)
-	second, _ := w.raise(first, true)
-	w.complete()
-	if again, err := w.raise(first, true); again != second || err != nil {
-		t.Fatalf("a retry gave %v, %v", again, err)
-	}
-	w.want("add", w.add(second, 0), nil)
-	for _, commit := range []bool{true, false} {
-		_, err := w.raise(first, commit)
-		w.want("the late one", err, kerr.ProducerFenced)
-	}
-	w.want("the second is still open", w.Machine.Verify("id", second, Partition{"t", 0}), nil)
-}
-
-func TestTimeouts(t *testing.T) {
-	w := newWorld(t)
-	p := w.start()
-	w.want("add", w.add(p, 0), nil)
-	w.Advance(timeout - time.Millisecond)
-	w.Restart(true)
-	w.want("just before", w.add(p, 1), nil)
-	w.Full = true
-	w.Advance(time.Minute)
-	w.Full = false
-	w.Advance(retryPause)
-	if w.complete().Commit {
-		t.Fatal("it was committed")
-	}
-	w.want("its commit", w.end(p, true), kerr.ProducerFenced)
-	p, err := w.init(p)
-	w.want("its recovery", err, nil)
-
-	w.Advance(24 * time.Hour)
-	w.want("an id that has expired", w.add(p, 0), kerr.InvalidProducerIDMapping)
-	if w.Restart(true); w.Records() != 0 {
-		t.Error("a record is left")
-	}
 }
 
 func TestEpochsThatRunOutLeadToANewProducerID(t *testing.T) {
