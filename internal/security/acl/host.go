@@ -49,8 +49,9 @@ func (r Rule) CheckHost() error {
 	return nil
 }
 
-// matchesHost reports whether the rule applies to a client's address. Where a host can be
-// read in two ways, a rule that denies takes the wider and one that allows the narrower.
+// matchesHost reports whether the rule applies to a client's address. Where the rule's
+// host can be read in two ways, a rule that denies takes the wider reading, and a rule
+// that allows takes the narrower.
 func (r Rule) matchesHost(client string) bool {
 	if r.Host == Wildcard || r.Host == client {
 		return true

@@ -1,5 +1,6 @@
-// Package acl decides who may do what, as Kafka's StandardAuthorizer does: a rule
-// that denies wins over any that allows, and without a rule the answer is no.
+// Package acl decides who may do what, as Kafka's StandardAuthorizer does: a rule that
+// denies wins over any that allows, and without a rule the answer is no. The package
+// holds no state: a [Set] is an immutable value, which the cluster's metadata carries.
 package acl
 
 import (
@@ -15,7 +16,7 @@ import (
 const (
 	// Anonymous is the principal of a client that has not authenticated.
 	Anonymous = "User:ANONYMOUS"
-	// ClusterName is the name of the one resource of its kind.
+	// ClusterName is the name of the one resource of type CLUSTER.
 	ClusterName = "kafka-cluster"
 	// Wildcard stands for every name or host, and Everyone for every principal.
 	Wildcard, Everyone = "*", "User:*"
@@ -74,6 +75,7 @@ func (r Rule) Check() error {
 
 func (r Rule) denies() bool { return r.Permission == kmsg.ACLPermissionTypeDeny }
 
+// covers reports whether the rule's resource pattern matches a resource's name.
 func (r Rule) covers(name string) bool {
 	if r.Pattern == prefixed {
 		return strings.HasPrefix(name, r.Name)
@@ -81,7 +83,9 @@ func (r Rule) covers(name string) bool {
 	return r.Name == name || r.Name == Wildcard
 }
 
-// concerns reports whether the rule has a say. Only one that allows implies more than it names.
+// concerns reports whether the rule applies to a caller and an operation. A rule that
+// allows READ, WRITE, DELETE or ALTER implies DESCRIBE, and ALTER_CONFIGS implies
+// DESCRIBE_CONFIGS. A rule that denies implies nothing.
 func (r Rule) concerns(who Caller, op kmsg.ACLOperation) bool {
 	switch {
 	case r.Principal != who.Principal && r.Principal != Everyone, !r.matchesHost(who.Host):
@@ -102,8 +106,9 @@ func compare(a, b Rule) int {
 		cmp.Compare(a.Host, b.Host), cmp.Compare(a.Operation, b.Operation), cmp.Compare(a.Permission, b.Permission))
 }
 
-// A Filter picks rules. A nil text matches any. As in Kafka, a host is compared as text,
-// so that a deletion takes only the rule that it spells.
+// A Filter picks rules for DescribeAcls and DeleteAcls. A nil name, principal or host
+// matches any. As in Kafka, a host is compared as text, so that deleting the rule for a
+// network does not delete the rules for addresses within it.
 type Filter kmsg.DeleteACLsRequestFilter
 
 // Check refuses a filter with a number that Kafka does not have.

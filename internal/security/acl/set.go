@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// A Set is rules in order, each once. It never changes.
+// A Set is rules without duplicates, sorted by resource type and then name. It is immutable.
 type Set []Rule
 
 // With returns the set with some rules removed, and then others added.
@@ -32,7 +32,7 @@ func (s Set) Matching(f *Filter) (found []Rule) {
 	return found
 }
 
-// through returns the rules that sort no later than those with a resource's name.
+// through returns the rules up to and including those with a resource's type and name.
 func (s Set) through(kind kmsg.ACLResourceType, name string) Set {
 	end, _ := slices.BinarySearchFunc(s, name, func(r Rule, name string) int {
 		return cmp.Or(cmp.Compare(r.Kind, kind), strings.Compare(r.Name, name), -1)
@@ -40,21 +40,27 @@ func (s Set) through(kind kmsg.ACLResourceType, name string) Set {
 	return s[:end]
 }
 
-// Allows decides one request. open is the answer for a resource that no rule covers.
+// Allows decides one request. open is the answer for a resource that no rule covers,
+// which is allow.everyone.if.no.acl.found.
+//
+// The rules that can cover a name are named by the wildcard or by a prefix of the name,
+// and a name's prefixes sort before it. So Allows walks backwards from the name. At a
+// rule that is no prefix, it jumps by binary search to the prefix that the two share.
 func (s Set) Allows(who Caller, op kmsg.ACLOperation, what Resource, open bool) bool {
 	var covered, allowed bool
 	for _, name := range [...]string{what.Name, Wildcard} {
-		// A name's prefixes sort before it. From a rule that is none, it skips to what the two share.
 		for rest := s.through(what.Kind, name); len(rest) > 0 && rest[len(rest)-1].Kind == what.Kind; {
 			r := rest[len(rest)-1]
 			if !strings.HasPrefix(name, r.Name) {
 				rest = rest.through(what.Kind, sharedPrefix(name, r.Name))
 				continue
 			}
-			if rest = rest[:len(rest)-1]; !r.covers(what.Name) {
+			rest = rest[:len(rest)-1]
+			if !r.covers(what.Name) {
 				continue
 			}
-			if covered = true; r.concerns(who, op) {
+			covered = true
+			if r.concerns(who, op) {
 				if r.denies() {
 					return false
 				}
@@ -75,7 +81,7 @@ func sharedPrefix(a, b string) string {
 
 // AllowsSome reports whether the operation is allowed on any resource of a kind.
 func (s Set) AllowsSome(who Caller, op kmsg.ACLOperation, kind kmsg.ACLResourceType, open bool) bool {
-	const unnamed = "\x00" // ends a name that only a prefix or a wildcard covers
+	const unnamed = "\x00" // no real name has it, so only a prefixed or wildcard rule covers a name that ends in it
 	return s.Allows(who, op, Resource{kind, unnamed}, open) || slices.ContainsFunc(s, func(r Rule) bool {
 		if r.Pattern == prefixed {
 			r.Name += unnamed

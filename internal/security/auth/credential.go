@@ -1,5 +1,11 @@
-// Package auth finds out who is calling: by SASL against salted credentials, or
-// by a TLS certificate. No error or log line of it holds a secret.
+// Package auth finds out who is calling: by SASL (SCRAM or PLAIN) against salted
+// credentials, or by the subject of a TLS certificate.
+//
+// These things always hold:
+//
+//   - No password is stored, and no error or log line holds a secret.
+//   - A client cannot tell an unknown user from a wrong password, since an unknown user
+//     is checked against a made-up credential that looks like a real one.
 package auth
 
 import (
@@ -20,7 +26,7 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// A Hash is a kind of SCRAM, by Kafka's number.
+// A Hash is a SCRAM mechanism, by its number in Kafka's protocol.
 type Hash int8
 
 // The hashes.
@@ -29,13 +35,13 @@ const (
 	SHA512 Hash = 2
 )
 
-// Kafka's bounds on the work of salting a password.
+// Kafka's bounds on SCRAM's iteration count.
 const MinIterations, MaxIterations = 4096, 16384
 
 // Known reports whether h is one of the hashes.
 func (h Hash) Known() bool { return h == SHA256 || h == SHA512 }
 
-// Size returns the bytes of a salted password.
+// Size returns the length of a salted password in bytes.
 func (h Hash) Size() int { return h.new().Size() }
 
 // String returns the name of the SASL mechanism.
@@ -60,7 +66,8 @@ func (h Hash) sum(data []byte) []byte {
 	return d.Sum(nil)
 }
 
-// A Credential can check a password, and cannot give it back.
+// A Credential is what a SCRAM server stores (RFC 5802). It can check a password, and
+// cannot give the password back.
 type Credential struct {
 	Hash       Hash   `json:"hash"`
 	Iterations int    `json:"iterations"`
@@ -85,11 +92,11 @@ func derive(h Hash, iterations int, salt []byte, password string) (Credential, e
 	return FromSalted(h, iterations, salt, salted), err
 }
 
-// Users are all who can log in. They never change.
+// Users are all who can log in. A Users value is immutable.
 type Users struct {
 	// ByName has at most one credential for each hash, the strongest last.
 	ByName map[string][]Credential `json:"byName,omitempty"`
-	// Secret makes up the salts of unknown users, alike on every node.
+	// Secret seeds the made-up salts of unknown users, so that every node gives the same.
 	Secret []byte `json:"secret,omitempty"`
 }
 
@@ -105,7 +112,8 @@ func pick(credentials []Credential, h Hash) (found Credential, ok bool) {
 	return found, ok
 }
 
-// credential does the same work for any name, and has an answer for each.
+// credential returns a user's credential, or a decoy for an unknown user. It makes the
+// decoy in both cases, so that the time it takes does not show which users exist.
 func (u Users) credential(name string, h Hash) Credential {
 	decoy := u.decoy(name, h)
 	if c, ok := pick(u.ByName[name], h); ok {
@@ -114,8 +122,9 @@ func (u Users) credential(name string, h Hash) Credential {
 	return decoy
 }
 
-// decoy is a credential that no password fits. It is always the same for a name,
-// and has the iterations and the kind of salt of some real user.
+// decoy returns a credential that no password fits. Its salt is always the same for a
+// name. Its iteration count, salt length and salt alphabet are those of a real user,
+// who is picked by rendezvous hashing so that adding a user changes few decoys.
 func (u Users) decoy(name string, h Hash) Credential {
 	const javaSalt = "0123456789abcdefghijklmnopqrstuvwxyz"
 	seed := SHA256.mac(u.Secret, name)
@@ -132,6 +141,7 @@ func (u Users) decoy(name string, h Hash) Credential {
 		salt = append(salt, model.Hash.mac(seed, string(salt))...)
 	}
 	salt = salt[:len(model.Salt)]
+	// These are the alphabets of the salts that FromPassword and Kafka's Java client make.
 	for _, alphabet := range []string{"abcdefghijklmnopqrstuvwxyz234567", javaSalt} {
 		if strings.Trim(string(model.Salt), alphabet) == "" {
 			for i, b := range salt {

@@ -11,7 +11,8 @@ import (
 	"strings"
 )
 
-// attributeSET is one part of a subject. Package asn1 knows a set by its type's name.
+// attributeSET is one relative distinguished name of a subject. Package asn1 decodes a
+// type as a SET only if the type's name ends in SET.
 type attributeSET []struct {
 	Type  asn1.ObjectIdentifier
 	Value asn1.RawValue
@@ -25,8 +26,8 @@ var (
 	special = regexp.MustCompile(`[,=+<>#;"\\]|^[ \r]+|[ \r]+$`)
 )
 
-// Subject returns a certificate's subject as Java writes RFC 2253, so that Kafka's
-// ACLs still fit. Package pkix has other keywords and escapes.
+// Subject returns a certificate's subject in RFC 2253 form exactly as Java writes it, so
+// that ACLs made for Kafka still match. Package pkix has other keywords and escapes.
 func Subject(certificate *x509.Certificate) string {
 	var sets []attributeSET
 	if _, err := asn1.Unmarshal(certificate.RawSubject, &sets); err != nil {
@@ -52,12 +53,12 @@ func attribute(oid string, encoded []byte) string {
 	return keywords[oid] + "=" + strings.ReplaceAll(text, "\x00", `\00`)
 }
 
-// NameRules turn a subject into a user's name. The first that matches counts.
+// NameRules turn a certificate's subject into a user name. The first rule that matches counts.
 type NameRules []nameRule
 
 type nameRule struct {
 	pattern           *regexp.Regexp
-	replacement, fold string
+	replacement, fold string // fold is L for lower case, U for upper case, or empty
 }
 
 var (
@@ -72,7 +73,8 @@ func ParseNameRules(text string) (rules NameRules, err error) {
 		if found == nil {
 			return nil, errors.New("each rule must be DEFAULT or RULE:pattern/replacement/, which L or U may follow")
 		}
-		if text = text[len(found[0]):]; !strings.Contains(found[0], "RULE:") {
+		text = text[len(found[0]):]
+		if !strings.Contains(found[0], "RULE:") { // DEFAULT keeps the whole subject
 			found[1], found[2] = "(?s:.*)", "$0"
 		}
 		rule := nameRule{fold: found[3], replacement: javaGroup.ReplaceAllStringFunc(found[2], func(part string) string {

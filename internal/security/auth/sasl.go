@@ -19,7 +19,8 @@ var Mechanisms = []string{SHA512.String(), SHA256.String(), Plain}
 // ErrLogin is all that a client learns of why it failed.
 var ErrLogin = errors.New("the user name or the password is wrong")
 
-// A Login answers each message of a client. It names the user with its last answer.
+// A Login is the server's side of one SASL exchange. It answers each message of the
+// client, and returns the user with its last answer.
 type Login func(message []byte) (answer []byte, user string, err error)
 
 // Begin starts a login by one of the [Mechanisms].
@@ -33,6 +34,8 @@ func (u Users) Begin(mechanism string) Login {
 	return u.plain
 }
 
+// plain checks a message of RFC 4616: authorization id, user and password, separated by
+// NULs. No user may act as another.
 func (u Users) plain(message []byte) (answer []byte, user string, err error) {
 	parts := strings.Split(string(message), "\x00")
 	if len(parts) != 3 || parts[0] != "" && parts[0] != parts[1] || parts[2] == "" {
@@ -50,7 +53,7 @@ type scramLogin struct {
 	hash             Hash
 	stored           Credential
 	talk             *scram.ServerConversation
-	first, challenge string
+	first, challenge string // the client's and the server's first messages
 }
 
 func (l *scramLogin) step(message []byte) (answer []byte, user string, err error) {
@@ -85,8 +88,9 @@ func (l *scramLogin) begin(first string) (answer []byte, user string, err error)
 	return []byte(l.challenge), "", nil
 }
 
-// finishDoubled checks the proof of an older librdkafka, which puts its own nonce
-// once more before the one that it was sent. The proof still covers ours.
+// finishDoubled checks the final message of an older librdkafka, which repeats its own
+// nonce before the combined nonce that it was sent. The SCRAM library refuses that, but
+// the proof still covers the server's nonce, so it cannot be replayed.
 func (l *scramLogin) finishDoubled(final string) (verifier string, err error) {
 	first := strings.Split(l.first, ",")
 	if l.challenge == "" || len(first) < 4 {
@@ -100,7 +104,8 @@ func (l *scramLogin) finishDoubled(final string) (verifier string, err error) {
 		return "", ErrLogin
 	}
 	signed := strings.Join(append(first[2:], l.challenge, unproved), ",")
-	if subtle.XORBytes(key, key, l.hash.mac(l.stored.StoredKey, signed)); !hmac.Equal(l.hash.sum(key), l.stored.StoredKey) {
+	subtle.XORBytes(key, key, l.hash.mac(l.stored.StoredKey, signed)) // turns the proof into the client key
+	if !hmac.Equal(l.hash.sum(key), l.stored.StoredKey) {
 		return "", ErrLogin
 	}
 	return "v=" + base64.StdEncoding.EncodeToString(l.hash.mac(l.stored.ServerKey, signed)), nil

@@ -9,15 +9,14 @@ import (
 	"log/slog"
 	"os"
 	"slices"
-	"sync"
 	"time"
 )
 
-// Files are the PEM files of one end of a connection. Each may be left out.
+// Files are the paths of the PEM files of one end of a TLS connection. Each may be empty.
 type Files struct {
-	Chain string
-	Key   string // if it is not with the chain
-	Trust string
+	Chain string // the certificate chain, which Kafka calls the keystore
+	Key   string // the private key, if it is not in the chain's file
+	Trust string // the trusted authorities, which Kafka calls the truststore
 }
 
 type contents [3][]byte // in the order of Files
@@ -73,28 +72,40 @@ func (f Files) Load() (*tls.Config, error) {
 	return f.parse(c)
 }
 
-// lookInterval keeps a crowd of connections from reading the files for each.
+// lookInterval keeps a burst of connections from each reading the files.
 const lookInterval = 250 * time.Millisecond
 
-// Keys are what some files hold, or last held that was sound.
+// Keys follow a set of [Files], so that certificates can be rotated without a restart.
+// While the files cannot be loaded, the last good contents stay in use.
 type Keys struct {
 	files  Files
 	logger *slog.Logger
 
-	mu        sync.Mutex
+	// turn is the lock of the fields below. It is a one-slot channel because it is held
+	// while files are read, and a wait for a mutex stalls the clock of testing/synctest.
+	turn      chan struct{}
 	config    *tls.Config
 	loaded    contents
 	looked    time.Time
-	complaint string
+	complaint string // the last error that was logged, so that each is logged once
 }
 
 // Watch reads the files, and again whenever they are needed and have changed.
 func (f Files) Watch(logger *slog.Logger) (*Keys, error) {
-	k := &Keys{files: f, logger: logger}
+	k := &Keys{files: f, logger: logger, turn: make(chan struct{}, 1)}
 	return k, k.reload()
 }
 
-// reload compares contents, since a renamed file or a switched link can have any time.
+// Reload reads the files at once, without waiting for a connection to need them.
+func (k *Keys) Reload() error {
+	k.turn <- struct{}{}
+	defer func() { <-k.turn }()
+	k.looked = time.Now()
+	return k.reload()
+}
+
+// reload compares contents, since a renamed file or a switched symlink can have any
+// modification time.
 func (k *Keys) reload() error {
 	c, err := k.files.read()
 	if err != nil || k.config != nil && slices.EqualFunc(c[:], k.loaded[:], bytes.Equal) {
@@ -107,16 +118,16 @@ func (k *Keys) reload() error {
 	if k.config != nil {
 		k.logger.Info("loaded changed TLS files", "keystore", k.files.Chain)
 	}
-	// A resumed session would outlive a change of trust.
+	// A resumed session shows no certificate, so it would outlive a change of the truststore.
 	config.SessionTicketsDisabled = true
 	k.config, k.loaded = config, c
 	return nil
 }
 
-// Config returns the caller's own copy, for one connection.
+// Config returns a copy of the current configuration, for one connection.
 func (k *Keys) Config() *tls.Config {
-	k.mu.Lock()
-	defer k.mu.Unlock()
+	k.turn <- struct{}{}
+	defer func() { <-k.turn }()
 	if time.Since(k.looked) >= lookInterval {
 		k.looked = time.Now()
 		if err := k.reload(); err == nil {

@@ -17,7 +17,7 @@ import (
 
 // An Authority signs certificates for loopback.
 type Authority struct {
-	// File holds its own certificate.
+	// File is the path of the authority's certificate, for use as a truststore.
 	File string
 
 	t           testing.TB
@@ -25,7 +25,7 @@ type Authority struct {
 	key         *ecdsa.PrivateKey
 }
 
-// NewAuthority returns one that nobody trusts yet.
+// NewAuthority returns an authority with a new, self-signed certificate.
 func NewAuthority(t testing.TB) *Authority {
 	a := &Authority{t: t}
 	var text []byte
