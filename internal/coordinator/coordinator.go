@@ -12,11 +12,12 @@ import (
 
 	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/records"
+	"github.com/kauri/kauri/internal/kafka/retry"
 	"github.com/kauri/kauri/internal/replica"
 	"github.com/kauri/kauri/record"
 )
 
-// loadPatience is how long a request waits for a replay before it is told of it.
+// loadPatience is how long a request waits for a replay before it gets COORDINATOR_LOAD_IN_PROGRESS.
 const loadPatience = 500 * time.Millisecond
 
 var (
@@ -25,12 +26,13 @@ var (
 	errUnavailable = kerrors.Refuse(kerr.CoordinatorNotAvailable, "the coordinator cannot use its log")
 )
 
-// A Lease is one machine's time in charge of a partition.
+// A Lease is one machine's time in charge of a partition. It ends when the leader epoch
+// does, or when a record may have been lost.
 type Lease struct {
 	// Context ends with the lease.
 	Context   context.Context
 	Partition int32
-	Epoch     int32
+	Epoch     int32 // the partition's leader epoch, which Kafka calls the coordinator epoch
 	Journal   *Journal
 }
 
@@ -40,8 +42,8 @@ type Coordinator[M Machine] struct {
 	logger     *slog.Logger
 	running    sync.WaitGroup
 
-	mu         sync.RWMutex
-	partitions int
+	mu         sync.RWMutex // never held while waiting for a shard
+	partitions int          // of the topic, led here or not
 	shards     map[int32]*shard[M]
 }
 
@@ -50,37 +52,52 @@ func New[M Machine](logger *slog.Logger, newMachine func(Lease) M) *Coordinator[
 	return &Coordinator[M]{newMachine: newMachine, logger: logger, shards: map[int32]*shard[M]{}}
 }
 
-// A Led partition is one that this broker leads, under an epoch.
+// A Led partition is one that this broker leads, under a leader epoch.
 type Led struct {
 	Replica *replica.Replica
 	Epoch   int32
 }
 
-// Lead loads the partitions that are new in led, and lets go of all others.
+// Lead gives the topic's number of partitions, and those that this broker leads. It
+// starts to load the ones that are new or have a new epoch, ends the leases of the ones
+// that are missing, and waits for neither. The replica refuses a late append of the old epoch.
 func (c *Coordinator[M]) Lead(partitions int, led map[int32]Led) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.partitions = partitions
 	for index, s := range c.shards {
 		if led[index] != s.led {
-			s.end()
+			s.cancel()
 			delete(c.shards, index)
 		}
 	}
 	for index, l := range led {
 		if c.shards[index] == nil {
-			c.shards[index] = c.startShard(index, l, 0)
+			c.startShard(index, l, retry.Doubling(retryPause, longestRetryPause), 0)
 		}
 	}
 }
 
-// replace loads a partition again, unless it has been given up.
-func (c *Coordinator[M]) replace(old *shard[M], pause time.Duration) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.shards[old.index] == old {
-		c.shards[old.index] = c.startShard(old.index, old.led, pause)
+// startShard loads a partition after a pause. It needs mu.
+func (c *Coordinator[M]) startShard(index int32, led Led, backoff *retry.Backoff, pause time.Duration) {
+	s := &shard[M]{
+		owner: c, index: index, led: led,
+		loaded: make(chan struct{}), turn: make(chan struct{}, 1), timer: time.NewTimer(time.Hour),
 	}
+	s.timer.Stop() // until the machine has a deadline
+	s.lease, s.cancel = context.WithCancel(context.Background())
+	c.shards[index] = s
+	c.running.Go(func() {
+		if retry.Sleep(s.lease, pause) && s.load() {
+			backoff.Reset()
+			s.tickUntilEnded()
+		}
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if c.shards[index] == s { // still led here, so the lease ended by a failure
+			c.startShard(index, led, backoff, backoff.NextBackOff())
+		}
+	})
 }
 
 // Close ends every lease, and waits for the coordinator's goroutines.
@@ -89,7 +106,8 @@ func (c *Coordinator[M]) Close() {
 	c.running.Wait()
 }
 
-// PartitionFor returns the partition that has a key, or -1 while there is no topic.
+// PartitionFor returns the partition of a group id or transactional id, or -1 while
+// there is no topic.
 func (c *Coordinator[M]) PartitionFor(key string) int32 {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
@@ -99,8 +117,8 @@ func (c *Coordinator[M]) PartitionFor(key string) int32 {
 	return records.PartitionFor(key, c.partitions)
 }
 
-// Led returns the partitions that are led here, in order. One that is offline is
-// not, so that it fails no listing of the others.
+// Led returns the partitions that are led here, in order. It leaves out offline
+// replicas, so that one bad partition does not fail ListGroups or ListTransactions.
 func (c *Coordinator[M]) Led() []int32 {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
@@ -117,23 +135,21 @@ func (c *Coordinator[M]) loadedShard(partition int32) (*shard[M], error) {
 	select {
 	case <-s.loaded:
 		return s, nil
-	default:
+	default: // only now is a timer worth making
 	}
-	patience := time.NewTimer(loadPatience)
-	defer patience.Stop()
 	select {
 	case <-s.loaded:
 		return s, nil
 	case <-s.lease.Done():
 		return nil, errUnavailable
-	case <-patience.C:
+	case <-time.After(loadPatience):
 		return nil, errLoading
 	}
 }
 
-// Begin gives a machine an event that it answers by calling reply once, then or
-// during a later event. It returns what waits for that answer. If the context
-// ends first, the event may still take effect.
+// Begin gives an event to a partition's machine, which answers by calling reply once,
+// then or during a later event. Begin returns a function that waits until the answer is
+// committed. If that function's context ends first, the event may still take effect.
 func Begin[M Machine, R any](c *Coordinator[M], partition int32, event func(m M, now time.Time, reply func(R))) func(context.Context) (R, error) {
 	s, err := c.loadedShard(partition)
 	return begin(s, err, event)
@@ -162,7 +178,7 @@ func begin[M Machine, R any](s *shard[M], err error, event func(m M, now time.Ti
 	}
 }
 
-// Ask is [Begin] and the wait.
+// Ask is [Begin] followed by the wait for the answer.
 func Ask[M Machine, R any](ctx context.Context, c *Coordinator[M], partition int32, event func(m M, now time.Time, reply func(R))) (R, error) {
 	return Begin(c, partition, event)(ctx)
 }
@@ -189,13 +205,14 @@ func (c *Coordinator[M]) Tell(event func(m M, now time.Time)) {
 	for _, s := range shards {
 		select {
 		case <-s.loaded:
-			_ = s.run(func(now time.Time) { event(s.machine, now) }) // its successor starts from the facts
+			_ = s.run(func(now time.Time) { event(s.machine, now) }) // if the lease has ended, the next machine starts from the current metadata
 		default:
 		}
 	}
 }
 
-// WriteMarker ends a transaction on a machine's partition, and returns what waits for that.
+// WriteMarker appends a control marker to a machine's partition, and returns a function
+// that waits until the marker is committed.
 func (c *Coordinator[M]) WriteMarker(partition int32, marker record.Batch) func(context.Context) error {
 	s, err := c.loadedShard(partition)
 	wait := begin(s, err, func(_ M, _ time.Time, reply func(struct{})) {

@@ -66,9 +66,16 @@ func TestNothingIsAnsweredOnceTheReplicaFollowsAnother(t *testing.T) {
 	defer replicas.Close()
 	replicas.Apply(image)
 
-	c := New(logger, func(Lease) stateless { return stateless{} })
+	built := make(chan struct{}, 2)
+	c := New(logger, func(Lease) stateless {
+		built <- struct{}{}
+		return stateless{}
+	})
 	defer c.Close()
 	c.Lead(1, map[int32]Led{0: {replicas.Replica(ref.Topic, 0), image.Partition(ref).LeaderEpoch}})
+	<-built
+	c.shards[0].cancel() // as a lost record does, after which a second machine takes over
+	<-built
 	<-c.shards[0].loaded
 	read := func() error { return Try(t.Context(), c, 0, func(stateless, time.Time) error { return nil }) }
 	must(read())

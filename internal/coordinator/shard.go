@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -14,16 +13,30 @@ import (
 	"github.com/kauri/kauri/record"
 )
 
+// A shard is one lease of one partition. Its goroutine replays the log, and then ticks
+// the machine until the lease ends. Each event runs on its caller's goroutine, in turn:
+//
+//  1. The machine handles the event and fills the journal.
+//  2. The noted records are appended. The machine is already ahead of the log, so a
+//     failure ends the lease.
+//  3. The proposed records or the marker are appended, and then applied. A failed append
+//     fails only this event.
+//  4. The replies are attached to the last uncommitted write, or sent if there is none.
+//
+// The next event does not wait for the commit, so consecutive events share syncs.
+// awaitCommits follows the writes in order, and sends the replies of each.
+
 const (
-	// retryPause follows a failure of the log, before the next load or tick.
-	retryPause = 250 * time.Millisecond
+	// retryPause follows a failure of the log, before the next load or tick. It doubles
+	// with each load that fails.
+	retryPause, longestRetryPause = 250 * time.Millisecond, 5 * time.Second
 	// commitTime bounds the wait for the other replicas, as offsets.commit.timeout.ms does.
 	commitTime = 5 * time.Second
-	// maxBatchBytes divides the records of one event. Only a huge one is not atomic.
+	// maxBatchBytes splits the records of one event into batches. An event is atomic
+	// unless it is larger than this.
 	maxBatchBytes = 16 << 20
 )
 
-// A shard is one lease of one partition.
 type shard[M Machine] struct {
 	owner  *Coordinator[M]
 	index  int32
@@ -32,71 +45,65 @@ type shard[M Machine] struct {
 	cancel context.CancelFunc
 	loaded chan struct{}
 
-	mu      sync.Mutex
+	// turn is the lock of the fields below. It is a one-slot channel because an append
+	// may wait for the disk, and a wait for a mutex stalls the clock of testing/synctest.
+	turn    chan struct{}
 	machine M
 	journal Journal
-	// uncommitted is not empty exactly while a goroutine works it off.
+	// uncommitted are the writes that wait for the ISR. While there are any, awaitCommits runs.
 	uncommitted []*write
 	timer       *time.Timer
-	due         time.Time // of the timer
+	due         time.Time // when the timer fires, or zero if it is not set
 }
 
+// A write is an appended batch, with the actions that wait for its commit.
 type write struct {
 	replica.Pending
 	then []func()
 }
 
-func (c *Coordinator[M]) startShard(index int32, led Led, pause time.Duration) *shard[M] {
-	s := &shard[M]{owner: c, index: index, led: led, loaded: make(chan struct{})}
-	s.lease, s.cancel = context.WithCancel(context.Background())
-	c.running.Go(func() {
-		select {
-		case <-time.After(pause):
-		case <-s.lease.Done():
-			return
-		}
-		s.machine = c.newMachine(Lease{s.lease, index, led.Epoch, &s.journal})
-		err := led.Replica.Replay(led.Epoch, s.apply)
-		if err == nil { // the end of a new leader's log may yet be lost
-			err = led.Replica.Committed(s.lease)
-		}
-		if err != nil {
-			if errors.Is(err, kerr.KafkaStorageError) && !led.Replica.Offline() { // which has been logged
-				c.logger.Error("a coordinator cannot read its log", "partition", index, "error", err)
-			}
-			s.cancel()
-			c.replace(s, min(2*pause+retryPause, 20*retryPause))
-			return
-		}
-		_ = s.run(s.machine.Loaded) // a failure has been dealt with
-		close(s.loaded)
-	})
-	return s
-}
+func (s *shard[M]) lock()   { s.turn <- struct{}{} }
+func (s *shard[M]) unlock() { <-s.turn }
 
-// end returns once no event runs any more.
-func (s *shard[M]) end() {
-	s.cancel()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.timer != nil {
-		s.timer.Stop()
+// load builds the machine from the log. If it cannot, it ends the lease and reports false.
+func (s *shard[M]) load() bool {
+	s.machine = s.owner.newMachine(Lease{s.lease, s.index, s.led.Epoch, &s.journal})
+	err := s.led.Replica.Replay(s.led.Epoch, s.apply)
+	if err == nil { // a new leader's log may reach past the high watermark
+		err = s.led.Replica.Committed(s.lease)
 	}
-}
-
-// abandon needs mu.
-func (s *shard[M]) abandon() {
-	if s.lease.Err() == nil {
+	if err != nil {
+		// A replica that went offline has logged the reason itself.
+		if errors.Is(err, kerr.KafkaStorageError) && !s.led.Replica.Offline() {
+			s.owner.logger.Error("a coordinator cannot read its log", "partition", s.index, "error", err)
+		}
 		s.cancel()
-		s.owner.running.Go(func() {
-			s.end()
-			s.owner.replace(s, retryPause)
-		})
+		return false
 	}
+	_ = s.run(s.machine.Loaded) // run ends the lease or sets the timer if it fails
+	close(s.loaded)
+	return true
+}
+
+// tickUntilEnded returns once the lease has ended and its last event has finished.
+func (s *shard[M]) tickUntilEnded() {
+	for s.lease.Err() == nil {
+		select {
+		case <-s.timer.C:
+			_ = s.run(func(now time.Time) { // run sets the timer again if it fails
+				s.due = time.Time{}
+				s.machine.Tick(now)
+			})
+		case <-s.lease.Done():
+		}
+	}
+	s.lock()
+	defer s.unlock()
+	s.timer.Stop()
 }
 
 func (s *shard[M]) apply(batch record.Batch) error {
-	if err := s.lease.Err(); err != nil {
+	if s.lease.Err() != nil {
 		return errElsewhere
 	}
 	producer := int64(NoProducer)
@@ -120,11 +127,12 @@ func (s *shard[M]) apply(batch record.Batch) error {
 	return nil
 }
 
-// run gives the machine an event, and sees to its effects.
+// run gives the machine an event, and stores its effects.
 func (s *shard[M]) run(event func(now time.Time)) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	// The replica hears of a successor first, and from then on helps it to commit.
+	s.lock()
+	defer s.unlock()
+	// The replica learns of a new leader before Lead is called. From then on the new
+	// leader can commit records, so even a read here could be stale.
 	if s.lease.Err() != nil || !s.led.Replica.LeadsUnder(s.led.Epoch) {
 		return errElsewhere
 	}
@@ -133,7 +141,7 @@ func (s *shard[M]) run(event func(now time.Time)) error {
 	effects := s.journal
 	s.journal = Journal{}
 	if err := s.store(effects.Done, nil, false); err != nil {
-		s.abandon()
+		s.cancel()
 		return errUnavailable
 	}
 	err := s.store(effects.Proposed, effects.Transaction, true)
@@ -146,7 +154,8 @@ func (s *shard[M]) run(event func(now time.Time)) error {
 	}
 	// Applying a proposal may have answered someone who was waiting for it.
 	actions := append(effects.Committed, s.journal.Committed...)
-	if s.journal.Committed = nil; len(s.uncommitted) > 0 {
+	s.journal.Committed = nil
+	if len(s.uncommitted) > 0 {
 		last := s.uncommitted[len(s.uncommitted)-1]
 		last.then = append(last.then, actions...)
 	} else {
@@ -156,7 +165,8 @@ func (s *shard[M]) run(event func(now time.Time)) error {
 	return nil
 }
 
-// refusalOrUnavailable passes on what the log has against a producer.
+// refusalOrUnavailable passes on an error that fences a producer or a transaction
+// coordinator. Any other failure to append becomes COORDINATOR_NOT_AVAILABLE.
 func refusalOrUnavailable(err error) error {
 	for _, code := range []error{kerr.InvalidProducerEpoch, kerr.InvalidTxnState, kerr.TransactionCoordinatorFenced} {
 		if errors.Is(err, code) {
@@ -172,6 +182,7 @@ func runAll(actions []func()) {
 	}
 }
 
+// store appends records, and applies them too if they were only proposed.
 func (s *shard[M]) store(records []record.Record, transaction *Transaction, apply bool) error {
 	var opts record.Options
 	var verified *replica.Guard
@@ -200,27 +211,29 @@ func (s *shard[M]) append(batch record.Batch, verified *replica.Guard, apply boo
 	if err != nil {
 		return err
 	}
-	if s.uncommitted = append(s.uncommitted, &write{Pending: pending}); len(s.uncommitted) == 1 {
+	s.uncommitted = append(s.uncommitted, &write{Pending: pending})
+	if len(s.uncommitted) == 1 {
 		s.owner.running.Go(s.awaitCommits)
 	}
-	if batch.SetBaseOffset(pending.Offset); apply {
+	if apply {
+		batch.SetBaseOffset(pending.Offset)
 		if err = s.apply(batch); err != nil {
-			s.abandon()
+			s.cancel()
 		}
 	}
 	return err
 }
 
 func (s *shard[M]) awaitCommits() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.lock()
+	defer s.unlock()
 	for len(s.uncommitted) > 0 {
 		oldest := s.uncommitted[0]
-		s.mu.Unlock()
+		s.unlock()
 		err := oldest.Wait(s.lease)
-		s.mu.Lock()
+		s.lock()
 		if err != nil || s.lease.Err() != nil {
-			s.abandon()
+			s.cancel()
 			return
 		}
 		s.uncommitted[0], s.uncommitted = nil, s.uncommitted[1:]
@@ -228,7 +241,7 @@ func (s *shard[M]) awaitCommits() {
 	}
 }
 
-// wakeAt sets the timer for the machine's deadline, but not before earliest.
+// wakeAt brings the timer forward to the machine's deadline, but not to before earliest.
 func (s *shard[M]) wakeAt(earliest time.Time) {
 	due := s.machine.Deadline()
 	if due.IsZero() {
@@ -237,19 +250,8 @@ func (s *shard[M]) wakeAt(earliest time.Time) {
 	if due.Before(earliest) {
 		due = earliest
 	}
-	if !s.due.IsZero() && !due.Before(s.due) {
-		return
-	}
-	if s.due = due; s.timer == nil {
-		s.timer = time.AfterFunc(time.Until(due), s.tick)
-	} else {
+	if s.due.IsZero() || due.Before(s.due) {
+		s.due = due
 		s.timer.Reset(time.Until(due))
 	}
-}
-
-func (s *shard[M]) tick() {
-	_ = s.run(func(now time.Time) { // a failure is tried again
-		s.due = time.Time{}
-		s.machine.Tick(now)
-	})
 }

@@ -1,4 +1,5 @@
-// Package coordinatortest drives a coordinator's machine without a log or a clock.
+// Package coordinatortest drives a coordinator's machine with a log in memory and a
+// clock that the test moves. Every record is committed as soon as it is appended.
 package coordinatortest
 
 import (
@@ -26,7 +27,7 @@ type World[M coordinator.Machine] struct {
 type entry struct {
 	record.Record
 	producer int64
-	marker   *bool
+	marker   *bool // for a control marker, whether it commits
 }
 
 // New returns a world whose machine has loaded an empty log.
@@ -94,8 +95,8 @@ func (w *World[M]) Advance(d time.Duration) {
 	w.Now = end
 }
 
-// Restart builds the machine again from the log. Compacting leaves only the last
-// value of each key, and is for a log without transactions.
+// Restart builds the machine again from the log, as after a crash. Compaction first
+// leaves only the last value of each key; it is not for a log with transactions.
 func (w *World[M]) Restart(compact bool) {
 	if compact {
 		last := map[string]int64{}
