@@ -13,34 +13,34 @@ import (
 	"github.com/kauri/kauri/internal/kafka/records"
 )
 
-func (m *cluster) seats(wants ...[]string) []seat {
+func (m *cluster) assignees(wants ...[]string) []assignee {
 	var all subscriptions
-	seats := make([]seat, len(wants))
+	assignees := make([]assignee, len(wants))
 	for i, topics := range wants {
-		seats[i].subscription = all.subscribe(nil, topics, "", nil)
+		assignees[i].subscription = all.subscribe(nil, topics, "", nil)
 	}
 	all.topicsHash(m.image)
-	return seats
+	return assignees
 }
 
-func reseat(seats []seat, plan []records.Assignment) []seat {
+func withPrevious(assignees []assignee, plan []records.Assignment) []assignee {
 	for i := range plan {
-		seats[i].had = plan[i]
+		assignees[i].previous = plan[i]
 	}
-	return seats
+	return assignees
 }
 
-// show writes each seat's partitions as topic and index.
+// show writes each assignee's partitions as topic and index.
 func show(plan []records.Assignment) string {
-	var seats []string
+	var assignees []string
 	for _, a := range plan {
 		var words []string
 		for _, p := range a {
 			words = append(words, fmt.Sprintf("%s%d", bytes.TrimRight(p.Topic[:], "\x00"), p.Index))
 		}
-		seats = append(seats, strings.Join(words, " "))
+		assignees = append(assignees, strings.Join(words, " "))
 	}
-	return strings.Join(seats, " | ")
+	return strings.Join(assignees, " | ")
 }
 
 func TestWorkedExamples(t *testing.T) {
@@ -71,23 +71,23 @@ func TestWorkedExamples(t *testing.T) {
 		for want := range strings.FieldsSeq(c.wants) {
 			wants = append(wants, strings.Split(want, ""))
 		}
-		same(t, c.assignor+" for "+c.wants, show(assignors[c.assignor](m.seats(wants...))), c.plan)
+		same(t, c.assignor+" for "+c.wants, show(assignors[c.assignor](m.assignees(wants...))), c.plan)
 	}
 
 	var m cluster
 	m.create("a", 7)
-	seats := m.seats([]string{"a"}, []string{"a"}, []string{"a"})
-	before := assignUniform(seats)
+	assignees := m.assignees([]string{"a"}, []string{"a"}, []string{"a"})
+	before := assignUniform(assignees)
 	same(t, "uniform", show(before), "a0 a3 a6 | a1 a4 | a2 a5")
-	same(t, "uniform after the first dies", show(assignUniform(reseat(seats, before)[1:])), "a0 a1 a4 a6 | a2 a3 a5")
+	same(t, "uniform after the first dies", show(assignUniform(withPrevious(assignees, before)[1:])), "a0 a1 a4 a6 | a2 a3 a5")
 }
 
 // score is how uneven a plan is, and how many partitions it takes from their owners.
-func score(seats []seat, owners map[records.Partition]int) (result [2]int) {
-	loads := make([]int, len(seats))
+func score(assignees []assignee, owners map[records.TopicIDPartition]int) (result [2]int) {
+	loads := make([]int, len(assignees))
 	for p, i := range owners {
 		result[0] += 2*loads[i] + 1 // the sum of the squares
-		if loads[i]++; !seats[i].had.Has(p) && slices.ContainsFunc(seats, func(s seat) bool { return s.had.Has(p) }) {
+		if loads[i]++; !assignees[i].previous.Has(p) && slices.ContainsFunc(assignees, func(s assignee) bool { return s.previous.Has(p) }) {
 			result[1]++
 		}
 	}
@@ -95,14 +95,14 @@ func score(seats []seat, owners map[records.Partition]int) (result [2]int) {
 }
 
 // bestScore tries every plan.
-func bestScore(seats []seat, takers map[records.Partition][]int, left []records.Partition, owners map[records.Partition]int) [2]int {
+func bestScore(assignees []assignee, takers map[records.TopicIDPartition][]int, left []records.TopicIDPartition, owners map[records.TopicIDPartition]int) [2]int {
 	if len(left) == 0 {
-		return score(seats, owners)
+		return score(assignees, owners)
 	}
 	best := [2]int{1 << 30}
 	for _, i := range takers[left[0]] {
 		owners[left[0]] = i
-		if s := bestScore(seats, takers, left[1:], owners); slices.Compare(s[:], best[:]) < 0 {
+		if s := bestScore(assignees, takers, left[1:], owners); slices.Compare(s[:], best[:]) < 0 {
 			best = s
 		}
 	}
@@ -124,14 +124,14 @@ func checkAssignors(t *rapid.T) {
 		m.create(name, rapid.IntRange(1, 3).Draw(t, name))
 	}
 	wants := rapid.SliceOfN(rapid.SliceOfDistinct(rapid.SampledFrom(names), rapid.ID), 1, 4).Draw(t, "subscriptions")
-	seats, takers := m.seats(wants...), map[records.Partition][]int{}
+	assignees, takers := m.assignees(wants...), map[records.TopicIDPartition][]int{}
 	for topic := range m.image.Topics() {
 		for index := range topic.Partitions {
-			p := records.Partition{Topic: topic.ID, Index: int32(index)}
-			if owner := rapid.IntRange(-1, len(seats)-1).Draw(t, "owner"); owner >= 0 {
-				seats[owner].had = append(seats[owner].had, p)
+			p := records.TopicIDPartition{Topic: topic.ID, Index: int32(index)}
+			if owner := rapid.IntRange(-1, len(assignees)-1).Draw(t, "owner"); owner >= 0 {
+				assignees[owner].previous = append(assignees[owner].previous, p)
 			}
-			for i := range seats {
+			for i := range assignees {
 				if slices.Contains(wants[i], topic.Name) {
 					takers[p] = append(takers[p], i)
 				}
@@ -139,13 +139,14 @@ func checkAssignors(t *rapid.T) {
 		}
 	}
 	for name, assign := range assignors {
-		plan, owners, perTopic := assign(seats), map[records.Partition]int{}, map[[16]byte]map[int]int{}
+		plan, owners, perTopic := assign(assignees), map[records.TopicIDPartition]int{}, map[[16]byte]map[int]int{}
 		for i, a := range plan {
 			for _, p := range a {
 				if _, twice := owners[p]; twice || !slices.Contains(takers[p], i) {
 					t.Fatalf("%s: %s", name, show(plan))
 				}
-				if owners[p] = i; perTopic[p.Topic] == nil {
+				owners[p] = i
+				if perTopic[p.Topic] == nil {
 					perTopic[p.Topic] = map[int]int{}
 				}
 				perTopic[p.Topic][i]++
@@ -153,11 +154,11 @@ func checkAssignors(t *rapid.T) {
 		}
 		same(t, name+": partitions assigned", len(owners), len(takers))
 		if name == "uniform" {
-			same(t, "unevenness and moves of "+show(plan), score(seats, owners), bestScore(seats, takers, slices.Collect(maps.Keys(takers)), map[records.Partition]int{}))
+			same(t, "unevenness and moves of "+show(plan), score(assignees, owners), bestScore(assignees, takers, slices.Collect(maps.Keys(takers)), map[records.TopicIDPartition]int{}))
 			continue
 		}
-		for p, seats := range takers {
-			for _, i := range seats {
+		for p, assignees := range takers {
+			for _, i := range assignees {
 				if counts := perTopic[p.Topic]; counts[owners[p]] > counts[i]+1 {
 					t.Fatalf("%s is uneven within a topic: %s", name, show(plan))
 				}
@@ -184,15 +185,15 @@ func BenchmarkAssign(b *testing.B) {
 		}
 		for _, name := range slices.Sorted(maps.Keys(assignors)) {
 			assign := assignors[name]
-			fresh := m.seats(wants...)
-			joined := reseat(slices.Clone(fresh), assign(fresh[:999]))
+			fresh := m.assignees(wants...)
+			joined := withPrevious(slices.Clone(fresh), assign(fresh[:999]))
 			for _, c := range []struct {
-				event string
-				seats []seat
+				event     string
+				assignees []assignee
 			}{{"fresh", fresh}, {"join", joined}} {
 				b.Run(fmt.Sprintf("%s/mixed=%v/%s", name, mixed, c.event), func(b *testing.B) {
 					for b.Loop() {
-						assign(c.seats)
+						assign(c.assignees)
 					}
 				})
 			}

@@ -3,6 +3,7 @@ package group
 import (
 	"bytes"
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 
@@ -13,7 +14,28 @@ import (
 	"github.com/kauri/kauri/internal/kafka/records"
 )
 
-// A state is a group's, by Kafka's name.
+// A group of the classic protocol goes through these states:
+//
+//	                     all have rejoined,
+//	      JoinGroup      or the timeout passes              leader's SyncGroup
+//	Empty -----> PreparingRebalance -----> CompletingRebalance -----> Stable
+//	  ^              |       ^                      |                   |
+//	  +--------------+       +----------------------+-------------------+
+//	  no member is left       a member joins, leaves, times out or changes its metadata
+//
+// In PreparingRebalance, heartbeats get REBALANCE_IN_PROGRESS, which tells the members to
+// rejoin, and each JoinGroup waits. Leaving that state starts a new generation: every
+// JoinGroup is answered, and the leader's answer has all members' metadata. In
+// CompletingRebalance each SyncGroup waits, until the leader's brings the assignment.
+//
+// These things always hold:
+//
+//   - The group is stored only when it is Stable or Empty. After a crash in a rebalance,
+//     the coordinator has the last such generation, and the members join again.
+//   - All members support at least one common protocol, such as an assignor's name.
+//   - A member has at most one JoinGroup and one SyncGroup waiting, and each gets an answer.
+
+// A state is a group's state, by Kafka's name.
 type state string
 
 const (
@@ -26,32 +48,36 @@ const (
 	dead        state = "Dead"
 )
 
+// consumerProtocol is the protocol type of groups that read topics, as opposed to those of
+// Kafka Connect, for example. It is also the name of KIP-848's group type.
 const consumerProtocol = "consumer"
 
-// classic is a group whose leader assigns. Members join and wait, are given a
-// generation, and sync to get the leader's plan.
-type classic struct {
+// A classicGroup is a group of the classic protocol.
+type classicGroup struct {
 	*group
 	state                  state
 	generation             int32
 	protocolType, protocol string
 	leader                 string
-	recorded               bool
+	stored                 bool // whether the log has a record of the group
 
 	members    map[string]*classicMember
 	byInstance map[string]*classicMember
-	supporters map[string]int // of each protocol
+	supporters map[string]int // how many members support each protocol
 	bytes      int            // of the members' metadata
 	joined     int            // members whose JoinGroup waits
-	arrivals   int
+	arrivals   int            // numbers the members as they arrive
 
-	// invited have been given an id and have yet to join with it.
-	invited     map[string]time.Time
-	inviteOrder []string
+	// pendingMembers have been given an id by MEMBER_ID_REQUIRED, and have until the
+	// time here to join with it. A rebalance waits for them.
+	pendingMembers map[string]time.Time
+	pendingOrder   []string // oldest first; may hold ids that are no longer pending
 
-	joinBy, syncBy time.Time
-	// A group that was empty waits until delayedTo, and again if more arrive.
-	delayedTo   time.Time
+	// The rebalance timeout bounds both phases of a rebalance.
+	joinDeadline, syncDeadline time.Time
+	// A group that was empty waits for group.initial.rebalance.delay.ms, until delayEnd,
+	// and waits again if more members arrived meanwhile.
+	delayEnd    time.Time
 	moreArrived bool
 }
 
@@ -59,37 +85,32 @@ type classicMember struct {
 	id, instance       string
 	client             Client
 	arrival            int
-	session, rebalance time.Duration
+	session, rebalance time.Duration // its timeouts
 	protocols          []kmsg.JoinGroupRequestProtocol
 	assignment         []byte
 
 	expires  time.Time
-	isNew    bool // it has not been in a generation
-	mustSync bool
+	isNew    bool                          // it has not been in a generation
+	mustSync bool                          // it has yet to send this generation's SyncGroup
 	join     func(*kmsg.JoinGroupResponse) // set while that request waits
 	sync     func(*kmsg.SyncGroupResponse)
 }
 
-func newClassic(g *group) *classic {
-	return &classic{
+func newClassicGroup(g *group) *classicGroup {
+	return &classicGroup{
 		group: g, state: empty, members: map[string]*classicMember{}, byInstance: map[string]*classicMember{},
-		supporters: map[string]int{}, invited: map[string]time.Time{},
+		supporters: map[string]int{}, pendingMembers: map[string]time.Time{},
 	}
 }
 
-func (c *classic) vacant() bool { return c.state == empty && len(c.invited) == 0 }
+func (c *classicGroup) vacant() bool { return c.state == empty && len(c.pendingMembers) == 0 }
 
 // inOrder returns the members as they arrived.
-func (c *classic) inOrder() []*classicMember {
-	members := make([]*classicMember, 0, len(c.members))
-	for _, m := range c.members {
-		members = append(members, m)
-	}
-	slices.SortFunc(members, func(a, b *classicMember) int { return cmp.Compare(a.arrival, b.arrival) })
-	return members
+func (c *classicGroup) inOrder() []*classicMember {
+	return slices.SortedFunc(maps.Values(c.members), func(a, b *classicMember) int { return cmp.Compare(a.arrival, b.arrival) })
 }
 
-func (c *classic) add(m *classicMember) {
+func (c *classicGroup) add(m *classicMember) {
 	c.arrivals++
 	m.arrival, c.members[m.id] = c.arrivals, m
 	if m.instance != "" {
@@ -106,10 +127,11 @@ func metadataBytes(client Client, protocols []kmsg.JoinGroupRequestProtocol) (si
 	return size
 }
 
-// describeAs replaces what a member has said of itself. Protocols have distinct names.
-func (c *classic) describeAs(m *classicMember, client Client, protocols []kmsg.JoinGroupRequestProtocol) {
+// setMetadata replaces a member's client and protocols, whose names must be distinct.
+func (c *classicGroup) setMetadata(m *classicMember, client Client, protocols []kmsg.JoinGroupRequestProtocol) {
 	for _, p := range m.protocols {
-		if c.supporters[p.Name]--; c.supporters[p.Name] == 0 {
+		c.supporters[p.Name]--
+		if c.supporters[p.Name] == 0 {
 			delete(c.supporters, p.Name)
 		}
 	}
@@ -120,10 +142,10 @@ func (c *classic) describeAs(m *classicMember, client Client, protocols []kmsg.J
 	}
 }
 
-// remove takes a member out, and tells it why if it is waiting.
-func (c *classic) remove(m *classicMember) {
+// remove takes a member out, and answers its waiting requests with UNKNOWN_MEMBER_ID.
+func (c *classicGroup) remove(m *classicMember) {
 	c.refuseWaiting(m, kerr.UnknownMemberID)
-	c.describeAs(m, Client{}, nil)
+	c.setMetadata(m, Client{}, nil)
 	delete(c.members, m.id)
 	delete(c.byInstance, m.instance)
 	if c.leader == m.id {
@@ -131,29 +153,30 @@ func (c *classic) remove(m *classicMember) {
 	}
 }
 
-func (c *classic) refuseWaiting(m *classicMember, code *kerr.Error) {
+func (c *classicGroup) refuseWaiting(m *classicMember, code *kerr.Error) {
 	if m.join != nil {
 		c.answerJoin(m, joinRefusal(m.id, code))
 	}
 	if m.sync != nil {
-		m.sync(&kmsg.SyncGroupResponse{ErrorCode: code.Code, MemberAssignment: []byte{}})
+		m.sync(syncRefusal(code))
 		m.sync = nil
 	}
 }
 
-func (c *classic) answerJoin(m *classicMember, response *kmsg.JoinGroupResponse) {
+func (c *classicGroup) answerJoin(m *classicMember, response *kmsg.JoinGroupResponse) {
 	m.join(response)
 	m.join = nil
 	c.joined--
 }
 
-func (c *classic) renew(m *classicMember, now time.Time) {
+func (c *classicGroup) renewSession(m *classicMember, now time.Time) {
 	m.expires = now.Add(m.session)
 	c.wakeBy(m.expires)
 }
 
-// find returns the member that a request claims to be.
-func (c *classic) find(id string, instance *string) (*classicMember, *kerr.Error) {
+// find returns the member that a request claims to be. c may be nil. A request whose
+// instance id has since got another member id is from a process that was replaced.
+func (c *classicGroup) find(id string, instance *string) (*classicMember, *kerr.Error) {
 	if c == nil {
 		return nil, kerr.UnknownMemberID
 	}
@@ -170,7 +193,7 @@ func (c *classic) find(id string, instance *string) (*classicMember, *kerr.Error
 }
 
 // findIn is find, for a request that names a generation.
-func (c *classic) findIn(generation int32, id string, instance *string) (*classicMember, *kerr.Error) {
+func (c *classicGroup) findIn(generation int32, id string, instance *string) (*classicMember, *kerr.Error) {
 	m, refusal := c.find(id, instance)
 	if refusal == nil && generation != c.generation {
 		return nil, kerr.IllegalGeneration
@@ -178,7 +201,7 @@ func (c *classic) findIn(generation int32, id string, instance *string) (*classi
 	return m, refusal
 }
 
-func (m *Machine) classicOf(id string) *classic {
+func (m *Machine) classicOf(id string) *classicGroup {
 	if g := m.groups[id]; g != nil {
 		return g.classic
 	}
@@ -200,8 +223,9 @@ func sameProtocols(a, b []kmsg.JoinGroupRequestProtocol) bool {
 	})
 }
 
-// subscriptions returns the members' topics, or false if those cannot be known.
-func (c *classic) subscriptions() (topics map[string]bool, known bool) {
+// subscriptions returns the members' topics. Those are not known unless the members are
+// consumers whose metadata can be read.
+func (c *classicGroup) subscriptions() (topics map[string]bool, known bool) {
 	topics = map[string]bool{}
 	for _, m := range c.members {
 		if c.protocolType != consumerProtocol {
@@ -209,7 +233,7 @@ func (c *classic) subscriptions() (topics map[string]bool, known bool) {
 		}
 		for _, p := range m.protocols {
 			r := kbin.Reader{Src: p.Metadata}
-			r.Int16() // every version starts with the topics
+			r.Int16() // the version; in all of them the topics come next
 			for count := r.ArrayLen(); count > 0 && r.Ok(); count-- {
 				topics[r.String()] = true
 			}
@@ -221,8 +245,8 @@ func (c *classic) subscriptions() (topics map[string]bool, known bool) {
 	return topics, true
 }
 
-// record notes the group as a restart should find it: stable, or empty.
-func (c *classic) record(now time.Time) {
+// store notes the group in the journal. The group must be Stable or Empty.
+func (c *classicGroup) store(now time.Time) {
 	stored := kmsg.GroupMetadataValue{
 		Version: 3, ProtocolType: c.protocolType, Generation: c.generation,
 		Protocol: nullable(c.protocol), Leader: nullable(c.leader), CurrentStateTimestamp: now.UnixMilli(),
@@ -234,17 +258,18 @@ func (c *classic) record(now time.Time) {
 			Subscription: m.metadata(c.protocol), Assignment: m.assignment,
 		})
 	}
-	c.recorded = true
+	c.stored = true
 	c.note(records.KindClassic, "", &stored)
 }
 
 func (g *group) applyClassic(stored *kmsg.GroupMetadataValue) {
-	if g.classic = nil; stored == nil {
+	if stored == nil {
+		g.classic = nil
 		return
 	}
-	c := newClassic(g)
-	g.classic, g.modern = c, nil
-	c.recorded, c.generation, c.leader = true, stored.Generation, text(stored.Leader)
+	c := newClassicGroup(g)
+	g.classic, g.consumer = c, nil
+	c.stored, c.generation, c.leader = true, stored.Generation, text(stored.Leader)
 	c.protocolType, c.protocol = stored.ProtocolType, text(stored.Protocol)
 	g.emptySince = time.UnixMilli(max(stored.CurrentStateTimestamp, 0))
 	for _, s := range stored.Members {
@@ -254,12 +279,6 @@ func (g *group) applyClassic(stored *kmsg.GroupMetadataValue) {
 		}
 		c.state = stable
 		c.add(m)
-		c.describeAs(m, Client{ID: s.ClientID, Host: s.ClientHost}, []kmsg.JoinGroupRequestProtocol{{Name: c.protocol, Metadata: s.Subscription}})
-	}
-}
-
-func (c *classic) resume(now time.Time) {
-	for _, m := range c.members {
-		c.renew(m, now)
+		c.setMetadata(m, Client{ID: s.ClientID, Host: s.ClientHost}, []kmsg.JoinGroupRequestProtocol{{Name: c.protocol, Metadata: s.Subscription}})
 	}
 }

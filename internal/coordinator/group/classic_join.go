@@ -12,16 +12,30 @@ import (
 	"github.com/kauri/kauri/internal/kafka/kerrors"
 )
 
+// What a JoinGroup does depends on the ids that it brings:
+//
+//	member id  instance id  the client is
+//	none       none         new. From version 4 it only gets an id, and must join again.
+//	pending    none         new, and back with that id.
+//	none       unknown      a new static member (KIP-345).
+//	none       known        a static member's next process, which fences the last one.
+//	known      any          a member that rejoins.
+
 const (
-	// maxInvited bounds the ids that are out and unused. The oldest lapses first.
-	maxInvited   = 10_000
-	maxProtocols = 100
-	// newMemberPatience drops a newcomer whose first rebalance never ends.
-	newMemberPatience = 5 * time.Minute
+	// maxPendingMembers bounds the member ids that are given out and not yet used. Beyond
+	// it, the oldest is dropped.
+	maxPendingMembers = 10_000
+	maxProtocols      = 100
+	// newMemberTimeout removes a new member whose first JoinGroup has waited this long.
+	newMemberTimeout = 5 * time.Minute
 )
 
 func joinRefusal(member string, err error) *kmsg.JoinGroupResponse {
 	return &kmsg.JoinGroupResponse{ErrorCode: kerrors.Code(err), Generation: -1, MemberID: member}
+}
+
+func syncRefusal(code *kerr.Error) *kmsg.SyncGroupResponse {
+	return &kmsg.SyncGroupResponse{ErrorCode: code.Code, MemberAssignment: []byte{}}
 }
 
 // JoinGroup replies once the member has a generation. It returns what to call if
@@ -33,32 +47,35 @@ func (m *Machine) JoinGroup(now time.Time, client Client, q *kmsg.JoinGroupReque
 		reply(joinRefusal(q.MemberID, err))
 		return abandon
 	}
-	defer c.tidy()
-	j := joining{JoinGroupRequest: q, now: now, client: client, reply: reply}
+	defer c.dropIfUnused()
+	j := joinAttempt{JoinGroupRequest: q, now: now, client: client, reply: reply}
 	if err := c.join(&j); err != nil {
 		reply(joinRefusal(q.MemberID, err))
 	}
 	if member := j.anonymous; member != nil {
-		// It never learnt its id, so it can only come back as another.
+		// The client never learnt its member id, so it can only come back as a new member.
 		abandon = func(now time.Time) {
 			if c.members[member.id] == member && member.isNew {
 				c.expel(now, member)
-				c.tidy()
+				c.dropIfUnused()
 			}
 		}
 	}
 	return abandon
 }
 
-type joining struct {
+// A joinAttempt is one JoinGroup request while it is handled.
+type joinAttempt struct {
 	*kmsg.JoinGroupRequest
 	now       time.Time
 	client    Client
 	reply     func(*kmsg.JoinGroupResponse)
-	anonymous *classicMember
+	anonymous *classicMember // set if the client became a member without knowing its id
 }
 
-func (m *Machine) classicToJoin(q *kmsg.JoinGroupRequest) (*classic, error) {
+// classicToJoin checks a request, drops its repeated protocols, and returns its group,
+// which it creates if need be.
+func (m *Machine) classicToJoin(q *kmsg.JoinGroupRequest) (*classicGroup, error) {
 	g, session := m.groups[q.Group], millis(q.SessionTimeoutMillis)
 	names := map[string]bool{}
 	q.Protocols = slices.DeleteFunc(q.Protocols, func(p kmsg.JoinGroupRequestProtocol) (again bool) {
@@ -75,60 +92,63 @@ func (m *Machine) classicToJoin(q *kmsg.JoinGroupRequest) (*classic, error) {
 		return nil, kerr.InvalidSessionTimeout
 	case len(q.Protocols) > maxProtocols || max(len(q.ProtocolType), len(text(q.InstanceID))) > maxNameBytes || slices.ContainsFunc(q.Protocols, long):
 		return nil, kerr.InvalidRequest
-	case g != nil && g.modern != nil && g.hasMembers():
+	case g != nil && g.consumer != nil && g.hasMembers():
 		return nil, kerr.InconsistentGroupProtocol
 	case (g == nil || g.classic == nil) && q.MemberID != "":
 		return nil, kerr.UnknownMemberID
 	case q.ProtocolType == "" || len(q.Protocols) == 0:
 		return nil, kerr.InconsistentGroupProtocol
 	}
-	if g = m.ensure(q.Group); g.classic == nil {
+	g = m.ensure(q.Group)
+	if g.classic == nil {
 		g.dropProtocol()
-		g.classic = newClassic(g)
+		g.classic = newClassicGroup(g)
 	}
 	return g.classic, nil
 }
 
-func (c *classic) join(j *joining) error {
-	_, invited := c.invited[j.MemberID]
+func (c *classicGroup) join(j *joinAttempt) error {
+	_, pending := c.pendingMembers[j.MemberID]
 	existing := c.byInstance[text(j.InstanceID)]
-	if j.MemberID != "" && !invited {
+	if j.MemberID != "" && !pending {
 		var refusal *kerr.Error
 		if existing, refusal = c.find(j.MemberID, j.InstanceID); refusal != nil {
 			return refusal
 		}
 	}
-	if err := c.hasRoom(j, existing); err != nil {
+	if err := c.checkJoin(j, existing); err != nil {
 		return err
 	}
 	switch {
-	case invited && text(j.InstanceID) != "":
+	case pending && text(j.InstanceID) != "":
 		return kerr.UnknownMemberID
 	case existing != nil && j.MemberID != "":
 		c.rejoin(j, existing)
 	case existing != nil:
 		c.replaceStatic(j, existing)
-	case invited:
-		delete(c.invited, j.MemberID)
-		c.welcome(j, j.MemberID)
+	case pending:
+		delete(c.pendingMembers, j.MemberID)
+		c.addNewMember(j, j.MemberID)
 	case text(j.InstanceID) != "":
-		c.welcome(j, c.newMemberID(*j.InstanceID))
+		c.addNewMember(j, c.newMemberID(*j.InstanceID))
 	case j.Version >= 4:
-		// So a client that gives up and tries again does not leave a member behind.
+		// KIP-394: a client that times out and retries then leaves no member behind.
 		id := c.newMemberID(j.client.ID)
-		c.invite(id, j.now.Add(millis(j.SessionTimeoutMillis)))
+		c.addPending(id, j.now.Add(millis(j.SessionTimeoutMillis)))
 		j.reply(joinRefusal(id, kerr.MemberIDRequired))
 	default:
-		j.anonymous = c.welcome(j, c.newMemberID(j.client.ID))
+		j.anonymous = c.addNewMember(j, c.newMemberID(j.client.ID))
 	}
 	return nil
 }
 
-func (c *classic) newMemberID(prefix string) string {
+func (c *classicGroup) newMemberID(prefix string) string {
 	return strings.ToValidUTF8(prefix[:min(len(prefix), maxNameBytes/2)], "") + "-" + c.config.NewID()
 }
 
-func (c *classic) hasRoom(j *joining, existing *classicMember) error {
+// checkJoin checks that the group has room for a client, and shares a protocol with it.
+// existing is the member whose place the client takes, if any.
+func (c *classicGroup) checkJoin(j *joinAttempt, existing *classicMember) error {
 	others, bytes := len(c.members), c.bytes+metadataBytes(j.client, j.Protocols)
 	if existing != nil {
 		others, bytes = others-1, bytes-metadataBytes(existing.client, existing.protocols)
@@ -149,32 +169,34 @@ func (c *classic) hasRoom(j *joining, existing *classicMember) error {
 	return nil
 }
 
-func (c *classic) invite(id string, until time.Time) {
-	c.invited[id], c.inviteOrder = until, append(c.inviteOrder, id)
-	for len(c.inviteOrder) > 0 {
-		if _, open := c.invited[c.inviteOrder[0]]; open && len(c.inviteOrder) <= maxInvited {
+func (c *classicGroup) addPending(id string, until time.Time) {
+	c.pendingMembers[id], c.pendingOrder = until, append(c.pendingOrder, id)
+	for len(c.pendingOrder) > 0 {
+		if _, open := c.pendingMembers[c.pendingOrder[0]]; open && len(c.pendingOrder) <= maxPendingMembers {
 			break
 		}
-		delete(c.invited, c.inviteOrder[0])
-		c.inviteOrder = c.inviteOrder[1:]
+		delete(c.pendingMembers, c.pendingOrder[0])
+		c.pendingOrder = c.pendingOrder[1:]
 	}
 	c.wakeBy(until)
 }
 
-func (c *classic) update(j *joining, m *classicMember) {
+func (c *classicGroup) update(j *joinAttempt, m *classicMember) {
 	protocols := slices.Clone(j.Protocols)
-	for i := range protocols { // or they would pin the whole request, which is not counted
+	for i := range protocols { // the slices would keep the whole request in memory, beyond maxGroupBytes
 		protocols[i].Metadata = slices.Clone(protocols[i].Metadata)
 	}
-	c.describeAs(m, j.client, protocols)
-	if m.session, m.rebalance = millis(j.SessionTimeoutMillis), millis(j.RebalanceTimeoutMillis); j.Version == 0 || m.rebalance < 0 {
+	c.setMetadata(m, j.client, protocols)
+	m.session, m.rebalance = millis(j.SessionTimeoutMillis), millis(j.RebalanceTimeoutMillis)
+	if j.Version == 0 || m.rebalance < 0 { // version 0 has no rebalance timeout
 		m.rebalance = m.session
 	}
 }
 
-// park makes a member wait for the next generation.
-func (c *classic) park(j *joining, m *classicMember) {
-	if m.join != nil { // an earlier try, on a connection that it gave up
+// awaitGeneration holds a member's JoinGroup until the next generation, and starts a
+// rebalance if none is under way.
+func (c *classicGroup) awaitGeneration(j *joinAttempt, m *classicMember) {
+	if m.join != nil { // an earlier JoinGroup, on a connection that the client gave up
 		c.answerJoin(m, joinRefusal(m.id, kerr.RebalanceInProgress))
 	}
 	m.join = j.reply
@@ -182,29 +204,31 @@ func (c *classic) park(j *joining, m *classicMember) {
 	c.rebalance(j.now)
 }
 
-func (c *classic) welcome(j *joining, id string) *classicMember {
-	m := &classicMember{id: id, instance: text(j.InstanceID), isNew: true, expires: j.now.Add(newMemberPatience)}
+func (c *classicGroup) addNewMember(j *joinAttempt, id string) *classicMember {
+	m := &classicMember{id: id, instance: text(j.InstanceID), isNew: true, expires: j.now.Add(newMemberTimeout)}
 	c.protocolType, c.moreArrived = j.ProtocolType, true
 	c.add(m)
 	c.update(j, m)
 	c.wakeBy(m.expires)
-	c.park(j, m)
+	c.awaitGeneration(j, m)
 	return m
 }
 
-func (c *classic) rejoin(j *joining, m *classicMember) {
-	// A leader rejoins when it wants to assign anew. Anyone else missed our answer.
+func (c *classicGroup) rejoin(j *joinAttempt, m *classicMember) {
+	// A member that rejoins unchanged has missed its answer, and gets that again. But the
+	// leader of a stable group rejoins to assign anew, as when a topic has grown.
 	if sameProtocols(m.protocols, j.Protocols) && (c.state == completing || c.state == stable && m.id != c.leader) {
-		c.renew(m, j.now)
-		j.reply(c.generationFor(m))
+		c.renewSession(m, j.now)
+		j.reply(c.joinResponse(m))
 		return
 	}
 	c.update(j, m)
-	c.park(j, m)
+	c.awaitGeneration(j, m)
 }
 
-// replaceStatic lets a restarted member take its own place, and fences the old process.
-func (c *classic) replaceStatic(j *joining, m *classicMember) {
+// replaceStatic gives a static member's place to its next process, under a new member id
+// that fences the old process. A stable group needs no rebalance, unless its protocol changes.
+func (c *classicGroup) replaceStatic(j *joinAttempt, m *classicMember) {
 	c.refuseWaiting(m, kerr.FencedInstanceID)
 	oldID := m.id
 	delete(c.members, oldID)
@@ -215,19 +239,22 @@ func (c *classic) replaceStatic(j *joining, m *classicMember) {
 	}
 	c.update(j, m)
 	if c.state != stable || c.vote() != c.protocol {
-		c.park(j, m)
+		c.awaitGeneration(j, m)
 		return
 	}
-	c.renew(m, j.now)
-	c.record(j.now)
-	response := c.generationFor(m)
-	if response.SkipAssignment = m.id == c.leader; response.SkipAssignment && j.Version < 9 {
-		response.LeaderID, response.Members = oldID, nil // so that it does not assign
+	c.renewSession(m, j.now)
+	c.store(j.now)
+	response := c.joinResponse(m)
+	// A leader must not assign now, since a stable group would ignore the result. KIP-814
+	// has a flag for that; an older client is told that another member leads.
+	response.SkipAssignment = m.id == c.leader && j.Version >= 9
+	if m.id == c.leader && j.Version < 9 {
+		response.LeaderID, response.Members = oldID, nil
 	}
 	j.reply(response)
 }
 
-func (c *classic) generationFor(m *classicMember) *kmsg.JoinGroupResponse {
+func (c *classicGroup) joinResponse(m *classicMember) *kmsg.JoinGroupResponse {
 	response := &kmsg.JoinGroupResponse{
 		Generation: c.generation, ProtocolType: new(c.protocolType), Protocol: new(c.protocol), LeaderID: c.leader, MemberID: m.id,
 	}
@@ -240,16 +267,14 @@ func (c *classic) generationFor(m *classicMember) *kmsg.JoinGroupResponse {
 	return response
 }
 
-// vote counts each member's first choice among the protocols that all support.
-// In a tie, the one that an earlier member chose wins.
-func (c *classic) vote() string {
+// vote picks the group's protocol. Each member votes for its first choice among the
+// protocols that all support. In a tie, the earlier member's choice wins.
+func (c *classicGroup) vote() string {
 	votes := map[string]int{}
 	var chosen []string
 	for _, m := range c.inOrder() {
 		i := slices.IndexFunc(m.protocols, func(p kmsg.JoinGroupRequestProtocol) bool { return c.supporters[p.Name] == len(c.members) })
-		if name := m.protocols[i].Name; votes[name] == 0 {
-			chosen = append(chosen, name)
-		}
+		chosen = append(chosen, m.protocols[i].Name)
 		votes[m.protocols[i].Name]++
 	}
 	return slices.MaxFunc(chosen, func(a, b string) int { return cmp.Compare(votes[a], votes[b]) })

@@ -9,38 +9,38 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// rebalance starts gathering the members, or ends that if all are there.
-func (c *classic) rebalance(now time.Time) {
+// rebalance moves the group to PreparingRebalance, and on from there if it has nobody
+// to wait for.
+func (c *classicGroup) rebalance(now time.Time) {
 	if c.state != preparing {
 		for _, m := range c.inOrder() {
-			if m.mustSync = false; m.sync != nil {
-				m.sync(&kmsg.SyncGroupResponse{ErrorCode: kerr.RebalanceInProgress.Code, MemberAssignment: []byte{}})
-				m.sync = nil
-				c.renew(m, now)
+			m.mustSync = false
+			if m.sync != nil {
+				c.answerSync(m, now, syncRefusal(kerr.RebalanceInProgress))
 			}
 		}
-		c.joinBy, c.syncBy = now.Add(c.rebalanceTimeout()), time.Time{}
+		c.joinDeadline, c.syncDeadline = now.Add(c.rebalanceTimeout()), time.Time{}
 		if c.state == empty && c.config.InitialDelay > 0 {
-			c.delayedTo, c.moreArrived = now.Add(c.config.InitialDelay), false
+			c.delayEnd, c.moreArrived = now.Add(c.config.InitialDelay), false
 		}
 		c.state = preparing
-		c.wakeBy(earliest(c.joinBy, c.delayedTo))
+		c.wakeBy(earliest(c.joinDeadline, c.delayEnd))
 	}
-	if len(c.members) == 0 || c.joined == len(c.members) && len(c.invited) == 0 && c.delayedTo.IsZero() {
-		c.nextGeneration(now)
+	if len(c.members) == 0 || c.joined == len(c.members) && len(c.pendingMembers) == 0 && c.delayEnd.IsZero() {
+		c.completeJoin(now)
 	}
 }
 
-func (c *classic) rebalanceTimeout() (longest time.Duration) {
+func (c *classicGroup) rebalanceTimeout() (longest time.Duration) {
 	for _, m := range c.members {
 		longest = max(longest, m.rebalance)
 	}
 	return longest
 }
 
-// nextGeneration ends the gathering. Static members that are absent keep their
-// place until their session ends.
-func (c *classic) nextGeneration(now time.Time) {
+// completeJoin starts the next generation. It removes the members that have not rejoined,
+// but static members keep their place until their session times out.
+func (c *classicGroup) completeJoin(now time.Time) {
 	var present []*classicMember
 	for _, m := range c.inOrder() {
 		if m.join != nil {
@@ -49,30 +49,33 @@ func (c *classic) nextGeneration(now time.Time) {
 			c.remove(m)
 		}
 	}
-	c.joinBy, c.delayedTo = time.Time{}, time.Time{}
-	if len(present) == 0 && len(c.members) > 0 { // nobody could lead
-		c.joinBy = now.Add(max(c.rebalanceTimeout(), time.Second))
-		c.wakeBy(c.joinBy)
+	c.joinDeadline, c.delayEnd = time.Time{}, time.Time{}
+	if len(present) == 0 && len(c.members) > 0 { // only absent static members are left, and none of them can lead
+		c.joinDeadline = now.Add(max(c.rebalanceTimeout(), time.Second))
+		c.wakeBy(c.joinDeadline)
 		return
 	}
-	if c.generation++; len(c.members) == 0 {
+	c.generation++
+	if len(c.members) == 0 {
 		c.state, c.protocol, c.emptySince = empty, "", now
-		c.record(now)
+		c.store(now)
 		return
 	}
 	if leader := c.members[c.leader]; leader == nil || leader.join == nil {
 		c.leader = present[0].id
 	}
-	c.state, c.protocol, c.syncBy = completing, c.vote(), now.Add(max(c.rebalanceTimeout(), time.Millisecond))
-	c.wakeBy(c.syncBy)
+	c.state, c.protocol, c.syncDeadline = completing, c.vote(), now.Add(max(c.rebalanceTimeout(), time.Millisecond))
+	c.wakeBy(c.syncDeadline)
 	for _, m := range present {
 		m.isNew, m.mustSync = false, true
-		c.answerJoin(m, c.generationFor(m))
-		c.renew(m, now)
+		c.answerJoin(m, c.joinResponse(m))
+		c.renewSession(m, now)
 	}
 }
 
-func (c *classic) expel(now time.Time, members ...*classicMember) {
+// expel removes members and rebalances. With none, it still completes a rebalance that
+// was waiting only for a pending member or the initial delay.
+func (c *classicGroup) expel(now time.Time, members ...*classicMember) {
 	for _, m := range members {
 		c.remove(m)
 	}
@@ -81,7 +84,8 @@ func (c *classic) expel(now time.Time, members ...*classicMember) {
 	}
 }
 
-// deadline is when a member is given up. One that waits for us is not.
+// deadline returns when a member times out. A member cannot heartbeat while its request
+// waits here, so then it has no deadline, except for a new member's newMemberTimeout.
 func (m *classicMember) deadline() time.Time {
 	if m.sync != nil || m.join != nil && !m.isNew {
 		return time.Time{}
@@ -89,36 +93,38 @@ func (m *classicMember) deadline() time.Time {
 	return m.expires
 }
 
-func (c *classic) tick(now time.Time) {
-	maps.DeleteFunc(c.invited, func(_ string, until time.Time) bool { return passed(until, now) })
-	if passed(c.delayedTo, now) {
-		if c.delayedTo = (time.Time{}); c.moreArrived {
-			c.delayedTo, c.moreArrived = now.Add(c.config.InitialDelay), false
+func (c *classicGroup) tick(now time.Time) {
+	maps.DeleteFunc(c.pendingMembers, func(_ string, until time.Time) bool { return passed(until, now) })
+	if passed(c.delayEnd, now) {
+		c.delayEnd = time.Time{}
+		if c.moreArrived {
+			c.delayEnd, c.moreArrived = now.Add(c.config.InitialDelay), false
 		}
 	}
-	// First, since by default a newcomer's patience ends at the same moment.
-	if c.state == preparing && passed(c.joinBy, now) {
-		c.nextGeneration(now)
+	// This comes before the timeouts of members. The default rebalance timeout equals
+	// newMemberTimeout, and a new member that has waited for all of it must get in.
+	if c.state == preparing && passed(c.joinDeadline, now) {
+		c.completeJoin(now)
 	}
-	syncOverdue := passed(c.syncBy, now)
+	syncOverdue := passed(c.syncDeadline, now)
 	if syncOverdue {
-		c.syncBy = time.Time{}
+		c.syncDeadline = time.Time{}
 	}
 	c.expel(now, slices.DeleteFunc(c.inOrder(), func(m *classicMember) bool {
 		return !passed(m.deadline(), now) && (!syncOverdue || !m.mustSync)
 	})...)
 
-	next := earliest(c.joinBy, earliest(c.syncBy, c.delayedTo))
+	next := earliest(c.joinDeadline, earliest(c.syncDeadline, c.delayEnd))
 	for _, m := range c.members {
 		next = earliest(next, m.deadline())
 	}
-	for _, until := range c.invited {
+	for _, until := range c.pendingMembers {
 		next = earliest(next, until)
 	}
 	c.wakeBy(next)
 }
 
-// SyncGroup replies with the member's part of the leader's plan, once that is stored.
+// SyncGroup replies with the member's assignment, once the leader has sent it.
 func (m *Machine) SyncGroup(now time.Time, q *kmsg.SyncGroupRequest, reply func(*kmsg.SyncGroupResponse)) {
 	c := m.classicOf(q.Group)
 	member, refusal := c.findIn(q.Generation, q.MemberID, q.InstanceID)
@@ -134,13 +140,13 @@ func (m *Machine) SyncGroup(now time.Time, q *kmsg.SyncGroupRequest, reply func(
 		refusal = kerr.RebalanceInProgress
 	}
 	if refusal != nil {
-		reply(&kmsg.SyncGroupResponse{ErrorCode: refusal.Code, MemberAssignment: []byte{}})
+		reply(syncRefusal(refusal))
 		return
 	}
 	c.refuseWaiting(member, kerr.RebalanceInProgress)
 	member.sync, member.mustSync = reply, false
 	if c.state == stable {
-		c.answerSync(member, now)
+		c.answerSync(member, now, c.syncResponse(member))
 		return
 	}
 	if member.id != c.leader {
@@ -149,24 +155,28 @@ func (m *Machine) SyncGroup(now time.Time, q *kmsg.SyncGroupRequest, reply func(
 	for _, other := range c.members {
 		other.assignment = nil
 	}
-	for _, part := range q.GroupAssignment {
-		if other := c.members[part.MemberID]; other != nil {
-			other.assignment = slices.Clone(part.MemberAssignment) // or it would pin the whole request
+	for _, assigned := range q.GroupAssignment {
+		if other := c.members[assigned.MemberID]; other != nil {
+			other.assignment = slices.Clone(assigned.MemberAssignment) // the slice would keep the whole request in memory
 		}
 	}
 	c.state = stable
-	c.record(now)
+	c.store(now)
 	for _, other := range c.inOrder() {
 		if other.sync != nil {
-			c.answerSync(other, now)
+			c.answerSync(other, now, c.syncResponse(other))
 		}
 	}
 }
 
-func (c *classic) answerSync(m *classicMember, now time.Time) {
-	m.sync(&kmsg.SyncGroupResponse{ProtocolType: new(c.protocolType), Protocol: new(c.protocol), MemberAssignment: m.assignment})
+func (c *classicGroup) syncResponse(m *classicMember) *kmsg.SyncGroupResponse {
+	return &kmsg.SyncGroupResponse{ProtocolType: new(c.protocolType), Protocol: new(c.protocol), MemberAssignment: m.assignment}
+}
+
+func (c *classicGroup) answerSync(m *classicMember, now time.Time, response *kmsg.SyncGroupResponse) {
+	m.sync(response)
 	m.sync = nil
-	c.renew(m, now)
+	c.renewSession(m, now)
 }
 
 // Heartbeat renews a classic member's session.
@@ -179,13 +189,15 @@ func (m *Machine) Heartbeat(now time.Time, q *kmsg.HeartbeatRequest) error {
 	case refusal != nil:
 		return refusal
 	}
-	if c.renew(member, now); c.state == preparing {
+	c.renewSession(member, now)
+	if c.state == preparing {
 		return kerr.RebalanceInProgress
 	}
 	return nil
 }
 
-// LeaveGroup removes members, which an operator may name by instance alone.
+// LeaveGroup removes members of either protocol. Clients of the classic protocol send it
+// for themselves, and an operator may name a static member by its instance id alone.
 func (m *Machine) LeaveGroup(now time.Time, q *kmsg.LeaveGroupRequest) *kmsg.LeaveGroupResponse {
 	if q.Group == "" {
 		return &kmsg.LeaveGroupResponse{ErrorCode: kerr.InvalidGroupID.Code}
@@ -200,8 +212,8 @@ func (m *Machine) LeaveGroup(now time.Time, q *kmsg.LeaveGroupRequest) *kmsg.Lea
 	}
 	if g := m.groups[q.Group]; g != nil && g.classic != nil {
 		g.classic.dismiss(now, response.Members)
-	} else if g != nil && g.modern != nil {
-		g.modern.dismiss(now, response.Members)
+	} else if g != nil && g.consumer != nil {
+		g.consumer.dismiss(now, response.Members)
 	}
 	if q.Version < 3 {
 		response.ErrorCode = response.Members[0].ErrorCode
@@ -209,10 +221,10 @@ func (m *Machine) LeaveGroup(now time.Time, q *kmsg.LeaveGroupRequest) *kmsg.Lea
 	return response
 }
 
-// dismiss removes the members that the answers name, and fills in their codes.
-func (c *classic) dismiss(now time.Time, answers []kmsg.LeaveGroupResponseMember) {
-	defer c.tidy()
-	var someLeft bool
+// dismiss removes the members that the answers name, and fills in their error codes.
+func (c *classicGroup) dismiss(now time.Time, answers []kmsg.LeaveGroupResponseMember) {
+	defer c.dropIfUnused()
+	before := len(c.members)
 	for i := range answers {
 		answer := &answers[i]
 		id := answer.MemberID
@@ -220,16 +232,15 @@ func (c *classic) dismiss(now time.Time, answers []kmsg.LeaveGroupResponseMember
 			id = static.id
 		}
 		answer.ErrorCode = 0
-		if _, invited := c.invited[id]; invited {
-			delete(c.invited, id)
+		if _, pending := c.pendingMembers[id]; pending {
+			delete(c.pendingMembers, id)
 		} else if member, refusal := c.find(id, answer.InstanceID); refusal != nil {
 			answer.ErrorCode = refusal.Code
 		} else {
 			c.remove(member)
-			someLeft = true
 		}
 	}
-	if someLeft || c.state == preparing {
+	if len(c.members) < before || c.state == preparing {
 		c.rebalance(now)
 	}
 }

@@ -10,20 +10,20 @@ func TestAClientThatJoinsAndVanishesLeavesNothing(t *testing.T) {
 		slow := w.classic().join().sync()
 		same(t, "state", w.state(), "Stable")
 		other := w.classic().join()
-		for range 2 * maxInvited {
+		for range 2 * maxPendingMembers {
 			ghost := w.classic()
 			ghost.request.Version = version
 			ghost.joinOnce()
 			w.Do(func(*Machine) { ghost.abandon(w.Now) })
 		}
 		c := w.Machine.groups["g"].classic
-		if len(c.members) != 2 || len(c.invited) > maxInvited || len(c.inviteOrder) > maxInvited {
-			t.Fatalf("v%d: %d members, %d invited", version, len(c.members), len(c.invited))
+		if len(c.members) != 2 || len(c.pendingMembers) > maxPendingMembers || len(c.pendingOrder) > maxPendingMembers {
+			t.Fatalf("v%d: %d members, %d pending", version, len(c.members), len(c.pendingMembers))
 		}
 		slow.join()
 		w.Advance(session)
 		same(t, "whether the rebalance has ended", other.joined != nil, true)
-		same(t, "invited", len(c.invited), 0)
+		same(t, "pending", len(c.pendingMembers), 0)
 	}
 
 	w := newWorld(t, nil)

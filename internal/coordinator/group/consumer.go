@@ -12,45 +12,64 @@ import (
 	"github.com/kauri/kauri/internal/kafka/records"
 )
 
+// A group of the consumer protocol (KIP-848) has three kinds of epoch:
+//
+//  1. The group epoch rises when a member joins or leaves, a subscription changes, or a
+//     subscribed topic does.
+//  2. The next heartbeat has the assignor compute a target assignment for that epoch.
+//  3. Each member's own heartbeats reconcile its current assignment with its target, and
+//     bring its member epoch up to the target's epoch.
+//
+// The group is Assigning between 1 and 2, Reconciling during 3, and then Stable. When its
+// target changes, a member goes through these states, and skips those that it does not need:
+//
+//	       must give up         reports them               their last owners have
+//	        partitions            revoked                       revoked them
+//	Stable ------------> Unrevoked ------> Unreleased --------------------------> Stable
+//	                    (old epoch)       (new epoch, lacks some of its partitions)
+//
+// A partition always has at most one owner: a member is given no partition that another
+// still has assigned or has yet to revoke. A member that does not revoke within its
+// rebalance timeout is removed.
+
 // Member epochs with a meaning of their own.
 const (
 	joinEpoch        = 0
 	leaveEpoch       = -1
-	staticLeaveEpoch = -2 // its partitions wait for it until its session ends
+	staticLeaveEpoch = -2 // a static member's partitions wait for its return until its session times out
 )
 
-// modern is a group of KIP-848. Each change raises its epoch and gives it a new
-// target, towards which each heartbeat moves one member.
-type modern struct {
+// A consumerGroup is a group of the consumer protocol.
+type consumerGroup struct {
 	*group
 	epoch       records.Epoch
 	targetEpoch int32
 
-	members    map[string]*member
-	byInstance map[string]*member
-	owners     map[records.Partition]*member
-	bytes      int // of what the members have said of themselves
+	members    map[string]*consumerMember
+	byInstance map[string]*consumerMember
+	owners     map[records.TopicIDPartition]*consumerMember
+	bytes      int // of the members' metadata
 
 	subscriptions
 }
 
-type member struct {
+type consumerMember struct {
 	id string
 	records.Member
 	records.Current
 	target       records.Assignment
 	subscription *subscription
-	viewer       Viewer // not stored, so nil until its first heartbeat here
-	size         int
+	viewer       Viewer // not stored, so nil until the member's first heartbeat to this machine
+	size         int    // its share of the group's bytes
 
-	expires, revokeBy time.Time
+	expires, revokeDeadline time.Time
 }
 
-func newModern(g *group) *modern {
-	return &modern{group: g, members: map[string]*member{}, byInstance: map[string]*member{}, owners: map[records.Partition]*member{}}
+func newConsumerGroup(g *group) *consumerGroup {
+	return &consumerGroup{group: g, members: map[string]*consumerMember{}, byInstance: map[string]*consumerMember{}, owners: map[records.TopicIDPartition]*consumerMember{}}
 }
 
-func (c *modern) describeAs(m *member, described records.Member) {
+func (c *consumerGroup) setMetadata(m *consumerMember, described records.Member) {
 	size := len(m.id) + len(described.AppendTo(nil))
 	c.bytes, m.size, m.Member = c.bytes+size-m.size, size, described
 	if described.InstanceID != nil {
@@ -59,8 +78,8 @@ func (c *modern) describeAs(m *member, described records.Member) {
 	m.subscription = c.subscribe(m.subscription, described.Topics, text(described.Regex), m.viewer)
 }
 
-// hold replaces what a member has.
-func (c *modern) hold(m *member, current records.Current) {
+// setAssignment replaces a member's current assignment, and keeps owners in step.
+func (c *consumerGroup) setAssignment(m *consumerMember, current records.Current) {
 	for _, p := range slices.Concat(m.Assigned, m.Revoking) {
 		if c.owners[p] == m {
 			delete(c.owners, p)
@@ -72,8 +91,8 @@ func (c *modern) hold(m *member, current records.Current) {
 	}
 }
 
-func (c *modern) forget(m *member) {
-	c.hold(m, records.Current{})
+func (c *consumerGroup) remove(m *consumerMember) {
+	c.setAssignment(m, records.Current{})
 	c.unsubscribe(m.subscription)
 	c.bytes -= m.size
 	delete(c.members, m.id)
@@ -82,30 +101,32 @@ func (c *modern) forget(m *member) {
 	}
 }
 
-func (c *modern) noteGone(id string) {
+// noteRemoval writes tombstones for a member's records.
+func (c *consumerGroup) noteRemoval(id string) {
 	for _, kind := range []records.Kind{records.KindCurrent, records.KindTarget, records.KindMember} {
 		c.note(kind, id, nil)
 	}
 }
 
-func (c *modern) expel(m *member, now time.Time) {
-	c.forget(m)
-	c.noteGone(m.id)
-	c.raiseEpoch()
-	c.emptySince = now // which counts only if it is
+func (c *consumerGroup) expel(m *consumerMember, now time.Time) {
+	c.remove(m)
+	c.noteRemoval(m.id)
+	c.bumpEpoch()
+	c.emptySince = now // read only once the last member has gone
 }
 
-func (c *modern) raiseEpoch() {
+func (c *consumerGroup) bumpEpoch() {
 	c.epoch = records.Epoch{Epoch: c.epoch.Epoch + 1, TopicsHash: c.topicsHash(c.config.Image())}
 	c.note(records.KindGroupEpoch, "", &c.epoch)
 }
 
-// applyModern takes records in any order, since compaction leaves them so.
-func (g *group) applyModern(key records.Key, value records.Value) {
-	if g.modern == nil && value != nil {
-		g.modern, g.classic = newModern(g), nil
+// applyConsumer takes records in any order, since compaction leaves them so. A nil value
+// is a tombstone.
+func (g *group) applyConsumer(key records.Key, value records.Value) {
+	if g.consumer == nil && value != nil {
+		g.consumer, g.classic = newConsumerGroup(g), nil
 	}
-	c := g.modern
+	c := g.consumer
 	if c == nil {
 		return
 	}
@@ -113,26 +134,26 @@ func (g *group) applyModern(key records.Key, value records.Value) {
 	if value == nil {
 		switch {
 		case key.Kind == records.KindGroupEpoch:
-			g.modern = nil
+			g.consumer = nil
 		case key.Kind == records.KindMember && m != nil:
-			c.forget(m)
+			c.remove(m)
 		case key.Kind == records.KindTarget && m != nil:
 			m.target = nil
 		}
 		return
 	}
 	if m == nil && key.Kind != records.KindGroupEpoch && key.Kind != records.KindTargetEpoch {
-		m = &member{id: key.Member}
+		m = &consumerMember{id: key.Member}
 		c.members[m.id] = m
-		c.describeAs(m, records.Member{})
+		c.setMetadata(m, records.Member{})
 	}
 	switch v := value.(type) {
 	case *records.Member:
-		c.describeAs(m, *v)
+		c.setMetadata(m, *v)
 	case *records.Target:
 		m.target = v.Partitions
 	case *records.Current:
-		c.hold(m, *v)
+		c.setAssignment(m, *v)
 	case *records.Epoch:
 		if key.Kind == records.KindGroupEpoch {
 			c.epoch = *v
@@ -142,29 +163,30 @@ func (g *group) applyModern(key records.Key, value records.Value) {
 	}
 }
 
-func (c *modern) resume(now time.Time) {
-	c.emptySince = now // the log does not say
+func (c *consumerGroup) resume(now time.Time) {
+	c.emptySince = now // the log does not say when the last member left, so retention starts over
 	for _, m := range c.members {
-		c.renew(m, now)
-		c.startRevoking(m, now)
+		c.renewSession(m, now)
+		c.setRevokeDeadline(m, now)
 	}
 }
 
-func (c *modern) renew(m *member, now time.Time) {
+func (c *consumerGroup) renewSession(m *consumerMember, now time.Time) {
 	m.expires = now.Add(c.config.ConsumerSession)
 	c.wakeBy(m.expires)
 }
 
-func (c *modern) startRevoking(m *member, now time.Time) {
-	if m.revokeBy = (time.Time{}); m.Progress == records.Unrevoked {
-		m.revokeBy = now.Add(millis(m.RebalanceTimeoutMillis))
-		c.wakeBy(m.revokeBy)
+func (c *consumerGroup) setRevokeDeadline(m *consumerMember, now time.Time) {
+	m.revokeDeadline = time.Time{}
+	if m.Progress == records.Unrevoked {
+		m.revokeDeadline = now.Add(millis(m.RebalanceTimeoutMillis))
+		c.wakeBy(m.revokeDeadline)
 	}
 }
 
-func (c *modern) tick(now time.Time) {
+func (c *consumerGroup) tick(now time.Time) {
 	for _, m := range sortedValues(c.members) {
-		if deadline := earliest(m.expires, m.revokeBy); passed(deadline, now) {
+		if deadline := earliest(m.expires, m.revokeDeadline); passed(deadline, now) {
 			c.expel(m, now)
 		} else {
 			c.wakeBy(deadline)
@@ -172,7 +194,7 @@ func (c *modern) tick(now time.Time) {
 	}
 }
 
-func (c *modern) state() state {
+func (c *consumerGroup) state() state {
 	switch {
 	case len(c.members) == 0:
 		return empty
@@ -187,7 +209,7 @@ func (c *modern) state() state {
 	return stable
 }
 
-func (c *modern) checkEpoch(id string, epoch int32) error {
+func (c *consumerGroup) checkEpoch(id string, epoch int32) error {
 	switch m := c.members[id]; {
 	case m == nil:
 		return kerr.UnknownMemberID
@@ -197,7 +219,7 @@ func (c *modern) checkEpoch(id string, epoch int32) error {
 	return nil
 }
 
-func (c *modern) checkCommitter(q *kmsg.OffsetCommitRequest, transactional bool) error {
+func (c *consumerGroup) checkCommitter(q *kmsg.OffsetCommitRequest, transactional bool) error {
 	err := c.checkEpoch(q.MemberID, q.Generation)
 	switch {
 	case c.members[q.MemberID] == nil:
@@ -209,8 +231,9 @@ func (c *modern) checkCommitter(q *kmsg.OffsetCommitRequest, transactional bool)
 	return err
 }
 
-// assignor is the one that most members name, or else the first that is configured.
-func (c *modern) assignor() string {
+// assignor returns the assignor that most members ask for, or else the first of
+// group.consumer.assignors.
+func (c *consumerGroup) assignor() string {
 	votes := map[string]int{}
 	for _, m := range c.members {
 		votes[text(m.Assignor)]++
@@ -224,16 +247,16 @@ func (c *modern) assignor() string {
 	return best
 }
 
-// retarget assigns for the group's epoch.
-func (c *modern) retarget() {
+// computeTarget makes the target assignment for the group epoch.
+func (c *consumerGroup) computeTarget() {
 	members := sortedValues(c.members)
-	// A static member keeps its place among the others when it comes back under a new id.
-	slices.SortStableFunc(members, func(a, b *member) int { return strings.Compare(a.place(), b.place()) })
-	seats := make([]seat, len(members))
+	// Assignors go by order, and a static member must keep its place under a new member id.
+	slices.SortStableFunc(members, func(a, b *consumerMember) int { return strings.Compare(a.place(), b.place()) })
+	assignees := make([]assignee, len(members))
 	for i, m := range members {
-		seats[i] = seat{m.subscription, m.target}
+		assignees[i] = assignee{m.subscription, m.target}
 	}
-	for i, target := range assignors[c.assignor()](seats) {
+	for i, target := range assignors[c.assignor()](assignees) {
 		if m := members[i]; !slices.Equal(m.target, target) {
 			m.target = target
 			c.note(records.KindTarget, m.id, &records.Target{Partitions: target})
@@ -243,11 +266,11 @@ func (c *modern) retarget() {
 	c.note(records.KindTargetEpoch, "", &records.Epoch{Epoch: c.targetEpoch})
 }
 
-func (m *member) place() string { return cmp.Or(text(m.InstanceID), m.id) }
+func (m *consumerMember) place() string { return cmp.Or(text(m.InstanceID), m.id) }
 
-// reconcile moves a member a step towards its target. owned is what it says it
-// has, and nil if it does not say.
-func (c *modern) reconcile(m *member, owned records.Assignment, now time.Time) {
+// reconcile moves a member a step towards its target. owned is the partitions that its
+// heartbeat reports, or nil if the heartbeat leaves them out because they have not changed.
+func (c *consumerGroup) reconcile(m *consumerMember, owned records.Assignment, now time.Time) {
 	stillOwns := func(some records.Assignment) bool { return owned == nil || slices.ContainsFunc(some, owned.Has) }
 	if m.Progress == records.Stable && m.Epoch == c.targetEpoch || m.Progress == records.Unrevoked && stillOwns(m.Revoking) {
 		return
@@ -260,7 +283,7 @@ func (c *modern) reconcile(m *member, owned records.Assignment, now time.Time) {
 			next.Revoking = append(next.Revoking, p)
 		}
 	}
-	if len(next.Revoking) == 0 || !stillOwns(next.Revoking) {
+	if len(next.Revoking) == 0 || !stillOwns(next.Revoking) { // it takes what is free of its target
 		next = records.Current{Epoch: c.targetEpoch, PreviousEpoch: m.Epoch}
 		for _, p := range m.target {
 			if owner := c.owners[p]; owner == nil || owner == m {
@@ -271,9 +294,9 @@ func (c *modern) reconcile(m *member, owned records.Assignment, now time.Time) {
 		}
 	}
 	if next.Epoch == m.Epoch && next.Progress == m.Progress && len(m.Revoking) == 0 && slices.Equal(next.Assigned, m.Assigned) {
-		return // it is still waiting
+		return // it still waits for the same partitions, so there is nothing to store
 	}
-	c.hold(m, next)
-	c.startRevoking(m, now)
+	c.setAssignment(m, next)
+	c.setRevokeDeadline(m, now)
 	c.note(records.KindCurrent, m.id, &next)
 }

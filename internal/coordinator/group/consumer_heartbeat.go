@@ -14,12 +14,13 @@ import (
 	"github.com/kauri/kauri/internal/kafka/records"
 )
 
-// ConsumerHeartbeat is the one request of a member under KIP-848: it joins,
-// leaves, subscribes, and reports and learns its partitions.
+// ConsumerHeartbeat answers ConsumerGroupHeartbeat, with which a member of the consumer
+// protocol joins, leaves, subscribes, reports its partitions and learns its assignment.
+// Both request and response leave out the fields that have not changed.
 func (m *Machine) ConsumerHeartbeat(now time.Time, client Client, q *kmsg.ConsumerGroupHeartbeatRequest) *kmsg.ConsumerGroupHeartbeatResponse {
 	response := new(kmsg.ConsumerGroupHeartbeatResponse)
 	completeRejoin(q)
-	c, err := m.modernFor(q)
+	c, err := m.consumerGroupFor(q)
 	if err == nil && q.MemberEpoch < joinEpoch {
 		err = c.leave(now, q, response)
 	} else if err == nil {
@@ -30,8 +31,8 @@ func (m *Machine) ConsumerHeartbeat(now time.Time, client Client, q *kmsg.Consum
 }
 
 // completeRejoin fills in the join that librdkafka sends when it subscribes again after
-// it has unsubscribed during a revocation. That one has only the subscription, and a
-// refusal, which is what Kafka gives, is fatal to the consumer.
+// unsubscribing during a revocation. That request has only the subscription. Kafka refuses
+// it with INVALID_REQUEST, which is fatal to the consumer.
 func completeRejoin(q *kmsg.ConsumerGroupHeartbeatRequest) {
 	const defaultMaxPollMillis = 300_000 // the clients' max.poll.interval.ms, which they send as this timeout
 	if q.MemberEpoch == joinEpoch && q.RebalanceTimeoutMillis == -1 && q.Topics == nil {
@@ -67,13 +68,14 @@ func (m *Machine) checkHeartbeat(q *kmsg.ConsumerGroupHeartbeatRequest) error {
 	return m.admit(q.Group)
 }
 
-func (m *Machine) modernFor(q *kmsg.ConsumerGroupHeartbeatRequest) (*modern, error) {
+// consumerGroupFor checks a request and returns its group, which a join creates if need be.
+func (m *Machine) consumerGroupFor(q *kmsg.ConsumerGroupHeartbeatRequest) (*consumerGroup, error) {
 	if err := m.checkHeartbeat(q); err != nil {
 		return nil, err
 	}
 	switch g := m.groups[q.Group]; {
-	case g != nil && g.modern != nil:
-		return g.modern, nil
+	case g != nil && g.consumer != nil:
+		return g.consumer, nil
 	case g != nil && g.hasMembers():
 		return nil, kerrors.Refuse(kerr.GroupIDNotFound, "%s has members of the classic protocol, and can change only while it is empty", q.Group)
 	case q.MemberEpoch != joinEpoch:
@@ -81,8 +83,8 @@ func (m *Machine) modernFor(q *kmsg.ConsumerGroupHeartbeatRequest) (*modern, err
 	}
 	g := m.ensure(q.Group)
 	g.dropProtocol()
-	g.modern = newModern(g)
-	return g.modern, nil
+	g.consumer = newConsumerGroup(g)
+	return g.consumer, nil
 }
 
 var (
@@ -90,11 +92,12 @@ var (
 	errFencedInstance = kerrors.Refuse(kerr.FencedInstanceID, "another member has taken this instance id")
 )
 
-// find returns the member that a request claims to be.
-func (c *modern) find(q *kmsg.ConsumerGroupHeartbeatRequest) (*member, error) {
-	m := c.members[q.MemberID]
-	if q.InstanceID != nil {
-		if m = c.byInstance[*q.InstanceID]; m != nil && m.id != q.MemberID {
+// find returns the member that a request claims to be. With errFencedInstance it returns
+// the member that has the request's instance id.
+func (c *consumerGroup) find(id string, instance *string) (*consumerMember, error) {
+	m := c.members[id]
+	if instance != nil {
+		if m = c.byInstance[*instance]; m != nil && m.id != id {
 			return m, errFencedInstance
 		}
 	}
@@ -104,14 +107,14 @@ func (c *modern) find(q *kmsg.ConsumerGroupHeartbeatRequest) (*member, error) {
 	return m, nil
 }
 
-func (c *modern) leave(now time.Time, q *kmsg.ConsumerGroupHeartbeatRequest, response *kmsg.ConsumerGroupHeartbeatResponse) error {
-	m, err := c.find(q)
+func (c *consumerGroup) leave(now time.Time, q *kmsg.ConsumerGroupHeartbeatRequest, response *kmsg.ConsumerGroupHeartbeatResponse) error {
+	m, err := c.find(q.MemberID, q.InstanceID)
 	if err != nil {
 		return err
 	}
 	if q.MemberEpoch == staticLeaveEpoch {
-		c.hold(m, records.Current{Epoch: staticLeaveEpoch, PreviousEpoch: m.PreviousEpoch, Assigned: m.Assigned})
-		c.startRevoking(m, now)
+		c.setAssignment(m, records.Current{Epoch: staticLeaveEpoch, PreviousEpoch: m.PreviousEpoch, Assigned: m.Assigned})
+		c.setRevokeDeadline(m, now)
 		c.note(records.KindCurrent, m.id, &m.Current)
 	} else {
 		c.expel(m, now)
@@ -120,61 +123,63 @@ func (c *modern) leave(now time.Time, q *kmsg.ConsumerGroupHeartbeatRequest, res
 	return nil
 }
 
-// dismiss serves LeaveGroup, with which operators remove members of either protocol.
-func (c *modern) dismiss(now time.Time, answers []kmsg.LeaveGroupResponseMember) {
+// dismiss removes the members that the answers to a LeaveGroup name, and fills in their error codes.
+func (c *consumerGroup) dismiss(now time.Time, answers []kmsg.LeaveGroupResponseMember) {
 	for i, named := range answers {
 		if static := c.byInstance[text(named.InstanceID)]; static != nil && named.MemberID == "" {
 			named.MemberID = static.id
 		}
-		m, err := c.find(&kmsg.ConsumerGroupHeartbeatRequest{MemberID: named.MemberID, InstanceID: named.InstanceID})
-		if answers[i].ErrorCode = kerrors.Code(err); err == nil {
+		m, err := c.find(named.MemberID, named.InstanceID)
+		answers[i].ErrorCode = kerrors.Code(err)
+		if err == nil {
 			c.expel(m, now)
 		}
 	}
 }
 
-func (c *modern) heartbeat(now time.Time, client Client, q *kmsg.ConsumerGroupHeartbeatRequest, response *kmsg.ConsumerGroupHeartbeatResponse) error {
+func (c *consumerGroup) heartbeat(now time.Time, client Client, q *kmsg.ConsumerGroupHeartbeatRequest, response *kmsg.ConsumerGroupHeartbeatResponse) error {
 	owned := ownedIn(q)
 	m, err := c.identify(q, owned)
 	if err != nil {
 		return err
 	}
-	described := describedBy(q, client, m.Member)
+	described := updatedMetadata(q, client, m.Member)
 	isNew, was := c.members[m.id] != m, m.Member.AppendTo(nil)
 	encoded := described.AppendTo(nil)
 	if isNew && len(c.members) >= c.config.MaxConsumerSize || len(encoded) > len(was) && c.bytes+len(encoded) > maxGroupBytes {
 		return kerrors.Refuse(kerr.GroupMaxSizeReached, "the group has %d members, whose subscriptions take %d bytes", len(c.members), c.bytes)
 	}
 	if !isNew && m.id != q.MemberID {
-		c.rename(m, q.MemberID)
+		c.replaceStatic(m, q.MemberID)
 	}
 
-	changed := isNew
-	if c.members[m.id] = m; isNew || !bytes.Equal(encoded, was) {
+	changed := isNew // in a way that needs a new target assignment
+	c.members[m.id] = m
+	if isNew || !bytes.Equal(encoded, was) {
 		subscription, assignor := m.subscription, text(m.Assignor)
-		c.describeAs(m, described)
+		c.setMetadata(m, described)
 		c.note(records.KindMember, m.id, &described)
 		changed = changed || m.subscription != subscription || text(m.Assignor) != assignor
 	}
 	if m.viewer != client.Viewer {
 		m.viewer = client.Viewer
-		c.describeAs(m, m.Member)
+		c.setMetadata(m, m.Member)
 	}
 	if hash := c.topicsHash(c.config.Image()); changed || hash != c.epoch.TopicsHash {
-		c.raiseEpoch()
+		c.bumpEpoch()
 	}
 	if c.epoch.Epoch > c.targetEpoch {
-		c.retarget()
+		c.computeTarget()
 	}
 	had := m.Assigned
 	c.reconcile(m, owned, now)
-	c.renew(m, now)
+	c.renewSession(m, now)
 
 	response.MemberID, response.MemberEpoch = new(m.id), m.Epoch
 	// A member that waits for partitions gets no shorter interval than the others, since
 	// librdkafka also uses it as the timeout of the heartbeat that brings them.
 	response.HeartbeatIntervalMillis = int32(c.config.ConsumerHeartbeat.Milliseconds())
-	// A client that missed an answer sends everything again.
+	// A client that missed an answer sends every field, and needs its assignment again.
 	full := q.RebalanceTimeoutMillis != -1 && (q.SubscribedTopicNames != nil || q.SubscribedTopicRegex != nil) && owned != nil
 	if full || !slices.Equal(had, m.Assigned) {
 		response.Assignment = new(kmsg.ConsumerGroupHeartbeatResponseAssignment)
@@ -185,13 +190,14 @@ func (c *modern) heartbeat(now time.Time, client Client, q *kmsg.ConsumerGroupHe
 	return nil
 }
 
-// identify returns the member that is heartbeating: one of the group, a static
-// one whose place it takes, or a new one. It changes nothing.
-func (c *modern) identify(q *kmsg.ConsumerGroupHeartbeatRequest, owned records.Assignment) (*member, error) {
-	if q.MemberID == "" {
+// identify returns the member that a heartbeat is from: a member of the group, a static
+// member that has left and whose place the sender takes, or a new member. It does not
+// change the group.
+func (c *consumerGroup) identify(q *kmsg.ConsumerGroupHeartbeatRequest, owned records.Assignment) (*consumerMember, error) {
+	if q.MemberID == "" { // under version 0 the coordinator chooses the id
 		q.MemberID = c.config.NewID()
 	}
-	m, err := c.find(q)
+	m, err := c.find(q.MemberID, q.InstanceID)
 	if q.MemberEpoch == joinEpoch {
 		switch {
 		case err == nil:
@@ -199,7 +205,7 @@ func (c *modern) identify(q *kmsg.ConsumerGroupHeartbeatRequest, owned records.A
 		case c.members[q.MemberID] != nil:
 			return nil, errFencedInstance
 		case m == nil:
-			return &member{id: q.MemberID}, nil
+			return &consumerMember{id: q.MemberID}, nil
 		case m.Epoch != staticLeaveEpoch:
 			return nil, kerrors.Refuse(kerr.UnreleasedInstanceID, "the instance id is in use by %s", m.id)
 		}
@@ -208,23 +214,26 @@ func (c *modern) identify(q *kmsg.ConsumerGroupHeartbeatRequest, owned records.A
 	if err != nil {
 		return nil, err
 	}
+	// The previous epoch is accepted if the answer that raised it may have been lost, and
+	// the member owns nothing beyond its current assignment.
 	missedAnswer := q.MemberEpoch == m.PreviousEpoch && m.Epoch > q.MemberEpoch && owned != nil &&
-		!slices.ContainsFunc(owned, func(p records.Partition) bool { return !m.Assigned.Has(p) })
+		!slices.ContainsFunc(owned, func(p records.TopicIDPartition) bool { return !m.Assigned.Has(p) })
 	if q.MemberEpoch != m.Epoch && !missedAnswer {
 		return nil, kerrors.Refuse(kerr.FencedMemberEpoch, "the member's epoch is %d, not %d; give up all partitions and join again", m.Epoch, q.MemberEpoch)
 	}
 	return m, nil
 }
 
-// rename hands a static member's place to its next process.
-func (c *modern) rename(m *member, id string) {
-	c.noteGone(m.id)
+// replaceStatic gives a static member's place, and its partitions, to its next process.
+func (c *consumerGroup) replaceStatic(m *consumerMember, id string) {
+	c.noteRemoval(m.id)
 	delete(c.members, m.id)
 	m.id = id
 	c.note(records.KindMember, id, &m.Member)
 	c.note(records.KindTarget, id, &records.Target{Partitions: m.target})
 }
 
+// ownedIn returns the partitions that a request reports, or nil if it leaves them out.
 func ownedIn(q *kmsg.ConsumerGroupHeartbeatRequest) records.Assignment {
 	if q.Topics == nil {
 		return nil
@@ -232,14 +241,14 @@ func ownedIn(q *kmsg.ConsumerGroupHeartbeatRequest) records.Assignment {
 	owned := records.Assignment{}
 	for _, topic := range q.Topics {
 		for _, index := range topic.Partitions {
-			owned = append(owned, records.Partition{Topic: topic.TopicID, Index: index})
+			owned = append(owned, records.TopicIDPartition{Topic: topic.TopicID, Index: index})
 		}
 	}
 	return records.Sorted(owned)
 }
 
-// describedBy returns a member's description, with what a request changes.
-func describedBy(q *kmsg.ConsumerGroupHeartbeatRequest, client Client, d records.Member) records.Member {
+// updatedMetadata returns a member's metadata with the fields that a request changes.
+func updatedMetadata(q *kmsg.ConsumerGroupHeartbeatRequest, client Client, d records.Member) records.Member {
 	d.ClientID, d.ClientHost = client.ID, client.Host
 	d.InstanceID, d.Rack = cmp.Or(d.InstanceID, q.InstanceID), cmp.Or(q.RackID, d.Rack)
 	d.Regex, d.Assignor = cmp.Or(q.SubscribedTopicRegex, d.Regex), cmp.Or(q.ServerAssignor, d.Assignor)

@@ -8,27 +8,28 @@ import (
 	"github.com/kauri/kauri/internal/kafka/records"
 )
 
-// List names every group.
+// List answers ListGroups.
 func (m *Machine) List() (listed []kmsg.ListGroupsResponseGroup) {
 	for _, g := range sortedValues(m.groups) {
 		entry := kmsg.ListGroupsResponseGroup{Group: g.id, GroupState: string(empty), GroupType: "classic"}
 		if g.classic != nil {
 			entry.ProtocolType, entry.GroupState = g.classic.protocolType, string(g.classic.state)
-		} else if g.modern != nil {
-			entry.ProtocolType, entry.GroupState, entry.GroupType = consumerProtocol, string(g.modern.state()), consumerProtocol
+		} else if g.consumer != nil {
+			entry.ProtocolType, entry.GroupState, entry.GroupType = consumerProtocol, string(g.consumer.state()), consumerProtocol
 		}
 		listed = append(listed, entry)
 	}
 	return listed
 }
 
-// DescribeClassic answers DescribeGroups, which knows no other protocol.
+// DescribeClassic answers DescribeGroups, which knows only the classic protocol.
 func (m *Machine) DescribeClassic(id string, version int16) kmsg.DescribeGroupsResponseGroup {
 	d := kmsg.NewDescribeGroupsResponseGroup()
 	d.Group, d.State = id, string(empty)
 	g := m.groups[id]
-	if g == nil || g.modern != nil {
-		if d.State = string(dead); version >= 6 {
+	if g == nil || g.consumer != nil {
+		d.State = string(dead)
+		if version >= 6 {
 			d.ErrorCode, d.ErrorMessage = kerrors.Describe(kerrors.Refuse(kerr.GroupIDNotFound, "there is no classic group %s", id))
 		}
 		return d
@@ -37,7 +38,8 @@ func (m *Machine) DescribeClassic(id string, version int16) kmsg.DescribeGroupsR
 	if c == nil {
 		return d
 	}
-	if d.State, d.ProtocolType = string(c.state), c.protocolType; c.state == stable {
+	d.State, d.ProtocolType = string(c.state), c.protocolType
+	if c.state == stable {
 		d.Protocol = c.protocol
 	}
 	for _, member := range c.inOrder() {
@@ -62,11 +64,11 @@ func (m *Machine) DescribeModern(id string) kmsg.ConsumerGroupDescribeResponseGr
 		d.ErrorCode = kerr.InvalidGroupID.Code
 		return d
 	}
-	if g == nil || g.modern == nil {
+	if g == nil || g.consumer == nil {
 		d.ErrorCode, d.ErrorMessage = kerrors.Describe(kerrors.Refuse(kerr.GroupIDNotFound, "there is no consumer group %s", id))
 		return d
 	}
-	c := g.modern
+	c := g.consumer
 	d.State, d.Epoch, d.AssignmentEpoch, d.AssignorName = string(c.state()), c.epoch.Epoch, c.targetEpoch, c.assignor()
 	for _, member := range sortedValues(c.members) {
 		const ofConsumerProtocol = 1
@@ -79,6 +81,7 @@ func (m *Machine) DescribeModern(id string) kmsg.ConsumerGroupDescribeResponseGr
 	return d
 }
 
+// named adds the topics' names to an assignment, and leaves out topics that were deleted.
 func (m *Machine) named(a records.Assignment) (named kmsg.Assignment) {
 	for _, t := range a.ByTopic() {
 		if topic := m.config.Image().TopicByID(t.Topic); topic != nil {
@@ -88,18 +91,18 @@ func (m *Machine) named(a records.Assignment) (named kmsg.Assignment) {
 	return named
 }
 
-// Committed is one group's place in one partition.
+// Committed is one group's committed offset in one partition.
 type Committed struct {
-	Group, Topic string
-	Index        int32
-	Offset       int64
+	Group string
+	records.TopicPartition
+	Offset int64
 }
 
-// AllOffsets lists those of every group.
+// AllOffsets lists the committed offsets of every group.
 func (m *Machine) AllOffsets() (all []Committed) {
 	for id, g := range m.groups {
 		for at, o := range g.offsets {
-			all = append(all, Committed{id, at.topic, at.index, o.offset})
+			all = append(all, Committed{id, at, o.offset})
 		}
 	}
 	return all

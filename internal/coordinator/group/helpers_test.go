@@ -9,6 +9,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"pgregory.net/rapid"
 
 	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/coordinator"
@@ -23,12 +24,7 @@ const (
 	rebalanceTimeout = 5 * time.Minute
 )
 
-type failer interface {
-	Helper()
-	Fatalf(string, ...any)
-}
-
-func same[T any](t failer, what string, got, want T) {
+func same[T any](t rapid.TB, what string, got, want T) {
 	t.Helper()
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Fatalf("%s (-want +got):\n%s", what, diff)
@@ -67,7 +63,7 @@ type world struct {
 
 // newWorld has the topic t, with seven partitions, and Kafka's default settings but for
 // the initial rebalance delay.
-func newWorld(t failer, overrides settings.Values) *world {
+func newWorld(t rapid.TB, overrides settings.Values) *world {
 	values := settings.Values{"group.initial.rebalance.delay.ms": "0"}
 	maps.Copy(values, overrides)
 	broker, _, err := settings.ResolveBroker(values)
@@ -134,21 +130,22 @@ func (c *classicClient) joinOnce() {
 }
 
 func (c *classicClient) join() *classicClient {
-	if c.joinOnce(); c.joined != nil && c.joined.ErrorCode == kerr.MemberIDRequired.Code {
+	c.joinOnce()
+	if c.joined != nil && c.joined.ErrorCode == kerr.MemberIDRequired.Code {
 		c.joinOnce()
 	}
 	return c
 }
 
-// sync sends, from a leader, a plan that deals seven partitions round.
+// sync sends SyncGroup. A leader assigns the seven partitions round-robin.
 func (c *classicClient) sync() *classicClient {
 	q := &kmsg.SyncGroupRequest{Group: "g", Generation: c.generation, MemberID: c.request.MemberID, InstanceID: c.request.InstanceID}
 	for i, m := range c.joined.Members {
-		part := kmsg.SyncGroupRequestGroupAssignment{MemberID: m.MemberID}
+		assigned := kmsg.SyncGroupRequestGroupAssignment{MemberID: m.MemberID}
 		for p := i; p < 7; p += len(c.joined.Members) {
-			part.MemberAssignment = append(part.MemberAssignment, byte(p))
+			assigned.MemberAssignment = append(assigned.MemberAssignment, byte(p))
 		}
-		q.GroupAssignment = append(q.GroupAssignment, part)
+		q.GroupAssignment = append(q.GroupAssignment, assigned)
 	}
 	c.synced = nil
 	reply := func(r *kmsg.SyncGroupResponse) {

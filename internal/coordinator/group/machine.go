@@ -1,10 +1,21 @@
-// Package group is the state machine of consumer groups and their offsets, for
-// one partition of __consumer_offsets. It does no I/O and reads no clock, so a
-// seeded simulation can drive it.
+// Package group is the group coordinator's state machine: the groups and committed
+// offsets of one partition of __consumer_offsets. It does no I/O and reads no clock, so
+// a seeded simulation or a script in testdata can drive it.
 //
-// A group speaks one protocol at a time. Under the classic one the members assign
-// partitions, and the group carries their plan. Under KIP-848's the group assigns,
-// and gives no partition to a member before its last owner has let go.
+// A group speaks one of Kafka's two protocols, and changes only while it has no members:
+//
+//   - Under the classic protocol (classic.go), all members rejoin in each rebalance. The
+//     leader among them assigns the partitions, and the coordinator passes that on.
+//   - Under the consumer protocol of KIP-848 (consumer.go), the coordinator assigns, and
+//     each member reconciles with its target assignment through its own heartbeats.
+//
+// These things always hold:
+//
+//   - A member that has been removed or is behind, by its generation or its member epoch,
+//     cannot commit offsets.
+//   - Changes of membership are made first and noted in the journal. Offsets and deletions
+//     are proposed, and take effect only in Apply, so a failed commit changes nothing.
+//   - Deadlines are not stored. After a replay each member has a whole session again.
 package group
 
 import (
@@ -26,9 +37,9 @@ import (
 const (
 	// maxNameBytes bounds the ids and names that a client chooses.
 	maxNameBytes = 1 << 10
-	// maxGroupBytes bounds what a group's members say of themselves.
+	// maxGroupBytes bounds the metadata of all members of a group.
 	maxGroupBytes = 16 << 20
-	// maxGroups is for each partition of the topic.
+	// maxGroups bounds the groups in each partition of __consumer_offsets.
 	maxGroups = 100_000
 )
 
@@ -40,7 +51,7 @@ type Config struct {
 	Image func() *metadata.Image
 	// OffsetRetention returns offsets.retention.minutes, which the cluster may change at any time.
 	OffsetRetention func() time.Duration
-	// NewID returns text that has not been returned before.
+	// NewID returns a string that it has not returned before, for a member id.
 	NewID func() string
 }
 
@@ -54,22 +65,23 @@ type Client struct {
 type Machine struct {
 	config Config
 	groups map[string]*group
-	timers coordinator.Timers // by group; one may be early
+	timers coordinator.Timers // by group id; a timer may fire before its group has anything due
 	// inTransaction lists the groups in which each producer has offsets pending.
 	inTransaction map[int64][]*group
-	nextSweep     time.Time
+	nextSweep     time.Time // for expired offsets
 }
 
-// A group has at most one of classic and modern. With neither it only has offsets.
+// A group has at most one of classic and consumer. With neither it only stores offsets,
+// for clients that assign partitions themselves.
 type group struct {
 	*Machine
-	id      string
-	classic *classic
-	modern  *modern
+	id       string
+	classic  *classicGroup
+	consumer *consumerGroup
 
-	offsets    map[topicPartition]offset
-	pending    map[int64]map[topicPartition]offset // by producer
-	emptySince time.Time
+	offsets        map[topicPartition]offset
+	pendingOffsets map[int64]map[topicPartition]offset // of open transactions, by producer id
+	emptySince     time.Time
 }
 
 // New returns a machine without groups.
@@ -97,24 +109,24 @@ func (m *Machine) admit(id string) error {
 	return nil
 }
 
-// tidy forgets a group of which nothing is left, in memory or in the log.
-func (g *group) tidy() {
-	if c := g.classic; c != nil && !c.recorded && c.vacant() {
+// dropIfUnused forgets a group of which nothing is left, in memory or in the log.
+func (g *group) dropIfUnused() {
+	if c := g.classic; c != nil && !c.stored && c.vacant() {
 		g.classic = nil
 	}
-	if g.classic == nil && g.modern == nil && len(g.offsets) == 0 && len(g.pending) == 0 {
+	if g.classic == nil && g.consumer == nil && len(g.offsets) == 0 && len(g.pendingOffsets) == 0 {
 		delete(g.groups, g.id)
 		g.timers.Set(g.id, time.Time{})
 	}
 }
 
 func (g *group) hasMembers() bool {
-	return g.classic != nil && g.classic.state != empty || g.modern != nil && len(g.modern.members) > 0
+	return g.classic != nil && g.classic.state != empty || g.consumer != nil && len(g.consumer.members) > 0
 }
 
 func (g *group) wakeBy(at time.Time) { g.timers.By(g.id, at) }
 
-// note records a change that has been made. A nil value deletes.
+// note records a change that has been made. A nil value is a tombstone.
 func (g *group) note(kind records.Kind, member string, value records.Value) {
 	var data []byte
 	if value != nil {
@@ -123,16 +135,34 @@ func (g *group) note(kind records.Kind, member string, value records.Value) {
 	g.config.Journal.Note(records.Key{Kind: kind, Group: g.id, Member: member}.Encode(), data)
 }
 
-// dropProtocol leaves a group without members with only its offsets.
+// protocolKinds returns the kinds of record that a group without members has besides its
+// offsets, in the order in which to delete them.
+func (g *group) protocolKinds() []records.Kind {
+	switch {
+	case g.classic != nil:
+		return []records.Kind{records.KindClassic}
+	case g.consumer != nil:
+		return []records.Kind{records.KindTargetEpoch, records.KindGroupEpoch}
+	}
+	return nil
+}
+
+// proposeDeletion deletes a group that has no members, apart from its offsets.
+func (g *group) proposeDeletion() {
+	for _, kind := range g.protocolKinds() {
+		g.config.Journal.Propose(records.Key{Kind: kind, Group: g.id}.Encode(), nil)
+	}
+}
+
+// dropProtocol leaves a group that has no members with only its offsets, so that it can
+// take up the other protocol.
 func (g *group) dropProtocol() {
-	if g.classic != nil && g.classic.recorded {
-		g.note(records.KindClassic, "", nil)
+	if g.classic == nil || g.classic.stored {
+		for _, kind := range g.protocolKinds() {
+			g.note(kind, "", nil)
+		}
 	}
-	if g.modern != nil {
-		g.note(records.KindTargetEpoch, "", nil)
-		g.note(records.KindGroupEpoch, "", nil)
-	}
-	g.classic, g.modern = nil, nil
+	g.classic, g.consumer = nil, nil
 }
 
 // Apply takes a record of the log.
@@ -149,28 +179,30 @@ func (m *Machine) Apply(r *record.Record, producer int64) error {
 		}
 	}
 	g := m.ensure(key.Group)
-	defer g.tidy()
+	defer g.dropIfUnused()
 	switch key.Kind {
 	case records.KindOffset:
 		committed, _ := value.(*kmsg.OffsetCommitValue)
-		g.applyOffset(topicPartition{key.Topic, key.Partition}, committed, r.Offset, producer)
+		g.applyOffset(key.TopicPartition, committed, r.Offset, producer)
 	case records.KindClassic:
 		stored, _ := value.(*kmsg.GroupMetadataValue)
 		g.applyClassic(stored)
 	default:
-		g.applyModern(key, value)
+		g.applyConsumer(key, value)
 	}
 	return nil
 }
 
-// Loaded gives every member a whole session in which to show itself.
+// Loaded gives every member a whole session in which to find the new coordinator.
 func (m *Machine) Loaded(now time.Time) {
 	for _, g := range m.groups {
 		if g.classic != nil {
-			g.classic.resume(now)
+			for _, member := range g.classic.members {
+				g.classic.renewSession(member, now)
+			}
 		}
-		if g.modern != nil {
-			g.modern.resume(now)
+		if g.consumer != nil {
+			g.consumer.resume(now)
 		}
 	}
 	m.nextSweep = now
@@ -184,7 +216,7 @@ func (m *Machine) Deadline() time.Time {
 	return earliest(m.timers.Next(), m.nextSweep)
 }
 
-// earliest takes the zero time for never.
+// earliest returns the earlier of two deadlines, where the zero time means never.
 func earliest(a, b time.Time) time.Time {
 	if a.IsZero() || !b.IsZero() && b.Before(a) {
 		return b
@@ -201,12 +233,13 @@ func (m *Machine) Tick(now time.Time) {
 		g := m.groups[id]
 		if g.classic != nil {
 			g.classic.tick(now)
-		} else if g.modern != nil {
-			g.modern.tick(now)
+		} else if g.consumer != nil {
+			g.consumer.tick(now)
 		}
-		g.tidy()
+		g.dropIfUnused()
 	}
-	// By itself, since the replies above must not fail with its proposals.
+	// The sweep gets an event of its own. If its proposals could not be stored, the
+	// replies of the groups above would be dropped with them.
 	if len(due) == 0 && passed(m.nextSweep, now) {
 		m.sweep(now)
 	}

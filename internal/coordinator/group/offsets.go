@@ -15,17 +15,15 @@ import (
 	"github.com/kauri/kauri/internal/kafka/records"
 )
 
+// Offsets change only in Apply. An offset that is committed in a transaction stays
+// pending until the transaction's marker arrives. An offset goes away in three ways:
+// a client deletes it or its group, its topic is deleted, or it outlives
+// offsets.retention.minutes while no member subscribes to its topic.
+
 // maxCommitBytes keeps the records of one commit within one batch.
 const maxCommitBytes = 8 << 20
 
-type topicPartition struct {
-	topic string
-	index int32
-}
-
-func (a topicPartition) compare(b topicPartition) int {
-	return cmp.Or(cmp.Compare(a.topic, b.topic), cmp.Compare(a.index, b.index))
-}
+type topicPartition = records.TopicPartition
 
 type offset struct {
 	offset      int64
@@ -33,14 +31,14 @@ type offset struct {
 	metadata    string
 	topicID     metadata.ID
 	committed   int64 // Unix milliseconds
-	expires     int64 // likewise, if an old client chose it
-	record      int64 // where it is in the log
+	expires     int64 // likewise; 0 unless an old client gave its own retention time
+	record      int64 // the offset of its record in __consumer_offsets
 }
 
 func (g *group) applyOffset(at topicPartition, v *kmsg.OffsetCommitValue, record, producer int64) {
 	if v == nil {
 		delete(g.offsets, at)
-		for _, offsets := range g.pending {
+		for _, offsets := range g.pendingOffsets {
 			delete(offsets, at)
 		}
 		return
@@ -51,7 +49,7 @@ func (g *group) applyOffset(at topicPartition, v *kmsg.OffsetCommitValue, record
 	}
 	// Older formats have no topic id, without which the offset would outlive its topic.
 	if o.topicID == (metadata.ID{}) {
-		if topic := g.config.Image().Topic(at.topic); topic != nil {
+		if topic := g.config.Image().Topic(at.Topic); topic != nil {
 			o.topicID = topic.ID
 		}
 	}
@@ -59,32 +57,32 @@ func (g *group) applyOffset(at topicPartition, v *kmsg.OffsetCommitValue, record
 		g.offsets[at] = o
 		return
 	}
-	if g.pending == nil {
-		g.pending = map[int64]map[topicPartition]offset{}
+	if g.pendingOffsets == nil {
+		g.pendingOffsets = map[int64]map[topicPartition]offset{}
 	}
-	if g.pending[producer] == nil {
-		g.pending[producer] = map[topicPartition]offset{}
+	if g.pendingOffsets[producer] == nil {
+		g.pendingOffsets[producer] = map[topicPartition]offset{}
 		g.inTransaction[producer] = append(g.inTransaction[producer], g)
 	}
-	g.pending[producer][at] = o
+	g.pendingOffsets[producer][at] = o
 }
 
-// EndTransaction shows or drops a producer's offsets. One that a later record
-// has overtaken stays so, as it would after compaction.
+// EndTransaction commits or drops a producer's pending offsets. An offset with a later
+// record stays, because compaction would keep that record too.
 func (m *Machine) EndTransaction(producer int64, commit bool) {
 	for _, g := range m.inTransaction[producer] {
-		for at, o := range g.pending[producer] {
+		for at, o := range g.pendingOffsets[producer] {
 			if old, ok := g.offsets[at]; commit && (!ok || old.record < o.record) {
 				g.offsets[at] = o
 			}
 		}
-		delete(g.pending, producer)
-		g.tidy()
+		delete(g.pendingOffsets, producer)
+		g.dropIfUnused()
 	}
 	delete(m.inTransaction, producer)
 }
 
-// Commit stores offsets, within a transaction if one is given.
+// Commit answers OffsetCommit, or TxnOffsetCommit if a transaction is given.
 func (m *Machine) Commit(now time.Time, q *kmsg.OffsetCommitRequest, transaction *coordinator.Transaction) *kmsg.OffsetCommitResponse {
 	refusal := cmp.Or(m.admit(q.Group), m.checkCommitter(now, q, transaction != nil), checkCommitSize(q))
 	response, image := new(kmsg.OffsetCommitResponse), m.config.Image()
@@ -98,16 +96,17 @@ func (m *Machine) Commit(now time.Time, q *kmsg.OffsetCommitRequest, transaction
 			} else if err == nil && len(text(p.Metadata)) > m.config.MaxOffsetMetadata {
 				err = kerr.OffsetMetadataTooLarge
 			}
-			if answer.Partitions = append(answer.Partitions, kmsg.OffsetCommitResponseTopicPartition{Partition: p.Partition, ErrorCode: kerrors.Code(err)}); err != nil {
+			answer.Partitions = append(answer.Partitions, kmsg.OffsetCommitResponseTopicPartition{Partition: p.Partition, ErrorCode: kerrors.Code(err)})
+			if err != nil {
 				continue
 			}
 			value := kmsg.OffsetCommitValue{
 				Version: 4, Offset: p.Offset, LeaderEpoch: p.LeaderEpoch, Metadata: text(p.Metadata), CommitTimestamp: now.UnixMilli(), TopicID: known.ID,
 			}
-			if q.Version <= 4 && q.RetentionTimeMillis != -1 {
+			if q.Version <= 4 && q.RetentionTimeMillis != -1 { // only version 1 of the value has an expiry time
 				value.Version, value.ExpireTimestamp = 1, now.UnixMilli()+min(q.RetentionTimeMillis, 1<<62)
 			}
-			m.config.Journal.Propose(offsetKey(q.Group, topicPartition{topic.Topic, p.Partition}), value.AppendTo(nil))
+			m.config.Journal.Propose(offsetKey(q.Group, topicPartition{Topic: topic.Topic, Index: p.Partition}), value.AppendTo(nil))
 		}
 		response.Topics = append(response.Topics, answer)
 	}
@@ -115,7 +114,7 @@ func (m *Machine) Commit(now time.Time, q *kmsg.OffsetCommitRequest, transaction
 }
 
 func offsetKey(group string, at topicPartition) []byte {
-	return records.Key{Kind: records.KindOffset, Group: group, Topic: at.topic, Partition: at.index}.Encode()
+	return records.Key{Kind: records.KindOffset, Group: group, TopicPartition: at}.Encode()
 }
 
 func checkCommitSize(q *kmsg.OffsetCommitRequest) error {
@@ -129,8 +128,9 @@ func checkCommitSize(q *kmsg.OffsetCommitRequest) error {
 	return nil
 }
 
-// checkCommitter fences a member that has lost its place. Someone who is no
-// member may commit to a group that has none, or in a transaction.
+// checkCommitter fences a member that has been removed or is behind. A client that is no
+// member may commit to a group without members. It may also commit in a transaction,
+// since producers from before KIP-447 name no member.
 func (m *Machine) checkCommitter(now time.Time, q *kmsg.OffsetCommitRequest, transactional bool) error {
 	g := m.groups[q.Group]
 	outsider := q.Generation < 0 && q.MemberID == "" && q.InstanceID == nil
@@ -141,8 +141,8 @@ func (m *Machine) checkCommitter(now time.Time, q *kmsg.OffsetCommitRequest, tra
 		return kerr.GroupIDNotFound
 	case g == nil:
 		return kerr.IllegalGeneration
-	case g.modern != nil:
-		return g.modern.checkCommitter(q, transactional)
+	case g.consumer != nil:
+		return g.consumer.checkCommitter(q, transactional)
 	}
 	member, refusal := g.classic.findIn(q.Generation, q.MemberID, q.InstanceID)
 	switch {
@@ -151,7 +151,7 @@ func (m *Machine) checkCommitter(now time.Time, q *kmsg.OffsetCommitRequest, tra
 	case g.classic.state == completing && !transactional:
 		return kerr.RebalanceInProgress
 	}
-	g.classic.renew(member, now)
+	g.classic.renewSession(member, now)
 	return nil
 }
 
@@ -162,7 +162,7 @@ func (g *group) live(at topicPartition, image *metadata.Image) (offset, bool) {
 }
 
 func (g *group) isPending(at topicPartition) bool {
-	for _, offsets := range g.pending {
+	for _, offsets := range g.pendingOffsets {
 		if _, ok := offsets[at]; ok {
 			return true
 		}
@@ -170,18 +170,19 @@ func (g *group) isPending(at topicPartition) bool {
 	return false
 }
 
-// FetchOffsets returns the offsets that are named, or all for a null list.
+// FetchOffsets answers OffsetFetch for one group. A null list of topics asks for all. With
+// requireStable, a partition with a pending offset gets UNSTABLE_OFFSET_COMMIT.
 func (m *Machine) FetchOffsets(q *kmsg.OffsetFetchRequestGroup, requireStable bool) kmsg.OffsetFetchResponseGroup {
 	response, image := kmsg.OffsetFetchResponseGroup{Group: q.Group}, m.config.Image()
 	g := cmp.Or(m.groups[q.Group], new(group))
-	if g.modern != nil && (q.MemberID != nil || q.MemberEpoch >= 0) {
-		if response.ErrorCode = kerrors.Code(g.modern.checkEpoch(text(q.MemberID), q.MemberEpoch)); response.ErrorCode != 0 {
+	if g.consumer != nil && (q.MemberID != nil || q.MemberEpoch >= 0) {
+		if response.ErrorCode = kerrors.Code(g.consumer.checkEpoch(text(q.MemberID), q.MemberEpoch)); response.ErrorCode != 0 {
 			return response
 		}
 	}
 	var asked []topicPartition
 	if q.Topics == nil {
-		asked = slices.DeleteFunc(slices.SortedFunc(maps.Keys(g.offsets), topicPartition.compare), func(at topicPartition) bool {
+		asked = slices.DeleteFunc(slices.SortedFunc(maps.Keys(g.offsets), topicPartition.Compare), func(at topicPartition) bool {
 			_, live := g.live(at, image)
 			return !live
 		})
@@ -189,17 +190,17 @@ func (m *Machine) FetchOffsets(q *kmsg.OffsetFetchRequestGroup, requireStable bo
 	seen := map[topicPartition]bool{}
 	for _, topic := range q.Topics {
 		for _, index := range topic.Partitions {
-			if at := (topicPartition{topic.Topic, index}); !seen[at] {
+			if at := (topicPartition{Topic: topic.Topic, Index: index}); !seen[at] {
 				seen[at], asked = true, append(asked, at)
 			}
 		}
 	}
 	for i, at := range asked {
-		if i == 0 || at.topic != asked[i-1].topic {
-			response.Topics = append(response.Topics, kmsg.OffsetFetchResponseGroupTopic{Topic: at.topic})
+		if i == 0 || at.Topic != asked[i-1].Topic {
+			response.Topics = append(response.Topics, kmsg.OffsetFetchResponseGroupTopic{Topic: at.Topic})
 		}
-		// The metadata is never null, on which sarama would fail.
-		answer := kmsg.OffsetFetchResponseGroupTopicPartition{Partition: at.index, Offset: -1, LeaderEpoch: -1, Metadata: new("")}
+		// The metadata is never null, because sarama fails on that.
+		answer := kmsg.OffsetFetchResponseGroupTopicPartition{Partition: at.Index, Offset: -1, LeaderEpoch: -1, Metadata: new("")}
 		if o, ok := g.live(at, image); requireStable && g.isPending(at) {
 			answer.ErrorCode = kerr.UnstableOffsetCommit.Code
 		} else if ok {
@@ -216,15 +217,15 @@ func (g *group) subscriptions() (topics map[string]bool, known bool) {
 	switch {
 	case g.classic != nil:
 		return g.classic.subscriptions()
-	case g.modern != nil:
-		return g.modern.subscribedTopics(), true
+	case g.consumer != nil:
+		return g.consumer.subscribedTopics(), true
 	}
 	return nil, true
 }
 
 func (g *group) deleteOffset(at topicPartition) { g.config.Journal.Propose(offsetKey(g.id, at), nil) }
 
-// DeleteOffsets removes offsets of topics that no member reads.
+// DeleteOffsets answers OffsetDelete, which may not touch a topic that a member subscribes to.
 func (m *Machine) DeleteOffsets(q *kmsg.OffsetDeleteRequest) *kmsg.OffsetDeleteResponse {
 	g := m.groups[q.Group]
 	if q.Group == "" {
@@ -241,7 +242,7 @@ func (m *Machine) DeleteOffsets(q *kmsg.OffsetDeleteRequest) *kmsg.OffsetDeleteR
 	for _, topic := range q.Topics {
 		answer, exists := kmsg.OffsetDeleteResponseTopic{Topic: topic.Topic}, m.config.Image().Topic(topic.Topic)
 		for _, p := range topic.Partitions {
-			at, code := topicPartition{topic.Topic, p.Partition}, int16(0)
+			at, code := topicPartition{Topic: topic.Topic, Index: p.Partition}, int16(0)
 			switch _, stored := g.offsets[at]; {
 			case exists == nil || p.Partition < 0 || int(p.Partition) >= len(exists.Partitions):
 				code = kerr.UnknownTopicOrPartition.Code
@@ -258,48 +259,37 @@ func (m *Machine) DeleteOffsets(q *kmsg.OffsetDeleteRequest) *kmsg.OffsetDeleteR
 	return response
 }
 
-// SweepSoon says that a topic has been deleted, and its offsets can go.
+// SweepSoon brings the next sweep forward, so that the offsets of a deleted topic go at once.
 func (m *Machine) SweepSoon(now time.Time) { m.nextSweep = now }
 
-// sweep drops the offsets that have expired, and the groups that are left with nothing.
+// sweep drops the offsets that have expired or whose topic was deleted, and the groups
+// that are left with nothing.
 func (m *Machine) sweep(now time.Time) {
 	m.nextSweep = now.Add(m.config.RetentionCheck)
 	image := m.config.Image()
 	for _, g := range sortedValues(m.groups) {
 		subscribed, known := g.subscriptions()
 		kept := len(g.offsets)
-		for _, at := range slices.SortedFunc(maps.Keys(g.offsets), topicPartition.compare) {
-			if o := g.offsets[at]; image.WasDeleted(o.topicID) || known && !subscribed[at.topic] && !g.isPending(at) && g.expired(o, now) {
+		for _, at := range slices.SortedFunc(maps.Keys(g.offsets), topicPartition.Compare) {
+			if o := g.offsets[at]; image.WasDeleted(o.topicID) || known && !subscribed[at.Topic] && !g.isPending(at) && g.expired(o, now) {
 				g.deleteOffset(at)
 				kept--
 			}
 		}
-		if kept == 0 && !g.hasMembers() && len(g.pending) == 0 && (g.classic == nil || g.classic.vacant()) {
-			g.proposeEnd()
+		if kept == 0 && !g.hasMembers() && len(g.pendingOffsets) == 0 && (g.classic == nil || g.classic.vacant()) {
+			g.proposeDeletion()
 		}
 	}
 }
 
-// expired counts from the commit, or from when the last member left if that is later.
+// expired counts the retention from the commit, or from when the group became empty if
+// that is later.
 func (g *group) expired(o offset, now time.Time) bool {
 	if o.expires > 0 {
 		return now.UnixMilli() >= o.expires
 	}
 	retention := g.config.OffsetRetention()
 	return now.Sub(time.UnixMilli(o.committed)) >= retention && (g.hasMembers() || now.Sub(g.emptySince) >= retention)
-}
-
-// proposeEnd deletes the records of a group that has no members.
-func (g *group) proposeEnd() {
-	var kinds []records.Kind
-	if g.classic != nil {
-		kinds = []records.Kind{records.KindClassic}
-	} else if g.modern != nil {
-		kinds = []records.Kind{records.KindTargetEpoch, records.KindGroupEpoch}
-	}
-	for _, kind := range kinds {
-		g.config.Journal.Propose(records.Key{Kind: kind, Group: g.id}.Encode(), nil)
-	}
 }
 
 // DeleteGroup removes a group that has no members, with its offsets.
@@ -312,13 +302,13 @@ func (m *Machine) DeleteGroup(id string) error {
 		return kerr.NonEmptyGroup
 	}
 	all := slices.Collect(maps.Keys(g.offsets))
-	for _, offsets := range g.pending {
+	for _, offsets := range g.pendingOffsets {
 		all = slices.AppendSeq(all, maps.Keys(offsets))
 	}
-	slices.SortFunc(all, topicPartition.compare)
+	slices.SortFunc(all, topicPartition.Compare)
 	for _, at := range slices.Compact(all) {
 		g.deleteOffset(at)
 	}
-	g.proposeEnd()
+	g.proposeDeletion()
 	return nil
 }

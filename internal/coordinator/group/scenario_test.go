@@ -21,7 +21,7 @@ import (
 // TestScenarios runs testdata/*.txt, whose commands testdata/README.md lists.
 func TestScenarios(t *testing.T) {
 	scenario.Run(t, func(script *scenario.Script) scenario.Verbs {
-		s := &story{Script: script, classics: map[string]*classicClient{}, consumers: map[string]*consumer{}}
+		s := &story{Script: script, classics: map[string]*classicClient{}, consumers: map[string]*consumerClient{}}
 		s.configure()
 		return scenario.Verbs{
 			"join":      s.join,
@@ -56,7 +56,7 @@ type story struct {
 	*scenario.Script
 	*world
 	classics  map[string]*classicClient
-	consumers map[string]*consumer
+	consumers map[string]*consumerClient
 }
 
 func (s *story) configure() {

@@ -16,8 +16,8 @@ import (
 	"github.com/kauri/kauri/internal/settings"
 )
 
-// A consumer is a client of KIP-848, which may be slow to act on what it is told.
-type consumer struct {
+// A consumerClient speaks the consumer protocol, and may be slow to act on what it is told.
+type consumerClient struct {
 	*world
 	id       string
 	instance *string
@@ -31,11 +31,11 @@ type consumer struct {
 	reported   records.Assignment
 }
 
-func (w *world) consumer(id string, topics ...string) *consumer {
-	return &consumer{world: w, id: id, topics: append([]string{}, topics...), assignor: "uniform"}
+func (w *world) consumer(id string, topics ...string) *consumerClient {
+	return &consumerClient{world: w, id: id, topics: append([]string{}, topics...), assignor: "uniform"}
 }
 
-func (c *consumer) send(epoch int32) (response *kmsg.ConsumerGroupHeartbeatResponse) {
+func (c *consumerClient) send(epoch int32) (response *kmsg.ConsumerGroupHeartbeatResponse) {
 	q := &kmsg.ConsumerGroupHeartbeatRequest{Version: 1, Group: "g", MemberID: c.id, InstanceID: c.instance, MemberEpoch: epoch, RebalanceTimeoutMillis: -1}
 	full := epoch == joinEpoch || c.inDoubt
 	if full {
@@ -51,7 +51,7 @@ func (c *consumer) send(epoch int32) (response *kmsg.ConsumerGroupHeartbeatRespo
 	return response
 }
 
-func (c *consumer) beat() *kmsg.ConsumerGroupHeartbeatResponse {
+func (c *consumerClient) beat() *kmsg.ConsumerGroupHeartbeatResponse {
 	response := c.send(c.epoch)
 	c.inDoubt = false
 	if response.ErrorCode != 0 {
@@ -63,7 +63,7 @@ func (c *consumer) beat() *kmsg.ConsumerGroupHeartbeatResponse {
 		c.told = nil
 		for _, t := range response.Assignment.Topics {
 			for _, index := range t.Partitions {
-				c.told = append(c.told, records.Partition{Topic: t.TopicID, Index: index})
+				c.told = append(c.told, records.TopicIDPartition{Topic: t.TopicID, Index: index})
 			}
 		}
 		// It takes at once, and lets go only when it acts.
@@ -72,9 +72,9 @@ func (c *consumer) beat() *kmsg.ConsumerGroupHeartbeatResponse {
 	return response
 }
 
-func (c *consumer) act() { c.owns = c.told }
+func (c *consumerClient) act() { c.owns = c.told }
 
-func converge(consumers ...*consumer) {
+func converge(consumers ...*consumerClient) {
 	for range 5 {
 		for _, c := range consumers {
 			c.beat()
@@ -84,24 +84,26 @@ func converge(consumers ...*consumer) {
 }
 
 // mayCommit is what makes an owner: a member that has been removed is fenced.
-func (c *consumer) mayCommit() bool {
+func (c *consumerClient) mayCommit() bool {
 	g := c.Machine.groups["g"]
-	return g != nil && g.modern != nil && g.modern.members[c.id] != nil
+	return g != nil && g.consumer != nil && g.consumer.members[c.id] != nil
 }
 
 func TestNoPartitionHasTwoOwnersUnderTheConsumerProtocol(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		w := newWorld(t, nil)
 		w.create("u", 3)
-		var live []*consumer
+		var live []*consumerClient
 		var births int
-		pick := func(t *rapid.T) *consumer {
+		pick := func(t *rapid.T) *consumerClient {
 			if len(live) == 0 {
 				t.Skip()
 			}
 			return live[rapid.IntRange(0, len(live)-1).Draw(t, "consumer")]
 		}
-		die := func(c *consumer) { live = slices.DeleteFunc(live, func(other *consumer) bool { return other == c }) }
+		die := func(c *consumerClient) {
+			live = slices.DeleteFunc(live, func(other *consumerClient) bool { return other == c })
+		}
 		topics := rapid.SampledFrom([][]string{{"t"}, {"t", "u"}, {"u", "absent"}})
 		beat := func(t *rapid.T) { pick(t).beat() }
 		t.Repeat(map[string]func(*rapid.T){
@@ -110,7 +112,7 @@ func TestNoPartitionHasTwoOwnersUnderTheConsumerProtocol(t *testing.T) {
 				c := w.consumer(fmt.Sprint("m", births), topics.Draw(t, "topics")...)
 				c.assignor = rapid.SampledFrom([]string{"uniform", "range", "roundrobin"}).Draw(t, "assignor")
 				instance := rapid.SampledFrom([]string{"", "", "x", "y"}).Draw(t, "instance")
-				if !slices.ContainsFunc(live, func(other *consumer) bool { return text(other.instance) == instance }) {
+				if !slices.ContainsFunc(live, func(other *consumerClient) bool { return text(other.instance) == instance }) {
 					c.instance = nullable(instance)
 				}
 				live = append(live, c)
@@ -123,7 +125,8 @@ func TestNoPartitionHasTwoOwnersUnderTheConsumerProtocol(t *testing.T) {
 			"die":         func(t *rapid.T) { die(pick(t)) },
 			"leave": func(t *rapid.T) {
 				c := pick(t)
-				if die(c); c.instance != nil {
+				die(c)
+				if c.instance != nil {
 					c.send(staticLeaveEpoch)
 				} else {
 					c.send(leaveEpoch)
@@ -136,7 +139,7 @@ func TestNoPartitionHasTwoOwnersUnderTheConsumerProtocol(t *testing.T) {
 				w.apply(metadata.AddPartitions{ID: u.ID, Total: int32(len(u.Partitions) + 1), Limit: 1000})
 			},
 			"": func(t *rapid.T) {
-				owners := map[records.Partition]string{}
+				owners := map[records.TopicIDPartition]string{}
 				for _, c := range live {
 					for _, p := range c.owns {
 						if c.mayCommit() && owners[p] != "" {

@@ -13,14 +13,15 @@ import (
 	"github.com/kauri/kauri/internal/kafka/wire"
 )
 
-// A Viewer limits a pattern to the topics that its member may know of. Equal
-// ones see the same, and have the same String.
+// A Viewer limits a regular expression to the topics that a member's ACLs let it describe.
+// Viewers that are equal see the same topics, and have the same String.
 type Viewer interface {
 	Sees(image *metadata.Image, topic string) bool
 	String() string
 }
 
-// A subscription is shared by the members of a group that want the same topics.
+// A subscription is shared by the members of a consumer-protocol group that want the same
+// topics, so that it is resolved once for all of them.
 type subscription struct {
 	key     string
 	names   []string
@@ -28,19 +29,20 @@ type subscription struct {
 	viewer  Viewer
 	members int
 
-	topics   []*metadata.Topic // that exist, by name
-	hidden   uint64            // a sum over those that match and that the viewer does not see
-	resolved *metadata.Image
+	// These are set by resolve.
+	topics   []*metadata.Topic // the subscribed topics that exist, sorted by name
+	hidden   uint64            // a hash of the topics that match but are hidden from the viewer
+	resolved *metadata.Image   // that they were resolved against
 }
 
-// subscriptions are those of one group.
+// subscriptions are the distinct subscriptions of one group.
 type subscriptions struct {
 	byKey  map[string]*subscription
 	hash   int64
-	hashed *metadata.Image // nil if the hash is out of date
+	hashed *metadata.Image // that hash was computed for, or nil if a subscription has changed since
 }
 
-// compile makes a pattern match whole names, as Kafka does. An empty one is none.
+// compile returns nil for an empty pattern, which means no pattern.
 func compile(pattern string) (*regexp.Regexp, error) {
 	if pattern == "" {
 		return nil, nil
@@ -48,6 +50,7 @@ func compile(pattern string) (*regexp.Regexp, error) {
 	return wire.CompilePattern(pattern)
 }
 
+// matches reports whether a topic is named, or the pattern matches its whole name, as in Kafka.
 func (s *subscription) matches(name string) bool {
 	if _, named := slices.BinarySearch(s.names, name); named || s.regex == nil {
 		return named
@@ -56,7 +59,7 @@ func (s *subscription) matches(name string) bool {
 	return found != nil && found[0] == 0 && found[1] == len(name)
 }
 
-// subscribe moves one member from old, which may be nil, and returns where to.
+// subscribe moves one member from its old subscription, which may be nil, and returns the new one.
 func (all *subscriptions) subscribe(old *subscription, names []string, pattern string, viewer Viewer) *subscription {
 	key := fmt.Sprintf("%q%q", names, pattern)
 	if pattern == "" {
@@ -66,7 +69,7 @@ func (all *subscriptions) subscribe(old *subscription, names []string, pattern s
 	}
 	s := all.byKey[key]
 	if s == nil {
-		regex, _ := compile(pattern) // a stored one that does not compile matches nothing
+		regex, _ := compile(pattern) // a stored pattern that does not compile matches nothing
 		s = &subscription{key: key, names: slices.Compact(slices.Sorted(slices.Values(names))), regex: regex, viewer: viewer}
 		if all.byKey == nil {
 			all.byKey = map[string]*subscription{}
@@ -82,7 +85,8 @@ func (all *subscriptions) unsubscribe(s *subscription) {
 	if s == nil {
 		return
 	}
-	if s.members--; s.members == 0 {
+	s.members--
+	if s.members == 0 {
 		delete(all.byKey, s.key)
 		all.hashed = nil
 	}
@@ -112,8 +116,8 @@ func (s *subscription) resolve(image *metadata.Image) {
 	}
 }
 
-// topicsHash resolves the subscriptions, and returns a number that changes when
-// their topics do, or those topics' partitions.
+// topicsHash resolves the subscriptions, and returns a hash that changes when their topics
+// or those topics' partition counts do. A change bumps the group epoch.
 func (all *subscriptions) topicsHash(image *metadata.Image) int64 {
 	if all.hashed == image {
 		return all.hash
@@ -135,7 +139,7 @@ func (all *subscriptions) topicsHash(image *metadata.Image) int64 {
 
 func byName(a, b *metadata.Topic) int { return strings.Compare(a.Name, b.Name) }
 
-func (c *modern) subscribedTopics() map[string]bool {
+func (c *consumerGroup) subscribedTopics() map[string]bool {
 	names := map[string]bool{}
 	for _, s := range c.byKey {
 		s.resolve(c.config.Image())

@@ -1,15 +1,27 @@
-// Package txn is the state machine of transactions, for one partition of
-// __transaction_state. It does no I/O and reads no clock. Every change is
-// proposed as a record and made when that comes back, so a write that fails
-// changes nothing.
+// Package txn is the transaction coordinator's state machine, for one partition of
+// __transaction_state. It does no I/O and reads no clock. Every change is proposed as a
+// record and made when that record comes back to Apply, so a failed write changes nothing.
 //
-// A transaction is decided once its Prepare record is committed. Its markers are
-// then written, by whichever machine has the partition, until a Complete record
-// says that all are there.
+// A transactional id goes through Kafka's states:
+//
+//	       AddPartitionsToTxn           EndTxn                   markers written
+//	Empty -------------------> Ongoing --------> PrepareCommit -----------------> CompleteCommit
+//	                              |
+//	                              +------------> PrepareAbort ------------------> CompleteAbort
+//	                     EndTxn, timeout or InitProducerId
+//
+// From a Complete state, AddPartitionsToTxn leads to Ongoing and InitProducerId to Empty.
+//
+// These things always hold:
+//
+//   - A transaction is decided once its Prepare record is committed. Whichever machine has
+//     the partition then asks for its control markers, until a Complete record says that
+//     all are written. Meanwhile requests get CONCURRENT_TRANSACTIONS.
+//   - Only the current producer epoch can add partitions or end a transaction. An abort
+//     that the producer did not ask for bumps the epoch, so its markers fence the producer.
 package txn
 
 import (
-	"cmp"
 	"maps"
 	"math"
 	"slices"
@@ -26,7 +38,8 @@ import (
 
 const (
 	none = -1
-	// lastEpoch is the highest that a producer is given. Its markers may need one more.
+	// lastEpoch is the highest producer epoch that a client is given. The one above
+	// is kept for the markers that fence it.
 	lastEpoch = math.MaxInt16 - 1
 	// retryPause follows a timeout whose record could not be stored.
 	retryPause = time.Second
@@ -44,11 +57,12 @@ type Config struct {
 	Journal *coordinator.Journal
 	// IDExpiry returns transactional.id.expiration.ms, which the cluster may change at any time.
 	IDExpiry func() time.Duration
-	// Finish writes a decision's markers and then calls [Machine.Complete]. It must not block.
+	// Finish starts to write a decision's markers, and has [Machine.Complete] called when
+	// all are written. It must not block.
 	Finish func(Decision)
 }
 
-// A Producer is one incarnation of a transactional id.
+// A Producer is a producer id with its producer epoch.
 type Producer struct {
 	ID    int64
 	Epoch int16
@@ -57,19 +71,12 @@ type Producer struct {
 // NoProducer is what a client has before its first InitProducerId.
 var NoProducer = Producer{none, none}
 
-// A Partition is one that a transaction has written to.
-type Partition struct {
-	Topic string
-	Index int32
-}
-
-func (a Partition) compare(b Partition) int {
-	return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Index, b.Index))
-}
+// A Partition is a partition that a transaction may write to.
+type Partition = records.TopicPartition
 
 // A Decision is a transaction whose outcome is stored.
 type Decision struct {
-	ID         string
+	ID         string // the transactional id
 	Producer   Producer
 	Commit     bool
 	Partitions []Partition
@@ -90,16 +97,20 @@ type state struct {
 	partitions       []Partition // sorted
 	started, updated int64       // Unix milliseconds
 
-	// When the epochs of a producer id run out, another follows it.
+	// When the epochs of a producer id run out, a new producer id follows it. nextID
+	// holds the new id while the markers of the old one are written; afterwards
+	// previousID holds the old id, so that a retried EndTxn is recognized.
 	previousID, nextID int64
-	version            int16 // of the protocol that ended the transaction
+	version            int16 // the transaction version under which the client ended the transaction
 }
 
 type entry struct {
 	state
-	// retried is an epoch whose owner has been, or may be, moved to the current one.
-	retried Producer
-	waiting []func()
+	// bumpedFrom is the producer whose own request or timeout bumped the epoch. It was not
+	// replaced by another process, so it may still call InitProducerId (KIP-360). Like
+	// Kafka's lastProducerEpoch, it is not stored.
+	bumpedFrom Producer
+	waiting    []func() // for the markers to be written
 }
 
 // New returns a machine without ids.
@@ -151,7 +162,7 @@ func (m *Machine) Apply(r *record.Record, _ int64) error {
 	}
 	e := m.byID[id]
 	if e == nil {
-		e = &entry{retried: NoProducer}
+		e = &entry{bumpedFrom: NoProducer}
 		m.byID[id] = e
 	}
 	e.state = state{
@@ -161,10 +172,10 @@ func (m *Machine) Apply(r *record.Record, _ int64) error {
 	}
 	for _, topic := range v.Topics {
 		for _, index := range topic.Partitions {
-			e.partitions = append(e.partitions, Partition{topic.Topic, index})
+			e.partitions = append(e.partitions, Partition{Topic: topic.Topic, Index: index})
 		}
 	}
-	slices.SortFunc(e.partitions, Partition.compare)
+	slices.SortFunc(e.partitions, Partition.Compare)
 	m.timers.Set(id, m.deadline(e))
 	if !e.deciding() {
 		for _, wake := range e.waiting {
@@ -175,6 +186,7 @@ func (m *Machine) Apply(r *record.Record, _ int64) error {
 	return nil
 }
 
+// deadline returns when an open transaction times out, or an idle id expires.
 func (m *Machine) deadline(e *entry) time.Time {
 	switch {
 	case e.deciding():
@@ -188,7 +200,7 @@ func (m *Machine) deadline(e *entry) time.Time {
 // EndTransaction does nothing, since this log has no transactions of its own.
 func (m *Machine) EndTransaction(int64, bool) {}
 
-// Loaded goes on with the transactions that were decided and not completed.
+// Loaded asks again for the markers of transactions that were decided and not completed.
 func (m *Machine) Loaded(time.Time) {
 	for _, id := range slices.Sorted(maps.Keys(m.byID)) {
 		m.finishIfDecided(id, m.byID[id].state)
@@ -201,9 +213,11 @@ func (m *Machine) Deadline() time.Time { return m.timers.Next() }
 // Tick aborts the transactions that have timed out, and forgets unused ids.
 func (m *Machine) Tick(now time.Time) {
 	for _, id := range m.timers.Due(now) {
+		// Apply replaces this timer if the record is stored. Round drops the monotonic
+		// reading, which the other deadlines lack.
 		m.timers.Set(id, now.Round(0).Add(retryPause))
 		if e := m.byID[id]; e.status == ongoing {
-			e.retried = e.Producer // it was slow, not replaced, and may go on after InitProducerId
+			e.bumpedFrom = e.Producer
 			m.fence(now, id, e)
 		} else if expires := m.deadline(e); expires.After(now) { // the expiry was raised after the timer was set
 			m.timers.Set(id, expires)
@@ -213,7 +227,7 @@ func (m *Machine) Tick(now time.Time) {
 	}
 }
 
-// fence aborts the open transaction under an epoch that its producer does not have.
+// fence aborts the open transaction under a bumped epoch, which its producer does not have.
 func (m *Machine) fence(now time.Time, id string, e *entry) {
 	next := e.state
 	next.status, next.Epoch, next.nextID = prepareAbort, min(e.Epoch, lastEpoch)+1, none
@@ -227,20 +241,20 @@ func (m *Machine) Complete(now time.Time, d Decision) {
 		return
 	}
 	next := e.state
-	if next.status, next.partitions = completeAbort, nil; e.status == prepareCommit {
-		next.status = completeCommit
-	}
+	_, next.status = outcome(e.status == prepareCommit)
+	next.partitions = nil
 	if e.nextID != none {
 		next.Producer, next.previousID, next.nextID = Producer{e.nextID, 0}, e.ID, none
 	}
 	m.propose(now, d.ID, next)
 }
 
-// maxWaiting bounds those who wait for one id. More are told to try again.
+// maxWaiting bounds the requests that wait for one id's markers. Any more get
+// CONCURRENT_TRANSACTIONS at once.
 const maxWaiting = 64
 
-// WhenSettled calls wake once the id has no markers outstanding, and reports
-// whether it will.
+// WhenSettled calls wake once the id has no markers outstanding. It reports false, and
+// never calls wake, if too many are waiting already.
 func (m *Machine) WhenSettled(id string, wake func()) bool {
 	switch e := m.byID[id]; {
 	case e == nil || !e.deciding():

@@ -18,21 +18,16 @@ const timeout = time.Minute
 
 var errNotStored = errors.New("not stored")
 
-type failer interface {
-	Helper()
-	Fatalf(string, ...any)
-}
-
 type world struct {
 	*coordinatortest.World[*Machine]
-	t       failer
+	t       rapid.TB
 	decided []Decision // and not yet completed
 	ids     int64
 	// onDecision sees each decision whose markers the machine asks for.
 	onDecision func(Decision)
 }
 
-func newWorld(t failer) *world {
+func newWorld(t rapid.TB) *world {
 	w := &world{t: t, onDecision: func(Decision) {}}
 	w.World = coordinatortest.New(func(journal *coordinator.Journal) *Machine {
 		w.decided = nil
@@ -60,7 +55,8 @@ func (w *world) try(event func(m *Machine, spareID int64) error) (err error) {
 	if !w.Do(func(m *Machine) { err = event(m, none) }) {
 		return errNotStored
 	}
-	if w.ids++; errors.Is(err, ErrNeedsID) && !w.Do(func(m *Machine) { err = event(m, w.ids) }) {
+	w.ids++
+	if errors.Is(err, ErrNeedsID) && !w.Do(func(m *Machine) { err = event(m, w.ids) }) {
 		return errNotStored
 	}
 	return err
@@ -82,7 +78,7 @@ func (w *world) start() Producer {
 }
 
 func (w *world) add(p Producer, index int32) error {
-	return w.try(func(m *Machine, _ int64) error { return m.Add(w.Now, "id", p, []Partition{{"t", index}}) })
+	return w.try(func(m *Machine, _ int64) error { return m.Add(w.Now, "id", p, []Partition{{Topic: "t", Index: index}}) })
 }
 
 func (w *world) end(p Producer, commit bool) error {
@@ -97,12 +93,13 @@ func (w *world) raise(p Producer, commit bool) (next Producer, err error) {
 	return next, err
 }
 
-func (w *world) complete() (d Decision) {
+func (w *world) complete() Decision {
 	w.t.Helper()
 	if len(w.decided) != 1 {
 		w.t.Fatalf("decided: %v", w.decided)
 	}
-	if d = w.decided[0]; w.Do(func(m *Machine) { m.Complete(w.Now, d) }) {
+	d := w.decided[0]
+	if w.Do(func(m *Machine) { m.Complete(w.Now, d) }) {
 		w.decided = nil
 	}
 	return d
@@ -158,7 +155,8 @@ func TestWhatIsAcknowledgedIsWhatIsDecided(t *testing.T) {
 		t.Repeat(map[string]func(*rapid.T){
 			"init": func(t *rapid.T) {
 				if p, err := w.init(rapid.SampledFrom([]Producer{NoProducer, pick(t)}).Draw(t, "had")); err == nil {
-					if known = append(known, p); open != nil {
+					known = append(known, p)
+					if open != nil {
 						t.Fatalf("%v was issued while a transaction is open", p)
 					}
 				}
@@ -171,7 +169,8 @@ func TestWhatIsAcknowledgedIsWhatIsDecided(t *testing.T) {
 				if open == nil {
 					open, partitions = &p, map[int32]bool{}
 				}
-				if partitions[index] = true; *open != p || len(w.decided) > 0 {
+				partitions[index] = true
+				if *open != p || len(w.decided) > 0 {
 					t.Fatalf("%v joined the transaction of %v", p, *open)
 				}
 			},
@@ -181,8 +180,10 @@ func TestWhatIsAcknowledgedIsWhatIsDecided(t *testing.T) {
 				if err != nil {
 					return
 				}
-				if known = append(known, next); undecided && len(w.decided) > 0 {
-					if promised = &commit; open != nil && *open != p {
+				known = append(known, next)
+				if undecided && len(w.decided) > 0 {
+					promised = &commit
+					if open != nil && *open != p {
 						t.Fatalf("%v ended the transaction of %v", p, *open)
 					}
 				}

@@ -13,15 +13,19 @@ import (
 
 const (
 	maxIDBytes = 1 << 10
-	// maxIDs is for each partition of the topic.
+	// maxIDs bounds the transactional ids in each partition of __transaction_state.
 	maxIDs = 1_000_000
 )
 
-// ErrNeedsID asks for the same call again, with a producer id that is new.
+// ErrNeedsID asks for the same call again, with an unused producer id as spareID.
+// Getting one takes the controller, so the caller does that only when it must.
 var ErrNeedsID = errors.New("a new producer id is needed")
 
-// Init gives a transactional id's new process its epoch, and fences the others.
-// had is what it had before, if it is recovering, and spareID is -1 or unused.
+// Init answers InitProducerId: it gives the caller a new producer epoch, which fences all
+// earlier ones. had is [NoProducer] for a new process, and the caller's own id and epoch
+// if it is recovering from an error (KIP-360). spareID is -1 or an unused producer id.
+//
+// An open transaction is aborted first, and the caller gets CONCURRENT_TRANSACTIONS.
 func (m *Machine) Init(now time.Time, id string, timeoutMillis int32, had Producer, spareID int64) (Producer, error) {
 	e := m.byID[id]
 	switch {
@@ -33,15 +37,15 @@ func (m *Machine) Init(now time.Time, id string, timeoutMillis int32, had Produc
 		return NoProducer, kerr.PolicyViolation
 	case e == nil:
 		return m.issue(now, id, timeoutMillis, Producer{spareID, 0}, none)
-	case had != NoProducer && had != e.Producer && had != e.retried:
+	case had != NoProducer && had != e.Producer && had != e.bumpedFrom:
 		return NoProducer, kerr.ProducerFenced
 	case e.deciding():
 		return NoProducer, kerr.ConcurrentTransactions
 	case e.status == ongoing && had != NoProducer && had != e.Producer:
-		return NoProducer, kerr.ProducerFenced // whoever was moved on has since begun
+		return NoProducer, kerr.ProducerFenced // a late retry: the bumped epoch has since begun a transaction
 	}
 	retry := had != NoProducer && had != e.Producer
-	e.retried = had
+	e.bumpedFrom = had
 	switch {
 	case e.status == ongoing:
 		m.fence(now, id, e)
@@ -54,6 +58,7 @@ func (m *Machine) Init(now time.Time, id string, timeoutMillis int32, had Produc
 	return m.issue(now, id, timeoutMillis, Producer{e.ID, e.Epoch + 1}, none)
 }
 
+// issue stores p as the id's producer, without a transaction.
 func (m *Machine) issue(now time.Time, id string, timeoutMillis int32, p Producer, previousID int64) (Producer, error) {
 	if p.ID == none {
 		return NoProducer, ErrNeedsID
@@ -64,7 +69,7 @@ func (m *Machine) issue(now time.Time, id string, timeoutMillis int32, p Produce
 	return p, nil
 }
 
-// current returns the entry of a producer that may write.
+// current returns the id's entry if p is its producer and no markers are outstanding.
 func (m *Machine) current(id string, p Producer) (*entry, error) {
 	switch e := m.byID[id]; {
 	case id == "":
@@ -81,11 +86,11 @@ func (m *Machine) current(id string, p Producer) (*entry, error) {
 }
 
 func (e *entry) has(p Partition) bool {
-	_, found := slices.BinarySearchFunc(e.partitions, p, Partition.compare)
+	_, found := slices.BinarySearchFunc(e.partitions, p, Partition.Compare)
 	return found && e.status == ongoing
 }
 
-// Add makes partitions part of a transaction, and begins one if none is open.
+// Add answers AddPartitionsToTxn, and begins a transaction if none is open.
 func (m *Machine) Add(now time.Time, id string, p Producer, partitions []Partition) error {
 	e, err := m.current(id, p)
 	if err != nil || !slices.ContainsFunc(partitions, func(p Partition) bool { return !e.has(p) }) {
@@ -95,12 +100,13 @@ func (m *Machine) Add(now time.Time, id string, p Producer, partitions []Partiti
 	if e.status != ongoing {
 		next.status, next.partitions, next.started = ongoing, nil, now.UnixMilli()
 	}
-	next.partitions = slices.Compact(slices.SortedFunc(slices.Values(slices.Concat(next.partitions, partitions)), Partition.compare))
+	next.partitions = slices.Compact(slices.SortedFunc(slices.Values(slices.Concat(next.partitions, partitions)), Partition.Compare))
 	m.propose(now, id, next)
 	return nil
 }
 
-// Verify checks that partitions are part of the open transaction.
+// Verify checks that a partition belongs to the open transaction (KIP-890). A write to
+// any other would never get a marker, and would hold back the last stable offset.
 func (m *Machine) Verify(id string, p Producer, partition Partition) error {
 	e, err := m.current(id, p)
 	if err == nil && !e.has(partition) {
@@ -109,7 +115,8 @@ func (m *Machine) Verify(id string, p Producer, partition Partition) error {
 	return err
 }
 
-// End decides a transaction under the first protocol, in which the epoch stays.
+// End answers EndTxn under transaction version 1, in which the producer epoch stays.
+// A retry of a completed EndTxn succeeds.
 func (m *Machine) End(now time.Time, id string, p Producer, commit bool) error {
 	prepare, complete := outcome(commit)
 	e, err := m.current(id, p)
@@ -134,9 +141,9 @@ func outcome(commit bool) (prepare, complete kmsg.TransactionState) {
 	return prepareAbort, completeAbort
 }
 
-// EndAndRaise decides a transaction under KIP-890's second protocol, and returns
-// the producer's next epoch. So a request that comes late cannot pass for one of
-// the next transaction.
+// EndAndRaise answers EndTxn under transaction version 2 (KIP-890), and returns the
+// producer with its bumped epoch. Each transaction thus has an epoch of its own, and a
+// delayed request cannot pass for one of the next transaction.
 func (m *Machine) EndAndRaise(now time.Time, id string, p Producer, commit bool, spareID int64) (Producer, error) {
 	prepare, complete := outcome(commit)
 	if e := m.byID[id]; e != nil && e.endedUnder(p) {
@@ -152,25 +159,27 @@ func (m *Machine) EndAndRaise(now time.Time, id string, p Producer, commit bool,
 	if err != nil {
 		return NoProducer, err
 	}
-	if commit && e.status != ongoing { // to abort is always allowed: the client may not know if it began
+	if commit && e.status != ongoing { // an abort is allowed, since the client may not know whether a transaction began
 		return NoProducer, kerr.InvalidTxnState
 	}
 	next, following := e.state, Producer{e.ID, e.Epoch + 1}
-	if next.Producer = following; e.Epoch == lastEpoch {
+	next.Producer, next.status, next.version = following, prepare, 2
+	if e.Epoch == lastEpoch {
 		if spareID == none {
 			return NoProducer, ErrNeedsID
 		}
 		next.nextID, following = spareID, Producer{spareID, 0}
 	}
-	if next.status, next.version = prepare, 2; e.status != ongoing {
+	if e.status != ongoing {
 		next.started = now.UnixMilli()
 	}
-	e.retried = p
+	e.bumpedFrom = p
 	m.propose(now, id, next)
 	return following, nil
 }
 
-// endedUnder reports whether the last thing to happen was the end of p's transaction.
+// endedUnder reports whether the last thing to happen was the end of p's transaction,
+// which makes an EndTxn from p a retry.
 func (e *entry) endedUnder(p Producer) bool {
 	if !e.deciding() && e.status != completeCommit && e.status != completeAbort {
 		return false

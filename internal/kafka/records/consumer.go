@@ -10,8 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kbin"
 )
 
-// The values here are those of KIP-848's groups. All have version 0 and the
-// flexible encoding.
+// The values here are those of the consumer protocol (KIP-848). All have version 0 and
+// the flexible encoding, in which each struct ends with a count of tagged fields.
 
 func begin(dst []byte) []byte { return kbin.AppendInt16(dst, 0) }
 func end(dst []byte) []byte   { return append(dst, 0) }
@@ -24,7 +24,7 @@ func open(data []byte) *reader {
 	return r
 }
 
-// tags returns the first tagged field's bytes, if it has the number 0.
+// tags reads a struct's tagged fields, and returns the bytes of the one with tag 0, if any.
 func (r *reader) tags() (first []byte) {
 	for count := r.Uvarint(); count > 0 && r.Ok(); count-- {
 		if tag, field := r.Uvarint(), r.Span(int(r.Uvarint())); tag == 0 {
@@ -39,14 +39,14 @@ func (r *reader) close() error {
 	return r.Complete()
 }
 
-// A Partition is a partition by its topic's id.
-type Partition struct {
+// A TopicIDPartition is a partition of a topic that is known by its id.
+type TopicIDPartition struct {
 	Topic [16]byte
 	Index int32
 }
 
 // Compare orders partitions.
-func (p Partition) Compare(other Partition) int {
+func (p TopicIDPartition) Compare(other TopicIDPartition) int {
 	if p.Topic == other.Topic {
 		return cmp.Compare(p.Index, other.Index)
 	}
@@ -54,22 +54,22 @@ func (p Partition) Compare(other Partition) int {
 }
 
 // MarshalText writes the partition as ID:INDEX.
-func (p Partition) MarshalText() ([]byte, error) {
+func (p TopicIDPartition) MarshalText() ([]byte, error) {
 	return fmt.Appendf(base64.RawURLEncoding.AppendEncode(nil, p.Topic[:]), ":%d", p.Index), nil
 }
 
 // An Assignment is a sorted set of partitions.
-type Assignment []Partition
+type Assignment []TopicIDPartition
 
-// Sorted makes an assignment of partitions, in place.
-func Sorted(partitions []Partition) Assignment {
-	slices.SortFunc(partitions, Partition.Compare)
+// Sorted sorts partitions in place and drops duplicates, which makes them an assignment.
+func Sorted(partitions []TopicIDPartition) Assignment {
+	slices.SortFunc(partitions, TopicIDPartition.Compare)
 	return slices.Compact(partitions)
 }
 
 // Has reports whether p is in the set.
-func (a Assignment) Has(p Partition) bool {
-	_, found := slices.BinarySearchFunc(a, p, Partition.Compare)
+func (a Assignment) Has(p TopicIDPartition) bool {
+	_, found := slices.BinarySearchFunc(a, p, TopicIDPartition.Compare)
 	return found
 }
 
@@ -108,17 +108,18 @@ func (r *reader) assignment() (a Assignment) {
 	for topics := r.CompactArrayLen(); topics > 0 && r.Ok(); topics-- {
 		topic := r.Uuid()
 		for count := r.CompactArrayLen(); count > 0 && r.Ok(); count-- {
-			a = append(a, Partition{topic, r.Int32()})
+			a = append(a, TopicIDPartition{topic, r.Int32()})
 		}
 		r.tags()
 	}
 	return Sorted(a)
 }
 
-// Epoch is a group's epoch, or that of its target assignment.
+// Epoch is a group epoch, or the epoch of the group's target assignment.
 type Epoch struct {
 	Epoch int32
-	// TopicsHash sums up the subscribed topics, for a group's epoch.
+	// TopicsHash, in a group epoch, is a hash of the subscribed topics and their
+	// partition counts. Kafka calls it MetadataHash.
 	TopicsHash int64
 }
 
@@ -140,7 +141,7 @@ func (v *Epoch) ReadFrom(data []byte) error {
 	return r.Complete()
 }
 
-// Member is what a member has said of itself.
+// Member is a member's metadata: its client, its subscription and its settings.
 type Member struct {
 	InstanceID, Rack       *string
 	ClientID, ClientHost   string
@@ -173,7 +174,7 @@ func (v *Member) ReadFrom(data []byte) error {
 	return r.close()
 }
 
-// Target is what a member is to have.
+// Target is a member's target assignment, which the assignor has chosen.
 type Target struct{ Partitions Assignment }
 
 // AppendTo encodes the value.
@@ -186,17 +187,18 @@ func (v *Target) ReadFrom(data []byte) error {
 	return r.close()
 }
 
-// Progress is how far a member is on its way to its target.
+// Progress is how far a member has reconciled with its target. Kafka calls it MemberState.
 type Progress int8
 
-// The steps, by Kafka's numbers.
+// The states, by Kafka's numbers.
 const (
 	Stable     Progress = iota
-	Unrevoked           // it has yet to give up some partitions
-	Unreleased          // others have yet to give up some of its
+	Unrevoked           // the member has yet to revoke some partitions
+	Unreleased          // other members have yet to revoke some partitions of its target
 )
 
-// Current is what a member has.
+// Current is a member's current assignment, with its member epoch. The member owns the
+// partitions in Revoking until it reports that it has revoked them.
 type Current struct {
 	Epoch, PreviousEpoch int32
 	Progress             Progress

@@ -6,7 +6,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// explanation is a record for people and scripts. Its names are a promise to them.
+// An explanation is a record as JSON, with the fields of all kinds. Users' scripts
+// depend on the names.
 type explanation struct {
 	Kind            string  `json:"kind"`
 	Group           *string `json:"group,omitempty"`
@@ -20,14 +21,14 @@ type explanation struct {
 	LeaderEpoch *int32 `json:"leader_epoch,omitempty"`
 	Metadata    string `json:"metadata,omitempty"`
 
-	Generation   *int32           `json:"generation,omitempty"`
-	ProtocolType string           `json:"protocol_type,omitempty"`
-	Protocol     *string          `json:"protocol,omitempty"`
-	Leader       *string          `json:"leader,omitempty"`
-	Members      []explainedOwner `json:"members,omitempty"`
+	Generation   *int32            `json:"generation,omitempty"`
+	ProtocolType string            `json:"protocol_type,omitempty"`
+	Protocol     *string           `json:"protocol,omitempty"`
+	Leader       *string           `json:"leader,omitempty"`
+	Members      []explainedMember `json:"members,omitempty"`
 
 	Epoch *int32 `json:"epoch,omitempty"`
-	explainedOwner
+	explainedMember
 	Regex    *string    `json:"regex,omitempty"`
 	Assigned Assignment `json:"assigned,omitempty"`
 	Revoking Assignment `json:"revoking,omitempty"`
@@ -37,7 +38,7 @@ type explanation struct {
 	TimeoutMillis int32  `json:"timeout_ms,omitempty"`
 }
 
-type explainedOwner struct {
+type explainedMember struct {
 	ID         string             `json:"id,omitempty"`
 	Instance   *string            `json:"instance,omitempty"`
 	Client     string             `json:"client,omitempty"`
@@ -46,8 +47,8 @@ type explainedOwner struct {
 	Partitions map[string][]int32 `json:"partitions,omitempty"`
 }
 
-// Explain returns a record of one of the two topics as a JSON object, or nil if
-// it is of another topic or cannot be read.
+// Explain returns a record of __consumer_offsets or __transaction_state as a JSON
+// object, or nil if the record is of another topic or cannot be read.
 func Explain(topic string, key, value []byte) []byte {
 	e := explanation{Deleted: value == nil}
 	var err error
@@ -83,8 +84,9 @@ func (e *explanation) ofTransaction(key, value []byte) (err error) {
 
 func (e *explanation) ofGroup(keyBytes, valueBytes []byte) error {
 	key, err := DecodeKey(keyBytes)
-	if e.Kind, e.Group, e.Topic, e.Member = kindNames[key.Kind], &key.Group, key.Topic, key.Member; key.Kind == KindOffset {
-		e.Partition = &key.Partition
+	e.Kind, e.Group, e.Topic, e.Member = kinds[key.Kind].name, &key.Group, key.Topic, key.Member
+	if key.Kind == KindOffset {
+		e.Partition = &key.Index
 	}
 	if err != nil || valueBytes == nil {
 		return err
@@ -93,18 +95,19 @@ func (e *explanation) ofGroup(keyBytes, valueBytes []byte) error {
 	err = Decode(valueBytes, value)
 	switch v := value.(type) {
 	case *kmsg.OffsetCommitValue:
-		if e.Offset, e.Metadata = &v.Offset, v.Metadata; v.Version >= 3 {
+		e.Offset, e.Metadata = &v.Offset, v.Metadata
+		if v.Version >= 3 {
 			e.LeaderEpoch = &v.LeaderEpoch
 		}
 	case *kmsg.GroupMetadataValue:
 		e.Generation, e.ProtocolType, e.Protocol, e.Leader = &v.Generation, v.ProtocolType, v.Protocol, v.Leader
 		for _, m := range v.Members {
-			e.Members = append(e.Members, classicOwner(m, v.ProtocolType))
+			e.Members = append(e.Members, classicMember(m, v.ProtocolType))
 		}
 	case *Epoch:
 		e.Epoch = &v.Epoch
 	case *Member:
-		e.explainedOwner, e.Regex = explainedOwner{Instance: v.InstanceID, Client: v.ClientID, Host: v.ClientHost, Topics: v.Topics}, v.Regex
+		e.explainedMember, e.Regex = explainedMember{Instance: v.InstanceID, Client: v.ClientID, Host: v.ClientHost, Topics: v.Topics}, v.Regex
 	case *Target:
 		e.Assigned = v.Partitions
 	case *Current:
@@ -113,13 +116,13 @@ func (e *explanation) ofGroup(keyBytes, valueBytes []byte) error {
 	return err
 }
 
-func classicOwner(m kmsg.GroupMetadataValueMember, protocolType string) explainedOwner {
-	owner := explainedOwner{ID: m.MemberID, Instance: m.InstanceID, Client: m.ClientID, Host: m.ClientHost, Partitions: map[string][]int32{}}
+func classicMember(m kmsg.GroupMetadataValueMember, protocolType string) explainedMember {
+	member := explainedMember{ID: m.MemberID, Instance: m.InstanceID, Client: m.ClientID, Host: m.ClientHost, Partitions: map[string][]int32{}}
 	var assignment kmsg.ConsumerMemberAssignment
 	if protocolType == "consumer" && assignment.ReadFrom(m.Assignment) == nil {
 		for _, t := range assignment.Topics {
-			owner.Partitions[t.Topic] = t.Partitions
+			member.Partitions[t.Topic] = t.Partitions
 		}
 	}
-	return owner
+	return member
 }

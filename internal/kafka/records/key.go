@@ -1,8 +1,12 @@
 // Package records has Kafka's record formats for __consumer_offsets and
-// __transaction_state. kmsg has the older of them; the rest are here.
+// __transaction_state, so that kauri can read the coordinators' logs of an imported
+// Kafka. A key starts with a number that says what kind of record it is, and a value
+// with its version. kmsg has the values of offsets, classic groups and transactions;
+// those of the consumer protocol (KIP-848) are here.
 package records
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -18,8 +22,8 @@ const (
 	TransactionsTopic = "__transaction_state"
 )
 
-// PartitionFor returns the partition for a group or a transactional id, by
-// Java's hash of a string.
+// PartitionFor returns the partition for a group id or a transactional id. Like Kafka,
+// it uses Java's String.hashCode.
 func PartitionFor(key string, partitions int) int32 {
 	var hash int32
 	for _, unit := range utf16.Encode([]rune(key)) {
@@ -34,44 +38,65 @@ func PartitionFor(key string, partitions int) int32 {
 // A Kind is a type of record in __consumer_offsets.
 type Kind int16
 
-// The kinds that kauri knows. Kafka has more, for share and streams groups.
+// The kinds that kauri knows, with the names of Kafka's schemas. Kafka has more, for share and streams groups.
 const (
-	legacyOffset Kind = 0
+	legacyOffset Kind = 0 // has the same layout as KindOffset
 
-	KindOffset      Kind = 1
-	KindClassic     Kind = 2
-	KindGroupEpoch  Kind = 3
-	KindMember      Kind = 5
-	KindTargetEpoch Kind = 6
-	KindTarget      Kind = 7
-	KindCurrent     Kind = 8
+	KindOffset      Kind = 1 // OffsetCommitKey
+	KindClassic     Kind = 2 // GroupMetadataKey
+	KindGroupEpoch  Kind = 3 // ConsumerGroupMetadataKey
+	KindMember      Kind = 5 // ConsumerGroupMemberMetadataKey
+	KindTargetEpoch Kind = 6 // ConsumerGroupTargetAssignmentMetadataKey
+	KindTarget      Kind = 7 // ConsumerGroupTargetAssignmentMemberKey
+	KindCurrent     Kind = 8 // ConsumerGroupCurrentMemberAssignmentKey
 )
 
-var kindNames = map[Kind]string{
-	KindOffset: "offset", KindClassic: "classic-group", KindGroupEpoch: "group-epoch", KindMember: "member",
-	KindTargetEpoch: "target-epoch", KindTarget: "target-assignment", KindCurrent: "current-assignment",
+var kinds = map[Kind]struct {
+	name     string // in [Explain]
+	newValue func() Value
+}{
+	KindOffset:      {"offset", func() Value { return new(kmsg.OffsetCommitValue) }},
+	KindClassic:     {"classic-group", func() Value { return new(kmsg.GroupMetadataValue) }},
+	KindGroupEpoch:  {"group-epoch", func() Value { return new(Epoch) }},
+	KindMember:      {"member", func() Value { return new(Member) }},
+	KindTargetEpoch: {"target-epoch", func() Value { return new(Epoch) }},
+	KindTarget:      {"target-assignment", func() Value { return new(Target) }},
+	KindCurrent:     {"current-assignment", func() Value { return new(Current) }},
 }
+
+// NewValue returns an empty value for a known kind.
+func (k Kind) NewValue() Value { return kinds[k].newValue() }
 
 // ErrUnknownKind reports a record that a reader should pass over.
 var ErrUnknownKind = errors.New("a kind of record that kauri does not know")
 
+// A TopicPartition is a partition of a topic that is known by its name.
+type TopicPartition struct {
+	Topic string
+	Index int32
+}
+
+// Compare orders partitions by topic, and then by index.
+func (p TopicPartition) Compare(other TopicPartition) int {
+	return cmp.Or(cmp.Compare(p.Topic, other.Topic), cmp.Compare(p.Index, other.Index))
+}
+
 // A Key is the key of a record in __consumer_offsets.
 type Key struct {
-	Kind      Kind
-	Group     string
-	Topic     string // for an offset
-	Partition int32  // likewise
-	Member    string
+	Kind           Kind
+	Group          string
+	TopicPartition        // of an offset
+	Member         string // of the kinds that belong to one member
 }
 
 func (k Kind) hasMember() bool { return k == KindMember || k == KindTarget || k == KindCurrent }
 
-// Encode returns the key's bytes. No string may pass 32,767 of them.
+// Encode returns the key's bytes. No string in it may be longer than 32,767 bytes.
 func (k Key) Encode() []byte {
 	b := kbin.AppendString(kbin.AppendInt16(nil, int16(k.Kind)), k.Group)
 	switch {
 	case k.Kind == KindOffset:
-		return kbin.AppendInt32(kbin.AppendString(b, k.Topic), k.Partition)
+		return kbin.AppendInt32(kbin.AppendString(b, k.Topic), k.Index)
 	case k.Kind.hasMember():
 		return kbin.AppendString(b, k.Member)
 	}
@@ -84,12 +109,13 @@ func DecodeKey(data []byte) (k Key, err error) {
 	if k.Kind = Kind(r.Int16()); k.Kind == legacyOffset {
 		k.Kind = KindOffset
 	}
-	if _, known := kindNames[k.Kind]; !known {
+	if _, known := kinds[k.Kind]; !known {
 		return k, ErrUnknownKind
 	}
-	switch k.Group = r.String(); {
+	k.Group = r.String()
+	switch {
 	case k.Kind == KindOffset:
-		k.Topic, k.Partition = r.String(), r.Int32()
+		k.Topic, k.Index = r.String(), r.Int32()
 	case k.Kind.hasMember():
 		k.Member = r.String()
 	}
@@ -129,21 +155,4 @@ func Decode(data []byte, into Value) error {
 		return fmt.Errorf("the value has version %d, and the latest known is %d", version, latest)
 	}
 	return into.ReadFrom(data)
-}
-
-// NewValue returns an empty value for a known kind.
-func (k Kind) NewValue() Value {
-	switch k {
-	case KindOffset:
-		return new(kmsg.OffsetCommitValue)
-	case KindClassic:
-		return new(kmsg.GroupMetadataValue)
-	case KindMember:
-		return new(Member)
-	case KindTarget:
-		return new(Target)
-	case KindCurrent:
-		return new(Current)
-	}
-	return new(Epoch)
 }

@@ -20,7 +20,7 @@ func FuzzDecode(f *testing.F) {
 	f.Add(Key{Kind: KindTarget}.Encode(), (&Target{some}).AppendTo(nil))
 	f.Add(Key{Kind: KindMember}.Encode(), (&Member{Topics: []string{"t"}, Regex: new(".*")}).AppendTo(nil))
 	f.Add(Key{Kind: KindGroupEpoch, Group: "g"}.Encode(), (&Epoch{1, 2}).AppendTo(nil))
-	f.Add(Key{Kind: KindOffset, Topic: "t"}.Encode(), KindOffset.NewValue().AppendTo(nil))
+	f.Add(Key{Kind: KindOffset, TopicPartition: TopicPartition{Topic: "t"}}.Encode(), KindOffset.NewValue().AppendTo(nil))
 	f.Fuzz(func(t *testing.T, keyBytes, valueBytes []byte) {
 		for _, topic := range []string{OffsetsTopic, TransactionsTopic} {
 			if text := Explain(topic, keyBytes, valueBytes); text != nil && !json.Valid(text) {
