@@ -59,7 +59,8 @@ func ParseBound(text string, now time.Time) (Bound, error) {
 	if err != nil {
 		return Bound{}, err
 	}
-	// Rounding up keeps both ends of a half-open range exact.
+	// Timestamps are whole milliseconds, so rounding up picks the same records as the exact time
+	// would, at either end of a half-open range.
 	return Bound{Value: at.Add(time.Millisecond - 1).UnixMilli(), IsTime: true}, nil
 }
 

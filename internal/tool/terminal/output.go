@@ -12,7 +12,7 @@ import (
 	"runtime"
 	"strings"
 	"syscall"
-	"unicode/utf8"
+	"text/tabwriter"
 
 	"github.com/dustin/go-humanize"
 	"golang.org/x/term"
@@ -24,15 +24,15 @@ import (
 type Output struct {
 	JSON   bool               // --json was given
 	Stderr io.Writer          // for what draws on the terminal, such as a progress bar
-	Around func(write func()) // runs each write, so that such a drawing can make way
+	Around func(write func()) // wraps each write, so that a progress bar can be cleared and drawn again
 
 	program string
 	stdout  *bufio.Writer
 	err     error
 }
 
-// NewOutput also stops a closed pipe from killing the process, which may be in
-// the middle of a repair or a member of a group.
+// NewOutput returns a program's Output. It also catches SIGPIPE, so that a closed pipe does not
+// kill a process that is in the middle of a repair, or is a member of a group.
 func NewOutput(program string, stdout, stderr io.Writer) *Output {
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	return &Output{
@@ -53,23 +53,20 @@ func (o *Output) Object(value any) {
 	o.Raw(escapeJSON(encoded.Bytes()))
 }
 
-// Table prints rows in aligned columns.
+// Table prints rows in aligned columns. Cells are escaped, so a tab or a newline in one cannot
+// break the table.
 func (o *Output) Table(rows [][]string) {
-	var widths []int
+	var table strings.Builder
+	columns := tabwriter.NewWriter(&table, 0, 0, 2, ' ', 0)
 	for _, row := range rows {
-		for i, cell := range row {
-			if i == len(widths) {
-				widths = append(widths, 0)
-			}
-			widths[i] = max(widths[i], utf8.RuneCountInString(Escape(cell)))
+		for _, cell := range row {
+			fmt.Fprint(columns, Escape(cell), "\t")
 		}
+		fmt.Fprintln(columns)
 	}
-	for _, row := range rows {
-		var line strings.Builder
-		for i, cell := range row {
-			fmt.Fprintf(&line, "%-*s  ", widths[i], Escape(cell))
-		}
-		o.Raw([]byte(strings.TrimRight(line.String(), " ") + "\n"))
+	o.remember(columns.Flush())
+	for line := range strings.Lines(table.String()) {
+		o.Raw([]byte(strings.TrimRight(line, " \n") + "\n"))
 	}
 }
 
@@ -98,8 +95,8 @@ func (o *Output) Flush() {
 // Err returns the first failure to print.
 func (o *Output) Err() error { return o.err }
 
-// Finish flushes, and returns the outcome of a command that ended with err. A
-// failure to print comes first, unless the reader merely went away.
+// Finish flushes, and returns the outcome of a command that ended with err. A failure to print
+// wins over err, unless it is only a broken pipe.
 func (o *Output) Finish(err error) error {
 	o.Flush()
 	if o.err != nil && (err == nil || !IsBrokenPipe(o.err)) {

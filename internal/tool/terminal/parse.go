@@ -19,7 +19,7 @@ import (
 // a time in some finer unit.
 const maxMillis = math.MaxInt64 / int64(time.Millisecond)
 
-// leastMillis is in 1973. Every time in seconds up to the year 5138 is a smaller number.
+// leastMillis is in 1973. A time up to the year 5138 that is given in seconds is a smaller number.
 const leastMillis = 100_000_000_000
 
 // ErrSeconds marks a timestamp that is too early to be meant as milliseconds.
@@ -53,7 +53,7 @@ func ParseRecord(line []byte) (record.Record, error) {
 
 type object map[string]json.RawMessage
 
-// parseObject allows the fields of a key and a value, and those in others.
+// parseObject refuses any field but key, value, their _base64 forms, and others.
 func parseObject(data []byte, others ...string) (object, error) {
 	if !bytes.HasPrefix(bytes.TrimSpace(data), []byte("{")) {
 		return nil, errors.New(`not a JSON object such as {"key":"k","value":"v"}`)
@@ -81,7 +81,8 @@ func (o object) keyAndValue() (key, value []byte, err error) {
 func (o object) bytes(name string) ([]byte, error) {
 	field := name
 	if o[name+"_base64"] != nil {
-		if field += "_base64"; o[name] != nil {
+		field += "_base64"
+		if o[name] != nil {
 			return nil, fmt.Errorf("give %s or %s, not both", name, field)
 		}
 	}

@@ -24,7 +24,8 @@ type RecordPrinter struct {
 	Out  *Output
 	line []byte
 
-	// What neighbouring records mostly share.
+	// The last record's source and timestamp, with their printed forms. The next record mostly has
+	// the same.
 	source Source
 	prefix []byte
 	millis int64
@@ -51,14 +52,14 @@ func (p *RecordPrinter) Print(source Source, r *record.Record) {
 	case p.Out.JSON:
 		p.line = append(appendJSONRecord(p.line, r), "}\n"...)
 	case decoded != nil:
-		p.line = append(append(append(p.appendPlace(p.line, r), "  "...), escapeJSON(decoded)...), '\n')
+		p.line = append(append(append(p.appendOffsetAndTime(p.line, r), "  "...), escapeJSON(decoded)...), '\n')
 	default:
-		p.line = appendText(p.appendPlace(p.line, r), r)
+		p.line = appendText(p.appendOffsetAndTime(p.line, r), r)
 	}
 	p.Out.Raw(p.line)
 }
 
-func (p *RecordPrinter) appendPlace(dst []byte, r *record.Record) []byte {
+func (p *RecordPrinter) appendOffsetAndTime(dst []byte, r *record.Record) []byte {
 	if millis := inspect.Millis(r); millis != p.millis || p.time == nil {
 		p.millis, p.time = millis, appendTime(p.time[:0], millis)
 	}
@@ -75,8 +76,8 @@ func appendText(dst []byte, r *record.Record) []byte {
 	return append(dst, '\n')
 }
 
-// appendQuoted writes bytes as a Go string, which keeps null, empty and every
-// escape apart.
+// appendQuoted writes bytes as a Go string literal, or null for nil, so that no two values print
+// alike.
 func appendQuoted(dst, data []byte) []byte {
 	if data == nil {
 		return append(dst, "null"...)
@@ -103,7 +104,7 @@ func appendASCII(dst, data []byte) ([]byte, bool) {
 	return append(append(dst, data[from:]...), '"'), true
 }
 
-// appendJSONRecord leaves the object open.
+// appendJSONRecord appends a record's fields without the object's braces.
 func appendJSONRecord(dst []byte, r *record.Record) []byte {
 	dst = strconv.AppendInt(append(dst, `"offset":`...), r.Offset, 10)
 	dst = strconv.AppendInt(append(dst, `,"timestamp":`...), inspect.Millis(r), 10)
@@ -125,7 +126,8 @@ func appendJSONField(dst []byte, name string, data []byte) []byte {
 	if !utf8.Valid(data) {
 		return append(base64.StdEncoding.AppendEncode(append(dst, `_base64":"`...), data), '"')
 	}
-	if dst = append(dst, `":`...); data == nil {
+	dst = append(dst, `":`...)
+	if data == nil {
 		return append(dst, "null"...)
 	}
 	if quoted, ok := appendASCII(dst, data); ok {
