@@ -9,9 +9,9 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/kauri/kauri/internal/admin"
 	"github.com/kauri/kauri/internal/security/acl"
 	"github.com/kauri/kauri/internal/tool/terminal"
 )
@@ -33,7 +33,7 @@ type ruleFlags struct {
 }
 
 func aclVerb(name, short string, run func(context.Context, *cluster, *ruleFlags) ([]acl.Rule, error)) *cobra.Command {
-	cmd, f := &cobra.Command{Use: name, Short: short, Args: names(0, 0, "only flags")}, new(ruleFlags)
+	cmd, f := &cobra.Command{Use: name, Short: short, Args: arguments(0, 0, "only flags")}, new(ruleFlags)
 	flags := cmd.Flags()
 	named := func(flag, usage string, take func(string) error) {
 		flags.Func(flag, usage, func(text string) error {
@@ -79,7 +79,7 @@ func aclVerb(name, short string, run func(context.Context, *cluster, *ruleFlags)
 				return []any{r.Principal, r.Host, r.Permission, r.Operation, r.Kind, r.Pattern, r.Name}
 			})
 		}
-		return cannot(err, "%s ACLs", name)
+		return admin.Cannot(err, "%s ACLs", name)
 	})
 	return cmd
 }
@@ -103,8 +103,9 @@ func (f *ruleFlags) shortHost() string {
 	return f.host
 }
 
-// filters picks stored rules. A broker compares a filter's host as text, so it asks for
-// both the spelling that was typed and the one that 'kauri acl add' stores.
+// filters returns the filters that pick stored rules. A broker compares a filter's host as text,
+// so there are filters both for the spelling that was typed and for the one that 'kauri acl add'
+// stores.
 func (f *ruleFlags) filters() []kmsg.DeleteACLsRequestFilter {
 	filters := f.filtersFor(f.host)
 	if short := f.shortHost(); short != f.host {
@@ -113,7 +114,8 @@ func (f *ruleFlags) filters() []kmsg.DeleteACLsRequestFilter {
 	return filters
 }
 
-// filtersFor leaves open whatever the flags do.
+// filtersFor returns a filter for each resource and operation. A field whose flag was not given
+// matches anything.
 func (f *ruleFlags) filtersFor(host string) (filters []kmsg.DeleteACLsRequestFilter) {
 	given := func(text string) *string {
 		if text == "" {
@@ -148,10 +150,6 @@ func (f *ruleFlags) filtersFor(host string) (filters []kmsg.DeleteACLsRequestFil
 	return filters
 }
 
-func aclFailure(code int16, message *string) error {
-	return withMessage(kerr.ErrorForCode(code), *cmp.Or(message, new("")))
-}
-
 func addRules(ctx context.Context, c *cluster, f *ruleFlags) (added []acl.Rule, failure error) {
 	if f.principal == "" || f.operations == nil || f.resources == nil {
 		return nil, errors.New("give --principal, --operation, and one of --topic, --group, --transactional-id and --cluster")
@@ -161,7 +159,7 @@ func addRules(ctx context.Context, c *cluster, f *ruleFlags) (added []acl.Rule, 
 		permission = kmsg.ACLPermissionTypeDeny
 	}
 	host := cmp.Or(f.shortHost(), acl.Wildcard)
-	// Kafka stores a host name too, in a rule that then never matches.
+	// Kafka would accept a host name, in a rule that then never matches.
 	if err := (acl.Rule{Host: host, Permission: permission}).CheckHost(); err != nil {
 		return nil, err
 	}
@@ -171,13 +169,13 @@ func addRules(ctx context.Context, c *cluster, f *ruleFlags) (added []acl.Rule, 
 			Principal: f.principal, Host: host, Operation: r.Operation, PermissionType: permission,
 		})
 	}
-	response, err := request.RequestWith(ctx, c.client)
+	response, err := request.RequestWith(ctx, c.Kgo)
 	if err != nil || len(response.Results) != len(request.Creations) {
-		return nil, cmp.Or(err, errUnanswered)
+		return nil, cmp.Or(err, admin.ErrUnanswered)
 	}
 	for i, r := range request.Creations {
 		if result := response.Results[i]; result.ErrorCode != 0 {
-			failure = aclFailure(result.ErrorCode, result.ErrorMessage)
+			failure = admin.ResponseError(result.ErrorCode, result.ErrorMessage)
 			continue
 		}
 		added = append(added, acl.Rule{
@@ -189,15 +187,15 @@ func addRules(ctx context.Context, c *cluster, f *ruleFlags) (added []acl.Rule, 
 
 func listRules(ctx context.Context, c *cluster, f *ruleFlags) (rules []acl.Rule, _ error) {
 	for _, q := range f.filters() {
-		if q.ResourcePatternType == kmsg.ACLResourcePatternTypeLiteral { // with the prefixes and wildcards that cover the name
+		if q.ResourcePatternType == kmsg.ACLResourcePatternTypeLiteral { // also list the prefixed and wildcard rules that cover the name
 			q.ResourcePatternType = kmsg.ACLResourcePatternTypeMatch
 		}
 		response, err := (&kmsg.DescribeACLsRequest{
 			ResourceType: q.ResourceType, ResourceName: q.ResourceName, ResourcePatternType: q.ResourcePatternType,
 			Principal: q.Principal, Host: q.Host, Operation: q.Operation, PermissionType: q.PermissionType,
-		}).RequestWith(ctx, c.client)
+		}).RequestWith(ctx, c.Kgo)
 		if err == nil {
-			err = aclFailure(response.ErrorCode, response.ErrorMessage)
+			err = admin.ResponseError(response.ErrorCode, response.ErrorMessage)
 		}
 		if err != nil {
 			return nil, err
@@ -217,14 +215,15 @@ func deleteRules(ctx context.Context, c *cluster, f *ruleFlags) (deleted []acl.R
 	if f.principal == "" && f.resources == nil {
 		return nil, errors.New("give --principal or a resource")
 	}
-	response, err := (&kmsg.DeleteACLsRequest{Filters: f.filters()}).RequestWith(ctx, c.client)
+	response, err := (&kmsg.DeleteACLsRequest{Filters: f.filters()}).RequestWith(ctx, c.Kgo)
 	if err != nil {
 		return nil, err
 	}
 	for _, result := range response.Results {
-		failure = cmp.Or(failure, aclFailure(result.ErrorCode, result.ErrorMessage))
+		failure = cmp.Or(failure, admin.ResponseError(result.ErrorCode, result.ErrorMessage))
 		for _, r := range result.MatchingACLs {
-			if failure = cmp.Or(failure, aclFailure(r.ErrorCode, r.ErrorMessage)); r.ErrorCode == 0 {
+			failure = cmp.Or(failure, admin.ResponseError(r.ErrorCode, r.ErrorMessage))
+			if r.ErrorCode == 0 {
 				deleted = append(deleted, acl.Rule{
 					Kind: r.ResourceType, Name: r.ResourceName, Pattern: r.ResourcePatternType, Principal: r.Principal, Host: r.Host, Operation: r.Operation, Permission: r.PermissionType,
 				})

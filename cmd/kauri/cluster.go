@@ -5,8 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"net"
+	"math"
 	"slices"
 	"strconv"
 	"time"
@@ -15,18 +14,15 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/time/rate"
 
+	"github.com/kauri/kauri/internal/admin"
 	"github.com/kauri/kauri/internal/tool/terminal"
 )
 
 func clusterCommand() *cobra.Command {
 	return family("cluster", "Show the nodes, and change what each does",
-		&cobra.Command{
-			Use: "status", Short: "Show each node, and the partitions that need attention", Args: names(0, 0, "no arguments"),
-			RunE: withCluster(func(ctx context.Context, c *cluster, out *terminal.Output, _ []string) error {
-				return printDescriptions(out, []string{""}, func(string) (*clusterStatus, error) { return c.status(ctx) }, func(s *clusterStatus) { s.print(out) })
-			}),
-		},
+		&cobra.Command{Use: "status", Short: "Show each node, and the partitions that need attention", Args: noArguments, RunE: withCluster(printStatus)},
 		&cobra.Command{Use: "promote NODE", Short: "Make a node vote on the metadata", Args: oneNode, RunE: withCluster(promote)},
 		&cobra.Command{Use: "demote NODE", Short: "Take a node's vote", Args: oneNode, RunE: withCluster(demote)},
 		rebalanceCommand(), drainCommand(),
@@ -41,7 +37,7 @@ func oneNode(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
-// nodeID returns -1 for what is no number of a node.
+// nodeID returns -1 for text that is no number.
 func nodeID(text string) int32 {
 	id, err := strconv.ParseInt(text, 10, 32)
 	if err != nil {
@@ -50,150 +46,37 @@ func nodeID(text string) int32 {
 	return int32(id)
 }
 
-type clusterStatus struct {
-	ID         string        `json:"cluster"`
-	Controller int32         `json:"controller"`
-	Nodes      []*nodeStatus `json:"nodes"`
-	Partitions int           `json:"partitions"`
-	Troubled   []trouble     `json:"troubled"`
-
-	all []kadm.PartitionDetail
-}
-
-type nodeStatus struct {
-	ID        int32  `json:"node"`
-	Address   string `json:"address"`
-	Rack      string `json:"rack"`
-	Up        bool   `json:"up"`
-	Votes     bool   `json:"votes"`
-	Leads     int    `json:"leads"`
-	Replicas  int    `json:"replicas"`
-	OutOfSync int    `json:"out_of_sync"`
-}
-
-type trouble struct {
-	place
-	State    string  `json:"state"` // leaderless, moving or under-replicated
-	Replicas []int32 `json:"replicas"`
-	ISR      []int32 `json:"isr"`
-}
-
-func (c *cluster) status(ctx context.Context) (*clusterStatus, error) {
-	brokers, err := (&kmsg.DescribeClusterRequest{EndpointType: 1, IncludeFencedBrokers: true}).RequestWith(ctx, c.client)
-	if err != nil {
-		return nil, cannot(err, "describe the cluster")
-	}
-	quorum, err := c.quorum(ctx)
-	if err != nil {
-		return nil, err
-	}
-	moving, current, err := c.moving(ctx)
-	if err != nil {
-		return nil, err
-	}
-	metadata, err := kmsg.NewPtrMetadataRequest().RequestWith(ctx, current)
-	if err != nil {
-		return nil, cannot(err, "list the partitions")
-	}
-
-	s, nodes := &clusterStatus{ID: brokers.ClusterID, Controller: quorum.LeaderID, Troubled: []trouble{}}, map[int32]*nodeStatus{}
-	node := func(id int32) *nodeStatus {
-		nodes[id] = cmp.Or(nodes[id], &nodeStatus{ID: id})
-		return nodes[id]
-	}
-	for _, b := range brokers.Brokers {
-		n := node(b.NodeID)
-		n.Address, n.Rack, n.Up = net.JoinHostPort(b.Host, fmt.Sprint(b.Port)), *cmp.Or(b.Rack, new("")), !b.IsFenced
-	}
-	for _, voter := range quorum.CurrentVoters {
-		node(voter.ReplicaID).Votes = true
-	}
-	for _, topic := range metadata.Topics {
-		for _, p := range topic.Partitions {
-			s.all = append(s.all, kadm.PartitionDetail{Topic: *topic.Topic, Partition: p.Partition, Leader: p.Leader, Replicas: p.Replicas, ISR: p.ISR})
-		}
-	}
-	slices.SortFunc(s.all, func(a, b kadm.PartitionDetail) int {
-		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
-	})
-	for _, p := range s.all {
-		for _, id := range p.Replicas {
-			if node(id).Replicas++; id == p.Leader {
-				node(id).Leads++
-			} else if !slices.Contains(p.ISR, id) {
-				node(id).OutOfSync++
-			}
-		}
-		if state := troubleOf(p, moving); state != "" {
-			s.Troubled = append(s.Troubled, trouble{place{p.Topic, p.Partition}, state, p.Replicas, append([]int32{}, p.ISR...)})
-		}
-	}
-	s.Partitions, s.Nodes = len(s.all), slices.SortedFunc(maps.Values(nodes), func(a, b *nodeStatus) int { return cmp.Compare(a.ID, b.ID) })
-	return s, nil
-}
-
-func troubleOf(p kadm.PartitionDetail, moving map[place]bool) string {
-	switch {
-	case p.Leader < 0:
-		return "leaderless"
-	case moving[place{p.Topic, p.Partition}]:
-		return "moving"
-	case len(p.ISR) < len(p.Replicas):
-		return "under-replicated"
-	}
-	return ""
-}
-
-func (c *cluster) quorum(ctx context.Context) (quorum kmsg.DescribeQuorumResponseTopicPartition, _ error) {
-	response, err := (&kmsg.DescribeQuorumRequest{Topics: []kmsg.DescribeQuorumRequestTopic{
-		{Topic: "__cluster_metadata", Partitions: make([]kmsg.DescribeQuorumRequestTopicPartition, 1)},
-	}}).RequestWith(ctx, c.client)
-	if err == nil && (len(response.Topics) == 0 || len(response.Topics[0].Partitions) == 0) {
-		err = cmp.Or(kerr.ErrorForCode(response.ErrorCode), errUnanswered)
-	} else if err == nil {
-		quorum = response.Topics[0].Partitions[0]
-		err = kerr.ErrorForCode(quorum.ErrorCode)
-	}
-	return quorum, cannot(err, "list the voters")
-}
-
-// moving also returns the node that answered. To do so it has caught up with the
-// controller, which any other may trail.
-func (c *cluster) moving(ctx context.Context) (map[place]bool, kmsg.Requestor, error) {
-	answer := c.client.RequestSharded(ctx, kmsg.NewPtrListPartitionReassignmentsRequest())[0]
-	if answer.Err != nil {
-		return nil, nil, cannot(answer.Err, "list the moves")
-	}
-	response, moving := answer.Resp.(*kmsg.ListPartitionReassignmentsResponse), map[place]bool{}
-	for _, topic := range response.Topics {
-		for _, p := range topic.Partitions {
-			moving[place{topic.Topic, p.Partition}] = true
-		}
-	}
-	return moving, c.client.Broker(int(answer.Meta.NodeID)), cannot(kerr.ErrorForCode(response.ErrorCode), "list the moves")
-}
-
-func (s *clusterStatus) print(out *terminal.Output) {
+func printStatus(ctx context.Context, c *cluster, out *terminal.Output, _ []string) error {
 	const mostShown = 20
-	out.Line("cluster " + s.ID)
-	if s.Controller < 0 {
-		printFact(out, "controller", "none; a majority of the voters must be up, and until then what follows may be old")
-	} else {
-		printFact(out, "controller", s.Controller)
+	s, err := c.Status(ctx)
+	if err != nil {
+		return err
 	}
+	if out.JSON {
+		out.Object(s)
+		return nil
+	}
+	out.Line("cluster " + s.ID)
+	controller := fmt.Sprint(s.Controller)
+	if s.Controller < 0 {
+		controller = "none; a majority of the voters must be up, and until then what follows may be old"
+	}
+	printFact(out, "controller", controller)
 	printFact(out, "partitions", fmt.Sprintf("%d, of which %d need attention", s.Partitions, len(s.Troubled)))
-	printSection(out, s.Nodes, "NODE ADDRESS RACK STATE VOTES LEADS REPLICAS OUT-OF-SYNC", func(n *nodeStatus) []any {
-		return []any{n.ID, n.Address, n.Rack, map[bool]string{true: "up", false: "down"}[n.Up], map[bool]string{true: "yes", false: "no"}[n.Votes], n.Leads, n.Replicas, n.OutOfSync}
+	printSection(out, s.Nodes, "NODE ADDRESS RACK STATE VOTES LEADS REPLICAS OUT-OF-SYNC", func(n *admin.NodeStatus) []any {
+		return []any{n.ID, n.Address, n.Rack, map[bool]string{true: "up", false: "down"}[n.Up], n.Votes, n.Leads, n.Replicas, n.OutOfSync}
 	})
-	worstFirst := slices.SortedStableFunc(slices.Values(s.Troubled), func(a, b trouble) int { return cmp.Compare(len(a.ISR), len(b.ISR)) })
-	printSection(out, worstFirst[:min(len(worstFirst), mostShown)], "TOPIC PARTITION STATE REPLICAS ISR", func(t trouble) []any {
+	worstFirst := slices.SortedStableFunc(slices.Values(s.Troubled), func(a, b admin.TroubledPartition) int { return cmp.Compare(len(a.ISR), len(b.ISR)) })
+	printSection(out, worstFirst[:min(len(worstFirst), mostShown)], "TOPIC PARTITION STATE REPLICAS ISR", func(t admin.TroubledPartition) []any {
 		return []any{t.Topic, t.Partition, t.State, t.Replicas, t.ISR}
 	})
 	if len(worstFirst) > mostShown {
 		out.Line(fmt.Sprintf("and %d more, which --json lists", len(worstFirst)-mostShown))
 	}
+	return nil
 }
 
+// A nodeChange is what promote, demote and remove print for --json.
 type nodeChange struct {
 	ID    int32 `json:"node"`
 	Votes bool  `json:"votes"`
@@ -202,39 +85,36 @@ type nodeChange struct {
 func promote(ctx context.Context, c *cluster, out *terminal.Output, args []string) error {
 	request := kmsg.NewPtrAddRaftVoterRequest()
 	request.VoterID, request.TimeoutMillis = nodeID(args[0]), int32(stallTimeout.Milliseconds())
-	response, err := request.RequestWith(ctx, c.client)
+	response, err := request.RequestWith(ctx, c.Kgo)
 	if err == nil && response.ErrorCode != kerr.DuplicateVoter.Code {
-		err = withMessage(kerr.ErrorForCode(response.ErrorCode), *cmp.Or(response.ErrorMessage, new("")))
+		err = admin.ResponseError(response.ErrorCode, response.ErrorMessage)
 	}
 	if err != nil {
-		return cannot(err, "promote node %d", request.VoterID)
+		return admin.Cannot(err, "promote node %d", request.VoterID)
 	}
 	return c.awaitVote(ctx, out, nodeChange{request.VoterID, true})
 }
 
 func demote(ctx context.Context, c *cluster, out *terminal.Output, args []string) error {
 	id := nodeID(args[0])
-	response, err := (&kmsg.RemoveRaftVoterRequest{VoterID: id}).RequestWith(ctx, c.client)
+	response, err := (&kmsg.RemoveRaftVoterRequest{VoterID: id}).RequestWith(ctx, c.Kgo)
 	if err == nil {
-		err = withMessage(kerr.ErrorForCode(response.ErrorCode), *cmp.Or(response.ErrorMessage, new("")))
+		err = admin.ResponseError(response.ErrorCode, response.ErrorMessage)
 	}
 	if err != nil {
-		return cannot(err, "demote node %d", id)
+		return admin.Cannot(err, "demote node %d", id)
 	}
 	return c.awaitVote(ctx, out, nodeChange{id, false})
 }
 
+// awaitVote waits until the quorum shows a change of voters that the controller has accepted.
 func (c *cluster) awaitVote(ctx context.Context, out *terminal.Output, want nodeChange) error {
 	for deadline := time.Now().Add(stallTimeout); time.Now().Before(deadline); time.Sleep(pollInterval) {
-		quorum, err := c.quorum(ctx)
+		_, voters, err := c.Quorum(ctx)
 		if err != nil {
 			return err
 		}
-		var voters []int32
-		for _, voter := range quorum.CurrentVoters {
-			voters = append(voters, voter.ReplicaID)
-		}
-		if slices.Sort(voters); slices.Contains(voters, want.ID) == want.Votes {
+		if slices.Contains(voters, want.ID) == want.Votes {
 			report(out, want, "the voters are %s; list them in every node's --controllers, for the day it loses its disk", cell(voters))
 			return nil
 		}
@@ -244,12 +124,131 @@ func (c *cluster) awaitVote(ctx context.Context, out *terminal.Output, want node
 
 func removeNode(ctx context.Context, c *cluster, out *terminal.Output, args []string) error {
 	id := nodeID(args[0])
-	response, err := (&kmsg.UnregisterBrokerRequest{BrokerID: id}).RequestWith(ctx, c.client)
+	response, err := (&kmsg.UnregisterBrokerRequest{BrokerID: id}).RequestWith(ctx, c.Kgo)
 	if err == nil {
-		err = withMessage(kerr.ErrorForCode(response.ErrorCode), *cmp.Or(response.ErrorMessage, new("")))
+		err = admin.ResponseError(response.ErrorCode, response.ErrorMessage)
 	}
 	if err == nil {
 		report(out, nodeChange{ID: id}, "removed node %d", id)
 	}
-	return cannot(err, "remove node %d", id)
+	return admin.Cannot(err, "remove node %d", id)
+}
+
+const pollInterval = 100 * time.Millisecond
+
+type moveOptions struct {
+	factor int32
+	apply  bool
+}
+
+func (o *moveOptions) addFlags(cmd *cobra.Command) *cobra.Command {
+	numberFlag(cmd.Flags(), &o.factor, "replication-factor", 1, math.MaxInt16, "give each partition that is planned `N` replicas; in a drain, at most")
+	cmd.Flags().BoolVar(&o.apply, "apply", false, "carry out the plan, and wait for its end")
+	return cmd
+}
+
+func rebalanceCommand() *cobra.Command {
+	var o moveOptions
+	return o.addFlags(&cobra.Command{
+		Use:   "rebalance [TOPIC...]",
+		Short: "Plan or apply an even spread of replicas and leaders",
+		Long: `Print a plan that spreads the replicas and leaders of some topics, or of all,
+evenly over the nodes and their racks. Nothing changes without --apply.`,
+		Example: `  kauri cluster rebalance --apply
+  kauri cluster rebalance orders --replication-factor 3 --apply`,
+		RunE: withCluster(func(ctx context.Context, c *cluster, out *terminal.Output, topics []string) error {
+			return o.run(ctx, c, out, func(s *admin.ClusterStatus) ([]admin.Reassignment, error) {
+				for _, name := range topics {
+					if _, err := c.Topic(ctx, name); err != nil {
+						return nil, err
+					}
+				}
+				return s.PlanRebalance(topics, int(o.factor))
+			})
+		}),
+	})
+}
+
+func drainCommand() *cobra.Command {
+	var o moveOptions
+	return o.addFlags(&cobra.Command{
+		Use:   "drain NODE",
+		Short: "Plan or apply a move of every replica off a node",
+		Long: `Print a plan that moves a node's replicas to the others. Nothing changes without
+--apply. The node may be down. While it is up, new topics are still placed on it.`,
+		Args: oneNode,
+		RunE: withCluster(func(ctx context.Context, c *cluster, out *terminal.Output, args []string) error {
+			return o.run(ctx, c, out, func(s *admin.ClusterStatus) ([]admin.Reassignment, error) {
+				return s.PlanDrain(nodeID(args[0]), int(o.factor))
+			})
+		}),
+	})
+}
+
+func (o *moveOptions) run(ctx context.Context, c *cluster, out *terminal.Output, plan func(*admin.ClusterStatus) ([]admin.Reassignment, error)) error {
+	s, err := c.Status(ctx)
+	if err != nil {
+		return err
+	}
+	moves, err := plan(s)
+	if err != nil {
+		return err
+	}
+	if len(moves) == 0 {
+		out.Warn("no replica needs to move")
+	} else {
+		printList(out, moves, "TOPIC PARTITION FROM TO", func(m admin.Reassignment) []any { return []any{m.Topic, m.Partition, m.From, m.To} })
+		if o.apply {
+			err = c.reassign(ctx, out, moves)
+		} else {
+			out.Warn("nothing has changed; run this again with --apply")
+		}
+	}
+	if err != nil || !o.apply {
+		return err
+	}
+	return c.electPreferred(ctx)
+}
+
+// reassign starts the reassignments and waits for their end. The cluster finishes them even if the
+// command is stopped.
+func (c *cluster) reassign(ctx context.Context, out *terminal.Output, moves []admin.Reassignment) error {
+	request := kadm.AlterPartitionAssignmentsReq{}
+	for _, m := range moves {
+		request.Assign(m.Topic, m.Partition, m.To)
+	}
+	started, err := c.Kadm.AlterPartitionAssignments(ctx, request)
+	if err != nil {
+		return admin.Cannot(err, "start the moves")
+	}
+	for _, p := range started.Sorted() {
+		err = errors.Join(err, admin.Cannot(admin.WithMessage(p.Err, p.ErrMessage), "move %s-%d", p.Topic, p.Partition))
+	}
+	progress := rate.Sometimes{Interval: 10 * time.Second}
+	progress.Do(func() {}) // the first note is due only after an interval
+	for ; err == nil; time.Sleep(pollInterval) {
+		var moving map[admin.TopicPartition]bool
+		moving, _, err = c.Reassigning(ctx)
+		if moves = slices.DeleteFunc(moves, func(m admin.Reassignment) bool { return !moving[m.TopicPartition] }); len(moves) == 0 {
+			break
+		}
+		progress.Do(func() {
+			out.Warn(fmt.Sprintf("%d partitions are still being copied; that goes on if this command is stopped", len(moves)))
+		})
+	}
+	return err
+}
+
+// electPreferred hands every partition to its preferred leader. A preferred leader that is not in
+// the ISR is no failure, since it takes over by itself once it has caught up.
+func (c *cluster) electPreferred(ctx context.Context) error {
+	results, err := c.Kadm.ElectLeaders(ctx, kadm.ElectPreferredReplica, nil)
+	for _, partitions := range results {
+		for _, p := range partitions {
+			if !errors.Is(p.Err, kerr.ElectionNotNeeded) && !errors.Is(p.Err, kerr.PreferredLeaderNotAvailable) {
+				err = cmp.Or(err, p.Err)
+			}
+		}
+	}
+	return admin.Cannot(err, "hand the partitions to their preferred leaders")
 }

@@ -15,14 +15,14 @@ import (
 // A lister returns the names of one kind, such as those of the topics.
 type lister func(context.Context, *cluster) ([]string, error)
 
-// listers are by the word for the kind in a usage line.
+// listers are keyed by the word that stands for their kind in a usage line.
 var listers = map[string]lister{
 	"TOPIC": func(ctx context.Context, c *cluster) ([]string, error) {
-		topics, err := c.admin.ListTopics(ctx)
+		topics, err := c.Kadm.ListTopics(ctx)
 		return topics.Names(), err
 	},
 	"GROUP": func(ctx context.Context, c *cluster) ([]string, error) {
-		groups, err := c.admin.ListGroups(ctx)
+		groups, err := c.Kadm.ListGroups(ctx)
 		return groups.Groups(), err
 	},
 }

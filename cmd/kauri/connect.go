@@ -9,30 +9,29 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/kauri/kauri/internal/admin"
+	"github.com/kauri/kauri/internal/kafka/retry"
 	"github.com/kauri/kauri/internal/tool/terminal"
 )
 
 const (
 	connectTimeout = 3 * time.Second  // for each broker's first answer
-	settleTimeout  = 5 * time.Second  // for a change to reach the brokers
 	stallTimeout   = 30 * time.Second // for a cluster that has stopped answering; outlasts a failover
 )
 
 // A cluster is the brokers that a command talks to.
 type cluster struct {
-	address string // the one that answered
-	login   []kgo.Opt
-	client  *kgo.Client
-	admin   *kadm.Client
+	admin.Client
+	address string    // the address in --brokers that answered first
+	login   []kgo.Opt // TLS and SASL
 }
 
 // An action is the work of a command that has reached its cluster.
 type action func(ctx context.Context, c *cluster, out *terminal.Output, args []string) error
 
-// withCluster makes a command's RunE.
+// withCluster makes a command's RunE, which connects as the client flags say and then calls run.
 func withCluster(run action) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		if err := readClientVariables(cmd); err != nil {
@@ -54,13 +53,20 @@ func withCluster(run action) func(*cobra.Command, []string) error {
 		if err != nil {
 			return err
 		}
-		defer c.client.Close()
+		defer c.Kgo.Close()
 		return out.Finish(run(cmd.Context(), c, out, args))
 	}
 }
 
-// connect asks all addresses at once, so that dead ones delay nothing, and keeps
-// the first that answers. That broker names the others.
+// forEachName makes a command's RunE, which calls run for each argument.
+func forEachName(run func(ctx context.Context, c *cluster, out *terminal.Output, name string) error) func(*cobra.Command, []string) error {
+	return withCluster(func(ctx context.Context, c *cluster, out *terminal.Output, args []string) error {
+		return each(args, func(name string) error { return run(ctx, c, out, name) })
+	})
+}
+
+// connect tries all addresses at once, so that dead ones delay nothing, and keeps the first that
+// answers. The client learns the other brokers from that one.
 func connect(ctx context.Context, addresses []string, login []kgo.Opt) (*cluster, error) {
 	type answer struct {
 		client  *kgo.Client
@@ -89,7 +95,7 @@ func connect(ctx context.Context, addresses []string, login []kgo.Opt) (*cluster
 		case a := <-answers:
 			if cause = a.err; cause == nil {
 				first = a.client
-				return &cluster{address: a.address, login: login, client: first, admin: kadm.NewClient(first)}, nil
+				return &cluster{address: a.address, login: login, Client: admin.Client{Kgo: first, Kadm: kadm.NewClient(first)}}, nil
 			} else if refusal := refusedLogin(cause); refusal != nil {
 				return nil, refusal
 			}
@@ -97,7 +103,7 @@ func connect(ctx context.Context, addresses []string, login []kgo.Opt) (*cluster
 			return nil, noBroker(addresses, fmt.Errorf("no answer in %v", connectTimeout))
 		}
 	}
-	if dial := failedDial(cause); dial != nil {
+	if dial := admin.FailedDial(cause); dial != nil {
 		return nil, noBroker(addresses, dial.Err)
 	}
 	return nil, fmt.Errorf("what listens at %s needs other --tls and --sasl flags, or does not speak Kafka's protocol", strings.Join(addresses, ", "))
@@ -115,31 +121,23 @@ func clientOptions(address string) []kgo.Opt {
 		kgo.DisableClientMetrics(),
 		kgo.DialTimeout(connectTimeout),
 		kgo.RetryTimeout(10 * time.Second),
-		kgo.RetryBackoffFn(func(failures int) time.Duration {
-			return min(time.Duration(failures)*100*time.Millisecond, time.Second)
-		}),
+		kgo.RetryBackoffFn(backoffAfter),
 		kgo.MetadataMinAge(50 * time.Millisecond), // also how long kadm remembers an answer
 	}
 }
 
-// newClient makes a producer or a consumer. Their options depend on what the
-// cluster says, so the first client cannot serve.
+// newClient makes a producer or a consumer. Its options depend on the topic's metadata, which the
+// first client has to fetch, so that client cannot be reused.
 func (c *cluster) newClient(options ...kgo.Opt) (*kgo.Client, error) {
 	return kgo.NewClient(slices.Concat(clientOptions(c.address), c.login, options)...)
 }
 
-// settle repeats try while it fails in a way that a moment may mend, as when
-// a partition is new or is changing its leader.
-func settle(ctx context.Context, try func() error) error {
-	for deadline := time.Now().Add(settleTimeout); ; {
-		err := try()
-		if !kerr.IsRetriable(err) || time.Now().After(deadline) {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return err
-		case <-time.After(50 * time.Millisecond):
-		}
+// backoffAfter stays near a second. kgo's default grows to five, at which the tries of a record
+// would outlast stallTimeout.
+func backoffAfter(failures int) (pause time.Duration) {
+	pauses := retry.Doubling(100*time.Millisecond, time.Second)
+	for range min(max(failures, 1), 5) {
+		pause = pauses.NextBackOff()
 	}
+	return pause
 }

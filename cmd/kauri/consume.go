@@ -11,11 +11,21 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/kauri/kauri/internal/admin"
 	"github.com/kauri/kauri/internal/tool/terminal"
 	"github.com/kauri/kauri/record"
 )
 
-// quietInterval is how long a consumer gets nothing before it asks why.
+// consume polls kgo in a loop, and keeps a cursor for each partition that it reads. Each step
+// prints what was fetched, flushes standard output, and only then commits the cursors to the
+// group, so a record may be printed twice but is never skipped.
+//
+// Without --follow, the command ends when every cursor has reached the end that its partition had
+// at the outset. The last offsets before that end may hold nothing that kgo returns, so a consumer
+// that gets nothing looks for itself (consume_quiet.go). With --group, the cursors come and go
+// with the member's assignment (consume_group.go).
+
+// quietInterval is how long a consumer may get no records before it looks for the reason.
 const quietInterval = 250 * time.Millisecond
 
 type consumeOptions struct {
@@ -73,36 +83,32 @@ type consumer struct {
 	out     *terminal.Output
 	printer terminal.RecordPrinter
 	topic   string
-	level   isolation
-	spans   map[place]span // as they were at the outset
+	level   admin.Isolation
+	spans   map[admin.TopicPartition]span // from --from to the end that each partition had at the outset
 
 	partitions int       // how many the topic is known to have
-	checked    time.Time // when a follower last asked
-	lostSince  time.Time // zero while the cluster answers
-	idleSince  time.Time // when a member first reached the end of its share
+	checked    time.Time // when the topic's metadata was last fetched
+	lostSince  time.Time // when requests began to fail; zero while they succeed
+	idleSince  time.Time // when a member first reached the end of its assigned partitions
 
 	mu         sync.Mutex // guards the rest, which a group's callbacks change
 	cursors    map[int32]*cursor
-	assigned   bool // cursors has all the partitions that are ours
-	resumed    bool // the group has told its offsets before
-	overridden bool // the group's offsets took the place of --from
+	assigned   bool // cursors has every partition to read; false during a rebalance
+	resumed    bool // the group's offsets have been fetched at least once
+	overridden bool // the group's offsets took the place of --from, and no warning says so yet
 }
 
 // A cursor is a consumer's progress through one partition.
 type cursor struct {
 	source terminal.Source
-	next   int64 // all below it is printed; -1 until the group has told
-	floor  int64 // a --from that the log may not have reached yet
+	next   int64 // every record below it is printed; -1 until the group's offset is fetched
+	floor  int64 // the offset of --from, which may lie beyond the log's end; lower records are skipped
 	end    int64 // where to stop
-	saved  int64 // what the group has, or -1
+	saved  int64 // the group's committed offset, or -1
 }
 
 func (o *consumeOptions) run(ctx context.Context, c *cluster, out *terminal.Output, args []string) error {
-	topic, err := c.topic(ctx, args[0])
-	if err != nil {
-		return err
-	}
-	places, err := choose(topic, o.partition)
+	topic, partitions, err := c.choosePartitions(ctx, args[0], o.partition)
 	if err != nil {
 		return err
 	}
@@ -111,22 +117,22 @@ func (o *consumeOptions) run(ctx context.Context, c *cluster, out *terminal.Outp
 		topic: topic.Topic, partitions: len(topic.Partitions), checked: time.Now(), cursors: map[int32]*cursor{},
 	}
 	options := []kgo.Opt{
-		kgo.KeepControlRecords(), // a marker is often the last thing in a log
+		kgo.KeepControlRecords(), // a log often ends in a control marker, which the cursor must pass
 		kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()),
 		kgo.FetchMaxBytes(8 << 20),
-		kgo.FetchMaxWait(500 * time.Millisecond), // a partition that becomes ready waits out the fetch of the others
+		kgo.FetchMaxWait(500 * time.Millisecond), // a newly assigned partition must wait for the fetch in flight
 		kgo.MetadataMinAge(500 * time.Millisecond),
 	}
 	if o.committed {
-		r.level, options = readCommitted, append(options, kgo.FetchIsolationLevel(kgo.ReadCommitted()))
+		r.level, options = admin.ReadCommitted, append(options, kgo.FetchIsolationLevel(kgo.ReadCommitted()))
 	}
-	if r.spans, err = c.locate(ctx, places, o.from, r.level); err != nil {
+	if r.spans, err = c.locate(ctx, partitions, o.from, r.level); err != nil {
 		return err
 	}
 	if o.group != "" {
 		options = append(options, r.groupOptions(ctx)...)
 	} else {
-		options = append(options, kgo.ConsumePartitions(r.assign(places)))
+		options = append(options, kgo.ConsumePartitions(r.assign(partitions)))
 		r.assigned = true
 	}
 
@@ -139,10 +145,10 @@ func (o *consumeOptions) run(ctx context.Context, c *cluster, out *terminal.Outp
 	return r.consume(ctx)
 }
 
-// assign starts cursors without a group, and returns where to fetch.
-func (r *consumer) assign(places []place) map[string]map[int32]kgo.Offset {
+// assign starts cursors for a consumer that has no group, and returns the offsets to fetch from.
+func (r *consumer) assign(partitions []admin.TopicPartition) map[string]map[int32]kgo.Offset {
 	offsets := map[int32]kgo.Offset{}
-	for _, p := range places {
+	for _, p := range partitions {
 		c := r.addCursor(p.Partition)
 		c.next = r.spans[p].from
 		offsets[p.Partition] = kgo.NewOffset().At(c.next)
@@ -153,8 +159,12 @@ func (r *consumer) assign(places []place) map[string]map[int32]kgo.Offset {
 	return map[string]map[int32]kgo.Offset{r.topic: offsets}
 }
 
+func (r *consumer) named(partition int32) admin.TopicPartition {
+	return admin.TopicPartition{Topic: r.topic, Partition: partition}
+}
+
 func (r *consumer) addCursor(partition int32) *cursor {
-	p := place{r.topic, partition}
+	p := r.named(partition)
 	c := &cursor{source: terminal.Source{Label: p.String() + "  ", Topic: p.Topic, Partition: partition}, next: -1, end: r.spans[p].end, saved: -1}
 	if r.follow {
 		c.end = math.MaxInt64
@@ -182,7 +192,8 @@ func (r *consumer) consume(ctx context.Context) error {
 	}
 }
 
-// step deals with the result of one poll, and notes when a cursor last moved.
+// step prints and commits the result of one poll. moved is when a cursor last moved, or the
+// silence was last investigated.
 func (r *consumer) step(ctx context.Context, fetches kgo.Fetches, moved *time.Time) (done bool, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -190,25 +201,26 @@ func (r *consumer) step(ctx context.Context, fetches kgo.Fetches, moved *time.Ti
 		r.out.Warn("--from does not apply where the group has offsets; move those with 'kauri group reset-offsets'")
 		r.overridden = false
 	}
-	if r.take(ctx, fetches) {
+	if r.printFetched(ctx, fetches) {
 		*moved, r.lostSince = time.Now(), time.Time{}
 	} else if time.Since(*moved) >= quietInterval && ctx.Err() == nil {
 		err = r.investigate(ctx)
 		*moved = time.Now()
 	}
 	// Only what has left the process counts as consumed.
-	if r.out.Flush(); r.out.Err() != nil {
+	r.out.Flush()
+	if r.out.Err() != nil {
 		return true, r.out.Err()
 	}
 	done = r.limit == 0 || !r.follow && r.atEnd() && !r.expectsMore(ctx)
 	if done && r.limit > 0 && len(r.cursors) == 0 {
 		r.out.Warn("the group's other members have every partition, so there is nothing to read")
 	}
-	return done, errors.Join(err, r.commit(ctx, done), r.judge(fetches))
+	return done, errors.Join(err, r.commit(ctx, done), r.fatalError(fetches))
 }
 
-// take prints records, and reports whether a cursor moved.
-func (r *consumer) take(ctx context.Context, fetches kgo.Fetches) (moved bool) {
+// printFetched prints records, and reports whether a cursor moved.
+func (r *consumer) printFetched(ctx context.Context, fetches kgo.Fetches) (moved bool) {
 	for fetched := range fetches.RecordsAll() {
 		if r.limit == 0 || r.out.Err() != nil || ctx.Err() != nil {
 			break
@@ -251,22 +263,23 @@ func (r *consumer) atEnd() bool {
 	return r.assigned
 }
 
-// judge returns the first of a poll's errors that kgo cannot get over.
-func (r *consumer) judge(fetches kgo.Fetches) error {
+// fatalError returns the first of a poll's errors from which kgo does not recover, and warns of
+// the others.
+func (r *consumer) fatalError(fetches kgo.Fetches) error {
 	for _, failed := range fetches.Errors() {
-		p := place{r.topic, failed.Partition}
+		p := r.named(failed.Partition)
 		session, inGroup := errors.AsType[*kgo.ErrGroupSession](failed.Err)
 		loss, lostData := errors.AsType[*kgo.ErrDataLoss](failed.Err)
 		switch {
 		case inGroup && r.follow && willRejoin(session.Err):
-			r.persist(cannot(session.Err, "take part in group %q", r.group))
+			r.noteFailure(admin.Cannot(session.Err, "take part in group %q", r.group))
 		case inGroup:
-			return cannot(session.Err, "take part in group %q", r.group)
+			return admin.Cannot(session.Err, "take part in group %q", r.group)
 		case lostData:
 			r.out.Warn(fmt.Sprintf("%s has lost records that were read; going on from offset %d", p, loss.ResetTo))
 		case errors.Is(failed.Err, context.DeadlineExceeded), errors.Is(failed.Err, context.Canceled):
 		default:
-			return cannot(failed.Err, "read %s", p)
+			return admin.Cannot(failed.Err, "read %s", p)
 		}
 	}
 	return nil

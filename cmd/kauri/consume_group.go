@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/kauri/kauri/internal/admin"
 	"github.com/kauri/kauri/internal/tool/terminal"
 )
 
@@ -22,27 +23,27 @@ func (r *consumer) groupOptions(ctx context.Context) []kgo.Opt {
 		kgo.HeartbeatInterval(time.Second),
 		kgo.DisableAutoCommit(),
 		kgo.BlockRebalanceOnPoll(),
-		kgo.OnPartitionsAssigned(r.gain),
-		kgo.OnPartitionsRevoked(r.lose),
-		kgo.OnPartitionsLost(r.lose),
+		kgo.OnPartitionsAssigned(r.onAssigned),
+		kgo.OnPartitionsRevoked(r.onRevoked),
+		kgo.OnPartitionsLost(r.onRevoked),
 		kgo.AdjustFetchOffsetsFn(r.resume),
 	)
 }
 
-// protocolOptions fit in with the group's members. If there are none, or they
-// cannot be seen, the classic protocol serves, since every broker has it.
+// protocolOptions picks the group protocol and assignor that the group's members use. If it has
+// none, or cannot be described, the classic protocol is used, since every broker has it.
 func (r *consumer) protocolOptions(ctx context.Context) []kgo.Opt {
-	g, err := r.cluster.describeGroup(ctx, r.group)
+	g, err := r.cluster.DescribeGroup(ctx, r.group)
 	switch {
 	case err != nil || g.Protocol != "consumer" || len(g.Members) == 0:
 		return []kgo.Opt{kgo.Balancers(kgo.RangeBalancer(), kgo.RoundRobinBalancer(), kgo.StickyBalancer(), kgo.CooperativeStickyBalancer())}
 	case g.Assignor == "range":
 		return []kgo.Opt{kgo.ServerSideBalancer(), kgo.Balancers(kgo.RangeBalancer())}
 	}
-	return []kgo.Opt{kgo.ServerSideBalancer(), kgo.Balancers(kgo.StickyBalancer())} // asks for uniform
+	return []kgo.Opt{kgo.ServerSideBalancer(), kgo.Balancers(kgo.StickyBalancer())} // which asks for the broker's uniform assignor
 }
 
-func (r *consumer) gain(_ context.Context, _ *kgo.Client, gained map[string][]int32) {
+func (r *consumer) onAssigned(_ context.Context, _ *kgo.Client, gained map[string][]int32) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, partition := range gained[r.topic] {
@@ -51,7 +52,7 @@ func (r *consumer) gain(_ context.Context, _ *kgo.Client, gained map[string][]in
 	r.assigned = true
 }
 
-func (r *consumer) lose(_ context.Context, _ *kgo.Client, lost map[string][]int32) {
+func (r *consumer) onRevoked(_ context.Context, _ *kgo.Client, lost map[string][]int32) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, partition := range lost[r.topic] {
@@ -60,7 +61,7 @@ func (r *consumer) lose(_ context.Context, _ *kgo.Client, lost map[string][]int3
 	r.assigned = false
 }
 
-// resume puts cursors at the group's offsets, or at --from where it has none.
+// resume puts the cursors at the group's committed offsets, or at --from where there is none.
 func (r *consumer) resume(_ context.Context, offsets map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -73,7 +74,7 @@ func (r *consumer) resume(_ context.Context, offsets map[string]map[int32]kgo.Of
 			c.next, c.saved = saved, saved
 			r.overridden = r.overridden || !r.resumed && r.from != (terminal.Bound{})
 		} else {
-			c.next = r.spans[place{r.topic, partition}].from
+			c.next = r.spans[r.named(partition)].from
 			offsets[r.topic][partition] = kgo.NewOffset().At(c.next)
 		}
 	}
@@ -81,9 +82,9 @@ func (r *consumer) resume(_ context.Context, offsets map[string]map[int32]kgo.Of
 	return offsets, nil
 }
 
-// expectsMore reports whether the group may be about to hand over partitions.
-// Under the consumer protocol and cooperative assignors a new member starts
-// with none, until the others have let go.
+// expectsMore reports whether the group may be about to assign more partitions to this member.
+// Under the consumer protocol and cooperative assignors a new member starts with none, until the
+// other members have revoked theirs.
 func (r *consumer) expectsMore(ctx context.Context) bool {
 	if r.group == "" || len(r.cursors) >= len(r.spans) {
 		return false
@@ -91,7 +92,7 @@ func (r *consumer) expectsMore(ctx context.Context) bool {
 	if r.idleSince.IsZero() {
 		r.idleSince = time.Now()
 	}
-	g, err := r.cluster.describeGroup(ctx, r.group)
+	g, err := r.cluster.DescribeGroup(ctx, r.group)
 	if err != nil || time.Since(r.idleSince) > stallTimeout {
 		return false
 	}
@@ -107,8 +108,8 @@ func (r *consumer) expectsMore(ctx context.Context) bool {
 	return g.State != "Stable" || accounted < len(r.spans)
 }
 
-// commit saves the cursors that have moved. Unless this is the last chance, a
-// follower only warns of a failure that a later commit may mend.
+// commit commits the cursors that have moved. With --follow, a failure that a later commit may
+// make up for is only a warning, unless this commit is the last.
 func (r *consumer) commit(ctx context.Context, last bool) error {
 	if r.group == "" {
 		return nil
@@ -123,13 +124,14 @@ func (r *consumer) commit(ctx context.Context, last bool) error {
 		return nil
 	}
 	last = last || ctx.Err() != nil
-	// An interrupt must not lose the place.
+	// What was printed is committed even after an interrupt.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stallTimeout)
 	defer cancel()
 	var failed error
 	r.client.CommitOffsetsSync(ctx, map[string]map[int32]kgo.EpochOffset{r.topic: offsets},
 		func(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, response *kmsg.OffsetCommitResponse, err error) {
-			if failed = err; err != nil {
+			failed = err
+			if err != nil {
 				return
 			}
 			for _, topic := range response.Topics {
@@ -144,15 +146,15 @@ func (r *consumer) commit(ctx context.Context, last bool) error {
 		}
 		return nil
 	}
-	err := cannot(failed, "commit to group %q, which may get some records again", r.group)
+	err := admin.Cannot(failed, "commit to group %q, which may get some records again", r.group)
 	if r.follow && !last && willRejoin(failed) {
-		r.persist(err)
+		r.noteFailure(err)
 		return nil
 	}
 	return err
 }
 
-// willRejoin reports whether a member gets over err by joining again.
+// willRejoin reports whether a member recovers from err by joining the group again.
 func willRejoin(err error) bool {
 	code, refused := errors.AsType[*kerr.Error](err)
 	return !refused || code.Retriable || slices.Contains([]*kerr.Error{

@@ -9,9 +9,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/kauri/kauri/internal/admin"
 )
 
-// followCheckInterval is how often a quiet follower looks at its topic.
+// followCheckInterval is how often an idle consumer with --follow fetches its topic's metadata.
 const followCheckInterval = 2 * time.Second
 
 // investigate finds out why nothing arrives. kgo is equally silent when the
@@ -21,14 +23,14 @@ func (r *consumer) investigate(ctx context.Context) error {
 	if r.follow && time.Since(r.checked) < followCheckInterval {
 		return nil
 	}
-	topic, err := r.cluster.topic(ctx, r.topic)
+	topic, err := r.cluster.Topic(ctx, r.topic)
 	r.checked = time.Now()
 	switch {
-	case isNoTopic(err):
+	case errors.Is(err, admin.ErrNoTopic):
 		return errors.New("the topic has been deleted")
 	case err != nil:
 	case r.follow:
-		r.widen(len(topic.Partitions))
+		r.followNewPartitions(len(topic.Partitions))
 	default:
 		err = r.skipEmptyTails(ctx, topic)
 	}
@@ -36,15 +38,14 @@ func (r *consumer) investigate(ctx context.Context) error {
 	switch {
 	case err == nil || ctx.Err() != nil:
 		r.lostSince = time.Time{}
-	case r.persist(err) > stallTimeout && !r.follow:
+	case r.noteFailure(err) > stallTimeout && !r.follow:
 		return err
 	}
 	return nil
 }
 
-// persist warns of the first failure in a run of them, and returns how long
-// that run has lasted.
-func (r *consumer) persist(err error) time.Duration {
+// noteFailure warns of the first in a run of failures, and returns how long the run has lasted.
+func (r *consumer) noteFailure(err error) time.Duration {
 	if r.lostSince.IsZero() {
 		r.lostSince = time.Now()
 		r.out.Warn(err.Error() + "; still trying")
@@ -52,11 +53,11 @@ func (r *consumer) persist(err error) time.Duration {
 	return time.Since(r.lostSince)
 }
 
-// widen follows partitions that were added, from their start.
-func (r *consumer) widen(partitions int) {
-	var added []place
+// followNewPartitions starts reading, from their start, the partitions that the topic has gained.
+func (r *consumer) followNewPartitions(partitions int) {
+	var added []admin.TopicPartition
 	for ; r.partitions < partitions; r.partitions++ {
-		added = append(added, place{r.topic, int32(r.partitions)})
+		added = append(added, r.named(int32(r.partitions)))
 	}
 	switch {
 	case len(added) == 0 || r.partition != anyPartition:
@@ -67,8 +68,8 @@ func (r *consumer) widen(partitions int) {
 	}
 }
 
-// skipEmptyTails moves cursors to their end if no record is left before it. It
-// stops at the first record that it finds, since that one is on its way.
+// skipEmptyTails moves each cursor to its end if no record to print lies before that. It stops at
+// the first such record that it finds, since kgo is going to deliver it.
 func (r *consumer) skipEmptyTails(ctx context.Context, topic kadm.TopicDetail) error {
 	for partition, c := range r.cursors {
 		for from := max(c.next, c.floor); c.next >= 0 && c.next < c.end; {
@@ -78,7 +79,7 @@ func (r *consumer) skipEmptyTails(ctx context.Context, topic kadm.TopicDetail) e
 			}
 			next, found, err := r.peek(ctx, topic, partition, span{from, c.end})
 			if err != nil || found {
-				return cannot(err, "read %s", place{r.topic, partition})
+				return admin.Cannot(err, "read %s", r.named(partition))
 			}
 			from = next
 		}
@@ -86,8 +87,8 @@ func (r *consumer) skipEmptyTails(ctx context.Context, topic kadm.TopicDetail) e
 	return nil
 }
 
-// peek fetches once, and reports whether the span has a record to print, or
-// else up to where it has none.
+// peek sends one Fetch past kgo. It reports whether the span has a record to print, and if none
+// was found, the offset up to which there is none.
 func (r *consumer) peek(ctx context.Context, topic kadm.TopicDetail, partition int32, s span) (next int64, found bool, err error) {
 	leader := topic.Partitions[partition].Leader
 	if leader < 0 {
@@ -98,27 +99,27 @@ func (r *consumer) peek(ctx context.Context, topic kadm.TopicDetail, partition i
 	request := kmsg.NewPtrFetchRequest()
 	request.Topics = []kmsg.FetchRequestTopic{{Topic: topic.Topic, TopicID: topic.ID, Partitions: []kmsg.FetchRequestTopicPartition{asked}}}
 	request.MinBytes, request.MaxWaitMillis, request.IsolationLevel = 1, 500, int8(r.level)
-	response, err := request.RequestWith(ctx, r.cluster.client.Broker(int(leader)))
+	response, err := request.RequestWith(ctx, r.cluster.Kgo.Broker(int(leader)))
 	switch {
 	case err != nil:
 		return 0, false, err
 	case response.ErrorCode != 0:
 		return 0, false, kerr.ErrorForCode(response.ErrorCode)
 	case len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1:
-		return 0, false, errUnanswered // as when a quota is spent
+		return 0, false, admin.ErrUnanswered // as in a throttled fetch
 	}
 
 	answer := &response.Topics[0].Partitions[0]
 	options := kgo.ProcessFetchPartitionOpts{Offset: s.from, Topic: topic.Topic, Partition: partition}
 	readable := answer.HighWatermark
-	if r.level == readCommitted {
+	if r.level == admin.ReadCommitted {
 		options.IsolationLevel, readable = kgo.ReadCommitted(), answer.LastStableOffset
 	}
 	fetched, next := kgo.ProcessFetchPartition(options, answer, kgo.DefaultDecompressor(), nil)
 	switch {
-	case errors.Is(fetched.Err, kerr.OffsetOutOfRange): // retention may have taken the rest
-		p := place{topic.Topic, partition}
-		starts, err := r.cluster.listOffsets(ctx, []place{p}, listStart, r.level)
+	case errors.Is(fetched.Err, kerr.OffsetOutOfRange): // retention may have moved the log start offset past the cursor
+		p := r.named(partition)
+		starts, err := r.cluster.ListOffsets(ctx, []admin.TopicPartition{p}, admin.ListStart, r.level)
 		if err == nil && starts[p] > s.from {
 			return starts[p], false, nil
 		}
@@ -129,7 +130,7 @@ func (r *consumer) peek(ctx context.Context, topic kadm.TopicDetail, partition i
 		return fetched.Records[0].Offset, fetched.Records[0].Offset < s.end, nil
 	case next > s.from:
 		return next, false, nil
-	case readable < s.end: // a new leader has yet to catch up
+	case readable < s.end: // a new leader's high watermark is still behind
 		return 0, false, kerr.OffsetNotAvailable
 	}
 	return s.end, false, nil

@@ -11,18 +11,20 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/kauri/kauri/internal/admin"
 	"github.com/kauri/kauri/internal/tool/terminal"
 )
 
-// A delivery sends records, and accounts for each by its line of input.
+// A delivery sends records and tracks each by its line of input, so that after a failure it can
+// say from which line to resume.
 //
-// It keeps its own watch for a stall, because kgo's timeout counts from a
-// record's timestamp, which in JSON input may be years ago.
+// It has its own timer for a broker that stops acknowledging, because kgo's delivery timeout
+// counts from a record's timestamp, which in JSON input may be years ago.
 type delivery struct {
 	client   *kgo.Client
 	close    func() // closes client, which fails every waiting record
 	patience time.Duration
-	watch    *time.Timer   // runs while records wait
+	watch    *time.Timer   // calls close once records have waited for patience without any answer
 	failed   chan struct{} // closed at the first failure
 	waits    sync.WaitGroup
 
@@ -31,7 +33,7 @@ type delivery struct {
 	acknowledged int64
 	lastAcked    int64 // the highest line that was acknowledged
 	firstFailed  int64 // the lowest line that failed
-	cause        error // why it did
+	cause        error // why firstFailed failed
 	unreachable  error // a failure to connect since the last acknowledgement
 	inDoubt      bool  // a record that failed may have been stored all the same
 }
@@ -48,24 +50,25 @@ func (c *cluster) newDelivery(patience time.Duration, options ...kgo.Opt) (*deli
 	return d, nil
 }
 
-// OnBrokerConnect is a hook of kgo, which gives up on records without saying
-// that it could not connect.
+// OnBrokerConnect is a kgo hook. It remembers a failure to connect, because kgo fails the records
+// without naming that cause.
 func (d *delivery) OnBrokerConnect(_ kgo.BrokerMetadata, _ time.Duration, _ net.Conn, err error) {
-	if failedDial(err) != nil && !errors.Is(err, context.Canceled) {
+	if admin.FailedDial(err) != nil && !errors.Is(err, context.Canceled) {
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		d.unreachable = err
 	}
 }
 
-// send blocks while too much is waiting. After a failure it sends nothing.
+// send blocks while kgo's buffer is full. After a failure it sends nothing.
 func (d *delivery) send(number int64, r *kgo.Record) {
 	d.mu.Lock()
 	if d.cause != nil {
 		d.mu.Unlock()
 		return
 	}
-	if d.waiting++; d.waiting == 1 {
+	d.waiting++
+	if d.waiting == 1 {
 		d.watch.Reset(d.patience)
 	}
 	d.mu.Unlock()
@@ -87,7 +90,8 @@ func (d *delivery) answer(number int64, err error) {
 	} else if code, ok := errors.AsType[*kerr.Error](err); !ok || code.Retriable {
 		d.inDoubt = true
 	}
-	if d.waiting--; d.waiting == 0 {
+	d.waiting--
+	if d.waiting == 0 {
 		d.watch.Stop()
 	} else {
 		d.watch.Reset(d.patience)
@@ -100,11 +104,11 @@ func (d *delivery) explain(err error) error {
 	stalled := errors.Is(err, kgo.ErrClientClosed)
 	switch {
 	case d.unreachable != nil && (stalled || errors.Is(err, kgo.ErrRecordRetries)):
-		return errors.New(explain(d.unreachable))
+		return errors.New(admin.Explain(d.unreachable))
 	case stalled:
 		return fmt.Errorf("no acknowledgement in %v; see 'kauri topic describe' for the state of the partitions", d.patience)
 	}
-	return errors.New(explain(err))
+	return errors.New(admin.Explain(err))
 }
 
 // fail ends the delivery at a line. Records that were sent are still awaited.

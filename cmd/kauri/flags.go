@@ -5,12 +5,15 @@ import (
 	"fmt"
 	"math"
 	"net"
+	"os"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/kauri/kauri/internal/settings"
 	"github.com/kauri/kauri/internal/tool/terminal"
 )
 
@@ -40,8 +43,8 @@ func parseBrokers(text string) ([]string, error) {
 	return addresses, nil
 }
 
-// numberFlag reads a decimal number from least to most. The flags of pflag
-// would take 010 for eight.
+// numberFlag reads a decimal number from least to most. pflag's own number flags would read 010 as
+// eight.
 func numberFlag[N int16 | int32 | int64](flags *pflag.FlagSet, target *N, name string, least, most N, usage string) {
 	flags.Func(name, usage, func(text string) error {
 		n, err := strconv.ParseInt(strings.TrimSpace(text), 10, 64)
@@ -61,8 +64,8 @@ func partitionFlag(flags *pflag.FlagSet, target *int32, usage string) {
 	numberFlag(flags, target, "partition", 0, math.MaxInt32, usage)
 }
 
-// boundFlag reads a place in a partition. The start and the end are the lowest
-// and the highest offset, which [cluster.locate] brings into range.
+// boundFlag reads an offset or a time. start and end become the lowest and the highest possible
+// offset, which [cluster.locate] brings into each partition's range.
 func boundFlag(flags *pflag.FlagSet, target *terminal.Bound, name, usage string) {
 	flags.Func(name, usage, func(text string) (err error) {
 		switch strings.ToLower(strings.TrimSpace(text)) {
@@ -92,4 +95,34 @@ func pairFlag(flags *pflag.FlagSet, name, usage string, add func(name, value str
 		add(name, value)
 		return nil
 	})
+}
+
+const variablePrefix = "KAURI_"
+
+// clientVariables, after KAURI_, supply the client flags that are not given.
+var clientVariables = []string{"BROKERS", "TLS", "TLS_CA", "TLS_CERT", "TLS_KEY", "SASL_USER", "SASL_PASSWORD_FILE", "SASL_MECHANISM"}
+
+func readClientVariables(cmd *cobra.Command) error {
+	for _, name := range clientVariables {
+		flag, value := cmd.Flag(strings.ToLower(strings.ReplaceAll(name, "_", "-"))), strings.TrimSpace(os.Getenv(variablePrefix+name))
+		if flag != nil && !flag.Changed && value != "" {
+			if err := flag.Value.Set(value); err != nil {
+				return fmt.Errorf("%s%s: %w", variablePrefix, name, err)
+			}
+		}
+	}
+	return nil
+}
+
+// parseSet reads the values of the --set flag of serve and import.
+func parseSet(cmd *cobra.Command, pairs []string) (settings.Values, error) {
+	values := settings.Values{}
+	for _, pair := range pairs {
+		name, value, ok := strings.Cut(pair, "=")
+		if !ok {
+			return nil, usageError(cmd, fmt.Errorf("--set needs name=value, not %q", pair))
+		}
+		values[strings.ToLower(strings.TrimSpace(name))] = strings.TrimSpace(value)
+	}
+	return values, nil
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/kauri/kauri/internal/admin"
 	"github.com/kauri/kauri/internal/tool/terminal"
 )
 
@@ -17,7 +18,7 @@ func healthCommand() *cobra.Command {
 		Short: "Check that a broker serves, for a container's health check",
 		Long: `Exit with 0 if the broker answers and counts itself among those that serve,
 and with 1 otherwise. Only the given address is dialled, not the advertised one.`,
-		Args: names(0, 0, "no arguments"),
+		Args: noArguments,
 		RunE: withCluster(health),
 	}
 }
@@ -26,11 +27,12 @@ func health(ctx context.Context, c *cluster, out *terminal.Output, _ []string) e
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 	noTopics := kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{}}
-	answer, err := noTopics.RequestWith(ctx, c.client.SeedBrokers()[0])
+	answer, err := noTopics.RequestWith(ctx, c.Kgo.SeedBrokers()[0])
 	if err != nil {
-		return cannot(err, "ask %s for its brokers", c.address)
+		return admin.Cannot(err, "ask %s for its brokers", c.address)
 	}
-	// A kauri node names itself as the controller, and is not listed while it is fenced.
+	// A kauri node gives its own id as the controller's, and leaves itself out of the brokers
+	// while it is fenced.
 	if !slices.ContainsFunc(answer.Brokers, func(b kmsg.MetadataResponseBroker) bool { return b.NodeID == answer.ControllerID }) {
 		return fmt.Errorf("%s answers, but does not serve; see 'kauri cluster status'", c.address)
 	}

@@ -42,7 +42,7 @@ Nothing in them changes. Topics, groups, users, ACLs and the settings that delet
 carried over, and the result does not start with fewer checks than Kafka had.
 After an interruption, run the same command again.`,
 		Example: "  kauri import /var/lib/kafka --config /etc/kafka/server.properties --data-dir /var/lib/kauri",
-		Args:    names(1, math.MaxInt, "Kafka's log directories"),
+		Args:    arguments(1, math.MaxInt, "Kafka's log directories"),
 		RunE:    f.run,
 	}
 	flags := cmd.Flags()
@@ -92,13 +92,9 @@ func (f *importFlags) config(cmd *cobra.Command, sources []string) (c importer.C
 	if f.dataDir == "" || f.nodeID < 0 {
 		return c, usageError(cmd, errors.New("give a --data-dir, and no --node-id below 0"))
 	}
-	c = importer.Config{NodeID: f.nodeID, Lost: f.lost, Set: settings.Values{}}
-	for _, pair := range f.set {
-		name, value, ok := strings.Cut(pair, "=")
-		if !ok {
-			return c, usageError(cmd, fmt.Errorf("--set needs name=value, not %q", pair))
-		}
-		c.Set[strings.ToLower(strings.TrimSpace(name))] = strings.TrimSpace(value)
+	c = importer.Config{NodeID: f.nodeID, Lost: f.lost}
+	if c.Set, err = parseSet(cmd, f.set); err != nil {
+		return c, err
 	}
 	for _, path := range f.files {
 		file, err := importer.ReadFile(path)

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"errors"
 	"io"
 	"iter"
@@ -24,47 +25,38 @@ var errLongLine = errors.New("the line is too long")
 func readLines(input io.Reader, maxBytes int) iter.Seq[line] {
 	return func(yield func(line) bool) {
 		buffered := bufio.NewReaderSize(input, 64<<10)
-		input = buffered
-		// BOMOverride waits for three bytes, which would hold up a short first line.
+		// BOMOverride waits for three bytes, which would hold up a short first line. So it is
+		// used only if the first byte can begin a byte order mark.
 		first, err := buffered.Peek(1)
-		if errors.Is(err, io.EOF) {
-			return
-		} else if err != nil {
-			yield(line{number: 1, err: err})
-			return
-		} else if first[0] >= 0xef {
-			input = transform.NewReader(buffered, unicode.BOMOverride(transform.Nop))
+		if err == nil && first[0] >= 0xef {
+			buffered = bufio.NewReaderSize(transform.NewReader(buffered, unicode.BOMOverride(transform.Nop)), 64<<10)
 		}
-
-		source := &failingReader{Reader: input}
-		scanner := bufio.NewScanner(source)
-		scanner.Buffer(make([]byte, min(maxBytes, 64<<10)), maxBytes+len("\r\n"))
-		// Only the true end of the input ends a line. After a failure it is cut short.
-		scanner.Split(func(data []byte, atEOF bool) (int, []byte, error) {
-			return bufio.ScanLines(data, atEOF && !source.failed)
-		})
-		number := int64(1)
-		for ; scanner.Scan(); number++ {
-			if text := scanner.Bytes(); len(text) > 0 && !yield(line{number: number, text: append([]byte{}, text...)}) {
+		for number := int64(1); ; number++ {
+			var text []byte
+			if err == nil {
+				text, err = readLine(buffered, maxBytes)
+			}
+			if err != nil && !errors.Is(err, io.EOF) {
+				yield(line{number: number, err: err}) // without the text, which is cut short
 				return
 			}
-		}
-		if err := scanner.Err(); errors.Is(err, bufio.ErrTooLong) {
-			yield(line{number: number, err: errLongLine})
-		} else if err != nil {
-			yield(line{number: number, err: err})
+			if len(text) > 0 && !yield(line{number: number, text: text}) || err != nil {
+				return
+			}
 		}
 	}
 }
 
-// A failingReader remembers whether reading failed.
-type failingReader struct {
-	io.Reader
-	failed bool
-}
-
-func (r *failingReader) Read(data []byte) (int, error) {
-	n, err := r.Reader.Read(data)
-	r.failed = err != nil && !errors.Is(err, io.EOF)
-	return n, err
+// readLine returns a line without its ending. A last line that has no ending comes with io.EOF.
+func readLine(input *bufio.Reader, maxBytes int) (text []byte, _ error) {
+	for {
+		piece, err := input.ReadSlice('\n')
+		text = append(text, piece...)
+		if len(text) > maxBytes+len("\r\n") {
+			return nil, errLongLine
+		}
+		if !errors.Is(err, bufio.ErrBufferFull) {
+			return bytes.TrimSuffix(bytes.TrimSuffix(text, []byte("\n")), []byte("\r")), err
+		}
+	}
 }

@@ -28,7 +28,7 @@ func addLoginFlags(flags *pflag.FlagSet) {
 	flags.String("sasl-mechanism", auth.SHA512.String(), "log in by `NAME`: "+strings.Join(auth.Mechanisms, ", "))
 }
 
-// loginOptions turns those flags into a client's options.
+// loginOptions turns the TLS and SASL flags into a client's options.
 func loginOptions(cmd *cobra.Command) (options []kgo.Opt, err error) {
 	flag := func(name string) string { return cmd.Flag(name).Value.String() }
 	files := auth.Files{Chain: flag("tls-cert"), Key: flag("tls-key"), Trust: flag("tls-ca")}

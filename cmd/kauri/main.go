@@ -1,8 +1,14 @@
 // Kauri is a Kafka-compatible broker, and a client for it or any other Kafka.
 // Run "kauri --help", or see docs/cli.md.
+//
+// Each family of subcommands has the files of its name. serve and import work on a data
+// directory. All others are clients: withCluster connects them, package admin works out what
+// they describe, and they print through a terminal.Output, which escapes every name and value
+// that came from a user or a broker.
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -18,10 +24,14 @@ func main() {
 	root.SetOut(&standardStream{file: os.Stdout})
 	root.SetErr(&standardStream{file: os.Stderr})
 	if err := root.Execute(); err != nil && !terminal.IsBrokenPipe(err) {
-		for line := range strings.SplitSeq(err.Error(), "\n") {
-			root.PrintErrln("kauri:", terminal.Escape(line))
-		}
+		printError(root, err)
 		os.Exit(1)
+	}
+}
+
+func printError(root *cobra.Command, err error) {
+	for line := range strings.SplitSeq(err.Error(), "\n") {
+		root.PrintErrln("kauri:", terminal.Escape(line))
 	}
 }
 
@@ -31,8 +41,8 @@ func rootCommand() *cobra.Command {
 	root.Version = terminal.Version()
 	root.Flags().Bool("version", false, "print the version") // cobra's own would take -v too
 	root.SetFlagErrorFunc(usageError)
-	// The root knows these flags so that they may come first. It does not hand
-	// them down, because a command that is no client would ignore them.
+	// The root knows the client flags so that they may come before the subcommand. They are not
+	// persistent there, because serve and import would accept and ignore them.
 	addClientFlags(root.Flags())
 	for _, client := range []*cobra.Command{topicCommand(), produceCommand(), consumeCommand(), groupCommand(), txnCommand(), clusterCommand(), userCommand(), aclCommand(), healthCommand()} {
 		addClientFlags(client.PersistentFlags())
@@ -65,8 +75,9 @@ func family(name, short string, members ...*cobra.Command) *cobra.Command {
 	return cmd
 }
 
-// names accepts from least to most arguments, which what describes.
-func names(least, most int, what string) cobra.PositionalArgs {
+// arguments accepts from least to most arguments, none of them empty. what describes them for the
+// error.
+func arguments(least, most int, what string) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		if slices.Contains(args, "") {
 			return usageError(cmd, fmt.Errorf("an argument is empty; give %s", what))
@@ -78,6 +89,17 @@ func names(least, most int, what string) cobra.PositionalArgs {
 	}
 }
 
+var noArguments = arguments(0, 0, "no arguments")
+
 func usageError(cmd *cobra.Command, err error) error {
 	return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
+}
+
+// each tries every name, so that one failure does not hide the others.
+func each(arguments []string, do func(name string) error) error {
+	var failures []error
+	for _, name := range arguments {
+		failures = append(failures, do(name))
+	}
+	return errors.Join(failures...)
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/kauri/kauri/internal/admin"
 	"github.com/kauri/kauri/internal/tool/terminal"
 	"github.com/kauri/kauri/record"
 )
@@ -91,8 +92,8 @@ stops the command, and the error gives its number.`,
 }
 
 func (p *producer) run(ctx context.Context, c *cluster, out *terminal.Output, args []string) error {
-	topic, err := c.topic(ctx, args[0])
-	if isNoTopic(err) {
+	topic, err := c.Topic(ctx, args[0])
+	if errors.Is(err, admin.ErrNoTopic) {
 		if topic, err = c.autoCreate(ctx, args[0]); err == nil {
 			out.Warn(fmt.Sprintf("created topic %s with the broker's defaults", args[0]))
 		}
@@ -100,10 +101,10 @@ func (p *producer) run(ctx context.Context, c *cluster, out *terminal.Output, ar
 	if err != nil {
 		return err
 	}
-	if _, err := choose(topic, p.partition); err != nil {
+	if err := checkPartition(topic, p.partition); err != nil {
 		return err
 	}
-	settings, _ := c.topicSettings(ctx, topic.Topic) // a user who may write to a topic need not be allowed to read them
+	settings, _ := c.TopicSettings(ctx, topic.Topic) // a user who may write to a topic may lack the right to describe its configs
 	p.maxBytes = maxBatchBytes(settings)
 	p.age = newAgeLimit(topic.Topic, settings, time.Now(), out.Warn)
 
@@ -113,8 +114,8 @@ func (p *producer) run(ctx context.Context, c *cluster, out *terminal.Output, ar
 		kgo.ProducerBatchMaxBytes(int32(max(p.maxBytes, 512))), // kgo takes no less
 		kgo.MaxBufferedBytes(max(p.maxBytes, 32<<20)),
 		kgo.StopProducerOnDataLossDetected(),
-		// A try a second, so that a broker's lasting refusal is reported as such
-		// before stallTimeout.
+		// Twenty tries a second apart end before stallTimeout, so a broker's lasting refusal is
+		// reported as such and not as a stall.
 		kgo.MetadataMinAge(time.Second), kgo.RecordRetries(20),
 	}
 	if p.partition != anyPartition {
@@ -140,7 +141,8 @@ func (p *producer) feed(ctx context.Context, d *delivery) {
 	if p.fromJSON {
 		maxLineBytes = 6*p.maxBytes + 1024 // a byte may be spelled \u0000
 	}
-	// A read cannot be interrupted, and a failure must not wait for more input.
+	// Lines are read in a goroutine, because a read cannot be interrupted and a failure must not
+	// wait for more input.
 	lines := make(chan line, 8)
 	go func() {
 		defer close(lines)
@@ -221,7 +223,7 @@ func (p *producer) recordOf(l line) (*kgo.Record, error) {
 	return r, nil
 }
 
-// The most that a batch of one record, and each header, add to their bytes.
+// The most bytes that a batch of one record, and each header, add to the keys and values.
 const (
 	batchOverhead  = 88
 	headerOverhead = 8
@@ -250,16 +252,54 @@ func maxBatchBytes(settings map[string]kadm.Config) int {
 func (c *cluster) autoCreate(ctx context.Context, name string) (kadm.TopicDetail, error) {
 	request := kmsg.NewPtrMetadataRequest()
 	request.Topics, request.AllowAutoTopicCreation = []kmsg.MetadataRequestTopic{{Topic: &name}}, true
-	response, err := request.RequestWith(ctx, c.client)
+	response, err := request.RequestWith(ctx, c.Kgo)
 	if err == nil && len(response.Topics) == 1 {
 		err = kerr.ErrorForCode(response.Topics[0].ErrorCode)
 	}
 	if errors.Is(err, kerr.PolicyViolation) { // a Metadata response has no room for the reason
-		err = withMessage(err, "the broker refuses to make it unasked; 'kauri topic create' says why, or makes it")
+		err = admin.WithMessage(err, "the broker refuses to make it unasked; 'kauri topic create' says why, or makes it")
 	}
 	// Kafka says that the topic is unknown, whether or not it has begun to make it.
 	if err != nil && !kerr.IsRetriable(err) {
-		return kadm.TopicDetail{}, cannot(err, "create topic %q", name)
+		return kadm.TopicDetail{}, admin.Cannot(err, "create topic %q", name)
 	}
-	return c.awaitTopic(ctx, name, 1)
+	return c.AwaitTopic(ctx, name, 1)
+}
+
+// An ageLimit finds records that a topic's retention would delete as soon as they are written.
+type ageLimit struct {
+	topic  string
+	oldest int64 // the earliest timestamp that is kept; 0 if all are, or the settings are unknown
+	chosen bool  // somebody has set the retention, and it is not merely the default
+	warn   func(string)
+	warned bool
+}
+
+func newAgeLimit(topic string, settings map[string]kadm.Config, now time.Time, warn func(string)) *ageLimit {
+	value := func(name string) string {
+		setting := settings[name]
+		return setting.MaybeValue()
+	}
+	limit := &ageLimit{topic: topic, chosen: settings["retention.ms"].Source != kmsg.ConfigSourceDefaultConfig, warn: warn}
+	millis, err := strconv.ParseInt(value("retention.ms"), 10, 64)
+	if err == nil && millis >= 0 && strings.Contains(value("cleanup.policy"), "delete") && value("message.timestamp.type") != "LogAppendTime" {
+		limit.oldest = max(now.UnixMilli()-millis, 0)
+	}
+	return limit
+}
+
+// check refuses a record that has already expired if the retention is only the default. If
+// somebody chose the retention, it warns of the first such record.
+func (l *ageLimit) check(number int64, timestamp time.Time) error {
+	if timestamp.IsZero() || timestamp.UnixMilli() >= l.oldest || l.warned {
+		return nil
+	}
+	date := terminal.FormatTime(timestamp.UnixMilli())
+	if !l.chosen {
+		return fmt.Errorf("the record is dated %s, so the default retention would delete it within minutes; "+
+			"choose one with 'kauri topic alter %s --set retention.ms=-1'", date, l.topic)
+	}
+	l.warned = true
+	l.warn(fmt.Sprintf("line %d is dated %s, which is beyond the retention.ms of %s, so it may soon be deleted", number, date, l.topic))
+	return nil
 }

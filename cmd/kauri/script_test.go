@@ -13,8 +13,11 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/kauri/kauri/broker"
 	"github.com/kauri/kauri/broker/brokertest"
 	"github.com/kauri/kauri/internal/kafka/wire/wiretest"
+	"github.com/kauri/kauri/internal/security/auth/authtest"
+	"github.com/kauri/kauri/vfs"
 )
 
 const testPatience = 30 * time.Second
@@ -81,15 +84,19 @@ func pad(ts *testscript.TestScript, _ bool, args []string) {
 	ts.Check(os.WriteFile(ts.MkAbs(args[0]), []byte(strings.ReplaceAll(ts.ReadFile(args[0]), "@", strings.Repeat("x", n))), 0o666))
 }
 
-// closedAddress is the near end of a connection. That refuses others, and no
-// other test can take its port.
-func closedAddress(t testing.TB) string {
+func listenLocally(t testing.TB) net.Listener {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = listener.Close() })
-	conn, err := net.Dial("tcp", listener.Addr().String())
+	return listener
+}
+
+// closedAddress is the near end of a connection. That refuses others, and no
+// other test can take its port.
+func closedAddress(t testing.TB) string {
+	conn, err := net.Dial("tcp", listenLocally(t).Addr().String())
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -99,9 +106,7 @@ func closedAddress(t testing.TB) string {
 
 // listen VARIABLE silent|http sets a variable to the address of a server that is no broker.
 func listen(ts *testscript.TestScript, _ bool, args []string) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	ts.Check(err)
-	ts.Defer(func() { _ = listener.Close() })
+	listener := listenLocally(stageOf(ts).t)
 	ts.Setenv(args[0], listener.Addr().String())
 	if args[1] == "http" {
 		go func() {
@@ -171,4 +176,19 @@ func conclude(ts *testscript.TestScript, _ bool, args []string) {
 	ctx, cancel := context.WithTimeout(context.Background(), testPatience)
 	defer cancel()
 	ts.Check(stageOf(ts).clients[args[0]].EndTransaction(ctx, args[1] == "commit"))
+}
+
+// secure points $B at a broker with TLS, SASL and ACLs. $CA trusts it, and $ADMIN $SECRET log in.
+func secure(ts *testscript.TestScript, _ bool, _ []string) {
+	authority := authtest.NewAuthority(stageOf(ts).t)
+	b, err := broker.Start(broker.Config{DataDir: "/data", FS: vfs.NewMemory(), Listen: "SASL_SSL://127.0.0.1:0", Settings: map[string]string{
+		"ssl.keystore.location": authority.Issue("broker"), "authorizer.class.name": "StandardAuthorizer", "super.users": "User:admin",
+		"sasl.initial.user": "admin", "sasl.initial.password.file": ts.MkAbs("admin.password"),
+	}})
+	ts.Check(err)
+	ts.Defer(func() { _ = b.Close() })
+	ts.Setenv("B", "--brokers="+b.Addr())
+	ts.Setenv("CA", "--tls-ca="+authority.File)
+	ts.Setenv("ADMIN", "--sasl-user=admin")
+	ts.Setenv("SECRET", "--sasl-password-file=admin.password")
 }

@@ -59,7 +59,8 @@ KAFKA_LOG_RETENTION_MS. They rank between ours and --config.`,
   kauri serve --config server.properties --set log.retention.hours=24
   kauri serve --topic orders:6 --topic prices:1:cleanup.policy=compact`,
 		Args: cobra.NoArgs,
-		// Cobra looks for flags that exclude each other after this, so variables count.
+		// Cobra checks for mutually exclusive flags after PreRunE, so flags set by variables count
+		// too.
 		PreRunE: func(cmd *cobra.Command, _ []string) error {
 			// Neither a hangup nor a log whose reader has gone is a reason to stop serving.
 			signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGPIPE)
@@ -75,7 +76,7 @@ KAFKA_LOG_RETENTION_MS. They rank between ours and --config.`,
 					return usageError(cmd, err)
 				}
 			}
-			if err := checkLayout(cmp.Or(f.DataDir, dataDirIn(f.Settings)), cmd.Flags().Changed("local-cluster")); err != nil {
+			if err := checkDataDirKind(cmp.Or(f.DataDir, dataDirIn(f.Settings)), cmd.Flags().Changed("local-cluster")); err != nil {
 				return err
 			}
 			return serve(cmd, configs)
@@ -113,8 +114,9 @@ KAFKA_LOG_RETENTION_MS. They rank between ours and --config.`,
 	return cmd
 }
 
-// localCluster puts node N in DIR/nodeN. From the given port on, the first ports are
-// for clients, and those a hundred higher for the nodes. Metrics ports count up too.
+// localCluster makes a Config for each node, with node N in DIR/nodeN. The clients' ports count up
+// from that of --listen, the controllers' from a hundred higher, and the metrics ports from that
+// of --metrics.
 func localCluster(base broker.Config, nodes int) (configs []broker.Config, _ error) {
 	const most, peerOffset = 9, 100
 	host, portText, err := net.SplitHostPort(cmp.Or(base.Listen, "127.0.0.1:9092"))
@@ -146,9 +148,9 @@ func localCluster(base broker.Config, nodes int) (configs []broker.Config, _ err
 
 func localNodeDir(id int) string { return fmt.Sprint("node", id) }
 
-// checkLayout keeps a --local-cluster that was added or forgotten from founding an
-// empty, open cluster in the directory of one that has records and users.
-func checkLayout(dataDir string, localCluster bool) error {
+// checkDataDirKind refuses a --local-cluster that was added or forgotten by mistake. The start
+// would otherwise found an empty, unsecured cluster beside one that has records and users.
+func checkDataDirKind(dataDir string, localCluster bool) error {
 	switch lone, local := holdsNode(dataDir), holdsNode(filepath.Join(dataDir, localNodeDir(1))); {
 	case localCluster && lone && !local:
 		return fmt.Errorf("%s holds one node's data, which --local-cluster would not serve; leave that flag out, or give another --data-dir", dataDir)
@@ -163,7 +165,8 @@ func holdsNode(dataDir string) bool {
 	return err == nil
 }
 
-// laterPort leaves port 0 free, and a bad address for the broker to refuse.
+// laterPort adds to an address's port. It leaves alone port 0, and a bad address, which the broker
+// refuses.
 func laterPort(address string, by int) string {
 	host, portText, _ := net.SplitHostPort(address)
 	if port, _ := strconv.Atoi(portText); port > 0 {
@@ -172,10 +175,10 @@ func laterPort(address string, by int) string {
 	return address
 }
 
-// collectSooner keeps the heap near what is live, which under load is mostly buffers
-// that cost the collector nothing. The ballast is never touched, so it takes no
-// memory, and keeps a small heap from being collected more often than by default.
-func collectSooner() (ballast []byte) {
+// tuneGC keeps the heap close to the live data. Under load that is mostly byte buffers, which have
+// no pointers to scan, so collecting often is cheap. The ballast keeps a small heap from being
+// collected more often than by default; it is never touched, so it is not resident.
+func tuneGC() (ballast []byte) {
 	if os.Getenv("GOGC") != "" {
 		return nil
 	}
@@ -185,7 +188,7 @@ func collectSooner() (ballast []byte) {
 
 // serve runs brokers until a signal to stop comes, or one of them fails.
 func serve(cmd *cobra.Command, configs []broker.Config) error {
-	defer runtime.KeepAlive(collectSooner())
+	defer runtime.KeepAlive(tuneGC())
 	signalled, stop := interruptible(cmd.Context())
 	defer stop()
 	nodes, ctx := errgroup.WithContext(signalled)
@@ -195,12 +198,12 @@ func serve(cmd *cobra.Command, configs []broker.Config) error {
 			signal.Notify(hangups, syscall.SIGHUP)
 			b, err := broker.StartContext(ctx, config)
 			if err != nil && signalled.Err() != nil {
-				return nil
+				return nil // told to stop while starting
 			} else if err != nil {
 				return err
 			}
 			config.Logger.Info("serving", "address", b.Addr(), "data", b.Dir())
-			attend(ctx, b, hangups, config.Logger)
+			reloadOnHangup(ctx, b, hangups, config.Logger)
 			if err = b.Close(); err == nil {
 				config.Logger.Info("stopped")
 			}
@@ -210,8 +213,8 @@ func serve(cmd *cobra.Command, configs []broker.Config) error {
 	return nodes.Wait()
 }
 
-// attend reloads the TLS files at each hangup, until ctx ends or the broker fails.
-func attend(ctx context.Context, b *broker.Broker, hangups <-chan os.Signal, logger *slog.Logger) {
+// reloadOnHangup reloads the TLS files at each hangup, until ctx ends or the broker fails.
+func reloadOnHangup(ctx context.Context, b *broker.Broker, hangups <-chan os.Signal, logger *slog.Logger) {
 	for {
 		select {
 		case <-hangups:

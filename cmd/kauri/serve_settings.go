@@ -15,14 +15,10 @@ import (
 )
 
 // gatherSettings fills the broker's Config from the flags, the variables and the file.
-func (f *serveFlags) gatherSettings(cmd *cobra.Command) (err error) {
-	typed := settings.Values{}
-	for _, pair := range f.set {
-		name, value, ok := strings.Cut(pair, "=")
-		if !ok {
-			return usageError(cmd, fmt.Errorf("--set needs name=value, not %q", pair))
-		}
-		typed[strings.ToLower(strings.TrimSpace(name))] = value
+func (f *serveFlags) gatherSettings(cmd *cobra.Command) error {
+	typed, err := parseSet(cmd, f.set)
+	if err != nil {
+		return err
 	}
 	if f.environment, err = readEnvironment(os.Environ(), cmd.Flags(), typed); err != nil {
 		return usageError(cmd, err)
@@ -33,11 +29,12 @@ func (f *serveFlags) gatherSettings(cmd *cobra.Command) (err error) {
 			return err
 		}
 	}
-	// Config has no field for these, or none where 0 or false is a value like any other.
+	// These flags go in as settings: Config has no field for them, or one that cannot tell 0 or
+	// false from a flag that was not given.
 	flagged := settings.Values{}
 	for _, name := range []string{"node-id", "no-sync", "metrics", "pprof"} {
 		if flag := cmd.Flag(name); flag.Changed {
-			flagged[standsFor[name][0]] = flag.Value.String()
+			flagged[flagSettings[name][0]] = flag.Value.String()
 		}
 	}
 	f.NodeID = 0
@@ -45,7 +42,7 @@ func (f *serveFlags) gatherSettings(cmd *cobra.Command) (err error) {
 		settings.Source{Name: "a flag", Values: flagged},
 		settings.Source{Name: "--set", Values: typed},
 		settings.Source{Name: "a KAURI_ variable", Values: f.environment.own},
-		settings.Source{Name: "a KAFKA_ variable", Values: f.environment.kafkas},
+		settings.Source{Name: "a KAFKA_ variable", Values: f.environment.kafka},
 		settings.Source{Name: f.file, Values: inFile},
 	)
 	if err != nil {
@@ -55,7 +52,7 @@ func (f *serveFlags) gatherSettings(cmd *cobra.Command) (err error) {
 	f.Sources = []broker.Source{
 		{Settings: typed},
 		{Name: "KAURI_", Settings: f.environment.own},
-		{Name: "KAFKA_", Settings: f.environment.kafkas},
+		{Name: "KAFKA_", Settings: f.environment.kafka},
 		{Name: "--config", Settings: inFile},
 	}
 	if f.DataDir == "" && dataDirIn(f.Settings) == "" {
@@ -67,12 +64,12 @@ func (f *serveFlags) gatherSettings(cmd *cobra.Command) (err error) {
 	return checkNothingLeftBehind(dataDirIn(f.environment.fallbacks), dataDirIn(f.Settings))
 }
 
-// addFallbacks supplies what no source has given.
+// addFallbacks supplies the KAURI_FALLBACK_ settings that no other source has given.
 func (f *serveFlags) addFallbacks() {
 	if _, given := f.Settings[settings.Listeners]; !given {
 		if strings.Contains(f.Listen, "://") && f.environment.fallbacks[settings.Listeners] != "" {
-			f.Settings[settings.Listeners] = f.Listen // which then need not be among the fallback's
-		} else if advertised := f.environment.kafkas[settings.AdvertisedListeners]; advertised != "" {
+			f.Settings[settings.Listeners] = f.Listen // so --listen may name a listener that the fallback lacks
+		} else if advertised := f.environment.kafka[settings.AdvertisedListeners]; advertised != "" {
 			f.Settings[settings.Listeners] = settings.OnEveryInterface(advertised) // as Kafka's image does
 		}
 	}
@@ -81,8 +78,8 @@ func (f *serveFlags) addFallbacks() {
 
 func dataDirIn(values settings.Values) string { return cmp.Or(values["log.dirs"], values["log.dir"]) }
 
-// checkNothingLeftBehind keeps settings that were written for Kafka from starting an
-// empty node beside the one that a deployment has been running.
+// checkNothingLeftBehind refuses a log.dirs from Kafka's settings if the deployment's fallback
+// directory holds a node already. The start would otherwise make an empty node elsewhere.
 func checkNothingLeftBehind(fallback, chosen string) error {
 	metadata, err := os.Stat(filepath.Join(fallback, quorum.DirName))
 	if inUse := fallback != "" && err == nil; !inUse {
@@ -94,7 +91,7 @@ func checkNothingLeftBehind(fallback, chosen string) error {
 	return fmt.Errorf("%s holds a node's data, but log.dirs is %s. Remove that setting, or choose with --data-dir or KAURI_DATA_DIR", fallback, chosen)
 }
 
-// warnOfVariables names those that do not act.
+// warnOfVariables names the variables that are ignored.
 func (f *serveFlags) warnOfVariables() {
 	if unknown := f.environment.unknown; unknown != nil {
 		f.Logger.Warn("variables are ignored: kauri has no such setting", "variables", strings.Join(unknown, " "))

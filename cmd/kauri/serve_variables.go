@@ -12,6 +12,16 @@ import (
 	"github.com/kauri/kauri/internal/settings"
 )
 
+// serve reads three kinds of environment variable:
+//
+//   - KAURI_X stands for the flag --x if there is one, and else for the broker setting x.
+//   - KAURI_FALLBACK_X is a deployment's default for the setting x.
+//   - KAFKA_X and KAFKA_CFG_X are settings as Kafka's and Bitnami's images spell them, and
+//     act only with --kafka-env.
+//
+// Other programs use these prefixes too, so a variable that stands for nothing is only warned of.
+// If it looks like a misspelling of a flag or setting, the start is refused.
+
 const (
 	// A fallback is a default of a deployment, such as the image. It loses even to --config.
 	fallbackPrefix = "KAURI_FALLBACK_"
@@ -26,15 +36,16 @@ var (
 	// javaVariable matches what Kafka's images and scripts take for the JVM, and not for the broker.
 	javaVariable = regexp.MustCompile(`^KAFKA_(VERSION|HOME|DEBUG|(.+_)?OPTS|JMX_.+|(TOOLS_)?LOG4J_.+)$`)
 
-	// settingSpelling is that of Kafka's Docker image.
+	// Variables spell settings as in Kafka's Docker image.
 	settingSpelling  = strings.NewReplacer("___", "-", "__", "_", "_", ".")
 	variableSpelling = strings.NewReplacer("-", "___", "_", "__", ".", "_")
-	// Bitnami's image has no way to spell an underscore, and so knows these two listeners.
+	// Bitnami's image cannot spell an underscore, and makes an exception for these two listener
+	// names.
 	bitnamiSpelling = strings.NewReplacer("name.sasl.ssl.", "name.sasl_ssl.", "name.sasl.plaintext.", "name.sasl_plaintext.")
 )
 
-// standsFor has the settings that a flag of serve overrides.
-var standsFor = map[string][]string{
+// flagSettings has, for a flag of serve, the settings that it overrides.
+var flagSettings = map[string][]string{
 	"data-dir":    {"log.dirs", "log.dir"},
 	"listen":      {settings.Listeners},
 	"advertise":   {settings.AdvertisedListeners},
@@ -46,20 +57,20 @@ var standsFor = map[string][]string{
 	"pprof":       {pprofSetting},
 }
 
-// An environment is what the variables say to serve. Its errors and warnings never
-// have the value of a setting, which may be a secret.
+// An environment holds the settings that variables give. Its errors and warnings never include a
+// setting's value, which may be a secret.
 type environment struct {
-	own, kafkas, fallbacks settings.Values
+	own, kafka, fallbacks settings.Values
 
-	unknown []string // variables that stand for nothing, and are near nothing
+	unknown []string // variables that stand for nothing, and resemble no setting
 	unread  []string // variables that would be Kafka's settings under --kafka-env
 }
 
-// readEnvironment sets the flags of serve that have a variable, unless the flag or its
-// setting was typed, and returns the rest.
+// readEnvironment sets each flag of serve that has a variable, unless the command line gave the
+// flag or, with --set, its setting. It returns the settings in the other variables.
 func readEnvironment(environ []string, flags *pflag.FlagSet, typed settings.Values) (*environment, error) {
-	e := &environment{own: settings.Values{}, kafkas: settings.Values{}, fallbacks: settings.Values{}}
-	// Ours come first, since one of them may say whether to read Kafka's.
+	e := &environment{own: settings.Values{}, kafka: settings.Values{}, fallbacks: settings.Values{}}
+	// KAURI_ variables come first, since KAURI_KAFKA_ENV says whether to read the KAFKA_ ones.
 	for _, prefix := range []string{variablePrefix, kafkaPrefix} {
 		for _, entry := range slices.Sorted(slices.Values(environ)) {
 			variable, value, _ := strings.Cut(entry, "=")
@@ -70,7 +81,7 @@ func readEnvironment(environ []string, flags *pflag.FlagSet, typed settings.Valu
 			if prefix == variablePrefix {
 				err = e.readOwn(variable, strings.TrimSpace(value), flags, typed)
 			} else {
-				err = e.readKafkas(variable, strings.TrimSpace(value), flags.Lookup("kafka-env").Value.String() == "true")
+				err = e.readKafka(variable, strings.TrimSpace(value), flags.Lookup("kafka-env").Value.String() == "true")
 			}
 			if err != nil {
 				return nil, err
@@ -94,12 +105,12 @@ func (e *environment) readOwn(variable, value string, flags *pflag.FlagSet, type
 	}
 	if flags.Lookup(flag) == nil || !hasVariable(flag) {
 		if meant := nearFlag(flag, flags); meant != "" && !settings.IsBrokerSetting(settingOf(variablePrefix, variable)) {
-			return slip(variable, variablePrefix+strings.ReplaceAll(meant, "-", "_"))
+			return misspelled(variable, variablePrefix+strings.ReplaceAll(meant, "-", "_"))
 		}
 		return e.add(e.own, variablePrefix, variable, value)
 	}
 	isTyped := func(setting string) bool { _, ok := typed[setting]; return ok }
-	if flags.Changed(flag) || slices.ContainsFunc(standsFor[flag], isTyped) {
+	if flags.Changed(flag) || slices.ContainsFunc(flagSettings[flag], isTyped) {
 		return nil
 	}
 	for _, use := range uses {
@@ -110,7 +121,8 @@ func (e *environment) readOwn(variable, value string, flags *pflag.FlagSet, type
 	return nil
 }
 
-// addFallback refuses a default that deletes, since a start that gives one changes what the cluster has stored.
+// addFallback refuses a setting that the cluster stores, such as a retention. A start that gives
+// such a setting replaces the stored value, which a mere default must not do.
 func (e *environment) addFallback(variable, value string) error {
 	if given := settings.GivenDefaults(settings.Values{settingOf(fallbackPrefix, variable): value}, nil); len(given) > 0 {
 		return fmt.Errorf("%s would replace the value that the cluster has stored, so it cannot be a fallback; if that is meant, use %s",
@@ -121,7 +133,7 @@ func (e *environment) addFallback(variable, value string) error {
 
 func hasVariable(flag string) bool { return flag != "set" && flag != "help" }
 
-// nearFlag returns the flag that name looks like a slip for, or "".
+// nearFlag returns the flag of which name looks like a misspelling, or "".
 func nearFlag(name string, flags *pflag.FlagSet) (meant string) {
 	const lettersPerEdit = 5
 	flags.VisitAll(func(flag *pflag.Flag) {
@@ -132,7 +144,7 @@ func nearFlag(name string, flags *pflag.FlagSet) (meant string) {
 	return meant
 }
 
-func (e *environment) readKafkas(variable, value string, wanted bool) error {
+func (e *environment) readKafka(variable, value string, wanted bool) error {
 	prefix := kafkaPrefix
 	if strings.HasPrefix(variable, bitnamiPrefix) {
 		prefix = bitnamiPrefix
@@ -142,7 +154,7 @@ func (e *environment) readKafkas(variable, value string, wanted bool) error {
 	case javaVariable.MatchString(variable):
 	case value == "" && name != "log.cleanup.policy": // Kafka takes an empty policy as one that deletes nothing
 	case wanted:
-		return e.add(e.kafkas, prefix, variable, value)
+		return e.add(e.kafka, prefix, variable, value)
 	case settings.IsBrokerSetting(name):
 		e.unread = append(e.unread, variable)
 	}
@@ -157,13 +169,12 @@ func settingOf(prefix, variable string) string {
 	return name
 }
 
-// add puts a variable's setting into values. Other programs' variables share our prefixes,
-// so one that stands for no setting is an error only if it looks like a slip for one.
+// add puts a variable's setting into values.
 func (e *environment) add(values settings.Values, prefix, variable, value string) error {
 	name := settingOf(prefix, variable)
 	if !settings.IsBrokerSetting(name) {
 		if meant, near := settings.Nearest(name); near {
-			return slip(variable, prefix+variableSpelling.Replace(meant))
+			return misspelled(variable, prefix+variableSpelling.Replace(meant))
 		}
 		e.unknown = append(e.unknown, variable)
 		return nil
@@ -175,6 +186,6 @@ func (e *environment) add(values settings.Values, prefix, variable, value string
 	return nil
 }
 
-func slip(variable, meant string) error {
+func misspelled(variable, meant string) error {
 	return fmt.Errorf("the variable %s stands for nothing; the nearest is %s", variable, strings.ToUpper(meant))
 }

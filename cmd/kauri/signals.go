@@ -20,7 +20,8 @@ var errOutputBlocked = errors.New("interrupted while nothing was reading the out
 // belongs to the whole process.
 var stopping, beginStopping = context.WithCancel(context.Background())
 
-// interruptible ends a context at the first signal to stop. A second one kills.
+// interruptible returns a context that ends at the first SIGINT or SIGTERM. A second signal kills
+// the process.
 func interruptible(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)
 	signals := make(chan os.Signal, 1)
@@ -37,9 +38,10 @@ func interruptible(ctx context.Context) (context.Context, context.CancelFunc) {
 	return ctx, cancel
 }
 
-// A standardStream is standard output or error. A write to a pipe that nobody reads
-// cannot be interrupted, so a command that is stopping leaves it behind and goes on
-// to commit, leave its group or close its logs. Every later write fails at once.
+// A standardStream is standard output or error. A write to a pipe that nobody reads cannot be
+// interrupted, so each write runs in a goroutine. A command that is stopping abandons a write that
+// outlasts writeGrace, and goes on to commit, leave its group or close its logs. Every later write
+// fails at once.
 type standardStream struct {
 	file *os.File
 
@@ -56,24 +58,22 @@ func (s *standardStream) Write(p []byte) (int, error) {
 	if s.abandoned {
 		return 0, errOutputBlocked
 	}
-	type result struct {
-		n   int
-		err error
-	}
-	done := make(chan result, 1)
+	done := make(chan error, 1)
 	data := bytes.Clone(p) // the write may outlast this call
+	var written int
 	go func() {
-		n, err := s.file.Write(data)
-		done <- result{n, err}
+		var err error
+		written, err = s.file.Write(data)
+		done <- err
 	}()
 	select {
-	case r := <-done:
-		return r.n, r.err
+	case err := <-done:
+		return written, err
 	case <-stopping.Done():
 	}
 	select {
-	case r := <-done:
-		return r.n, r.err
+	case err := <-done:
+		return written, err
 	case <-time.After(writeGrace):
 		s.abandoned = true
 		return 0, errOutputBlocked

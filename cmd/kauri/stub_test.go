@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"net"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/kauri/kauri/internal/admin"
 	"github.com/kauri/kauri/internal/kafka/wire"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/zerocopy"
@@ -20,31 +22,31 @@ import (
 // startStub stands in for a broker in a state that is hard to bring about. It
 // has one partition, t-0, with offsets 0 to 9, and coordinates everything.
 func startStub(t *testing.T, apis ...wire.API) (address string) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
 	const host = "127.0.0.1"
+	listener := listenLocally(t)
 	port := int32(listener.Addr().(*net.TCPAddr).Port)
+	return serveAPIs(t, listener, append(apis,
+		wire.Answer(4, 4, func(*wire.Call, *kmsg.MetadataRequest) *kmsg.MetadataResponse {
+			return &kmsg.MetadataResponse{
+				Brokers: []kmsg.MetadataResponseBroker{{Host: host, Port: port}},
+				Topics:  []kmsg.MetadataResponseTopic{{Topic: new("t"), Partitions: make([]kmsg.MetadataResponseTopicPartition, 1)}},
+			}
+		}),
+		wire.Answer(0, 0, func(*wire.Call, *kmsg.FindCoordinatorRequest) *kmsg.FindCoordinatorResponse {
+			return &kmsg.FindCoordinatorResponse{Host: host, Port: port}
+		}),
+		wire.Answer(2, 2, func(_ *wire.Call, q *kmsg.ListOffsetsRequest) *kmsg.ListOffsetsResponse {
+			answers := make([]kmsg.ListOffsetsResponseTopicPartition, 1)
+			if q.Topics[0].Partitions[0].Timestamp == admin.ListEnd {
+				answers[0].Offset = 10
+			}
+			return &kmsg.ListOffsetsResponse{Topics: []kmsg.ListOffsetsResponseTopic{{Topic: "t", Partitions: answers}}}
+		}))...)
+}
+
+func serveAPIs(t *testing.T, listener net.Listener, apis ...wire.API) (address string) {
 	server := wire.NewServer(wire.Config{
-		Logger: slog.New(slog.DiscardHandler), MaxConnections: 100, MaxRequestBytes: 1 << 20, MaxBytesInFlight: 1 << 24, IdleTime: time.Minute,
-		APIs: append(apis,
-			wire.Answer(4, 4, func(*wire.Call, *kmsg.MetadataRequest) *kmsg.MetadataResponse {
-				return &kmsg.MetadataResponse{
-					Brokers: []kmsg.MetadataResponseBroker{{Host: host, Port: port}},
-					Topics:  []kmsg.MetadataResponseTopic{{Topic: new("t"), Partitions: make([]kmsg.MetadataResponseTopicPartition, 1)}},
-				}
-			}),
-			wire.Answer(0, 0, func(*wire.Call, *kmsg.FindCoordinatorRequest) *kmsg.FindCoordinatorResponse {
-				return &kmsg.FindCoordinatorResponse{Host: host, Port: port}
-			}),
-			wire.Answer(2, 2, func(_ *wire.Call, q *kmsg.ListOffsetsRequest) *kmsg.ListOffsetsResponse {
-				answers := make([]kmsg.ListOffsetsResponseTopicPartition, 1)
-				if q.Topics[0].Partitions[0].Timestamp == listEnd {
-					answers[0].Offset = 10
-				}
-				return &kmsg.ListOffsetsResponse{Topics: []kmsg.ListOffsetsResponseTopic{{Topic: "t", Partitions: answers}}}
-			})),
+		Logger: slog.New(slog.DiscardHandler), MaxConnections: 100, MaxRequestBytes: 1 << 20, MaxBytesInFlight: 1 << 24, IdleTime: time.Minute, APIs: apis,
 	})
 	server.Serve("stub", listener)
 	t.Cleanup(server.Close)
@@ -60,7 +62,9 @@ func runAt(t *testing.T, address, input string, args ...string) (output string, 
 	root.SetErr(&printed)
 	ctx, cancel := context.WithTimeout(t.Context(), testPatience)
 	defer cancel()
-	err = root.ExecuteContext(ctx)
+	if err = root.ExecuteContext(ctx); err != nil {
+		printError(root, err)
+	}
 	return printed.String(), err
 }
 
@@ -94,19 +98,19 @@ func TestABrokersWordsStayText(t *testing.T) {
 			Topic: "t", ErrorCode: kerr.PolicyViolation.Code, ErrorMessage: new("no\x1b[2J\nway"),
 		}}}
 	}))
-	_, err := runAt(t, address, "", "topic", "create", "t")
-	wantFailure(t, err, `no\x1b[2J\nway (POLICY_VIOLATION)`)
+	output, _ := runAt(t, address, "", "topic", "create", "t")
+	wantFailure(t, errors.New(output), `no\x1b[2J\nway (POLICY_VIOLATION)`)
 }
 
 func TestDamageAndALostLeaderSayWhereToLook(t *testing.T) {
-	wantFailure(t, cannot(kerr.LeaderNotAvailable, "read"), "the broker's log")
+	wantFailure(t, admin.Cannot(kerr.LeaderNotAvailable, "read"), "the broker's log")
 	batch, err := record.Encode(0, record.Options{}, record.Record{Value: []byte("value")})
 	if err != nil {
 		t.Fatal(err)
 	}
 	batch[len(batch)-2] ^= 1
 	read, _ := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{}, &kmsg.FetchResponseTopicPartition{RecordBatches: batch}, kgo.DefaultDecompressor(), nil)
-	wantFailure(t, cannot(read.Err, "read"), "logdump verify")
+	wantFailure(t, admin.Cannot(read.Err, "read"), "logdump verify")
 }
 
 func TestAnOldBrokerHasNoSuchGroup(t *testing.T) {
@@ -167,4 +171,12 @@ func TestAbortEndsAHangingTransaction(t *testing.T) {
 	if m := <-markers; m.Committed || m.ProducerID != 7 || m.ProducerEpoch != 2 || m.CoordinatorEpoch != 0 {
 		t.Errorf("the marker is %+v", m)
 	}
+}
+
+func TestAFencedBrokerIsNotHealthy(t *testing.T) {
+	address := serveAPIs(t, listenLocally(t), wire.Answer(4, 4, func(*wire.Call, *kmsg.MetadataRequest) *kmsg.MetadataResponse {
+		return &kmsg.MetadataResponse{ControllerID: 1, Brokers: []kmsg.MetadataResponseBroker{{NodeID: 2, Host: "127.0.0.1"}}}
+	}))
+	_, err := runAt(t, address, "", "health")
+	wantFailure(t, err, "answers, but does not serve")
 }

@@ -13,12 +13,23 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"golang.org/x/term"
 
+	"github.com/kauri/kauri/internal/admin"
 	"github.com/kauri/kauri/internal/security/auth"
 	"github.com/kauri/kauri/internal/tool/terminal"
 )
 
 func userCommand() *cobra.Command {
-	return family("user", "Set, list and delete the users who log in with SASL", userSetCommand(), userListCommand(), userDeleteCommand())
+	return family("user", "Set, list and delete the users who log in with SASL",
+		userSetCommand(),
+		&cobra.Command{Use: "list", Short: "List users", Args: noArguments, RunE: withCluster(listUsers)},
+		&cobra.Command{
+			Use:   "delete NAME...",
+			Short: "Delete users",
+			Long:  "Delete users. Their open connections and their ACLs stay: see 'kauri acl delete --principal'.",
+			Args:  arguments(1, math.MaxInt, "one or more users"),
+			RunE:  withCluster(deleteUsers),
+		},
+	)
 }
 
 func userSetCommand() *cobra.Command {
@@ -27,17 +38,17 @@ func userSetCommand() *cobra.Command {
 		Short:   "Create a user, or change a password",
 		Long:    "Create a user, or change a password, for every mechanism. The password is read from standard input.",
 		Example: "  kauri user set alice\n  kauri user set alice < alice.password",
-		Args:    names(1, 1, "one user, and the password on standard input"),
+		Args:    arguments(1, 1, "one user, and the password on standard input"),
 	}
 	cmd.RunE = withCluster(func(ctx context.Context, c *cluster, out *terminal.Output, args []string) error {
 		password, err := askPassword(cmd)
 		if err != nil {
 			return err
 		}
-		for _, mechanism := range []kadm.ScramMechanism{kadm.ScramSha512, kadm.ScramSha256} { // a request may name a user once
+		for _, mechanism := range []kadm.ScramMechanism{kadm.ScramSha512, kadm.ScramSha256} { // one request may name a user only once
 			set := kadm.UpsertSCRAM{User: args[0], Mechanism: mechanism, Iterations: auth.MinIterations, Password: password}
 			if err := c.alterUser(ctx, args[0], nil, []kadm.UpsertSCRAM{set}); err != nil {
-				return cannot(err, "set the %s password of %q", mechanism, args[0])
+				return admin.Cannot(err, "set the %s password of %q", mechanism, args[0])
 			}
 		}
 		report(out, map[string]string{"user": args[0]}, "set the password of %s", args[0])
@@ -46,7 +57,7 @@ func userSetCommand() *cobra.Command {
 	return cmd
 }
 
-// askPassword asks twice at a terminal, which shows nothing.
+// askPassword reads standard input. At a terminal it asks twice, since the typing is not echoed.
 func askPassword(cmd *cobra.Command) (string, error) {
 	input := int(os.Stdin.Fd())
 	if !term.IsTerminal(input) {
@@ -56,7 +67,8 @@ func askPassword(cmd *cobra.Command) (string, error) {
 	for i, prompt := range []string{"Password: ", "Again: "} {
 		cmd.PrintErr(prompt)
 		line, err := term.ReadPassword(input)
-		if cmd.PrintErrln(); err != nil {
+		cmd.PrintErrln()
+		if err != nil {
 			return "", err
 		}
 		typed[i] = string(line)
@@ -68,63 +80,50 @@ func askPassword(cmd *cobra.Command) (string, error) {
 }
 
 func (c *cluster) alterUser(ctx context.Context, name string, remove []kadm.DeleteSCRAM, set []kadm.UpsertSCRAM) error {
-	results, err := c.admin.AlterUserSCRAMs(ctx, remove, set)
+	results, err := c.Kadm.AlterUserSCRAMs(ctx, remove, set)
 	result, answered := results[name]
 	if !answered {
-		return cmp.Or(err, errUnanswered)
+		return cmp.Or(err, admin.ErrUnanswered)
 	}
-	return withMessage(result.Err, result.ErrMessage)
+	return admin.WithMessage(result.Err, result.ErrMessage)
 }
 
-func userListCommand() *cobra.Command {
+func listUsers(ctx context.Context, c *cluster, out *terminal.Output, _ []string) error {
+	described, err := c.Kadm.DescribeUserSCRAMs(ctx)
+	if err != nil {
+		return admin.Cannot(err, "list users")
+	}
 	type user struct {
 		User       string   `json:"user"`
 		Mechanisms []string `json:"mechanisms"`
 	}
-	return &cobra.Command{
-		Use: "list", Short: "List users", Args: names(0, 0, "no arguments"),
-		RunE: withCluster(func(ctx context.Context, c *cluster, out *terminal.Output, _ []string) error {
-			described, err := c.admin.DescribeUserSCRAMs(ctx)
-			if err != nil {
-				return cannot(err, "list users")
-			}
-			var users []user
-			for _, d := range described.Sorted() {
-				u := user{User: d.User}
-				for _, credential := range d.CredInfos {
-					u.Mechanisms = append(u.Mechanisms, credential.Mechanism.String())
-				}
-				users = append(users, u)
-			}
-			printList(out, users, "USER MECHANISMS", func(u user) []any { return []any{u.User, strings.Join(u.Mechanisms, ",")} })
-			return nil
-		}),
+	var users []user
+	for _, d := range described.Sorted() {
+		u := user{User: d.User}
+		for _, credential := range d.CredInfos {
+			u.Mechanisms = append(u.Mechanisms, credential.Mechanism.String())
+		}
+		users = append(users, u)
 	}
+	printList(out, users, "USER MECHANISMS", func(u user) []any { return []any{u.User, strings.Join(u.Mechanisms, ",")} })
+	return nil
 }
 
-func userDeleteCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "delete NAME...",
-		Short: "Delete users",
-		Long:  "Delete users. Their open connections and their ACLs stay: see 'kauri acl delete --principal'.",
-		Args:  names(1, math.MaxInt, "one or more users"),
-		RunE: withCluster(func(ctx context.Context, c *cluster, out *terminal.Output, args []string) error {
-			described, err := c.admin.DescribeUserSCRAMs(ctx)
-			if err != nil {
-				return cannot(err, "list users")
-			}
-			return each(args, func(name string) error {
-				if len(described[name].CredInfos) == 0 {
-					return fmt.Errorf("there is no user %q; see 'kauri user list'", name)
-				}
-				for _, credential := range described[name].CredInfos {
-					if err := c.alterUser(ctx, name, []kadm.DeleteSCRAM{{User: name, Mechanism: credential.Mechanism}}, nil); err != nil {
-						return cannot(err, "delete user %q", name)
-					}
-				}
-				report(out, map[string]string{"user": name}, "deleted user %s", name)
-				return nil
-			})
-		}),
+func deleteUsers(ctx context.Context, c *cluster, out *terminal.Output, args []string) error {
+	described, err := c.Kadm.DescribeUserSCRAMs(ctx)
+	if err != nil {
+		return admin.Cannot(err, "list users")
 	}
+	return each(args, func(name string) error {
+		if len(described[name].CredInfos) == 0 {
+			return fmt.Errorf("there is no user %q; see 'kauri user list'", name)
+		}
+		for _, credential := range described[name].CredInfos {
+			if err := c.alterUser(ctx, name, []kadm.DeleteSCRAM{{User: name, Mechanism: credential.Mechanism}}, nil); err != nil {
+				return admin.Cannot(err, "delete user %q", name)
+			}
+		}
+		report(out, map[string]string{"user": name}, "deleted user %s", name)
+		return nil
+	})
 }

@@ -1,4 +1,4 @@
-package main
+package admin
 
 import (
 	"fmt"
@@ -14,23 +14,22 @@ import (
 
 func TestARebalanceIsEvenSpansRacksAndIsFinal(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		s, racks := new(clusterStatus), rapid.IntRange(1, 3).Draw(t, "racks")
+		s, racks := new(ClusterStatus), rapid.IntRange(1, 3).Draw(t, "racks")
 		var ids []int32
 		for id := range int32(racks * rapid.IntRange(1, 3).Draw(t, "nodes in each")) {
-			s.Nodes, ids = append(s.Nodes, &nodeStatus{ID: id, Up: true, Rack: fmt.Sprint(int(id) % racks)}), append(ids, id)
+			s.Nodes, ids = append(s.Nodes, &NodeStatus{ID: id, Up: true, Rack: fmt.Sprint(int(id) % racks)}), append(ids, id)
 		}
 		factor := rapid.IntRange(1, min(3, len(ids))).Draw(t, "factor")
 		for index := range rapid.Int32Range(1, 30).Draw(t, "partitions") {
 			replicas := rapid.SliceOfNDistinct(rapid.SampledFrom(ids), 1, min(3, len(ids)), rapid.ID).Draw(t, "replicas")
 			s.all = append(s.all, kadm.PartitionDetail{Topic: "t", Partition: index, Replicas: replicas})
 		}
-		plan := func() []relocation {
-			l, err := newLayout(s, noNode, func(kadm.PartitionDetail) bool { return true })
-			if err != nil || l.fill(factor) != nil {
-				t.Fatal("refused")
+		plan := func() []Reassignment {
+			moves, err := s.PlanRebalance(nil, factor)
+			if err != nil {
+				t.Fatal(err)
 			}
-			l.even()
-			return l.changes()
+			return moves
 		}
 		for _, move := range plan() {
 			s.all[move.Partition].Replicas = move.To

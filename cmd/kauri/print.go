@@ -2,16 +2,20 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"strings"
+
+	"github.com/spf13/cobra"
 
 	"github.com/kauri/kauri/internal/tool/terminal"
 )
 
-// blank fills a cell that has no value, so that columns can still be counted.
+// blank fills a cell that has no value, so that a script can still split a row at spaces.
 const blank = "-"
 
-// printList prints items as JSON, or as a table. The columns have spaces between.
+// printList prints items as JSON lines, or as a table. columns has the headings, separated by
+// spaces.
 func printList[T any](out *terminal.Output, items []T, columns string, row func(T) []any) {
 	if out.JSON {
 		for _, item := range items {
@@ -38,11 +42,12 @@ func printSection[T any](out *terminal.Output, items []T, columns string, row fu
 	}
 }
 
-// printDescriptions prints what describe finds for each name, as JSON or with print.
-func printDescriptions[T any](out *terminal.Output, names []string, describe func(string) (*T, error), print func(*T)) error {
+// describeEach makes the RunE of a describe command. A description that comes with an error is
+// printed too, as far as it goes.
+func describeEach[T any](describe func(*cluster, context.Context, string) (*T, error), print func(*terminal.Output, *T)) func(*cobra.Command, []string) error {
 	printed := false
-	return each(names, func(name string) error {
-		description, err := describe(name)
+	return forEachName(func(ctx context.Context, c *cluster, out *terminal.Output, name string) error {
+		description, err := describe(c, ctx, name)
 		switch {
 		case description == nil:
 		case out.JSON:
@@ -51,7 +56,7 @@ func printDescriptions[T any](out *terminal.Output, names []string, describe fun
 			if printed {
 				out.Line("")
 			}
-			print(description)
+			print(out, description)
 			printed = true
 		}
 		return err
@@ -78,16 +83,10 @@ func cell(value any) string {
 			return blank
 		}
 		return fmt.Sprint(*value)
+	case bool:
+		return map[bool]string{true: "yes", false: "no"}[value]
 	case []int32:
 		return cmp.Or(strings.ReplaceAll(strings.Trim(fmt.Sprint(value), "[]"), " ", ","), blank)
 	}
 	return cmp.Or(fmt.Sprint(value), blank)
-}
-
-// known returns nil, which prints as blank or null, for what offsets lacks.
-func known(offsets map[place]int64, p place) *int64 {
-	if offset, ok := offsets[p]; ok {
-		return &offset
-	}
-	return nil
 }
