@@ -1,6 +1,7 @@
 package importer
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"regexp"
@@ -16,14 +17,15 @@ const (
 )
 
 // accessSetting matches the settings that say whom a broker lets in, and that hold no secret.
-// They are matters of each start, so the import only shows them.
+// kauri takes them at each start and does not store them, so the import only shows them.
 var accessSetting = regexp.MustCompile(`^((advertised\.)?listeners|listener\.security\.protocol\.map|controller\.listener\.names|` +
 	`authorizer\.class\.name|super\.users|allow\.everyone\.if\.no\.acl\.found|` +
 	`(listener\.name\..+\.)?(sasl\.enabled\.mechanisms|ssl\.client\.auth|ssl\.principal\.mapping\.rules))$`)
 
 func isAboutAccess(name string) bool { return accessSetting.MatchString(name) }
 
-// planAccess carries over the users and the ACLs, and what Kafka enforced, below which no start may go.
+// planAccess carries over the users and the ACLs. It also records what Kafka checked of its
+// clients, so that no start of the new node can check less.
 func (p *Plan) planAccess() error {
 	p.Enforced = p.enforcement()
 	if err := p.planUsers(); err != nil {
@@ -38,37 +40,30 @@ func (p *Plan) planAccess() error {
 	return nil
 }
 
-// enforcement returns the most that any node demanded of clients. It takes any authorizer for a
-// check of ACLs, and stored ACLs too, since Kafka makes none without an authorizer.
+// enforcement returns the most that any node demanded of clients. Any authorizer counts as a check
+// of ACLs. So do stored ACLs, since Kafka creates none without an authorizer.
 func (p *Plan) enforcement() (e settings.Enforcement) {
 	for _, n := range p.nodes {
 		if n.values[authorizer] != "" {
 			e = e.Union(n.checksACLs())
 		}
 		if n.isBroker {
-			e.Logins = max(e.Logins, settings.ScopeOfLogins(n.bound(), func(l settings.Listener) bool { return n.demandsLogin(l.Name) }))
+			e.Logins = max(e.Logins, settings.ScopeOfLogins(n.boundListeners(), func(l settings.Listener) bool { return n.demandsLogin(l.Name) }))
 		}
 	}
 	for id, registration := range p.metadata.Brokers {
-		e.Logins = max(e.Logins, p.standIn(id).loginsOfRegistration(registration))
+		n := cmp.Or(p.node(id), p.brokers()[0]) // a lost broker may come without its file
+		e.Logins = max(e.Logins, n.loginsOfRegistration(registration))
 	}
 	if !e.ACLs && len(p.metadata.ACLs) > 0 {
 		e = e.Union(p.brokers()[0].checksACLs())
 	}
 	isSecured := e != settings.Enforcement{}
 	for _, n := range p.brokers() {
-		e.Encrypted = e.Encrypted || isSecured && settings.Encrypts(n.bound(), n.hasTLS)
-		e.MapsSubjects = e.MapsSubjects || e.ACLs && slices.ContainsFunc(n.bound(), n.mapsSubjects)
+		e.Encrypted = e.Encrypted || isSecured && settings.Encrypts(n.boundListeners(), n.hasTLS)
+		e.MapsSubjects = e.MapsSubjects || e.ACLs && slices.ContainsFunc(n.boundListeners(), n.mapsSubjects)
 	}
 	return e
-}
-
-// standIn returns a broker's node, or another's if it is lost and came without its file.
-func (p *Plan) standIn(id int32) *node {
-	if n := p.node(id); n != nil {
-		return n
-	}
-	return p.brokers()[0]
 }
 
 func (n *node) checksACLs() settings.Enforcement {
@@ -80,9 +75,9 @@ func isCustomAuthorizer(class string) bool {
 	return !slices.Contains([]string{"", "StandardAuthorizer", "org.apache.kafka.metadata.authorizer.StandardAuthorizer"}, class)
 }
 
-// accessSettings returns those of the node's, without its listeners for controllers.
+// accessSettings returns the node's settings about access, without its controller listeners.
 func (n *node) accessSettings() settings.Values {
-	ofControllers := settings.SplitList(strings.ToUpper(n.values["controller.listener.names"]))
+	ofControllers := n.controllerListeners()
 	isForControllers := func(item string) bool {
 		name, _, _ := strings.Cut(item, ":")
 		return slices.Contains(ofControllers, strings.ToUpper(strings.TrimSpace(name)))
@@ -98,15 +93,16 @@ func (n *node) accessSettings() settings.Values {
 	return shown
 }
 
-// A guard is a setting by which Kafka refused or kept something, in a way that kauri cannot.
-// The import goes on only once --set has given it a harmless value.
-type guard struct {
-	// acts reports whether a value would be missed.
+// An unsupportedSetting made Kafka refuse or keep something in a way that kauri cannot. The import
+// goes on only once --set has given it a harmless value, which shows that the operator accepts the
+// loss.
+type unsupportedSetting struct {
+	// acts reports whether a value had an effect that kauri would lack.
 	acts           func(p *Plan, value string) bool
 	loss, harmless string
 }
 
-var guards = map[string]guard{
+var unsupportedSettings = map[string]unsupportedSetting{
 	"create.topic.policy.class.name": {isSet, "kauri runs no Java classes, so clients could create topics that the policy refused", ""},
 	"alter.config.policy.class.name": {isSet, "kauri runs no Java classes, so clients could make changes that the policy refused", ""},
 	"max.connections.per.ip": {
@@ -138,11 +134,11 @@ const (
 
 func isSet(_ *Plan, value string) bool { return value != "" }
 
-func (p *Plan) checkGuards() error {
-	for _, name := range slices.Sorted(maps.Keys(guards)) {
+func (p *Plan) checkUnsupported() error {
+	for _, name := range slices.Sorted(maps.Keys(unsupportedSettings)) {
 		for _, n := range p.nodes {
-			if g, value := guards[name], merge(n.values, p.config.Set)[name]; g.acts(p, value) {
-				return fmt.Errorf("node %d had %s=%q. %s. To accept that, add --set %[2]s=%[5]s", n.id, name, value, g.loss, g.harmless)
+			if s, value := unsupportedSettings[name], merge(n.values, p.config.Set)[name]; s.acts(p, value) {
+				return fmt.Errorf("node %d had %s=%q. %s. To accept that, add --set %[2]s=%[5]s", n.id, name, value, s.loss, s.harmless)
 			}
 		}
 	}

@@ -21,8 +21,8 @@ type File struct {
 	Values settings.Values
 }
 
-// ReadFile reads a node's server.properties. Kafka ignores a name with a capital letter,
-// and kauri would heed it, so one that matters to the import is refused.
+// ReadFile reads a node's server.properties. Kafka ignores a name with a capital letter, while
+// kauri would heed it, so such a name is refused if the setting affects the import.
 func ReadFile(path string) (File, error) {
 	data, err := readSmallFile(path)
 	if err != nil {
@@ -34,7 +34,7 @@ func ReadFile(path string) (File, error) {
 	}
 	file := File{Path: path, Values: settings.Values{}}
 	for _, name := range slices.Sorted(maps.Keys(spelled)) {
-		if lower := strings.ToLower(name); lower != name && matters(lower) {
+		if lower := strings.ToLower(name); lower != name && affectsImport(lower) {
 			return File{}, file.misspells(name, lower)
 		}
 		file.Values[name] = spelled[name]
@@ -77,14 +77,15 @@ func parseProperties(data []byte) (settings.Values, error) {
 	return values, nil
 }
 
-// checkSpelling refuses a name that looks like a slip for one that matters. Kafka ignored it
-// if it ran with it, and if it did not, then the file has been edited since.
+// checkSpelling refuses a name that looks like a misspelling of a setting that affects the import.
+// Either Kafka ignored the line, or the file was edited after Kafka ran. Only the operator knows
+// which value is meant.
 func (f File) checkSpelling() error {
 	for _, name := range slices.Sorted(maps.Keys(f.Values)) {
-		if settings.IsBrokerSetting(name) || matters(name) {
+		if settings.IsBrokerSetting(name) || affectsImport(name) {
 			continue
 		}
-		if meant, near := settings.Nearest(name); near && matters(meant) {
+		if meant, near := settings.Nearest(name); near && affectsImport(meant) {
 			return f.misspells(name, meant)
 		}
 	}
@@ -95,8 +96,8 @@ func (f File) misspells(name, meant string) error {
 	return fmt.Errorf("%s has %q, which Kafka ignores. In a copy of the file, write %s if that is to act, or else remove the line", f.Path, name, meant)
 }
 
-// matters reports whether a broker setting changes the result of an import.
-func matters(name string) bool {
-	_, isGuard := guards[name]
-	return isGuard || isCarried(name) || isAboutAccess(name) || slices.Contains(identitySettings, name)
+// affectsImport reports whether a broker setting changes the result of an import.
+func affectsImport(name string) bool {
+	_, isUnsupported := unsupportedSettings[name]
+	return isUnsupported || isCarried(name) || isAboutAccess(name) || slices.Contains(identitySettings, name)
 }

@@ -1,18 +1,24 @@
 // Package importer makes one node's data directory from those of a stopped Kafka.
 //
+// [NewPlan] reads Kafka's KRaft metadata (package kraft) and each node's server.properties. It
+// chooses one replica of every partition, and works out the settings, users and ACLs to carry
+// over. It writes nothing, and refuses whatever it cannot carry over safely. [Plan.Run] then
+// copies the replicas and founds a cluster of one node on them.
+//
 // These things always hold:
 //
 //   - Nothing in Kafka's directories changes, and no file is shared with them.
 //   - Every setting that deletes or compacts records is carried over, or the import is refused.
 //   - No user or rule that is carried over admits a client whom Kafka refused, and a start
 //     that would check fewer logins or ACLs than Kafka did is refused.
-//   - Until all is durable the new directory has a mark, at which a broker refuses to
-//     start. A second run keeps the files that the first has finished.
+//   - Until everything is durable the new directory has a progress file, and a broker refuses
+//     to start while that exists. A second run keeps the files that the first has finished.
 package importer
 
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 
 	"golang.org/x/sync/errgroup"
@@ -22,15 +28,16 @@ import (
 	"github.com/kauri/kauri/vfs"
 )
 
-// concurrentCopies lets small partitions share the time of their syncs.
+// concurrentCopies lets the syncs of small partitions overlap.
 const concurrentCopies = 4
 
-// Config describes an import. On the real file system its paths hold no links.
+// Config describes an import. On the real file system, its paths must have their symbolic links
+// resolved.
 type Config struct {
 	Sources []string
 	DataDir string
 	NodeID  int32
-	// Files are the server.properties of Kafka's nodes, and Set wins over any node's setting.
+	// Files are the server.properties of Kafka's nodes. Set overrides every node's settings.
 	Files []File
 	Set   settings.Values
 	// Lost are the brokers whose directories may be missing.
@@ -45,21 +52,25 @@ type Report struct {
 	Bytes              int64
 	// Defaults are the broker settings that the new cluster stores.
 	Defaults settings.Values
-	// Enforced is the least that a start must enforce, and Access the settings by which Kafka did.
+	// Enforced is the least that a start must check of its clients, and Access has the settings by
+	// which Kafka checked that.
 	Enforced settings.Enforcement
 	Access   settings.Values
 	Omitted  []string
 	Warnings []string
 }
 
-// Run carries a plan out. Any goroutine may call advance, with the bytes that it has finished.
+// Run carries out the plan. It calls advance, from several goroutines, with each number of bytes
+// that it has finished.
 func (p *Plan) Run(ctx context.Context, advance func(bytes int64)) error {
 	target := manifest.Dir{FS: p.config.FS, Path: p.config.DataDir}
 	if err := target.Make(); err != nil {
 		return err
 	}
-	lock, err := lockTarget(target)
-	if err != nil {
+	lock, err := target.FS.Lock(target.Path)
+	if errors.Is(err, vfs.ErrLocked) {
+		return fmt.Errorf("%s is in use, by a broker or another import: %w", target.Path, vfs.ErrLocked)
+	} else if err != nil {
 		return err
 	}
 	defer lock.Close()
@@ -70,16 +81,16 @@ func (p *Plan) Run(ctx context.Context, advance func(bytes int64)) error {
 	work.SetLimit(concurrentCopies)
 	for _, r := range p.replicas {
 		work.Go(func() error {
-			if err := r.copyTo(ctx, sub(target, r.name), advance); err != nil {
+			if err := r.copyTo(ctx, subdir(target, r.name), advance); err != nil {
 				return err
 			}
-			return r.findProducers(ctx, sub(target, r.name))
+			return r.findProducers(ctx, subdir(target, r.name))
 		})
 	}
 	if err := work.Wait(); err != nil {
-		return errors.Join(err, p.disownRefused(target))
+		return errors.Join(err, p.invalidateRefused(target))
 	}
-	// No lock of ours keeps Kafka from starting meanwhile.
+	// Nothing kept Kafka from starting during the copy, so the source is read again and compared.
 	now, err := NewPlan(p.config)
 	if err != nil {
 		return err
@@ -90,6 +101,6 @@ func (p *Plan) Run(ctx context.Context, advance func(bytes int64)) error {
 	return p.finish(target)
 }
 
-func sub(dir manifest.Dir, name string) manifest.Dir {
+func subdir(dir manifest.Dir, name string) manifest.Dir {
 	return manifest.Dir{FS: dir.FS, Path: dir.File(name)}
 }

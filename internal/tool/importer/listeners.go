@@ -17,13 +17,17 @@ const (
 	placeholder = "${"
 )
 
-// clientListeners reads a list of NAME://HOST:PORT, and leaves out the controllers'. Unlike a
-// start it refuses nothing: an address that it cannot read counts as every interface.
+func (n *node) controllerListeners() []string {
+	return settings.SplitList(strings.ToUpper(n.values["controller.listener.names"]))
+}
+
+// clientListeners reads a list of NAME://HOST:PORT, and leaves out the controller listeners. It
+// refuses nothing: an address that it cannot read counts as bound to every interface.
 func (n *node) clientListeners(list string) (listeners []settings.Listener) {
-	ofControllers := settings.SplitList(strings.ToUpper(n.values["controller.listener.names"]))
 	for _, item := range settings.SplitList(list) {
 		name, address, named := strings.Cut(item, "://")
-		if name = strings.ToUpper(name); named && !slices.Contains(ofControllers, name) {
+		name = strings.ToUpper(name)
+		if named && !slices.Contains(n.controllerListeners(), name) {
 			host, portText, _ := net.SplitHostPort(address)
 			port, _ := strconv.Atoi(portText)
 			listeners = append(listeners, settings.Listener{Name: name, Host: host, Port: port})
@@ -32,8 +36,8 @@ func (n *node) clientListeners(list string) (listeners []settings.Listener) {
 	return listeners
 }
 
-// bound returns the listeners for clients that the node's settings name.
-func (n *node) bound() []settings.Listener {
+// boundListeners returns the client listeners that the node listened on.
+func (n *node) boundListeners() []settings.Listener {
 	return n.clientListeners(cmp.Or(n.values["listeners"], defaultListeners))
 }
 
@@ -60,7 +64,7 @@ func listenerPrefix(listener string) string {
 
 func isSASL(protocol string) bool { return strings.HasPrefix(protocol, "SASL_") }
 
-// demandsLogin reports whether every client of a bound listener had to say who it is.
+// demandsLogin reports whether every client of a listener had to authenticate.
 func (n *node) demandsLogin(listener string) bool {
 	protocol := n.protocolOf(listener)
 	certificates := strings.ToLower(n.ofListener(listener, "ssl.client.auth"))
@@ -71,18 +75,20 @@ func (n *node) hasTLS(l settings.Listener) bool {
 	return strings.HasSuffix(n.protocolOf(l.Name), "SSL")
 }
 
-// mapsSubjects reports whether a listener's clients were named by rules on their certificates.
+// mapsSubjects reports whether ssl.principal.mapping.rules made the principals of a listener's
+// clients.
 func (n *node) mapsSubjects(l settings.Listener) bool {
 	return n.protocolOf(l.Name) == "SSL" && settings.MapsSubjects(n.ofListener(l.Name, "ssl.principal.mapping.rules"))
 }
 
 // explains reports whether the node's settings have a listener that a broker registered.
 func (n *node) explains(e kraft.Endpoint) bool {
-	return n.protocolOf(e.Name) == e.Protocol && slices.ContainsFunc(n.bound(), func(l settings.Listener) bool { return l.Name == e.Name })
+	return n.protocolOf(e.Name) == e.Protocol && slices.ContainsFunc(n.boundListeners(), func(l settings.Listener) bool { return l.Name == e.Name })
 }
 
-// loginsOfRegistration sums up the listeners that a broker registered, if the node's settings
-// do not explain them all. Nothing then says whether an SSL listener wanted certificates, so it counts as if it did.
+// loginsOfRegistration works out where a broker demanded logins from the listeners that it
+// registered, for the case that the node's settings lack some of them. Nothing then says whether
+// such an SSL listener wanted client certificates, so it counts as if it did.
 func (n *node) loginsOfRegistration(b *kraft.Broker) settings.LoginScope {
 	if !slices.ContainsFunc(b.Endpoints, func(e kraft.Endpoint) bool { return !n.explains(e) }) {
 		return settings.NoLogins

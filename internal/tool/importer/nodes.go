@@ -20,13 +20,13 @@ type node struct {
 	id                     int32
 	isBroker, isController bool
 	file                   File
-	// values are those of its file, under those that were set while it ran.
+	// values are the settings of its file, overridden by the dynamic configs in the metadata.
 	values settings.Values
 	// registration is nil for a controller, and for a broker that the cluster does not know.
 	registration *kraft.Broker
 }
 
-// identitySettings say whose a server.properties is.
+// identitySettings say which node a server.properties belongs to.
 var identitySettings = []string{"process.roles", "node.id", "broker.id", "log.dirs", "log.dir", "metadata.log.dir"}
 
 const overrideAdvice = "If Kafka took settings from --override or the environment, add them to a copy of the file"
@@ -76,7 +76,8 @@ func (p *Plan) dirsOf(id int32) []*logDir {
 	return slices.DeleteFunc(slices.Clone(p.dirs), func(d *logDir) bool { return d.node != id })
 }
 
-// nodeOf finds out whose a file is, and refuses one that no node of this cluster can have run with.
+// nodeOf finds the node that a file belongs to. It refuses a file that no node of this cluster can
+// have run with.
 func (p *Plan) nodeOf(file File) (*node, error) {
 	if err := file.checkSpelling(); err != nil {
 		return nil, err
@@ -99,7 +100,9 @@ func (p *Plan) nodeOf(file File) (*node, error) {
 	return n, p.checkCluster(n)
 }
 
-// inForce merges as Kafka does, before it looks at synonyms: so any log.retention.ms beats any log.retention.hours.
+// inForce overrides a file's settings with the cluster-wide dynamic configs, and those with the
+// broker's own. Like Kafka, it merges before it looks at synonyms, so a log.retention.ms from any
+// source beats every log.retention.hours.
 func (p *Plan) inForce(id int32, file File) settings.Values {
 	ofCluster := maps.Clone(p.metadata.Settings[kraft.Resource{Kind: kraft.OfBroker}])
 	if p.metadata.MinISRGenerated && ofCluster[minISR] == "1" {
@@ -131,9 +134,9 @@ func (n *node) dirNames() []string {
 	return slices.Compact(names)
 }
 
-// checkCluster tells a node's file from that of another cluster's node of the same number. A file
-// does not name its cluster, but its directories do. If those have been copied from another
-// machine, its listeners must be the ones that the node registered.
+// checkCluster refuses the file of a node that has the same id in another cluster. A file does not
+// name its cluster, but the directories that it names do. If those are not on this machine, the
+// file must advertise the listeners that the broker registered.
 func (p *Plan) checkCluster(n *node) error {
 	for _, name := range n.dirNames() {
 		named := logDir{Dir: manifest.Dir{FS: p.config.FS, Path: name}}
@@ -167,8 +170,8 @@ func couldRegister(l settings.Listener, e kraft.Endpoint) bool {
 	return (l.Everywhere() || strings.EqualFold(l.Host, e.Host)) && (l.Port == 0 || l.Port == e.Port)
 }
 
-// checkNothingIsMissing wants every directory of every broker, since one that is left out may
-// have the only copy of the latest records, or later metadata.
+// checkNothingIsMissing demands every directory of every broker that is not declared lost, since a
+// missing one may have the only copy of the latest records, or later metadata.
 func (p *Plan) checkNothingIsMissing() error {
 	missing := map[int32]string{}
 	for id := range p.metadata.Brokers {

@@ -15,7 +15,7 @@ import (
 	"github.com/kauri/kauri/vfs"
 )
 
-// A Plan is an import that nothing speaks against.
+// A Plan is an import that has passed every check.
 type Plan struct {
 	Report
 	config   Config
@@ -24,9 +24,9 @@ type Plan struct {
 	metadata *kraft.Metadata
 	founding metadata.Founding
 	replicas []*kafkaReplica
-	// compacts says that a topic of the user's is compacted.
+	// compacts says that some topic, other than an internal one, is compacted.
 	compacts bool
-	// accounted has the paths of the partitions that the metadata explains.
+	// accounted has the paths of the partition directories that belong to a topic in the metadata.
 	accounted map[string]bool
 }
 
@@ -47,10 +47,10 @@ func NewPlan(config Config) (_ *Plan, err error) {
 	if err := p.readMetadata(); err != nil {
 		return nil, err
 	}
-	if _, err := readMark(manifest.Dir{FS: config.FS, Path: config.DataDir}, p.dirs[0].cluster); err != nil {
+	if _, err := readProgress(manifest.Dir{FS: config.FS, Path: config.DataDir}, p.dirs[0].cluster); err != nil {
 		return nil, err
 	}
-	for _, step := range []func() error{p.planNodes, p.planDefaults, p.planAccess, p.planTopics, p.checkGuards} {
+	for _, step := range []func() error{p.planNodes, p.planDefaults, p.planAccess, p.planTopics, p.checkUnsupported} {
 		if err := step(); err != nil {
 			return nil, err
 		}
@@ -74,12 +74,14 @@ func (p *Plan) warn(format string, args ...any) {
 	p.Warnings = append(p.Warnings, fmt.Sprintf(format, args...))
 }
 
-// readMetadata takes the copy that would win an election.
+// readMetadata takes the copy of the metadata log that would win a KRaft election: the one with
+// the highest epoch, and then the highest offset.
 func (p *Plan) readMetadata() error {
-	// Bootstrap records are all the metadata of a Kafka that never started. Beside partitions, they mean that the log is missing.
+	// A Kafka that never started has only bootstrap records. If there are partitions, it did
+	// start, and bootstrap records alone mean that its metadata log is missing.
 	neverStarted := !slices.ContainsFunc(p.dirs, (*logDir).hasPartitions)
 	for _, d := range p.dirs {
-		m, err := kraft.Read(sub(d.Dir, kraft.DirName))
+		m, err := kraft.Read(subdir(d.Dir, kraft.DirName))
 		if err != nil {
 			return fmt.Errorf("%w. If another node has a later copy of the metadata, move this %s away", err, kraft.DirName)
 		}
@@ -124,11 +126,11 @@ func (p *Plan) planTopic(id metadata.ID, t *kraft.Topic) (err error) {
 	}
 	retention := p.defaultRetention(founded.Settings)
 	for index := range int32(len(t.Partitions)) {
-		role := t.Partitions[index]
-		if role == nil {
+		state := t.Partitions[index]
+		if state == nil {
 			return fmt.Errorf("the metadata lacks partition %d of %s", index, t.Name)
 		}
-		r, err := p.chooseReplica(fmt.Sprintf("%s-%d", t.Name, index), id, role)
+		r, err := p.chooseReplica(fmt.Sprintf("%s-%d", t.Name, index), id, state)
 		if err != nil {
 			return err
 		}
@@ -136,16 +138,18 @@ func (p *Plan) planTopic(id metadata.ID, t *kraft.Topic) (err error) {
 			return err
 		}
 		r.internal = isInternal(t.Name)
-		founded.Epochs = append(founded.Epochs, max(role.LeaderEpoch, r.latestEpoch()))
-		p.replicas, p.Bytes = append(p.replicas, r), p.Bytes+r.bytes()
+		founded.Epochs = append(founded.Epochs, max(state.LeaderEpoch, r.latestEpoch()))
+		p.replicas, p.Bytes = append(p.replicas, r), p.Bytes+r.bytes
 	}
-	if p.founding.Topics = append(p.founding.Topics, founded); !isInternal(t.Name) {
+	p.founding.Topics = append(p.founding.Topics, founded)
+	if !isInternal(t.Name) {
 		p.Topics, p.Partitions = p.Topics+1, p.Partitions+len(founded.Epochs)
 	}
 	return nil
 }
 
-// noteTheRest names all that no topic has accounted for.
+// noteTheRest reports what else is left behind, such as quotas and directories that belong to no
+// topic, and warns of an unclean shutdown.
 func (p *Plan) noteTheRest() {
 	p.Omitted = append(p.Omitted, p.metadata.Others()...)
 	for _, d := range p.dirs {

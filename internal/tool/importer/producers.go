@@ -7,11 +7,12 @@ import (
 
 	"github.com/kauri/kauri/internal/store/kafkadir"
 	"github.com/kauri/kauri/internal/store/manifest"
+	"github.com/kauri/kauri/internal/tool/importer/kraft"
 	"github.com/kauri/kauri/segment"
 )
 
-// maxProducerID leaves the new cluster half of all ids. Kafka takes any id that a client makes
-// up, and one above this was never given out.
+// maxProducerID leaves the new cluster half of all producer ids. Kafka accepts any id that a
+// client makes up, and an id above this was never given out by a controller.
 const maxProducerID = 1 << 62
 
 // findProducers notes the highest producer id in a finished copy. Kafka's metadata does not
@@ -43,7 +44,7 @@ func (r *kafkaReplica) noteProducer(id int64) {
 
 func (r *kafkaReplica) findProducersInSnapshot(dir manifest.Dir, end int64) error {
 	entries, err := kafkadir.ReadSnapshot(dir, end)
-	if errors.Is(err, kafkadir.ErrBadSnapshot) { // no broker learns a producer from it either
+	if errors.Is(err, kafkadir.ErrBadSnapshot) { // a broker would ignore it too
 		return nil
 	}
 	for _, entry := range entries {
@@ -52,9 +53,9 @@ func (r *kafkaReplica) findProducersInSnapshot(dir manifest.Dir, end int64) erro
 	return err
 }
 
-// findProducersInLog reads only the headers, whose checksums were checked when the copy was adopted.
+// findProducersInLog reads only batch headers, since verify has checked the checksums.
 func (r *kafkaReplica) findProducersInLog(dir manifest.Dir, base int64) error {
-	return withBatches(dir, base, func(batches *segment.Reader) error {
+	return kraft.ReadBatches(dir, manifest.LogName(base), base, func(batches *segment.Reader) error {
 		for {
 			header, err := batches.Skip()
 			if errors.Is(err, io.EOF) {

@@ -23,11 +23,14 @@ type kafkaReplica struct {
 	topic    metadata.ID
 	internal bool
 	from     *logDir
-	// files are what is copied. Indexes are made anew, which also checks every batch.
-	files    []file
-	lastBase int64 // of its segments
+	// files are the segments, producer snapshots and leader epochs. Indexes are not copied but
+	// rebuilt.
+	files    []sourceFile
+	bytes    int64
+	lastBase int64 // the base offset of its last segment, or -1 if it has none
 	epochs   []kafkadir.Epoch
-	// end, and the epoch of the record before it, are known only if it has rivals.
+	// end is the log end offset, and lastEpoch the leader epoch of the last record. They are read
+	// only if there are several replicas to choose from.
 	end       int64
 	lastEpoch int32
 	// refused says that the copy was found damaged or short.
@@ -36,14 +39,14 @@ type kafkaReplica struct {
 	nextProducerID int64
 }
 
-type file struct {
+type sourceFile struct {
 	name           string
 	size, modified int64
 }
 
-func (r *kafkaReplica) path() string { return r.from.File(r.name) }
+func (r *kafkaReplica) dir() manifest.Dir { return subdir(r.from.Dir, r.name) }
 
-// latestEpoch is the highest that the replica knows of, with or without records.
+// latestEpoch is the highest leader epoch that the replica knows of, even one without records.
 func (r *kafkaReplica) latestEpoch() int32 {
 	if len(r.epochs) == 0 {
 		return r.lastEpoch
@@ -51,66 +54,62 @@ func (r *kafkaReplica) latestEpoch() int32 {
 	return max(r.lastEpoch, r.epochs[len(r.epochs)-1].Number)
 }
 
-func (r *kafkaReplica) bytes() (total int64) {
-	for _, f := range r.files {
-		total += f.size
-	}
-	return total
-}
-
 // fingerprint changes if the replica does, and is never zero.
 func (r *kafkaReplica) fingerprint() uint64 {
 	return xxhash.Sum64(fmt.Appendln(nil, r.topic, r.from.node, r.from.starts[r.name], r.files)) | 1
 }
 
-// chooseReplica takes, of the copies that have every committed record, the one that goes furthest.
-func (p *Plan) chooseReplica(name string, topic metadata.ID, role *kraft.Partition) (*kafkaReplica, error) {
-	var rivals []*kafkaReplica
-	complete := role.Complete()
+// chooseReplica considers the replicas that have every committed record, and takes the one with
+// the highest last leader epoch, and then the highest log end offset.
+func (p *Plan) chooseReplica(name string, topic metadata.ID, state *kraft.Partition) (*kafkaReplica, error) {
+	var candidates []*kafkaReplica
+	complete := state.Complete()
 	for _, d := range p.dirs {
 		if !d.has(name) {
 			continue
 		}
-		id, err := kafkadir.ReadTopicID(sub(d.Dir, name))
+		id, err := kafkadir.ReadTopicID(subdir(d.Dir, name))
 		if err != nil {
 			return nil, err
 		}
 		if id != "" && id != topic.String() {
 			continue
 		}
-		if p.accounted[d.File(name)] = true; slices.Contains(complete, d.node) {
+		p.accounted[d.File(name)] = true
+		if slices.Contains(complete, d.node) {
 			r := &kafkaReplica{name: name, topic: topic, from: d}
-			if err := r.survey(); err != nil {
+			if err := r.listFiles(); err != nil {
 				return nil, err
 			}
-			// Kafka names the topic before the first record, and would set any other directory aside.
+			// Kafka writes the topic id before the first record. It would not serve a directory
+			// that has records and no id.
 			if r.lastBase >= 0 && (id != "" || !slices.ContainsFunc(r.files, holdsRecords)) {
-				rivals = append(rivals, r)
+				candidates = append(candidates, r)
 			}
 		}
 	}
-	if len(rivals) == 0 {
+	if len(candidates) == 0 {
 		return nil, fmt.Errorf("no directory has an in-sync copy of %s. Add every log directory of the broker(s) %v, or delete the topic in Kafka", name, complete)
 	}
-	if len(rivals) > 1 {
-		for _, r := range rivals {
-			if err := withBatches(sub(r.from.Dir, r.name), r.lastBase, r.findEnd); err != nil {
+	if len(candidates) > 1 {
+		for _, r := range candidates {
+			if err := kraft.ReadBatches(r.dir(), manifest.LogName(r.lastBase), r.lastBase, r.findEnd); err != nil {
 				return nil, err
 			}
 		}
 	}
-	return slices.MaxFunc(rivals, func(a, b *kafkaReplica) int {
+	return slices.MaxFunc(candidates, func(a, b *kafkaReplica) int {
 		return cmp.Or(cmp.Compare(a.lastEpoch, b.lastEpoch), cmp.Compare(a.end, b.end))
 	}), nil
 }
 
-func holdsRecords(f file) bool {
+func holdsRecords(f sourceFile) bool {
 	_, ext, _ := segment.ParseName(f.name)
 	return ext == segment.LogExt && f.size > 0
 }
 
-func (r *kafkaReplica) survey() error {
-	dir := sub(r.from.Dir, r.name)
+func (r *kafkaReplica) listFiles() error {
+	dir := r.dir()
 	names, err := dir.FS.List(dir.Path)
 	if err != nil {
 		return err
@@ -129,31 +128,16 @@ func (r *kafkaReplica) survey() error {
 		if err != nil {
 			return err
 		}
-		r.files = append(r.files, file{name, info.Size, info.ModTime.UnixNano()})
+		r.files = append(r.files, sourceFile{name, info.Size, info.ModTime.UnixNano()})
+		r.bytes += info.Size
 	}
 	r.epochs, _, err = kafkadir.ReadEpochs(dir)
 	return err
 }
 
-// withBatches lends a reader of one segment to read.
-func withBatches(dir manifest.Dir, base int64, read func(*segment.Reader) error) error {
-	path := dir.Segment(base, segment.LogExt)
-	log, err := dir.FS.Open(path)
-	if err != nil {
-		return err
-	}
-	defer log.Close()
-	size, err := log.Size()
-	if err != nil {
-		return err
-	}
-	batches := segment.NewReader(segment.Source{File: log, Path: path, Base: base, Size: size})
-	defer batches.Release()
-	return read(batches)
-}
-
-// findEnd looks for the last sound batch of the last segment. Damage before that does not count
-// against a copy: a shorter one would lose records silently, and this one is refused when it is checked.
+// findEnd finds the last sound batch of the last segment, stepping over damage. If damage counted
+// against a replica, a shorter one might be chosen and lose records silently, whereas the damaged
+// one is refused when its copy is verified.
 func (r *kafkaReplica) findEnd(batches *segment.Reader) error {
 	next := batches.Next // a power cut can leave a header without its records
 	if r.from.cleanStop {
@@ -174,7 +158,8 @@ func (r *kafkaReplica) findEnd(batches *segment.Reader) error {
 			return err
 		}
 	}
-	// The last segment may be empty. An epoch without records says nothing of how much a copy has.
+	// If the last segment is empty, only the epoch checkpoint tells the last record's epoch. An
+	// epoch without records says nothing about how much a replica has.
 	for _, epoch := range r.epochs {
 		if epoch.Start < r.end {
 			r.lastEpoch = max(r.lastEpoch, epoch.Number)

@@ -45,16 +45,19 @@ func (p *Plan) planRules() error {
 	return nil
 }
 
-// canStore asks only that a rule's numbers are known, and its texts survive JSON. A text that
-// a new rule could not have, such as a longer name, means what it did in Kafka.
+// canStore asks only that kauri knows a rule's enum values, and that its strings survive JSON. A
+// string that CreateAcls would refuse, such as an overlong name, keeps the meaning that it had in
+// Kafka.
 func canStore(r acl.Rule) bool {
 	plain := r
 	plain.Name, plain.Principal, plain.Host = acl.ClusterName, acl.Everyone, acl.Wildcard
 	return plain.Check() == nil && utf8.ValidString(r.Name+" "+r.Principal+" "+r.Host)
 }
 
-// hostInKauri returns the host with which a rule admits no more, and denies no less, than it did.
-// Kafka compares a host with Java's spelling of the client's address, and only since 4.4 as a network.
+// hostInKauri returns the host with which a rule admits no more, and denies no less, than it did
+// in Kafka. Kafka compares a host as text with Java's spelling of the client's address, and reads
+// it as a network only since 4.4. kauri parses both, so a host that matched nobody in Kafka could
+// match here.
 func (p *Plan) hostInKauri(r acl.Rule) (string, error) {
 	denies := r.Permission == kmsg.ACLPermissionTypeDeny
 	understood := acl.Rule{Host: r.Host, Permission: kmsg.ACLPermissionTypeDeny}.CheckHost() == nil

@@ -24,7 +24,8 @@ const (
 	timestampDifference = "log.message.timestamp.difference.max.ms"
 )
 
-// alsoCarried are the settings that say how often deletion runs, and those that clients feel.
+// alsoCarried are the settings that say how often deletion runs, and those whose effect clients
+// see.
 var alsoCarried = []string{
 	"log.retention.check.interval.ms", "log.cleaner.backoff.ms", "offsets.retention.check.interval.ms", "producer.id.expiration.check.interval.ms",
 	"auto.create.topics.enable", "num.partitions", "offset.metadata.max.bytes", "transaction.max.timeout.ms", timestampDifference,
@@ -33,29 +34,26 @@ var alsoCarried = []string{
 }
 
 // carried has the main names of the broker settings that an import stores: the defaults for
-// topics, all else that deletes, and alsoCarried. The rest describe Kafka's machines, or how
-// many of them there were.
-var carried = sync.OnceValue(func() map[string]bool {
-	names := map[string]bool{}
+// topics, every other setting that deletes data, and alsoCarried. The remaining settings describe
+// Kafka's machines, or how many of them there were.
+var carried = sync.OnceValue(func() []string {
+	names := slices.Clone(alsoCarried)
 	for _, d := range settings.DescribeTopic(nil, nil) {
 		for _, ofBroker := range d.Synonyms {
-			names[ofBroker.Name] = true
+			names = append(names, ofBroker.Name)
 		}
 	}
 	for _, d := range settings.ClusterDefaults {
-		names[d.Name] = true
-	}
-	for _, name := range alsoCarried {
-		names[name] = true
+		names = append(names, d.Name)
 	}
 	return names
 })
 
-// describeCarried returns the carried settings as they are under some values, by main name.
+// describeCarried resolves the carried settings from some values, and returns them by main name.
 func describeCarried(values settings.Values) map[string]settings.Description {
 	found := map[string]settings.Description{}
 	for _, d := range settings.DescribeBroker(settings.Layers{{Source: kmsg.ConfigSourceStaticBrokerConfig, Values: values}}) {
-		if carried()[d.Name] {
+		if slices.Contains(carried(), d.Name) {
 			found[d.Name] = d
 		}
 	}
@@ -75,7 +73,7 @@ func isCarried(name string) bool {
 // planDefaults works out the settings that were in force, and needs all brokers to agree on them.
 func (p *Plan) planDefaults() error {
 	for _, name := range slices.Sorted(maps.Keys(p.config.Set)) {
-		if _, isGuard := guards[name]; !isGuard && !isCarried(name) {
+		if _, isUnsupported := unsupportedSettings[name]; !isUnsupported && !isCarried(name) {
 			return fmt.Errorf("--set %s has no effect on an import", name)
 		}
 	}
@@ -103,19 +101,19 @@ func (p *Plan) planDefaults() error {
 	return nil
 }
 
-// carriedOf returns one broker's carried settings, under those of --set.
+// carriedOf returns one broker's carried settings, overridden by --set.
 func (p *Plan) carriedOf(broker *node) map[string]settings.Description {
 	// Kafka 3 took records of any date by default, and kauri, like Kafka 4, only those up to an hour ahead.
 	values := merge(settings.Values{timestampDifference: strconv.FormatInt(math.MaxInt64, 10)}, broker.values)
 	if p.allBrokersAreAtLeast(kraft.Release4) {
 		delete(values, timestampDifference)
 	}
-	// It is the controller that refuses to delete a topic.
+	// The controller enforces delete.topic.enable, so any node's false counts.
 	if slices.ContainsFunc(p.nodes, func(n *node) bool { return strings.EqualFold(n.values[deleteTopics], "false") }) {
 		values[deleteTopics] = "false"
 	}
 	found := describeCarried(values)
-	for name, d := range describeCarried(p.config.Set) { // by main name, so that hours win over Kafka's milliseconds
+	for name, d := range describeCarried(p.config.Set) { // by main name, so that --set in hours overrides Kafka's milliseconds
 		if d.Source != kmsg.ConfigSourceDefaultConfig {
 			found[name] = d
 		}
@@ -146,7 +144,8 @@ func (p *Plan) omitOtherSettings() {
 	p.Omitted = append(p.Omitted, lines...)
 }
 
-// topicSettings returns those of a topic's own settings that are Kafka's, whether or not they act here.
+// topicSettings returns a topic's own settings, without those that Apache Kafka does not define.
+// One that has no effect in kauri is kept too.
 func (p *Plan) topicSettings(topic string) (settings.Values, error) {
 	own := p.metadata.Settings[kraft.Resource{Kind: kraft.OfTopic, Name: topic}]
 	for _, tiered := range []string{"remote.storage.enable", "confluent.tier.enable"} {
@@ -162,7 +161,7 @@ func (p *Plan) topicSettings(topic string) (settings.Values, error) {
 			p.omit("the setting %s of the topic %s", name, topic)
 		}
 	}
-	if isInternal(topic) { // as the broker makes them
+	if isInternal(topic) { // the settings with which kauri's broker creates these topics
 		kept["max.message.bytes"], kept["unclean.leader.election.enable"] = strconv.Itoa(record.DefaultLimit), "false"
 	}
 	// Kafka copies this from transaction.state.log.min.isr, which a cluster of one has to lower.

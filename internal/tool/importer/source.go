@@ -28,7 +28,8 @@ type logDir struct {
 	node      int32
 	cleanStop bool
 	children  []string // its directories, sorted
-	// starts and flushed are offsets, by the names of partitions.
+	// starts has each partition's log start offset, and flushed its recovery point, by the name of
+	// its directory.
 	starts, flushed map[string]int64
 }
 
@@ -78,15 +79,18 @@ func (d *logDir) identify() error {
 		return fmt.Errorf("%s is from a Kafka that keeps its metadata in ZooKeeper. Migrate it to KRaft with Kafka 3.9 first, or copy its topics with MirrorMaker", d.Path)
 	}
 	node, err := strconv.ParseInt(values["node.id"], 10, 32)
-	if d.cluster, d.node = values["cluster.id"], int32(node); err != nil || d.cluster == "" || values["version"] != "1" {
+	d.cluster, d.node = values["cluster.id"], int32(node)
+	if err != nil || d.cluster == "" || values["version"] != "1" {
 		return fmt.Errorf("%s must have version=1, a cluster.id and a node.id. Restore it", d.File(identityName))
 	}
 	return nil
 }
 
-// checkStopped uses that no directory can be locked while a broker holds the one above.
+// checkStopped refuses a log directory that Kafka is using. Locking the directory itself could
+// make a lock file in it, so this tries a subdirectory: vfs refuses that lock while a broker holds
+// the directory above.
 func (d *logDir) checkStopped() error {
-	probe := "absent" // Windows locks by making a file, and looks for the broker first
+	probe := "absent" // on Windows, locking a real directory would make a file in it
 	if len(d.children) > 0 && (runtime.GOOS != "windows" || d.FS != vfs.OS()) {
 		probe = d.children[0]
 	}
@@ -120,7 +124,8 @@ func openLogDirs(c *Config) (dirs []*logDir, _ error) {
 		if err != nil {
 			return nil, err
 		}
-		if dirs = append(dirs, d); d.cluster != dirs[0].cluster {
+		dirs = append(dirs, d)
+		if d.cluster != dirs[0].cluster {
 			return nil, fmt.Errorf("%s belongs to the cluster %s, and %s to %s. Import one cluster into one data directory",
 				dirs[0].Path, dirs[0].cluster, path, d.cluster)
 		}

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
 	"slices"
@@ -13,50 +12,51 @@ import (
 	"github.com/kauri/kauri/internal/cluster/quorum"
 	"github.com/kauri/kauri/internal/replica/datadir"
 	"github.com/kauri/kauri/internal/store/manifest"
-	"github.com/kauri/kauri/vfs"
 )
+
+// The new data directory goes through these states, so that a run can be interrupted anywhere:
+//
+//  1. begin writes the progress file, which keeps a broker from starting. Copies whose source has
+//     changed are first marked invalid in that file, then removed, and then given the new
+//     fingerprint.
+//  2. The replicas are copied.
+//  3. finish writes the cluster's metadata and the node's identity, and then removes the progress
+//     file, which commits the import.
 
 const (
-	markMagic    = "kauriimp"
-	maxMarkBytes = 1 << 30
+	progressMagic    = "kauriimp"
+	maxProgressBytes = 1 << 30
 )
 
-// harmless is what a directory may hold, and still count as empty.
-var harmless = []string{"lost+found", "kauri.lock", datadir.ImportName + manifest.TempExt}
+// ignorableFiles are what a directory may hold and still count as empty.
+var ignorableFiles = []string{"lost+found", "kauri.lock", datadir.ImportName + manifest.TempExt}
 
-// A mark says what an unfinished import has put in its directory.
-type mark struct {
+// progress is the content of the progress file: what an unfinished import has put in its
+// directory.
+type progress struct {
 	Cluster string `json:"cluster"`
-	// Partitions has the fingerprint of each one's source, or zero for a copy that must go.
+	// Partitions has the fingerprint of each copy's source, or zero for a copy that is invalid.
 	Partitions map[string]uint64 `json:"partitions"`
 }
 
-func lockTarget(dir manifest.Dir) (io.Closer, error) {
-	lock, err := dir.FS.Lock(dir.Path)
-	if errors.Is(err, vfs.ErrLocked) {
-		return nil, fmt.Errorf("%s is in use, by a broker or another import: %w", dir.Path, vfs.ErrLocked)
-	}
-	return lock, err
-}
-
-// readMark refuses a directory that is neither empty nor an import of this cluster.
-func readMark(dir manifest.Dir, cluster string) (mark, error) {
-	m := mark{cluster, map[string]uint64{}}
+// readProgress refuses a directory that is neither empty nor an unfinished import of this cluster.
+func readProgress(dir manifest.Dir, cluster string) (progress, error) {
+	m := progress{cluster, map[string]uint64{}}
 	names, err := dir.FS.List(dir.Path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return m, err
 	}
 	if !slices.Contains(names, datadir.ImportName) {
-		if slices.ContainsFunc(names, func(name string) bool { return !slices.Contains(harmless, name) }) {
+		if slices.ContainsFunc(names, func(name string) bool { return !slices.Contains(ignorableFiles, name) }) {
 			return m, fmt.Errorf("%s is not empty, and holds no unfinished import. Give a new directory", dir.Path)
 		}
 		return m, nil
 	}
-	block, err := dir.Read(datadir.ImportName, maxMarkBytes)
+	block, err := dir.Read(datadir.ImportName, maxProgressBytes)
 	if err != nil {
 		return m, err
 	}
-	if block, err = dir.Unseal(datadir.ImportName, markMagic, block); err != nil || json.Unmarshal(block, &m) != nil {
+	if block, err = dir.Unseal(datadir.ImportName, progressMagic, block); err != nil || json.Unmarshal(block, &m) != nil {
 		return m, fmt.Errorf("%s is damaged. Empty the directory, and run the import again", dir.File(datadir.ImportName))
 	}
 	if m.Cluster != cluster {
@@ -65,10 +65,10 @@ func readMark(dir manifest.Dir, cluster string) (mark, error) {
 	return m, nil
 }
 
-func (m mark) write(dir manifest.Dir) error {
+func (m progress) write(dir manifest.Dir) error {
 	body, err := json.Marshal(m)
 	if err == nil {
-		err = dir.Replace(datadir.ImportName, manifest.Seal(markMagic, body))
+		err = dir.Replace(datadir.ImportName, manifest.Seal(progressMagic, body))
 	}
 	if err != nil {
 		return err
@@ -84,9 +84,8 @@ func (p *Plan) fingerprints() map[string]uint64 {
 	return all
 }
 
-// begin marks the directory, and removes the copies whose source has since changed.
 func (p *Plan) begin(dir manifest.Dir) error {
-	m, err := readMark(dir, p.dirs[0].cluster)
+	m, err := readProgress(dir, p.dirs[0].cluster)
 	if err != nil {
 		return err
 	}
@@ -111,10 +110,10 @@ func (p *Plan) begin(dir manifest.Dir) error {
 	return m.write(dir)
 }
 
-// disownRefused has the next run make those copies again: a source can be mended
-// without a change of its fingerprint.
-func (p *Plan) disownRefused(dir manifest.Dir) error {
-	m, found := mark{p.dirs[0].cluster, p.fingerprints()}, false
+// invalidateRefused makes the next run copy the refused replicas again, since a source can be
+// mended without a change of its fingerprint.
+func (p *Plan) invalidateRefused(dir manifest.Dir) error {
+	m, found := progress{p.dirs[0].cluster, p.fingerprints()}, false
 	for _, r := range p.replicas {
 		if r.refused {
 			m.Partitions[r.name], found = 0, true
@@ -127,7 +126,7 @@ func (p *Plan) disownRefused(dir manifest.Dir) error {
 }
 
 func removeDir(parent manifest.Dir, name string) error {
-	dir := sub(parent, name)
+	dir := subdir(parent, name)
 	names, err := dir.FS.List(dir.Path)
 	if err == nil {
 		err = errors.Join(dir.RemoveAll(names), parent.Remove(name))
@@ -138,7 +137,6 @@ func removeDir(parent manifest.Dir, name string) error {
 	return parent.Sync()
 }
 
-// finish writes the metadata. Removing the mark then commits the import.
 func (p *Plan) finish(dir manifest.Dir) error {
 	f := &p.founding
 	node := datadir.Node{

@@ -20,8 +20,9 @@ type saslListener struct {
 	name string
 }
 
-// takes reports whether Kafka's own code checked logins by a mechanism there.
-func (l saslListener) takes(mechanism string) bool {
+// accepts reports whether the listener accepted a mechanism, and checked it with Kafka's own
+// callback handler.
+func (l saslListener) accepts(mechanism string) bool {
 	enabled := cmp.Or(l.node.ofListener(l.name, "sasl.enabled.mechanisms"), "GSSAPI")
 	return (slices.Contains(settings.SplitList(enabled), mechanism) || strings.Contains(enabled, placeholder)) &&
 		l.ofMechanism(mechanism, "sasl.server.callback.handler.class") == ""
@@ -33,7 +34,7 @@ func (l saslListener) ofMechanism(mechanism, setting string) string {
 
 func (p *Plan) saslListeners() (all []saslListener) {
 	for _, n := range p.brokers() {
-		for _, l := range n.bound() {
+		for _, l := range n.boundListeners() {
 			if isSASL(n.protocolOf(l.Name)) {
 				all = append(all, saslListener{n, l.Name})
 			}
@@ -42,8 +43,8 @@ func (p *Plan) saslListeners() (all []saslListener) {
 	return all
 }
 
-// planUsers carries over the credentials with which a client could log in. If no SASL listener
-// is known, all are carried, since then none says which.
+// planUsers carries over the credentials with which a client could log in. If no SASL listener is
+// known, nothing says which those were, so all are carried over.
 func (p *Plan) planUsers() error {
 	listeners, users := p.saslListeners(), map[string][]auth.Credential{}
 	for _, name := range slices.Sorted(maps.Keys(p.metadata.Users)) {
@@ -51,7 +52,7 @@ func (p *Plan) planUsers() error {
 			return fmt.Errorf("the name of the user %q is not UTF-8. Delete the user in Kafka", name)
 		}
 		for _, c := range p.metadata.Users[name] {
-			if listeners == nil || slices.ContainsFunc(listeners, func(l saslListener) bool { return l.takes(c.Hash.String()) }) {
+			if listeners == nil || slices.ContainsFunc(listeners, func(l saslListener) bool { return l.accepts(c.Hash.String()) }) {
 				users[name] = append(users[name], c)
 			} else {
 				p.omit("the %s credential of %q, which no listener took", c.Hash, name)
@@ -68,14 +69,15 @@ func (p *Plan) planUsers() error {
 	return nil
 }
 
-// addPlainUsers salts the passwords in the JAAS settings. In kauri a user can log in on every
-// SASL listener, so one whom only some knew, such as the brokers' own, is left out.
+// addPlainUsers turns the PLAIN passwords in the JAAS settings into SCRAM credentials. In kauri a
+// user can log in on every SASL listener, so a user whom only some listeners knew, such as the
+// inter-broker user, is left out.
 func (p *Plan) addPlainUsers(listeners []saslListener, users map[string][]auth.Credential) error {
 	var byListener []map[string]string
 	named := map[string]string{}
 	for _, l := range listeners {
 		var passwords map[string]string
-		if l.takes(auth.Plain) {
+		if l.accepts(auth.Plain) {
 			passwords = plainPasswords(l.ofMechanism(auth.Plain, "sasl.jaas.config"))
 		}
 		byListener = append(byListener, passwords)
@@ -131,7 +133,7 @@ func (p *Plan) noteOtherLogins(listeners []saslListener) {
 	unseen := map[string]bool{}
 	for _, l := range listeners {
 		for _, mechanism := range settings.SplitList(cmp.Or(l.node.ofListener(l.name, "sasl.enabled.mechanisms"), "GSSAPI")) {
-			seen := slices.Contains(auth.Mechanisms, mechanism) && l.takes(mechanism)
+			seen := slices.Contains(auth.Mechanisms, mechanism) && l.accepts(mechanism)
 			if !seen || mechanism == auth.Plain && plainPasswords(l.ofMechanism(mechanism, "sasl.jaas.config")) == nil {
 				unseen[fmt.Sprintf("the users who logged in to %s by %s; make them with 'kauri user set'", l.name, mechanism)] = true
 			}

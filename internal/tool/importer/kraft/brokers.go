@@ -2,7 +2,7 @@ package kraft
 
 import "fmt"
 
-// A Broker is what one told the controller when it last started.
+// A Broker is a broker's latest registration with the controller.
 type Broker struct {
 	// Endpoints are its advertised listeners. The controllers' are not among them.
 	Endpoints []Endpoint

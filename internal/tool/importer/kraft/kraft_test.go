@@ -68,7 +68,7 @@ func TestKafkasLogWithAndWithoutItsSnapshot(t *testing.T) {
 		"a torn tail": {logName: slices.Concat(log, log[:30])},
 	} {
 		other, err := same.read(t)
-		if diff := cmp.Diff(m, other, cmp.AllowUnexported(Metadata{}, group{})); err != nil || diff != "" {
+		if diff := cmp.Diff(m, other, cmp.AllowUnexported(Metadata{}, batchContents{})); err != nil || diff != "" {
 			t.Errorf("with %s: %v\n%s", name, err, diff)
 		}
 	}

@@ -18,17 +18,18 @@ import (
 // DirName is the directory of the metadata log, within a log directory.
 const DirName = "__cluster_metadata-0"
 
-// A snapshot is named for the offset after it, and its last epoch.
+// A snapshot's name has the offset after its last record, and that record's epoch.
 var snapshotName = regexp.MustCompile(`^(\d{20})-(\d{10})\.checkpoint$`)
 
-// The records that 'kafka-storage format' leaves for the first controller are in one of these
-// files: the first beside DirName, or in later Kafkas the second within it.
+// 'kafka-storage format' leaves bootstrap records for the first controller: in bootstrapName
+// beside DirName, or in later Kafkas in zeroSnapshotName within it.
 const (
 	bootstrapName    = "bootstrap.checkpoint"
 	zeroSnapshotName = "00000000000000000000-0000000000.checkpoint"
 )
 
-// replay applies records, but those of a transaction only at its end.
+// A replay applies metadata records in order. It holds back those of a metadata transaction until
+// the transaction ends.
 type replay struct {
 	*Metadata
 	dir           manifest.Dir
@@ -40,8 +41,8 @@ type replay struct {
 
 // Read replays the newest snapshot in dir and the log after it, up to a torn tail.
 //
-// The first controller copies the bootstrap records, such as the first users, into the log.
-// So they are read only if the log has no records: a user who is in no other place was deleted.
+// The first controller copies the bootstrap records, such as the first users, into the log. So
+// they are read only if the log has no records. Otherwise they could bring back a deleted user.
 func Read(dir manifest.Dir) (*Metadata, error) {
 	names, err := dir.FS.List(dir.Path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) { // only a first start makes the directory
@@ -67,7 +68,7 @@ func Read(dir manifest.Dir) (*Metadata, error) {
 		if !last && bases[i+1] <= p.End {
 			continue
 		}
-		if err := p.readFile(dir.Segment(base, segment.LogExt), base, last, p.addBatch); err != nil {
+		if err := p.readFile(manifest.LogName(base), base, last, p.addBatch); err != nil {
 			return nil, err
 		}
 	}
@@ -79,8 +80,8 @@ func Read(dir manifest.Dir) (*Metadata, error) {
 
 func (p *replay) readBootstrap() error {
 	p.inTransaction, p.pending = false, nil // a first controller that died leaves its transaction open
-	for _, path := range []string{p.dir.File(zeroSnapshotName), filepath.Join(filepath.Dir(p.dir.Path), bootstrapName)} {
-		if err := p.applySnapshot(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	for _, name := range []string{zeroSnapshotName, filepath.Join("..", bootstrapName)} {
+		if err := p.applySnapshot(name); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 	}
@@ -95,28 +96,30 @@ func (p *replay) readSnapshot(name string) error {
 		return fmt.Errorf("%s: %w", p.dir.File(name), err)
 	}
 	p.End, p.Epoch = end, int32(epoch)
-	return p.applySnapshot(p.dir.File(name))
+	return p.applySnapshot(name)
 }
 
-func (p *replay) applySnapshot(path string) error {
-	defer p.endGroup()
+func (p *replay) applySnapshot(name string) error {
+	defer p.endBatch()
 	whole := false
-	err := p.readFile(path, 0, false, func(batch record.Batch) error {
+	err := p.readFile(name, 0, false, func(batch record.Batch) error {
 		if !batch.Control() {
 			whole = false
 			return p.addRecords(batch, 0)
 		}
-		const footer = "\x00\x00\x00\x04"
+		const footer = "\x00\x00\x00\x04" // the key of a SnapshotFooterRecord
 		return batch.Walk(0, func(_, _ int64, key []byte) { whole = string(key) == footer })
 	})
 	if err == nil && !whole {
-		err = fmt.Errorf("%s: the snapshot is cut short", path)
+		err = fmt.Errorf("%s: the snapshot is cut short", p.dir.File(name))
 	}
 	return err
 }
 
-func (p *replay) readFile(path string, base int64, mayBeTorn bool, visit func(record.Batch) error) error {
-	file, err := p.dir.FS.Open(path)
+// ReadBatches calls read with a reader of one of Kafka's files of record batches: a segment
+// with that base offset, or a metadata snapshot.
+func ReadBatches(dir manifest.Dir, name string, base int64, read func(*segment.Reader) error) error {
+	file, err := dir.FS.Open(dir.File(name))
 	if err != nil {
 		return err
 	}
@@ -125,27 +128,35 @@ func (p *replay) readFile(path string, base int64, mayBeTorn bool, visit func(re
 	if err != nil {
 		return err
 	}
-	batches := segment.NewReader(segment.Source{File: file, Path: path, Base: base, Size: size})
+	batches := segment.NewReader(segment.Source{File: file, Path: dir.File(name), Base: base, Size: size})
 	defer batches.Release()
-	for {
-		position := batches.Position()
-		batch, err := batches.Next()
-		if errors.Is(err, record.ErrCorrupt) && mayBeTorn {
-			if more, err := batches.Resync(); !more {
-				return err
+	return read(batches)
+}
+
+// readFile visits each batch of a file. If mayBeTorn, damage with no sound batch after it is
+// a torn tail, and ends the file without an error.
+func (p *replay) readFile(name string, base int64, mayBeTorn bool, visit func(record.Batch) error) error {
+	return ReadBatches(p.dir, name, base, func(batches *segment.Reader) error {
+		for {
+			position := batches.Position()
+			batch, err := batches.Next()
+			if errors.Is(err, record.ErrCorrupt) && mayBeTorn {
+				if more, err := batches.Resync(); !more {
+					return err
+				}
+			} else if errors.Is(err, io.EOF) {
+				return nil
 			}
-		} else if errors.Is(err, io.EOF) {
-			return nil
+			if damage, ok := errors.AsType[*segment.CorruptError](err); ok { // its advice suits only a partition of kauri's
+				err = damage.Err
+			} else if err == nil {
+				err = visit(batch)
+			}
+			if err != nil {
+				return fmt.Errorf("%s: byte %d: %w", p.dir.File(name), position, err)
+			}
 		}
-		if damage, ok := errors.AsType[*segment.CorruptError](err); ok { // whose advice is for a partition
-			err = damage.Err
-		} else if err == nil {
-			err = visit(batch)
-		}
-		if err != nil {
-			return fmt.Errorf("%s: byte %d: %w", path, position, err)
-		}
-	}
+	})
 }
 
 func (p *replay) addBatch(batch record.Batch) error {
@@ -160,7 +171,7 @@ func (p *replay) addBatch(batch record.Batch) error {
 	if batch.Control() {
 		return nil
 	}
-	defer p.endGroup()
+	defer p.endBatch()
 	return p.addRecords(batch, from)
 }
 

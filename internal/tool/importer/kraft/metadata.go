@@ -1,5 +1,6 @@
 // Package kraft reads the metadata log of a stopped Kafka, and its snapshots. It
-// changes no file, and no error of it holds a secret.
+// decodes only the records that an import needs, by hand from Kafka's schemas, and refuses
+// a version of those that it does not know. It changes no file, and its errors hold no secret.
 package kraft
 
 import (
@@ -14,13 +15,13 @@ import (
 
 // Metadata is a cluster as one copy of the log has it.
 type Metadata struct {
-	// Epoch and End say how far that copy goes.
+	// Epoch is the leader epoch of the last record in that copy, and End the offset after it.
 	Epoch int32
 	End   int64
 
 	Brokers map[int32]*Broker
 	Topics  map[metadata.ID]*Topic
-	// Settings are those made while the cluster ran.
+	// Settings are the dynamic configs, which were set while the cluster ran.
 	Settings       map[Resource]settings.Values
 	NextProducerID int64
 	// MinISRGenerated says that the cluster-wide min.insync.replicas among the Settings may
@@ -35,12 +36,12 @@ type Metadata struct {
 	Unknown map[uint32]bool
 
 	others map[otherKey]string
-	// together is what the batch or snapshot that is being applied has held so far.
-	together group
+	// current is what the batch or snapshot that is being applied has held so far.
+	current batchContents
 }
 
-// A group notes which of two records a batch or a snapshot holds.
-type group struct{ minISR, eligibleLeaders bool }
+// batchContents notes which of two records a batch or a snapshot holds; see endBatch.
+type batchContents struct{ minISR, eligibleLeaders bool }
 
 // A Topic has its partitions by index.
 type Topic struct {
@@ -48,15 +49,16 @@ type Topic struct {
 	Partitions map[int32]*Partition
 }
 
-// A Partition says which brokers have every committed record.
+// A Partition is what the controller knew of one partition.
 type Partition struct {
 	ISR, Eligible []int32
-	// LastLeader stays when the partition loses its leader.
+	// LastLeader is the leader, or the last leader of a partition that has none, or -1.
 	LastLeader  int32
 	LeaderEpoch int32
 }
 
-// Complete returns those brokers, in order.
+// Complete returns, in order, the brokers that have every committed record: the ISR, the eligible
+// leader replicas and the last leader.
 func (p *Partition) Complete() []int32 {
 	ids := slices.Concat(p.ISR, p.Eligible)
 	if p.LastLeader >= 0 {
@@ -72,7 +74,7 @@ type Resource struct {
 	Name string
 }
 
-// A ResourceKind has Kafka's number.
+// A ResourceKind is Kafka's config resource type.
 type ResourceKind int8
 
 // The kinds whose settings kauri has.

@@ -1,6 +1,7 @@
 package kraft
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -41,7 +42,8 @@ const (
 	lastKnown = unregisterController
 )
 
-// readers has the kinds that matter, each with the latest version of its schema.
+// readers has the kinds of record that an import needs, each with the latest version of its
+// schema.
 var readers = map[recordKind]struct {
 	latest uint32
 	apply  func(*Metadata, *reader) error
@@ -55,7 +57,7 @@ var readers = map[recordKind]struct {
 	addACL: {0, (*Metadata).addACL}, removeACL: {0, (*Metadata).removeACL},
 }
 
-// A reader is at the fields of one record.
+// A reader decodes the fields of one record, in the order of its schema.
 type reader struct {
 	kbin.Reader
 	kind    recordKind
@@ -66,7 +68,8 @@ func openRecord(value []byte) (*reader, error) {
 	const frameVersion = 1
 	r := &reader{Reader: kbin.Reader{Src: value}}
 	frame := r.Uvarint()
-	if r.kind, r.version = recordKind(r.Uvarint()), r.Uvarint(); !r.Ok() || frame != frameVersion {
+	r.kind, r.version = recordKind(r.Uvarint()), r.Uvarint()
+	if !r.Ok() || frame != frameVersion {
 		return nil, errors.New("this is no metadata record")
 	}
 	return r, nil
@@ -205,7 +208,7 @@ func (m *Metadata) setConfig(r *reader) error {
 		m.Settings[of][name] = *value
 	}
 	if of == (Resource{Kind: OfBroker}) && name == "min.insync.replicas" {
-		m.together.minISR = true
+		m.current.minISR = true
 	}
 	return nil
 }
@@ -213,19 +216,19 @@ func (m *Metadata) setConfig(r *reader) error {
 func (m *Metadata) setFeature(r *reader) error {
 	name, level := r.CompactString(), r.Int16()
 	if name == "eligible.leader.replicas.version" && level > 0 {
-		m.together.eligibleLeaders = true
+		m.current.eligibleLeaders = true
 	}
 	return nil
 }
 
-// endGroup follows each batch, and a snapshot. Kafka writes its own min.insync.replicas in
-// the batch that turns on eligible leader replicas, and an operator's in a batch by itself.
-// A snapshot no longer tells the two apart.
-func (m *Metadata) endGroup() {
-	if m.together.minISR {
-		m.MinISRGenerated = m.together.eligibleLeaders
+// endBatch is called after each batch, and after a snapshot. Kafka writes its own
+// min.insync.replicas in the batch that turns on eligible leader replicas, and an operator's in a
+// batch by itself. In a snapshot the two cannot be told apart.
+func (m *Metadata) endBatch() {
+	if m.current.minISR {
+		m.MinISRGenerated = m.current.eligibleLeaders
 	}
-	m.together = group{}
+	m.current = batchContents{}
 }
 
 func (m *Metadata) takeProducerIDs(r *reader) error {
@@ -235,27 +238,22 @@ func (m *Metadata) takeProducerIDs(r *reader) error {
 	return nil
 }
 
-// applyOther keeps only enough to name a thing to the operator.
+// applyOther tracks quotas and delegation tokens, only so that they can be named to the operator.
 func (m *Metadata) applyOther(r *reader) {
-	set := func(kind recordKind, id, text string, exists bool) {
-		if m.others[otherKey{kind, id}] = text; !exists {
-			delete(m.others, otherKey{kind, id})
-		}
-	}
 	switch r.kind {
 	case setQuota:
 		var entity []string
 		for count := r.CompactArrayLen(); count > 0 && r.Ok(); count-- {
 			kind, name := r.CompactString(), r.CompactNullableString()
-			if r.tags(); name == nil {
-				name = new("<default>")
-			}
-			entity = append(entity, fmt.Sprintf("%s %q", kind, *name))
+			r.tags()
+			entity = append(entity, fmt.Sprintf("%s %q", kind, *cmp.Or(name, new("<default>"))))
 		}
 		slices.Sort(entity)
 		id := fmt.Sprintf("the quota for %s: %s", strings.Join(entity, " and "), r.CompactString())
-		value := r.Float64()
-		set(setQuota, id, fmt.Sprintf("%s=%v", id, value), !r.Bool())
+		m.others[otherKey{setQuota, id}] = fmt.Sprintf("%s=%v", id, r.Float64())
+		if removed := r.Bool(); removed {
+			delete(m.others, otherKey{setQuota, id})
+		}
 	case addToken:
 		const timesBytes = 24
 		owner := r.CompactString()
@@ -264,9 +262,9 @@ func (m *Metadata) applyOther(r *reader) {
 			r.CompactString()
 		}
 		r.Span(timesBytes)
-		set(addToken, r.CompactString(), fmt.Sprintf("a delegation token of %q", owner), true)
+		m.others[otherKey{addToken, r.CompactString()}] = fmt.Sprintf("a delegation token of %q", owner)
 	case removeToken:
-		set(addToken, r.CompactString(), "", false)
+		delete(m.others, otherKey{addToken, r.CompactString()})
 	default: // the other kinds concern only Kafka's own workings
 	}
 }
