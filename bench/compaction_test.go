@@ -46,7 +46,7 @@ func compactionRun(b *testing.B, keys int64) {
 	compactionFill(b, dir, keys)
 	var below atomic.Int64 // holds the background back until the clock runs
 	log, err := partition.Open(dir, partition.Options{Retention: retention.Policy{Compact: true}, CleanBelow: below.Load})
-	compactionCheck(b, err)
+	must(b, err)
 	before := log.Stats()
 
 	idle := compactionAppendDuring(b, log, func() { time.Sleep(time.Second) })
@@ -58,7 +58,7 @@ func compactionRun(b *testing.B, keys int64) {
 		b.StopTimer()
 	})
 	after := log.Stats()
-	compactionCheck(b, errors.Join(err, log.Close()))
+	must(b, errors.Join(err, log.Close()))
 	if after.CompactedRecords != keys {
 		b.Fatalf("dropped %d records, want %d", after.CompactedRecords, keys)
 	}
@@ -73,7 +73,7 @@ func compactionRun(b *testing.B, keys int64) {
 	if peak, ok := compactionPeakMiB(); ok {
 		b.ReportMetric(peak, "peak-RSS-MiB")
 		if peak > compactionMemoryMiB {
-			b.Errorf("the process reached %.0f MiB, and the target is %d", peak, compactionMemoryMiB)
+			b.Errorf("the process reached %.0f MiB, and the limit is %d", peak, compactionMemoryMiB)
 		}
 	}
 }
@@ -82,7 +82,7 @@ func compactionRun(b *testing.B, keys int64) {
 // nearly every old batch loses a few records in each pass.
 func compactionFill(b *testing.B, dir string, keys int64) {
 	log, err := partition.Open(dir, partition.Options{NoSync: true})
-	compactionCheck(b, err)
+	must(b, err)
 	records := make([]record.Record, compactionBatch)
 	for i := range records {
 		records[i] = record.Record{Key: make([]byte, compactionKeyBytes), Value: make([]byte, compactionValueBytes)}
@@ -93,10 +93,10 @@ func compactionFill(b *testing.B, dir string, keys int64) {
 				binary.BigEndian.PutUint64(records[i].Key, uint64((n+int64(i))*stride%keys))
 			}
 			_, err := log.Append(records...)
-			compactionCheck(b, err)
+			must(b, err)
 		}
 	}
-	compactionCheck(b, log.Close())
+	must(b, log.Close())
 }
 
 // compactionAppendDuring appends about once a millisecond while work runs, and
@@ -110,7 +110,8 @@ func compactionAppendDuring(b *testing.B, log *partition.Log, work func()) []tim
 		for {
 			began := time.Now()
 			_, err := log.Append(r)
-			if took = append(took, time.Since(began)); err != nil || stop.Load() {
+			took = append(took, time.Since(began))
+			if err != nil || stop.Load() {
 				done <- err
 				return
 			}
@@ -119,7 +120,7 @@ func compactionAppendDuring(b *testing.B, log *partition.Log, work func()) []tim
 	}()
 	work()
 	stop.Store(true)
-	compactionCheck(b, <-done)
+	must(b, <-done)
 	slices.Sort(took)
 	return took
 }
@@ -139,11 +140,4 @@ func compactionPeakMiB() (peak float64, ok bool) {
 	_, rest, _ := strings.Cut(string(status), "VmHWM:")
 	_, err = fmt.Sscan(rest, &peak)
 	return peak / 1024, err == nil
-}
-
-func compactionCheck(b *testing.B, err error) {
-	b.Helper()
-	if err != nil {
-		b.Fatal(err)
-	}
 }

@@ -62,7 +62,7 @@ func inLaps(b *testing.B, bytesPerOp int, lap func(dir string, ops int)) {
 }
 
 func timed(b *testing.B, dir string, work func()) {
-	must(b, rig.Settle(dir))
+	must(b, rig.FlushDisk(dir))
 	b.StartTimer()
 	work()
 	b.StopTimer()

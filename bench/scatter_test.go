@@ -24,7 +24,7 @@ func BenchmarkScatterInFile(b *testing.B) {
 		for i := range *logMiB {
 			must(b, file.Append(rig.Payload(i, 1<<20)))
 		}
-		must(b, rig.Settle(dir))
+		must(b, rig.FlushDisk(dir))
 		random := rand.New(rand.NewPCG(1, 1))
 		b.ReportAllocs()
 		b.SetBytes(int64(size))

@@ -57,7 +57,7 @@ func parseFlags(args []string, stderr io.Writer) (*config, error) {
 	flags.StringVar(&c.json, "json", "", "also append the rates to `file`, as JSON lines")
 	flags.Int64Var(&c.logMiB, "log-mib", 128, "size of the logs that are read")
 	flags.Int64Var(&c.cacheMiB, "cache-mib", 40, "read cache of the peers that have one; tidwall's is at least 40")
-	flags.Int64Var(&c.reopenMiB, "reopen-mib", reopenTargetMiB, "size of the log that is reopened")
+	flags.Int64Var(&c.reopenMiB, "reopen-mib", 10<<10, "size of the log that is reopened")
 	switch err := flags.Parse(args); {
 	case errors.Is(err, flag.ErrHelp):
 		return nil, err

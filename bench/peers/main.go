@@ -128,11 +128,11 @@ func (c *config) runRow(ctx context.Context, r *row, size int, entrants []*conte
 				return nil, context.Cause(ctx)
 			}
 			who := entrants[(round+turn)%len(entrants)]
-			s, err := r.work.try(trial{config: c, who: who, row: r.id, size: size, round: round})
+			rate, err := r.work.try(trial{config: c, who: who, row: r.id, size: size, round: round})
 			if err != nil {
 				return nil, fmt.Errorf("%s: %s: %w", r.id, who.name, err)
 			}
-			got[who] = series{append(got[who].rates, s.rate), append(got[who].allocations, s.allocations)}
+			got[who] = append(got[who], rate)
 		}
 	}
 	return got, nil

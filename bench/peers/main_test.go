@@ -36,25 +36,9 @@ func TestBadFlagsAreRefused(t *testing.T) {
 	}
 }
 
-func TestGoalIsJudgedAgainstTheBestMedian(t *testing.T) {
-	ours := series{rates: []float64{30, 40, 60}, allocations: []float64{1, 1, 1}}
-	got := results{
-		tidwall:  {rates: []float64{1, 2, 900}},
-		pebbleDB: {rates: []float64{20, 20, 20}},
-		raw:      {rates: []float64{99, 99, 99}},
-	}
-	for _, c := range []struct {
-		goal   goal
-		target float64
-		want   []string
-	}{
-		{goal{against: peers}, 2, []string{"2x", "met"}},
-		{goal{against: peers}, 2.1, []string{"2.1x", "**missed**"}},
-		{goal{against: peers, noAllocation: true}, 2, []string{"2x, no allocation", "**missed**, 1.000 a call"}},
-	} {
-		want := append([]string{"pebble", "2.00x", "1.50 to 3.00"}, c.want...)
-		if cells := c.goal.judge(ours, got, c.target); !slices.Equal(cells, want) {
-			t.Errorf("got %q, want %q", cells, want)
-		}
+func TestTheRatioIsToTheBestMedian(t *testing.T) {
+	got := results{kauri: {30, 40, 60}, tidwall: {1, 2, 900}, pebbleDB: {20, 20, 20}, raw: {99, 99, 99}}
+	if cells, want := got.compare(kauri, peers), []string{"pebble", "2.00x", "1.50 to 3.00"}; !slices.Equal(cells, want) {
+		t.Errorf("got %q, want %q", cells, want)
 	}
 }

@@ -20,11 +20,11 @@ type reading struct {
 	cacheAll bool // in place of -cache-mib
 }
 
-func (w reading) try(t trial) (_ sample, err error) {
+func (w reading) try(t trial) (_ float64, err error) {
 	count := max(t.logMiB<<20/int64(t.size*w.perCall), 1) * int64(w.perCall)
 	dir, err := w.fill(t, count)
 	if err != nil {
-		return sample{}, err
+		return 0, err
 	}
 	asked := setup{cacheBytes: t.cacheMiB << 20}
 	if w.cacheAll {
@@ -32,15 +32,15 @@ func (w reading) try(t trial) (_ sample, err error) {
 	}
 	s, err := t.who.open(dir, asked)
 	if err != nil {
-		return sample{}, err
+		return 0, err
 	}
 	defer func() { err = errors.Join(err, s.close()) }()
 	r, ok := s.(reader)
 	if !ok {
-		return sample{}, errors.New("it cannot be read")
+		return 0, errors.New("it cannot be read")
 	}
 	if err := warm(r, count, t.size); err != nil {
-		return sample{}, err
+		return 0, err
 	}
 	return t.measure(func(stop *atomic.Bool) (int64, error) {
 		if w.random {
@@ -105,12 +105,14 @@ func scanAgain(r reader, count int64, size int, stop *atomic.Bool) (read int64, 
 		var i int64
 		err := r.scan(count, func(value []byte) error {
 			err := rig.Check(i, size, value)
-			if i++; err == nil && stop.Load() {
+			i++
+			if err == nil && stop.Load() {
 				return errTimeUp
 			}
 			return err
 		})
-		switch read += i; {
+		read += i
+		switch {
 		case errors.Is(err, errTimeUp):
 			return read, nil
 		case err != nil:

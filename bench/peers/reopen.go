@@ -11,26 +11,18 @@ import (
 	"github.com/kauri/kauri/partition"
 )
 
-const (
-	reopenRow       = "reopen"
-	reopenTargetMiB = 10 << 10
-)
+const reopenRow = "reopen"
 
-// reopenTable has no peers, because its target is absolute.
+// reopenTable shows what it costs to open a large log. It has no peers.
 func (c *config) reopenTable() (string, error) {
-	text := heading("Work", "Record", "Time", "Read", "Heap", "Target", "Result")
+	text := "\n### Opening a large log\n" + heading("Work", "Record", "Time", "Read", "Heap")
 	for _, size := range c.sizes {
 		cost, err := c.reopen(size)
 		if err != nil {
 			return "", fmt.Errorf("%s: %w", reopenRow, err)
 		}
-		result := verdict(cost.ReadBytes < 1<<20 && cost.HeapBytes < 16<<20)
-		if c.reopenMiB < reopenTargetMiB {
-			result = "too small to tell"
-		}
 		text += line("reopen after `Close`, "+byteSize(c.reopenMiB<<20), byteSize(int64(size)),
-			cost.Time.Round(time.Microsecond).String(), byteSize(cost.ReadBytes), byteSize(cost.HeapBytes),
-			"at 10 GiB, read under 1 MiB and heap under 16 MiB", result)
+			cost.Time.Round(time.Microsecond).String(), byteSize(cost.ReadBytes), byteSize(cost.HeapBytes))
 	}
 	return text, nil
 }

@@ -9,13 +9,8 @@ import (
 	"strings"
 )
 
-// A series is one contestant's samples, a round each.
-type series struct {
-	rates, allocations []float64
-}
-
-// results are one row's series at one size.
-type results map[*contestant]series
+// results has the rates of one row at one size: for each contestant, one a round.
+type results map[*contestant][]float64
 
 // save appends the rates in the form that bench/report reads.
 func (got results) save(path, work string) error {
@@ -23,11 +18,11 @@ func (got results) save(path, work string) error {
 	if err != nil {
 		return err
 	}
-	for who, s := range got {
+	for who, rates := range got {
 		err = errors.Join(err, json.NewEncoder(file).Encode(struct {
 			Section, Work, Unit string
 			Ours                []float64
-		}{"peers", work, who.name, s.rates}))
+		}{"peers", work, who.name, rates}))
 	}
 	return errors.Join(err, file.Close())
 }
@@ -37,62 +32,44 @@ func (t *table) heading() string {
 	for _, c := range t.columns {
 		cells = append(cells, c.name)
 	}
-	return heading(append(cells, "Against", "Ratio", "Spread", "Target", "Result")...)
+	return t.title + heading(append(cells, "Against", "Ratio", "Spread")...)
 }
 
-// lines renders a row: its rates, and a line for each goal.
+// lines renders a row: its rates, and a line for each comparison.
 func (t *table) lines(r *row, size int, got results) string {
 	cells := []string{r.title, byteSize(int64(size))}
 	for _, c := range t.columns {
-		if s, ok := got[c]; ok {
-			cells = append(cells, rate(median(s.rates)))
+		if rates, ok := got[c]; ok {
+			cells = append(cells, rate(median(rates)))
 		} else {
 			cells = append(cells, "-")
 		}
 	}
 	var text strings.Builder
-	for _, g := range r.goals {
-		text.WriteString(line(append(cells, g.judge(got[t.columns[0]], got, g.target(r, size))...)...))
+	for _, others := range r.against {
+		text.WriteString(line(append(cells, got.compare(t.columns[0], others)...)...))
 		clear(cells)
 	}
 	return text.String()
 }
 
-// judge returns the cells from Against to Result. The ratio is of medians, and
-// the spread is the lowest and highest ratio within a round.
-func (g goal) judge(ours series, got results, target float64) []string {
+// compare returns the cells Against, Ratio and Spread, for the fastest of others. The ratio is of
+// medians, and the spread is the lowest and highest ratio within a round.
+func (got results) compare(ours *contestant, others []*contestant) []string {
 	var best *contestant
-	for _, c := range g.against {
-		if s, ok := got[c]; ok && (best == nil || median(s.rates) > median(got[best].rates)) {
+	for _, c := range others {
+		if got[c] != nil && (best == nil || median(got[c]) > median(got[best])) {
 			best = c
 		}
 	}
-	if best == nil || len(ours.rates) == 0 {
-		return []string{"-", "-", "-", "-", "-"}
+	if best == nil || got[ours] == nil {
+		return []string{"-", "-", "-"}
 	}
-	ratio := median(ours.rates) / median(got[best].rates)
-	ratios := make([]float64, len(ours.rates))
-	for round := range ratios {
-		ratios[round] = ours.rates[round] / got[best].rates[round]
+	var ratios []float64
+	for round, rate := range got[ours] {
+		ratios = append(ratios, rate/got[best][round])
 	}
-	cells := []string{best.name, fmt.Sprintf("%.2fx", ratio), fmt.Sprintf("%.2f to %.2f", slices.Min(ratios), slices.Max(ratios))}
-	switch {
-	case target == 0:
-		return append(cells, "-", "-")
-	case g.noAllocation:
-		// Growing an index now and then is not an allocation a call.
-		allocations := median(ours.allocations)
-		return append(cells, fmt.Sprintf("%gx, no allocation", target),
-			fmt.Sprintf("%s, %.3f a call", verdict(ratio >= target && allocations < 0.01), allocations))
-	}
-	return append(cells, fmt.Sprintf("%gx", target), verdict(ratio >= target))
-}
-
-func verdict(met bool) string {
-	if met {
-		return "met"
-	}
-	return "**missed**"
+	return []string{best.name, fmt.Sprintf("%.2fx", median(got[ours])/median(got[best])), fmt.Sprintf("%.2f to %.2f", slices.Min(ratios), slices.Max(ratios))}
 }
 
 func median(values []float64) float64 {

@@ -17,13 +17,13 @@ const maxTrialBytes = 768 << 20
 type writing struct {
 	perCall, writers int
 	durability       durability
-	pipelines        *contestant // this one must end up durable, whatever the others do
+	pipelines        *contestant // this contestant is pipelined, and so ends up durable, whatever durability says
 }
 
-func (w writing) try(t trial) (_ sample, err error) {
+func (w writing) try(t trial) (_ float64, err error) {
 	dir, err := os.MkdirTemp(t.dir, t.who.name)
 	if err != nil {
-		return sample{}, err
+		return 0, err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
 	asked := setup{durability: w.durability, shared: w.writers > 1}
@@ -32,7 +32,7 @@ func (w writing) try(t trial) (_ sample, err error) {
 	}
 	s, err := t.who.open(dir, asked)
 	if err != nil {
-		return sample{}, err
+		return 0, err
 	}
 	defer func() { err = errors.Join(err, s.close()) }()
 
@@ -52,7 +52,7 @@ func (w writing) try(t trial) (_ sample, err error) {
 		return written.Load(), errors.Join(errors.Join(failures...), s.wait())
 	})
 	if err != nil {
-		return sample{}, err
+		return 0, err
 	}
 	return result, w.verify(s, written.Load(), t.size)
 }
@@ -81,7 +81,7 @@ func (w writing) verify(s store, written int64, size int) error {
 		return fmt.Errorf("it holds %d records of %d", count, written)
 	}
 	r, ok := s.(reader)
-	if !ok || w.writers > 1 { // their order is unknown
+	if !ok || w.writers > 1 { // the order of several writers' records is unknown
 		return nil
 	}
 	return checkedGet(r, written-1, size)

@@ -18,7 +18,7 @@ import (
 	"gonum.org/v1/plot/vg/vgimg"
 )
 
-// Told apart also by those who see few colours.
+// People with colour blindness can tell these colours apart.
 var green, orange, blue, grey = color.RGBA{0, 130, 100, 255}, color.RGBA{230, 140, 0, 255}, color.RGBA{80, 160, 225, 255}, color.RGBA{150, 150, 150, 255}
 
 // A bar is one value with its name.
@@ -34,7 +34,7 @@ func newPlot(title string) *plot.Plot {
 	return p
 }
 
-// bars lie on their sides, each with its value, so that they need no axis.
+// bars draws horizontal bars, each labelled with its value, so that they need no axis.
 func bars(title string, all ...bar) *plot.Plot {
 	p, labels := newPlot(title), plotter.XYLabels{}
 	var names []string
@@ -62,7 +62,7 @@ type curve struct {
 	color  color.Color
 }
 
-// curves rise on a logarithmic scale.
+// curves draws lines on a logarithmic scale.
 func curves(title, across string, steps []string, all ...curve) *plot.Plot {
 	p := newPlot(title)
 	for _, c := range all {

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/perf/benchfmt"
 )
 
-// A result has one figure for each round.
+// A result is one figure, with a value for each round: kauri's in Ours, and Kafka's in Theirs.
 type result struct {
 	Section, Work, Unit string
 	Ours, Theirs        []float64
@@ -86,6 +86,8 @@ func (f *figures) find(section, work, unit string) *result {
 	return nil
 }
 
+// get returns a placeholder for a figure that was not measured, and notes it in missing, so that
+// one run reports every gap.
 func (f *figures) get(section, work, unit string) *result {
 	if r := f.find(section, work, unit); r != nil {
 		return r
@@ -94,7 +96,7 @@ func (f *figures) get(section, work, unit string) *result {
 	return &result{Ours: []float64{1}, Theirs: []float64{1}}
 }
 
-// works lists a section's, as they were run.
+// works lists a section's workloads in the order in which they ran.
 func (f *figures) works(section string) (works []string) {
 	for _, r := range f.results {
 		if r.Section == section && !slices.Contains(works, r.Work) {
@@ -108,8 +110,6 @@ func median(values []float64) float64 {
 	sorted := slices.Sorted(slices.Values(values))
 	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
 }
-
-func (r *result) ratio() float64 { return median(r.Ours) / median(r.Theirs) }
 
 func short(n float64) string {
 	switch {

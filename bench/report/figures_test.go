@@ -18,22 +18,21 @@ func TestBenchmarksKeepTheirUnitsAndRounds(t *testing.T) {
 	}
 }
 
-func TestAMissedTargetIsBold(t *testing.T) {
+func TestAStreamsRowHasRatiosAndMarksABusyClient(t *testing.T) {
 	f := new(figures)
 	for unit, ours := range map[string]float64{
 		"produced a second": 110, "produced: broker's ns": 40, "produced: client's cores": 1, "consumed a second": 1, "resident MiB": 20,
 	} {
 		f.results = append(f.results, &result{"s", "w", unit, []float64{ours}, []float64{100}})
 	}
-	if got, want := f.Streams("s", 1.2, 0.5, false), "| w | 110 † | 100 | **1.10** | 40 / 100 | 0.40 | 1 / 100 | 20 / 100 | **0.20** |\n"; !strings.HasSuffix(got, want) {
+	if got, want := f.Streams("s"), "| w | 110 † | 100 | 1.10 | 40 / 100 | 0.40 | 1 / 100 | 20 / 100 | 0.20 |\n"; !strings.HasSuffix(got, want) {
 		t.Fatalf("got %s", got)
 	}
 }
 
 func TestATableHasItsRowsOrFails(t *testing.T) {
 	f := &figures{results: []*result{{"start", "New", "ms", []float64{4000}, []float64{8000}}}}
-	// A template passes no units as an empty slice.
-	if got := f.Beside("start", "Work", []string{}...); !strings.HasSuffix(got, "| New | ms | 4000 | 8000 | 0.50 |\n") || f.missing != nil {
+	if got := f.Beside("start", "Work"); !strings.HasSuffix(got, "| New | ms | 4000 | 8000 | 0.50 |\n") || f.missing != nil {
 		t.Fatalf("got %s, %v", got, f.missing)
 	}
 	if f.Beside("tools", "Work"); f.missing == nil {

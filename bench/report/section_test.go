@@ -32,7 +32,7 @@ func TestOneSectionIsRewrittenFromItsOwnFigures(t *testing.T) {
 		t.Fatal(err)
 	}
 	written, err := os.ReadFile(filepath.Join(dir, "benchmarks.md"))
-	const lastRow = "|  | from disk | 90 | 100 | **0.90** | 90 / 100 | 0.90 |"
+	const lastRow = "|  | from disk | 90 | 100 | 0.90 | 90 / 100 | 0.90 |"
 	if got := string(written); err != nil || !strings.HasPrefix(got, before) || !strings.HasSuffix(got, lastRow+after) || strings.Contains(got, "stale") {
 		t.Fatalf("got %s, %v", got, err)
 	}

@@ -7,7 +7,8 @@ import (
 	"strings"
 )
 
-// clientBound is the share of a core above which the one sending goroutine sets the pace.
+// clientBound is the share of a core above which the client's one producing goroutine limits the
+// rate.
 const clientBound = 0.9
 
 func row(cells ...string) string { return "| " + strings.Join(cells, " | ") + " |\n" }
@@ -18,30 +19,21 @@ func heading(cells ...string) string {
 
 var shapes = strings.NewReplacer("1024 B", "1 KiB", " partition(s)", "", " replica(s)", "", " 1 client(s)", " 1 client", " 1 producer(s)", " 1 producer", "(s)", "s")
 
-// against gives a ratio, in bold where it misses a target, which is the least or else the most.
-func against(ratio, target float64, least bool) string {
-	if target > 0 && (least && ratio < target || !least && ratio > target) {
-		return fmt.Sprintf("**%.2f**", ratio)
-	}
-	return fmt.Sprintf("%.2f", ratio)
-}
+func (r *result) ratio() string { return fmt.Sprintf("%.2f", median(r.Ours)/median(r.Theirs)) }
 
 func (r *result) pair() string { return short(median(r.Ours)) + " / " + short(median(r.Theirs)) }
 
-// Streams is the table of one way to sync. A target of 0 is none.
-func (f *figures) Streams(section string, rate, cpu float64, onePartitionOnly bool) string {
+// Streams is the table of produce and consume rates for one way to sync.
+func (f *figures) Streams(section string) string {
 	text := heading("Record, partitions, replicas", "kauri", "Kafka", "Ratio", "Broker's ns", "Ratio", "Consumed a second", "MiB", "Ratio")
 	for _, work := range f.works(section) {
 		produced, ns, memory := f.get(section, work, "produced a second"), f.get(section, work, "produced: broker's ns"), f.get(section, work, "resident MiB")
-		mark, target := "", rate
+		mark := ""
 		if median(f.get(section, work, "produced: client's cores").Ours) >= clientBound {
 			mark = " †"
 		}
-		if onePartitionOnly && !strings.Contains(work, " 1 partition") {
-			target = 0
-		}
-		text += row(shapes.Replace(work), spread(produced.Ours)+mark, spread(produced.Theirs), against(produced.ratio(), target, true),
-			ns.pair(), against(ns.ratio(), cpu, false), f.get(section, work, "consumed a second").pair(), memory.pair(), against(memory.ratio(), 0.1, false))
+		text += row(shapes.Replace(work), spread(produced.Ours)+mark, spread(produced.Theirs), produced.ratio(),
+			ns.pair(), ns.ratio(), f.get(section, work, "consumed a second").pair(), memory.pair(), memory.ratio())
 	}
 	return text
 }
@@ -52,7 +44,7 @@ func (f *figures) Latency() string {
 	for _, work := range f.works("latency") {
 		p99 := f.get("latency", work, "p99 ms")
 		text += row(shapes.Replace(work), short(median(f.get("latency", work, "offered a second").Ours)), f.get("latency", work, "p50 ms").pair(),
-			spread(p99.Ours), spread(p99.Theirs), against(p99.ratio(), 0.5, false), f.get("latency", work, "p99.9 ms").pair())
+			spread(p99.Ours), spread(p99.Theirs), p99.ratio(), f.get("latency", work, "p99.9 ms").pair())
 	}
 	return text
 }
@@ -69,23 +61,24 @@ func (f *figures) CatchingUp() string {
 		name := shapes.Replace(work)
 		for _, how := range []string{"fresh", "cached", "from disk"} {
 			rate, ns := f.get(section, work, how+" a second"), f.get(section, work, how+": broker's ns")
-			text += row(name, how, spread(rate.Ours), spread(rate.Theirs), against(rate.ratio(), 1, true), ns.pair(), against(ns.ratio(), 0, false))
+			text += row(name, how, spread(rate.Ours), spread(rate.Theirs), rate.ratio(), ns.pair(), ns.ratio())
 			name = ""
 		}
 	}
 	return text
 }
 
-// Beside has a row for each figure of a section, or for those with the given units.
-func (f *figures) Beside(section, first string, units ...string) string {
+// Beside is a table with a row for each figure of a section, kauri's beside Kafka's. first heads
+// its first column.
+func (f *figures) Beside(section, first string) string {
 	text, last := heading(first, "Figure", "kauri", "Kafka", "Ratio"), ""
 	for _, r := range f.results {
-		if r.Section == section && (len(units) == 0 || slices.Contains(units, r.Unit)) {
+		if r.Section == section {
 			name := shapes.Replace(r.Work)
 			if r.Work == last {
 				name = ""
 			}
-			text, last = text+row(name, r.Unit, spread(r.Ours), spread(r.Theirs), against(r.ratio(), 0, true)), r.Work
+			text, last = text+row(name, r.Unit, spread(r.Ours), spread(r.Theirs), r.ratio()), r.Work
 		}
 	}
 	if last == "" {
@@ -108,7 +101,7 @@ func (f *figures) Crowded(units ...string) string {
 	return text
 }
 
-// Alone gives the median of one of go test's figures, divided.
+// Alone gives the median of a figure that go test printed, divided to change its unit.
 func (f *figures) Alone(name, unit string, divisor float64) string {
 	return short(median(f.get("alone", name, unit).Ours) / divisor)
 }
@@ -127,5 +120,5 @@ func (f *figures) Elections() string {
 // ClientBound is for the page to state.
 func (*figures) ClientBound() float64 { return clientBound }
 
-// Sizes are those of the compaction benchmark.
+// Sizes are the numbers of keys in the compaction benchmark.
 func (*figures) Sizes() []string { return []string{"1M", "10M"} }

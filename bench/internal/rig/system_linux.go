@@ -8,9 +8,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Settle flushes the file system that holds dir, so that one measurement does
+// FlushDisk flushes the file system that holds dir, so that one measurement does
 // not pay for the dirty pages and deletions of the last.
-func Settle(dir string) error {
+func FlushDisk(dir string) error {
 	d, err := os.Open(dir)
 	if err != nil {
 		return err
