@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
@@ -59,7 +60,7 @@ func consume(ctx context.Context, handle handler, options ...kgo.Opt) error {
 			}
 		}
 		if err := client.CommitUncommittedOffsets(ctx); err != nil && ctx.Err() == nil {
-			log.Print("commit: ", err) // a later one covers it, or these records come again
+			log.Print("commit: ", err) // a later commit covers these offsets, or these records come again
 		}
 		client.AllowRebalance()
 	}
@@ -67,17 +68,11 @@ func consume(ctx context.Context, handle handler, options ...kgo.Opt) error {
 
 // retry waits in place, which keeps a partition's records in order.
 func retry(ctx context.Context, handle handler, r *kgo.Record) error {
-	for attempt, pause := 1, firstPause; ; attempt, pause = attempt+1, 2*pause {
-		err := handle(ctx, r)
-		if err == nil || attempt == attempts {
-			return err
-		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
+	pauses := backoff.NewExponentialBackOff()
+	pauses.InitialInterval = firstPause
+	try := func() (struct{}, error) { return struct{}{}, handle(ctx, r) }
+	_, err := backoff.Retry(ctx, try, backoff.WithBackOff(pauses), backoff.WithMaxTries(attempts))
+	return err
 }
 
 // deadLetter copies a record, with where it came from and why it failed. A crash

@@ -33,7 +33,7 @@ func writeCheckpoint(fsys vfs.FS, dir string, snapshot state) error {
 		return err
 	}
 	if _, err = file.WriteAt(data, 0); err == nil {
-		// Or the name could reach the disk before the bytes.
+		// Without this sync, the rename could reach the disk before the bytes.
 		err = file.Sync()
 	}
 	if err := errors.Join(err, file.Close()); err != nil {
@@ -42,7 +42,7 @@ func writeCheckpoint(fsys vfs.FS, dir string, snapshot state) error {
 	if err := fsys.Rename(path+".tmp", path); err != nil {
 		return err
 	}
-	// Or a power cut could undo the rename and keep the log's truncation.
+	// Without this sync, a power cut could undo the rename and keep the log's truncation.
 	return fsys.SyncDir(dir)
 }
 

@@ -68,7 +68,8 @@ func run(ctx context.Context, out io.Writer, cluster *demo.Cluster, d dialect, d
 
 	crash, handled := errors.New("crash"), 0
 	err = consume(ctx, s, func(ctx context.Context, tx *sql.Tx, r *kgo.Record) error {
-		if handled++; handled == 137 {
+		handled++
+		if handled == 137 {
 			return crash
 		}
 		return book(ctx, tx, r)

@@ -67,7 +67,7 @@ func audit(t *testing.T, cluster *demo.Cluster, requests int, told map[string]st
 	for _, r := range visible {
 		var got transfer
 		must(t, json.Unmarshal(r.Value, &got))
-		want, err := settle(request(got.ID))
+		want, err := chargeFee(request(got.ID))
 		must(t, err)
 		if got.ID >= requests || !bytes.Equal(r.Value, want.Value) {
 			f.wrong = append(f.wrong, string(r.Value))

@@ -25,14 +25,14 @@ func TestRun(t *testing.T) {
 	}
 }
 
-func TestSettle(t *testing.T) {
-	result, err := settle(request(1))
+func TestChargeFee(t *testing.T) {
+	result, err := chargeFee(request(1))
 	must(t, err)
 	const want = `{"id":1,"from":"account-1","to":"account-24","cents":990,"fee_cents":10}`
 	if string(result.Key) != "account-24" || string(result.Value) != want {
 		t.Errorf("got %s: %s", result.Key, result.Value)
 	}
-	if _, err := settle(&kgo.Record{Offset: 7, Value: []byte("{")}); err == nil || !strings.Contains(err.Error(), "offset 7") {
+	if _, err := chargeFee(&kgo.Record{Offset: 7, Value: []byte("{")}); err == nil || !strings.Contains(err.Error(), "offset 7") {
 		t.Errorf("a bad request gave %v", err)
 	}
 }

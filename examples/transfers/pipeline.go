@@ -23,9 +23,9 @@ type transfer struct {
 	FeeCents int64  `json:"fee_cents,omitempty"`
 }
 
-// settle takes a fee of 1%. A request is keyed by its payer and the result by its
+// chargeFee settles a request, less 1%. A request is keyed by its payer and the result by its
 // payee, so one transaction writes to several partitions.
-func settle(request *kgo.Record) (*kgo.Record, error) {
+func chargeFee(request *kgo.Record) (*kgo.Record, error) {
 	var t transfer
 	if err := json.Unmarshal(request.Value, &t); err != nil {
 		return nil, fmt.Errorf("offset %d of partition %d: %w", request.Offset, request.Partition, err)
@@ -75,7 +75,7 @@ func work(ctx context.Context, s session) error {
 
 		var results []*kgo.Record
 		for request := range fetches.RecordsAll() {
-			result, err := settle(request)
+			result, err := chargeFee(request)
 			if err != nil {
 				return err
 			}

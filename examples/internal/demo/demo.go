@@ -120,7 +120,8 @@ func (c *Cluster) Read(ctx context.Context, topic string, level kgo.IsolationLev
 	if err != nil {
 		return nil, err
 	}
-	// A partition may end in a marker, and only that shows that the end is reached.
+	// A partition may end in a control marker, and then only the marker shows that the end is
+	// reached.
 	client, err := kgo.NewClient(c.Seeds, kgo.ConsumeTopics(topic), kgo.FetchIsolationLevel(level), kgo.KeepControlRecords())
 	if err != nil {
 		return nil, err
