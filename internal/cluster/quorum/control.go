@@ -1,9 +1,16 @@
 package quorum
 
+// This file is the control channel: what nodes ask of each other beside raft's own
+// traffic. The protocol is JSON-RPC 1.0 with one method, which takes a Request and
+// gives an Answer. A node keeps one connection to each node that it asks, and calls
+// share it, so answers come in any order. Both releases of a rolling upgrade read
+// these types, so fields may be added and never renamed.
+
 import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/rpc"
 	"net/rpc/jsonrpc"
 	"sync"
@@ -17,8 +24,10 @@ import (
 	"github.com/kauri/kauri/internal/kafka/kerrors"
 )
 
+const controlMethod = "Control.Ask"
+
 // A Request is what one node asks of another. At most one field is set, besides
-// Supports. With none, it asks only for what every [Answer] has.
+// Supports, and only the controller acts on it. Any node answers a request with none.
 type Request struct {
 	// Supports is the sender's highest version of the metadata.
 	Supports int `json:",omitempty"`
@@ -26,31 +35,31 @@ type Request struct {
 	Command   []byte                `json:",omitempty"`
 	Heartbeat *metadata.Incarnation `json:",omitempty"`
 	Join      *Application          `json:",omitempty"`
-	// Latest asks the leader for its index, and Progress for every member's.
+	// Latest asks for the index of the controller's image, and Progress for the end of every member's log.
 	Latest   bool `json:",omitempty"`
 	Progress bool `json:",omitempty"`
 }
 
-// An Answer says how a request went, and who gave it.
+// An Answer says how a request went, and describes the node that answers.
 type Answer struct {
 	Result
-	Code    int16  `json:",omitempty"`
+	Code    int16  `json:",omitempty"` // Kafka's error code
 	Message string `json:",omitempty"`
-	// NotLeader says that nothing was done. Leader is then the best guess.
+	// NotLeader says that nothing was done. Leader is then the best guess at whom to ask.
 	NotLeader bool               `json:",omitempty"`
 	Leader    raft.ServerAddress `json:",omitempty"`
 
-	Progress map[metadata.ID]uint64 `json:",omitempty"` // by directory
+	Progress map[metadata.ID]uint64 `json:",omitempty"` // by directory id
 
 	Self     Member
 	Cluster  metadata.ID
-	HasState bool
-	Founders []int32        `json:",omitempty"` // the voters that it was told to start with
+	HasState bool           // the node is, or has been, part of a cluster
+	Founders []int32        `json:",omitempty"` // the voters with which it would start a new cluster
 	Supports int            `json:",omitempty"`
 	Start    metadata.Start `json:",omitzero"`
 }
 
-// A Result is the metadata right after a command.
+// A Result has fields of the image right after a command.
 type Result struct {
 	Index          uint64
 	NextProducerID int64
@@ -63,212 +72,203 @@ func (a *Answer) err() error {
 	return kerrors.Refuse(kerr.TypedErrorForCode(a.Code), "%s", a.Message)
 }
 
-func (a *Answer) fail(err error) {
-	if a.NotLeader = errors.Is(err, raft.ErrNotLeader) || errors.Is(err, raft.ErrLeadershipTransferInProgress); err != nil && !a.NotLeader {
+func (a *Answer) setErr(err error) {
+	a.NotLeader = isNotLeader(err)
+	if err != nil && !a.NotLeader {
 		a.Code, a.Message = kerrors.Code(err), err.Error()
 	}
 }
 
-// Control is the receiver for net/rpc.
-type Control struct{ node *Node }
-
-// Ask answers a request.
-func (c Control) Ask(request *Request, answer *Answer) error {
-	*answer = c.node.answer(request)
-	return nil
+// controlServer answers the requests of every node, this one included.
+type controlServer struct {
+	*consensus
+	sessions sessions
+	members  membership
 }
 
-func (n *Node) answer(request *Request) (a Answer) {
-	a.Self, a.Founders = n.self, n.config.founders()
-	a.Supports, a.Start = metadata.LatestVersion, n.config.Start
-	a.Cluster, a.HasState = n.Image().ClusterID, n.config.Rejoins
-	if !n.started.Load() {
+func (s *controlServer) answer(request Request) (a Answer) {
+	a.Self, a.Founders = s.self, s.config.founders()
+	a.Supports, a.Start = metadata.LatestVersion, s.config.Start
+	a.Cluster, a.HasState = s.Image().ClusterID, s.config.Rejoins
+	if !s.started.Load() {
 		a.NotLeader = true
 		return a
 	}
-	a.HasState = a.HasState || n.raft.LastIndex() > 0
-	a.Leader, _ = n.raft.LeaderWithID()
-	tooOld := n.Image().Admits(request.Supports)
+	a.HasState = a.HasState || s.raft.LastIndex() > 0
+	a.Leader, _ = s.raft.LeaderWithID()
+	tooOld := s.Image().Admits(request.Supports)
 	switch {
-	case n.raft.State() != raft.Leader:
+	case !s.Leads():
 		a.NotLeader = true
 	case tooOld != nil:
-		a.fail(tooOld)
+		a.setErr(tooOld)
 	case request.Command != nil:
-		o := n.apply(request.Command)
-		if a.fail(o.err); o.image != nil {
+		o := s.commit(request.Command)
+		a.setErr(o.err)
+		if o.image != nil {
 			a.Result = Result{o.image.Index, o.image.NextProducerID}
 		}
 	case request.Heartbeat != nil:
-		n.sessions.renew(*request.Heartbeat, time.Now())
-		a.Index = n.Image().Index
+		s.sessions.renew(*request.Heartbeat, time.Now())
+		a.Index = s.Image().Index
 	case request.Join != nil:
-		a.fail(n.admit(request.Join, request.Supports))
+		a.setErr(s.members.admit(request.Join, request.Supports))
 	case request.Latest:
-		a.Index = n.Image().Index
+		a.Index = s.Image().Index
 	case request.Progress:
 		a.Progress = map[metadata.ID]uint64{}
-		for _, m := range n.Members() {
-			last, _ := n.copied.Load(m.Directory)
+		for _, m := range s.Members() {
+			last, _ := s.lastIndexes.Load(m.Directory)
 			a.Progress[m.Directory], _ = last.(uint64)
 		}
-		a.Progress[n.self.Directory] = n.raft.LastIndex()
+		a.Progress[s.self.Directory] = s.raft.LastIndex()
 	}
 	return a
 }
 
-func (n *Node) serveControl() error {
-	server := rpc.NewServer()
-	if err := server.Register(Control{n}); err != nil {
-		return err
+// serve returns once the node closes and every request has been answered.
+func (s *controlServer) serve() {
+	listener := s.config.Port.Listener(peer.Control, s.self.Address)
+	context.AfterFunc(s.running, func() { _ = listener.Close() })
+	var serving sync.WaitGroup
+	for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+		serving.Go(func() { s.serveConn(conn, &serving) })
 	}
-	listener := n.config.Port.Listener(peer.Control, n.self.Address)
-	context.AfterFunc(n.running, func() { _ = listener.Close() })
-	n.background.Go(func() {
-		for {
-			conn, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			n.background.Go(func() {
-				defer context.AfterFunc(n.running, func() { _ = conn.Close() })()
-				server.ServeCodec(jsonrpc.NewServerCodec(conn))
-			})
-		}
-	})
-	return nil
+	serving.Wait()
 }
 
-// errUnreachable marks a request that was never sent.
+// serveConn answers requests side by side, so that no heartbeat waits for a command's
+// commit. It stands in for [rpc.Server], which holds a mutex while it writes.
+func (s *controlServer) serveConn(conn net.Conn, serving *sync.WaitGroup) {
+	defer conn.Close()
+	defer context.AfterFunc(s.running, func() { _ = conn.Close() })()
+	codec, sending := jsonrpc.NewServerCodec(conn), newChanLock()
+	for {
+		var header rpc.Request
+		var request Request
+		if codec.ReadRequestHeader(&header) != nil || header.ServiceMethod != controlMethod || codec.ReadRequestBody(&request) != nil {
+			return
+		}
+		serving.Go(func() {
+			a := s.answer(request)
+			sending.lock()
+			defer sending.unlock()
+			_ = codec.WriteResponse(&rpc.Response{Seq: header.Seq}, a) // the next read fails too
+		})
+	}
+}
+
+// errUnreachable marks a request that was never sent, and so can safely be sent again.
 var errUnreachable = errors.New("unreachable")
 
-// clients keeps one connection to each node that is asked.
-type clients struct {
-	mu   sync.Mutex
-	open map[peer.Target]*rpc.Client
+// controlClient sends requests to any node, this one included.
+type controlClient struct {
+	port      *peer.Port
+	directory metadata.ID          // this node's
+	local     func(Request) Answer // answers the requests for that directory
+
+	mu    sync.Mutex
+	conns map[peer.Target]*controlConn // nil once closed
 }
 
-func (c *clients) get(ctx context.Context, port *peer.Port, to peer.Target) (*rpc.Client, error) {
-	c.mu.Lock()
-	client := c.open[to]
-	c.mu.Unlock()
-	if client != nil {
-		return client, nil
+type controlConn struct {
+	*rpc.Client
+	sending chanLock // so that no call waits for the mutex that rpc.Client holds while it writes
+}
+
+func newControlClient(config Config, local func(Request) Answer) *controlClient {
+	return &controlClient{port: config.Port, directory: config.DirectoryID, local: local, conns: map[peer.Target]*controlConn{}}
+}
+
+// ask waits for an answer until ctx ends. A request that is given up may still take effect.
+func (c *controlClient) ask(ctx context.Context, to peer.Target, request Request) (Answer, error) {
+	request.Supports = metadata.LatestVersion
+	if to.Directory == c.directory {
+		return untilDone(ctx, func() (Answer, error) { return c.local(request), nil })
 	}
-	conn, err := port.Dial(ctx, to, peer.Control)
+	conn, err := c.connect(ctx, to)
+	if err != nil {
+		return Answer{}, fmt.Errorf("%w: %w", errUnreachable, err)
+	}
+	a, err := untilDone(ctx, func() (Answer, error) { return conn.call(request) })
+	if err != nil {
+		c.drop(to, conn)
+	}
+	return a, err
+}
+
+func (c *controlClient) askWithin(ctx context.Context, limit time.Duration, to peer.Target, request Request) (Answer, error) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	return c.ask(ctx, to, request)
+}
+
+// untilDone runs call on a goroutine of its own, and stops waiting for it when ctx ends.
+func untilDone(ctx context.Context, call func() (Answer, error)) (Answer, error) {
+	var a Answer
+	ended := make(chan error, 1)
+	go func() {
+		var err error
+		a, err = call()
+		ended <- err
+	}()
+	select {
+	case err := <-ended:
+		return a, err
+	case <-ctx.Done():
+		return Answer{}, ctx.Err()
+	}
+}
+
+func (c *controlConn) call(request Request) (a Answer, err error) {
+	c.sending.lock()
+	sent := c.Go(controlMethod, request, &a, make(chan *rpc.Call, 1))
+	c.sending.unlock()
+	if err = (<-sent.Done).Error; errors.Is(err, rpc.ErrShutdown) {
+		err = fmt.Errorf("%w: %w", errUnreachable, err)
+	}
+	return a, err
+}
+
+func (c *controlClient) connect(ctx context.Context, to peer.Target) (*controlConn, error) {
+	c.mu.Lock()
+	open := c.conns[to]
+	c.mu.Unlock()
+	if open != nil {
+		return open, nil
+	}
+	conn, err := c.port.Dial(ctx, to, peer.Control)
 	if err != nil {
 		return nil, err
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.open == nil || c.open[to] != nil {
-		_ = conn.Close() // it was never used
-		return nil, errors.New("another call connected first, or the node has stopped")
+	switch {
+	case c.conns == nil:
+		return nil, errors.Join(errors.New("the node has stopped"), conn.Close())
+	case c.conns[to] != nil:
+		_ = conn.Close() // another call connected first
+	default:
+		c.conns[to] = &controlConn{jsonrpc.NewClient(conn), newChanLock()}
 	}
-	c.open[to] = jsonrpc.NewClient(conn)
-	return c.open[to], nil
+	return c.conns[to], nil
 }
 
-func (c *clients) drop(to peer.Target, client *rpc.Client) {
+// drop closes a connection that may be dead, which fails the other calls that wait on it.
+func (c *controlClient) drop(to peer.Target, conn *controlConn) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.open[to] == client {
-		delete(c.open, to)
+	if c.conns[to] == conn {
+		delete(c.conns, to)
 	}
-	_ = client.Close() // its calls fail, which is the point
+	_ = conn.Close()
 }
 
-func (c *clients) close() {
+func (c *controlClient) close() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, client := range c.open {
-		_ = client.Close() // as above
+	for _, conn := range c.conns {
+		_ = conn.Close() // its calls fail, as they should
 	}
-	c.open = nil
-}
-
-// ask sends a request to a node, which may be this one.
-func (n *Node) ask(ctx context.Context, to peer.Target, request *Request) (Answer, error) {
-	type ending struct {
-		Answer
-		err error
-	}
-	announced := *request
-	announced.Supports = metadata.LatestVersion
-	var client *rpc.Client
-	if to.Directory != n.self.Directory {
-		var err error
-		if client, err = n.clients.get(ctx, n.config.Port, to); err != nil {
-			return Answer{}, fmt.Errorf("%w: %w", errUnreachable, err)
-		}
-	}
-	ended := make(chan ending, 1)
-	go func() {
-		var e ending
-		if client == nil {
-			e.Answer = n.answer(&announced)
-		} else if e.err = client.Call("Control.Ask", &announced, &e.Answer); errors.Is(e.err, rpc.ErrShutdown) {
-			e.err = fmt.Errorf("%w: %w", errUnreachable, e.err)
-		}
-		ended <- e
-	}()
-	var e ending
-	select {
-	case e = <-ended:
-	case <-ctx.Done():
-		e.err = ctx.Err()
-	}
-	if e.err != nil && client != nil {
-		n.clients.drop(to, client)
-	}
-	return e.Answer, e.err
-}
-
-// askLeader sends a request to whoever leads, again for as long as it has surely
-// had no effect. It gives a leader up once raft has.
-func (n *Node) askLeader(ctx context.Context, request *Request) (Answer, error) {
-	for pause := time.Millisecond; ; pause = min(2*pause, 25*time.Millisecond) {
-		if leader, _ := n.raft.LeaderWithID(); leader == "" {
-			n.hurryIfAlone()
-		} else if a, err := n.askWhileLeading(ctx, leader, request); err == nil && !a.NotLeader {
-			return a, a.err()
-		} else if err != nil && !errors.Is(err, errUnreachable) && ctx.Err() == nil {
-			return a, kerrors.Refuse(kerr.NotController, "the controller was lost, and may or may not have acted")
-		}
-		select {
-		case <-time.After(pause):
-		case <-n.halted.Done():
-			return Answer{}, context.Cause(n.halted)
-		case <-ctx.Done():
-			return Answer{}, errTimedOut
-		}
-	}
-}
-
-var errTimedOut = kerrors.Refuse(kerr.RequestTimedOut, "the controller did not answer in time, and may still act; a majority of the voters must be up")
-
-func (n *Node) askWhileLeading(ctx context.Context, leader raft.ServerAddress, request *Request) (Answer, error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	if leader != n.self.raftAddress() {
-		go func() {
-			defer cancel()
-			for now := leader; now == leader || now == ""; now, _ = n.raft.LeaderWithID() {
-				if !sleep(ctx, 50*time.Millisecond) {
-					return
-				}
-			}
-		}()
-	}
-	return n.ask(ctx, targetAt(leader), request)
-}
-
-// sleep reports whether ctx has lasted.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
+	c.conns = nil
 }

@@ -1,5 +1,23 @@
 package quorum
 
+// This file makes a failure of raft's storage halt the node, and not the process. A broker
+// may be embedded in a program that has other work, or be one of several in a test.
+//
+// Raft panics, on goroutines of its own, if it cannot store its term or read a committed
+// entry. So those two calls hide their failure from raft: SetUint64 reports success, and
+// GetLog gives an entry that does nothing. That is safe because each first marks the log as
+// failed, and from then on:
+//
+//  1. No byte leaves raft's connections, since the stream ends with failStopLog.healthy. So
+//     no other node hears of a term that was not stored, or gets an entry that was made up.
+//  2. Nothing is stored, so this node grants no vote, not even to itself.
+//  3. No entry is applied and no snapshot is taken, as failStopMachine sees to.
+//
+// Raft itself runs on, so it answers the calls that wait for it and shuts down as usual.
+//
+// Two failures pass, and do not halt the node: a lack of file descriptors is waited out, and
+// a full disk may refuse an append or a deletion as a whole.
+
 import (
 	"context"
 	"errors"
@@ -9,6 +27,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"github.com/kauri/kauri/internal/kafka/retry"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/raftlog"
 	"github.com/kauri/kauri/vfs"
@@ -17,52 +36,35 @@ import (
 // termKey is where raft keeps its current term.
 const termKey = "CurrentTerm"
 
-// failStopLog is raft's store. A failure of it halts the node, and not the process.
-//
-// Raft panics, on goroutines of its own, if it cannot store its term or read a
-// committed entry. So those two calls hide their failure from raft. That is safe
-// because the log ends sound before they return, and from then on:
-//
-//   - No byte leaves raft's connections, so no other node hears of a term that was
-//     not stored or of an entry that was not read.
-//   - Nothing is stored, so this node grants no vote, not even to itself.
-//   - No entry is applied and no snapshot taken, as [failStopMachine] sees to.
-//
-// Raft itself runs on, so it answers the calls that wait for it and shuts down as usual.
+// failStopLog is raft's store for entries, and for its term and vote.
 type failStopLog struct {
 	*raftlog.Store
-	running context.Context
+	running context.Context // ends when the node begins to close
 	halt    func(error)
 
-	sound   context.Context // ends with the first failure as its cause
-	unsound context.CancelCauseFunc
-	// cutTail is set from a deletion of the last entries until others are stored. Raft
-	// corrects its last index only then, and would otherwise claim entries that are gone.
+	healthy   context.Context // ends with the first failure as its cause
+	endHealth context.CancelCauseFunc
+	// cutTail is set from a deletion of the last entries until the next append. Raft corrects
+	// its last index only if that append succeeds, and would otherwise claim entries that are gone.
 	cutTail atomic.Bool
 }
 
-func newFailStopLog(running context.Context, store *raftlog.Store, halt func(error)) *failStopLog {
-	l := &failStopLog{Store: store, running: running, halt: halt}
-	l.sound, l.unsound = context.WithCancelCause(context.Background())
-	return l
-}
-
 // failure returns why the log has failed, or nil.
-func (l *failStopLog) failure() error { return context.Cause(l.sound) }
+func (l *failStopLog) failure() error { return context.Cause(l.healthy) }
 
 func (l *failStopLog) fail(cause error) {
-	l.unsound(fmt.Errorf("the metadata's storage has failed: %w", cause))
+	l.endHealth(fmt.Errorf("the metadata's storage has failed: %w", cause))
 	l.halt(l.failure())
 }
 
-// change runs a write unless the log has failed. Only one that a full disk refused
-// whole, and that raft can do without, leaves the log sound.
-func (l *failStopLog) change(dispensable bool, write func() error) error {
+// change runs a write, unless the log has failed. Any error fails the log, with one exception:
+// raft can do without this write, and a full disk refused it and left the store usable.
+func (l *failStopLog) change(mayBeRefused bool, write func() error) error {
 	if err := l.failure(); err != nil {
 		return err
 	}
 	err := write()
-	if err != nil && (!dispensable || !vfs.IsFull(err) || l.Err() != nil) {
+	if err != nil && (!mayBeRefused || !vfs.IsFull(err) || l.Err() != nil) {
 		l.fail(err)
 	}
 	return err
@@ -75,7 +77,7 @@ func (l *failStopLog) Set(key, value []byte) error {
 func (l *failStopLog) SetUint64(key []byte, value uint64) error {
 	err := l.change(false, func() error { return l.Store.SetUint64(key, value) })
 	if string(key) == termKey {
-		return nil
+		return nil // raft would panic
 	}
 	return err
 }
@@ -94,11 +96,10 @@ func (l *failStopLog) DeleteRange(low, high uint64) error {
 	return l.change(true, func() error { return l.Store.DeleteRange(low, high) })
 }
 
-// GetLog waits out a lack of descriptors. For an entry that cannot be read it gives
-// one that does nothing.
+// GetLog fails the log at an entry that cannot be read, and gives raft a no-op in its place.
 func (l *failStopLog) GetLog(index uint64, entry *raft.Log) error {
 	err := l.Store.GetLog(index, entry)
-	for (errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)) && sleep(l.running, retryPause) {
+	for (errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)) && retry.Sleep(l.running, retryPause) {
 		err = l.Store.GetLog(index, entry)
 	}
 	switch {
@@ -114,7 +115,7 @@ func (l *failStopLog) GetLog(index uint64, entry *raft.Log) error {
 	return nil
 }
 
-// failStopMachine stops with the log, since raft may from then on have skipped an entry.
+// failStopMachine stops when the log fails, since raft may from then on have skipped an entry.
 type failStopMachine struct {
 	raft.FSM
 	log *failStopLog

@@ -12,16 +12,23 @@ import (
 	"github.com/kauri/kauri/internal/cluster/metadata"
 )
 
-// machine is the state machine as raft sees it.
+// machine is raft's state machine: the latest image, to which raft applies each committed command.
 type machine struct {
-	image   atomic.Pointer[metadata.Image]
+	image  atomic.Pointer[metadata.Image]
+	halt   func(error) // ends [Node.Halted]
+	halted error       // used only on raft's goroutine
+
 	mu      sync.Mutex
-	changed chan struct{} // closed at the next image; made only for a waiter
-	halt    func(error)
-	halted  error
+	changed chan struct{} // closed and replaced with each image
 }
 
-// outcome is what applying a command gave.
+func newMachine() *machine {
+	m := &machine{changed: make(chan struct{})}
+	m.image.Store(metadata.NewImage())
+	return m
+}
+
+// outcome is what applying a command gave. A refused command has both an image and an error.
 type outcome struct {
 	image *metadata.Image
 	err   error
@@ -30,24 +37,19 @@ type outcome struct {
 func (m *machine) publish(image *metadata.Image) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.image.Store(image); m.changed != nil {
-		close(m.changed)
-		m.changed = nil
-	}
+	m.image.Store(image)
+	close(m.changed)
+	m.changed = make(chan struct{})
 }
 
-// watch returns the latest image, and a channel that closes when there is a later.
 func (m *machine) watch() (*metadata.Image, <-chan struct{}) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.changed == nil {
-		m.changed = make(chan struct{})
-	}
 	return m.image.Load(), m.changed
 }
 
-// Apply stops for good at a command it cannot read. To skip one would be to
-// serve metadata that the other nodes do not have.
+// Apply halts the node for good at a command that it cannot read. To skip the command
+// would be to serve metadata that the other nodes do not have.
 func (m *machine) Apply(entry *raft.Log) any {
 	command, err := metadata.DecodeCommand(entry.Data)
 	if err != nil && m.halted == nil {

@@ -4,36 +4,30 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"io/fs"
 	"log/slog"
-	"net/rpc"
-	"path/filepath"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/cluster/peer"
 	"github.com/kauri/kauri/internal/kafka/kerrors"
-	"github.com/kauri/kauri/internal/store/manifest"
-	"github.com/kauri/kauri/partition"
-	"github.com/kauri/kauri/raftlog"
+	"github.com/kauri/kauri/internal/kafka/retry"
 	"github.com/kauri/kauri/vfs"
 )
 
-// DirName is the directory of the raft log, within a data directory. It is named
-// like a partition, so that logdump checks it with the others.
-const DirName = metadata.MetadataTopic + "-0"
+const (
+	retryPause = 100 * time.Millisecond
+	// patience bounds one call, and is how long a node waits for others before it warns.
+	patience = 5 * time.Second
+)
 
-const segmentBytes = 8 << 20
+var errTimedOut = kerrors.Refuse(kerr.RequestTimedOut, "the controller did not answer in time, and may still act; a majority of the voters must be up")
 
-// Config places a node.
+// Config says who a node is, and how it finds its cluster.
 type Config struct {
 	DataDir string
 	FS      vfs.FS
@@ -43,51 +37,44 @@ type Config struct {
 	DirectoryID metadata.ID
 	// Cluster is zero if the node has never registered.
 	Cluster metadata.ID
-	// Rejoins throws the stored metadata away, to copy it under a new DirectoryID.
+	// Rejoins throws the stored metadata away, to copy it from the other nodes under a new DirectoryID.
 	Rejoins bool
-	// Start is told to the node that raises the metadata's version.
+	// Start is given to whichever node raises the metadata's version. See [Node.Upgrade].
 	Start metadata.Start
 
 	Port *peer.Port
-	// Address is where other nodes reach the port. A lone node needs none.
+	// Address is where other nodes reach Port. A lone node needs none.
 	Address string
-	// Controllers has the voters of a new cluster, and Join any node of an old one.
+	// Controllers is controller.quorum.voters: the addresses of a new cluster's voters, by node id.
 	Controllers map[int32]string
-	Join        string
-	// Session is how long a broker may be silent. Elections take about half of it.
+	// Join is the address of any node of a cluster that exists.
+	Join string
+	// Session is broker.session.timeout.ms. Electing a controller takes about half of it.
 	Session time.Duration
 }
 
-// A Node is one member of the raft cluster, with its copy of the metadata.
+// A Node is one member of the quorum, with its copy of the metadata. It is safe for concurrent use.
 type Node struct {
-	config  Config
-	self    Member
-	log     *failStopLog
-	machine machine
+	*consensus
+	client    *controlClient
+	server    *controlServer
+	confirmed atomic.Pointer[confirmation] // the latest
 
-	started atomic.Bool // and then the next two are set
-	raft    *raft.Raft
-	stream  *stream
-	busy    sync.RWMutex // shared by calls that raft's shutdown must not overtake
-
-	clients  clients
-	sessions sessions
-	// confirmed is the controller's latest word on how far the metadata goes.
-	confirmed atomic.Pointer[confirmation]
-	copied    sync.Map // the last index of each directory, as it last told this node
-
-	running    context.Context
-	stop       context.CancelFunc
+	stop       context.CancelFunc // ends running
 	background sync.WaitGroup
 	halted     context.Context
-	halt       context.CancelCauseFunc
-	closed     sync.Once
+	closed     atomic.Bool
 }
 
-// Open starts a node, and waits until it is part of a cluster that has a leader.
-// It has applied the log once a [Node.Propose] has returned.
+// Open starts a node, and waits until it is part of a cluster that has a controller.
+// Its image may be old until [Node.CatchUp] or [Node.Propose] has returned.
 func Open(ctx context.Context, config Config) (*Node, error) {
-	n := newNode(config)
+	n := &Node{consensus: newConsensus(config)}
+	n.running, n.stop = context.WithCancel(context.Background())
+	n.halted, n.machine.halt = context.WithCancelCause(context.Background())
+	n.server = &controlServer{consensus: n.consensus}
+	n.client = newControlClient(config, n.server.answer)
+	n.server.members = membership{n.consensus, n.client}
 	if err := n.open(ctx); err != nil {
 		_ = n.Close() // err says more
 		return nil, err
@@ -95,150 +82,60 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 	return n, nil
 }
 
-func newNode(config Config) *Node {
-	n := &Node{config: config, self: Member{ID: config.NodeID, Directory: config.DirectoryID, Address: config.Address}}
-	n.running, n.stop = context.WithCancel(context.Background())
-	n.halted, n.halt = context.WithCancelCause(context.Background())
-	n.machine.halt, n.clients.open = n.halt, map[peer.Target]*rpc.Client{}
-	n.machine.image.Store(metadata.NewImage())
-	return n
-}
-
 func (n *Node) open(ctx context.Context) error {
-	dir := manifest.Dir{FS: n.config.FS, Path: filepath.Join(n.config.DataDir, DirName)}
-	fresh := n.config.Cluster == metadata.ID{} || n.config.Rejoins
-	names, err := dir.FS.List(dir.Path)
-	if err == nil && n.config.Rejoins {
-		err = errors.Join(dir.RemoveAll(names), dir.Sync())
-	}
-	if missing := errors.Is(err, fs.ErrNotExist); missing && !fresh {
-		return fmt.Errorf("%s: %w: the cluster's metadata is gone", dir.Path, partition.ErrCorrupt)
-	} else if err != nil && !missing {
-		return err
-	}
-	store, err := raftlog.Open(dir.Path, raftlog.Options{FS: dir.FS, Logger: n.config.Logger, SegmentBytes: segmentBytes})
+	empty, err := n.openStorage()
 	if err != nil {
 		return err
 	}
-	n.log = newFailStopLog(n.running, store, n.halt)
-	snapshots, err := openSnapshots(dir)
-	if err != nil {
-		return err
-	}
-	first, _ := n.log.FirstIndex() // it cannot fail
-	var covered uint64
-	if snapshots.latest != nil {
-		covered = snapshots.latest.Index
-	}
-	empty := first == 0 && covered == 0
-	if first > covered+1 || empty && !fresh {
-		return fmt.Errorf("%s: %w: the metadata after entry %d is gone", dir.Path, partition.ErrCorrupt, covered)
-	}
-	// Only a node without state may say so, and so answers before raft runs.
+	// Until raft runs, a node answers that it has no state, and the founders of a new
+	// cluster wait for that answer. So only a node for which it is true may answer yet.
 	if empty {
-		err = errors.Join(n.serveControl(), n.bootstrap(ctx))
+		n.background.Go(n.server.serve)
+		if err := n.bootstrap(ctx); err != nil {
+			return err
+		}
 	}
-	if err == nil {
-		err = n.startRaft(snapshots)
-	}
-	if err == nil && !empty {
-		err = n.serveControl()
-	}
-	if err != nil {
+	if err := n.start(n.server.sessions.noteRefusal); err != nil {
 		return err
 	}
-	return n.enrol(ctx)
-}
-
-// bootstrap writes the first entry of a new cluster. It is not raft.BootstrapCluster,
-// where a crash between the two writes leaves a node with state and no members.
-func (n *Node) bootstrap(ctx context.Context) error {
-	founders, err := n.findFounders(ctx)
-	if err != nil || founders == nil {
-		return err
+	if !empty {
+		n.background.Go(n.server.serve)
 	}
-	var members raft.Configuration
-	for _, m := range founders {
-		members.Servers = append(members.Servers, raft.Server{ID: m.raftID(), Address: m.raftAddress()})
-	}
-	term, err := n.log.GetUint64([]byte(termKey))
-	if err == nil {
-		err = n.log.SetUint64([]byte(termKey), max(term, 1))
-	}
-	if err != nil {
-		return err
-	}
-	return n.log.StoreLog(&raft.Log{Index: 1, Term: 1, Type: raft.LogConfiguration, Data: raft.EncodeConfiguration(members)})
-}
-
-func (n *Node) startRaft(snapshots *snapshots) (err error) {
-	settings := raft.DefaultConfig()
-	settings.LocalID = n.self.raftID()
-	election := max(n.config.Session/4, 50*time.Millisecond)
-	settings.HeartbeatTimeout, settings.ElectionTimeout, settings.LeaderLeaseTimeout = election, election, election-1
-	settings.ShutdownOnRemove = false              // a leader that is demoted follows on
-	settings.CommitTimeout = 20 * time.Millisecond // how soon followers learn of a commit
-	settings.SnapshotThreshold, settings.TrailingLogs, settings.SnapshotInterval = 1024, 1024, 30*time.Second
-	settings.Logger = hclog.New(&hclog.LoggerOptions{Output: raftOutput{n.config.Logger}, Level: hclog.Info, DisableTime: true})
-
-	n.stream = newStream(n.log.sound, n.config.Port, n.self, n.config.Others())
-	transport := raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
-		Stream: n.stream, Logger: settings.Logger, MaxPool: 2, Timeout: n.config.Session,
-		MaxRPCsInFlight: 1, // metadata is little, and a pipeline can hang at shutdown
-	})
-	if n.raft, err = raft.NewRaft(settings, failStopMachine{&n.machine, n.log}, n.log, n.log, snapshots, insistent{transport, n}); err != nil {
-		return errors.Join(err, transport.Close())
-	}
-	n.started.Store(true)
 	if n.self.Address != "" {
-		n.background.Go(n.watchSessions)
-		n.background.Go(n.watchMembers)
+		n.background.Go(func() { n.server.sessions.fenceExpired(n.consensus) })
+		n.background.Go(n.server.members.keepAligned)
 	}
-	return n.log.failure()
+	return n.join(ctx)
 }
-
-// raftOutput passes on raft's log lines. Even its errors are routine while a node is down.
-type raftOutput struct{ logger *slog.Logger }
-
-func (o raftOutput) Write(line []byte) (int, error) {
-	o.logger.Debug("raft", "says", strings.TrimSpace(string(line)))
-	return len(line), nil
-}
-
-// Image returns the latest metadata.
-func (n *Node) Image() *metadata.Image { return n.machine.image.Load() }
-
-// Watch returns the latest metadata, and a channel that closes when there is later.
-func (n *Node) Watch() (*metadata.Image, <-chan struct{}) { return n.machine.watch() }
 
 // Halted ends, with the cause, once the node can no longer follow the metadata.
 func (n *Node) Halted() context.Context { return n.halted }
 
-// Halt gives such a cause.
-func (n *Node) Halt(cause error) { n.halt(cause) }
+// Halt ends [Node.Halted] with a cause that the caller has found.
+func (n *Node) Halt(cause error) { n.machine.halt(cause) }
 
-// Propose commits a command, and returns once this node has applied it. After a
-// timeout or NOT_CONTROLLER the command may still take effect.
+// Propose commits a command, and returns once this node has applied it. After
+// REQUEST_TIMED_OUT or NOT_CONTROLLER the command may still take effect.
 func (n *Node) Propose(ctx context.Context, c metadata.Command) (Result, error) {
 	data, err := metadata.EncodeCommand(c)
 	if err == nil {
-		// The controller checks this too, but one of the first release does not.
+		// The controller checks this too, unless it runs the first release.
 		err = n.Image().Vet(data)
 	}
 	if err != nil {
 		return Result{}, err
 	}
-	a, err := n.askLeader(ctx, &Request{Command: data})
-	return a.Result, cmp.Or(n.await(ctx, a.Index), err)
+	a, err := n.askLeader(ctx, Request{Command: data})
+	return a.Result, cmp.Or(n.awaitIndex(ctx, a.Index), err)
 }
 
-// CatchUp returns once this node has what the controller had when it was called.
+// CatchUp returns once this node has all the metadata that the controller had at the call.
 func (n *Node) CatchUp(ctx context.Context) error {
-	a, err := n.askIndex(ctx, &Request{Latest: true})
-	return cmp.Or(err, n.await(ctx, a.Index))
+	a, err := n.askIndex(ctx, Request{Latest: true})
+	return cmp.Or(err, n.awaitIndex(ctx, a.Index))
 }
 
-func (n *Node) await(ctx context.Context, index uint64) error {
+func (n *Node) awaitIndex(ctx context.Context, index uint64) error {
 	for image, changed := n.Watch(); image.Index < index; image, changed = n.Watch() {
 		select {
 		case <-changed:
@@ -251,50 +148,103 @@ func (n *Node) await(ctx context.Context, index uint64) error {
 	return nil
 }
 
-// finish starts a call of raft's and waits for it. Raft never answers one that it
-// has queued when it shuts down, so Close waits for these first.
-func (n *Node) finish(start func() raft.Future) error {
-	n.busy.RLock()
-	defer n.busy.RUnlock()
-	if n.running.Err() != nil {
-		return raft.ErrNotLeader
-	}
-	return start().Error()
-}
-
-func (n *Node) apply(data []byte) outcome {
-	if err := n.Image().Vet(data); err != nil {
-		return outcome{err: err}
-	}
-	var future raft.ApplyFuture
-	switch err := n.finish(func() raft.Future { future = n.raft.Apply(data, 0); return future }); {
-	case err == nil:
-		return future.Response().(outcome)
-	case errors.Is(err, raft.ErrNotLeader), errors.Is(err, raft.ErrLeadershipTransferInProgress):
-		return outcome{err: err}
-	case vfs.IsFull(err):
-		return outcome{err: kerrors.Refuse(kerr.KafkaStorageError, "the metadata cannot be stored: %v", err)}
-	default:
-		return outcome{err: kerrors.Refuse(kerr.NotController, "the metadata may not have been changed: %v", err)}
+// Heartbeat tells the controller that a broker is up. A node that raft does not reach
+// sends none, and so is fenced: it would not learn which partitions it leads.
+func (n *Node) Heartbeat(ctx context.Context, who metadata.Incarnation) {
+	ctx, cancel := context.WithTimeout(ctx, n.config.Session/2)
+	defer cancel()
+	if n.Leads() || time.Since(n.raft.LastContact()) < n.config.Session {
+		_, _ = n.askIndex(ctx, Request{Heartbeat: &who}) // the next heartbeat may get through
 	}
 }
 
-// Close stops the node and releases its files.
-func (n *Node) Close() (err error) {
-	n.closed.Do(func() {
-		n.stop()
-		n.clients.close()
-		if n.started.Load() {
-			n.stream.close() // so that a call which cannot be committed ends with the leader's lease
-			n.busy.Lock()
-			stopped := n.raft.Shutdown()
-			n.busy.Unlock()
-			err = stopped.Error()
+// Progress returns the last index in each member's raft log, by the id of its data
+// directory. It returns nil if there is no controller.
+func (n *Node) Progress(ctx context.Context) map[metadata.ID]uint64 {
+	ctx, cancel := context.WithTimeout(ctx, n.config.Session/2)
+	defer cancel()
+	a, _ := n.askLeader(ctx, Request{Progress: true})
+	return a.Progress
+}
+
+// A confirmation says that the controller's metadata ended at index, at some time after asked.
+type confirmation struct {
+	index uint64
+	asked time.Time
+}
+
+// askIndex sends a request that the controller answers with the index of its metadata,
+// and notes that index for [Node.IsCurrent].
+func (n *Node) askIndex(ctx context.Context, request Request) (Answer, error) {
+	asked := time.Now()
+	a, err := n.askLeader(ctx, request)
+	if err == nil {
+		n.confirmed.Store(&confirmation{a.Index, asked})
+	}
+	return a, err
+}
+
+// IsCurrent reports whether an image has all that the controller had a session ago.
+// A node that is cut off, or was paused, must not delete records by an older image,
+// since a topic's retention may have been raised meanwhile.
+func (n *Node) IsCurrent(image *metadata.Image) bool {
+	if n.self.Address == "" {
+		return true // a lone node is its own controller
+	}
+	confirmed := n.confirmed.Load()
+	return confirmed != nil && time.Since(confirmed.asked) < n.config.Session && image.Index >= confirmed.index
+}
+
+// askLeader sends a request to raft's leader. It repeats the request only while it has
+// surely had no effect: there was no leader, it was never sent, or the node asked does not lead.
+func (n *Node) askLeader(ctx context.Context, request Request) (Answer, error) {
+	pauses := retry.Doubling(time.Millisecond, 25*time.Millisecond)
+	for {
+		if leader, _ := n.raft.LeaderWithID(); leader == "" {
+			n.electIfOnlyVoter()
+		} else if a, err := n.askWhileLeading(ctx, leader, request); err == nil && !a.NotLeader {
+			return a, a.err()
+		} else if err != nil && !errors.Is(err, errUnreachable) && ctx.Err() == nil {
+			return a, kerrors.Refuse(kerr.NotController, "the controller was lost, and may or may not have acted")
 		}
-		n.background.Wait()
-		if n.log != nil {
-			err = errors.Join(err, n.log.Close())
+		select {
+		case <-time.After(pauses.NextBackOff()):
+		case <-n.halted.Done():
+			return Answer{}, context.Cause(n.halted)
+		case <-ctx.Done():
+			return Answer{}, errTimedOut
 		}
-	})
+	}
+}
+
+// askWhileLeading stops waiting for the answer once raft has another leader, since a
+// leader that is cut off would otherwise use up all of the caller's time.
+func (n *Node) askWhileLeading(ctx context.Context, leader raft.ServerAddress, request Request) (Answer, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	if leader != n.self.raftAddress() {
+		go func() {
+			for retry.Sleep(ctx, 50*time.Millisecond) {
+				if now, _ := n.raft.LeaderWithID(); now != leader && now != "" {
+					cancel()
+				}
+			}
+		}()
+	}
+	return n.client.ask(ctx, targetAt(leader), request)
+}
+
+// Close stops the node and releases its files. A second call does nothing.
+func (n *Node) Close() error {
+	if n.closed.Swap(true) {
+		return nil
+	}
+	n.stop()
+	n.client.close()
+	err := n.shutDown()
+	n.background.Wait()
+	if n.log != nil {
+		err = errors.Join(err, n.log.Close())
+	}
 	return err
 }

@@ -76,7 +76,7 @@ func TestClosingLeavesNoCommandUnanswered(t *testing.T) {
 		committed, answered := n.raft.LastIndex(), make(chan outcome)
 		const commands = 4
 		for range commands {
-			go func() { answered <- n.apply(command) }()
+			go func() { answered <- n.commit(command) }()
 			for committed++; n.raft.AppliedIndex() < committed; {
 				time.Sleep(100 * time.Microsecond)
 			}
@@ -96,8 +96,8 @@ func TestClosingLeavesNoCommandUnanswered(t *testing.T) {
 func TestACommandOfALaterReleaseHaltsTheNode(t *testing.T) {
 	for _, data := range []string{`{"version":1,"kind":"later"}`, `{"version":2,"kind":"deleteTopic"}`, `{"version":1,"kind":"deleteTopic","command":{"more":1}}`} {
 		var cause error
-		m := machine{halt: func(err error) { cause = err }}
-		m.image.Store(metadata.NewImage())
+		m := newMachine()
+		m.halt = func(err error) { cause = err }
 		m.Apply(&raft.Log{Index: 1, Data: []byte(data)})
 		known, err := metadata.EncodeCommand(metadata.TakeProducerIDs{Count: 1})
 		must(t, err)

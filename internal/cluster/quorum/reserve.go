@@ -1,10 +1,26 @@
 package quorum
 
+// This file keeps a broker able to act when its disk is full. Freeing space takes a little
+// space: deleting a topic is a command in raft's log, and a start or retention rewrites small
+// files. So the data directory has a reserve, a file of 1 MiB that only holds disk space.
+//
+// A call that finds the disk full shortens the reserve by one step and tries again, until it
+// succeeds or the reserve is down to the floor for that file:
+//
+//	raft's log and snapshot                               may use all of it
+//	other files that a start, recovery or retention edits may use half
+//	records, and files newly created in a partition       may use none
+//
+// Before any log takes more space for records, the reserve is refilled. So space that is freed
+// goes to the reserve first, and producers get only what lies beyond it.
+//
+// All this works below the logs, as a file system, for two reasons. A log takes a failed write
+// as final. And on a file system that copies on write, even an overwrite can find the disk full.
+
 import (
 	"errors"
 	"io/fs"
 	"path/filepath"
-	"sync"
 	"sync/atomic"
 
 	"github.com/kauri/kauri/vfs"
@@ -18,52 +34,45 @@ const (
 	reserveStep = 64 << 10
 )
 
-// A claim is how many bytes of the reserve a file must leave for others.
-type claim int64
+// A floor is how many bytes of the reserve a call must leave for others.
+type floor int64
 
 const (
-	// The metadata may use all, since no start and no deletion gets by without it.
-	metadataClaim claim = 0
-	// The other files that a start, a recovery or retention rewrites may use half.
-	upkeepClaim claim = reserveBytes / 2
-	// Records, indexes and the files of new partitions may use none.
-	noClaim claim = reserveBytes
+	metadataFloor floor = 0
+	upkeepFloor   floor = reserveBytes / 2
+	recordsFloor  floor = reserveBytes
 )
 
-// reservedFS is a data directory's file system, with a file that only holds disk
-// space. A call that finds the disk full is tried again with some of that space,
-// so a broker can still start, expire records and delete the topic that filled it.
-//
-// It works below the logs, because on a file system that copies on write even an
-// overwrite needs space, and a log takes a failed write as final.
+// reservedFS is a data directory's file system, with the reserve.
 type reservedFS struct {
 	vfs.FS
 	dataDir, metadataDir string
 
-	mu    sync.Mutex // held from a release until the call that needed it is over
-	whole atomic.Bool
+	// mu is held from a release of space until the call that needed it is over, so that
+	// no refill takes the space back in between.
+	mu    chanLock
+	whole atomic.Bool // the reserve has its full size
 }
 
 // WithReserve returns the file system through which a broker uses its data directory.
 func WithReserve(under vfs.FS, dataDir string) vfs.FS {
-	return &reservedFS{FS: under, dataDir: filepath.Clean(dataDir), metadataDir: filepath.Join(dataDir, DirName)}
+	return &reservedFS{FS: under, dataDir: filepath.Clean(dataDir), metadataDir: filepath.Join(dataDir, DirName), mu: newChanLock()}
 }
 
-// claimOf returns the claim of a file in the directories of the node itself, and
-// inPartition for any other.
-func (s *reservedFS) claimOf(path string, inPartition claim) claim {
+// floorOf returns the floor for a file, which is inPartition if it lies in a partition's directory.
+func (s *reservedFS) floorOf(path string, inPartition floor) floor {
 	switch filepath.Dir(path) {
 	case s.metadataDir:
-		return metadataClaim
+		return metadataFloor
 	case s.dataDir:
-		return upkeepClaim
+		return upkeepFloor
 	default:
 		return inPartition
 	}
 }
 
 func (s *reservedFS) Create(path string) (vfs.File, error) {
-	return s.open(s.FS.Create, path, s.claimOf(path, noClaim))
+	return s.open(s.FS.Create, path, s.floorOf(path, recordsFloor))
 }
 
 // CreateMode is passed on for [vfs.CreateLike], so that a private file is never open to others.
@@ -74,16 +83,16 @@ func (s *reservedFS) CreateMode(path string, mode fs.FileMode) (vfs.File, error)
 	if !ok {
 		return s.Create(path)
 	}
-	return s.open(func(path string) (vfs.File, error) { return under.CreateMode(path, mode) }, path, s.claimOf(path, noClaim))
+	return s.open(func(path string) (vfs.File, error) { return under.CreateMode(path, mode) }, path, s.floorOf(path, recordsFloor))
 }
 
 func (s *reservedFS) Edit(path string) (vfs.File, error) {
-	return s.open(s.FS.Edit, path, s.claimOf(path, upkeepClaim))
+	return s.open(s.FS.Edit, path, s.floorOf(path, upkeepFloor))
 }
 
-func (s *reservedFS) open(open func(string) (vfs.File, error), path string, c claim) (vfs.File, error) {
-	file := &reservedFile{fs: s, claim: c}
-	err := s.retry(c, 0, func() (err error) {
+func (s *reservedFS) open(open func(string) (vfs.File, error), path string, least floor) (vfs.File, error) {
+	file := &reservedFile{fs: s, floor: least}
+	err := s.retry(least, 0, func() (err error) {
 		file.File, err = open(path)
 		return err
 	})
@@ -94,15 +103,15 @@ func (s *reservedFS) open(open func(string) (vfs.File, error), path string, c cl
 }
 
 // retry runs a call that writes so many bytes, and repeats it with more of the reserve
-// for as long as the disk is full. A sync is never repeated, as it could then report
+// for as long as the disk is full. Syncs never come here: a repeated sync could report
 // success for bytes that the kernel has dropped.
-func (s *reservedFS) retry(c claim, bytes int64, call func() error) error {
+func (s *reservedFS) retry(least floor, bytes int64, call func() error) error {
 	err := call()
-	if c == noClaim || !vfs.IsFull(err) {
+	if least == recordsFloor || !vfs.IsFull(err) {
 		return err
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.mu.lock()
+	defer s.mu.unlock()
 	s.whole.Store(false)
 	reserve, openErr := s.FS.Edit(filepath.Join(s.metadataDir, reserveName))
 	if openErr != nil {
@@ -110,13 +119,13 @@ func (s *reservedFS) retry(c claim, bytes int64, call func() error) error {
 	}
 	defer reserve.Close()
 	left, sizeErr := reserve.Size()
-	// A log asks for more space than it needs before it asks for less, and a snapshot
-	// can wait. Neither may leave the next small write without any.
-	if sizeErr != nil || bytes > (left-int64(c))/2 {
+	// A large call gets nothing, so that small writes never go without. A log that is refused
+	// a large allocation asks for a smaller one, and a snapshot can wait.
+	if sizeErr != nil || bytes > (left-int64(least))/2 {
 		return err
 	}
-	for vfs.IsFull(err) && left > int64(c) {
-		left = max(left-reserveStep, int64(c))
+	for vfs.IsFull(err) && left > int64(least) {
+		left = max(left-reserveStep, int64(least))
 		// The file system may hand the space on only once the change is durable.
 		if reserve.Truncate(left) != nil || reserve.Sync() != nil {
 			break
@@ -132,8 +141,8 @@ func (s *reservedFS) refill() {
 	if s.whole.Load() {
 		return
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.mu.lock()
+	defer s.mu.unlock()
 	path := filepath.Join(s.metadataDir, reserveName)
 	reserve, err := s.FS.Edit(path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -162,35 +171,36 @@ func (s *reservedFS) refill() {
 type reservedFile struct {
 	vfs.File
 	fs    *reservedFS
-	claim claim
-	// appends is set for a segment that takes new batches. Only those reserve space.
+	floor floor
+	// appends is set at the first Reserve, which only a segment that takes new batches calls.
 	appends atomic.Bool
 }
 
-// growthClaim keeps producers from the reserve. It is the claim of a call that may add bytes.
-func (f *reservedFile) growthClaim() claim {
-	if f.claim != metadataClaim && f.appends.Load() {
-		return noClaim
+// growthFloor is the floor for a call that may add bytes. It keeps producers from the
+// reserve, also where recovery opened their segment with a lower floor.
+func (f *reservedFile) growthFloor() floor {
+	if f.floor != metadataFloor && f.appends.Load() {
+		return recordsFloor
 	}
-	return f.claim
+	return f.floor
 }
 
 // Reserve refills the reserve first, so that producers get only the space beyond it.
 func (f *reservedFile) Reserve(position, length int64) error {
 	f.appends.Store(true)
 	f.fs.refill()
-	return f.fs.retry(f.growthClaim(), length, func() error { return f.File.Reserve(position, length) })
+	return f.fs.retry(f.growthFloor(), length, func() error { return f.File.Reserve(position, length) })
 }
 
 func (f *reservedFile) WriteAt(p []byte, position int64) (n int, err error) {
-	err = f.fs.retry(f.growthClaim(), int64(len(p)), func() (err error) {
+	err = f.fs.retry(f.growthFloor(), int64(len(p)), func() (err error) {
 		n, err = f.File.WriteAt(p, position)
 		return err
 	})
 	return n, err
 }
 
-// Truncate always has a claim, because to shorten a file may copy its last block.
+// Truncate may always use the reserve, because shortening a file may copy its last block.
 func (f *reservedFile) Truncate(size int64) error {
-	return f.fs.retry(min(f.claim, upkeepClaim), 0, func() error { return f.File.Truncate(size) })
+	return f.fs.retry(min(f.floor, upkeepFloor), 0, func() error { return f.File.Truncate(size) })
 }

@@ -26,15 +26,12 @@ func (r *modeRecorder) CreateMode(path string, mode fs.FileMode) (vfs.File, erro
 func TestAFileBehindTheReserveIsPrivateFromItsCreation(t *testing.T) {
 	dir := t.TempDir()
 	original := filepath.Join(dir, "original")
-	if err := os.WriteFile(original, nil, 0o600); err != nil {
-		t.Fatal(err)
-	}
+	must(t, os.WriteFile(original, nil, 0o600))
 	disk := &modeRecorder{FS: vfs.OS()}
 	file, err := vfs.CreateLike(WithReserve(disk, dir), filepath.Join(dir, "copy"), original)
-	if err == nil {
-		err = errors.Join(file.Sync(), file.Close())
-	}
-	if err != nil || disk.mode != 0o600 {
-		t.Errorf("the file was created with the mode %v: %v", disk.mode, err)
+	must(t, err)
+	must(t, errors.Join(file.Sync(), file.Close()))
+	if disk.mode != 0o600 {
+		t.Errorf("the file was created with the mode %v", disk.mode)
 	}
 }

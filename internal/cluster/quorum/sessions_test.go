@@ -8,10 +8,13 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/cluster/network"
 	"github.com/kauri/kauri/internal/cluster/peer"
 	"github.com/kauri/kauri/internal/cluster/peer/peertest"
+	"github.com/kauri/kauri/internal/kafka/retry"
 	"github.com/kauri/kauri/vfs"
 )
 
@@ -32,10 +35,10 @@ func TestAClosedPortShortensASession(t *testing.T) {
 	} {
 		var s sessions
 		s.reset()
-		s.silent(image, began, session)
+		s.expired(image, began, session)
 		c.events(&s)
-		s.silent(image, began, session)
-		early, due := s.silent(image, began.Add(c.lasts-1), session), s.silent(image, began.Add(c.lasts), session)
+		s.expired(image, began, session)
+		early, due := s.expired(image, began.Add(c.lasts-1), session), s.expired(image, began.Add(c.lasts), session)
 		if early != nil || !slices.Equal(due, []absence{{who, c.lasts < session}}) {
 			t.Errorf("%s: %v just before %v, and then %v", name, early, c.lasts, due)
 		}
@@ -45,7 +48,7 @@ func TestAClosedPortShortensASession(t *testing.T) {
 func servesAnew(s *sessions, now time.Time) {
 	fenced := metadata.NewImage()
 	fenced.Brokers = map[int32]metadata.Broker{1: {ID: 1, Directory: metadata.ID{1}, Epoch: 5}}
-	s.silent(fenced, now, time.Hour)
+	s.expired(fenced, now, time.Hour)
 }
 
 func TestTheLeaderNoticesAClosedPort(t *testing.T) {
@@ -70,17 +73,23 @@ func TestTheLeaderNoticesAClosedPort(t *testing.T) {
 	leader := start(1, "")
 	defer stop(leader)
 	other := start(2, leader.self.Address)
+	var asking errgroup.Group // these all dial at once, and none may take the node for down
+	for range 8 {
+		asking.Go(func() error { _, err := leader.client.ask(ctx, other.self.target(), Request{}); return err })
+	}
+	must(t, asking.Wait())
 	_, err := leader.Propose(ctx, metadata.RegisterBroker{Broker: metadata.Broker{ID: 2, Directory: metadata.ID{2}, Peer: other.self.Address}, Voters: []int32{1}, ClusterID: metadata.ID{9}})
 	must(t, err)
 	stop(other)
 
 	refused := func() bool {
-		leader.sessions.mu.Lock()
-		defer leader.sessions.mu.Unlock()
-		return leader.sessions.heard[2].refused
+		leader.server.sessions.mu.Lock()
+		defer leader.server.sessions.mu.Unlock()
+		known := leader.server.sessions.byBroker[2]
+		return known != nil && known.refused
 	}
 	for !refused() {
-		if !sleep(ctx, 5*time.Millisecond) {
+		if !retry.Sleep(ctx, 5*time.Millisecond) {
 			t.Fatal("raft's calls to the node told the sessions nothing")
 		}
 	}

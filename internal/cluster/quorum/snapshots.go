@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"sync"
 
 	"github.com/hashicorp/raft"
 
@@ -20,26 +19,29 @@ const (
 	maxSnapshotBytes = 1 << 30
 )
 
-// snapshots keeps raft's latest snapshot in one checksummed file. Raft's own
-// store would pass over a damaged one in silence, and knows no vfs.
+// snapshots keeps raft's latest snapshot in one checksummed file. Raft's own store
+// would pass over a damaged snapshot in silence, and cannot use vfs.
 type snapshots struct {
 	dir manifest.Dir
 
-	mu     sync.Mutex
+	mu     chanLock // guards the file and latest
 	latest *raft.SnapshotMeta
 }
 
-func openSnapshots(dir manifest.Dir) (*snapshots, error) {
-	s := &snapshots{dir: dir}
-	meta, _, err := s.read()
-	if errors.Is(err, fs.ErrNotExist) {
-		return s, nil
+func newSnapshots(dir manifest.Dir) *snapshots { return &snapshots{dir: dir, mu: newChanLock()} }
+
+// load checks the file, before raft starts. It returns the last index that the snapshot
+// covers, or 0 if there is none.
+func (s *snapshots) load() (covered uint64, err error) {
+	if s.latest, _, err = s.read(); errors.Is(err, fs.ErrNotExist) {
+		return 0, nil
+	} else if err != nil {
+		return 0, err
 	}
-	s.latest = meta
-	return s, err
+	return s.latest.Index, nil
 }
 
-// read returns the file's two parts: a line that describes it, and the image.
+// read returns the file's two parts: a line of JSON with raft's description, and the image.
 func (s *snapshots) read() (*raft.SnapshotMeta, []byte, error) {
 	block, err := s.dir.Read(snapshotName, maxSnapshotBytes)
 	if err != nil {
@@ -55,8 +57,8 @@ func (s *snapshots) read() (*raft.SnapshotMeta, []byte, error) {
 }
 
 func (s *snapshots) List() ([]*raft.SnapshotMeta, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.mu.lock()
+	defer s.mu.unlock()
 	if s.latest == nil {
 		return nil, nil
 	}
@@ -64,8 +66,8 @@ func (s *snapshots) List() ([]*raft.SnapshotMeta, error) {
 }
 
 func (s *snapshots) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.mu.lock()
+	defer s.mu.unlock()
 	meta, image, err := s.read()
 	if err == nil && meta.ID != id {
 		err = fmt.Errorf("snapshot %s has given way to %s", id, meta.ID)
@@ -82,6 +84,7 @@ func (s *snapshots) Create(version raft.SnapshotVersion, index, term uint64,
 	}}, nil
 }
 
+// A snapshotSink gathers a snapshot in memory, and Close replaces the file atomically.
 type snapshotSink struct {
 	bytes.Buffer
 	store *snapshots
@@ -93,8 +96,8 @@ func (k *snapshotSink) Cancel() error { return nil }
 
 func (k *snapshotSink) Close() error {
 	s := k.store
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.mu.lock()
+	defer s.mu.unlock()
 	if s.latest != nil && s.latest.Index > k.meta.Index {
 		return fmt.Errorf("snapshot %s is older than %s", k.meta.ID, s.latest.ID)
 	}

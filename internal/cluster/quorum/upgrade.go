@@ -8,8 +8,8 @@ import (
 	"github.com/kauri/kauri/internal/cluster/metadata"
 )
 
-// Upgrade raises the metadata to [LatestVersion] if every node is up and supports
-// it. Otherwise its error names one that is not, or does not.
+// Upgrade raises the metadata to [metadata.LatestVersion] if every node is up and supports
+// that version. Otherwise its error names a node that is down or older.
 func (n *Node) Upgrade(ctx context.Context) error {
 	image := n.Image()
 	if image.Version() >= metadata.LatestVersion {
@@ -38,7 +38,7 @@ func (n *Node) gatherStarts(ctx context.Context, image *metadata.Image) (map[int
 	}
 	starts := map[int32]metadata.Start{}
 	for _, m := range members {
-		a, err := n.ask(ctx, targetAt(m.raftAddress()), new(Request))
+		a, err := n.client.ask(ctx, m.target(), Request{})
 		if err != nil {
 			return nil, fmt.Errorf("node %d does not answer: %w", m.ID, err)
 		}

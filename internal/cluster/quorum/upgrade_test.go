@@ -20,7 +20,7 @@ func TestACommandThatANodeWouldHaltAtIsNotProposed(t *testing.T) {
 		`not JSON`,
 	} {
 		last := n.raft.LastIndex()
-		if _, err := n.askLeader(t.Context(), &Request{Command: []byte(command)}); err == nil || n.raft.LastIndex() != last {
+		if _, err := n.askLeader(t.Context(), Request{Command: []byte(command)}); err == nil || n.raft.LastIndex() != last {
 			t.Errorf("%s was proposed: %v", command, err)
 		}
 	}
@@ -38,7 +38,7 @@ func TestASilentNodeIsRefusedOnlyOnceTheVersionIsRaised(t *testing.T) {
 	must(t, err)
 	defer n.Close()
 	applyAsTheFirstRelease := func() error {
-		a := n.answer(&Request{Join: &Application{Member: n.self}})
+		a := n.server.answer(Request{Join: &Application{Member: n.self}})
 		return a.err()
 	}
 	must(t, applyAsTheFirstRelease())
