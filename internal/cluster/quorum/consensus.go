@@ -66,7 +66,7 @@ func (c *consensus) start(onRefusal func(directory metadata.ID)) (err error) {
 		Stream: c.stream, Logger: logger, MaxPool: 2, Timeout: c.config.Session,
 		MaxRPCsInFlight: 1, // metadata is small, and raft's pipeline can hang at shutdown
 	})
-	c.raft, err = raft.NewRaft(settings, failStopMachine{c.machine, c.log}, c.log, c.log, c.snapshots, transport{network, c, onRefusal})
+	c.raft, err = raft.NewRaft(settings, c.machine, c.log, c.log, c.snapshots, transport{network, c, onRefusal})
 	if err != nil {
 		return errors.Join(err, network.Close())
 	}

@@ -7,9 +7,11 @@ package quorum
 // these types, so fields may be added and never renamed.
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/rpc"
 	"net/rpc/jsonrpc"
@@ -171,9 +173,28 @@ type controlClient struct {
 	conns map[peer.Target]*controlConn // nil once closed
 }
 
+// A controlConn is a connection to one node. [rpc.Client] holds a mutex while it writes,
+// so it writes only to unsent, and the caller then sends those bytes.
 type controlConn struct {
 	*rpc.Client
-	sending chanLock // so that no call waits for the mutex that rpc.Client holds while it writes
+	conn    net.Conn
+	sending chanLock // guards unsent
+	unsent  bytes.Buffer
+}
+
+func (c *controlConn) call(request Request) (Answer, error) {
+	var a Answer
+	c.sending.lock()
+	pending := c.Go(controlMethod, request, &a, make(chan *rpc.Call, 1))
+	_, err := c.unsent.WriteTo(c.conn)
+	c.sending.unlock()
+	if err != nil {
+		return Answer{}, err
+	}
+	if err = (<-pending.Done).Error; errors.Is(err, rpc.ErrShutdown) {
+		err = fmt.Errorf("%w: %w", errUnreachable, err)
+	}
+	return a, err
 }
 
 func newControlClient(config Config, local func(Request) Answer) *controlClient {
@@ -220,16 +241,6 @@ func untilDone(ctx context.Context, call func() (Answer, error)) (Answer, error)
 	}
 }
 
-func (c *controlConn) call(request Request) (a Answer, err error) {
-	c.sending.lock()
-	sent := c.Go(controlMethod, request, &a, make(chan *rpc.Call, 1))
-	c.sending.unlock()
-	if err = (<-sent.Done).Error; errors.Is(err, rpc.ErrShutdown) {
-		err = fmt.Errorf("%w: %w", errUnreachable, err)
-	}
-	return a, err
-}
-
 func (c *controlClient) connect(ctx context.Context, to peer.Target) (*controlConn, error) {
 	c.mu.Lock()
 	open := c.conns[to]
@@ -249,7 +260,12 @@ func (c *controlClient) connect(ctx context.Context, to peer.Target) (*controlCo
 	case c.conns[to] != nil:
 		_ = conn.Close() // another call connected first
 	default:
-		c.conns[to] = &controlConn{jsonrpc.NewClient(conn), newChanLock()}
+		open = &controlConn{conn: conn, sending: newChanLock()}
+		open.Client = jsonrpc.NewClient(struct {
+			io.ReadCloser
+			io.Writer
+		}{conn, &open.unsent})
+		c.conns[to] = open
 	}
 	return c.conns[to], nil
 }

@@ -11,7 +11,7 @@ package quorum
 //  1. No byte leaves raft's connections, since the stream ends with failStopLog.healthy. So
 //     no other node hears of a term that was not stored, or gets an entry that was made up.
 //  2. Nothing is stored, so this node grants no vote, not even to itself.
-//  3. No entry is applied and no snapshot is taken, as failStopMachine sees to.
+//  3. The machine applies no entry and takes no snapshot, since raft may have skipped an entry.
 //
 // Raft itself runs on, so it answers the calls that wait for it and shuts down as usual.
 //
@@ -113,24 +113,4 @@ func (l *failStopLog) GetLog(index uint64, entry *raft.Log) error {
 	l.fail(err)
 	*entry = raft.Log{Index: index, Type: raft.LogNoop}
 	return nil
-}
-
-// failStopMachine stops when the log fails, since raft may from then on have skipped an entry.
-type failStopMachine struct {
-	raft.FSM
-	log *failStopLog
-}
-
-func (m failStopMachine) Apply(entry *raft.Log) any {
-	if err := m.log.failure(); err != nil {
-		return outcome{err: err}
-	}
-	return m.FSM.Apply(entry)
-}
-
-func (m failStopMachine) Snapshot() (raft.FSMSnapshot, error) {
-	if err := m.log.failure(); err != nil {
-		return nil, err
-	}
-	return m.FSM.Snapshot()
 }

@@ -1,6 +1,7 @@
 package quorum
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -14,9 +15,10 @@ import (
 
 // machine is raft's state machine: the latest image, to which raft applies each committed command.
 type machine struct {
-	image  atomic.Pointer[metadata.Image]
-	halt   func(error) // ends [Node.Halted]
-	halted error       // used only on raft's goroutine
+	image      atomic.Pointer[metadata.Image]
+	halt       func(error)  // ends [Node.Halted]
+	logFailure func() error // is [failStopLog.failure]
+	unreadable error        // why a command could not be read; used only on raft's goroutine
 
 	mu      sync.Mutex
 	changed chan struct{} // closed and replaced with each image
@@ -51,20 +53,24 @@ func (m *machine) watch() (*metadata.Image, <-chan struct{}) {
 // Apply halts the node for good at a command that it cannot read. To skip the command
 // would be to serve metadata that the other nodes do not have.
 func (m *machine) Apply(entry *raft.Log) any {
-	command, err := metadata.DecodeCommand(entry.Data)
-	if err != nil && m.halted == nil {
-		m.halted = fmt.Errorf("entry %d of the metadata log: %w", entry.Index, err)
-		m.halt(m.halted)
+	if err := m.failure(); err != nil {
+		return outcome{err: err}
 	}
-	if m.halted != nil {
-		return outcome{err: m.halted}
+	command, err := metadata.DecodeCommand(entry.Data)
+	if err != nil {
+		m.unreadable = fmt.Errorf("entry %d of the metadata log: %w", entry.Index, err)
+		m.halt(m.unreadable)
+		return outcome{err: m.unreadable}
 	}
 	image, err := m.image.Load().Apply(entry.Index, command)
 	m.publish(image)
 	return outcome{image, err}
 }
 
-func (m *machine) Snapshot() (raft.FSMSnapshot, error) { return snapshot{m.image.Load()}, m.halted }
+func (m *machine) Snapshot() (raft.FSMSnapshot, error) { return snapshot{m.image.Load()}, m.failure() }
+
+// failure returns why the machine has stopped, or nil.
+func (m *machine) failure() error { return cmp.Or(m.logFailure(), m.unreadable) }
 
 func (m *machine) Restore(from io.ReadCloser) error {
 	data, err := io.ReadAll(from)

@@ -97,7 +97,7 @@ func TestACommandOfALaterReleaseHaltsTheNode(t *testing.T) {
 	for _, data := range []string{`{"version":1,"kind":"later"}`, `{"version":2,"kind":"deleteTopic"}`, `{"version":1,"kind":"deleteTopic","command":{"more":1}}`} {
 		var cause error
 		m := newMachine()
-		m.halt = func(err error) { cause = err }
+		m.halt, m.logFailure = func(err error) { cause = err }, func() error { return nil }
 		m.Apply(&raft.Log{Index: 1, Data: []byte(data)})
 		known, err := metadata.EncodeCommand(metadata.TakeProducerIDs{Count: 1})
 		must(t, err)

@@ -41,6 +41,7 @@ func (c *consensus) openStorage() (empty bool, err error) {
 	}
 	c.log = &failStopLog{Store: store, running: c.running, halt: c.machine.halt}
 	c.log.healthy, c.log.endHealth = context.WithCancelCause(context.Background())
+	c.machine.logFailure = c.log.failure
 	c.snapshots = newSnapshots(dir)
 	covered, err := c.snapshots.load()
 	if err != nil {
