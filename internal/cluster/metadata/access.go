@@ -20,27 +20,24 @@ type ChangeACLs struct {
 	Remove []acl.Rule `json:"remove,omitempty"`
 }
 
-func (ChangeACLs) kind() string { return "changeACLs" }
-
 func (c ChangeACLs) apply(m *Image) error {
-	if m.ACLs = m.ACLs.With(c.Add, c.Remove); len(m.ACLs) > maxRules {
+	m.ACLs = m.ACLs.With(c.Add, c.Remove)
+	if len(m.ACLs) > maxRules {
 		return kerrors.Refuse(kerr.PolicyViolation, "a cluster can have %d ACLs", maxRules)
 	}
 	return nil
 }
 
-// ChangeUser sets and removes credentials. A user goes with the last one.
+// ChangeUser sets and removes a user's SCRAM credentials. A user without any is removed.
 type ChangeUser struct {
 	Name   string            `json:"name"`
 	Set    []auth.Credential `json:"set,omitempty"`
 	Remove []auth.Hash       `json:"remove,omitempty"`
 	// IfAbsent leaves a user who exists alone.
 	IfAbsent bool `json:"ifAbsent,omitempty"`
-	// Secret is taken if the cluster has none yet.
+	// Secret becomes that of [auth.Users], if the cluster has none yet.
 	Secret []byte `json:"secret"`
 }
-
-func (ChangeUser) kind() string { return "changeUser" }
 
 func (c ChangeUser) apply(m *Image) error {
 	held := map[auth.Hash]auth.Credential{}
@@ -60,7 +57,8 @@ func (c ChangeUser) apply(m *Image) error {
 		held[credential.Hash] = credential
 	}
 	credentials := slices.SortedFunc(maps.Values(held), func(a, b auth.Credential) int { return cmp.Compare(a.Hash, b.Hash) })
-	if m.Users.ByName = with(m.Users.ByName, c.Name, credentials); len(held) == 0 {
+	m.Users.ByName = with(m.Users.ByName, c.Name, credentials)
+	if len(held) == 0 {
 		delete(m.Users.ByName, c.Name)
 	}
 	if len(m.Users.ByName) > maxUsers {

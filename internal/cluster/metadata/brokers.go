@@ -8,22 +8,21 @@ import (
 	"github.com/kauri/kauri/internal/kafka/kerrors"
 )
 
-// RegisterBroker starts a new incarnation of a broker, fenced. So it has left
-// every ISR, and leads again only under a new epoch.
+// RegisterBroker starts a new [Incarnation] of a broker, fenced. The broker leaves every ISR,
+// and so leads again only under a new leader epoch.
 type RegisterBroker struct {
 	Broker Broker `json:"broker"`
-	// MayHaveLost says that it acknowledged unsynced records and did not stop cleanly.
+	// MayHaveLost says that the broker acknowledged unsynced records, and did not stop cleanly.
 	MayHaveLost bool `json:"mayHaveLost,omitempty"`
-	// LastEpoch is the latest that its directory knows of. An old copy knows of too few.
+	// LastEpoch is the last broker epoch that the data directory has noted. If the broker has
+	// served under a later one, the directory is an old copy and may lack records.
 	LastEpoch uint64 `json:"lastEpoch,omitempty"`
-	// KeptLogs says that its directory is new only in name.
+	// KeptLogs says that the directory has a new id only because its metadata was damaged, and still has its logs.
 	KeptLogs bool `json:"keptLogs,omitempty"`
 	// ClusterID and Voters are taken if the cluster has none yet.
 	ClusterID ID      `json:"cluster"`
 	Voters    []int32 `json:"voters,omitempty"`
 }
-
-func (RegisterBroker) kind() string { return "registerBroker" }
 
 func (c RegisterBroker) apply(m *Image) error {
 	if m.ClusterID == (ID{}) {
@@ -32,28 +31,31 @@ func (c RegisterBroker) apply(m *Image) error {
 	b := c.Broker
 	was, known := m.Brokers[b.ID]
 	newDisk := known && was.Directory != b.Directory
-	if b.Epoch, b.ServingSince, b.ServedAs, b.Replaced = m.Index, 0, was.ServedAs, was.Replaced; newDisk {
+	b.Epoch, b.ServingSince, b.ServedAs, b.Replaced = m.Index, 0, was.ServedAs, was.Replaced
+	if newDisk {
 		b.Replaced = was.Directory
 	}
 	m.Brokers = with(m.Brokers, b.ID, b)
 	m.editAllPartitions(func(p *Partition) {
-		switch p.leave(b.ID); {
+		p.leaveISR(b.ID)
+		switch {
 		case p.Awaited == b.Directory && p.Awaited != ID{} && slices.Contains(p.Replicas, b.ID):
-			p.Eligible = plus(p.Eligible, b.ID)
+			p.Eligible = plus(p.Eligible, b.ID) // the missing disk is back
 		case newDisk && !c.KeptLogs:
+			// An empty replica is never eligible, not even as the last: the others would cut their logs to match it.
 			if slices.Equal(p.Eligible, []int32{b.ID}) && len(p.ISR) == 0 {
 				p.Awaited = was.Directory
 			}
 			p.Eligible = minus(p.Eligible, b.ID)
 		case c.MayHaveLost || c.LastEpoch < was.ServedAs:
-			p.doubt(b.ID)
+			p.distrust(b.ID)
 		}
-		p.Offline = minus(p.Offline, b.ID) // it says so again before it serves
+		p.Offline = minus(p.Offline, b.ID) // the broker reports that anew before it is unfenced
 	})
 	return nil
 }
 
-// An Incarnation is one run of a broker.
+// An Incarnation is one run of a broker: its node id and its broker epoch.
 type Incarnation struct {
 	ID    int32  `json:"id"`
 	Epoch uint64 `json:"epoch"`
@@ -66,45 +68,38 @@ func (i Incarnation) check(m *Image) error {
 	return nil
 }
 
-// Fence takes a broker that is silent or stopping out of every ISR. It is one
-// command however many partitions move.
+// edit changes the broker and then every partition, unless the incarnation is over.
+func (i Incarnation) edit(m *Image, broker func(*Broker), partition func(*Partition)) error {
+	if err := i.check(m); err != nil {
+		return err
+	}
+	b := m.Brokers[i.ID]
+	broker(&b)
+	m.Brokers = with(m.Brokers, b.ID, b)
+	m.editAllPartitions(partition)
+	return nil
+}
+
+// Fence takes a broker that is silent or stopping out of every ISR, and so moves its
+// leaderships. It is one command however many partitions move.
 type Fence struct{ Incarnation }
 
-func (Fence) kind() string { return "fence" }
-
 func (c Fence) apply(m *Image) error {
-	if err := c.check(m); err != nil {
-		return err
-	}
-	b := m.Brokers[c.ID]
-	b.ServingSince = 0
-	m.Brokers = with(m.Brokers, b.ID, b)
-	m.editAllPartitions(func(p *Partition) { p.leave(b.ID) })
-	return nil
+	return c.edit(m, func(b *Broker) { b.ServingSince = 0 }, func(p *Partition) { p.leaveISR(c.ID) })
 }
 
-// Unfence is a broker's word that it has its replicas open.
+// Unfence lets a broker lead and join ISRs. The broker sends it once it has its replicas open.
 type Unfence struct{ Incarnation }
 
-func (Unfence) kind() string { return "unfence" }
-
 func (c Unfence) apply(m *Image) error {
-	if err := c.check(m); err != nil {
-		return err
-	}
-	b := m.Brokers[c.ID]
-	b.ServingSince, b.ServedAs = m.Index, b.Epoch
-	m.Brokers = with(m.Brokers, b.ID, b)
-	m.editAllPartitions(func(*Partition) {})
-	return nil
+	// Even an empty edit elects the broker where it is eligible and nobody leads.
+	return c.edit(m, func(b *Broker) { b.ServingSince, b.ServedAs = m.Index, b.Epoch }, func(*Partition) {})
 }
 
-// Promote makes a broker a voter.
+// Promote lists a broker among the voters. The controller then changes raft's configuration to match.
 type Promote struct {
 	ID int32 `json:"id"`
 }
-
-func (Promote) kind() string { return "promote" }
 
 func (c Promote) apply(m *Image) error {
 	switch {
@@ -117,31 +112,27 @@ func (c Promote) apply(m *Image) error {
 	return nil
 }
 
-// Demote takes a node's vote.
+// Demote takes a node's vote, if a majority of the other voters is up.
 type Demote struct {
 	ID int32 `json:"id"`
 }
-
-func (Demote) kind() string { return "demote" }
 
 func (c Demote) apply(m *Image) error {
 	rest := minus(m.Voters, c.ID)
 	switch {
 	case len(rest) == len(m.Voters):
 		return kerrors.Refuse(kerr.VoterNotFound, "node %d does not vote", c.ID)
-	case 2*len(only(rest, m.Serves)) <= len(rest):
+	case 2*len(filter(rest, m.Serves)) <= len(rest):
 		return kerrors.Refuse(kerr.InvalidRequest, "without node %d, no majority of the voters would be up", c.ID)
 	}
 	m.Voters = rest
 	return nil
 }
 
-// UnregisterBroker removes a node that is down and has no replicas, also as a voter.
+// UnregisterBroker removes a node, and its vote. The node must be fenced and have no replicas.
 type UnregisterBroker struct {
 	ID int32 `json:"id"`
 }
-
-func (UnregisterBroker) kind() string { return "unregisterBroker" }
 
 func (c UnregisterBroker) apply(m *Image) error {
 	if !slices.Contains(m.Nodes(), c.ID) {

@@ -6,90 +6,101 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 
 	"github.com/kauri/kauri/internal/store/manifest"
 )
 
-// A Command is one change of the metadata. The log is replayed at each start, so
-// what a released command does must never change: add another instead.
+// A Command is one change of the metadata. Every node applies it, and does so again at each
+// start, so what a released command does must never change: add another command instead.
 type Command interface {
-	kind() string
 	// apply edits m, whose Index is already this command's. After an error m is dropped.
 	apply(m *Image) error
 }
 
-// commandKinds lists every command, under the version of the metadata that added it.
-// A stored command carries that version, and is replayed by its rules.
-var commandKinds = map[int][]func() Command{
-	firstVersion: {
-		blank[RegisterBroker], blank[SetBrokerSettings], blank[TakeProducerIDs],
-		blank[CreateTopic], blank[DeleteTopic], blank[AddPartitions], blank[SetTopicSettings], blank[RaiseEpoch],
-		blank[Fence], blank[Unfence], blank[Promote], blank[Demote], blank[UnregisterBroker],
-		blank[ChangeISRs], blank[ReportReplicas], blank[Elect], blank[Reassign],
-		blank[ChangeACLs], blank[ChangeUser],
-	},
-	StoredSettingsVersion: {blank[RaiseVersion], blank[StoreSettings], blank[NoteRefusedTopic]},
+// A commandKind is how raft's log names one type of command.
+type commandKind struct {
+	name    string
+	version int // of the metadata that added it
+	zero    Command
 }
 
-func versionOf(c Command) int {
-	for version := LatestVersion; version > firstVersion; version-- {
-		if slices.ContainsFunc(commandKinds[version], func(blank func() Command) bool { return blank().kind() == c.kind() }) {
-			return version
-		}
-	}
-	return firstVersion
+var commandKinds = []commandKind{
+	{"registerBroker", firstVersion, RegisterBroker{}},
+	{"fence", firstVersion, Fence{}},
+	{"unfence", firstVersion, Unfence{}},
+	{"promote", firstVersion, Promote{}},
+	{"demote", firstVersion, Demote{}},
+	{"unregisterBroker", firstVersion, UnregisterBroker{}},
+	{"setBrokerSettings", firstVersion, SetBrokerSettings{}},
+	{"takeProducerIDs", firstVersion, TakeProducerIDs{}},
+	{"createTopic", firstVersion, CreateTopic{}},
+	{"deleteTopic", firstVersion, DeleteTopic{}},
+	{"addPartitions", firstVersion, AddPartitions{}},
+	{"setTopicSettings", firstVersion, SetTopicSettings{}},
+	{"raiseEpoch", firstVersion, RaiseEpoch{}},
+	{"changeISRs", firstVersion, ChangeISRs{}},
+	{"reportReplicas", firstVersion, ReportReplicas{}},
+	{"elect", firstVersion, Elect{}},
+	{"reassign", firstVersion, Reassign{}},
+	{"changeACLs", firstVersion, ChangeACLs{}},
+	{"changeUser", firstVersion, ChangeUser{}},
+	{"raiseVersion", StoredSettingsVersion, RaiseVersion{}},
+	{"storeSettings", StoredSettingsVersion, StoreSettings{}},
+	{"noteRefusedTopic", StoredSettingsVersion, NoteRefusedTopic{}},
 }
 
-func blank[T any, P interface {
-	*T
-	Command
-}]() Command {
-	return P(new(T))
+// kindOf takes a command or a pointer to one.
+func kindOf(c Command) commandKind {
+	of := reflect.Indirect(reflect.ValueOf(c)).Type()
+	return commandKinds[slices.IndexFunc(commandKinds, func(k commandKind) bool { return reflect.TypeOf(k.zero) == of })]
 }
 
-// Apply returns the image after a command at an index. A refused command only
-// moves the index.
+// Apply returns the image after the command at an index of raft's log. A refused command
+// gives an error, and an image in which only the index has moved.
 func (m *Image) Apply(index uint64, c Command) (*Image, error) {
-	next := m.clone()
-	next.Index = index
-	err := c.apply(next)
-	if err != nil {
-		next = m.clone()
-		next.Index = index
+	next := m.cloneAt(index)
+	if err := c.apply(next); err != nil {
+		return m.cloneAt(index), err
 	}
-	return next, err
+	return next, nil
 }
 
+// An envelope is a command as raft's log holds it.
 type envelope struct {
 	Version int             `json:"version"`
 	Kind    string          `json:"kind"`
 	Command json.RawMessage `json:"command"`
 }
 
+// EncodeCommand returns a command as raft's log holds it.
 func EncodeCommand(c Command) ([]byte, error) {
 	body, err := json.Marshal(c)
 	if err != nil {
 		return nil, err
 	}
-	return json.Marshal(envelope{versionOf(c), c.kind(), body})
+	kind := kindOf(c)
+	return json.Marshal(envelope{kind.version, kind.name, body})
 }
 
+// DecodeCommand returns a pointer to the command, or [manifest.ErrVersion] for that of a later release.
 func DecodeCommand(data []byte) (Command, error) {
 	var e envelope
 	if err := json.Unmarshal(data, &e); err != nil {
 		return nil, err
 	}
-	for _, blank := range commandKinds[e.Version] {
-		if c := blank(); c.kind() == e.Kind {
+	for _, kind := range commandKinds {
+		if kind.name == e.Kind && kind.version == e.Version {
+			c := reflect.New(reflect.TypeOf(kind.zero)).Interface().(Command)
 			return c, decodeStrictly(e.Command, c)
 		}
 	}
 	return nil, fmt.Errorf("%w: the command %q of version %d", manifest.ErrVersion, e.Kind, e.Version)
 }
 
-// decodeStrictly refuses a field that it does not know, since nodes that skipped
-// it would come to differ from those that did not.
+// decodeStrictly refuses a field that it does not know, since a node that skipped the
+// field would come to differ from the nodes that know it.
 func decodeStrictly[T any](data []byte, into T) error {
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.DisallowUnknownFields()
@@ -114,12 +125,10 @@ func without[K comparable, V any](m map[K]V, key K) map[K]V {
 	return changed
 }
 
-// TakeProducerIDs gives the sender the Count ids below the resulting NextProducerID.
+// TakeProducerIDs gives the sender a block of producer ids: the Count below the resulting NextProducerID.
 type TakeProducerIDs struct {
 	Count int64 `json:"count"`
 }
-
-func (TakeProducerIDs) kind() string { return "takeProducerIDs" }
 
 func (c TakeProducerIDs) apply(m *Image) error {
 	if c.Count <= 0 || m.NextProducerID+c.Count < 0 {

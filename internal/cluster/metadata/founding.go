@@ -12,7 +12,7 @@ import (
 // FoundingIndex is the index of the image that a [Founding] makes.
 const FoundingIndex = 1
 
-// A Founding is a cluster of one that starts with topics.
+// A Founding describes a cluster of one that starts with topics, as an import from Kafka does.
 type Founding struct {
 	NodeID    int32
 	Directory ID
@@ -28,7 +28,7 @@ type Founding struct {
 	Enforced settings.Enforcement
 }
 
-// A FoundedTopic has for each partition a leader epoch, which its first leader will pass.
+// A FoundedTopic has each partition's last leader epoch in Epochs. The first leader gets a higher one.
 type FoundedTopic struct {
 	Name     string
 	ID       ID

@@ -1,7 +1,19 @@
-// Package metadata keeps the cluster's metadata: brokers, topics, leaders and
-// settings. An [Image] is that metadata at one moment and never changes. A
-// [Command] makes the next from it, as a pure function. Package quorum has the
-// nodes agree on the order of commands.
+// Package metadata is the cluster's metadata: brokers, topics, leaders, ISRs, settings, users
+// and ACLs. An [Image] is that metadata at one index of raft's log, and a [Command] makes the
+// next image from it. Package quorum has the nodes agree on the order of the commands.
+//
+// These things always hold:
+//
+//   - Applying a command is a pure function of the image, the index and the command. It reads
+//     no clock and draws no random number, so every node comes to the same image. A sender
+//     puts whatever it has chosen, such as a new topic's id, into the command.
+//   - An image never changes, so any goroutine may read it without a lock. The next image
+//     shares all that the command left alone, and copies the maps and slices that it edits.
+//   - The JSON of commands and images is stored, and sent between nodes of different releases.
+//     Anything new needs a new version of the metadata, as version.go describes.
+//
+// partition.go has the rules for leaders and the ISR, and start.go those for the settings
+// that nodes are started with.
 package metadata
 
 import (
@@ -20,25 +32,25 @@ import (
 // NoLeader is the leader of a partition that has none.
 const NoLeader = -1
 
-// An Image must not be changed, nor anything that it points to.
+// An Image is the metadata after one command. Neither it nor anything that it points to may be changed.
 type Image struct {
 	facts
 	byName, byID *btree.BTreeG[*Topic]
-	// deleted lets a broker tell a directory that it may remove from one whose
-	// topic is missing for any other reason.
+	// deleted has the id of every topic ever deleted. A broker removes a partition's directory
+	// for these, and never because its topic is merely missing, as it is from an old image.
 	deleted    *btree.BTreeG[ID]
-	partitions int
+	partitions int // of all topics
 }
 
-// facts is the part of an image that is small enough to copy.
+// facts is the part of an image that each command copies. Its maps and slices stay shared.
 type facts struct {
 	Index     uint64 `json:"index"` // of the last command applied
 	ClusterID ID     `json:"cluster"`
 
 	Brokers map[int32]Broker `json:"brokers"`
-	// Voters are the nodes that should vote in raft, in order. Some may never have registered.
+	// Voters are the nodes that should vote in raft, sorted. A founder is among them before it has registered.
 	Voters []int32 `json:"voters"`
-	// BrokerSettings are the dynamic ones, by node id and under [EveryBroker].
+	// BrokerSettings are the dynamic settings, by node id and under [EveryBroker].
 	BrokerSettings map[string]map[string]string `json:"brokerSettings,omitempty"`
 	// SettingsIndex rises whenever the settings of any broker may have changed.
 	SettingsIndex  uint64 `json:"settingsIndex"`
@@ -49,12 +61,12 @@ type facts struct {
 
 	// The rest is absent from version 1, whose snapshots must stay as they were.
 
-	// RaisedTo is the version, once that is above 1.
+	// RaisedTo is the version of the metadata, once that is above 1.
 	RaisedTo int `json:"version,omitempty"`
 	// StoredSettings stand in for the brokers' static settings. They are the cluster's
 	// defaults that starts have given, and whatever an import has carried over.
 	StoredSettings map[string]string `json:"storedSettings,omitempty"`
-	// Starts is by node id. A removed node's stays, so that the cluster stays secured.
+	// Starts is by node id. The entry of a removed node stays, so that what it enforced is still required.
 	Starts map[int32]Start `json:"starts,omitempty"`
 	// RefusedTopics has, by name, the index of each [NoteRefusedTopic].
 	RefusedTopics map[string]uint64 `json:"refusedTopics,omitempty"`
@@ -63,18 +75,18 @@ type facts struct {
 // A Broker is a node as it last registered.
 type Broker struct {
 	ID        int32      `json:"id"`
-	Epoch     uint64     `json:"epoch"` // rises with each start
+	Epoch     uint64     `json:"epoch"` // the broker epoch: the index of its registration
 	Rack      string     `json:"rack,omitempty"`
 	Endpoints []Endpoint `json:"endpoints"`
 
-	// Peer is where other nodes reach it, and is empty for a lone node.
+	// Peer is the address at which other nodes reach the broker. It is empty for a lone node.
 	Peer      string `json:"peer,omitempty"`
-	Directory ID     `json:"directory"`
-	// Replaced is the directory that it had before it lost that disk.
+	Directory ID     `json:"directory"` // the random id of its data directory
+	// Replaced is the id of the previous data directory, if the node has come back with a new one.
 	Replaced ID `json:"replaced,omitzero"`
-	// ServedAs is the epoch under which it last served.
+	// ServedAs is the broker epoch under which the broker was last unfenced.
 	ServedAs uint64 `json:"servedAs,omitempty"`
-	// ServingSince is the index at which it last began to serve, or 0 while it is fenced.
+	// ServingSince is the index at which the broker was unfenced, or 0 while it is fenced.
 	ServingSince uint64 `json:"servingSince,omitempty"`
 }
 
@@ -102,8 +114,8 @@ func (b Broker) Endpoint(listener string) (Endpoint, bool) {
 	return b.Endpoints[i], true
 }
 
-// A Topic is replaced whenever anything in it changes, so two images that point
-// to the same one agree on it.
+// A Topic is replaced whenever anything in it changes. So a reader finds what has changed
+// between two images by comparing pointers.
 type Topic struct {
 	Name       string            `json:"name"`
 	ID         ID                `json:"id"`
@@ -167,10 +179,13 @@ func (m *Image) collision(name string) (found *Topic) {
 	return found
 }
 
-// clone returns an image that a command may edit, but for its maps and topics.
-// Only the one goroutine that applies commands may clone a shared image.
-func (m *Image) clone() *Image {
-	return &Image{facts: m.facts, byName: m.byName.Clone(), byID: m.byID.Clone(), deleted: m.deleted.Clone(), partitions: m.partitions}
+// cloneAt returns an image that a command may edit. Its maps, slices and topics are still
+// shared, and must be replaced and not written to. Cloning a btree writes to it, so only
+// the one goroutine that applies commands may call this on a shared image.
+func (m *Image) cloneAt(index uint64) *Image {
+	next := &Image{facts: m.facts, byName: m.byName.Clone(), byID: m.byID.Clone(), deleted: m.deleted.Clone(), partitions: m.partitions}
+	next.Index = index
+	return next
 }
 
 func (m *Image) put(t *Topic) {
@@ -181,14 +196,15 @@ func (m *Image) put(t *Topic) {
 	m.partitions += len(t.Partitions)
 }
 
-// editPartitions gives edit a copy of each partition of a topic, elects a leader
-// where one is needed, and replaces the topic if anything has changed. An edit
-// must replace a slice, and never write to it.
+// editPartitions gives edit a copy of each partition of a topic, and then restores that
+// partition's invariants. It replaces the topic if anything has changed. The copy shares
+// its slices, so edit must replace a slice and never write to it.
 func (m *Image) editPartitions(t *Topic, edit func(index int32, p *Partition)) {
 	edited := t
 	for i, p := range t.Partitions {
 		edit(int32(i), &p)
-		if m.settle(&p); p.equal(&t.Partitions[i]) {
+		m.restoreInvariants(&p)
+		if p.equal(&t.Partitions[i]) {
 			continue
 		}
 		if edited == t {
@@ -209,11 +225,14 @@ func (m *Image) editAllPartitions(edit func(p *Partition)) {
 	}
 }
 
-// A Ref names a partition.
+// A Ref names a partition by its topic's id, and so never one of a later topic with the same name.
 type Ref struct {
 	Topic ID    `json:"topic"`
 	Index int32 `json:"index"`
 }
+
+// ref is promoted to the types that embed a Ref, for editEach.
+func (r Ref) ref() Ref { return r }
 
 // Partition returns the partition that ref names, or nil.
 func (m *Image) Partition(ref Ref) *Partition {
@@ -224,10 +243,10 @@ func (m *Image) Partition(ref Ref) *Partition {
 }
 
 // editEach edits the partitions that items name, and passes over those that are gone.
-func editEach[T any](m *Image, items []T, ref func(T) Ref, edit func(T, *Partition)) {
+func editEach[T interface{ ref() Ref }](m *Image, items []T, edit func(T, *Partition)) {
 	byTopic := map[ID]map[int32]T{}
 	for _, item := range items {
-		r := ref(item)
+		r := item.ref()
 		if byTopic[r.Topic] == nil {
 			byTopic[r.Topic] = map[int32]T{}
 		}

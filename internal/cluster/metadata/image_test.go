@@ -12,19 +12,14 @@ import (
 	_ "github.com/kauri/kauri/internal/testing/seeded"
 )
 
-type failer interface {
-	Helper()
-	Fatal(...any)
-}
-
-func must(t failer, err error) {
+func must(t rapid.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
 	}
 }
 
-func text(t failer, m *Image) string {
+func text(t rapid.TB, m *Image) string {
 	t.Helper()
 	data, err := json.Marshal(m)
 	must(t, err)

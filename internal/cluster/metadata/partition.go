@@ -1,5 +1,37 @@
 package metadata
 
+// This file has the controller's rules for who is in sync and who leads.
+//
+// A record is committed once it is below the high watermark, and the aim is that every leader
+// has every committed record. The controller never sees a log, so it goes by two sets:
+//
+//   - The ISR. A leader commits a record only once all of the ISR has it.
+//   - The eligible leader replicas, as in Kafka's KIP-966. While the ISR is smaller than
+//     min.insync.replicas, the high watermark stands still. So a replica whose leaving made the
+//     ISR that small, or that left later, still has every committed record.
+//
+// A replica moves between them like this:
+//
+//	        fenced, restarted or lagging        the ISR is large enough again,
+//	        (leaveISR)                          or it may have lost records (distrust)
+//	  ISR ─────────────────────────▶ Eligible ─────────────────────────▶ neither
+//	   ▲                                │                                   │
+//	   └─ has caught up, or is elected ─┘                                   │
+//	   └─ has caught up, or wins an unclean election ───────────────────────┘
+//
+// Only [Elect] chooses a leader itself. Other commands edit these sets, and if the leader is
+// then not in the ISR, restoreInvariants elects the first usable replica that is. If the ISR is
+// empty, it elects the first usable one that is eligible. Without either, the partition waits.
+//
+// These things always hold:
+//
+//   - The leader is in the ISR, and no replica is in both sets.
+//   - Only members of the two sets are elected, unless an election is asked to be unclean.
+//   - They all have every committed record, with one exception: the last of them stays
+//     eligible even if it may have lost some, since no replica is known to have more.
+//   - The leader epoch rises with each change of leader. It also rises when a replica's log
+//     may start anew, so that no earlier fetch of that replica counts as an acknowledgement.
+
 import (
 	"slices"
 
@@ -8,47 +40,48 @@ import (
 	"github.com/kauri/kauri/internal/kafka/kerrors"
 )
 
-// A Partition says who holds a partition and who leads it.
-//
-// Every member of ISR and of Eligible has every committed record, and only those
-// are elected, unless an election is asked to be unclean.
+// A Partition says which brokers hold a partition, and which of them leads it.
 type Partition struct {
 	Replicas []int32  `json:"replicas"` // the preferred leader first
-	Since    []uint64 `json:"since"`    // for each, the index at which it was assigned
+	Since    []uint64 `json:"since"`    // for each replica, the index at which it was assigned
 	ISR      []int32  `json:"isr"`
-	// Eligible left the ISR when it fell below MinISR. A leader commits nothing
-	// while that lasts, so they miss nothing.
+	// Eligible are the eligible leader replicas. There are none while [Partition.CanCommit].
 	Eligible []int32 `json:"eligible,omitempty"`
-	MinISR   int     `json:"minISR"`
-	// Awaited is the directory of the last that was trusted, once its node has come
-	// back with another. It may only have been mislaid.
+	// MinISR is the min.insync.replicas that the leader goes by. It changes here first,
+	// so that the leader and the controller agree on when the high watermark stands still.
+	MinISR int `json:"minISR"`
+	// Awaited is the data directory of the last eligible replica, whose node has come back
+	// with an empty one. The old disk may only be unmounted, and is eligible if it returns.
 	Awaited ID `json:"awaited,omitzero"`
-	// Offline have said that they cannot use their files.
+	// Offline are the replicas whose brokers have reported that they cannot use the files.
 	Offline []int32 `json:"offline,omitempty"`
 
 	Leader      int32 `json:"leader"`
 	LeaderEpoch int32 `json:"leaderEpoch"`
-	Version     int32 `json:"version"` // rises with every change
+	Version     int32 `json:"version"` // Kafka's partition epoch, which rises with every change
 
-	// During a reassignment, Replicas is the old ones and then Adding.
+	// Target is the replicas that a reassignment in progress is to end with, and Adding those
+	// of them that are new. Replicas is meanwhile the old replicas, followed by Adding.
 	Target []int32 `json:"target,omitempty"`
 	Adding []int32 `json:"adding,omitempty"`
-	// Narrowed says that a reassignment has lowered the replication factor.
+	// Narrowed says that a reassignment has lowered the replication factor. The controller
+	// then does not raise it again, as it otherwise does for internal topics.
 	Narrowed bool `json:"narrowed,omitempty"`
 }
 
 // Factor returns the replication factor, which a reassignment changes only at its end.
 func (p *Partition) Factor() int { return len(p.Replicas) - len(p.Adding) }
 
-// CanCommit reports whether enough replicas are in sync.
+// CanCommit reports whether the ISR is large enough for the high watermark to advance.
 func (p *Partition) CanCommit() bool { return len(p.ISR) >= min(p.MinISR, p.Factor()) }
 
-// Trusts reports whether a replica may be elected for what it has.
+// Trusts reports whether a replica is in the ISR or eligible, and so may win a clean election.
 func (p *Partition) Trusts(id int32) bool {
 	return slices.Contains(p.ISR, id) || slices.Contains(p.Eligible, id)
 }
 
-// AssignedAt returns the index at which a broker got its replica.
+// AssignedAt returns the index at which a broker got its replica. A replica that has
+// moved away and back has a new one.
 func (p *Partition) AssignedAt(id int32) uint64 { return p.Since[slices.Index(p.Replicas, id)] }
 
 func (p *Partition) equal(q *Partition) bool {
@@ -57,7 +90,8 @@ func (p *Partition) equal(q *Partition) bool {
 		slices.Equal(p.Replicas, q.Replicas) && slices.Equal(p.Target, q.Target)
 }
 
-func only(ids []int32, keep func(int32) bool) []int32 {
+// filter, minus and plus never write to ids, which earlier images share.
+func filter(ids []int32, keep func(int32) bool) []int32 {
 	if !slices.ContainsFunc(ids, func(id int32) bool { return !keep(id) }) {
 		return ids
 	}
@@ -65,7 +99,7 @@ func only(ids []int32, keep func(int32) bool) []int32 {
 }
 
 func minus(ids []int32, id int32) []int32 {
-	return only(ids, func(other int32) bool { return other != id })
+	return filter(ids, func(other int32) bool { return other != id })
 }
 
 func plus(ids []int32, id int32) []int32 {
@@ -79,22 +113,24 @@ func among(ids []int32) func(int32) bool {
 	return func(id int32) bool { return slices.Contains(ids, id) }
 }
 
-// leave takes a replica that has all it acknowledged out of the ISR. It stays
-// eligible, if settle finds that nothing can be committed without it.
-func (p *Partition) leave(id int32) {
+// leaveISR takes out a replica that still has all that it acknowledged. The replica becomes
+// eligible, and restoreInvariants undoes that if the ISR can commit without it.
+func (p *Partition) leaveISR(id int32) {
 	if slices.Contains(p.ISR, id) {
 		p.ISR, p.Eligible = minus(p.ISR, id), plus(p.Eligible, id)
 	}
 }
 
-// doubt is for a replica that may have lost some. It stays eligible only if no other is.
-func (p *Partition) doubt(id int32) {
-	if p.leave(id); len(p.ISR) > 0 || len(p.Eligible) > 1 {
+// distrust takes out a replica that may have lost records. The replica stays eligible only
+// if no other is in the ISR or eligible.
+func (p *Partition) distrust(id int32) {
+	p.leaveISR(id)
+	if len(p.ISR) > 0 || len(p.Eligible) > 1 {
 		p.Eligible = minus(p.Eligible, id)
 	}
 }
 
-// Usable reports whether a replica could lead or follow now.
+// Usable reports whether a replica could lead or follow now: it is neither fenced nor offline.
 func (m *Image) Usable(p *Partition, id int32) bool {
 	return m.Serves(id) && !slices.Contains(p.Offline, id)
 }
@@ -109,30 +145,32 @@ func (m *Image) firstUsable(p *Partition, test func(int32) bool) int32 {
 	return NoLeader
 }
 
-func (p *Partition) lead(id int32) {
+func (p *Partition) setLeader(id int32) {
 	if id != p.Leader {
 		p.Leader, p.LeaderEpoch = id, p.LeaderEpoch+1
 	}
 }
 
-// settle makes a partition whole after any edit.
-func (m *Image) settle(p *Partition) {
-	if p.Target != nil && len(only(p.Target, among(p.ISR))) == len(p.Target) {
+// restoreInvariants follows every edit. It ends a reassignment whose target is all in sync,
+// elects a leader if the ISR has none, and drops the replicas that are no longer eligible.
+func (m *Image) restoreInvariants(p *Partition) {
+	if p.Target != nil && len(filter(p.Target, among(p.ISR))) == len(p.Target) {
 		p.keepOnly(p.Target)
 	}
 	if !slices.Contains(p.ISR, p.Leader) {
 		if len(p.ISR) == 0 {
 			if id := m.firstUsable(p, among(p.Eligible)); id != NoLeader {
 				p.ISR = []int32{id}
-				p.Leader = NoLeader // so that it too gets a new epoch
+				p.Leader = NoLeader // so that the epoch rises even if the same replica leads again
 			}
 		}
-		p.lead(m.firstUsable(p, among(p.ISR)))
+		p.setLeader(m.firstUsable(p, among(p.ISR)))
 	}
 	if len(p.ISR) > 0 {
 		p.Awaited = ID{}
 	}
-	if p.Eligible = only(p.Eligible, func(id int32) bool { return !slices.Contains(p.ISR, id) }); p.CanCommit() {
+	p.Eligible = filter(p.Eligible, func(id int32) bool { return !slices.Contains(p.ISR, id) })
+	if p.CanCommit() {
 		p.Eligible = nil
 	}
 }
@@ -145,29 +183,28 @@ func (p *Partition) keepOnly(replicas []int32) {
 	}
 	kept := among(replicas)
 	p.Replicas, p.Since, p.Target, p.Adding = replicas, since, nil, nil
-	p.ISR, p.Eligible, p.Offline = only(p.ISR, kept), only(p.Eligible, kept), only(p.Offline, kept)
+	p.ISR, p.Eligible, p.Offline = filter(p.ISR, kept), filter(p.Eligible, kept), filter(p.Offline, kept)
 }
 
-// ChangeISRs is what leaders ask for their partitions.
+// ChangeISRs is Kafka's AlterPartition: the changes that a leader asks for in its partitions.
 type ChangeISRs struct {
 	Changes []ISRChange `json:"changes"`
 }
 
-// An ISRChange counts only if the partition is still at Version. It then raises
-// the version whatever else it does, so that no copy of it counts later.
+// An ISRChange counts only if the partition is still at Version. It then raises the version
+// even if it changes nothing else, so that a delayed copy of it cannot count later.
 type ISRChange struct {
 	Ref
 	Version int32   `json:"version"`
 	Remove  []int32 `json:"remove,omitempty"`
-	// Add has the broker epoch under which each was seen to have caught up.
+	// Add has the broker epoch under which each replica was seen to have caught up.
+	// A broker that has restarted since then may have lost records, and is not added.
 	Add    map[int32]uint64 `json:"add,omitempty"`
 	MinISR int              `json:"minISR"`
 }
 
-func (ChangeISRs) kind() string { return "changeISRs" }
-
 func (c ChangeISRs) apply(m *Image) error {
-	editEach(m, c.Changes, func(c ISRChange) Ref { return c.Ref }, func(c ISRChange, p *Partition) {
+	editEach(m, c.Changes, func(c ISRChange, p *Partition) {
 		if c.Version != p.Version {
 			return
 		}
@@ -176,7 +213,7 @@ func (c ChangeISRs) apply(m *Image) error {
 			if epoch, ok := c.Add[id]; ok && m.Usable(p, id) && m.Brokers[id].Epoch == epoch {
 				p.ISR = plus(p.ISR, id)
 			} else if slices.Contains(c.Remove, id) {
-				p.leave(id)
+				p.leaveISR(id)
 			}
 		}
 	})
@@ -190,35 +227,29 @@ type ReportReplicas struct {
 	Up   []Ref `json:"up,omitempty"`
 }
 
-func (ReportReplicas) kind() string { return "reportReplicas" }
-
 func (c ReportReplicas) apply(m *Image) error {
 	if err := c.check(m); err != nil {
 		return err
 	}
-	editEach(m, c.Up, self, func(_ Ref, p *Partition) { p.Offline = minus(p.Offline, c.ID) })
-	editEach(m, c.Down, self, func(_ Ref, p *Partition) {
+	editEach(m, c.Up, func(_ Ref, p *Partition) { p.Offline = minus(p.Offline, c.ID) })
+	editEach(m, c.Down, func(_ Ref, p *Partition) {
 		if slices.Contains(p.Replicas, c.ID) && !slices.Contains(p.Offline, c.ID) {
-			p.doubt(c.ID)
-			// It may now throw its log away, so no fetch from before may vouch for it.
+			p.distrust(c.ID)
+			// The replica may now throw its log away, so its earlier fetches must not count.
 			p.Offline, p.LeaderEpoch = plus(p.Offline, c.ID), p.LeaderEpoch+1
 		}
 	})
 	return nil
 }
 
-func self(ref Ref) Ref { return ref }
-
-// Elect gives partitions their preferred leader. If it is unclean, it gives those
-// without a leader any replica that is up, and so may lose records.
+// Elect gives partitions their preferred leader, if that is in the ISR. An unclean election
+// instead gives leaderless partitions any usable replica, and so may lose committed records.
 type Elect struct {
 	Partitions []Ref `json:"partitions"`
 	Unclean    bool  `json:"unclean,omitempty"`
 }
 
-func (Elect) kind() string { return "elect" }
-
-// Winner returns who would be elected, or why nobody.
+// Winner returns the replica that would be elected, or Kafka's error for why none would.
 func (c Elect) Winner(m *Image, p *Partition) (int32, error) {
 	switch preferred := p.Replicas[0]; {
 	case c.Unclean && p.Leader != NoLeader, !c.Unclean && p.Leader == preferred:
@@ -235,9 +266,10 @@ func (c Elect) Winner(m *Image, p *Partition) (int32, error) {
 }
 
 func (c Elect) apply(m *Image) error {
-	editEach(m, c.Partitions, self, func(_ Ref, p *Partition) {
+	editEach(m, c.Partitions, func(_ Ref, p *Partition) {
 		if id, err := c.Winner(m, p); err == nil {
-			if p.lead(id); c.Unclean {
+			p.setLeader(id)
+			if c.Unclean {
 				p.ISR, p.Eligible = []int32{id}, nil
 			}
 		}
@@ -245,19 +277,17 @@ func (c Elect) apply(m *Image) error {
 	return nil
 }
 
-// Reassign moves partitions. The new replicas copy, and the old ones go once all
-// of the new are in sync.
+// Reassign moves partitions. The new replicas are added at once and copy the log. The old
+// ones go when the whole target is in the ISR. A move replaces any that is in progress.
 type Reassign struct {
 	Moves []Move `json:"moves"`
 }
 
-// A Move with a nil Target cancels.
+// A Move is the reassignment of one partition. A nil Target cancels the one in progress.
 type Move struct {
 	Ref
 	Target []int32 `json:"target"`
 }
-
-func (Reassign) kind() string { return "reassign" }
 
 // Check returns why the move would be passed over on m.
 func (c Move) Check(m *Image) error {
@@ -276,14 +306,14 @@ func (c Move) Check(m *Image) error {
 }
 
 func (c Reassign) apply(m *Image) error {
-	sound := slices.DeleteFunc(slices.Clone(c.Moves), func(move Move) bool { return move.Check(m) != nil })
-	editEach(m, sound, func(move Move) Ref { return move.Ref }, func(move Move, p *Partition) {
+	valid := slices.DeleteFunc(slices.Clone(c.Moves), func(move Move) bool { return move.Check(m) != nil })
+	editEach(m, valid, func(move Move, p *Partition) {
 		old := slices.Clone(p.Replicas[:p.Factor()])
-		p.keepOnly(slices.Concat(old, only(p.Adding, among(move.Target))))
+		p.keepOnly(slices.Concat(old, filter(p.Adding, among(move.Target))))
 		for _, id := range move.Target {
 			if !slices.Contains(p.Replicas, id) {
 				p.Replicas, p.Since = append(p.Replicas, id), append(p.Since, m.Index)
-				p.LeaderEpoch++ // it may have had a replica before, whose fetches must not count
+				p.LeaderEpoch++ // the broker may have had a replica before, whose fetches must not count
 			}
 		}
 		p.Target, p.Adding = move.Target, p.Replicas[len(old):]

@@ -5,9 +5,9 @@ import (
 	"slices"
 )
 
-// spread places count partitions. Leaders go round the brokers from turn on. A
-// partition's replicas lie in as many racks as they can, and each lap pairs the
-// leaders with other followers, so that a failed broker's load falls on all.
+// spread returns the replicas of count new partitions. Leaders go round the ring of brokers,
+// starting at position turn. A partition's replicas lie in as many racks as they can. Each lap
+// pairs the leaders with other followers, so that a failed broker's load falls on all the rest.
 func spread(brokers []Broker, turn, count, replicas int) [][]int32 {
 	ring, racks := interleaveRacks(brokers)
 	plan := make([][]int32, count)

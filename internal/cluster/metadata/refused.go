@@ -10,14 +10,12 @@ import (
 const maxRefusedTopics = 10_000
 
 // NoteRefusedTopic records that a topic could not be created with the settings that a
-// client asked for. A client such as MirrorMaker goes on to produce to it all the same,
-// through any node. If that created the topic, the default retention would delete
-// records that its own settings were to keep. The note goes when the topic is created.
+// client asked for. A client such as MirrorMaker goes on to produce to the topic all the same,
+// through any node. If that created it automatically, the default retention would delete
+// records that the refused settings were to keep. The note goes when the topic is created.
 type NoteRefusedTopic struct {
 	Name string `json:"name"`
 }
-
-func (NoteRefusedTopic) kind() string { return "noteRefusedTopic" }
 
 func (c NoteRefusedTopic) apply(m *Image) error {
 	if err := CheckTopicName(c.Name); err != nil || m.Topic(c.Name) != nil {
@@ -31,5 +29,5 @@ func (c NoteRefusedTopic) apply(m *Image) error {
 	return nil
 }
 
-// WasRefused reports whether a topic awaits a creation with settings that can be taken.
+// WasRefused reports whether a topic has such a note, and so must not be created automatically.
 func (m *Image) WasRefused(name string) bool { return m.RefusedTopics[name] > 0 }

@@ -13,24 +13,22 @@ import (
 	"github.com/kauri/kauri/internal/settings"
 )
 
-// EveryBroker is the key in BrokerSettings of those that are set for all brokers.
+// EveryBroker is the key in BrokerSettings of the dynamic settings for all brokers.
 const EveryBroker = ""
 
-// ErrOutdated refuses a change of settings that were changed meanwhile.
+// ErrOutdated refuses a command that was planned on metadata which has since changed. The sender plans again.
 var ErrOutdated = kerrors.Refuse(kerr.InvalidUpdateVersion, "the settings were changed meanwhile")
 
 // IsOutdated recognises [ErrOutdated] in the controller's answer, which carries only its code.
 func IsOutdated(err error) bool { return errors.Is(err, kerr.InvalidUpdateVersion) }
 
-// SetBrokerSettings replaces the settings of a broker, or of all, if they are
-// still as the sender saw them.
+// SetBrokerSettings replaces the dynamic settings of one broker, or of [EveryBroker],
+// with Now, if they still equal Was.
 type SetBrokerSettings struct {
 	Broker string            `json:"broker"`
 	Was    map[string]string `json:"was"`
 	Now    map[string]string `json:"now"`
 }
-
-func (SetBrokerSettings) kind() string { return "setBrokerSettings" }
 
 func (c SetBrokerSettings) apply(m *Image) error {
 	if !maps.Equal(m.BrokerSettings[c.Broker], c.Was) {
@@ -49,8 +47,6 @@ type StoreSettings struct {
 	StoredSettings settings.Values            `json:"storedSettings,omitempty"`
 	Starts         map[int32]Start            `json:"starts"`
 }
-
-func (StoreSettings) kind() string { return "storeSettings" }
 
 func (c StoreSettings) apply(m *Image) error {
 	if c.SettingsIndex != m.SettingsIndex {
@@ -96,9 +92,9 @@ func (m *Image) Overriders(name string) (brokers []string) {
 	return brokers
 }
 
-// DefaultInForce returns the one value that every node goes by. Kafka lets a single
-// broker override a default, and its replicas then differ from the others. Here the
-// value that keeps most holds for all.
+// DefaultInForce returns the one value of a cluster default that every node goes by. Kafka
+// lets a single broker override a default, and that broker's replicas then differ from the
+// others. Here, of the values that the nodes would have, the one that keeps most holds for all.
 func (m *Image) DefaultInForce(d settings.ClusterDefault) string {
 	var values []string
 	overriders := m.Overriders(d.Name)
@@ -112,6 +108,7 @@ func (m *Image) DefaultInForce(d settings.ClusterDefault) string {
 	return d.KeepsMost(values...)
 }
 
+// sharedDefault returns the value for a broker that has no override.
 func (m *Image) sharedDefault(name string) string {
 	if value, ok := m.BrokerSettings[EveryBroker][name]; ok {
 		return value

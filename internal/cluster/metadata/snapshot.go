@@ -20,6 +20,7 @@ func (m *Image) MarshalJSON() ([]byte, error) {
 	return json.Marshal(storedImage{m.facts, slices.Collect(m.Topics()), slices.Collect(deleted)})
 }
 
+// DecodeImage reads a snapshot. It gives [manifest.ErrVersion] for that of a later release.
 func DecodeImage(data []byte) (*Image, error) {
 	var stored storedImage
 	if err := decodeStrictly(data, &stored); err != nil {

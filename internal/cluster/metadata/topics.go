@@ -19,8 +19,8 @@ const maxTopicName = 249
 
 var topicName = regexp.MustCompile(`^[a-zA-Z0-9._-]+$`)
 
-// CheckTopicName refuses what Kafka does. A name that passes is one harmless
-// part of a path.
+// CheckTopicName refuses the names that Kafka refuses. A name that passes is safe to use
+// as one element of a path.
 func CheckTopicName(name string) error {
 	switch {
 	case len(name) > maxTopicName:
@@ -31,18 +31,18 @@ func CheckTopicName(name string) error {
 	return nil
 }
 
-// Placement asks for partitions: Count of them with Replicas each, or else
-// exactly Assignment.
+// A Placement asks for new partitions: Count of them with Replicas replicas each, or else
+// exactly those of Assignment.
 type Placement struct {
 	Count      int32     `json:"count,omitempty"`
 	Replicas   int       `json:"replicas,omitempty"`
 	Assignment [][]int32 `json:"assignment,omitempty"`
 	MinISR     int       `json:"minISR,omitempty"`
-	// Limit is the most partitions that the cluster may then have.
+	// Limit is the sender's max.partitions. It is in the command so that every node applies the same.
 	Limit int `json:"limit"`
 }
 
-// Shape returns the number of partitions and the replication factor of a sound placement.
+// Shape returns the number of partitions and the replication factor of a valid placement.
 func (p Placement) Shape() (count int32, replicas int) {
 	if len(p.Assignment) > 0 {
 		return int32(len(p.Assignment)), len(p.Assignment[0])
@@ -65,7 +65,7 @@ func (p Placement) plan(m *Image) ([][]int32, error) {
 	case p.Replicas > len(m.Nodes()):
 		return nil, kerrors.Refuse(kerr.InvalidReplicationFactor, "the replication factor is %d, and the cluster has %d broker(s)", p.Replicas, len(m.Nodes()))
 	}
-	return spread(m.homes(p.Replicas), m.partitions, count, p.Replicas), nil
+	return spread(m.candidates(p.Replicas), m.partitions, count, p.Replicas), nil
 }
 
 func (p Placement) checkAssignment(m *Image) error {
@@ -89,10 +89,10 @@ func (m *Image) checkReplicas(replicas []int32) error {
 	return nil
 }
 
-// homes returns the brokers for new partitions: those that serve, if they are enough.
-func (m *Image) homes(replicas int) (brokers []Broker) {
+// candidates returns the brokers for new partitions: the unfenced ones if they are enough, and otherwise all.
+func (m *Image) candidates(replicas int) (brokers []Broker) {
 	ids := m.Nodes()
-	if serving := slices.DeleteFunc(slices.Clone(ids), func(id int32) bool { return !m.Serves(id) }); len(serving) >= replicas {
+	if serving := filter(ids, m.Serves); len(serving) >= replicas {
 		ids = serving
 	}
 	for _, id := range ids {
@@ -106,14 +106,14 @@ func (m *Image) newPartitions(plan [][]int32, minISR int) []Partition {
 	for i, replicas := range plan {
 		p := &made[i]
 		*p = Partition{Replicas: replicas, Since: slices.Repeat([]uint64{m.Index}, len(replicas)), MinISR: max(minISR, 1), Leader: NoLeader}
-		for _, id := range replicas { // with nothing written, each has it all
+		for _, id := range replicas { // with nothing written, even a fenced replica has every record
 			if m.Serves(id) {
 				p.ISR = append(p.ISR, id)
 			} else {
 				p.Eligible = append(p.Eligible, id)
 			}
 		}
-		m.settle(p)
+		m.restoreInvariants(p)
 		p.LeaderEpoch = 0
 	}
 	return made
@@ -126,8 +126,6 @@ type CreateTopic struct {
 	Settings  map[string]string `json:"settings,omitempty"`
 	Placement Placement         `json:"placement"`
 }
-
-func (CreateTopic) kind() string { return "createTopic" }
 
 // Check returns the error that the command would give on m.
 func (c CreateTopic) Check(m *Image) error {
@@ -163,7 +161,7 @@ func (c CreateTopic) apply(m *Image) error {
 	return nil
 }
 
-func (m *Image) mustHave(id ID) (*Topic, error) {
+func (m *Image) existingTopic(id ID) (*Topic, error) {
 	if t := m.TopicByID(id); t != nil {
 		return t, nil
 	}
@@ -175,10 +173,8 @@ type DeleteTopic struct {
 	ID ID `json:"id"`
 }
 
-func (DeleteTopic) kind() string { return "deleteTopic" }
-
 func (c DeleteTopic) apply(m *Image) error {
-	t, err := m.mustHave(c.ID)
+	t, err := m.existingTopic(c.ID)
 	if err != nil {
 		return err
 	}
@@ -197,8 +193,6 @@ type AddPartitions struct {
 	Limit      int       `json:"limit"`
 }
 
-func (AddPartitions) kind() string { return "addPartitions" }
-
 // Check returns the error that the command would give on m.
 func (c AddPartitions) Check(m *Image) error {
 	_, _, err := c.plan(m)
@@ -206,7 +200,7 @@ func (c AddPartitions) Check(m *Image) error {
 }
 
 func (c AddPartitions) plan(m *Image) (*Topic, [][]int32, error) {
-	t, err := m.mustHave(c.ID)
+	t, err := m.existingTopic(c.ID)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -231,18 +225,15 @@ func (c AddPartitions) apply(m *Image) error {
 	return err
 }
 
-// SetTopicSettings replaces a topic's settings, if they are still as the sender
-// saw them.
+// SetTopicSettings replaces a topic's own settings with Now, if they still equal Was.
 type SetTopicSettings struct {
 	ID  ID                `json:"id"`
 	Was map[string]string `json:"was"`
 	Now map[string]string `json:"now"`
 }
 
-func (SetTopicSettings) kind() string { return "setTopicSettings" }
-
 func (c SetTopicSettings) apply(m *Image) error {
-	t, err := m.mustHave(c.ID)
+	t, err := m.existingTopic(c.ID)
 	if err != nil {
 		return err
 	}
@@ -255,18 +246,16 @@ func (c SetTopicSettings) apply(m *Image) error {
 	return nil
 }
 
-// RaiseEpoch takes a partition's leader epoch above one that its log already
-// has, as a log from another cluster may.
+// RaiseEpoch takes a partition's leader epoch above the last one in its log. A log that
+// came from another cluster may have higher epochs than this cluster has given out.
 type RaiseEpoch struct {
 	ID        ID    `json:"id"`
 	Partition int32 `json:"partition"`
 	Above     int32 `json:"above"`
 }
 
-func (RaiseEpoch) kind() string { return "raiseEpoch" }
-
 func (c RaiseEpoch) apply(m *Image) error {
-	t, err := m.mustHave(c.ID)
+	t, err := m.existingTopic(c.ID)
 	if err != nil {
 		return err
 	}

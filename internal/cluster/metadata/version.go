@@ -6,14 +6,13 @@ import (
 	"github.com/kauri/kauri/internal/kafka/kerrors"
 )
 
-// The metadata has a version, so that nodes of two releases can run together. A
-// node halts at a command or a snapshot's field that it does not know. So nothing of
-// a later version is proposed until every node, voter or not, has said that it
-// supports that version, and [RaiseVersion] is committed. From then on the
-// controller refuses older nodes.
+// The metadata has a version, so that nodes of two releases can run together. A node halts
+// at a command, or a field of a snapshot, that it does not know. So nothing of a later version
+// is proposed until every node, voter or not, has said that it supports that version, and
+// [RaiseVersion] is committed. From then on the controller refuses older nodes.
 //
-// Nodes announce their version in [Request] and [Answer], where the first release
-// ignores fields that it does not know. Silence therefore means version 1.
+// Nodes announce their version in the requests and answers of package quorum. The first
+// release has no such field and ignores it, so a node that announces none has version 1.
 const (
 	firstVersion = 1
 	// StoredSettingsVersion adds [StoreSettings] and [NoteRefusedTopic], and accepts every setting of Kafka's.
@@ -25,7 +24,7 @@ const (
 // Version returns the metadata's version.
 func (m *Image) Version() int { return max(m.RaisedTo, firstVersion) }
 
-// Require refuses what needs a later version than the metadata has.
+// Require returns UNSUPPORTED_VERSION, naming what, if the metadata is older than version.
 func (m *Image) Require(version int, what string) error {
 	if m.Version() < version {
 		return kerrors.Refuse(kerr.UnsupportedVersion, "%s needs metadata of version %d, which the cluster gets once every node runs this release and is up", what, version)
@@ -33,8 +32,8 @@ func (m *Image) Require(version int, what string) error {
 	return nil
 }
 
-// Vet refuses a command at which some node would halt. It runs before the command
-// is proposed, since a committed one cannot be taken back.
+// Vet refuses an encoded command at which some node would halt. It runs before the command
+// is proposed, since a committed command cannot be taken back.
 func (m *Image) Vet(data []byte) error {
 	c, err := DecodeCommand(data)
 	if err != nil {
@@ -43,11 +42,13 @@ func (m *Image) Vet(data []byte) error {
 	if _, raises := c.(*RaiseVersion); raises {
 		return nil
 	}
-	return m.Require(versionOf(c), "the command "+c.kind())
+	kind := kindOf(c)
+	return m.Require(kind.version, "the command "+kind.name)
 }
 
-// Admits refuses a node whose release is older than the metadata. The first release
-// gives up its start at this error code, and at most others would try for ever.
+// Admits refuses a node whose release is older than the metadata. The code is
+// INCONSISTENT_CLUSTER_ID because the first release gives up its start at that code,
+// and would retry for ever at most others.
 func (m *Image) Admits(supports int) error {
 	if supports = max(supports, firstVersion); supports < m.Version() {
 		return kerrors.Refuse(kerr.InconsistentClusterID, "the cluster's metadata has version %d, and this node's release supports only %d; upgrade the node", m.Version(), supports)
@@ -58,13 +59,11 @@ func (m *Image) Admits(supports int) error {
 // RaiseVersion takes the metadata to [StoredSettingsVersion]. It stores the
 // cluster's defaults in the same step, so that no node is ever without them.
 type RaiseVersion struct {
-	// Epochs has each broker's epoch from before the sender asked it for its version.
-	// One that has registered since then may run an older release again.
+	// Epochs has each broker's epoch from before the sender asked the brokers for their
+	// versions. A broker that has registered since then may run an older release again.
 	Epochs   map[int32]uint64 `json:"epochs"`
 	Settings StoreSettings    `json:"settings"`
 }
-
-func (RaiseVersion) kind() string { return "raiseVersion" }
 
 func (c RaiseVersion) apply(m *Image) error {
 	if m.Version() >= StoredSettingsVersion {
