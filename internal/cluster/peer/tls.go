@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"net"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/kauri/kauri/internal/security/auth"
@@ -15,32 +14,33 @@ import (
 
 // Trust makes a port speak mutual TLS, and only with nodes.
 type Trust struct {
+	// TLS returns a new copy of the configuration for each connection.
 	TLS func() *tls.Config
-	// Nodes are the subjects of their certificates. An authority's word is not
-	// enough, since it may sign those of clients too.
+	// Nodes is controller.node.subjects: the subjects of the nodes' certificates. A valid
+	// signature is not enough, since the same authority may sign for clients too.
 	Nodes  []string
 	Logger *slog.Logger
-
-	warned atomic.Int64 // when, in Unix seconds
 }
 
-// secure shakes hands as the end that dialled address, or with "" as the other.
-// Without trust the connection stays bare.
-func (t *Trust) secure(ctx context.Context, conn net.Conn, address string) (net.Conn, error) {
+// secure does the TLS handshake: as the client if address was dialled, and as the server
+// if address is "". Without trust the connection stays plaintext.
+func (p *Port) secure(ctx context.Context, conn net.Conn, address string) (net.Conn, error) {
+	t := p.trust
 	if t == nil {
 		return conn, nil
 	}
 	config, end := t.TLS(), tls.Server
 	config.ClientAuth, config.VerifyConnection = tls.RequireAndVerifyClientCert, t.verify
 	if address != "" {
-		config.ServerName, _, _ = net.SplitHostPort(address) // it has been dialled
+		config.ServerName, _, _ = net.SplitHostPort(address) // the dial has shown it to be valid
 		end = tls.Client
 	}
 	secured := end(conn, config)
 	err := secured.HandshakeContext(ctx)
-	const quietSeconds = 10
-	if last, now := t.warned.Load(), time.Now().Unix(); err != nil && ctx.Err() == nil && now-last >= quietSeconds && t.warned.CompareAndSwap(last, now) {
-		t.Logger.Warn("TLS failed on the port between nodes", "other", conn.RemoteAddr().String(), "error", err)
+	if err != nil && ctx.Err() == nil {
+		p.tlsWarnings.Do(func() {
+			t.Logger.Warn("TLS failed on the port between nodes", "other", conn.RemoteAddr().String(), "error", err)
+		})
 	}
 	return abrupt{secured}, err
 }
@@ -52,13 +52,14 @@ func (t *Trust) verify(state tls.ConnectionState) error {
 	return nil
 }
 
-// abrupt closes without TLS's farewell, for which a silent node would keep us waiting.
-type abrupt struct{ net.Conn }
+// abrupt closes without TLS's close_notify, whose write a silent node could block.
+type abrupt struct{ *tls.Conn }
 
-func (a abrupt) Close() error { return a.Conn.(*tls.Conn).NetConn().Close() }
+func (a abrupt) Close() error { return a.NetConn().Close() }
 
-// Steadfast returns a listener whose TLS connections let a write wait for up to
-// patience, whatever its deadline: TLS cannot go on after a write that timed out.
+// Steadfast returns a listener whose TLS connections let a write wait for up to patience,
+// whatever its deadline. Package wire writes with short deadlines and then goes on, but a
+// TLS connection is broken for good by a write that timed out.
 func Steadfast(l net.Listener, patience time.Duration) net.Listener {
 	return steadfastListener{l, patience}
 }

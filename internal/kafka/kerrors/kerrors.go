@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 )
 
-// refusal is an error with one of Kafka's codes and words of our own.
+// refusal is an error with one of Kafka's codes, and a message of kauri's in place of the code's own.
 type refusal struct {
 	code    *kerr.Error
 	message string
@@ -18,12 +18,12 @@ type refusal struct {
 func (r *refusal) Error() string { return r.message }
 func (r *refusal) Unwrap() error { return r.code }
 
-// Refuse returns an error that a client sees as code.
+// Refuse returns an error that a client sees as code. [errors.Is] matches it with code.
 func Refuse(code *kerr.Error, format string, args ...any) error {
 	return &refusal{code, fmt.Sprintf(format, args...)}
 }
 
-// Code returns the error code for err: 0 for nil, and -1 if it has none.
+// Code returns the error code for err: 0 for nil, and UNKNOWN_SERVER_ERROR if it has none.
 func Code(err error) int16 {
 	if err == nil {
 		return 0
@@ -34,7 +34,7 @@ func Code(err error) int16 {
 	return kerr.UnknownServerError.Code
 }
 
-// maxMessageBytes keeps a message that quotes the client within a wire string.
+// maxMessageBytes keeps a message that quotes a client's text within the protocol's limit on strings.
 const maxMessageBytes = 2 << 10
 
 // Describe returns the error code and message for err.

@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sync/semaphore"
 )
 
-// budget is the memory that requests in flight may take, first come first served.
+// budget is queued.max.request.bytes: the memory that requests in flight share, first come first served.
 type budget struct {
 	total   int64
 	free    *semaphore.Weighted
@@ -37,4 +37,5 @@ func (b *budget) give(bytes int64) {
 	}
 }
 
+// wanted reports whether any request waits for the budget.
 func (b *budget) wanted() bool { return b.waiting.Load() > 0 }

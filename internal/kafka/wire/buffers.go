@@ -7,9 +7,10 @@ import (
 
 const minBufferShift, maxBufferShift = 12, 22
 
-// buffers pools frames by powers of two, so that an idle connection holds none.
+// buffers has a pool for each power of two, so that an idle connection need keep no buffer.
 var buffers [maxBufferShift + 1]sync.Pool
 
+// newBuffer returns size bytes, which are not zeroed.
 func newBuffer(size int) *[]byte {
 	shift := max(bits.Len(uint(max(size, 1)-1)), minBufferShift)
 	if shift > maxBufferShift {

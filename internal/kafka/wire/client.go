@@ -20,18 +20,18 @@ const maxResponseBytes = 256 << 20
 type Client struct {
 	conn        net.Conn
 	correlation int32
-	frame       *[]byte
+	frame       *[]byte // the last response, whose byte slices point into it
 }
 
 // NewClient takes over a connection.
 func NewClient(conn net.Conn) *Client { return &Client{conn: conn} }
 
-// Ask sends a request. The response's byte slices last until the next call.
+// Ask sends a request and waits for its response, whose byte slices are valid until the next call.
 func (c *Client) Ask(ctx context.Context, request kmsg.Request) (kmsg.Response, error) {
 	c.release()
-	spare := context.AfterFunc(ctx, func() { _ = c.conn.SetDeadline(time.Now()) })
+	disarm := context.AfterFunc(ctx, func() { _ = c.conn.SetDeadline(time.Now()) })
 	response, err := c.exchange(request)
-	if !spare() {
+	if !disarm() {
 		return nil, context.Cause(ctx)
 	}
 	return response, err

@@ -1,5 +1,30 @@
 package wire
 
+// This file runs one connection. A request has two steps, and each step has a goroutine:
+//
+//	reader                               responder
+//	  read the head, check its size        take the next job
+//	  take budget, read and decode         second step: the Wait, which may block
+//	  first step: the API's begin          write the reply
+//	  queue a job ───────── jobs ───────▶  release the records
+//
+// The reader begins a request only once all earlier ones are answered, as Kafka does. The one
+// exception is a run of pipelined requests, which is to say Produce. Its first step appends and its
+// second waits for the sync and the replicas, so the next request is appended during that wait.
+// Since jobs is a queue, replies go out in order either way.
+//
+// Memory is bounded by the server's budget. A request takes its cost before most of its bytes are
+// read, and gives it back after its first step or, if it is pipelined, after its second. A small
+// request on an otherwise idle connection takes none, so heartbeats never queue behind bulk data.
+// No request waits for the budget while it holds some itself.
+//
+// A connection ends in one of two ways:
+//
+//   - The reader stops: the client has gone, a request was bad, or the server is stopping. It
+//     cancels the waits that are not pipelined, and the responder still answers every job.
+//   - A write fails. The responder closes the socket, which stops the reader, and takes the
+//     remaining jobs through their second step without writing, to release what they hold.
+
 import (
 	"bufio"
 	"cmp"
@@ -19,10 +44,10 @@ import (
 
 const (
 	readBufferBytes = 4 << 10
-	// freeBytes is what a connection's only request may cost outside the budget,
-	// so that small requests never wait for large ones.
-	freeBytes = 128 << 10
-	// decodedPerByte is the most that kmsg was measured to allocate for a byte.
+	// unbudgetedBytes is what a connection's only request may cost without taking from the
+	// budget. It is also how much of a larger request is read before that takes its cost.
+	unbudgetedBytes = 128 << 10
+	// decodedPerByte is the most that kmsg was measured to allocate for one byte of a request.
 	decodedPerByte = 100
 	// bytesPerEntry is what a Produce keeps for a topic or partition until it is answered.
 	bytesPerEntry = 512
@@ -34,18 +59,17 @@ const (
 
 var errRefused = errors.New("refused")
 
-// A conn has one goroutine that reads requests and takes their first step, and
-// one that takes the second and writes the replies.
+// A conn is one client's connection. Only the reader uses in and pipelining.
 type conn struct {
 	socket
 	in   *bufio.Reader
 	call Call
 
 	jobs       chan *job
-	unanswered atomic.Int32
-	answering  sync.WaitGroup
-	pipelining bool // the unanswered requests are of a pipelined API
-	failure    atomic.Pointer[error]
+	unanswered atomic.Int32          // the jobs that are queued or with the responder
+	answering  sync.WaitGroup        // counts the same, to be waited for
+	pipelining bool                  // the unanswered requests are of a pipelined API
+	failure    atomic.Pointer[error] // why the responder has stopped writing
 }
 
 // A job is a request between its two steps.
@@ -53,7 +77,7 @@ type job struct {
 	head
 	wait      Wait
 	pipelined bool
-	held      int64
+	held      int64 // of the budget
 	began     time.Time
 }
 
@@ -67,20 +91,21 @@ func newConn(s *Server, listener string, raw net.Conn) *conn {
 	}
 }
 
+// serve is the reader. It returns once the responder has ended and the socket is closed.
 func (c *conn) serve() {
 	s := c.server
 	defer context.AfterFunc(s.stopped, func() { _ = c.Close() })()
 	defer context.AfterFunc(s.stopping, func() { _ = c.SetReadDeadline(time.Now()) })()
 
-	parked, unpark := context.WithCancel(s.stopping)
+	waits, cancelWaits := context.WithCancel(s.stopping)
 	var responder sync.WaitGroup
-	responder.Go(func() { c.respond(parked) })
+	responder.Go(func() { c.respond(waits) })
 	var err error
 	for err == nil {
 		err = c.receive()
 	}
 	busy := c.unanswered.Load() > 0
-	unpark()
+	cancelWaits()
 	close(c.jobs)
 	responder.Wait()
 
@@ -95,27 +120,35 @@ func (c *conn) serve() {
 	}
 }
 
-// linger reads on for a moment. Closing with unread bytes would reset the
-// connection, and drop replies that are still on their way.
+// linger discards what the client sends for a moment. Closing with unread bytes would reset
+// the connection, and drop replies that are still on their way.
 func (c *conn) linger() {
-	if tcp, ok := c.Conn.(interface{ CloseWrite() error }); ok && tcp.CloseWrite() == nil {
+	if closeWrite(c.Conn) == nil {
 		_ = c.SetReadDeadline(time.Now().Add(lingerTime))
 		_, _ = io.Copy(io.Discard, c.Conn)
 	}
 }
 
-// receive reads one request and begins it.
+// closeWrite shuts the sending side of a connection that can do so, as TCP can.
+func closeWrite(conn net.Conn) error {
+	if half, ok := conn.(interface{ CloseWrite() error }); ok {
+		return half.CloseWrite()
+	}
+	return errors.ErrUnsupported
+}
+
+// receive reads one request, takes its first step and queues it for the responder.
 func (c *conn) receive() error {
 	h, err := c.readHead()
 	if err != nil {
 		return err
 	}
 	api, known := c.server.apis[h.key]
-	newerVersions := h.key == apiVersionsKey && h.version > api.max
+	isTooNew := h.key == apiVersionsKey && h.version > api.max
 	switch {
 	case !known:
 		return fmt.Errorf("%w: API %d (%s) is not served", errRefused, h.key, kmsg.NameForKey(h.key))
-	case (h.version < api.min || h.version > api.max) && !newerVersions:
+	case (h.version < api.min || h.version > api.max) && !isTooNew:
 		return fmt.Errorf("%w: %s v%d is not served, only v%d to v%d", errRefused, kmsg.NameForKey(h.key), h.version, api.min, api.max)
 	case h.size > api.maxBytes:
 		return fmt.Errorf("%w: a %s request has %d bytes, and the limit is %d", errRefused, kmsg.NameForKey(h.key), h.size, api.maxBytes)
@@ -128,12 +161,13 @@ func (c *conn) receive() error {
 	j := &job{head: h, pipelined: api.pipelined, began: time.Now()}
 	f, start := c.openFrame(j)
 	if h.key != int16(kmsg.Produce) {
-		start = f.extend(start, h.size)
+		start = f.extend(start, h.size) // only a Produce is decoded as it arrives
 	}
-	switch err = f.err; {
-	case err != nil:
-	case newerVersions:
-		j.version, j.wait = 0, Now(tooNew())
+	switch {
+	case f.err != nil:
+		err = f.err
+	case isTooNew:
+		j.version, j.wait = 0, Now(unsupportedAPIVersions())
 	default:
 		err = c.begin(j, api, f, start)
 	}
@@ -152,7 +186,7 @@ func (c *conn) receive() error {
 
 func (c *conn) begin(j *job, api API, f *frame, start []byte) error {
 	if api.pipelined {
-		defer f.recycle()
+		defer f.recycle() // any other handler may keep slices of its request
 	}
 	request, clientID, err := decodeFrom(j.head, start, f)
 	if err = cmp.Or(f.err, err); err != nil {
@@ -167,8 +201,9 @@ func (c *conn) begin(j *job, api API, f *frame, start []byte) error {
 	return nil
 }
 
-// chargeEntries covers a Produce whose answer outweighs its bytes. To wait for
-// the budget while holding some could deadlock, so without room it goes alone.
+// chargeEntries takes more budget for a Produce with so many small batches that its answer
+// outweighs its bytes. To wait for the budget while holding some could deadlock. So if there is
+// no room, the request waits for the earlier ones instead, and is then the only one unanswered.
 func (c *conn) chargeEntries(j *job, produce *kmsg.ProduceRequest) {
 	entries := len(produce.Topics)
 	for _, topic := range produce.Topics {
@@ -201,6 +236,7 @@ func (c *conn) readHead() (head, error) {
 	return h, err
 }
 
+// guessProtocol explains a nonsensical size by the first four bytes of another protocol.
 func guessProtocol(start []byte) string {
 	switch {
 	case start[0] == 0x16 && start[1] == 0x03:
@@ -213,7 +249,8 @@ func guessProtocol(start []byte) string {
 	return ""
 }
 
-// peek does not count the time in which the client waits for us as idle.
+// peek waits for n bytes, for up to connections.max.idle.ms. A client that is waiting for a
+// reply is not idle, so then the time starts again.
 func (c *conn) peek(n int) ([]byte, error) {
 	for {
 		wasBusy := c.unanswered.Load() > 0
@@ -222,7 +259,7 @@ func (c *conn) peek(n int) ([]byte, error) {
 				return nil, err
 			}
 		}
-		// Checked after the deadline is set, since stopping sets one too.
+		// Stopping interrupts a read by setting a deadline, which the call above may have overwritten.
 		if err := c.server.stopping.Err(); err != nil {
 			return nil, err
 		}
@@ -233,12 +270,13 @@ func (c *conn) peek(n int) ([]byte, error) {
 	}
 }
 
+// fill reads all of b, unless the client stalls or the server stops.
 func (c *conn) fill(b []byte) error {
 	if len(b) <= c.in.Buffered() {
 		_, err := io.ReadFull(c.in, b)
 		return err
 	}
-	return c.persist(c.SetReadDeadline, func() (int64, error) {
+	return c.transfer(c.SetReadDeadline, func() (int64, error) {
 		if err := c.server.stopping.Err(); err != nil {
 			return 0, err
 		}
@@ -248,10 +286,10 @@ func (c *conn) fill(b []byte) error {
 	})
 }
 
-// respond finishes every job, also once no reply can be sent.
-func (c *conn) respond(parked context.Context) {
+// respond is the responder. It finishes every job, even once no reply can be sent.
+func (c *conn) respond(waits context.Context) {
 	for j := range c.jobs {
-		ctx := parked
+		ctx := waits
 		if j.pipelined {
 			ctx = c.server.stopped
 		}
@@ -265,7 +303,7 @@ func (c *conn) respond(parked context.Context) {
 		}
 		for _, records := range reply.Records {
 			if records != nil {
-				_ = records.Close() // it only lets go of a pin
+				_ = records.Close() // it only unpins a segment
 			}
 		}
 		if onAnswer := c.server.config.OnAnswer; onAnswer != nil {

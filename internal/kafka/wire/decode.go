@@ -26,6 +26,7 @@ var (
 	errLongString = fmt.Errorf("a string has more than %d bytes", maxStringBytes)
 )
 
+// A head is the fixed start of every request.
 type head struct {
 	size         int // of what follows the correlation id
 	key, version int16
@@ -48,7 +49,8 @@ func decode(h head, body []byte) (request kmsg.Request, clientID string, err err
 	return decodeFrom(h, body, new(frame))
 }
 
-// decodeFrom is decode for a Produce of which the rest is still to be read.
+// decodeFrom is decode for a request of which only start has been read. That is all of it,
+// except for a Produce, which reads on from rest.
 func decodeFrom(h head, start []byte, rest *frame) (request kmsg.Request, clientID string, err error) {
 	request = kmsg.RequestForKey(h.key)
 	request.SetVersion(h.version)
@@ -68,8 +70,9 @@ func decodeFrom(h head, start []byte, rest *frame) (request kmsg.Request, client
 	return request, clientID, nil
 }
 
-// readAny refuses a string that no answer and no record could repeat. kmsg reads
-// those, and only will not write them.
+// readAny decodes with kmsg, and refuses a string above Kafka's limit, which no response or
+// record could repeat. kmsg reads such a string but will not write it, so a request that is
+// large enough to hold one is encoded again as a test.
 func readAny(request kmsg.Request, body []byte) error {
 	if err := request.ReadFrom(body); err != nil || len(body) <= maxStringBytes || !request.IsFlexible() {
 		return err
@@ -82,7 +85,8 @@ func readAny(request kmsg.Request, body []byte) error {
 	return nil
 }
 
-// reader hides the two encodings. Once it has failed, every read gives zero.
+// reader hides the difference between the classic and the flexible encoding. Once it has
+// failed, every read gives zero.
 type reader struct {
 	kbin.Reader
 	flexible bool
@@ -96,19 +100,24 @@ func (r *reader) need(n int) {
 	}
 }
 
-// span also sees to the fields that follow.
+// span returns n bytes, and reads far enough ahead for the small fields that follow them.
 func (r *reader) span(n int) []byte {
 	r.need(n + fieldBytes)
 	return r.Span(n)
 }
 
-func (r *reader) records() []byte {
-	var n int
+// length reads the length of an array or of bytes. Below 0 is null.
+func (r *reader) length() int {
 	if r.flexible {
-		n = int(r.Uvarint()) - 1
-	} else {
-		n = int(r.Int32())
+		return int(r.Uvarint()) - 1
 	}
+	return int(r.Int32())
+}
+
+func (r *reader) count() int { return int(max(int32(r.length()), 0)) }
+
+func (r *reader) records() []byte {
+	n := r.length()
 	if n < 0 {
 		r.need(fieldBytes)
 		return nil
@@ -126,15 +135,8 @@ func (r *reader) skipTags() {
 	}
 }
 
-func (r *reader) count() int {
-	if r.flexible {
-		return int(max(int32(r.Uvarint())-1, 0))
-	}
-	return int(max(r.Int32(), 0))
-}
-
-// produce decodes the one request that may be huge. kmsg would allocate dozens
-// of bytes for each that a false count or a run of tags takes up.
+// produce decodes the one request that may be huge. It does not use kmsg, which needs the whole
+// request in one slice, and allocates dozens of bytes for each byte of a false count or a run of tags.
 func (r *reader) produce(q *kmsg.ProduceRequest) error {
 	switch {
 	case r.flexible:
@@ -162,7 +164,8 @@ func (r *reader) produce(q *kmsg.ProduceRequest) error {
 			return errLongString
 		}
 		partitions := r.count()
-		if entries += partitions; entries > maxProduceEntries {
+		entries += partitions
+		if entries > maxProduceEntries {
 			return fmt.Errorf("it names more than %d topics and partitions", maxProduceEntries)
 		}
 		for ; partitions > 0 && r.Ok(); partitions-- {
@@ -175,7 +178,7 @@ func (r *reader) produce(q *kmsg.ProduceRequest) error {
 		q.Topics = append(q.Topics, topic)
 	}
 	r.skipTags()
-	for r.Ok() && r.rest != nil && r.rest.left > 0 && r.rest.err == nil { // Kafka, too, passes over what follows
+	for r.Ok() && r.rest != nil && r.rest.left > 0 && r.rest.err == nil { // Kafka, too, ignores trailing bytes
 		r.Src = r.rest.extend(r.Src[len(r.Src):], 1)
 	}
 	return r.Complete()

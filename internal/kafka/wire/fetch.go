@@ -7,8 +7,8 @@ import (
 	"github.com/kauri/kauri/zerocopy"
 )
 
-// appendFetch encodes a Fetch response of version 4 or later around its records,
-// which kmsg would copy.
+// appendFetch encodes a Fetch response of version 4 or later without its records, which kmsg
+// would copy. The splices say where the records belong.
 func appendFetch(dst []byte, f *kmsg.FetchResponse, records []*zerocopy.Range) ([]byte, []splice) {
 	w := fetchWriter{out: dst, version: f.Version, flexible: f.IsFlexible()}
 	w.out = kbin.AppendInt32(w.out, f.ThrottleMillis)
@@ -76,7 +76,7 @@ func (w *fetchWriter) partition(p *kmsg.FetchResponseTopicPartition, records *ze
 	if w.version >= 11 {
 		w.out = kbin.AppendInt32(w.out, p.PreferredReadReplica)
 	}
-	// Never null, on which librdkafka fails the whole response.
+	// The records are never null, since librdkafka would fail the whole response.
 	if records == nil || records.Len() == 0 {
 		w.length(0)
 	} else {

@@ -3,9 +3,9 @@ package wire
 import "github.com/twmb/franz-go/pkg/kmsg"
 
 const (
-	// slabBytes holds two batches of the usual largest size, and the look ahead.
+	// slabBytes holds two batches of the default max.message.bytes, and the fields after them.
 	slabBytes = 2 << 20
-	// fieldBytes is enough for what lies between two batches, tags apart.
+	// fieldBytes is enough for the fields between two batches, with the longest topic name but without tags.
 	fieldBytes = 33 << 10
 )
 
@@ -18,25 +18,27 @@ type frame struct {
 	err   error
 }
 
-// openFrame returns the start of a request. It charges the budget only once a
-// good part has arrived, so a client that sends a size and stalls holds nothing.
+// openFrame reads the start of a request, and only then takes its cost from the budget.
+// So a client that sends a size and then stalls holds none.
 func (c *conn) openFrame(j *job) (f *frame, start []byte) {
 	f = &frame{conn: c, left: j.size}
-	start = f.read(f.newSlab(min(j.size, freeBytes)), min(j.size, freeBytes))
+	start = f.read(f.newSlab(min(j.size, unbudgetedBytes)), min(j.size, unbudgetedBytes))
 	cost := int64(j.size)
 	if j.key != int16(kmsg.Produce) {
 		cost *= decodedPerByte
 	}
-	if f.err == nil && (cost > freeBytes || c.unanswered.Load() > 0) {
+	if f.err == nil && (cost > unbudgetedBytes || c.unanswered.Load() > 0) {
 		j.held, f.err = c.take(cost)
 	}
 	return f, start
 }
 
-// extend returns unread with at least n bytes, or with all that there is.
+// extend reads on until unread, the bytes that are not decoded yet, has at least n or the
+// request ends. It moves them to a new slab if theirs has no room.
 func (f *frame) extend(unread []byte, n int) []byte {
 	const growth = 8 // a false length gets little more memory than has been sent
-	for n = min(n, len(unread)+f.left); len(unread) < n && f.err == nil; {
+	n = min(n, len(unread)+f.left)
+	for len(unread) < n && f.err == nil {
 		all := len(unread) + f.left
 		want := min(n+fieldBytes, all, max(slabBytes, growth*len(unread)))
 		if cap(unread) < want {

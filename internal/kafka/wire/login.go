@@ -1,5 +1,10 @@
 package wire
 
+// This file is what happens on a connection before any API is served: the TLS handshake, and
+// then SASL. A login is ApiVersions if the client likes, SaslHandshake, and then the mechanism's
+// messages until they name a user. It runs on one goroutine, outside the budget, and decodes no
+// other request, so a client that has not logged in can cost little.
+
 import (
 	"bytes"
 	"context"
@@ -28,10 +33,10 @@ type Gate struct {
 	// TLS, if set, gives each connection's configuration.
 	TLS   func() *tls.Config
 	Names auth.NameRules
-	// Mechanisms, if there are any, make SASL a must.
+	// Mechanisms, if there are any, make SASL compulsory.
 	Mechanisms []string
 	Users      func() auth.Users
-	// Timeout is for all of it.
+	// Timeout is for the TLS handshake and SASL together.
 	Timeout time.Duration
 }
 
@@ -40,7 +45,7 @@ func (c *conn) pass(g *Gate) bool {
 	raw := c.Conn
 	ctx, cancel := context.WithTimeout(c.server.stopping, g.Timeout)
 	defer cancel()
-	spare := context.AfterFunc(ctx, func() { _ = raw.Close() })
+	disarm := context.AfterFunc(ctx, func() { _ = raw.Close() })
 	var err error
 	if g.TLS != nil {
 		err = c.encrypt(ctx, g)
@@ -48,7 +53,7 @@ func (c *conn) pass(g *Gate) bool {
 	if err == nil && g.Mechanisms != nil {
 		err = c.logIn(g)
 	}
-	if !spare() {
+	if !disarm() {
 		err = fmt.Errorf("it did not authenticate within %v", g.Timeout)
 	}
 	if err == nil {
@@ -59,24 +64,24 @@ func (c *conn) pass(g *Gate) bool {
 			slog.String("listener", c.call.Listener), slog.Any("reason", err))
 	}
 	c.Conn = raw
-	c.linger() // or the client might not learn why
+	c.linger() // so that the reply with the reason arrives
 	_ = raw.Close()
 	return false
 }
 
 func (c *conn) logIn(g *Gate) error {
-	h, request, err := c.readEarly()
-	// A client that is too new asks twice.
+	h, request, err := c.readLoginRequest()
+	// A client whose ApiVersions is too new is refused once, and asks again in an older version.
 	for range 2 {
 		if err != nil || h.key != apiVersionsKey {
 			break
 		}
-		response := tooNew()
+		response := unsupportedAPIVersions()
 		if request != nil {
 			response = c.server.apiVersions(nil, request.(*kmsg.ApiVersionsRequest))
 		}
 		if err = c.write(h, Reply{Message: response}); err == nil {
-			h, request, err = c.readEarly()
+			h, request, err = c.readLoginRequest()
 		}
 	}
 	if err != nil {
@@ -84,7 +89,7 @@ func (c *conn) logIn(g *Gate) error {
 	}
 	handshake, ok := request.(*kmsg.SASLHandshakeRequest)
 	if !ok {
-		return errEarly(h)
+		return errBeforeLogin(h)
 	}
 	response := &kmsg.SASLHandshakeResponse{SupportedMechanisms: g.Mechanisms}
 	if !slices.Contains(g.Mechanisms, handshake.Mechanism) {
@@ -106,18 +111,19 @@ func (c *conn) logIn(g *Gate) error {
 	return err
 }
 
-func errEarly(h head) error {
+func errBeforeLogin(h head) error {
 	return fmt.Errorf("it sent %s v%d, and this listener needs SASL first", kmsg.NameForKey(h.key), h.version)
 }
 
+// exchangeWrapped answers one SaslAuthenticate request. user is empty until the login is complete.
 func (c *conn) exchangeWrapped(login auth.Login) (user string, err error) {
-	h, request, err := c.readEarly()
+	h, request, err := c.readLoginRequest()
 	if err != nil {
 		return "", err
 	}
 	message, ok := request.(*kmsg.SASLAuthenticateRequest)
 	if !ok {
-		return "", errEarly(h)
+		return "", errBeforeLogin(h)
 	}
 	response := kmsg.NewPtrSASLAuthenticateResponse()
 	if response.SASLAuthBytes, user, err = login(message.SASLAuthBytes); err != nil {
@@ -126,9 +132,9 @@ func (c *conn) exchangeWrapped(login auth.Login) (user string, err error) {
 	return user, errors.Join(err, c.write(h, Reply{Message: response}))
 }
 
-// exchangeBare follows a handshake of version 0, where a message has only a size before it.
+// exchangeBare is for after a SaslHandshake of version 0, where a message has only its size before it.
 func (c *conn) exchangeBare(login auth.Login) (user string, err error) {
-	frame, err := c.readSmall()
+	frame, err := c.readLoginFrame()
 	if err != nil {
 		return "", err
 	}
@@ -139,9 +145,9 @@ func (c *conn) exchangeBare(login auth.Login) (user string, err error) {
 	return user, c.send(bytes.NewReader(append(binary.BigEndian.AppendUint32(nil, uint32(len(answer))), answer...)))
 }
 
-// readEarly decodes only what a login needs. An ApiVersions that is too new comes as nil.
-func (c *conn) readEarly() (head, kmsg.Request, error) {
-	frame, err := c.readSmall()
+// readLoginRequest decodes only the requests of a login. For an ApiVersions that is too new, the request is nil.
+func (c *conn) readLoginRequest() (head, kmsg.Request, error) {
+	frame, err := c.readLoginFrame()
 	if err != nil {
 		return head{}, nil, err
 	}
@@ -154,14 +160,14 @@ func (c *conn) readEarly() (head, kmsg.Request, error) {
 		h.version = 0
 		return h, nil, nil
 	case key != kmsg.ApiVersions && key != kmsg.SASLHandshake && key != kmsg.SASLAuthenticate, h.version < api.min, h.version > api.max:
-		return h, nil, errEarly(h)
+		return h, nil, errBeforeLogin(h)
 	}
 	request, _, err := decode(h, frame[headBytes:])
 	return h, request, err
 }
 
-// readSmall returns a frame with its size.
-func (c *conn) readSmall() ([]byte, error) {
+// readLoginFrame returns a whole frame, its size included.
+func (c *conn) readLoginFrame() ([]byte, error) {
 	start, err := c.in.Peek(sizeBytes)
 	if err != nil {
 		return nil, err

@@ -9,8 +9,8 @@ import (
 
 const (
 	maxPatternBytes = 32 << 10
-	// maxRepeatedSteps bounds what counts add. Without it, a pattern of 20 KiB
-	// compiles to over 100 MiB.
+	// maxRepeatedSteps bounds what counts such as {1000} add to the program. Without it,
+	// a pattern of 20 KiB compiles to over 100 MiB.
 	maxRepeatedSteps = 4 << 10
 )
 

@@ -12,9 +12,10 @@ import (
 )
 
 const (
-	// Below this, copying records in among the fields beats another system call.
+	// Below minSendfileBytes, copying records in among the fields beats another system call.
 	minSendfileBytes = 32 << 10
-	gatherBytes      = 128 << 10
+	// gatherBytes is how much is copied together for one write.
+	gatherBytes = 128 << 10
 )
 
 func (c *conn) write(h head, reply Reply) error {
@@ -28,7 +29,7 @@ func (c *conn) write(h head, reply Reply) error {
 	out := newBuffer(0)
 	defer recycle(out)
 	*out = kbin.AppendInt32(kbin.AppendInt32(*out, 0), h.correlation)
-	// A client must be able to read this header before it knows our versions.
+	// The header of ApiVersions never has tags, since a client reads it before it knows the versions.
 	if reply.Message.IsFlexible() && h.key != apiVersionsKey {
 		*out = append(*out, 0)
 	}
@@ -39,7 +40,7 @@ func (c *conn) write(h head, reply Reply) error {
 	} else {
 		*out = reply.Message.AppendTo(*out)
 	}
-	if *out == nil {
+	if *out == nil { // as kmsg reports a string that is too long
 		return fmt.Errorf("%w: the answer to %s: %w", errRefused, kmsg.NameForKey(h.key), errLongString)
 	}
 	size := int64(len(*out) - sizeBytes)
@@ -59,6 +60,8 @@ type splice struct {
 	records  *zerocopy.Range
 }
 
+// sendSpliced sends a message with its records in their places: large ranges straight from
+// their files, and small ones copied in among the fields.
 func (c *conn) sendSpliced(message []byte, splices []splice) error {
 	buffer := newBuffer(gatherBytes)
 	defer recycle(buffer)

@@ -6,8 +6,12 @@ import (
 	"log/slog"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
+	"github.com/kauri/kauri/internal/kafka/retry"
 	"github.com/kauri/kauri/internal/store/fdpool"
 )
 
@@ -42,22 +46,21 @@ type Server struct {
 	apis   map[int16]API
 	budget *budget
 
-	stopping context.Context // no more requests are read, and parked ones are answered
+	stopping context.Context // ends when Close begins: no more requests are read, and waits are cut short
 	stop     context.CancelFunc
-	stopped  context.Context // those in flight have had their time
+	stopped  context.Context // ends drainTime later: sockets are closed, and handlers must return
 	abort    context.CancelFunc
 	running  sync.WaitGroup
 
-	mu          sync.Mutex
-	connections int
-	lastRefusal time.Time
+	connections atomic.Int64
+	warnings    rate.Sometimes
 }
 
 // NewServer returns a server without a listener.
 func NewServer(config Config) *Server {
-	// The logs' files may take half of the process's descriptors, and the rest is left for other uses.
+	// The logs' files may take half of the process's descriptors and connections a third, which leaves a sixth.
 	config.MaxConnections = min(config.MaxConnections, fdpool.ProcessLimit()/3)
-	s := &Server{config: config, apis: map[int16]API{}, budget: newBudget(config.MaxBytesInFlight)}
+	s := &Server{config: config, apis: map[int16]API{}, budget: newBudget(config.MaxBytesInFlight), warnings: rate.Sometimes{Interval: time.Second}}
 	s.stopped, s.abort = context.WithCancel(context.Background())
 	s.stopping, s.stop = context.WithCancel(s.stopped)
 	for _, api := range append([]API{Answer(0, maxAPIVersions, s.apiVersions)}, config.APIs...) {
@@ -74,13 +77,12 @@ func (s *Server) Serve(name string, listener net.Listener) { s.ServeBehind(nil, 
 func (s *Server) ServeBehind(gate *Gate, name string, listener net.Listener) {
 	s.running.Go(func() {
 		<-s.stopping.Done()
-		_ = listener.Close() // it holds nothing to lose
+		_ = listener.Close() // which ends accept
 	})
 	s.running.Go(func() { s.accept(gate, name, listener) })
 }
 
 func (s *Server) accept(gate *Gate, name string, listener net.Listener) {
-	const pause = 50 * time.Millisecond
 	for {
 		socket, err := listener.Accept()
 		switch {
@@ -88,13 +90,13 @@ func (s *Server) accept(gate *Gate, name string, listener net.Listener) {
 			return
 		case err != nil: // most likely out of file descriptors, for now
 			s.warnOfRefusal("cannot accept a connection", slog.Any("error", err))
-			time.Sleep(pause)
+			retry.Sleep(s.stopped, 50*time.Millisecond)
 		case !s.admit():
 			s.warnOfRefusal("refused a connection: max.connections, or a third of ulimit -n, is reached", slog.Int("limit", s.config.MaxConnections))
 			_ = socket.Close()
 		default:
 			s.running.Go(func() {
-				defer s.leave()
+				defer s.connections.Add(-1)
 				if c := newConn(s, name, socket); gate == nil || c.pass(gate) {
 					c.serve()
 				}
@@ -103,37 +105,22 @@ func (s *Server) accept(gate *Gate, name string, listener net.Listener) {
 	}
 }
 
+// admit counts a new connection, if there is room for it.
 func (s *Server) admit() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.connections >= s.config.MaxConnections {
+	if s.connections.Add(1) > int64(s.config.MaxConnections) {
+		s.connections.Add(-1)
 		return false
 	}
-	s.connections++
 	return true
 }
 
 // Connections returns how many are open.
-func (s *Server) Connections() int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.connections
-}
+func (s *Server) Connections() int { return int(s.connections.Load()) }
 
-func (s *Server) leave() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.connections--
-}
-
-// warnOfRefusal warns once a second at most, so that no client can fill the log.
+// warnOfRefusal warns once a second at most, so that no client can fill the log. The rest goes to the debug level.
 func (s *Server) warnOfRefusal(message string, attrs ...slog.Attr) {
-	s.mu.Lock()
 	level := slog.LevelDebug
-	if now := time.Now(); now.Sub(s.lastRefusal) >= time.Second {
-		level, s.lastRefusal = slog.LevelWarn, now
-	}
-	s.mu.Unlock()
+	s.warnings.Do(func() { level = slog.LevelWarn })
 	s.config.Logger.LogAttrs(context.Background(), level, message, attrs...)
 }
 

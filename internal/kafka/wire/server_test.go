@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"log/slog"
+	"math"
 	"net"
 	"runtime"
 	"slices"
@@ -20,6 +21,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/kauri/kauri/internal/kafka/wire/wiretest"
+	"github.com/kauri/kauri/internal/store/fdpool"
 	"github.com/kauri/kauri/vfs"
 	"github.com/kauri/kauri/zerocopy"
 )
@@ -342,4 +344,13 @@ func FuzzDecodeProduce(f *testing.F) {
 			t.Fatal(diff)
 		}
 	})
+}
+
+func TestConnectionsLeaveDescriptorsForFiles(t *testing.T) {
+	server := NewServer(Config{MaxConnections: math.MaxInt})
+	defer server.Close()
+	server.connections.Store(int64(fdpool.ProcessLimit()/3 - 1))
+	if !server.admit() || server.admit() {
+		t.Errorf("it admits %d of %d", server.config.MaxConnections, fdpool.ProcessLimit())
+	}
 }

@@ -10,10 +10,10 @@ import (
 )
 
 const (
-	// tick is how long a read or write blocks before its patience is weighed.
-	tick = time.Second
-	// minBytesPerTick is the pace of a client that holds budget which others want.
-	minBytesPerTick = 256 << 10
+	// stallCheck is how long a read or write blocks before the client's pace is checked.
+	stallCheck = time.Second
+	// minBytesPerCheck is the least pace for a client that holds budget which others wait for.
+	minBytesPerCheck = 256 << 10
 )
 
 var (
@@ -28,18 +28,18 @@ type socket struct {
 	held   atomic.Int64 // of the budget
 }
 
-// persist calls move, which goes on where it left off, until it ends or the
-// client has used up our patience. A call must move all that it can.
-func (s *socket) persist(setDeadline func(time.Time) error, move func() (int64, error)) error {
+// transfer calls move under one short deadline after another, until move has finished or the
+// client is too slow. Each call of move must go on where the last left off, and move all that it can.
+func (s *socket) transfer(setDeadline func(time.Time) error, move func() (int64, error)) error {
 	for lastMoved := time.Now(); ; {
-		if err := setDeadline(time.Now().Add(tick)); err != nil {
+		if err := setDeadline(time.Now().Add(stallCheck)); err != nil {
 			return err
 		}
 		moved, err := move()
 		switch {
 		case !errors.Is(err, os.ErrDeadlineExceeded):
 			return err
-		case moved < minBytesPerTick && s.held.Load() > 0 && s.server.budget.wanted():
+		case moved < minBytesPerCheck && s.held.Load() > 0 && s.server.budget.wanted():
 			return errStalled
 		case moved > 0:
 			lastMoved = time.Now()
@@ -50,7 +50,7 @@ func (s *socket) persist(setDeadline func(time.Time) error, move func() (int64, 
 }
 
 func (s *socket) send(from io.WriterTo) error {
-	return s.persist(s.SetWriteDeadline, func() (int64, error) { return from.WriteTo(s.Conn) })
+	return s.transfer(s.SetWriteDeadline, func() (int64, error) { return from.WriteTo(s.Conn) })
 }
 
 func (s *socket) take(bytes int64) (int64, error) {

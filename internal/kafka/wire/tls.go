@@ -9,9 +9,9 @@ import (
 	"github.com/kauri/kauri/internal/security/auth"
 )
 
-// encrypt puts TLS under the connection. A certificate names the caller, unless SASL will.
+// encrypt does the TLS handshake. The client's certificate gives the principal, unless SASL will.
 func (c *conn) encrypt(ctx context.Context, g *Gate) error {
-	secured := tls.Server(&patient{Conn: c.Conn, socket: &c.socket}, g.TLS())
+	secured := tls.Server(&underTLS{Conn: c.Conn, socket: &c.socket}, g.TLS())
 	if err := secured.HandshakeContext(ctx); err != nil {
 		return err
 	}
@@ -26,42 +26,39 @@ func (c *conn) encrypt(ctx context.Context, g *Gate) error {
 	return err
 }
 
-// patient lies under TLS, which a write that times out would break for good. So
-// it is here that a slow client is waited for, or given up.
-type patient struct {
+// underTLS lies between TLS and the network. [socket.transfer] checks on a slow client by letting
+// writes time out, and one such timeout would break a TLS connection for good. So the deadlines
+// from above are ignored, and the checks are made here, where TLS does not see them.
+type underTLS struct {
 	net.Conn
 	socket *socket
-	due    time.Time // the end of this tick, which spans many of TLS's records
-	moved  int64     // in this tick
+	due    time.Time // the next check, before which many TLS records may be written
+	moved  int64     // since the last check
 }
 
-func (p *patient) SetWriteDeadline(time.Time) error { return nil }
+func (u *underTLS) SetWriteDeadline(time.Time) error { return nil }
 
-func (p *patient) Write(b []byte) (sent int, err error) {
-	err = p.socket.persist(p.renew, func() (int64, error) {
-		n, err := p.Conn.Write(b[sent:])
-		sent, p.moved = sent+n, p.moved+int64(n)
-		return p.moved, err
+func (u *underTLS) Write(b []byte) (sent int, err error) {
+	err = u.socket.transfer(u.renew, func() (int64, error) {
+		n, err := u.Conn.Write(b[sent:])
+		sent, u.moved = sent+n, u.moved+int64(n)
+		return u.moved, err
 	})
 	return sent, err
 }
 
-func (p *patient) renew(due time.Time) error {
-	if time.Now().Before(p.due) {
+// renew sets the next deadline, once the last has passed.
+func (u *underTLS) renew(due time.Time) error {
+	if time.Now().Before(u.due) {
 		return nil
 	}
-	p.due, p.moved = due, 0
-	return p.Conn.SetWriteDeadline(due)
+	u.due, u.moved = due, 0
+	return u.Conn.SetWriteDeadline(due)
 }
 
-// abrupt closes without TLS's farewell, for which a stalled client would keep us waiting.
+// abrupt closes without TLS's close_notify, whose write a stalled client could block.
 type abrupt struct{ *tls.Conn }
 
 func (a abrupt) Close() error { return a.NetConn().Close() }
 
-func (a abrupt) CloseWrite() error {
-	if tcp, ok := a.NetConn().(*patient).Conn.(*net.TCPConn); ok {
-		return tcp.CloseWrite()
-	}
-	return net.ErrClosed
-}
+func (a abrupt) CloseWrite() error { return closeWrite(a.NetConn().(*underTLS).Conn) }

@@ -37,9 +37,9 @@ func (s *Server) apiVersions(_ *Call, request *kmsg.ApiVersionsRequest) *kmsg.Ap
 	return response
 }
 
-// tooNew answers an ApiVersions request of an unknown version. It goes out in
-// the layout of version 0, and the client tries again.
-func tooNew() *kmsg.ApiVersionsResponse {
+// unsupportedAPIVersions answers an ApiVersions request that is too new. It goes out in
+// the layout of version 0, and the client tries again with the version that it names.
+func unsupportedAPIVersions() *kmsg.ApiVersionsResponse {
 	response := kmsg.NewPtrApiVersionsResponse()
 	response.ErrorCode = kerr.UnsupportedVersion.Code
 	response.ApiKeys = []kmsg.ApiVersionsResponseApiKey{{ApiKey: apiVersionsKey, MaxVersion: maxAPIVersions}}
