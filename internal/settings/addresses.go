@@ -26,7 +26,7 @@ func splitListener(item string) (name, address string, named bool) {
 	return strings.ToUpper(name), address, true
 }
 
-// names returns those of all the listeners, and those of the ones for clients.
+// names returns the names of all listeners, and of the listeners for clients.
 func (s listenerSettings) names() (all, forClients []string) {
 	for _, item := range SplitList(s.bound) {
 		name, _, _ := splitListener(item)
@@ -35,9 +35,9 @@ func (s listenerSettings) names() (all, forClients []string) {
 	return all, slices.DeleteFunc(slices.Clone(all), s.isController)
 }
 
-// MoveListeners gives listeners in values other addresses, and leaves their protocols
-// and the rest as they are. addresses is HOST:PORT for the one listener for clients,
-// or a list of NAME://HOST:PORT. Where values has no listeners, it defines them.
+// MoveListeners changes the addresses of listeners in values, and keeps their names and so their
+// protocols. addresses is HOST:PORT if there is one listener for clients, or else a list of
+// NAME://HOST:PORT. If values has no listeners, addresses defines them.
 func MoveListeners(values Values, addresses string) error {
 	all, forClients := listenersIn(values).names()
 	for _, item := range SplitList(addresses) {
@@ -45,7 +45,7 @@ func MoveListeners(values Values, addresses string) error {
 		switch {
 		case named && forClients != nil && !slices.Contains(all, name):
 			return fmt.Errorf("cannot listen on %q: %q is not among the listeners, which are %q", item, name, values[Listeners])
-		case !named && len(forClients) > 1: // a guess could put one that is meant for loopback on the network
+		case !named && len(forClients) > 1: // a guess could expose a listener that is meant for loopback
 			return whichListener("listen on", address, forClients)
 		case !named && len(forClients) == 1:
 			name = forClients[0]
@@ -55,8 +55,8 @@ func MoveListeners(values Values, addresses string) error {
 	return nil
 }
 
-// MoveAdvertised is [MoveListeners] for the addresses that clients are told. A wrong one
-// opens nothing, so among several listeners a bare address may be that of PLAINTEXT.
+// MoveAdvertised is [MoveListeners] for advertised.listeners. A wrong guess here exposes nothing,
+// so among several listeners an address without a name is taken for that of PLAINTEXT.
 func MoveAdvertised(values Values, addresses string) error {
 	_, forClients := listenersIn(values).names()
 	for _, item := range SplitList(addresses) {
@@ -91,8 +91,8 @@ func withAddress(list, name, address string) string {
 	return strings.Join(items, ",")
 }
 
-// DropControllerListeners leaves the port between nodes at the node's address among
-// the voters. That port keeps its protocol.
+// DropControllerListeners removes the controller listeners from listeners, so that the port between
+// nodes binds the node's address among the voters. That port keeps its protocol.
 func DropControllerListeners(values Values) {
 	if s := listenersIn(values); s.bound != "" {
 		values[Listeners] = strings.Join(slices.DeleteFunc(SplitList(s.bound), func(item string) bool {

@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// Broker is the settings that a broker starts with.
+// Broker is the settings that a broker starts with. The tables give each field's name in Kafka and its meaning.
 type Broker struct {
 	NodeID  int
 	Rack    string
@@ -113,14 +113,11 @@ var serverTable = []definition[Broker]{
 }
 
 func setDataDir(b *Broker, text string) error {
-	switch dirs := SplitList(text); len(dirs) {
-	case 0:
-		b.DataDir = ""
-	case 1:
-		b.DataDir = dirs[0]
-	default:
+	dirs := SplitList(text)
+	if len(dirs) > 1 {
 		return fmt.Errorf("kauri keeps its data in one directory, not %d", len(dirs))
 	}
+	b.DataDir = strings.Join(dirs, "") // the one, or none
 	return nil
 }
 
@@ -141,8 +138,8 @@ func ResolveBroker(static Values) (b Broker, warnings []string, err error) {
 		err = b.resolveSecurity(static)
 	}
 	b.Cluster.Bound = b.listeners.controller()
-	alone, foundingErr := b.checkFounding(static)
-	return b, append(warnings, alone...), errors.Join(err, foundingErr, b.Groups.check(), b.Cluster.check(static))
+	foundingWarnings, foundingErr := b.checkFounding(static)
+	return b, append(warnings, foundingWarnings...), errors.Join(err, foundingErr, b.Groups.check(), b.Cluster.check(static))
 }
 
 // checkBrokerNames checks the names in static, and the values of the inert settings.
@@ -171,7 +168,8 @@ func checkBrokerNames(static Values) (warnings []string, err error) {
 	return warnings, errors.Join(faults...)
 }
 
-// hasChosenPluginPrefix knows the prefixes that a file may choose for the plug-ins of tiered storage.
+// hasChosenPluginPrefix reports whether name is for a plug-in of Kafka's tiered storage,
+// under a prefix that another of the settings has chosen.
 func hasChosenPluginPrefix(name string, static Values) bool {
 	for _, chooser := range []string{"remote.log.storage.manager.impl.prefix", "remote.log.metadata.manager.impl.prefix"} {
 		if prefix := static[chooser]; prefix != "" && strings.HasPrefix(name, strings.ToLower(prefix)) {
@@ -181,8 +179,8 @@ func hasChosenPluginPrefix(name string, static Values) bool {
 	return false
 }
 
-// checkTopicDefaults adds Kafka's own guard to those of a topic: 0 is a common guess
-// at "no limit", and as every topic's retention it would delete all records at once.
+// checkTopicDefaults checks a broker's defaults for topics. Like Kafka, it also refuses a retention
+// of 0: that is a common guess at "no limit", and would delete the records of every topic at once.
 func checkTopicDefaults(layers Layers) error {
 	defaults, err := ResolveTopic(nil, layers)
 	if err == nil && defaults.RetentionAge == 0 {

@@ -3,7 +3,6 @@ package settings
 import (
 	"errors"
 	"fmt"
-	"net"
 	"strconv"
 	"strings"
 	"time"
@@ -13,17 +12,17 @@ import (
 
 // Cluster is the settings of membership and replication.
 type Cluster struct {
-	Voters map[int32]string
-	Join   string // where a node of the cluster to join is
-	Bound  string // the listener for other nodes, if one is named
+	Voters map[int32]string // addresses by node id
+	Join   string           // the address of a node of the cluster to join
+	Bound  string           // the HOST:PORT of the listener for other nodes, if one is named
 
 	Session, Heartbeat time.Duration
-	MaxLag             time.Duration
+	MaxLag             time.Duration // replica.lag.time.max.ms
 	FetchWait          time.Duration
-	FetchBytes         int // for each partition
-	WatermarkInterval  time.Duration
+	FetchBytes         int           // for each partition
+	WatermarkInterval  time.Duration // between checkpoints of the high watermarks
 
-	PreferLeaders bool
+	PreferLeaders bool // auto.leader.rebalance.enable
 	LeaderCheck   time.Duration
 
 	ScrubInterval       time.Duration
@@ -65,8 +64,8 @@ func setVoters(b *Broker, text string) error {
 	for _, item := range SplitList(text) {
 		number, address, _ := strings.Cut(item, "@")
 		id, err := strconv.ParseUint(number, 10, 31)
-		host, port, addressErr := net.SplitHostPort(address)
-		if _, portErr := strconv.ParseUint(port, 10, 16); errors.Join(err, addressErr, portErr) != nil || (Listener{Host: host}).Everywhere() || strings.Contains(host, "/") {
+		host, _, ok := parseAddress(address)
+		if err != nil || !ok || (Listener{Host: host}).Everywhere() || strings.Contains(host, "/") {
 			return fmt.Errorf("%q is not ID@HOST:PORT, with a host that others can reach", item)
 		}
 		if _, twice := b.Cluster.Voters[int32(id)]; twice {
@@ -78,7 +77,8 @@ func setVoters(b *Broker, text string) error {
 }
 
 func (c *Cluster) check(static Values) error {
-	// Kafka's usual heartbeat suits its longer session, and a more frequent one does no harm.
+	// A file made for Kafka may give a heartbeat that suits Kafka's longer default session.
+	// Such a heartbeat is shortened and not refused, since a more frequent one does no harm.
 	if _, given := static["broker.session.timeout.ms"]; !given {
 		c.Heartbeat = min(c.Heartbeat, c.Session/2)
 	}

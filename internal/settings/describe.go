@@ -7,8 +7,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// DescribeTopic lists the settings of a topic. One that Kafka 4.4 does not list is
-// there only if the topic has it, so that a tool can copy the list to Kafka.
+// DescribeTopic lists the settings of a topic. A setting that Kafka 4.4 does not list is there
+// only if the topic itself sets it, so that a tool can copy the list to Kafka.
 func DescribeTopic(own Values, broker Layers) []Description {
 	all := make([]Description, 0, len(topicNames))
 	add := func(d Description, listed bool) {
@@ -31,8 +31,8 @@ func DescribeTopic(own Values, broker Layers) []Description {
 	return all
 }
 
-// DescribeBroker lists the settings of a broker. An inert one that Kafka 4.4 does
-// not list, and a listener's, a plug-in's or a vendor's, is there only if it is set.
+// DescribeBroker lists the settings of a broker. An inert setting that Kafka 4.4 does not list
+// is there only if it is set, and so is one of a listener, a plug-in or a vendor.
 func DescribeBroker(layers Layers) []Description {
 	all := make([]Description, 0, len(brokerNames))
 	add := func(d Description, listed bool) {

@@ -7,8 +7,8 @@ import (
 	"strings"
 )
 
-// A LoginScope says on which listeners every client must say who it is. A higher
-// one admits fewer. The numbers are stored, and must not change.
+// A LoginScope says on which listeners every client must authenticate. A higher scope
+// admits fewer clients. The numbers are stored, and must not change.
 type LoginScope int
 
 // The scopes, from the one that admits most.
@@ -30,8 +30,8 @@ type Enforcement struct {
 	// Encrypted says that there are listeners beyond loopback, and that they all have TLS.
 	// It is set only beside logins or ACLs, since TLS alone admits everyone.
 	Encrypted bool `json:"encrypted,omitempty"`
-	// MapsSubjects says that ACLs name users as ssl.principal.mapping.rules does.
-	// Without those rules a user has another name, which a DENY would miss.
+	// MapsSubjects says that ACLs name users as ssl.principal.mapping.rules renames them.
+	// Without those rules a user would have another name, which a DENY rule would miss.
 	MapsSubjects bool `json:"mapsSubjects,omitempty"`
 }
 
@@ -66,7 +66,7 @@ func Encrypts(listeners []Listener, hasTLS func(Listener) bool) bool {
 	return len(exposed) > 0 && !slices.ContainsFunc(exposed, func(l Listener) bool { return !hasTLS(l) })
 }
 
-// ScopeOfLogins sums up a broker's listeners for clients.
+// ScopeOfLogins returns the scope that a broker's listeners for clients have together.
 func ScopeOfLogins(listeners []Listener, authenticates func(Listener) bool) LoginScope {
 	scope, some := LoginsEverywhere, false
 	for _, l := range listeners {
@@ -85,7 +85,7 @@ func ScopeOfLogins(listeners []Listener, authenticates func(Listener) bool) Logi
 	return scope
 }
 
-// Union returns what demands all that either does.
+// Union returns the enforcement that demands all that e or other does.
 func (e Enforcement) Union(other Enforcement) Enforcement {
 	return Enforcement{
 		Logins: max(e.Logins, other.Logins), ACLs: e.ACLs || other.ACLs, DenyByDefault: e.DenyByDefault || other.DenyByDefault,

@@ -8,10 +8,10 @@ import (
 	"strings"
 )
 
-// checkFounding keeps a node from becoming a cluster of its own when its settings
-// were written for one member of a larger cluster. kauri finds its peers neither by
-// ZooKeeper nor by bootstrap servers, so each such node would start alone, and
-// clients would write to clusters that know nothing of each other.
+// checkFounding keeps a node from becoming a cluster of its own when its settings were written for
+// one member of a larger Kafka cluster. kauri finds other nodes neither through ZooKeeper nor
+// through controller.quorum.bootstrap.servers. So each such node would start alone, and clients
+// would write to clusters that know nothing of each other.
 func (b *Broker) checkFounding(static Values) (warnings []string, err error) {
 	if b.Cluster.Join != "" || len(b.Cluster.Voters) > 0 {
 		return nil, nil
@@ -41,10 +41,10 @@ func (b *Broker) checkFounding(static Values) (warnings []string, err error) {
 
 // isOwnController reports whether HOST:PORT is where this node's controller listener would be.
 func (b *Broker) isOwnController(address string) bool {
-	host, port, _ := net.SplitHostPort(address) // it has been checked
+	host, port, _ := net.SplitHostPort(address) // the setting's field has checked it
 	if _, ownPort, err := net.SplitHostPort(b.Cluster.Bound); err == nil && port != ownPort {
 		return false
-	} else if err != nil && b.NodeID > 1 { // without a port to compare, it may be node 1 on the same machine
+	} else if err != nil && b.NodeID > 1 { // with no port to compare, the address may be node 1's on the same machine
 		return false
 	}
 	machine, _ := os.Hostname() // without it, the listeners' hosts still count

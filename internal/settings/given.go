@@ -2,25 +2,27 @@ package settings
 
 // A Mention is one place where a start gives one of the [ClusterDefaults].
 type Mention struct {
+	// Source is the name of a [Source], or empty for a value that was given directly.
 	Source string `json:"source,omitempty"`
 	Name   string `json:"name"`
 	// Value is in the unit of the setting's main name.
 	Value string `json:"value"`
 }
 
-// IsTyped reports whether the value was given directly, and not by a file or a variable.
+// IsTyped reports whether the value was given directly, as with --set, and not by a file or a variable.
 func (m Mention) IsTyped() bool { return m.Source == "" }
 
-// Given has a start's mentions of the [ClusterDefaults], by their main names. The first
-// mention of each wins. The others matter once a later start leaves that one out.
+// Given has a start's mentions of the [ClusterDefaults], by their main names. The first mention
+// of each wins. The others are kept so that a later start which merely leaves out the winner can
+// be told from one that edits the value.
 type Given map[string][]Mention
 
-// GivenDefaults finds them in a start's settings. sources are what those were merged
-// from, the strongest first, and may be missing.
+// GivenDefaults finds the [ClusterDefaults] in a start's settings. sources are what static was
+// merged from, the strongest first. Without them, every value counts as given directly.
 func GivenDefaults(static Values, sources []Source) Given {
 	given := Given{}
 	for _, d := range ClusterDefaults {
-		for _, name := range synonymsOf(d.Name) {
+		for _, name := range brokerNames[d.Name].synonyms {
 			if value, gives := static[name]; gives {
 				given[d.Name] = append(given[d.Name], d.mentions(name, value, sources)...)
 			}

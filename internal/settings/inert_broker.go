@@ -1,9 +1,9 @@
 package settings
 
-// inertBrokerTable has every broker setting of Kafka 3.0 to 4.4 that does not act
-// here, but for the defaults of inertTopicTable. Each has Kafka's type and newest
-// default, and takes what either 3.9 or 4.4 takes. A test in interop/ compares the
-// table with Kafka's own classes. Some of the values are among the refusals.
+// inertBrokerTable has every broker setting of Kafka 3.0 to 4.4 that has no effect here, except
+// the broker's defaults for the settings in inertTopicTable. Each row has Kafka's type and newest
+// default, and takes what either 3.9 or 4.4 takes. A test in interop/ compares the table with
+// Kafka's own classes. Some values of these settings are refused: see refusals.
 var inertBrokerTable = []inertGroup{
 	{"Threads, queues and sockets", "Go's scheduler and the operating system size these.", []inertRow{
 		{"background.threads", "10", intFrom(1), dynamic},
@@ -79,7 +79,7 @@ var inertBrokerTable = []inertGroup{
 		{"metadata.max.idle.interval.ms", "500", intFrom(0), atStart},
 		{"metadata.max.retention.bytes", "104857600", anyLong, atStart},
 		{"metadata.max.retention.ms", "604800000", anyLong, atStart},
-		{"process.roles", "", listOf("broker", "controller"), atStart},
+		{"process.roles", "", listOf(oneOf("broker", "controller")), atStart},
 		{"server.max.startup.time.ms", maxLong, longFrom(0), unlisted},
 		{"unstable.api.versions.enable", "false", anyBoolean, unlisted},
 		{"unstable.feature.versions.enable", "false", anyBoolean, unlisted},
@@ -100,7 +100,7 @@ var inertBrokerTable = []inertGroup{
 		{"group.coordinator.background.threads", "2", intFrom(1), atStart},
 		{"group.coordinator.cached.buffer.max.bytes", "1048588", intFrom(524288), dynamic},
 		{"group.coordinator.new.enable", "true", anyBoolean, unlisted},
-		{"group.coordinator.rebalance.protocols", "classic,consumer,streams", listOf("classic", "consumer", "share", "streams"), atStart},
+		{"group.coordinator.rebalance.protocols", "classic,consumer,streams", listOf(oneOf("classic", "consumer", "share", "streams")), atStart},
 		{"group.coordinator.threads", "4", intFrom(1), atStart},
 		{"offsets.commit.required.acks", "-1", anyShort, unlisted},
 		{"offsets.commit.timeout.ms", "5000", intFrom(1), atStart},
@@ -246,7 +246,7 @@ var inertBrokerTable = []inertGroup{
 		{"remote.log.manager.task.interval.ms", "30000", longFrom(1), atStart},
 		{"remote.log.manager.task.retry.backoff.max.ms", "30000", longFrom(1), unlisted},
 		{"remote.log.manager.task.retry.backoff.ms", "500", longFrom(1), unlisted},
-		{"remote.log.manager.task.retry.jitter", "0.2", doubleWithin(0, 0.5), unlisted},
+		{"remote.log.manager.task.retry.jitter", "0.2", double(0, 0.5, discard[float64]), unlisted},
 		{"remote.log.manager.thread.pool.size", "2", intFrom(1), atStart},
 		{"remote.log.metadata.custom.metadata.max.bytes", "128", intFrom(0), atStart},
 		{"remote.log.metadata.manager.class.name", "org.apache.kafka.server.log.remote.metadata.storage.TopicBasedRemoteLogMetadataManager", someText, atStart},

@@ -3,6 +3,7 @@ package settings
 import (
 	"fmt"
 	"math"
+	"path"
 	"strconv"
 	"strings"
 	"time"
@@ -19,7 +20,8 @@ type Layer struct {
 	Values Values
 }
 
-// Layers are a broker's sources, the strongest first.
+// Layers are the sources of a broker's settings, the strongest first: its own dynamic
+// settings, those for all brokers, and its start's.
 type Layers []Layer
 
 // An Origin is a place where a setting has a value.
@@ -37,17 +39,17 @@ type Description struct {
 	Synonyms []Origin // the strongest first
 }
 
-// A definition is one setting of a T.
+// A definition is one row of a table: a setting, and how its value is read into a T.
 type definition[T any] struct {
 	name     string
-	fallback string
+	fallback string // the built-in default
 	doc      string
 	field[T]
 	// brokerNames are its names among a broker's settings, the strongest first.
 	brokerNames []string
 }
 
-// origins lists where the setting has a value. The last is its default.
+// origins lists where the setting has a value, the strongest first. The last is its default.
 func (d *definition[T]) origins(own Values, broker Layers) []Origin {
 	var found []Origin
 	if value, ok := own[d.name]; ok {
@@ -80,18 +82,13 @@ func (d *definition[T]) read(into *T, from Origin) error {
 	return nil
 }
 
+var millisPerUnit = map[string]int64{".hours": time.Hour.Milliseconds(), ".minutes": time.Minute.Milliseconds()}
+
 // inUnitOf converts the likes of log.retention.hours to milliseconds, if the main name has those.
 func inUnitOf(mainName string, o Origin) string {
 	value := strings.TrimSpace(o.Value)
-	var unit int64
-	switch {
-	case !strings.HasSuffix(mainName, ".ms"):
-	case strings.HasSuffix(o.Name, ".hours"):
-		unit = time.Hour.Milliseconds()
-	case strings.HasSuffix(o.Name, ".minutes"):
-		unit = time.Minute.Milliseconds()
-	}
-	if unit == 0 {
+	unit := millisPerUnit[path.Ext(o.Name)]
+	if unit == 0 || !strings.HasSuffix(mainName, ".ms") {
 		return value
 	}
 	n, err := strconv.ParseInt(value, 10, 64)
@@ -101,8 +98,8 @@ func inUnitOf(mainName string, o Origin) string {
 	return strconv.FormatInt(min(n, math.MaxInt64/unit)*unit, 10)
 }
 
-// resolve reads every setting. It checks the values that lose too, since one
-// comes into force as soon as a stronger is removed.
+// resolve reads every setting of a table. It checks the overruled values too, since each
+// comes into force as soon as the stronger ones are removed.
 func resolve[T any](table []definition[T], own Values, broker Layers) (T, error) {
 	var result, overridden T
 	for i := range table {

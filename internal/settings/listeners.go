@@ -25,13 +25,16 @@ func (l Listener) Address() string { return net.JoinHostPort(l.Host, strconv.Ito
 // Everywhere reports whether the host stands for every interface.
 func (l Listener) Everywhere() bool { return l.Host == "" || net.ParseIP(l.Host).IsUnspecified() }
 
-// listenerSettings are the settings that only mean something together.
+// listenerSettings has the text of four settings that only mean something together: listeners,
+// advertised.listeners, listener.security.protocol.map and controller.listener.names.
 type listenerSettings struct{ bound, advertised, protocols, controllers string }
 
+// resolve returns the listeners for clients, and the addresses that are advertised for them.
 func (s listenerSettings) resolve() (bound, advertised []Listener, err error) {
 	for _, item := range SplitList(strings.ToUpper(s.protocols)) {
 		name, protocol, _ := strings.Cut(item, ":")
-		if name, protocol = strings.TrimSpace(name), strings.TrimSpace(protocol); protocol != "" && protocol != s.protocolOf(name) {
+		name, protocol = strings.TrimSpace(name), strings.TrimSpace(protocol)
+		if protocol != "" && protocol != s.protocolOf(name) {
 			return nil, nil, fmt.Errorf("%s gives %q two protocols", protocolMap, name)
 		}
 	}
@@ -61,10 +64,9 @@ func (s listenerSettings) parse(list string) ([]Listener, error) {
 	var listeners []Listener
 	for _, item := range SplitList(list) {
 		name, address, _ := splitListener(item)
-		host, portText, err := net.SplitHostPort(address)
-		port, portErr := strconv.ParseUint(portText, 10, 16)
+		host, port, ok := parseAddress(address)
 		switch protocol := s.protocolOf(name); {
-		case err != nil || portErr != nil:
+		case !ok:
 			return nil, fmt.Errorf("%q is not HOST:PORT", address)
 		case s.isController(name):
 		case !slices.Contains(protocols, protocol):
@@ -72,7 +74,7 @@ func (s listenerSettings) parse(list string) ([]Listener, error) {
 		case slices.ContainsFunc(listeners, func(l Listener) bool { return l.Name == name }):
 			return nil, fmt.Errorf("two listeners are named %q", name)
 		default:
-			listeners = append(listeners, Listener{name, host, int(port)})
+			listeners = append(listeners, Listener{name, host, port})
 		}
 	}
 	return listeners, nil
@@ -93,6 +95,7 @@ func (s listenerSettings) controller() string {
 }
 
 // controllerProtocol returns the first listener for other nodes that is secured, if any is.
+// As in Kafka, such a listener is plaintext if the map gives no protocol for its name.
 func (s listenerSettings) controllerProtocol() (name, protocol string) {
 	for _, name := range SplitList(strings.ToUpper(s.controllers)) {
 		if protocol := s.protocolOf(name); isSecured(protocol) && (protocol != name || slices.Contains(protocols, name)) {
@@ -102,6 +105,7 @@ func (s listenerSettings) controllerProtocol() (name, protocol string) {
 	return "", plaintext
 }
 
+// protocolOf returns a listener's protocol in the map, or else its name, which may be that of a protocol.
 func (s listenerSettings) protocolOf(listener string) string {
 	for _, item := range SplitList(strings.ToUpper(s.protocols)) {
 		if name, protocol, _ := strings.Cut(item, ":"); strings.TrimSpace(name) == listener && strings.TrimSpace(protocol) != "" {

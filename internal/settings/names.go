@@ -20,10 +20,11 @@ type entry struct {
 	brokerName string
 	// topicName is the topic's setting that a broker's setting is the default for, if any.
 	topicName string
+	// synonyms are all the names of a broker's setting, in Kafka's order.
+	synonyms []string
 }
 
-// topicNames and brokerNames hold every name in the tables. A name is looked up in
-// them, so that the many inert settings cost nothing where they are not used.
+// topicNames and brokerNames index every name in the tables, so that checking a name scans no table.
 var topicNames, brokerNames = indexNames()
 
 func indexNames() (ofTopics, ofBrokers map[string]entry) {
@@ -32,13 +33,13 @@ func indexNames() (ofTopics, ofBrokers map[string]entry) {
 		ofTopic := entry{inert: s}
 		for i, brokerName := range defaults {
 			// Kafka changes only the main name while it runs, and not the likes of log.retention.hours.
-			ofBrokers[brokerName] = entry{inert: s, dynamic: changes && i == 0, topicName: name}
+			ofBrokers[brokerName] = entry{inert: s, dynamic: changes && i == 0, topicName: name, synonyms: defaults}
 			ofTopic.brokerName = defaults[0]
 		}
 		ofTopics[name] = ofTopic
 	}
 	for _, d := range topicTable {
-		// No request may end the syncing of every topic: that takes a start.
+		// log.no.sync is not dynamic, so that no single request can turn off syncing for every topic.
 		addTopics(d.name, d.brokerNames, nil, d.name != topicNoSync)
 	}
 	for _, s := range inertTopicTable {
@@ -46,7 +47,7 @@ func indexNames() (ofTopics, ofBrokers map[string]entry) {
 	}
 	for _, d := range brokerTable {
 		for _, name := range d.brokerNames {
-			ofBrokers[name] = entry{dynamic: IsClusterDefault(name)}
+			ofBrokers[name] = entry{dynamic: IsClusterDefault(name), synonyms: d.brokerNames}
 		}
 	}
 	for _, s := range inertBrokerSettings {
@@ -68,16 +69,16 @@ var pluginPrefixes = []string{
 	"remote.log.metadata.", "rlmm.config.", "rsm.config.",
 }
 
-// Nobody here knows the types of those settings, so each may be a secret.
+// The types of vendors' and plug-ins' settings are unknown, so each is treated as a secret.
 var (
 	ofAVendor = newInert(inertRow{field: secret, traits: unlisted}, "It is a vendor's setting.")
 	ofAPlugin = newInert(inertRow{field: secret, traits: unlisted}, "It is for a plug-in of Kafka's.")
 )
 
-// listenerLimit is max.connections with a listener's prefix. Only the broker's own acts.
+// listenerLimit is max.connections with a listener's prefix, which is inert. The unprefixed setting acts.
 var listenerLimit = newInert(inertRow{"max.connections", maxInt, intFrom(0), dynamic}, "A listener has no limit of its own.")
 
-// maxNameBytes bounds the names that are known only by their beginning, since they are stored.
+// maxNameBytes bounds the names that are known only by a prefix, since they are stored in the metadata.
 const maxNameBytes = 255
 
 func hasAnyPrefix(name string, prefixes ...string) bool {
@@ -86,8 +87,8 @@ func hasAnyPrefix(name string, prefixes ...string) bool {
 
 func isOfSecurity(name string) bool { return hasAnyPrefix(name, "ssl.", "sasl.", "principal.builder.") }
 
-// mayBeAListeners reports whether Kafka reads a broker's setting after a listener's prefix too.
-func mayBeAListeners(name string) bool {
+// takesListenerPrefix reports whether Kafka reads a broker's setting after a listener's prefix too.
+func takesListenerPrefix(name string) bool {
 	return isOfSecurity(name) ||
 		slices.Contains([]string{"connections.max.reauth.ms", "max.connections", "max.connection.creation.rate", "num.network.threads"}, name)
 }
@@ -111,7 +112,7 @@ func lookUpBroker(name string) (entry, bool) {
 	case known || len(name) > maxNameBytes:
 		return found, known
 	case strings.HasPrefix(name, listenerPrefix):
-		return lookUpListeners(name)
+		return lookUpPrefixed(name)
 	case IsVendors(name):
 		return entry{inert: ofAVendor, dynamic: true, vendors: true}, true
 	case hasAnyPrefix(name, pluginPrefixes...):
@@ -120,8 +121,8 @@ func lookUpBroker(name string) (entry, bool) {
 	return entry{}, false
 }
 
-// lookUpListeners knows listener.name.LISTENER.NAME and listener.name.LISTENER.MECHANISM.NAME.
-func lookUpListeners(name string) (entry, bool) {
+// lookUpPrefixed knows listener.name.LISTENER.NAME and listener.name.LISTENER.MECHANISM.NAME.
+func lookUpPrefixed(name string) (entry, bool) {
 	if _, _, acts := ofListener(name); acts {
 		return entry{}, true
 	}
@@ -130,7 +131,7 @@ func lookUpListeners(name string) (entry, bool) {
 		switch s := brokerNames[rest].inert; {
 		case rest == listenerLimit.name:
 			return entry{inert: listenerLimit, dynamic: true}, true
-		case s != nil && mayBeAListeners(rest):
+		case s != nil && takesListenerPrefix(rest):
 			return entry{inert: s, dynamic: s.traits&dynamic != 0}, true
 		case IsVendors(rest):
 			return entry{inert: ofAVendor, dynamic: true, vendors: true}, true
@@ -155,12 +156,16 @@ func Acts(name string) bool {
 	return known && found.inert == nil
 }
 
-// check judges the value of an inert setting. One that acts is checked as it is resolved.
+// check judges the value of an inert setting, given under name, which may be a synonym or have a
+// listener's prefix. A setting that acts is checked when it is resolved.
 func (e entry) check(name, value string) error {
 	if e.inert == nil {
 		return nil
 	}
-	return e.inert.check(name, value)
+	if err := e.inert.read(new(nothing), Origin{Name: name, Value: value}); err != nil {
+		return err
+	}
+	return checkPromise(e.inert, name, value)
 }
 
 // Tidy returns a broker's settings with their names in lower case, and without
@@ -169,7 +174,7 @@ func Tidy(given Values) (Values, error) {
 	tidy := make(Values, len(given))
 	for _, spelling := range slices.Sorted(maps.Keys(given)) {
 		name, value := strings.ToLower(strings.TrimSpace(spelling)), strings.TrimSpace(given[spelling])
-		if other, twice := tidy[name]; twice && other != value { // either value may be a secret
+		if other, twice := tidy[name]; twice && other != value { // the message quotes neither, since they may be secrets
 			return nil, fmt.Errorf("%.100q is given in two spellings, with different values", name)
 		}
 		tidy[name] = value
@@ -177,7 +182,7 @@ func Tidy(given Values) (Values, error) {
 	return tidy, nil
 }
 
-// printable keeps a name that has a user's text in it from acting on a terminal.
+// printable escapes control characters, so that a user's text in a message cannot act on a terminal.
 func printable(name string) string {
 	quoted := strconv.Quote(name)
 	return quoted[1 : len(quoted)-1]

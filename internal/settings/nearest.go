@@ -12,7 +12,7 @@ import (
 var sortedTopicNames, sortedBrokerNames = slices.Sorted(maps.Keys(topicNames)), slices.Sorted(maps.Keys(brokerNames))
 
 // Nearest returns the broker's setting that name most likely means. near reports
-// whether name looks like a slip for it: a few letters or the last word are wrong,
+// whether name looks like a mistake for it: a few letters or the last word are wrong,
 // the first or the last word is missing, or it is the setting's name on a topic.
 func Nearest(name string) (nearest string, near bool) {
 	if meant := topicNames[strings.TrimPrefix(name, "log.")].brokerName; meant != "" {
@@ -35,7 +35,7 @@ func namesForListenerIn(name string) (names []string) {
 		return nil
 	}
 	for _, setting := range sortedBrokerNames {
-		if prefixed := listenerPrefix + words[2] + "." + setting; mayBeAListeners(setting) && IsBrokerSetting(prefixed) {
+		if prefixed := listenerPrefix + words[2] + "." + setting; takesListenerPrefix(setting) && IsBrokerSetting(prefixed) {
 			names = append(names, prefixed)
 		}
 	}
@@ -55,7 +55,7 @@ func closest(name string, candidates []string) (nearest string, edits int) {
 	return nearest, edits
 }
 
-// unknownToBrokers never quotes the value, which may be a secret.
+// unknownToBrokers returns the error for a name that no broker has. It never quotes the value, which may be a secret.
 func unknownToBrokers(name string) error {
 	if ofTopics, known := topicNames[name]; known && ofTopics.brokerName == "" {
 		return fmt.Errorf("%s is a topic's setting, and a broker has no default for it", name)

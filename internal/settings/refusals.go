@@ -10,15 +10,15 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// A refusal is the values of an inert setting that promise what kauri does not do,
-// so that whoever gave one would wrongly rely on it.
+// A refusal names the values of an inert setting that promise what kauri does not do. To
+// accept such a value would let its author rely on it, for a limit or a policy that never holds.
 type refusal struct {
 	name string
 	promising
-	lack string
+	lack string // what kauri lacks, as the error says it
 }
 
-// promising picks those values.
+// promising picks the refused values, and describes them for docs/settings.md.
 type promising struct {
 	inWords string
 	matches func(value string) bool
@@ -98,7 +98,7 @@ func below(least int64) promising {
 	return promising{fmt.Sprint("below ", least), func(value string) bool { return checkedNumber(value) < least }}
 }
 
-// belowMax picks every limit, since the largest number of a type stands for none.
+// belowMax picks every real limit, since Kafka writes no limit as the type's largest number.
 func belowMax(largest string) promising {
 	return promising{"any limit", below(checkedNumber(largest)).matches}
 }

@@ -16,22 +16,22 @@ import (
 
 // Security is who may connect, and whether their rights are checked.
 type Security struct {
-	ByListener map[string]Protection // for clients
+	ByListener map[string]Protection // by the name of each listener for clients
 	LoginTime  time.Duration
 
-	Nodes          Protection
+	Nodes          Protection // of the port between nodes
 	NodeSubjects   []string
-	AllowOpenNodes bool
+	AllowOpenNodes bool // controller.allow.plaintext
 
 	ACLs        bool
 	SuperUsers  []string
-	AllowIfNone bool
+	AllowIfNone bool // allow.everyone.if.no.acl.found
 
 	AllowDowngrade bool
 
 	InitialUser, InitialPasswordFile string
 
-	shared Protection // where a listener says nothing else
+	shared Protection // what protectionTable is read into
 }
 
 // Protection is how one listener is secured.
@@ -43,7 +43,7 @@ type Protection struct {
 	Names      auth.NameRules
 	Mechanisms []string
 
-	mapsSubjects bool
+	mapsSubjects bool // Names has a rule other than DEFAULT
 }
 
 // Authenticates reports whether every client must say who it is.
@@ -58,7 +58,7 @@ func (s *Security) Any() bool {
 
 const listenerPrefix = "listener.name."
 
-// protectionTable has the settings that a listener may have for itself.
+// protectionTable has the settings that a listener may override, as listener.name.LISTENER.NAME.
 var protectionTable = []definition[Broker]{
 	brokerSetting("ssl.keystore.type", "PEM", "It must be PEM.", field[Broker]{kmsg.ConfigTypeString, onlyPEM}),
 	brokerSetting("ssl.keystore.location", "", "The file with the certificate chain and the key.",
@@ -122,20 +122,14 @@ func onlyPEM(_ *Broker, text string) error {
 	return nil
 }
 
+// someOf reads a list of one or more of choices.
 func someOf(add func(b *Broker, picked int), choices ...string) field[Broker] {
+	item := choice(add, choices...)
 	return field[Broker]{kmsg.ConfigTypeList, func(b *Broker, text string) error {
-		items := SplitList(text)
-		if items == nil {
-			items = []string{""}
+		if SplitList(text) == nil {
+			return item.set(b, "") // for the error that lists the choices
 		}
-		for _, item := range items {
-			picked, err := pick(item, choices...)
-			if err != nil {
-				return err
-			}
-			add(b, picked)
-		}
-		return nil
+		return listOf(item).set(b, text)
 	}}
 }
 
@@ -157,7 +151,7 @@ func setSuperUsers(b *Broker, text string) error {
 	return nil
 }
 
-// ofListener splits listener.name.X.NAME, if a listener may have NAME for itself.
+// ofListener splits listener.name.LISTENER.NAME, if NAME is in protectionTable.
 func ofListener(name string) (listener, setting string, ok bool) {
 	if rest, prefixed := strings.CutPrefix(name, listenerPrefix); prefixed {
 		for _, d := range protectionTable {
@@ -169,6 +163,7 @@ func ofListener(name string) (listener, setting string, ok bool) {
 	return "", "", false
 }
 
+// protectionOf reads one listener's settings: those with its prefix, and otherwise the broker's.
 func protectionOf(listener, protocol string, static Values) (Protection, error) {
 	own := Values{}
 	for name, value := range static {
@@ -179,7 +174,7 @@ func protectionOf(listener, protocol string, static Values) (Protection, error) 
 	b, err := resolve(protectionTable, own, Layers{{Values: static}})
 	p := b.Security.shared
 	p.TLS, p.SASL = strings.HasSuffix(protocol, "SSL"), strings.HasPrefix(protocol, "SASL")
-	if _, says := own["ssl.client.auth"]; p.SASL && !says { // as in Kafka
+	if _, says := own["ssl.client.auth"]; p.SASL && !says { // as in Kafka, a SASL listener ignores the unprefixed setting
 		p.ClientAuth = tls.NoClientCert
 	}
 	if !p.SASL {
@@ -219,6 +214,7 @@ func (b *Broker) resolveSecurity(static Values) (err error) {
 	return s.resolveNodes(b.listeners, static)
 }
 
+// resolveNodes reads how the port between nodes is secured, which is by mutual TLS or not at all.
 func (s *Security) resolveNodes(listeners listenerSettings, static Values) (err error) {
 	name, protocol := listeners.controllerProtocol()
 	switch {
@@ -231,7 +227,8 @@ func (s *Security) resolveNodes(listeners listenerSettings, static Values) (err 
 	case protocol != "SSL":
 		return fmt.Errorf("the controller listener cannot be %s: nodes know each other by certificates, so make it SSL", protocol)
 	}
-	if s.Nodes, err = protectionOf(name, protocol, static); err == nil && (s.Nodes.Files.Trust == "" || s.NodeSubjects == nil) {
+	s.Nodes, err = protectionOf(name, protocol, static)
+	if err == nil && (s.Nodes.Files.Trust == "" || s.NodeSubjects == nil) {
 		err = errors.New("a controller listener with SSL needs ssl.truststore.location, and the subjects of the nodes' certificates in controller.node.subjects")
 	}
 	return err

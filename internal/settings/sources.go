@@ -15,9 +15,10 @@ type Source struct {
 
 // Merge returns the settings of all sources, of which the first is the strongest.
 //
-// Among the names of one setting Kafka's order holds, whatever their sources. Where it
-// would let a weaker source win, Merge fails. To let the stronger one win instead would
-// delete records that the same settings keep on Kafka.
+// Among the names of one setting, Kafka's order holds whatever their sources: log.retention.ms
+// in a file beats log.retention.hours in a flag. Merge fails in such a case, where a weaker
+// source would win. To let the stronger source win instead could delete records that the same
+// settings keep on Kafka.
 func Merge(sources ...Source) (Values, error) {
 	merged := Values{}
 	for _, source := range slices.Backward(sources) {
@@ -33,6 +34,7 @@ func Merge(sources ...Source) (Values, error) {
 	return merged, errors.Join(faults...)
 }
 
+// checkOverruled fails if the name that wins gives another value than the name from the strongest source.
 func (d *definition[T]) checkOverruled(sources []Source) error {
 	// given has one entry for each name that is set, in Kafka's order.
 	type given struct {
@@ -64,12 +66,13 @@ func hasAny(values Values, names ...string) bool {
 	})
 }
 
-// AddFallbacks gives values each fallback that it does not have under any name. The
-// fallbacks that describe listeners go together, so values with listeners of its own gets none.
+// AddFallbacks adds to values each fallback whose setting it has under no name. The fallbacks for
+// advertised.listeners and the protocol map suit only the fallback for listeners, so they are
+// left out if values has listeners of its own.
 func AddFallbacks(values, fallbacks Values) {
 	given := maps.Clone(values)
 	for name, value := range fallbacks {
-		rivals := synonymsOf(name)
+		rivals := append([]string{name}, brokerNames[name].synonyms...)
 		if name == AdvertisedListeners || name == protocolMap {
 			rivals = []string{name, Listeners}
 		}
@@ -77,19 +80,4 @@ func AddFallbacks(values, fallbacks Values) {
 			values[name] = value
 		}
 	}
-}
-
-// synonymsOf returns all the names of a broker's setting.
-func synonymsOf(name string) []string {
-	for _, d := range brokerTable {
-		if slices.Contains(d.brokerNames, name) {
-			return d.brokerNames
-		}
-	}
-	for _, d := range topicTable {
-		if slices.Contains(d.brokerNames, name) {
-			return d.brokerNames
-		}
-	}
-	return []string{name}
 }

@@ -21,8 +21,8 @@ type ClusterDefault struct {
 	KeepsAsMuch func(a, b string) bool
 }
 
-// ClusterDefaults lists them all. unclean.leader.election.enable is left out on
-// purpose: its default is the safe value, and must return after an emergency.
+// ClusterDefaults lists them all. unclean.leader.election.enable is left out on purpose: its
+// built-in default is the safe value, and must return once an emergency's flag is dropped.
 var ClusterDefaults = []ClusterDefault{
 	{"log.cleanup.policy", cleansNoMore},
 	{"log.retention.ms", isNoLower},
@@ -50,7 +50,7 @@ func (d ClusterDefault) Same(a, b string) bool { return d.KeepsAsMuch(a, b) && d
 // IsBuiltIn reports whether a value means the same as the [BuiltInDefault].
 func (d ClusterDefault) IsBuiltIn(value string) bool { return d.Same(value, BuiltInDefault(d.Name)) }
 
-// KeepsMost returns a value that keeps all that any of the values does. There must be one at least.
+// KeepsMost returns a value that keeps all that any of the values does. values must not be empty.
 func (d ClusterDefault) KeepsMost(values ...string) string {
 	most := values[0]
 	for _, value := range values[1:] {
@@ -67,7 +67,7 @@ func (d ClusterDefault) KeepsMost(values ...string) string {
 
 func isNoLower(a, b string) bool { return limitOf(a) >= limitOf(b) }
 
-// limitOf reads a number that has been checked. A negative one stands for no limit.
+// limitOf reads a number that has been checked. A negative number stands for no limit.
 func limitOf(value string) int64 {
 	n, err := strconv.ParseInt(strings.TrimSpace(value), 10, 64)
 	if err != nil || n < 0 {
@@ -76,6 +76,7 @@ func limitOf(value string) int64 {
 	return n
 }
 
+// cleansNoMore reports whether the cleanup policy a does nothing that b does not.
 func cleansNoMore(a, b string) bool {
 	allowed := SplitList(strings.ToLower(b))
 	return !slices.ContainsFunc(SplitList(strings.ToLower(a)), func(policy string) bool { return !slices.Contains(allowed, policy) })

@@ -8,8 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kmsg"
-
 	"github.com/kauri/kauri/record"
 )
 
@@ -21,8 +19,8 @@ type Topic struct {
 	SegmentBytes    int
 	SegmentAge      time.Duration
 
-	TombstoneAge   time.Duration
-	MinLag, MaxLag time.Duration
+	TombstoneAge   time.Duration // delete.retention.ms
+	MinLag, MaxLag time.Duration // of compaction
 	DirtyRatio     float64
 
 	MaxMessageBytes int
@@ -30,11 +28,11 @@ type Topic struct {
 	Recompress      bool // with Codec, whatever the producer chose
 	Codec           record.Codec
 	LogAppendTime   bool
-	MaxPast         time.Duration
-	MaxFuture       time.Duration
+	MaxPast         time.Duration // message.timestamp.before.max.ms
+	MaxFuture       time.Duration // message.timestamp.after.max.ms
 	maxDifference   time.Duration
 
-	NoSync        bool // the two below then bound what is not synced
+	NoSync        bool // FlushMessages and FlushInterval then bound what is unsynced
 	FlushMessages int64
 	FlushInterval time.Duration
 
@@ -62,7 +60,7 @@ func names(brokerNames ...string) []string { return brokerNames }
 
 var topicTable = []definition[Topic]{
 	{CleanupPolicy, "delete", "Which of delete and compact apply to old records.",
-		field[Topic]{kmsg.ConfigTypeList, setCleanupPolicy}, names("log.cleanup.policy")},
+		listOf(choice(addCleanupPolicy, "delete", "compact")), names("log.cleanup.policy")},
 	{"retention.ms", "604800000", "A segment is deleted once its newest record is this old; -1 is never.",
 		millis(-1, func(t *Topic) *time.Duration { return &t.RetentionAge }),
 		names("log.retention.ms", "log.retention.minutes", "log.retention.hours")},
@@ -79,7 +77,7 @@ var topicTable = []definition[Topic]{
 	{"max.compaction.lag.ms", maxLong, "A record this old is compacted, whatever the dirty ratio.",
 		millis(1, func(t *Topic) *time.Duration { return &t.MaxLag }), names("log.cleaner.max.compaction.lag.ms")},
 	{"min.cleanable.dirty.ratio", "0.5", "The share of uncompacted bytes at which compaction runs.",
-		ratio(func(t *Topic) *float64 { return &t.DirtyRatio }), names("log.cleaner.min.cleanable.ratio")},
+		double(0, 1, func(t *Topic) *float64 { return &t.DirtyRatio }), names("log.cleaner.min.cleanable.ratio")},
 	{"max.message.bytes", "1048588", "The largest batch, as stored; at most 64 MiB take effect.",
 		integer(0, func(t *Topic) *int { return &t.MaxMessageBytes }), names("message.max.bytes")},
 	{"max.decompressed.message.bytes", "2147483639", "The largest record in a compressed batch, once decompressed. It bounds only what is produced.",
@@ -108,19 +106,11 @@ var topicTable = []definition[Topic]{
 		boolean(func(t *Topic) *bool { return &t.UncleanElection }), names("unclean.leader.election.enable")},
 }
 
-func setCleanupPolicy(t *Topic, text string) error {
-	t.Delete, t.Compact = false, false
-	for _, item := range SplitList(text) {
-		picked, err := pick(item, "delete", "compact")
-		if err != nil {
-			return err
-		}
-		t.Delete, t.Compact = t.Delete || picked == 0, t.Compact || picked == 1
-	}
-	return nil
+func addCleanupPolicy(t *Topic, picked int) {
+	t.Delete, t.Compact = t.Delete || picked == 0, t.Compact || picked == 1
 }
 
-// ResolveTopic returns the settings of a topic that has own, on a broker.
+// ResolveTopic checks a topic's own settings, and reads them with a broker's as the defaults.
 func ResolveTopic(own Values, broker Layers) (Topic, error) {
 	if err := checkTopicNames(own); err != nil {
 		return Topic{}, err
@@ -140,8 +130,8 @@ func ResolveTopic(own Values, broker Layers) (Topic, error) {
 	return t, err
 }
 
-// maxForeignSettings bounds the settings of one topic or broker that no table has,
-// since there is no end to such names and each is stored.
+// maxForeignSettings bounds how many settings that are known only by a prefix one topic or
+// broker may have, since there is no end to such names and each is stored in the metadata.
 const maxForeignSettings = 200
 
 var errManyForeignSettings = fmt.Errorf("at most %d settings of vendors, plug-ins and listeners can be stored together", maxForeignSettings)
@@ -169,11 +159,8 @@ func checkTopicNames(own Values) error {
 
 // isSetForTopic reports whether a topic, or its broker as a default, has a value for a setting.
 func isSetForTopic(name string, own Values, broker Layers) bool {
-	_, set := own[name]
-	return set || slices.ContainsFunc(broker, func(layer Layer) bool {
-		_, set := layer.Values[topicNames[name].brokerName]
-		return set
-	})
+	hasDefault := func(layer Layer) bool { return hasAny(layer.Values, topicNames[name].brokerName) }
+	return hasAny(own, name) || slices.ContainsFunc(broker, hasDefault)
 }
 
 // SyncsEach reports whether every append waits for the disk.

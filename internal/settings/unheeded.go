@@ -8,9 +8,9 @@ import (
 	"strings"
 )
 
-// CheckHeeded finds the security settings in static that nothing heeds, since their
-// author may think the broker protected. One that demands certificates of a broker which
-// would let everyone in is an error. Kafka's files often carry the others, so they are warnings.
+// CheckHeeded finds the security settings in static that have no effect with these listeners,
+// since their author may think the broker protected. ssl.client.auth=required is an error if no
+// listener authenticates anyone. Kafka's files often carry the other such settings, so those are warnings.
 func (s *Security) CheckHeeded(static Values) (warnings []string, err error) {
 	someAuthenticate := slices.ContainsFunc(slices.Collect(maps.Values(s.ByListener)), Protection.Authenticates)
 	for _, name := range slices.Sorted(maps.Keys(static)) {

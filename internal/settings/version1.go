@@ -29,15 +29,11 @@ var version1Names = []string{
 	"unclean.leader.election.enable",
 }
 
-// InVersion1 reports whether a node of the metadata's version 1 accepts the name as
-// a topic's setting or as a dynamic setting of a broker. Such a node disregards all
-// the settings of a topic that has any other.
-func InVersion1(name string) bool { return slices.Contains(version1Names, name) }
-
-// FitsVersion1 is [InVersion1] for a name with its value, since such a node also
-// disregards a topic's settings if its segments are smaller than 1 MiB.
+// FitsVersion1 reports whether a node of the metadata's version 1 accepts a topic's setting
+// or a broker's dynamic setting. Such a node disregards all the settings of a topic that has
+// any other name, or segments smaller than 1 MiB.
 func FitsVersion1(name, value string) bool {
 	const leastSegmentBytes = 1 << 20
 	isSegmentSize := name == "segment.bytes" || name == "log.segment.bytes"
-	return InVersion1(name) && (!isSegmentSize || checkedNumber(strings.TrimSpace(value)) >= leastSegmentBytes)
+	return slices.Contains(version1Names, name) && (!isSegmentSize || checkedNumber(strings.TrimSpace(value)) >= leastSegmentBytes)
 }
