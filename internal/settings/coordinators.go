@@ -80,8 +80,10 @@ var coordinatorTable = []definition[Broker]{
 }
 
 func setAssignors(b *Broker, text string) error {
+	if SplitList(text) == nil {
+		return errors.New("it must name an assignor")
+	}
 	known := []string{"uniform", "range", "roundrobin"}
-	b.Groups.Assignors = nil
 	for _, item := range SplitList(text) {
 		// Kafka 3.x names its own assignors by their classes.
 		if class, builtIn := strings.CutPrefix(item, "org.apache.kafka.coordinator.group.assignor."); builtIn {
@@ -92,9 +94,6 @@ func setAssignors(b *Broker, text string) error {
 			return err
 		}
 		b.Groups.Assignors = append(b.Groups.Assignors, known[picked])
-	}
-	if b.Groups.Assignors == nil {
-		return errors.New("it must name an assignor")
 	}
 	return nil
 }

@@ -22,6 +22,8 @@ type entry struct {
 	topicName string
 	// synonyms are all the names of a broker's setting, in Kafka's order.
 	synonyms []string
+	// fallback is the built-in default of a broker's setting, in the unit of its main name.
+	fallback string
 }
 
 // topicNames and brokerNames index every name in the tables, so that checking a name scans no table.
@@ -29,30 +31,30 @@ var topicNames, brokerNames = indexNames()
 
 func indexNames() (ofTopics, ofBrokers map[string]entry) {
 	ofTopics, ofBrokers = map[string]entry{}, map[string]entry{}
-	addTopics := func(name string, defaults []string, s *inert, changes bool) {
+	addTopics := func(name, fallback string, defaults []string, s *inert, changes bool) {
 		ofTopic := entry{inert: s}
 		for i, brokerName := range defaults {
 			// Kafka changes only the main name while it runs, and not the likes of log.retention.hours.
-			ofBrokers[brokerName] = entry{inert: s, dynamic: changes && i == 0, topicName: name, synonyms: defaults}
+			ofBrokers[brokerName] = entry{inert: s, dynamic: changes && i == 0, topicName: name, synonyms: defaults, fallback: fallback}
 			ofTopic.brokerName = defaults[0]
 		}
 		ofTopics[name] = ofTopic
 	}
 	for _, d := range topicTable {
 		// log.no.sync is not dynamic, so that no single request can turn off syncing for every topic.
-		addTopics(d.name, d.brokerNames, nil, d.name != topicNoSync)
+		addTopics(d.name, d.fallback, d.brokerNames, nil, d.name != topicNoSync)
 	}
 	for _, s := range inertTopicTable {
-		addTopics(s.name, s.brokerNames, s, s.traits&dynamic != 0)
+		addTopics(s.name, s.fallback, s.brokerNames, s, s.traits&dynamic != 0)
 	}
 	for _, d := range brokerTable {
 		for _, name := range d.brokerNames {
-			ofBrokers[name] = entry{dynamic: IsClusterDefault(name), synonyms: d.brokerNames}
+			ofBrokers[name] = entry{dynamic: IsClusterDefault(name), synonyms: d.brokerNames, fallback: d.fallback}
 		}
 	}
 	for _, s := range inertBrokerSettings {
 		// Kafka changes the settings of TLS and SASL only for one listener.
-		ofBrokers[s.name] = entry{inert: s, dynamic: s.traits&dynamic != 0 && !isOfSecurity(s.name)}
+		ofBrokers[s.name] = entry{inert: s, dynamic: s.traits&dynamic != 0 && !isOfSecurity(s.name), fallback: s.fallback}
 	}
 	return ofTopics, ofBrokers
 }

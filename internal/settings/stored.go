@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -88,17 +87,8 @@ func prefers(safer string) func(a, b string) bool {
 	return func(a, b string) bool { return isSafer(a) || !isSafer(b) }
 }
 
-func describeStatic(static Values) []Description {
-	return DescribeBroker(Layers{{kmsg.ConfigSourceStaticBrokerConfig, static}})
-}
-
-// BuiltInDefault returns the value that a setting has if nobody sets it.
-func BuiltInDefault(name string) string {
-	all := describeBuiltIn()
-	return all[slices.IndexFunc(all, func(d Description) bool { return d.Name == name })].Value
-}
-
-var describeBuiltIn = sync.OnceValue(func() []Description { return describeStatic(nil) })
+// BuiltInDefault returns the value that a broker's setting has if nobody sets it.
+func BuiltInDefault(name string) string { return brokerNames[name].fallback }
 
 // WithStored returns a start's settings as they act in a cluster that has stored
 // some. For the [ClusterDefaults] only the stored values count. Any other stored
@@ -106,7 +96,7 @@ var describeBuiltIn = sync.OnceValue(func() []Description { return describeStati
 func WithStored(static, stored Values) Values {
 	merged := Values{}
 	maps.Copy(merged, static)
-	for _, d := range describeStatic(static) {
+	for _, d := range DescribeBroker(Layers{{kmsg.ConfigSourceStaticBrokerConfig, static}}) {
 		if IsClusterDefault(d.Name) {
 			for _, spelling := range d.Synonyms {
 				delete(merged, spelling.Name)

@@ -3,6 +3,7 @@ package quorum
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"math"
 	"slices"
@@ -79,6 +80,11 @@ func (c *consensus) start(onRefusal func(directory metadata.ID)) (err error) {
 type raftLogSink struct{ logger *slog.Logger }
 
 func (s raftLogSink) Accept(_ string, level hclog.Level, message string, fields ...any) {
+	for i, field := range fields {
+		if format, ok := field.(hclog.Format); ok {
+			fields[i] = fmt.Sprintf(format[0].(string), format[1:]...)
+		}
+	}
 	if level >= hclog.Info {
 		s.logger.Debug("raft", "says", message, "severity", level.String(), slog.Group("raft", fields...))
 	}
