@@ -25,16 +25,11 @@ format, codec, leader epoch, producer, transaction marker and delete horizon.`,
 		Args:    somePaths,
 		PreRunE: func(*cobra.Command, []string) error { return f.validate() },
 		RunE: withOutput(func(out *output, args []string) error {
-			var v verdict
-			logs, err := openLogs(out, args, &v)
-			if err != nil {
-				return err
-			}
-			showProgress(out, "reading", logs)
+			logs, err := openLogs(out, "reading", args)
 			for _, log := range logs {
-				listBatches(out, &v, newListing(log, logs, f.bounds), f, skipDamaged)
+				listBatches(out, newListing(log, logs, f.bounds), f, skipDamaged)
 			}
-			return v.err()
+			return err
 		}),
 	}
 	f.addRangeFlags(cmd.Flags())
@@ -42,9 +37,9 @@ format, codec, leader epoch, producer, transaction marker and delete horizon.`,
 	return cmd
 }
 
-func listBatches(out *output, v *verdict, l *listing, f *filter, skipDamaged bool) {
+func listBatches(out *output, l *listing, f *filter, skipDamaged bool) {
 	var file string
-	l.drain(out, v, skipDamaged, func() bool { return true }, func(batch inspect.Batch) error {
+	l.drain(out, skipDamaged, func() bool { return true }, func(batch inspect.Batch) error {
 		if f.timed && !holdsTime(batch, f) {
 			return nil
 		}
@@ -55,7 +50,8 @@ func listBatches(out *output, v *verdict, l *listing, f *filter, skipDamaged boo
 		if header.BaseOffset >= l.to {
 			return nil
 		}
-		if header.origin = l.origin; out.JSON {
+		if out.JSON {
+			header.origin = originOf(l.log)
 			out.Object(header)
 			return nil
 		}
@@ -68,7 +64,8 @@ func listBatches(out *output, v *verdict, l *listing, f *filter, skipDamaged boo
 	})
 }
 
-// holdsTime is also true of a batch that does not decode, so that it is shown.
+// holdsTime reports whether a batch has a record in the filter's time range. It is also
+// true of a batch that does not decode, so that the damage is shown.
 func holdsTime(batch inspect.Batch, f *filter) bool {
 	if f.inTime(batch.MaxTimestamp()) {
 		return true
@@ -123,8 +120,9 @@ func describeBatch(batch inspect.Batch) (*batchHeader, error) {
 	if h.Count >= 0 && !batch.Control() {
 		return h, nil
 	}
-	// Only the records tell a wrapper's extent, and a control batch's type.
-	if h.Count = 0; batch.Control() {
+	// Only the records tell a v0 or v1 wrapper's first offset and count, and a control batch's type.
+	h.Count = 0
+	if batch.Control() {
 		h.Control = "empty"
 	}
 	for r, err := range batch.Records(0) {
@@ -154,7 +152,7 @@ func controlType(r *record.Record) string {
 	return names[kind]
 }
 
-// String leaves out the fields that say nothing.
+// String leaves out the fields that are not set.
 func (h *batchHeader) String() string {
 	var text strings.Builder
 	fmt.Fprintf(&text, "  position=%d size=%d offsets=%d..%d count=%d format=v%d codec=%s crc=%08x max_timestamp=%s",

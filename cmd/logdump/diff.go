@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"math"
 
 	"github.com/spf13/cobra"
 
@@ -44,12 +45,13 @@ func runDiff(out *output, args []string) error {
 	c, err := inspect.Diff(logs[0], logs[1])
 	if errors.Is(err, record.ErrCorrupt) {
 		return fmt.Errorf("%w; damage ends the comparison", err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 
 	result := compared{Paths: [2]string{logs[0].Path, logs[1].Path}, Starts: c.Starts}
-	result.judge(c)
+	result.fill(c)
 	if out.JSON {
 		out.Object(result)
 	} else {
@@ -58,12 +60,11 @@ func runDiff(out *output, args []string) error {
 			printBothSides(out, logs, c.Difference.Offset)
 		}
 	}
-	if result.Result != "same" {
-		return errUnsound
-	}
+	out.unsound = result.Result != "same"
 	return nil
 }
 
+// compared is a comparison as JSON.
 type compared struct {
 	Result    string    `json:"result"` // same, behind or different
 	Offset    *int64    `json:"offset,omitempty"`
@@ -75,7 +76,7 @@ type compared struct {
 	Compacted *[2]int64 `json:"compacted_records,omitempty"`
 }
 
-func (r *compared) judge(c inspect.Comparison) {
+func (r *compared) fill(c inspect.Comparison) {
 	if d := c.Difference; d != nil {
 		r.Result, r.Offset, r.Cause = "different", &d.Offset, "the records differ in their "+d.Field
 		if d.Field == "" {
@@ -96,30 +97,30 @@ func (r *compared) print(out *output) {
 	if r.Offset == nil {
 		out.Line(r.Result)
 	} else {
-		out.Line(fmt.Sprintf("%s at offset %d: %s", r.Result, *r.Offset, r.Cause))
+		out.linef("%s at offset %d: %s", r.Result, *r.Offset, r.Cause)
 	}
 	if r.Ends == nil {
 		return
 	}
 	if from, to := max(r.Starts[0], r.Starts[1]), min(r.Ends[0], r.Ends[1]); from < to {
-		out.Line(fmt.Sprintf("  offsets %d to %d agree, with %s in both", from, to-1, terminal.Count(*r.Same, "record", "records")))
+		out.linef("  offsets %d to %d agree, with %s in both", from, to-1, terminal.Count(*r.Same, "record", "records"))
 	} else {
 		out.Line("  the copies have no offset in common, so no record was compared")
 	}
 	for i, path := range r.Paths {
 		if r.Starts[i] > r.Starts[1-i] {
-			out.Line(fmt.Sprintf("  %s starts later, at offset %d against %d", path, r.Starts[i], r.Starts[1-i]))
+			out.linef("  %s starts later, at offset %d against %d", path, r.Starts[i], r.Starts[1-i])
 		}
 		if r.Compacted[i] > 0 {
-			out.Line(fmt.Sprintf("  %s lacks %s that compaction could have dropped", path, terminal.Count(r.Compacted[i], "record", "records")))
+			out.linef("  %s lacks %s that compaction could have dropped", path, terminal.Count(r.Compacted[i], "record", "records"))
 		}
 	}
 }
 
-// printBothSides is a courtesy, so a record that it cannot read is left out.
+// printBothSides prints each copy's record at an offset. The difference has been reported
+// already, so a record that cannot be read is left out.
 func printBothSides(out *output, logs [2]*inspect.Log, offset int64) {
-	bounds := inspect.Everything()
-	bounds.From, bounds.To = offset, offset+1
+	bounds := inspect.Bounds{From: offset, To: offset + 1, Since: math.MinInt64}
 	printer := terminal.RecordPrinter{Out: out.Output}
 	for _, log := range logs {
 		l := newListing(log, logs[:], bounds)
@@ -127,7 +128,7 @@ func printBothSides(out *output, logs [2]*inspect.Log, offset int64) {
 		if batch, err := l.reader.Next(); err == nil {
 			for r, err := range batch.Records(0) {
 				if err == nil && r.Offset == offset && batch.Control() {
-					out.Line(fmt.Sprintf("%s%d  control=%s producer_id=%d", l.source.Label, offset, controlType(&r), batch.Producer().ID))
+					out.linef("%s%d  control=%s producer_id=%d", l.source.Label, offset, controlType(&r), batch.Producer().ID)
 				} else if err == nil && r.Offset == offset {
 					printer.Print(l.source, &r)
 				}

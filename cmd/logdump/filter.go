@@ -21,8 +21,8 @@ type filter struct {
 	committed bool
 
 	bounds   inspect.Bounds
-	timed    bool
-	before   int64  // the end of the time range
+	timed    bool   // --from or --to is a time
+	before   int64  // the end of the time range, which starts at bounds.Since
 	key      []byte // nil for any
 	headers  []record.Header
 	contains []byte
@@ -104,6 +104,7 @@ func (f *filter) matches(r *record.Record) bool {
 		})
 }
 
+// isExactly tells null from empty: a null key or header value matches no flag.
 func isExactly(have, want []byte) bool { return have != nil && bytes.Equal(have, want) }
 
 // each calls visit, until it returns false, with the matching records of a

@@ -42,12 +42,13 @@ func printIndex(out *output, args []string) error {
 			fmt.Sprintf("producer_id=%d first_offset=%d last_offset=%d last_stable_offset=%d", e.ProducerID, e.FirstOffset, e.LastOffset, e.LastStableOffset),
 			fmt.Sprintf(`{"producer_id":%d,"first_offset":%d,"last_offset":%d,"last_stable_offset":%d}`, e.ProducerID, e.FirstOffset, e.LastOffset, e.LastStableOffset))
 	}
-	switch entries := x.Offsets.Len() + x.Times.Len() + len(x.Aborts); {
+	entries := x.Offsets.Len() + x.Times.Len() + len(x.Aborts)
+	switch {
 	case x.Fault != nil:
 		return fmt.Errorf("%w; %s", *x.Fault, indexAdvice)
 	case out.JSON:
 	case x.Padding > 0:
-		out.Line(fmt.Sprintf("(%s, then %s of zeros, as a live or crashed Kafka leaves)", terminal.Count(int64(entries), "entry", "entries"), byteSize(x.Padding)))
+		out.linef("(%s, then %s of zeros, as a live or crashed Kafka leaves)", terminal.Count(int64(entries), "entry", "entries"), byteSize(x.Padding))
 	case entries == 0:
 		out.Line("(no entries)")
 	}
@@ -61,5 +62,5 @@ func printEntry(out *output, text, object string) {
 	out.Line(text)
 }
 
-// Kafka rebuilds a segment's three indexes only if it finds no .index.
+// indexAdvice names all three files, since Kafka rebuilds them only if it finds no .index.
 const indexAdvice = "to have a wrong index rebuilt, remove its segment's .index, .timeindex and .txnindex while the log is closed"

@@ -9,19 +9,18 @@ import (
 	"github.com/kauri/kauri/record"
 )
 
-// boundsOfLast narrows the filter's bounds to a log's last n matching records.
-// It keeps none of them: it counts back from the end in ever wider windows, and
-// reads the last window again for the offset to start at.
+// boundsOfLast returns the bounds that start at a log's last n matching records, without
+// holding any in memory. It counts matches back from the end, in ever wider windows of
+// offsets. If the last window has too many, it reads that window again to skip the surplus.
 func (f *filter) boundsOfLast(log *inspect.Log, n int64) (inspect.Bounds, error) {
 	end, err := log.End()
 	if err != nil {
 		return f.bounds, err
 	}
-	bounds := f.bounds
-	bounds.To = min(bounds.To, end)
+	// The upper bound stays, so that damage after the last sound batch is still met.
+	bounds, window := f.bounds, f.bounds
 	lowest := max(bounds.From, log.Start())
-	window := bounds
-	window.From = bounds.To
+	window.From = min(bounds.To, end)
 	for width := n; n > 0 && window.From > lowest; width = min(width, math.MaxInt64/4) * 4 {
 		window.From, window.To = max(window.From-width, lowest), window.From
 		if err := f.scan(log, window, func(int64) bool { n--; return true }); err != nil {
@@ -39,7 +38,8 @@ func (f *filter) boundsOfLast(log *inspect.Log, n int64) (inspect.Bounds, error)
 	return bounds, err
 }
 
-// scan steps over damage, which the pass that prints reports.
+// scan calls visit with the offset of each matching record. It steps over damage, which the
+// pass that prints will report.
 func (f *filter) scan(log *inspect.Log, bounds inspect.Bounds, visit func(offset int64) bool) error {
 	reader := log.NewReader(bounds)
 	defer reader.Close()

@@ -10,23 +10,22 @@ import (
 	"github.com/kauri/kauri/record"
 )
 
-// A listing prints one log batch by batch, for records or batches.
+// A listing walks one log for the records or the batches command, and reports its damage.
 type listing struct {
 	log      *inspect.Log
 	reader   *inspect.Reader
 	outcomes *inspect.Outcomes
-	origin   origin
 	source   terminal.Source
 	to       int64
 
-	damaged bool
+	damaged bool // damage was reported, and the advice on it is still to be printed
 	// undecided is a batch that waits for its transaction to end.
 	undecided *inspect.Batch
 }
 
 func newListing(log *inspect.Log, logs []*inspect.Log, bounds inspect.Bounds) *listing {
 	source := terminal.Source{Label: labelOf(log, logs), Topic: log.Topic, Partition: log.Partition}
-	return &listing{log: log, reader: log.NewReader(bounds), outcomes: log.NewOutcomes(), origin: originOf(log), source: source, to: bounds.To}
+	return &listing{log: log, reader: log.NewReader(bounds), outcomes: log.NewOutcomes(), source: source, to: bounds.To}
 }
 
 func (l *listing) next() (inspect.Batch, error) {
@@ -37,9 +36,9 @@ func (l *listing) next() (inspect.Batch, error) {
 	return l.reader.Next()
 }
 
-// drain shows batches up to the log's end, or while wanted says so. It reports
-// whether the listing can go on when there are more.
-func (l *listing) drain(out *output, v *verdict, skipDamaged bool, wanted func() bool, show func(inspect.Batch) error) bool {
+// drain shows batches until the log ends, a transaction is undecided, or wanted says to
+// stop. It reports whether --follow can go on with the listing.
+func (l *listing) drain(out *output, skipDamaged bool, wanted func() bool, show func(inspect.Batch) error) bool {
 	defer l.reader.Close()
 	defer l.outcomes.Close()
 	alive := true
@@ -57,16 +56,16 @@ func (l *listing) drain(out *output, v *verdict, skipDamaged bool, wanted func()
 			return true
 		}
 		if err != nil {
-			v.warn(out, err)
-			damaged := errors.Is(err, record.ErrCorrupt)
-			l.damaged, alive = l.damaged || damaged, damaged && skipDamaged
+			out.fail(err)
+			corrupt := errors.Is(err, record.ErrCorrupt)
+			l.damaged, alive = l.damaged || corrupt, corrupt && skipDamaged
 		}
 	}
 	if !alive && l.damaged {
 		out.Warn("stopped at the damage; --skip-damaged reads on")
 	}
 	for _, fault := range l.reader.Unreported() {
-		v.warn(out, fault)
+		out.fail(fault)
 		l.damaged = true
 	}
 	if l.damaged && l.log.Dir() != "" {

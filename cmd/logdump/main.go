@@ -1,5 +1,8 @@
-// Logdump inspects, verifies, compares and repairs logs that kauri or Kafka
-// wrote. Run "logdump --help", or see docs/logdump.md.
+// Logdump inspects, verifies, compares and repairs logs that kauri or Kafka wrote. Run
+// "logdump --help", or see docs/logdump.md.
+//
+// This package holds the flags and the printing, in one file for each command. The work is
+// done by internal/tool/inspect and internal/tool/repair.
 package main
 
 import (
@@ -19,8 +22,8 @@ const (
 	exitCannotRun = 2
 )
 
-// A command returns one of these once it has itself said what is wrong. Any
-// other error is printed for it.
+// These errors only set the exit status, since the command has already printed what is
+// wrong. main prints any other error.
 var (
 	errUnsound    = errors.New("damaged or different")
 	errIncomplete = errors.New("not everything could be read")

@@ -38,7 +38,8 @@ or an age such as 90m, 1h or 2d. A plain number is an offset.`,
   logdump records data/orders-0 --last 0 --follow --json`,
 		Args: somePaths,
 		PreRunE: func(cmd *cobra.Command, _ []string) error {
-			if opts.hasLast = cmd.Flags().Changed("last"); !cmd.Flags().Changed("limit") {
+			opts.hasLast = cmd.Flags().Changed("last")
+			if !cmd.Flags().Changed("limit") {
 				opts.limit = math.MaxInt64
 			}
 			if opts.limit < 0 || opts.last < 0 {
@@ -61,12 +62,10 @@ or an age such as 90m, 1h or 2d. A plain number is an offset.`,
 }
 
 func (o *recordsOptions) run(out *output, args []string) error {
-	var v verdict
-	logs, err := openLogs(out, args, &v)
+	logs, err := openLogs(out, "reading", args)
 	if err != nil {
 		return err
 	}
-	showProgress(out, "reading", logs)
 	printer := terminal.RecordPrinter{Out: out.Output}
 	wanted := func() bool { return o.limit > 0 && out.Err() == nil }
 	drain := func(l *listing) bool {
@@ -75,7 +74,7 @@ func (o *recordsOptions) run(out *output, args []string) error {
 			o.limit--
 			return wanted()
 		}
-		return l.drain(out, &v, o.skipDamaged, wanted, func(batch inspect.Batch) error {
+		return l.drain(out, o.skipDamaged, wanted, func(batch inspect.Batch) error {
 			return o.each(batch, l.outcomes, l.reader.Floor(), l.to, show)
 		})
 	}
@@ -87,33 +86,35 @@ func (o *recordsOptions) run(out *output, args []string) error {
 		}
 		bounds, err := o.boundsFor(log)
 		if err != nil {
-			v.warn(out, err)
-		} else if l := newListing(log, logs, bounds); drain(l) && o.follow {
+			out.fail(err)
+			continue
+		}
+		l := newListing(log, logs, bounds)
+		if drain(l) && o.follow {
 			followed = append(followed, l)
 		} else if open := l.undecided; open != nil {
 			out.Warn(fmt.Sprintf("%s: stopped at offset %d, where producer %d has a transaction open", log.Path, open.BaseOffset(), open.Producer().ID))
 		}
 	}
 	out.stopProgress()
-	for out.Flush(); len(followed) > 0 && wanted(); out.Flush() {
+	out.Flush()
+	for len(followed) > 0 && wanted() {
 		time.Sleep(followInterval)
 		followed = slices.DeleteFunc(followed, func(l *listing) bool {
 			if err := l.reader.Refresh(); err != nil {
-				v.warn(out, err)
+				out.fail(err)
 				return true
 			}
 			return !drain(l)
 		})
+		out.Flush()
 	}
-	return v.err()
+	return nil
 }
 
 func (o *recordsOptions) boundsFor(log *inspect.Log) (inspect.Bounds, error) {
 	if !o.hasLast {
 		return o.bounds, nil
 	}
-	bounds, err := o.boundsOfLast(log, o.last)
-	// Damage after the last sound batch must still be met.
-	bounds.To = o.bounds.To
-	return bounds, err
+	return o.boundsOfLast(log, o.last)
 }

@@ -100,9 +100,7 @@ func runRepair(out *output, dir string, flags repairFlags) error {
 	case !applying && !plan.Sound():
 		printRepairNextStep(out, dir, plan, flags)
 	}
-	if !applying && !plan.Sound() {
-		return errUnsound
-	}
+	out.unsound = !applying && !plan.Sound()
 	return err
 }
 
@@ -121,7 +119,7 @@ func printRepairPlan(out *output, dir string, plan *repair.Plan) {
 	if plan.Sound() {
 		out.Line(dir + " is sound; there is nothing to repair.")
 	} else {
-		out.Line(fmt.Sprintf("%s has %s:", dir, terminal.Count(int64(len(plan.Findings)), "problem", "problems")))
+		out.linef("%s has %s:", dir, terminal.Count(int64(len(plan.Findings)), "problem", "problems"))
 		for _, f := range plan.Findings {
 			if f.Position >= 0 {
 				f.File += fmt.Sprintf(": byte %d", f.Position)
@@ -156,7 +154,7 @@ func printRepairLosses(out *output, plan *repair.Report) {
 		out.Line("  " + lost.String())
 	}
 	for _, m := range plan.Markers {
-		out.Line(fmt.Sprintf("  the %s marker of producer %d, at offset %d", m.Kind, m.ProducerID, m.Offset))
+		out.linef("  the %s marker of producer %d, at offset %d", m.Kind, m.ProducerID, m.Offset)
 	}
 	if more := plan.MarkerCount - int64(len(plan.Markers)); more > 0 {
 		out.Line("  and " + terminal.Count(more, "more marker", "more markers"))
@@ -182,7 +180,7 @@ func notAFlag(path string) string {
 	return path
 }
 
-var transactionFates = map[repair.Outcome]string{
+var outcomeTexts = map[repair.Outcome]string{
 	repair.Committed:      "was committed, and stays so without any records that are lost",
 	repair.Aborted:        "was aborted, and stays so",
 	repair.AssumedAborted: "counts as aborted, though it may have been committed: read_committed consumers will not get its records",
@@ -197,14 +195,14 @@ func printRepairTransactions(out *output, plan *repair.Report) {
 	out.Line("Transactions that were open where offsets are lost:")
 	for _, t := range plan.Transactions {
 		// The plan of an interrupted repair may be from a release that decided no outcomes.
-		fate := cmp.Or(transactionFates[t.Outcome], "is decided by its producer's next marker")
-		out.Line(fmt.Sprintf("  that of producer %d, from offset %d, %s", t.ProducerID, t.FirstOffset, fate))
+		outcome := cmp.Or(outcomeTexts[t.Outcome], "is decided by its producer's next marker")
+		out.linef("  that of producer %d, from offset %d, %s", t.ProducerID, t.FirstOffset, outcome)
 	}
 	if len(plan.Written) > 0 {
 		out.Line("Markers to write:")
 	}
 	for _, m := range plan.Written {
-		out.Line(fmt.Sprintf("  %s for producer %d, at offset %d", m.Kind, m.ProducerID, m.Offset))
+		out.linef("  %s for producer %d, at offset %d", m.Kind, m.ProducerID, m.Offset)
 	}
 }
 
@@ -212,7 +210,7 @@ func printRepairChanges(out *output, plan *repair.Report) {
 	out.Line("")
 	out.Line("Plan:")
 	for _, c := range plan.Changes {
-		out.Line(fmt.Sprintf("  %-7s %s", c.Action, c.File))
+		out.linef("  %-7s %s", c.Action, c.File)
 	}
 	ending := fmt.Sprintf("The log will start at offset %d, and the next record will get offset %d.", plan.Start, plan.End)
 	if plan.Cut {
@@ -234,8 +232,8 @@ func printRepairNextStep(out *output, dir string, plan *repair.Plan, flags repai
 		return
 	}
 	inBackup, inDir := plan.Space()
-	out.Line(fmt.Sprintf("Nothing was changed. To repair, with %s free here and %s in a new directory outside the data directory:",
-		byteSize(inDir), byteSize(inBackup)))
+	out.linef("Nothing was changed. To repair, with %s free here and %s in a new directory outside the data directory:",
+		byteSize(inDir), byteSize(inBackup))
 	out.Line(command + " --apply --backup NEW-DIRECTORY")
 	if len(plan.Lost) > 0 && !flags.Truncate {
 		out.Line("For a write-ahead log, which must have no gaps, add --truncate.")

@@ -31,6 +31,7 @@ Exit status is 0 for sound, 1 for damaged or different, 2 for could not run.`,
 		Args:                       somePaths,
 		SuggestionsMinimumDistance: 2,
 		RunE: func(cmd *cobra.Command, args []string) error {
+			summarise := func(out *output, args []string) error { return checkAll(out, args, inspect.Describe, printSummary) }
 			err := withOutput(summarise)(cmd, args)
 			if near := cmd.SuggestionsFor(args[0]); errors.Is(err, fs.ErrNotExist) && len(near) > 0 && args[0] != "" {
 				return fmt.Errorf("%w; did you mean the command %q?", err, near[0])
@@ -38,16 +39,6 @@ Exit status is 0 for sound, 1 for damaged or different, 2 for could not run.`,
 			return err
 		},
 	}
-}
-
-func summarise(out *output, args []string) error {
-	return checkAll(out, args, inspect.Describe, func(out *output, r *inspect.Report) {
-		if out.JSON {
-			out.Object(summaryOf(r))
-			return
-		}
-		printSummary(out, r)
-	})
 }
 
 type summary struct {
@@ -98,7 +89,7 @@ func summaryOf(r *inspect.Report) summary {
 	return s
 }
 
-// startOf takes a file that is part of no log to start where its records do.
+// startOf returns the log start offset. A lone file has none, and starts where its records do.
 func startOf(r *inspect.Report) int64 {
 	if r.Log.Dir() == "" && r.Records+r.ControlRecords > 0 {
 		return r.First
@@ -109,7 +100,8 @@ func startOf(r *inspect.Report) int64 {
 // gapsOf counts the runs of offsets without a record, and the offsets in them.
 func gapsOf(r *inspect.Report) (gaps, offsets int64) {
 	held := r.Records + r.ControlRecords
-	if offsets = r.End - startOf(r) - held; held == 0 {
+	offsets = r.End - startOf(r) - held
+	if held == 0 {
 		return min(offsets, 1), offsets
 	}
 	return r.Gaps + min(r.First-startOf(r), 1) + min(r.End-1-r.Last, 1), offsets
@@ -128,7 +120,7 @@ func byName(batches []int64, name func(int) string) map[string]int64 {
 	return named
 }
 
-// shares names the kinds in use, with their batches if there are several.
+// shares names the codecs or formats in use, each with its count of batches if there are several.
 func shares(batches []int64, total int64, name func(int) string) string {
 	var kinds []string
 	for i, n := range batches {
@@ -142,11 +134,15 @@ func shares(batches []int64, total int64, name func(int) string) string {
 	return strings.Join(kinds, ", ")
 }
 
-// The summary shows a few faults, and leaves the rest to verify.
+// summaryFaults is how many faults or open transactions the summary shows.
 const summaryFaults = 3
 
 func printSummary(out *output, r *inspect.Report) {
-	row := func(name, value string) { out.Line(fmt.Sprintf("  %-13s %s", name, value)) }
+	if out.JSON {
+		out.Object(summaryOf(r))
+		return
+	}
+	row := func(name, value string) { out.linef("  %-13s %s", name, value) }
 	out.Line(r.Log.Path)
 	if start := startOf(r); r.End > start {
 		row("offsets", fmt.Sprintf("%d to %d; the next is %d", start, r.End-1, r.End))
@@ -207,7 +203,8 @@ func describeRecords(r *inspect.Report) string {
 
 func span(earliest, latest int64) string {
 	const day = 24 * time.Hour
-	switch length := time.UnixMilli(latest).Sub(time.UnixMilli(earliest)); {
+	length := time.UnixMilli(latest).Sub(time.UnixMilli(earliest))
+	switch {
 	case length >= 2*day:
 		return terminal.Count(latest/day.Milliseconds()-earliest/day.Milliseconds(), "day", "days")
 	case length >= time.Minute:

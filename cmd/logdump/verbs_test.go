@@ -2,10 +2,10 @@ package main
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -13,9 +13,11 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
+	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/segment"
+	"github.com/kauri/kauri/vfs"
 )
 
 func init() {
@@ -115,13 +117,8 @@ func txnlogVerb(ts *testscript.TestScript, _ bool, args []string) {
 		ts.Check(x.Add(marker))
 		data = append(append(data, batch...), marker...)
 	}
-	ts.Check(os.MkdirAll(ts.MkAbs(args[0]), 0o777))
-	files := x.Files()
-	for ext, content := range map[string][]byte{
-		segment.LogExt: data, segment.IndexExt: files.Index, segment.TimeIndexExt: files.TimeIndex, segment.TxnIndexExt: files.TxnIndex,
-	} {
-		ts.Check(os.WriteFile(filepath.Join(ts.MkAbs(args[0]), segment.Name(0, ext)), content, 0o666))
-	}
+	dir := manifest.Dir{FS: vfs.OS(), Path: ts.MkAbs(args[0])}
+	ts.Check(errors.Join(dir.Make(), dir.Replace(manifest.LogName(0), data), dir.WriteIndexes(0, x.Files())))
 }
 
 // txn DIR STEP... appends for producers 0 to 9. A step is the producer and then

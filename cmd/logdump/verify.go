@@ -36,24 +36,23 @@ Kafka.`,
 
 // checkAll reads every log in full, and shows each report in turn.
 func checkAll(out *output, args []string, depth inspect.Depth, show func(*output, *inspect.Report)) error {
-	var v verdict
-	logs, err := openLogs(out, args, &v)
+	logs, err := openLogs(out, "checking", args)
 	if err != nil {
 		return err
 	}
-	showProgress(out, "checking", logs)
 	var records, bytes, damaged int64
 	for report := range inspect.Verify(logs, depth) {
 		show(out, report)
 		for _, err := range report.Errors {
-			v.warn(out, err)
+			out.fail(err)
 		}
 		if len(report.Faults) > 0 {
-			v.damaged = true
+			out.unsound = true
 			damaged++
 		}
 		records, bytes = records+report.Records, bytes+report.Log.Size()
-		if out.Flush(); out.Err() != nil {
+		out.Flush()
+		if out.Err() != nil {
 			break
 		}
 	}
@@ -62,12 +61,12 @@ func checkAll(out *output, args []string, depth inspect.Depth, show func(*output
 		switch {
 		case damaged > 0:
 			outcome = fmt.Sprintf("%d DAMAGED", damaged)
-		case v.incomplete:
+		case out.incomplete:
 			outcome = "not all could be read"
 		}
-		out.Line(fmt.Sprintf("%s, %s, %s: %s", terminal.Count(int64(len(logs)), "log", "logs"), terminal.Count(records, "record", "records"), byteSize(bytes), outcome))
+		out.linef("%s, %s, %s: %s", terminal.Count(int64(len(logs)), "log", "logs"), terminal.Count(records, "record", "records"), byteSize(bytes), outcome)
 	}
-	return v.err()
+	return nil
 }
 
 // verified is a report as JSON.
@@ -119,8 +118,8 @@ func printVerified(out *output, r *inspect.Report) {
 		out.Object(verifiedOf(r))
 		return
 	}
-	out.Line(fmt.Sprintf("%s: %s (%s in %s, %s)", r.Log.Path, describeHealth(r),
-		terminal.Count(r.Records, "record", "records"), terminal.Count(int64(r.Segments), "segment", "segments"), byteSize(r.Log.Size())))
+	out.linef("%s: %s (%s in %s, %s)", r.Log.Path, describeHealth(r),
+		terminal.Count(r.Records, "record", "records"), terminal.Count(int64(r.Segments), "segment", "segments"), byteSize(r.Log.Size()))
 	for _, fault := range r.Faults {
 		out.Line("  " + fault.Error())
 	}
