@@ -86,7 +86,7 @@ func (s *story) print(client string, response kmsg.Response) {
 			details += "\n       with the subscription of " + m.MemberID
 		}
 	case *kmsg.SyncGroupResponse:
-		code, details = r.ErrorCode, fmt.Sprint(" assignment=", r.MemberAssignment)
+		code, details = r.ErrorCode, fmt.Sprintf(" assignment=%d", r.MemberAssignment)
 	case *kmsg.LeaveGroupResponse:
 		code = r.ErrorCode
 	case *kmsg.ConsumerGroupHeartbeatResponse:
