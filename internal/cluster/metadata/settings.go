@@ -61,24 +61,17 @@ func (m *Image) Layers(node int32, static settings.Values) settings.Layers {
 	own := m.BrokerSettings[strconv.Itoa(int(node))]
 	if m.Version() >= StoredSettingsVersion {
 		static = settings.WithStored(static, m.StoredSettings)
-		own = m.agreedOverrides(own)
+		for _, d := range settings.ClusterDefaults {
+			if len(m.Overriders(d.Name)) > 0 { // one broker's override of a cluster default concerns all
+				own = with(own, d.Name, m.DefaultInForce(d))
+			}
+		}
 	}
 	return settings.Layers{
 		{Source: kmsg.ConfigSourceDynamicBrokerConfig, Values: own},
 		{Source: kmsg.ConfigSourceDynamicDefaultBrokerConfig, Values: m.BrokerSettings[EveryBroker]},
 		{Source: kmsg.ConfigSourceStaticBrokerConfig, Values: static},
 	}
-}
-
-// agreedOverrides returns one broker's dynamic settings, with the cluster's value
-// for each default that any single broker overrides.
-func (m *Image) agreedOverrides(own settings.Values) settings.Values {
-	for _, d := range settings.ClusterDefaults {
-		if len(m.Overriders(d.Name)) > 0 {
-			own = with(own, d.Name, m.DefaultInForce(d))
-		}
-	}
-	return own
 }
 
 // Overriders returns the ids of the brokers that have a dynamic value of their own for a setting.

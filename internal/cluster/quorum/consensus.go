@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/kauri/kauri/internal/cluster/metadata"
+	"github.com/kauri/kauri/internal/cluster/peer"
 	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/vfs"
 )
@@ -62,7 +63,9 @@ func (c *consensus) start(onRefusal func(directory metadata.ID)) (err error) {
 	logger.RegisterSink(raftLogSink{c.config.Logger})
 	settings.Logger = logger
 
-	c.stream = newStream(c.log.healthy, c.config.Port, c.self, c.config.Others())
+	listener := c.config.Port.Listener(peer.Raft, string(c.self.raftAddress()))
+	c.stream = &stream{Listener: listener, port: c.config.Port, elsewhere: c.config.Others()}
+	c.stream.open, c.stream.close = context.WithCancel(c.log.healthy) // as failstop.go requires
 	network := raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 		Stream: c.stream, Logger: logger, MaxPool: 2, Timeout: c.config.Session,
 		MaxRPCsInFlight: 1, // metadata is small, and raft's pipeline can hang at shutdown

@@ -3,10 +3,8 @@ package quorum
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 
 	"github.com/hashicorp/raft"
 
@@ -29,17 +27,6 @@ type snapshots struct {
 }
 
 func newSnapshots(dir manifest.Dir) *snapshots { return &snapshots{dir: dir, mu: newChanLock()} }
-
-// load checks the file, before raft starts. It returns the last index that the snapshot
-// covers, or 0 if there is none.
-func (s *snapshots) load() (covered uint64, err error) {
-	if s.latest, _, err = s.read(); errors.Is(err, fs.ErrNotExist) {
-		return 0, nil
-	} else if err != nil {
-		return 0, err
-	}
-	return s.latest.Index, nil
-}
 
 // read returns the file's two parts: a line of JSON with raft's description, and the image.
 func (s *snapshots) read() (*raft.SnapshotMeta, []byte, error) {

@@ -43,8 +43,10 @@ func (c *consensus) openStorage() (empty bool, err error) {
 	c.log.healthy, c.log.endHealth = context.WithCancelCause(context.Background())
 	c.machine.logFailure = c.log.failure
 	c.snapshots = newSnapshots(dir)
-	covered, err := c.snapshots.load()
-	if err != nil {
+	var covered uint64 // the last index in the snapshot
+	if latest, _, err := c.snapshots.read(); err == nil {
+		c.snapshots.latest, covered = latest, latest.Index
+	} else if !errors.Is(err, fs.ErrNotExist) {
 		return false, err
 	}
 	first, _ := c.log.FirstIndex() // it cannot fail

@@ -28,12 +28,6 @@ type stream struct {
 	close context.CancelFunc
 }
 
-func newStream(ctx context.Context, port *peer.Port, self Member, elsewhere []peer.Target) *stream {
-	s := &stream{Listener: port.Listener(peer.Raft, string(self.raftAddress())), port: port, elsewhere: elsewhere}
-	s.open, s.close = context.WithCancel(ctx)
-	return s
-}
-
 func (s *stream) Accept() (net.Conn, error) { return s.track(s.Listener.Accept()) }
 
 func (s *stream) Dial(address raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
