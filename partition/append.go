@@ -43,7 +43,7 @@ func (l *Log) append(a *arrival, records []record.Record) (int64, error) {
 	}
 	a.first = anyOffset
 	first, joined, err := l.queue.addRecords(a, records, now)
-	if err = joined.wait(err); err != nil {
+	if err := joined.wait(err); err != nil {
 		return -1, err
 	}
 	return first, nil

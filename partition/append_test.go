@@ -31,13 +31,11 @@ func TestRecordsComeBackAsTheyWereAppended(t *testing.T) {
 		t.Run(codec.String(), func(t *testing.T) {
 			dir := t.TempDir()
 			l := openLog(t, dir, partition.Options{Codec: codec})
-			_, err := l.Append(want...)
-			noError(t, err)
+			noError(t, errOf(l.Append(want...)))
 			noError(t, l.Close())
 
 			l = openLog(t, dir, partition.Options{})
-			scanned, err := scanAll(l, 0)
-			noError(t, err)
+			scanned := recordsFrom(t, l, 0)
 			var fetched []record.Record
 			for offset := range l.EndOffset() {
 				r, err := l.Get(offset)
@@ -64,15 +62,13 @@ func TestAZeroTimestampMeansNow(t *testing.T) {
 func TestTheLogSharesNoBytesWithItsCaller(t *testing.T) {
 	l := openLog(t, t.TempDir(), partition.Options{})
 	value := []byte("first")
-	_, err := l.Enqueue(record.Record{Value: value})
-	noError(t, err)
+	noError(t, errOf(l.Enqueue(record.Record{Value: value})))
 	copy(value, "XXXXX")
 	noError(t, l.Sync())
 
 	fetched, err := l.Get(0)
 	noError(t, err)
-	scanned, err := scanAll(l, 0)
-	noError(t, err)
+	scanned := recordsFrom(t, l, 0)
 	fill(t, l, 20, 500)
 	_, err = scanAll(l, 1) // reuses the read buffers
 	noError(t, err)
@@ -108,10 +104,8 @@ func TestConcurrentWritersGetDistinctOffsets(t *testing.T) {
 // holdSyncs makes every sync of a segment wait until release is called.
 func holdSyncs(fsys *vfs.Memory) (release func()) {
 	held := make(chan struct{})
-	fsys.Intercept(func(op vfs.Op) error {
-		if op.Kind == vfs.OpSync && strings.HasSuffix(op.Path, ".log") {
-			<-held
-		}
+	onOp(fsys, vfs.OpSync, ".log", func() error {
+		<-held
 		return nil
 	})
 	return sync.OnceFunc(func() { close(held) })
@@ -148,8 +142,7 @@ func TestEnqueueBlocksOnABoundedBacklog(t *testing.T) {
 			l := openLog(t, "log", partition.Options{FS: fsys, Codec: codec})
 			release := holdSyncs(fsys)
 			defer release()
-			_, err := l.Enqueue(record.Record{})
-			noError(t, err)
+			noError(t, errOf(l.Enqueue(record.Record{})))
 			synctest.Wait()
 
 			var enqueued atomic.Int64
@@ -167,8 +160,7 @@ func TestEnqueueBlocksOnABoundedBacklog(t *testing.T) {
 			defer cancel()
 			wantError(t, l.WaitDurable(ctx, 0), context.DeadlineExceeded)
 			wantError(t, l.WaitDurable(t.Context(), 100), partition.ErrOutOfRange)
-			_, err = l.Get(0)
-			wantError(t, err, partition.ErrOutOfRange)
+			wantError(t, errOf(l.Get(0)), partition.ErrOutOfRange)
 
 			release()
 			synctest.Wait()
@@ -225,17 +217,14 @@ func TestTheBatchLimitIsExact(t *testing.T) {
 	records := make([]record.Record, 100)
 	batch, err := record.Encode(0, record.Options{}, records...)
 	noError(t, err)
-	_, err = openLog(t, t.TempDir(), partition.Options{MaxBatchBytes: len(batch)}).Append(records...)
-	noError(t, err)
-	_, err = openLog(t, t.TempDir(), partition.Options{MaxBatchBytes: len(batch) - 1}).Append(records...)
-	wantError(t, err, partition.ErrTooLarge)
+	noError(t, errOf(openLog(t, t.TempDir(), partition.Options{MaxBatchBytes: len(batch)}).Append(records...)))
+	wantError(t, errOf(openLog(t, t.TempDir(), partition.Options{MaxBatchBytes: len(batch) - 1}).Append(records...)), partition.ErrTooLarge)
 }
 
 func TestCompressionNeverTakesABatchOverTheLimit(t *testing.T) {
 	const limit = 200 << 10
 	noise := make([]byte, limit)
-	_, err := rand.NewChaCha8([32]byte{}).Read(noise)
-	noError(t, err)
+	noError(t, errOf(rand.NewChaCha8([32]byte{}).Read(noise)))
 	for codec := record.Gzip; codec <= record.Zstd; codec++ {
 		l := openLog(t, "log", partition.Options{FS: vfs.NewMemory(), MaxBatchBytes: limit, Codec: codec})
 		size := limit
@@ -276,8 +265,7 @@ func TestSegmentsRollByTheAgeOfTheirFirstBatch(t *testing.T) {
 		segments int
 	}{{0, 1}, {time.Hour, 1}, {time.Hour + time.Millisecond, 2}, {0, 2}, {3 * time.Hour, 3}} {
 		l := openLog(t, dir, partition.Options{SegmentAge: time.Hour})
-		_, err := l.Append(record.Record{Timestamp: began.Add(step.after)})
-		noError(t, err)
+		noError(t, errOf(l.Append(record.Record{Timestamp: began.Add(step.after)})))
 		wantEqual(t, "segments", l.Stats().Segments, step.segments)
 		noError(t, l.Close())
 	}

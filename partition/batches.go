@@ -2,8 +2,10 @@ package partition
 
 import (
 	"cmp"
+	"encoding/binary"
 	"errors"
 
+	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/segment"
 	"github.com/kauri/kauri/zerocopy"
 )
@@ -111,4 +113,104 @@ func (p *rangePin) Check() error {
 		return ErrTruncated
 	}
 	return nil
+}
+
+// A Span describes the batches that [Log.ReadCheckedBatches] found.
+type Span struct {
+	First int64 // the base offset of the first batch
+	Next  int64 // the offset to go on from
+	Bytes int64
+	// Generation changes whenever the log does, other than by appends to a segment.
+	// Within one generation of an open log, an offset stays in the same bytes of one file.
+	Generation uint64
+}
+
+// Checks adjust [Log.ReadCheckedBatches]. With the zero Checks it checks every batch.
+type Checks struct {
+	// Skip, if set, is asked about the batches that were found. If it returns true
+	// they are not read, as with [Log.ReadBatches].
+	Skip func(Span) bool
+	// Header, if set, sees the header of each batch that is otherwise sound. Its error
+	// is reported as damage in that batch.
+	Header func(header record.Batch) error
+	// Aborted, if set, receives what [Log.Aborted] says of the batches that are
+	// returned, as of the same moment.
+	Aborted *[]segment.Aborted
+}
+
+// ReadCheckedBatches is [Log.ReadBatches], but first reads the range and checks each
+// batch's CRC, length, magic and offsets. That takes 256 KiB of memory whatever the
+// batches' size, and leaves them in the page cache for sendfile.
+//
+// The range ends in front of the first damaged batch. The read that starts at that
+// batch fails with a [*CorruptError].
+func (l *Log) ReadCheckedBatches(from, until, maxBytes int64, checks Checks) (found *zerocopy.Range, span Span, err error) {
+	find := func(v *view) (err error) {
+		discard(found)
+		found, span, err = v.locateSpan(from, until, maxBytes)
+		if err != nil || span.Bytes == 0 || checks.Skip != nil && checks.Skip(span) {
+			return err
+		}
+		soundBytes, err := v.checkSpan(from, span, checks.Header)
+		if err == nil || soundBytes == 0 {
+			return err
+		}
+		discard(found)
+		found, span, err = v.locateSpan(from, until, soundBytes)
+		return err
+	}
+	err = l.read(func(v view) error {
+		err := find(&v)
+		if err == nil && checks.Aborted != nil {
+			*checks.Aborted, err = v.aborted(from, span.Next)
+		}
+		return err
+	})
+	if err != nil {
+		discard(found)
+		return nil, Span{}, err
+	}
+	return found, span, nil
+}
+
+func (v *view) locateSpan(from, until, maxBytes int64) (*zerocopy.Range, Span, error) {
+	found, next, err := v.locate(from, until, maxBytes)
+	if err != nil {
+		return nil, Span{}, err
+	}
+	span := Span{First: next, Next: next, Bytes: found.Len(), Generation: v.version}
+	if span.Bytes == 0 {
+		return found, span, nil
+	}
+	// The first batch may start well below from, even in an earlier segment if damage
+	// has made an old batch claim newer offsets. Only its own header tells where it starts.
+	var baseOffset [8]byte
+	_, err = found.ReadAt(baseOffset[:], 0)
+	span.First = int64(binary.BigEndian.Uint64(baseOffset[:]))
+	return found, span, err
+}
+
+// checkSpan returns how many of a span's bytes are sound, and what is wrong after those.
+func (v *view) checkSpan(from int64, span Span, checkHeader func(record.Batch) error) (soundBytes int64, err error) {
+	seg := v.segmentAt(span.First)
+	batches, err := v.open(seg)
+	if err != nil {
+		return 0, err
+	}
+	defer batches.close()
+	if err := batches.SeekOffset(from); err != nil {
+		return 0, err
+	}
+	start := batches.Position()
+	err = batches.CheckBytes(span.Bytes, checkHeader)
+	end := batches.Position()
+
+	// A reader of old batches will most likely ask for as many again, and the disk can
+	// fetch the next range while this one is sent. The kernel's own readahead misses
+	// that, because finding a range's end reads the file out of order.
+	const nextHeaderBytes = 8 << 10
+	if stored, _ := v.extent(seg); err == nil && end < stored.Size {
+		prefetch(batches.handle.file, end, min(span.Bytes+nextHeaderBytes, stored.Size-end))
+	}
+	return end - start, err
 }

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
@@ -28,26 +29,21 @@ func batchAt(t *testing.T, first int64, count int, opts record.Options) record.B
 	return batch
 }
 
-func readBatches(t *testing.T, l *partition.Log, from, maxBytes int64) (batches []record.Batch) {
+func readBatches(t *testing.T, l *partition.Log, from, maxBytes int64) []record.Batch {
 	t.Helper()
 	stored, _, err := l.ReadBatches(from, l.EndOffset(), maxBytes)
 	noError(t, err)
 	defer stored.Close()
 	var sent bytes.Buffer
-	_, err = stored.WriteTo(&sent)
-	noError(t, err)
-	for data := sent.Bytes(); len(data) > 0; {
-		size, err := record.SizeOf(data)
-		noError(t, err)
-		batches, data = append(batches, data[:size]), data[size:]
-	}
+	noError(t, errOf(stored.WriteTo(&sent)))
+	batches := splitBatches(sent.Bytes())
+	wantEqual(t, "the bytes in whole batches", len(slices.Concat(batches...)), sent.Len())
 	return batches
 }
 
 func TestAnEncodedBatchIsStoredAsItCameButForItsOffset(t *testing.T) {
 	l := openLog(t, t.TempDir(), partition.Options{})
-	_, err := l.Enqueue(record.Record{})
-	noError(t, err)
+	noError(t, errOf(l.Enqueue(record.Record{})))
 	batch := batchAt(t, 0, 3, record.Options{Codec: record.Zstd})
 	first, err := l.EnqueueBatch(batch)
 	noError(t, err)
@@ -71,8 +67,7 @@ func TestABadEncodedBatchIsRefused(t *testing.T) {
 		{batchAt(t, 0, 100, record.Options{}), partition.ErrTooLarge},
 		{batchAt(t, 0, 100, record.Options{Codec: record.Gzip}), partition.ErrTooLarge},
 	} {
-		_, err := l.EnqueueBatch(test.batch)
-		wantError(t, err, test.want)
+		wantError(t, errOf(l.EnqueueBatch(test.batch)), test.want)
 		wantError(t, l.EnqueueCopy(test.batch), test.want)
 	}
 	noError(t, l.AppendAt(0))
@@ -111,8 +106,7 @@ func TestACopyKeepsItsOffsetsAcrossAnyGap(t *testing.T) {
 
 	l = openLog(t, dir, partition.Options{})
 	wantEqual(t, "segments", l.Stats().Segments, 3)
-	records, err := scanAll(l, 0)
-	noError(t, err)
+	records := recordsFrom(t, l, 0)
 	wantEqual(t, "records", len(records), 2*len(firsts))
 	for i, first := range firsts {
 		r, err := l.Get(first + 1)
@@ -121,8 +115,7 @@ func TestACopyKeepsItsOffsetsAcrossAnyGap(t *testing.T) {
 		wantEqual(t, "the scanned offset", records[2*i].Offset, first)
 	}
 	for offset, after := range map[int64]int64{0: 5, 50: 100, 1 << 40: 1 << 50} {
-		_, err := l.Get(offset)
-		wantError(t, err, partition.ErrNotFound)
+		wantError(t, errOf(l.Get(offset)), partition.ErrNotFound)
 		wantEqual(t, "the batch after a gap", readBatches(t, l, offset, 1)[0].BaseOffset(), after)
 	}
 }
@@ -145,11 +138,9 @@ func TestARangeOutlivesItsSegmentButNotACut(t *testing.T) {
 	noError(t, l.Close())
 
 	var sent bytes.Buffer
-	_, err = deleted.WriteTo(&sent)
-	noError(t, err)
+	noError(t, errOf(deleted.WriteTo(&sent)))
 	wantEqual(t, "the bytes sent", sent.String(), want)
-	_, err = cut.WriteTo(io.Discard)
-	wantError(t, err, partition.ErrTruncated)
+	wantError(t, errOf(cut.WriteTo(io.Discard)), partition.ErrTruncated)
 }
 
 func TestMarkersAreHiddenAndAbortsAreIndexedForKafka(t *testing.T) {
@@ -165,16 +156,13 @@ func TestMarkersAreHiddenAndAbortsAreIndexedForKafka(t *testing.T) {
 	// transactions again each time.
 	for _, batch := range []record.Batch{data(a), data(b), data(a), end(a, false), end(b, true)} {
 		l := openLog(t, dir, partition.Options{SegmentBytes: 1})
-		_, err := l.EnqueueBatch(batch)
-		noError(t, err)
+		noError(t, errOf(l.EnqueueBatch(batch)))
 		noError(t, l.Close())
 	}
 	l := openLog(t, dir, partition.Options{})
-	records, err := scanAll(l, 0)
-	noError(t, err)
+	records := recordsFrom(t, l, 0)
 	wantEqual(t, "records", len(records), 6)
-	_, err = l.Get(6)
-	wantError(t, err, partition.ErrNotFound)
+	wantError(t, errOf(l.Get(6)), partition.ErrNotFound)
 
 	wantEqual(t, "transaction indexes", len(filesWith(t, dir, ".txnindex")), 1)
 	txnIndex, err := os.ReadFile(filepath.Join(dir, "00000000000000000006.txnindex"))
@@ -189,10 +177,8 @@ func TestMarkersAreHiddenAndAbortsAreIndexedForKafka(t *testing.T) {
 func TestNoRecordCheckSkipsTheRecordsButNotTheSize(t *testing.T) {
 	l := openLog(t, t.TempDir(), partition.Options{NoRecordCheck: true, Retention: retention.Policy{Compact: true}})
 	keyless := batchAt(t, 0, 3, record.Options{})
-	_, err := l.EnqueueBatch(keyless)
-	noError(t, err)
-	_, err = l.EnqueueBatch(keyless[:len(keyless)-1])
-	wantError(t, err, partition.ErrCorrupt)
+	noError(t, errOf(l.EnqueueBatch(keyless)))
+	wantError(t, errOf(l.EnqueueBatch(keyless[:len(keyless)-1])), partition.ErrCorrupt)
 }
 
 func TestReadBatchesStopsBeforeAnOffset(t *testing.T) {

@@ -45,9 +45,7 @@ func TestCleanByAgeEmptiesAnIdleLog(t *testing.T) {
 		l.want("")
 
 		l.crash(0)
-		if _, err := l.Get(1); !errors.Is(err, partition.ErrOutOfRange) {
-			t.Errorf("Get of an expired offset: %v", err)
-		}
+		wantError(t, errOf(l.Get(1)), partition.ErrOutOfRange)
 		l.put("c=1")
 		l.want("2:c=1")
 	})
@@ -74,8 +72,7 @@ func TestCleanS11FutureTimestampHoldsBackOnlyAge(t *testing.T) {
 			SegmentBytes: 1, Retention: retention.Policy{MaxAge: time.Hour, MaxBytes: 2 * cleanBatchBytes},
 			Logger: slog.New(slog.NewTextHandler(&logged, nil)),
 		}))
-		_, err := l.Append(record.Record{Key: []byte("a"), Value: []byte("1"), Timestamp: time.Now().AddDate(10, 0, 0)})
-		l.must(err)
+		l.must(errOf(l.Append(record.Record{Key: []byte("a"), Value: []byte("1"), Timestamp: time.Now().AddDate(10, 0, 0)})))
 		l.put("b=1")
 		time.Sleep(compactDay)
 		l.clean()
@@ -117,9 +114,7 @@ func TestCleanS14ReaderOnAnExpiredSegment(t *testing.T) {
 			t.Errorf("read %s", compactWord(r))
 		}
 	}
-	if !errors.Is(last, partition.ErrOutOfRange) {
-		t.Errorf("the scan ended with %v", last)
-	}
+	wantError(t, last, partition.ErrOutOfRange)
 	if l.fs.Used() >= held {
 		t.Error("the reader's segment still takes space")
 	}
@@ -135,12 +130,7 @@ func TestCleanReportsErrorsAndTriesAgain(t *testing.T) {
 		l.put("a=1")
 		compactWait(30 * time.Second)
 		l.put("b=1")
-		l.fs.Intercept(func(op vfs.Op) error {
-			if op.Kind == vfs.OpRemove {
-				return syscall.EACCES
-			}
-			return nil
-		})
+		onOp(l.fs, vfs.OpRemove, "", func() error { return syscall.EACCES })
 		if err := <-reported; !errors.Is(err, syscall.EACCES) {
 			t.Errorf("reported %v", err)
 		}

@@ -67,8 +67,7 @@ func TestCompactGivesBackdatedRecordsNoSegmentEach(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := compactTimed(t, 0, retention.Policy{MaxLag: time.Minute})
 		for range 100 {
-			_, err := l.Append(record.Record{Key: []byte("a"), Value: []byte("1"), Timestamp: time.Unix(1, 0)})
-			l.must(err)
+			l.must(errOf(l.Append(record.Record{Key: []byte("a"), Value: []byte("1"), Timestamp: time.Unix(1, 0)})))
 			compactWait(time.Second)
 		}
 		if rolls := l.Stats().Rolls; rolls != 2 {

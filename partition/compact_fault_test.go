@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"strings"
 	"syscall"
 	"testing"
 
@@ -50,9 +49,7 @@ func TestCompactS6FullDisk(t *testing.T) {
 	l, original := compactDirty(t)
 	used := l.fs.Used()
 	l.fs.SetCapacity(used + int64(len(original)/4))
-	if err := l.Clean(); !errors.Is(err, syscall.ENOSPC) {
-		t.Fatalf("Clean: %v", err)
-	}
+	wantError(t, l.Clean(), syscall.ENOSPC)
 	l.wantUntouched(original)
 	if now := l.fs.Used(); now != used {
 		t.Errorf("%d bytes are in use, and %d were", now, used)
@@ -64,12 +61,7 @@ func TestCompactS6FullDisk(t *testing.T) {
 func TestCompactSurvivesEachFailureOfItsOutput(t *testing.T) {
 	for _, kind := range []vfs.OpKind{vfs.OpCreate, vfs.OpWrite, vfs.OpSync} {
 		l, original := compactDirty(t)
-		l.fs.Intercept(func(op vfs.Op) error {
-			if op.Kind == kind && strings.HasSuffix(op.Path, ".cleaned") {
-				return syscall.EIO
-			}
-			return nil
-		})
+		onOp(l.fs, kind, ".cleaned", func() error { return syscall.EIO })
 		if err := l.Clean(); !errors.Is(err, syscall.EIO) {
 			t.Fatalf("Clean with a failing %v: %v", kind, err)
 		}
@@ -89,10 +81,7 @@ func TestCompactReportsDamageAndKeepsIt(t *testing.T) {
 	// The damage is in the clean part, so the output is under way when it shows.
 	original := l.file(segment.Name(0, ".log"))
 	original[len(original)-2] ^= 1
-	file, err := l.fs.Edit(compactDir + "/" + segment.Name(0, ".log"))
-	l.must(err)
-	_, err = file.WriteAt(original, 0)
-	l.must(errors.Join(err, file.Close()))
+	overwriteDurably(l, segment.Name(0, ".log"), original)
 
 	var damage *partition.CorruptError
 	if err := l.Clean(); !errors.As(err, &damage) || damage.Offset != 99 {
@@ -108,10 +97,8 @@ func TestCompactCrashBeforeTheRenameWithAnOpenTransaction(t *testing.T) {
 	l.put("a=1", "a=2")
 	l.transact(1, "a=3")
 	var crashed *vfs.Memory
-	l.fs.Intercept(func(op vfs.Op) error {
-		if op.Kind == vfs.OpRename && strings.HasSuffix(op.Path, ".cleaned") {
-			crashed = l.fs.Crash(0)
-		}
+	onOp(l.fs, vfs.OpRename, ".cleaned", func() error {
+		crashed = l.fs.Crash(0)
 		return nil
 	})
 	l.clean()

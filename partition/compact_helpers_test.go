@@ -16,36 +16,29 @@ import (
 
 const compactDir = "/log"
 
-// compactT is what testing.T and rapid.T share.
-type compactT interface {
-	Helper()
-	Cleanup(func())
-	Fatalf(format string, args ...any)
-}
-
 // compactLog is a log in memory, with short ways to write and check it.
 type compactLog struct {
 	*partition.Log
-	t    compactT
+	t    tester
 	fs   *vfs.Memory
 	opts partition.Options
 }
 
 // compactManual opens a compacted log that cleans only when told to.
-func compactManual(t compactT, opts partition.Options) *compactLog {
+func compactManual(t tester, opts partition.Options) *compactLog {
 	t.Helper()
 	opts.Retention.Compact = true
 	return compactOpen(t, partition.WithoutBackground(opts))
 }
 
 // compactTimed opens a log that is compacted in the background.
-func compactTimed(t compactT, segmentBytes int64, policy retention.Policy) *compactLog {
+func compactTimed(t tester, segmentBytes int64, policy retention.Policy) *compactLog {
 	t.Helper()
 	policy.Compact = true
 	return compactOpen(t, partition.Options{SegmentBytes: segmentBytes, Retention: policy})
 }
 
-func compactOpen(t compactT, opts partition.Options) *compactLog {
+func compactOpen(t tester, opts partition.Options) *compactLog {
 	t.Helper()
 	l := &compactLog{t: t, fs: vfs.NewMemory(), opts: opts}
 	l.open()
@@ -77,9 +70,7 @@ func (l *compactLog) crash(seed uint64) {
 
 func (l *compactLog) must(err error) {
 	l.t.Helper()
-	if err != nil {
-		l.t.Fatalf("%v", err)
-	}
+	noError(l.t, err)
 }
 
 // compactRecords reads "a=1 b= c": a value, an empty one and a tombstone. The
@@ -111,8 +102,7 @@ func compactWord(r record.Record) string {
 func (l *compactLog) put(texts ...string) {
 	l.t.Helper()
 	for _, text := range texts {
-		_, err := l.Append(compactRecords(text)...)
-		l.must(err)
+		l.must(errOf(l.Append(compactRecords(text)...)))
 	}
 }
 
@@ -155,8 +145,7 @@ func (l *compactLog) clean() {
 func (l *compactLog) words() []string {
 	l.t.Helper()
 	var words []string
-	for r, err := range l.Scan(partition.Oldest) {
-		l.must(err)
+	for _, r := range recordsFrom(l.t, l.Log, partition.Oldest) {
 		words = append(words, compactWord(r))
 	}
 	return words
@@ -194,13 +183,7 @@ func (l *compactLog) batches() []record.Batch {
 	l.t.Helper()
 	var batches []record.Batch
 	for _, name := range l.names(".log") {
-		for data := l.file(name); ; {
-			size, err := record.SizeOf(data)
-			if err != nil { // the end, or the zeros after it
-				break
-			}
-			batches, data = append(batches, data[:size]), data[size:]
-		}
+		batches = append(batches, splitBatches(l.file(name))...)
 	}
 	return batches
 }

@@ -132,7 +132,8 @@ func (m *compactModel) cleanFully(t *rapid.T) {
 	m.clean()
 	keys := map[string]bool{}
 	for r, err := range m.Scan(partition.Oldest) {
-		if m.must(err); r.Offset < m.limit() && (keys[string(r.Key)] || m.entries[r.Offset].aborted) {
+		m.must(err)
+		if r.Offset < m.limit() && (keys[string(r.Key)] || m.entries[r.Offset].aborted) {
 			t.Fatalf("%s should have gone: %v", compactWord(r), m.words())
 		}
 		keys[string(r.Key)] = true

@@ -3,7 +3,6 @@ package partition_test
 import (
 	"bytes"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"hash/crc32"
 	"math"
@@ -34,9 +33,7 @@ func TestCompactKeepsTheNewestValueAtItsOffset(t *testing.T) {
 			l.put("a=1 b=1", "c=1", "a=2 =1", "c=2 c=3", "=2")
 			l.clean()
 			l.want("1:b=1 3:a=2 6:c=3 7:=2")
-			if _, err := l.Get(2); !errors.Is(err, partition.ErrNotFound) {
-				t.Errorf("Get of a compacted offset: %v", err)
-			}
+			wantError(t, errOf(l.Get(2)), partition.ErrNotFound)
 			if stats := l.Stats(); stats.CompactedRecords != 4 || stats.CompactionReadBytes == 0 || stats.CompactionPasses == 0 {
 				t.Errorf("stats: %+v", stats)
 			}
@@ -74,8 +71,7 @@ func TestCompactManyKeys(t *testing.T) {
 		for i := range records {
 			records[i] = record.Record{Key: fmt.Appendf(nil, "%016d", (n+i)*7%keys), Value: []byte{}}
 		}
-		_, err := l.Append(records...)
-		l.must(err)
+		l.must(errOf(l.Append(records...)))
 	}
 	l.clean()
 	if words := l.words(); len(words) != keys || !strings.HasPrefix(words[0], fmt.Sprint(keys, ":")) {

@@ -22,8 +22,7 @@ func openWeekLong(t *testing.T) *compactLog {
 func (l *compactLog) putBackdated(key string, days ...int) {
 	l.t.Helper()
 	for _, age := range days {
-		_, err := l.Append(record.Record{Key: []byte(key), Value: []byte("1"), Timestamp: time.Now().AddDate(0, 0, -age)})
-		l.must(err)
+		l.must(errOf(l.Append(record.Record{Key: []byte(key), Value: []byte("1"), Timestamp: time.Now().AddDate(0, 0, -age)})))
 		synctest.Wait()
 	}
 }
@@ -98,8 +97,7 @@ func TestRewritingASegmentDoesNotPutOffItsExpiryForEver(t *testing.T) {
 		for i := range 30 {
 			old = append(old, record.Record{Key: fmt.Append(nil, i), Value: []byte("1"), Timestamp: time.Now().AddDate(0, 0, -60)})
 		}
-		_, err := l.Append(old...)
-		l.must(err)
+		l.must(errOf(l.Append(old...)))
 		for minute := range 16 {
 			l.putBackdated(fmt.Sprint(minute), 0) // replaces a key of the first segment
 			compactWait(time.Minute)

@@ -1,7 +1,6 @@
 package partition_test
 
 import (
-	"strings"
 	"testing"
 
 	"github.com/kauri/kauri/partition"
@@ -43,11 +42,9 @@ func TestAnAppendIsNotFailedByADeletionOfOlderSegments(t *testing.T) {
 	l.transact(7, "a=1")
 	l.put("b=1", "c=1", "d=1")
 	l.reopen()
-	l.fs.Intercept(func(op vfs.Op) error {
-		if op.Kind == vfs.OpOpen && strings.HasSuffix(op.Path, "00.log") {
-			l.fs.Intercept(nil)
-			l.must(l.TruncateBefore(3))
-		}
+	onOp(l.fs, vfs.OpOpen, "00.log", func() error {
+		l.fs.Intercept(nil)
+		l.must(l.TruncateBefore(3))
 		return nil
 	})
 	l.put("e=1")

@@ -37,10 +37,10 @@ type outcome struct {
 	err  error
 }
 
-// wait returns how the flush ended. If there is none to wait for it returns otherwise.
-func (o *outcome) wait(otherwise error) error {
+// wait takes the two results of [queue.flushOrJoin], and returns how the flush ended.
+func (o *outcome) wait(ownErr error) error {
 	if o == nil {
-		return otherwise
+		return ownErr
 	}
 	<-o.done
 	return o.err

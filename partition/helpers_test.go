@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -13,33 +14,42 @@ import (
 
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/record"
+	"github.com/kauri/kauri/vfs"
 )
 
-func openLog(t testing.TB, dir string, opts partition.Options) *partition.Log {
+// tester is what testing.T and rapid.T share.
+type tester interface {
+	Helper()
+	Cleanup(func())
+	Fatalf(format string, args ...any)
+}
+
+func openLog(t tester, dir string, opts partition.Options) *partition.Log {
 	t.Helper()
 	l, err := partition.Open(dir, opts)
-	if err != nil {
-		t.Fatal(err)
-	}
+	noError(t, err)
 	t.Cleanup(func() { _ = l.Close() }) // many tests have closed or broken it
 	return l
 }
 
-func noError(t testing.TB, err error) {
+func noError(t tester, err error) {
 	t.Helper()
 	if err != nil {
-		t.Fatal(err)
+		t.Fatalf("%v", err)
 	}
 }
 
-func wantError(t testing.TB, err, want error) {
+// errOf keeps only the error of a call.
+func errOf[T any](_ T, err error) error { return err }
+
+func wantError(t tester, err, want error) {
 	t.Helper()
 	if !errors.Is(err, want) {
 		t.Fatalf("got error %v, want %v", err, want)
 	}
 }
 
-func wantEqual[T comparable](t testing.TB, what string, got, want T) {
+func wantEqual[T comparable](t tester, what string, got, want T) {
 	t.Helper()
 	if got != want {
 		t.Fatalf("%s is %v, want %v", what, got, want)
@@ -50,7 +60,7 @@ func wantEqual[T comparable](t testing.TB, what string, got, want T) {
 func valueAt(offset int64) string { return fmt.Sprintf("record %06d ....................", offset) }
 
 // fill appends calls of perCall records each.
-func fill(t testing.TB, l *partition.Log, calls, perCall int) {
+func fill(t tester, l *partition.Log, calls, perCall int) {
 	t.Helper()
 	for range calls {
 		records := make([]record.Record, perCall)
@@ -63,7 +73,7 @@ func fill(t testing.TB, l *partition.Log, calls, perCall int) {
 }
 
 // wantFilled checks that l holds just what fill stored at [start, end).
-func wantFilled(t testing.TB, l *partition.Log, start, end int64) {
+func wantFilled(t tester, l *partition.Log, start, end int64) {
 	t.Helper()
 	wantEqual(t, "the start", l.StartOffset(), start)
 	wantEqual(t, "the end", l.EndOffset(), end)
@@ -93,14 +103,50 @@ func scanAll(l *partition.Log, from int64) ([]record.Record, error) {
 	return records, nil
 }
 
-func filesWith(t testing.TB, dir, ext string) []string {
+// recordsFrom is scanAll for a scan that must succeed.
+func recordsFrom(t tester, l *partition.Log, from int64) []record.Record {
+	t.Helper()
+	records, err := scanAll(l, from)
+	noError(t, err)
+	return records
+}
+
+func wantOffsetAt(t tester, l *partition.Log, at time.Time, want int64) {
+	t.Helper()
+	if got, err := l.OffsetAt(at); got != want || err != nil {
+		t.Fatalf("OffsetAt(%v) = %d, %v; want %d", at, got, err, want)
+	}
+}
+
+// splitBatches stops at the end of data, or at the zeros that may follow the batches.
+func splitBatches(data []byte) (batches []record.Batch) {
+	for {
+		size, err := record.SizeOf(data)
+		if err != nil {
+			return batches
+		}
+		batches, data = append(batches, data[:size]), data[size:]
+	}
+}
+
+// onOp runs hook before each call of a kind on a path that ends in suffix.
+func onOp(fsys *vfs.Memory, kind vfs.OpKind, suffix string, hook func() error) {
+	fsys.Intercept(func(op vfs.Op) error {
+		if op.Kind == kind && strings.HasSuffix(op.Path, suffix) {
+			return hook()
+		}
+		return nil
+	})
+}
+
+func filesWith(t tester, dir, ext string) []string {
 	t.Helper()
 	paths, err := filepath.Glob(filepath.Join(dir, "*"+ext))
 	noError(t, err)
 	return paths
 }
 
-func contentsOf(t testing.TB, dir string) map[string]string {
+func contentsOf(t tester, dir string) map[string]string {
 	t.Helper()
 	contents := map[string]string{}
 	for _, path := range filesWith(t, dir, "") {
@@ -111,14 +157,14 @@ func contentsOf(t testing.TB, dir string) map[string]string {
 	return contents
 }
 
-func wantContents(t testing.TB, dir string, want map[string]string) {
+func wantContents(t tester, dir string, want map[string]string) {
 	t.Helper()
 	if diff := cmp.Diff(want, contentsOf(t, dir)); diff != "" {
 		t.Fatalf("the directory changed:\n%s", diff)
 	}
 }
 
-func rewriteFile(t testing.TB, path string, edit func([]byte) []byte) {
+func rewriteFile(t tester, path string, edit func([]byte) []byte) {
 	t.Helper()
 	data, err := os.ReadFile(path)
 	noError(t, err)

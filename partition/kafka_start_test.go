@@ -40,9 +40,7 @@ func TestRecordsThatKafkaDeletedStayHidden(t *testing.T) {
 			before := contentsOf(t, dir)
 			reader := openLog(t, dir, partition.Options{ReadOnly: true})
 			wantFilled(t, reader, start, 12)
-			first, err := reader.OffsetAt(time.UnixMilli(1))
-			noError(t, err)
-			wantEqual(t, "the first offset by time", first, start)
+			wantOffsetAt(t, reader, time.UnixMilli(1), start)
 			wantContents(t, dir, before)
 
 			writer := openLog(t, dir, partition.Options{})

@@ -21,9 +21,9 @@ var kafkaTopics = []string{"none", "gzip", "snappy", "lz4", "zstd", "append-time
 func TestKafkaWrittenReadOnly(t *testing.T) {
 	for _, topic := range kafkaTopics {
 		t.Run(topic, func(t *testing.T) {
-			log := kafkaOpen(t, kafkaPath(topic+"-0"), partition.Options{ReadOnly: true})
+			log := openLog(t, kafkaPath(topic+"-0"), partition.Options{ReadOnly: true})
 			kafkaCheckReads(t, log, topic)
-			kafkaMust(t, log.Close())
+			noError(t, log.Close())
 		})
 	}
 }
@@ -32,19 +32,19 @@ func TestKafkaWrittenAdopted(t *testing.T) {
 	for _, topic := range kafkaTopics {
 		t.Run(topic, func(t *testing.T) {
 			dir := filepath.Join(t.TempDir(), topic+"-0")
-			kafkaMust(t, os.CopyFS(dir, os.DirFS(kafkaPath(topic+"-0"))))
+			noError(t, os.CopyFS(dir, os.DirFS(kafkaPath(topic+"-0"))))
 
-			log := kafkaOpen(t, dir, partition.Options{})
+			log := openLog(t, dir, partition.Options{})
 			want := kafkaCheckReads(t, log, topic)
 			added := record.Record{Offset: log.EndOffset(), Timestamp: time.UnixMilli(1), Value: []byte("ours")}
-			kafkaMust(t, log.AppendAt(added.Offset, added))
-			kafkaMust(t, log.Close())
+			noError(t, log.AppendAt(added.Offset, added))
+			noError(t, log.Close())
 
-			log = kafkaOpen(t, dir, partition.Options{})
-			if diff := cmp.Diff(append(want, added), kafkaScan(t, log)); diff != "" {
+			log = openLog(t, dir, partition.Options{})
+			if diff := cmp.Diff(append(want, added), recordsFrom(t, log, partition.Oldest)); diff != "" {
 				t.Errorf("after reopening (-want +got):\n%s", diff)
 			}
-			kafkaMust(t, log.Close())
+			noError(t, log.Close())
 		})
 	}
 }
@@ -52,12 +52,12 @@ func TestKafkaWrittenAdopted(t *testing.T) {
 // kafkaCheckReads compares a log with Kafka's answers, and returns its records.
 func kafkaCheckReads(t *testing.T, log *partition.Log, topic string) []record.Record {
 	t.Helper()
-	records := kafkaScan(t, log)
+	records := recordsFrom(t, log, partition.Oldest)
 	var got, want []string
 	for _, r := range records {
 		got = append(got, kafkaConsoleLine(r))
 		one, err := log.Get(r.Offset)
-		kafkaMust(t, err)
+		noError(t, err)
 		if diff := cmp.Diff(r, one); diff != "" {
 			t.Errorf("-Scan +Get:\n%s", diff)
 		}
@@ -72,8 +72,7 @@ func kafkaCheckReads(t *testing.T, log *partition.Log, topic string) []record.Re
 
 	for _, line := range kafkaLines(t, topic+".times") {
 		var millis, theirs int64
-		_, err := fmt.Sscan(line, &millis, &theirs)
-		kafkaMust(t, err)
+		noError(t, errOf(fmt.Sscan(line, &millis, &theirs)))
 		// Kafka may answer with a transaction's marker, where OffsetAt goes on to a record.
 		want := log.EndOffset()
 		if i := slices.IndexFunc(records, func(r record.Record) bool {
@@ -81,9 +80,7 @@ func kafkaCheckReads(t *testing.T, log *partition.Log, topic string) []record.Re
 		}); i >= 0 {
 			want = records[i].Offset
 		}
-		if got, err := log.OffsetAt(time.UnixMilli(millis)); got != want || err != nil {
-			t.Errorf("OffsetAt(%d) = %d, %v; want %d", millis, got, err, want)
-		}
+		wantOffsetAt(t, log, time.UnixMilli(millis), want)
 	}
 	return records
 }
@@ -111,30 +108,6 @@ func kafkaPath(name string) string { return filepath.Join("testdata", "kafka", n
 func kafkaLines(t *testing.T, name string) []string {
 	t.Helper()
 	text, err := os.ReadFile(kafkaPath(name))
-	kafkaMust(t, err)
+	noError(t, err)
 	return slices.Collect(strings.Lines(string(text)))
-}
-
-func kafkaOpen(t *testing.T, dir string, opts partition.Options) *partition.Log {
-	t.Helper()
-	log, err := partition.Open(dir, opts)
-	kafkaMust(t, err)
-	return log
-}
-
-func kafkaScan(t *testing.T, log *partition.Log) []record.Record {
-	t.Helper()
-	var records []record.Record
-	for r, err := range log.Scan(partition.Oldest) {
-		kafkaMust(t, err)
-		records = append(records, r)
-	}
-	return records
-}
-
-func kafkaMust(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }

@@ -103,9 +103,7 @@ func TestAWrongIndexIsRebuiltAndChangesNoAnswer(t *testing.T) {
 				var logged bytes.Buffer
 				l := openLog(t, dir, partition.Options{Logger: slog.New(slog.NewTextHandler(&logged, nil))})
 				wantFilled(t, l, 0, closedLogEnd)
-				first, err := l.OffsetAt(time.Unix(1, 0))
-				noError(t, err)
-				wantEqual(t, "the offset by time", first, 0)
+				wantOffsetAt(t, l, time.Unix(1, 0), 0)
 				wantEqual(t, "rebuilds", l.Stats().IndexRebuilds, 5)
 				wantEqual(t, "reports", strings.Count(logged.String(), "rebuilt"), 5)
 				noError(t, l.Close())
@@ -179,13 +177,8 @@ func TestWithoutAMarkOnlyDamageAtTheVeryEndIsTorn(t *testing.T) {
 
 func TestOpenAdoptsWhatAnotherProgramAppended(t *testing.T) {
 	dir := closedLog(t)
-	batchAt := func(offset int64) []byte {
-		batch, err := record.Encode(offset, record.Options{}, record.Record{Value: []byte(valueAt(offset))})
-		noError(t, err)
-		return batch
-	}
-	rewriteFile(t, filesWith(t, dir, ".log")[4], func(data []byte) []byte { return append(data, batchAt(2500)...) })
-	noError(t, os.WriteFile(filepath.Join(dir, "00000000000000002501.log"), batchAt(2501), 0o666))
+	rewriteFile(t, filesWith(t, dir, ".log")[4], func(data []byte) []byte { return append(data, batchAt(t, 2500, 1, record.Options{})...) })
+	noError(t, os.WriteFile(filepath.Join(dir, "00000000000000002501.log"), batchAt(t, 2501, 1, record.Options{}), 0o666))
 	for range 2 {
 		l := openLog(t, dir, partition.Options{})
 		fill(t, l, 1, 1)
@@ -197,13 +190,10 @@ func TestOpenAdoptsWhatAnotherProgramAppended(t *testing.T) {
 
 func TestASegmentThatOverflowsItsIndexIsRefusedByName(t *testing.T) {
 	dir := t.TempDir()
-	near, err := record.Encode(0, record.Options{}, record.Record{})
-	noError(t, err)
-	far, err := record.Encode(1<<33, record.Options{}, record.Record{})
-	noError(t, err)
+	near, far := batchAt(t, 0, 1, record.Options{}), batchAt(t, 1<<33, 1, record.Options{})
 	path := filepath.Join(dir, "00000000000000000000.log")
 	noError(t, os.WriteFile(path, append(near, far...), 0o666))
-	_, err = partition.Open(dir, partition.Options{})
+	_, err := partition.Open(dir, partition.Options{})
 	wantEqual(t, "the file", corruptError(t, err).File, path)
 }
 
@@ -213,8 +203,7 @@ func TestASecondWriterIsLockedOut(t *testing.T) {
 	fill(t, first, 1, 1)
 	before := contentsOf(t, dir)
 	for range 2 {
-		_, err := partition.Open(dir, partition.Options{})
-		wantError(t, err, partition.ErrLocked)
+		wantError(t, errOf(partition.Open(dir, partition.Options{})), partition.ErrLocked)
 	}
 	wantContents(t, dir, before)
 	noError(t, first.Close())
@@ -301,10 +290,8 @@ func TestOpenNamesWhatIsWrongWithItsArguments(t *testing.T) {
 			t.Errorf("got error %v, want one that says %q", err, cause)
 		}
 	}
-	_, err := partition.Open(dir, partition.Options{ReadOnly: true})
-	wantError(t, err, fs.ErrNotExist)
-	_, err = os.Stat(dir)
-	wantError(t, err, fs.ErrNotExist)
+	wantError(t, errOf(partition.Open(dir, partition.Options{ReadOnly: true})), fs.ErrNotExist)
+	wantError(t, errOf(os.Stat(dir)), fs.ErrNotExist)
 
 	noError(t, os.WriteFile(dir, nil, 0o666))
 	if _, err := partition.Open(dir, partition.Options{}); err == nil || !strings.Contains(err.Error(), "is a file") {
@@ -314,8 +301,7 @@ func TestOpenNamesWhatIsWrongWithItsArguments(t *testing.T) {
 
 func TestAClosedLogSaysSo(t *testing.T) {
 	l := openLog(t, t.TempDir(), partition.Options{})
-	_, err := l.Enqueue(record.Record{})
-	noError(t, err)
+	noError(t, errOf(l.Enqueue(record.Record{})))
 	noError(t, l.Close())
 	noError(t, l.WaitDurable(t.Context(), 0))
 
@@ -337,17 +323,15 @@ func TestALostSegmentIsToldFromTheGapsOfACompactedLog(t *testing.T) {
 	l := openLog(t, dir, opts)
 	for _, key := range []byte("abcde") {
 		twice := record.Record{Key: []byte{key}, Value: []byte("v")}
-		_, err := l.Append(twice, twice)
-		noError(t, err)
+		noError(t, errOf(l.Append(twice, twice)))
 	}
 	noError(t, l.Clean())
-	_, err := l.Get(4)
-	wantError(t, err, partition.ErrNotFound)
+	wantError(t, errOf(l.Get(4)), partition.ErrNotFound)
 	noError(t, l.Close())
 
 	noError(t, os.Remove(filesWith(t, dir, ".log")[2]))
 	before := contentsOf(t, dir)
-	_, err = partition.Open(dir, opts)
+	_, err := partition.Open(dir, opts)
 	wantEqual(t, "the cause", corruptError(t, err).Err.Error(), "the segment is missing, with offsets 4 to 5")
 	wantContents(t, dir, before)
 }

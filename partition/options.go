@@ -91,8 +91,6 @@ func (o Options) withDefaults() (Options, error) {
 	}
 	o.MaxBatchBytes = cmp.Or(o.MaxBatchBytes, record.DefaultLimit)
 	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
-	if o.FS == nil {
-		o.FS = vfs.OS()
-	}
+	o.FS = cmp.Or(o.FS, vfs.OS())
 	return o, nil
 }

@@ -32,8 +32,7 @@ func TestReadsOutsideTheLogAreOutOfRange(t *testing.T) {
 	fill(t, l, 1, 10)
 	noError(t, l.TruncateBefore(3))
 	for _, offset := range []int64{-1, 2, 11} {
-		_, err := l.Get(offset)
-		wantError(t, err, partition.ErrOutOfRange)
+		wantError(t, errOf(l.Get(offset)), partition.ErrOutOfRange)
 		yields := 0
 		for r, err := range l.Scan(offset) {
 			wantError(t, err, partition.ErrOutOfRange)
@@ -42,8 +41,7 @@ func TestReadsOutsideTheLogAreOutOfRange(t *testing.T) {
 		}
 		wantEqual(t, "yields", yields, 1)
 	}
-	records, err := scanAll(l, 10)
-	noError(t, err)
+	records := recordsFrom(t, l, 10)
 	wantEqual(t, "records at the end", len(records), 0)
 }
 
@@ -68,13 +66,10 @@ func TestOffsetAtGivesTheLowestOffsetWhenTimesAreOutOfOrder(t *testing.T) {
 				records = append(records, record.Record{Timestamp: time.UnixMilli(millis)})
 			}
 			for call := range slices.Chunk(records, 4-3*int(segmentBytes)) {
-				_, err := l.Append(call...)
-				noError(t, err)
+				noError(t, errOf(l.Append(call...)))
 			}
 			for millis, want := range map[int64]int64{-5: 0, 100: 0, 150: 1, 250: 1, 350: 3, 400: 3, 401: 4} {
-				got, err := l.OffsetAt(time.UnixMilli(millis))
-				noError(t, err)
-				wantEqual(t, "the offset", got, want)
+				wantOffsetAt(t, l, time.UnixMilli(millis), want)
 			}
 		})
 	}
@@ -93,8 +88,7 @@ func TestOffsetAtAgreesWithAScan(t *testing.T) {
 				records[j] = record.Record{Timestamp: time.UnixMilli(millis), Value: make([]byte, random.IntN(400))}
 				times = append(times, millis)
 			}
-			_, err := l.Append(records...)
-			noError(t, err)
+			noError(t, errOf(l.Append(records...)))
 			if random.IntN(60) == 0 {
 				noError(t, l.Close())
 				l = openLog(t, "log", opts)
@@ -107,9 +101,7 @@ func TestOffsetAtAgreesWithAScan(t *testing.T) {
 			if i := slices.IndexFunc(times[start:], func(at int64) bool { return at >= millis }); i >= 0 {
 				want = start + i
 			}
-			got, err := l.OffsetAt(time.UnixMilli(millis))
-			noError(t, err)
-			wantEqual(t, "the offset", got, int64(want))
+			wantOffsetAt(t, l, time.UnixMilli(millis), int64(want))
 		}
 		wantEqual(t, "index rebuilds", l.Stats().IndexRebuilds, 0)
 	}
@@ -208,8 +200,7 @@ func TestReadsGoOnWhileASyncHangs(t *testing.T) {
 		l := openLog(t, "log", partition.Options{FS: fsys})
 		fill(t, l, 3, 3)
 		defer holdSyncs(fsys)()
-		_, err := l.Enqueue(record.Record{})
-		noError(t, err)
+		noError(t, errOf(l.Enqueue(record.Record{})))
 		synctest.Wait()
 		wantFilled(t, l, 0, 9)
 	})
@@ -220,9 +211,7 @@ func TestTimesBeyondMillisecondsDoNotWrapAround(t *testing.T) {
 	fill(t, l, 1, 3)
 	for seconds, want := range map[int64]int64{1 << 54: 3, 1 << 62: 3, -1 << 54: 0, -1 << 62: 0} {
 		at := time.Unix(seconds, 0)
-		got, err := l.OffsetAt(at)
-		noError(t, err)
-		wantEqual(t, "the offset at "+at.String(), got, want)
+		wantOffsetAt(t, l, at, want)
 		if _, err := l.Append(record.Record{Timestamp: at}); err == nil {
 			t.Errorf("a record dated %v was stored", at)
 		}

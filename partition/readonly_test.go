@@ -44,8 +44,7 @@ func TestReadOnlyKeepsUpWithEveryChange(t *testing.T) {
 	rest := pausedReader(t, reader.Scan(0), 50)
 	noError(t, writer.TruncateFrom(45))
 	fill(t, writer, 3, 7)
-	_, err := rest()
-	wantError(t, err, partition.ErrTruncated)
+	wantError(t, errOf(rest()), partition.ErrTruncated)
 	wantFilled(t, reader, 0, 66)
 
 	noError(t, writer.TruncateBefore(40))
@@ -75,7 +74,8 @@ func TestReadersRacingEveryChangeSeeOnlyTrueRecords(t *testing.T) {
 			for ctx.Err() == nil {
 				previous := int64(-1)
 				for r, err := range l.Follow(ctx, partition.Oldest) {
-					if check(r, err); err == nil && previous >= 0 && r.Offset != previous+1 {
+					check(r, err)
+					if err == nil && previous >= 0 && r.Offset != previous+1 {
 						t.Errorf("offset %d came after %d", r.Offset, previous)
 					}
 					previous = r.Offset

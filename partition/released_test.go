@@ -129,8 +129,7 @@ func (want releasedLog) check(t *testing.T, l *partition.Log) {
 	wantEqual(t, "the start", l.StartOffset(), want.start)
 	wantEqual(t, "the end", l.EndOffset(), want.end)
 
-	scanned, err := scanAll(l, partition.Oldest)
-	noError(t, err)
+	scanned := recordsFrom(t, l, partition.Oldest)
 	if diff := cmp.Diff(want.records, scanned); diff != "" {
 		t.Fatalf("the scan differs:\n%s", diff)
 	}
@@ -152,8 +151,6 @@ func (want releasedLog) check(t *testing.T, l *partition.Log) {
 	}
 
 	for second, offset := range want.offsetAt {
-		got, err := l.OffsetAt(releasedTime(second))
-		noError(t, err)
-		wantEqual(t, "the offset at "+releasedTime(second).Format(time.TimeOnly), got, offset)
+		wantOffsetAt(t, l, releasedTime(second), offset)
 	}
 }

@@ -2,7 +2,6 @@ package partition_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"iter"
 	"math/rand/v2"
@@ -126,21 +125,17 @@ func TestFollowReturnsItsContextsErrorThoughTheSegmentWasReplaced(t *testing.T) 
 	reader := openLog(t, compactDir, partition.Options{FS: l.fs, ReadOnly: true})
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	l.fs.Intercept(func(op vfs.Op) error {
-		if op.Kind == vfs.OpOpen && strings.HasSuffix(op.Path, "00.log") {
-			l.fs.Intercept(nil)
-			l.clean()
-			cancel()
-		}
+	onOp(l.fs, vfs.OpOpen, "00.log", func() error {
+		l.fs.Intercept(nil)
+		l.clean()
+		cancel()
 		return nil
 	})
 	var last error
 	for _, err := range reader.Follow(ctx, 0) {
 		last = err
 	}
-	if !errors.Is(last, context.Canceled) {
-		t.Fatalf("Follow ended with %v", last)
-	}
+	wantError(t, last, context.Canceled)
 }
 
 func TestBatchesComeWithTheirAbortsThoughCompactionForgetsThem(t *testing.T) {
@@ -154,8 +149,7 @@ func TestBatchesComeWithTheirAbortsThoughCompactionForgetsThem(t *testing.T) {
 	noError(t, err)
 	defer found.Close()
 	var data strings.Builder
-	_, err = found.WriteTo(&data)
-	noError(t, err)
+	noError(t, errOf(found.WriteTo(&data)))
 	l.want("2:b=1")
 	wantEqual(t, "whether the aborted record is in the range", strings.Contains(data.String(), "aborted"), len(aborted) == 1)
 }

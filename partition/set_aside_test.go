@@ -35,8 +35,7 @@ func rotAfterPowerCut(t *testing.T, seed uint64, byteInBatch int) (l *compactLog
 func overwriteDurably(l *compactLog, name string, data []byte) {
 	file, err := l.fs.Edit(compactDir + "/" + name)
 	l.must(err)
-	_, err = file.WriteAt(data, 0)
-	l.must(err)
+	l.must(errOf(file.WriteAt(data, 0)))
 	l.must(file.Sync())
 	l.must(file.Close())
 }

@@ -68,9 +68,9 @@ func TestCallsThatRaceWithCloseSucceedOrSaySo(t *testing.T) {
 		}})
 		l.put("a=1")
 		wait := repeatUntilClosed(t, 0, l.Sync, l.Clean,
-			func() error { _, err := l.Append(compactRecords("b=1")...); return err },
-			func() error { _, err := l.Get(0); return err },
-			func() error { _, err := scanAll(l.Log, 0); return err },
+			func() error { return errOf(l.Append(compactRecords("b=1")...)) },
+			func() error { return errOf(l.Get(0)) },
+			func() error { return errOf(scanAll(l.Log, 0)) },
 			func() error { return l.SetRetention(retention.Policy{Compact: true}) },
 			func() error { return l.Reconfigure(partition.Settings{SegmentBytes: 200, NoSync: true}) })
 		l.put("c=1", "c=2", "c=3")

@@ -27,12 +27,12 @@ func TestNoMutexIsHeldAcrossAWaitForTheDisk(t *testing.T) {
 					}
 					return nil
 				})
-				put := func() error { _, err := l.Append(compactRecords("a=1 b=1")...); return err }
-				scan := func() error { _, err := scanAll(l.Log, partition.Oldest); return err }
+				put := func() error { return errOf(l.Append(compactRecords("a=1 b=1")...)) }
+				scan := func() error { return errOf(scanAll(l.Log, partition.Oldest)) }
 				look := func() error { reader.EndOffset(); return l.Sync() }
 				truncate := func() error { return l.TruncateBefore(0) }
 				wait := repeatUntilClosed(t, time.Millisecond, put, put, put, scan, scan, look, look, truncate, l.Clean)
-				time.Sleep(2 * time.Second)
+				time.Sleep(time.Second)
 				l.must(l.Close())
 				wait()
 				if stats := l.Stats(); stats.Rolls == 0 || stats.CompactedRecords == 0 {

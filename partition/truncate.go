@@ -114,15 +114,12 @@ func (t *truncator) resetIfEndsAt(end int64) (emptied bool, err error) {
 		if t.tail.summary().Next != end {
 			return nil
 		}
-		err := t.tail.setAside()
-		if t.dir.onlyFull(err) {
+		err := t.reset(end)
+		if t.tail.stranded != nil && t.dir.onlyFull(err) {
 			return nil // the tail stays, and deleting the other segments makes room
 		}
-		if err != nil {
-			return err
-		}
 		emptied = true
-		return t.reset(end)
+		return err
 	})
 	return emptied, err
 }

@@ -11,8 +11,8 @@ type Segment struct {
 }
 
 // Expired returns how many segments may go, from the front. segments is the
-// whole log, oldest first; the last may go too, unless it is empty. No segment
-// goes that ends above the offset below.
+// whole log, oldest first; the last may go too, unless it is empty. below is a cap,
+// such as the high watermark: no segment goes that holds an offset at or above it.
 func (p Policy) Expired(segments []Segment, now time.Time, below int64) int {
 	var total int64
 	for _, s := range segments {

@@ -24,7 +24,7 @@ type keyMap struct {
 	hash  func([]byte) uint64
 	bound int64
 	used  int64
-	base  int64 // offsets are stored as 32 bits above the first
+	base  int64 // the first offset put; the others are stored as 32-bit deltas from it
 
 	shards [shardCount]shard
 	chunks [][]byte // the arena: an offset, a key's length and the key, for each entry
@@ -38,14 +38,20 @@ type shard struct {
 	count int
 }
 
+// home returns where probing starts for a hash or a slot, by its upper half.
 func (s *shard) home(slot uint64) int { return int(slot >> 32 * uint64(len(s.slots)) >> 32) }
+
+func (s *shard) after(i int) int {
+	if i+1 == len(s.slots) {
+		return 0
+	}
+	return i + 1
+}
 
 func (s *shard) place(slot uint64) {
 	i := s.home(slot)
 	for s.slots[i] != 0 {
-		if i++; i == len(s.slots) {
-			i = 0
-		}
+		i = s.after(i)
 	}
 	s.slots[i] = slot
 }
@@ -63,12 +69,13 @@ func (m *keyMap) newest(key []byte) int64 {
 	return -1
 }
 
+// find returns the arena from the key's entry on, or nil.
 func (m *keyMap) find(hash uint64, key []byte) []byte {
 	s := &m.shards[hash%shardCount]
 	if s.count == 0 {
 		return nil
 	}
-	for i := s.home(hash); s.slots[i] != 0; {
+	for i := s.home(hash); s.slots[i] != 0; i = s.after(i) {
 		if slot := s.slots[i]; slot>>32 == hash>>32 {
 			place := uint32(slot) - 1
 			entry := m.chunks[place>>chunkBits][place%maxChunkBytes:]
@@ -77,15 +84,12 @@ func (m *keyMap) find(hash uint64, key []byte) []byte {
 				return entry
 			}
 		}
-		if i++; i == len(s.slots) {
-			i = 0
-		}
 	}
 	return nil
 }
 
 // warm pulls into the CPU's cache what finding these hashes will read, and
-// overwrites them. In tight loops the cache misses overlap, and lookups made one
+// uses the slice as scratch space. In tight loops the cache misses overlap, and lookups made one
 // by one would spend most of a pass waiting for each in turn.
 func (m *keyMap) warm(hashes []uint64) {
 	var sink uint64
@@ -160,8 +164,9 @@ func (m *keyMap) makeSlot(s *shard) bool {
 	return true
 }
 
-// makeRoom leaves size bytes free in the last chunk. A key that outgrows the
-// usual chunk gets its own, whose few spare bytes no entry fits.
+// makeRoom leaves size bytes free in the last chunk. A key too large for the usual
+// chunk gets a chunk of its own. No other entry fits in what that has to spare, so
+// every entry starts at a position that chunkBits can hold.
 func (m *keyMap) makeRoom(size int) bool {
 	if !m.empty() {
 		if last := m.chunks[len(m.chunks)-1]; cap(last)-len(last) >= size {
@@ -176,6 +181,7 @@ func (m *keyMap) makeRoom(size int) bool {
 	return true
 }
 
+// take counts size more bytes against the bound, or reports that they do not fit.
 func (m *keyMap) take(size int) bool {
 	if m.used+int64(size) > m.bound && !m.empty() {
 		return false

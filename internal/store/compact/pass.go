@@ -12,7 +12,7 @@ import (
 
 // Config is what a pass needs besides the log.
 type Config struct {
-	Limit      int64 // of the run
+	Limit      int64 // of the run: the offset below which it cleans
 	Outcomes   *Outcomes
 	BatchBytes int // the largest batch that can be read, stored or inflated
 
@@ -21,7 +21,7 @@ type Config struct {
 	// KeepTombstonesFrom is the offset from which tombstones and control markers stay,
 	// even past their delete horizon.
 	KeepTombstonesFrom int64
-	// Hash places keys. Nil means xxhash.
+	// Hash hashes keys for the key map. Nil means xxhash.
 	Hash func([]byte) uint64
 }
 
@@ -35,7 +35,7 @@ type Pass struct {
 	last         int64 // the offset after the last batch below the run's limit
 	keys         keyMap
 
-	now, horizon int64                // Unix milliseconds
+	now, horizon int64                // in Unix milliseconds; horizon is the delete horizon to stamp
 	open         segment.Transactions // among the batches kept so far
 
 	records record.Cursor
@@ -107,7 +107,8 @@ func (p *Pass) next(r *record.Record) bool {
 	return p.records.Next(r)
 }
 
-// beyond is false for every legacy entry, whose header hides its first offset.
+// beyond reports whether a batch starts at or after the pass's end. It is false for
+// every message of format v0 or v1, whose header may hide its first offset.
 func (p *Pass) beyond(batch record.Batch) bool {
 	return batch.Magic() >= 2 && batch.BaseOffset() >= p.end
 }

@@ -7,8 +7,8 @@ import (
 	"github.com/kauri/kauri/segment"
 )
 
-// Outcomes learns how the transactions below a run's limit ended. A marker at
-// or above the caller's cap may yet be truncated, so it does not count.
+// Outcomes learns how the transactions below a run's limit ended. A control marker
+// at or above [Log.Below] may yet be truncated, so its transaction counts as open.
 type Outcomes struct {
 	start, limit, below int64
 
@@ -24,7 +24,7 @@ func NewOutcomes(l *Log, limit int64) *Outcomes {
 	return &Outcomes{start: l.Start, limit: limit, below: l.Below, open: segment.Transactions{}, aborted: map[int64][]span{}}
 }
 
-// Needs reports whether the next segment's batches must be added. One whose
+// Needs reports whether the next segment's batches must be added. A segment whose
 // transactions all begin and commit within it has nothing to tell.
 func (o *Outcomes) Needs(s *Segment) bool {
 	if s.Base >= o.limit {
@@ -47,7 +47,8 @@ func (o *Outcomes) Add(batch record.Batch) bool {
 	return last+1 < o.below && (last < o.limit || o.Limit() < o.limit)
 }
 
-// Limit returns the run's limit, lowered to the first transaction without an end.
+// Limit returns the run's limit, lowered to the start of the oldest transaction whose
+// marker has not been seen.
 func (o *Outcomes) Limit() int64 {
 	limit := o.limit
 	for _, first := range o.open {
