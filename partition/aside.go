@@ -14,18 +14,12 @@ import (
 	"github.com/kauri/kauri/internal/store/manifest"
 )
 
-// stranded is a bad batch above the mark and the bytes after it, if a sound batch is
-// among those.
+// stranded is the [manifest.Stranded] end of the tail: a bad batch above the mark, with a
+// sound batch after it. The bytes move to a file of their own before the segment is cut.
 //
-// Two stories fit. A power cut may have stored the pages of one unacknowledged
-// write out of order. Or the batches were acknowledged, the mark had yet to reach
-// the disk, and one of them has since rotted. The log ends before the bad batch
-// either way, since it must open unattended after a power cut. But the bytes move
-// to a file of their own before the segment is cut.
-//
-// On a full disk they stay where they are, behind the resting tail, and the mark
-// goes on saying that the tail is not at rest. Whatever would overwrite or remove
-// them calls [tail.setAside] first, and fails for as long as that does.
+// On a full disk they stay where they are, behind the resting tail, and the mark goes on
+// saying that the tail is not at rest. Whatever would overwrite or remove them calls
+// [tail.setAside] first, and fails for as long as that does.
 type stranded struct {
 	base           int64 // of the segment
 	position, size int64
@@ -40,7 +34,7 @@ func (f *finding) findStranded() (*stranded, error) {
 	}
 	kept := f.tail.Summary()
 	// In a file that another program wrote, the scan has refused such damage.
-	if kept.Size == f.fileSize || !f.endsInOurWrites() {
+	if kept.Size == f.fileSize || f.rule() != manifest.Unsynced {
 		return nil, nil
 	}
 	path := f.dir.logPath(kept.Base)
@@ -49,8 +43,8 @@ func (f *finding) findStranded() (*stranded, error) {
 		return nil, err
 	}
 	defer file.Close()
-	follows, err := f.tail.SoundBatchFollows(f.dir.source(file, path, kept.Base, f.fileSize))
-	if !follows || err != nil {
+	verdict, err := f.rule().Judge(f.dir.source(file, path, kept.Base, f.fileSize), kept.Size, kept.Next)
+	if verdict != manifest.Stranded {
 		return nil, err
 	}
 	s := &stranded{base: kept.Base, position: kept.Size, size: f.fileSize - kept.Size, end: kept.Next}

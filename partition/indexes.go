@@ -43,7 +43,7 @@ func (c *segmentCache) openFiles(seg *logSegment) (*handle, error) {
 		return nil, err
 	}
 	if seg.kept != nil {
-		h.file = overlaid{h.file, seg.Size - int64(len(seg.kept)), seg.kept}
+		h.file = manifest.AfterCut(h.file, seg.Size-int64(len(seg.kept)), seg.kept)
 	}
 	if seg.live {
 		return h, nil
@@ -158,16 +158,16 @@ func (v *view) reindex(h *handle, want manifest.Segment) (*segment.Indexer, erro
 		return nil, err
 	}
 	x := segment.NewIndexer(want.Base, open)
-	return x, scanUpTo(x, v.cache.dir.source(h.file, h.path, want.Base, want.Size), want.Summary)
+	return x, scanUpTo(x, v.cache.dir.source(h.file, h.path, want.Base, want.Size), want)
 }
 
 // scanUpTo scans until x holds as many bytes as want, and compares the two.
-func scanUpTo(x *segment.Indexer, source segment.Source, want segment.Summary) error {
+func scanUpTo(x *segment.Indexer, source segment.Source, want manifest.Segment) error {
 	source.Size = want.Size
 	if err := x.Scan(source); err != nil {
 		return err
 	}
-	if !x.Summary().SameBatches(want) {
+	if !want.Holds(x.Summary()) {
 		return &CorruptError{File: source.Path, Offset: want.Base, Err: fmt.Errorf(
 			"the batches are not those that were stored for offsets %d to %d", want.Base, want.Next-1)}
 	}

@@ -18,6 +18,7 @@ package partition
 import (
 	"github.com/google/btree"
 
+	"github.com/kauri/kauri/internal/store/iolock"
 	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/segment"
 )
@@ -26,7 +27,7 @@ type ledger struct {
 	dir   *directory
 	views *views
 
-	lock   diskLock // guards the rest
+	lock   iolock.RWMutex // guards the rest
 	file   *manifest.MarkWriter
 	list   manifest.List
 	sealed *btree.BTreeG[keyedSegment] // views get clones

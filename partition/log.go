@@ -21,12 +21,11 @@ package partition
 //
 // Locks nest in this order: upkeep, a pause of the queue, the ledger's lock, a
 // segment's load lock, and last the mutexes. A lock that is held across a wait for
-// the disk is a [diskLock] or a state of the queue. A mutex guards only memory.
+// the disk is an [iolock.RWMutex] or a state of the queue. A mutex guards only memory.
 
 import (
 	"errors"
 	"io"
-	"sync"
 )
 
 // A Log is one partition directory, open.
@@ -125,18 +124,3 @@ func (l *Log) report(err error) {
 		l.opts.OnError(err)
 	}
 }
-
-// A diskLock is a lock that may be held across a wait for the disk. Its waiters
-// block on a channel, because a goroutine that waits for a sync.Mutex stops the
-// clock of testing/synctest, and a simulated slow disk would then never answer.
-type diskLock struct {
-	once sync.Once
-	slot chan struct{}
-}
-
-func (l *diskLock) Lock() {
-	l.once.Do(func() { l.slot = make(chan struct{}, 1) })
-	l.slot <- struct{}{}
-}
-
-func (l *diskLock) Unlock() { <-l.slot }

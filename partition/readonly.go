@@ -5,25 +5,19 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
-	"slices"
 	"time"
 
+	"github.com/kauri/kauri/internal/store/iolock"
 	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/segment"
-	"github.com/kauri/kauri/vfs"
 )
 
-const (
-	// maxLooks bounds how often the watcher looks again at a directory that changed
-	// while it looked.
-	maxLooks = 100
-	// pollInterval is how often Follow looks for more records.
-	pollInterval = 20 * time.Millisecond
-)
+// pollInterval is how often Follow looks for more records.
+const pollInterval = 20 * time.Millisecond
 
 // A watcher makes the views of a ReadOnly log, from files that another process may be
-// writing. It takes no file lock and changes nothing, so it has to look for itself.
+// writing. It takes no file lock and changes nothing, and keeps to the rules of
+// [manifest.Dir.Look].
 //
 // Each look is the first half of recovery, and finds the log that Open would find
 // after a crash at that moment. If the mark shows that at most the tail has grown, the
@@ -37,7 +31,7 @@ type watcher struct {
 	dir   *directory
 	views *views
 
-	lock diskLock
+	lock iolock.RWMutex
 	seen *finding // by the last look
 }
 
@@ -101,37 +95,31 @@ func (w *watcher) look(anew bool) error {
 	if w.dir.closed.Load() {
 		return ErrClosed
 	}
-	if w.seen != nil && !anew && w.unchanged(w.seen.layout) {
+	if w.seen != nil && !anew && w.seen.layout.CatchUp() {
 		if f, err := findLog(w.dir, w.seen.layout, w.seen.reusable()); err == nil {
 			w.show(f)
 			return nil
 		}
 	}
-	for looks := 1; ; looks++ {
-		layout, err := w.dir.readLayout()
-		if err != nil {
+	earlier := w.seen
+	return w.dir.Look(func(layout *manifest.Layout) error {
+		var reused *finding
+		if earlier != nil && earlier.mark().Cuts == layout.Slots.Mark.Cuts {
+			reused = earlier.reusable()
+		}
+		earlier = nil // after a failure, read everything anew
+		if err := acceptLayout(layout); err != nil {
 			return err
 		}
-		var f *finding
-		switch {
-		case len(layout.Damage) > 0:
-			err = layout.Damage[0]
-		case len(layout.Tails) == 0:
+		if len(layout.Tails) == 0 {
 			return fmt.Errorf("%s holds no log: %w", w.dir.Path, fs.ErrNotExist)
-		case looks == 1 && w.seen != nil && w.seen.mark().Cuts == layout.Slots.Mark.Cuts:
-			f, err = findLog(w.dir, layout, w.seen.reusable())
-		default:
-			f, err = findLog(w.dir, layout, nil)
 		}
+		f, err := findLog(w.dir, layout, reused)
 		if err == nil {
 			w.show(f)
-			return nil
 		}
-		// A live writer's files can disagree for a moment. Damage stays put.
-		if looks == maxLooks || looks > 1 && w.stillStands(layout) {
-			return err
-		}
-	}
+		return err
+	})
 }
 
 // reusable returns f if a later look can go on from it, and otherwise nil. During a
@@ -141,42 +129,6 @@ func (f *finding) reusable() *finding {
 		return nil
 	}
 	return f
-}
-
-// unchanged reports whether at most the last segment has grown, and if so moves
-// the layout's mark along.
-func (w *watcher) unchanged(layout *manifest.Layout) bool {
-	slots, err := w.dir.ReadMark()
-	if !layout.Marked {
-		return errors.Is(err, fs.ErrNotExist) && w.sameNames(layout)
-	}
-	if err != nil || shape(slots.Mark) != shape(layout.Slots.Mark) {
-		return false
-	}
-	layout.Slots = slots
-	// kauri announces a new segment in the mark. Kafka does not, so list its directory.
-	return !slots.Mark.AtRest && len(layout.Tails) == 1 || w.sameNames(layout)
-}
-
-// stillStands reports whether a layout in which an error was found is still the
-// same. Unlike unchanged, it allows for damage to the mark itself.
-func (w *watcher) stillStands(layout *manifest.Layout) bool {
-	again, err := w.dir.readLayout()
-	return err == nil && shape(again.Slots.Mark) == shape(layout.Slots.Mark) && slices.Equal(again.Names, layout.Names) &&
-		len(again.Damage) == len(layout.Damage)
-}
-
-// shape returns a mark without the fields that appends change.
-func shape(mark manifest.Mark) manifest.Mark {
-	if !mark.AtRest {
-		mark.Tail = manifest.Segment{Summary: segment.Empty(mark.Tail.Base)}
-	}
-	return mark
-}
-
-func (w *watcher) sameNames(layout *manifest.Layout) bool {
-	names, err := w.dir.FS.List(w.dir.Path)
-	return err == nil && slices.Equal(names, layout.Names)
 }
 
 // show publishes a finding. Segments that have not changed keep their open files.
@@ -240,7 +192,7 @@ func (f *finding) tailSegment() (*logSegment, segment.Summary, segment.Indexes) 
 	}
 	summary := f.tail.Summary()
 	if mark.Intent != manifest.Cut {
-		return &logSegment{Segment: manifest.Segment{Summary: segment.Empty(summary.Base)}, live: true}, summary, f.tail.Indexes()
+		return &logSegment{Segment: manifest.Empty(summary.Base), live: true}, summary, f.tail.Indexes()
 	}
 	summary.Next = mark.Target
 	return &logSegment{Segment: manifest.Describe(f.tail, mark.Target), kept: f.layout.Kept}, summary, segment.Indexes{}
@@ -249,33 +201,11 @@ func (f *finding) tailSegment() (*logSegment, segment.Summary, segment.Indexes) 
 // cutSince returns the lowest offset that may have been taken from the end
 // since seen, or noOffset.
 func (f *finding) cutSince(seen *finding, oldEnd, end int64) int64 {
-	mark := f.mark()
-	switch cuts := mark.Cuts - seen.mark().Cuts; {
-	case cuts == 1:
-		return mark.LastCut
-	case cuts != 0:
-		return mark.Start // the mark has only the latest cut, so assume the worst
-	case end < oldEnd:
+	if lowest, cut := f.mark().CutSince(seen.mark()); cut {
+		return lowest
+	}
+	if end < oldEnd { // Kafka counts no cuts
 		return end
 	}
 	return noOffset
-}
-
-// overlaid reads a file as an unfinished cut will leave it: with kept at position.
-type overlaid struct {
-	vfs.File
-	position int64
-	kept     []byte
-}
-
-func (overlaid) OSFile() *os.File { return nil }
-
-func (o overlaid) ReadAt(p []byte, position int64) (n int, err error) {
-	if below := int(min(int64(len(p)), o.position-position)); below > 0 {
-		if n, err = o.File.ReadAt(p[:below], position); err != nil || n == len(p) {
-			return n, err
-		}
-	}
-	more, err := bytes.NewReader(o.kept).ReadAt(p[n:], position+int64(n)-o.position)
-	return n + more, err
 }

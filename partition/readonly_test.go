@@ -47,8 +47,12 @@ func TestReadOnlyKeepsUpWithEveryChange(t *testing.T) {
 	wantError(t, errOf(rest()), partition.ErrTruncated)
 	wantFilled(t, reader, 0, 66)
 
-	noError(t, writer.TruncateBefore(40))
+	// The mark names only the latest cut, and the start has since passed the first.
+	rest = pausedReader(t, reader.Scan(0), 40)
+	noError(t, errors.Join(writer.TruncateFrom(38), writer.Reset(40)))
+	fill(t, writer, 2, 13)
 	wantFilled(t, reader, 40, 66)
+	wantError(t, errOf(rest()), partition.ErrTruncated)
 	noError(t, writer.Reset(7))
 	fill(t, writer, 1, 1)
 	noError(t, writer.Close())

@@ -6,15 +6,11 @@ package partition
 //
 // The mark vouches for the listed segments and for the tail up to a position. Listed
 // segments are not read here. What the mark vouches for of the tail must be there and
-// sound, or it is damage. The bytes above the mark are judged by who wrote them:
+// sound, or it is damage. manifest.TailRule judges the bytes above the mark, unless a
+// committed cut removes them.
 //
-//	the mark says        the bytes above it are        and a bad batch among them
-//	tail not at rest     our own appends               ends the log (see [stranded])
-//	tail at rest         another program's appends     is damage, unless it is the last
-//	a cut is committed   what the cut removes          does not matter
-//
-// Segments after the mark's tail are another program's too, as is all of a directory
-// without a mark. They are read in full and adopted, and only the last may be torn.
+// Segments after the mark's tail are another program's, as is all of a directory
+// without a mark. They are read in full and adopted.
 
 import (
 	"cmp"
@@ -37,40 +33,29 @@ type finding struct {
 
 func (f *finding) mark() manifest.Mark { return f.layout.Slots.Mark }
 
-// endsInOurWrites reports whether kauri was appending to the scanned tail, and not
-// another program.
-func (f *finding) endsInOurWrites() bool {
-	mark := f.mark()
-	return !mark.AtRest && f.tail.Summary().Base == mark.Tail.Base
-}
+// rule returns the rule for the scanned tail. It is Unsynced if kauri was appending there.
+func (f *finding) rule() manifest.TailRule { return f.mark().RuleFor(f.tail.Summary().Base, true) }
 
 func (f *finding) sealed() []manifest.Segment { return slices.Concat(f.layout.Sealed, f.adopted) }
 
-// soundLayout is readLayout, but fails if the layout alone shows damage.
+// soundLayout surveys a directory whose lock the caller holds.
 func (d *directory) soundLayout() (*manifest.Layout, error) {
-	layout, err := d.readLayout()
-	if err != nil {
-		return nil, err
-	}
-	if len(layout.Damage) > 0 {
-		return nil, layout.Damage[0]
-	}
-	return layout, nil
-}
-
-// readLayout reads the directory's layout, less the records below the log start
-// offset in Kafka's checkpoint.
-func (d *directory) readLayout() (*manifest.Layout, error) {
 	layout, err := d.Survey()
 	if err != nil {
 		return nil, err
 	}
-	start, err := kafkadir.LogStart(layout)
-	if err != nil {
-		return nil, err
+	return layout, acceptLayout(layout)
+}
+
+// acceptLayout fails if a layout alone shows damage. Otherwise it raises the layout's start
+// to the log start offset in Kafka's checkpoint.
+func acceptLayout(layout *manifest.Layout) error {
+	if len(layout.Damage) > 0 {
+		return layout.Damage[0]
 	}
+	start, err := kafkadir.LogStart(layout)
 	layout.StartAt(start)
-	return layout, nil
+	return err
 }
 
 // findLog reads the segments that the mark does not vouch for in full. To read
@@ -124,7 +109,7 @@ func (f *finding) adopt(base, until int64, earlier *finding) error {
 			return nil
 		}
 	}
-	x, err := f.scanUnlisted(base, earlier, (*segment.Indexer).Scan)
+	x, err := f.scanUnlisted(base, earlier, false)
 	if err != nil {
 		return err
 	}
@@ -139,27 +124,15 @@ func (f *finding) adopt(base, until int64, earlier *finding) error {
 // scanTail reads the last segment, unless the log was closed cleanly and has not grown.
 func (f *finding) scanTail(base int64, earlier *finding) (err error) {
 	mark := f.mark()
-	beyondMark := (*segment.Indexer).ScanUnsynced
-	switch {
-	case mark.Intent == manifest.Cut:
-		beyondMark = func(x *segment.Indexer, _ segment.Source) error {
-			if f.layout.Kept == nil {
-				return nil
-			}
-			return x.Add(f.layout.Kept)
-		}
-	case mark.AtRest && base == mark.Tail.Base && f.fileSize == mark.Tail.Size:
-		return nil
-	case mark.AtRest || base != mark.Tail.Base:
-		beyondMark = (*segment.Indexer).ScanUnmarked
+	untouched := mark.AtRest && base == mark.Tail.Base && f.fileSize == mark.Tail.Size
+	if !untouched || mark.Intent == manifest.Cut {
+		f.tail, err = f.scanUnlisted(base, earlier, true)
 	}
-	f.tail, err = f.scanUnlisted(base, earlier, beyondMark)
 	return err
 }
 
-// scanUnlisted indexes a segment. What the mark vouches for must be there and
-// sound; beyondMark judges the rest.
-func (f *finding) scanUnlisted(base int64, earlier *finding, beyondMark func(*segment.Indexer, segment.Source) error) (*segment.Indexer, error) {
+// scanUnlisted indexes a segment. last says whether it is the directory's last.
+func (f *finding) scanUnlisted(base int64, earlier *finding, last bool) (*segment.Indexer, error) {
 	x, err := f.indexerFor(base, earlier)
 	if err != nil {
 		return nil, err
@@ -171,11 +144,16 @@ func (f *finding) scanUnlisted(base int64, earlier *finding, beyondMark func(*se
 	}
 	defer file.Close()
 	source := f.dir.source(file, path, base, f.fileSize)
-	if durable := f.mark().Tail; base == durable.Base && x.Summary().Size <= durable.Size {
-		err = scanUpTo(x, source, durable.Summary)
+	mark := f.mark()
+	if base == mark.Tail.Base && x.Summary().Size <= mark.Tail.Size {
+		err = scanUpTo(x, source, mark.Tail)
 	}
-	if err == nil {
-		err = beyondMark(x, source)
+	switch {
+	case err != nil:
+	case mark.Intent != manifest.Cut:
+		err = mark.RuleFor(base, last).Scan(x, source)
+	case f.layout.Kept != nil:
+		err = x.Add(f.layout.Kept)
 	}
 	return x, err
 }

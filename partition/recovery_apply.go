@@ -66,7 +66,7 @@ func (t *tail) keepFound(f *finding) error {
 		size = f.fileSize // truncating to it still frees the space reserved beyond
 	}
 	err := t.dir.syncFound(kept, func(file vfs.File) error {
-		if f.endsInOurWrites() {
+		if f.rule() == manifest.Unsynced {
 			if err := writeAgain(file, f.mark().Tail.Size, kept.Size); err != nil {
 				return err
 			}

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/kauri/kauri/internal/store/iolock"
 	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/segment"
@@ -29,8 +30,8 @@ type logSegment struct {
 	name             string // of the file, if that is not yet the usual one
 	kept             []byte // stands in for the file's last batch, during another process's cut
 
-	load    diskLock // held to open the files, to rename them, and to retire
-	retired bool     // guarded by load
+	load    iolock.RWMutex // held to open the files, to rename them, and to retire
+	retired bool           // guarded by load
 
 	handle *handle // guarded by the cache's mutex
 }

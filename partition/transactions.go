@@ -63,30 +63,27 @@ func (v *view) collectAborted(seg *logSegment, from, until int64, found *[]segme
 	return false, nil
 }
 
-// An abortFilter tells which of a run of batches below until were aborted. It must
-// be asked in the order of their offsets.
+// An abortFilter tells which of a run of transactional batches below until were aborted. It
+// reads the transaction indexes only when it is first asked, and from that batch on.
 type abortFilter struct {
-	log        *Log
-	until      int64
-	byProducer map[int64][]segment.Aborted // nil until a batch needs it
+	log     *Log
+	until   int64
+	loaded  bool
+	aborted segment.AbortSet
 }
 
 func (a *abortFilter) isAborted(batch record.Batch) (bool, error) {
-	if a.byProducer == nil {
+	if !a.loaded {
 		all, err := a.log.Aborted(batch.BaseOffset(), a.until)
 		if err != nil {
 			return false, err
 		}
-		a.byProducer = map[int64][]segment.Aborted{}
 		for _, aborted := range all {
-			a.byProducer[aborted.ProducerID] = append(a.byProducer[aborted.ProducerID], aborted)
+			a.aborted.Add(aborted)
 		}
+		a.loaded = true
 	}
-	id := batch.Producer().ID
-	for len(a.byProducer[id]) > 0 && a.byProducer[id][0].LastOffset < batch.BaseOffset() {
-		a.byProducer[id] = a.byProducer[id][1:]
-	}
-	return len(a.byProducer[id]) > 0 && a.byProducer[id][0].FirstOffset <= batch.BaseOffset(), nil
+	return a.aborted.Contains(batch.Producer().ID, batch.BaseOffset()), nil
 }
 
 // openTransactions returns the transactions that are open after a run of sealed

@@ -3,6 +3,7 @@ package partition
 import (
 	"sync/atomic"
 
+	"github.com/kauri/kauri/internal/store/iolock"
 	"github.com/kauri/kauri/internal/store/manifest"
 )
 
@@ -18,7 +19,7 @@ type upkeep struct {
 	health *health
 	queue  *queue
 
-	lock       diskLock
+	lock       iolock.RWMutex
 	waiting    atomic.Int32                 // for the lock; a background compaction gives way to them
 	unfinished atomic.Pointer[func() error] // the steps left of a committed change
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 
+	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/segment"
 )
@@ -61,6 +62,6 @@ func (l *Log) VerifySegment(offset int64) error {
 		defer v.cache.release(h)
 		written, _ := v.extent(seg)
 		source := l.dir.source(h.file, h.path, written.Base, written.Size)
-		return scanUpTo(segment.NewIndexer(written.Base, nil), source, *written)
+		return scanUpTo(segment.NewIndexer(written.Base, nil), source, manifest.Segment{Summary: *written})
 	})
 }

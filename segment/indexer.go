@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"io"
 	"maps"
 	"math"
 	"slices"
@@ -39,21 +40,6 @@ type Summary struct {
 	Aborts    int64  // the number of abort markers
 	OpenSince int64  // the first offset of the oldest transaction still open at the end, or -1
 	HeaderSum uint32 // CRC-32C over the first 16 bytes of every batch, which its own CRC leaves out
-}
-
-// Empty returns the summary of a segment without batches.
-func Empty(base int64) Summary {
-	return Summary{
-		Base: base, Next: base, OpenSince: -1,
-		FirstTimestamp: record.NoTimestamp, MaxTimestamp: record.NoTimestamp, DeleteHorizon: record.NoTimestamp,
-	}
-}
-
-// SameBatches reports whether two summaries can be of one file. It ignores
-// OpenSince, which also depends on earlier segments.
-func (s Summary) SameBatches(other Summary) bool {
-	s.OpenSince = other.OpenSince
-	return s == other
 }
 
 // Indexes are a segment's indexes.
@@ -98,7 +84,10 @@ type Indexer struct {
 // earlier segments left open, and may be nil.
 func NewIndexer(base int64, open Transactions) *Indexer {
 	x := &Indexer{
-		summary:      Empty(base),
+		summary: Summary{
+			Base: base, Next: base, OpenSince: -1,
+			FirstTimestamp: record.NoTimestamp, MaxTimestamp: record.NoTimestamp, DeleteHorizon: record.NoTimestamp,
+		},
 		indexes:      Indexes{Offsets: index.View(base, nil), Times: timeindex.View(base, nil)},
 		lastTimeSeen: record.NoTimestamp,
 		open:         Transactions{},
@@ -169,6 +158,27 @@ func (x *Indexer) Add(batch record.Batch) error {
 	s.Next = last + 1
 	s.Size += int64(len(batch))
 	return nil
+}
+
+// Scan adds the batches of source that follow those already added, checking each CRC. It
+// stops in front of damage and returns a [*CorruptError]. The Indexer then describes the
+// sound batches before it, and [Reader.Resync] finds out whether any come after.
+func (x *Indexer) Scan(source Source) error {
+	r := NewReader(source)
+	defer r.Release()
+	r.MoveTo(x.summary.Size, x.summary.Next)
+	for {
+		batch, err := r.Next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		if err := x.Add(batch); err != nil {
+			return &CorruptError{File: source.Path, Position: x.summary.Size, Offset: x.summary.Next, Err: err}
+		}
+	}
 }
 
 func (x *Indexer) addEntries(lastOffset int64) {

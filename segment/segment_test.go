@@ -153,38 +153,6 @@ func TestResumingGivesTheSameFilesAsOneRun(t *testing.T) {
 	}
 }
 
-func TestATornTailEndsAScanOfUnsyncedBytes(t *testing.T) {
-	whole, err := record.Encode(base, record.Options{}, record.Record{})
-	noError(t, err)
-	torn, err := record.Encode(base+1, record.Options{}, record.Record{Value: []byte("torn")})
-	noError(t, err)
-	for length := 1; length < len(torn); length++ {
-		source := sourceOf(slices.Concat(whole, torn[:length]))
-		for _, scan := range []func(*segment.Indexer, segment.Source) error{(*segment.Indexer).ScanUnsynced, (*segment.Indexer).ScanUnmarked} {
-			x := segment.NewIndexer(base, nil)
-			if err := scan(x, source); err != nil || x.Summary().Size != int64(len(whole)) {
-				t.Fatalf("%d bytes: kept %d, %v", length, x.Summary().Size, err)
-			}
-		}
-		corrupt, ok := errors.AsType[*segment.CorruptError](segment.NewIndexer(base, nil).Scan(source))
-		if !ok || corrupt.Position != int64(len(whole)) || corrupt.Offset != base+1 {
-			t.Fatalf("%d bytes: a strict scan gave %v", length, corrupt)
-		}
-	}
-}
-
-func TestASoundBatchOverTheLimitIsNeverTakenForTorn(t *testing.T) {
-	batch, err := record.Encode(base, record.Options{}, record.Record{Value: make([]byte, 5000)})
-	noError(t, err)
-	source := sourceOf(batch)
-	source.Limit = 1000
-	if err := segment.NewIndexer(base, nil).ScanUnsynced(source); !errors.Is(err, record.ErrTooLarge) {
-		t.Fatalf("got %v", err)
-	}
-	batch[4000]++
-	noError(t, segment.NewIndexer(base, nil).ScanUnsynced(source))
-}
-
 func TestABatchIsDecidedByItsProducersNextMarker(t *testing.T) {
 	open, got := segment.Transactions{}, ""
 	var aborted segment.AbortSet
@@ -280,7 +248,7 @@ func FuzzScan(f *testing.F) {
 	f.Add([]byte(record.EncodeMarker(base, record.Producer{ID: 1}, record.Marker{}, time.UnixMilli(1))))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		x := segment.NewIndexer(base, nil)
-		if err := x.ScanUnmarked(sourceOf(data)); err != nil && !errors.Is(err, record.ErrCorrupt) {
+		if err := x.Scan(sourceOf(data)); err != nil && !errors.Is(err, record.ErrCorrupt) {
 			t.Fatal(err)
 		}
 		kept := data[:x.Summary().Size]

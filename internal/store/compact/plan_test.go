@@ -5,11 +5,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/segment"
 )
 
 func sized(base, next, size int64) Segment {
-	s := Segment{Summary: segment.Empty(base), Until: next}
+	s := Segment{Summary: manifest.Empty(base).Summary, Until: next}
 	if s.Size = size; size > 0 {
 		s.Next = next
 	}

@@ -1,8 +1,6 @@
 package compact
 
 import (
-	"sort"
-
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/segment"
 )
@@ -13,15 +11,13 @@ type Outcomes struct {
 	start, limit, below int64
 
 	open    segment.Transactions
-	aborted map[int64][]span // by producer, in order
+	aborted segment.AbortSet
 }
-
-type span struct{ first, last int64 }
 
 // NewOutcomes starts on a log that is to be cleaned up to limit. Offer it each
 // segment in order, the last included.
 func NewOutcomes(l *Log, limit int64) *Outcomes {
-	return &Outcomes{start: l.Start, limit: limit, below: l.Below, open: segment.Transactions{}, aborted: map[int64][]span{}}
+	return &Outcomes{start: l.Start, limit: limit, below: l.Below, open: segment.Transactions{}}
 }
 
 // Needs reports whether the next segment's batches must be added. A segment whose
@@ -41,7 +37,7 @@ func (o *Outcomes) Add(batch record.Batch) bool {
 	}
 	if last >= o.start {
 		if a, ok := o.open.Add(batch); ok && a.FirstOffset < o.limit {
-			o.aborted[a.ProducerID] = append(o.aborted[a.ProducerID], span{a.FirstOffset, a.LastOffset})
+			o.aborted.Add(a)
 		}
 	}
 	return last+1 < o.below && (last < o.limit || o.Limit() < o.limit)
@@ -58,10 +54,5 @@ func (o *Outcomes) Limit() int64 {
 }
 
 func (o *Outcomes) isAborted(batch record.Batch) bool {
-	if !batch.Transactional() {
-		return false
-	}
-	spans, offset := o.aborted[batch.Producer().ID], batch.BaseOffset()
-	i := sort.Search(len(spans), func(i int) bool { return spans[i].last > offset })
-	return i < len(spans) && spans[i].first <= offset
+	return batch.Transactional() && o.aborted.Contains(batch.Producer().ID, batch.BaseOffset())
 }

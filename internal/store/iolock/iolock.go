@@ -2,7 +2,7 @@
 //
 // Under testing/synctest, time stands still while a goroutine waits for a sync.Mutex. If
 // the holder is meanwhile asleep in a slow simulated disk, it never wakes. A wait for this
-// lock lets time pass. Where no lock need be shared, a channel with one slot does as well.
+// lock lets time pass.
 package iolock
 
 import (

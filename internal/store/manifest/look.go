@@ -1,9 +1,9 @@
 package manifest
 
 import (
+	"errors"
+	"io/fs"
 	"slices"
-
-	"github.com/kauri/kauri/segment"
 )
 
 // maxLooks keeps a busy writer from hiding real damage for ever.
@@ -44,10 +44,30 @@ func (l *Layout) isCurrent() bool {
 		slices.Equal(now.Names, l.Names) && len(now.Damage) == len(l.Damage)
 }
 
+// CatchUp is the cheap alternative to a new survey. It reports whether at most the last
+// segment has grown since l was surveyed, and if so brings l's mark up to date.
+func (l *Layout) CatchUp() bool {
+	slots, err := l.Dir.ReadMark()
+	if !l.Marked {
+		return errors.Is(err, fs.ErrNotExist) && l.hasSameNames()
+	}
+	if err != nil || slots.Mark.withoutAppends() != l.Slots.Mark.withoutAppends() {
+		return false
+	}
+	l.Slots = slots
+	// kauri announces a new segment in the mark. Kafka does not, so list its directory.
+	return !slots.Mark.AtRest && len(l.Tails) == 1 || l.hasSameNames()
+}
+
+func (l *Layout) hasSameNames() bool {
+	names, err := l.Dir.FS.List(l.Dir.Path)
+	return err == nil && slices.Equal(names, l.Names)
+}
+
 // withoutAppends clears the fields that [MarkWriter.Advance] changes.
 func (m Mark) withoutAppends() Mark {
 	if !m.AtRest {
-		m.Tail = Segment{Summary: segment.Empty(m.Tail.Base)}
+		m.Tail = Empty(m.Tail.Base)
 	}
 	return m
 }

@@ -26,6 +26,22 @@ func Describe(x *segment.Indexer, until int64) Segment {
 	return Segment{x.Summary(), until, xxhash.Sum64(files.Index), sumOfTimesAndAborts(files)}
 }
 
+var noBatches = segment.NewIndexer(0, nil).Summary()
+
+// Empty returns the entry for a segment of which no batch and no index is known.
+func Empty(base int64) Segment {
+	empty := Segment{Summary: noBatches}
+	empty.Base, empty.Next = base, base
+	return empty
+}
+
+// Holds reports whether found can be a summary of the batches that s describes. It ignores
+// OpenSince, which also depends on earlier segments.
+func (s Segment) Holds(found segment.Summary) bool {
+	found.OpenSince = s.OpenSince
+	return found == s.Summary
+}
+
 // Vouches reports whether all three index files are the ones that were described.
 func (s Segment) Vouches(files segment.Files) bool {
 	return s.VouchesForOffsets(files) && s.VouchesForTimesAndAborts(files)

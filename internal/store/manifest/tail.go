@@ -17,11 +17,10 @@ import (
 // Bytes that the mark or the segment list covers were synced, so a bad batch among them is
 // always damage. For the bytes beyond, the rule depends on who wrote them:
 //
-//	rule      applies to                    bad batch, and     bad batch, and
-//	                                        nothing sound      a sound one
-//	Strict    any segment but the last      Damaged            Damaged
-//	Foreign   another program's writes      Torn               Damaged
-//	Unsynced  kauri's own appends           Torn               Stranded
+//	rule      applies to                 no sound batch follows   a sound batch follows
+//	Strict    any segment but the last   Damaged                  Damaged
+//	Foreign   another program's writes   Torn                     Damaged
+//	Unsynced  kauri's own appends        Torn                     Stranded
 //
 // "Sound" means that the CRC holds. The CRC leaves out the base offset, so the bad batch
 // itself counts as sound if only its offsets are wrong. A search that gives up among too
@@ -34,8 +33,8 @@ import (
 type TailRule int
 
 const (
-	// Strict is for a segment that a later one follows. A writer syncs a segment when it
-	// rolls, so a crash cannot have torn it.
+	// Strict is for a segment that a later one follows. kauri syncs a segment before it
+	// starts the next, and a cut there would take the later segments with it.
 	Strict TailRule = iota
 	// Foreign is for a last segment that kauri was not appending to. Nothing says how much
 	// of it was synced, so only a bad batch at the very end can pass for a torn write.

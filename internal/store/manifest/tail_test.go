@@ -41,8 +41,9 @@ func TestTornTailOrDamage(t *testing.T) {
 		{slices.Concat(second[:30], first), Damaged, Torn},            // followed by stale bytes
 		{bytes.Repeat(batchAt(1, 900)[:61], 1000), Damaged, Stranded}, // too many false headers
 	}
-	for length := 8; length < len(second); length++ {
-		tails = append(tails, tail{second[:length], Torn, Torn})
+	for length := 1; length < len(second); length++ {
+		want := map[bool]Verdict{true: Zeros, false: Torn}[length < 8] // an offset starts with zeros
+		tails = append(tails, tail{second[:length], want, want})
 	}
 	for i, c := range tails {
 		for rule, want := range map[TailRule]Verdict{Strict: Damaged, Foreign: c.foreign, Unsynced: c.unsynced} {
@@ -67,6 +68,15 @@ func TestOnlyUnsyncedBytesEndAtAGapAndNoneAtALargeBatch(t *testing.T) {
 			t.Errorf("rule %d: a sound batch over the limit gave %v", rule, err)
 		}
 	}
+}
+
+func FuzzForeignTail(f *testing.F) {
+	f.Add(slices.Concat(batchAt(0, 1), rotten(batchAt(1, 1)), batchAt(2, 1)))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if err := Foreign.Scan(segment.NewIndexer(0, nil), sourceOf(data)); err != nil && !isCorrupt(err) && !errors.Is(err, record.ErrTooLarge) {
+			t.Fatal(err)
+		}
+	})
 }
 
 func TestLookBelievesAFailureOnlyInADirectoryThatStandsStill(t *testing.T) {

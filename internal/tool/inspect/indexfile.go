@@ -17,8 +17,8 @@ import (
 	"github.com/kauri/kauri/vfs"
 )
 
-// TxnEntrySize is the size in bytes of an entry of a .txnindex file.
-const TxnEntrySize = 34
+// txnEntrySize is the size in bytes of an entry of a .txnindex file.
+const txnEntrySize = 34
 
 // maxIndexBytes is more than an index of the largest segment takes, even with an entry for
 // every batch.
@@ -79,7 +79,7 @@ func readIndex(path string, base int64, ext string) (*IndexFile, error) {
 		used = len(x.Times.Bytes())
 	default:
 		x.Aborts, err = segment.ParseTxnIndex(data)
-		used = len(x.Aborts) * TxnEntrySize
+		used = len(x.Aborts) * txnEntrySize
 	}
 	if err == nil {
 		x.Padding = int64(len(data) - used)

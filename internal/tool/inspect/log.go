@@ -153,8 +153,7 @@ func newLog(place Place, layout *manifest.Layout) (*Log, error) {
 // tailOf describes one of the segments that the list does not hold.
 func tailOf(layout *manifest.Layout, i int) *segmentFile {
 	mark, base, last := layout.Slots.Mark, layout.Tails[i], i == len(layout.Tails)-1
-	p := &segmentFile{base: base, until: math.MaxInt64, beyond: mark.RuleFor(base, last)}
-	p.stored.Summary = segment.Empty(base)
+	p := &segmentFile{base: base, until: math.MaxInt64, stored: manifest.Empty(base), beyond: mark.RuleFor(base, last)}
 	if layout.Marked && i == 0 {
 		p.stored, p.summed, p.kept = mark.Tail, mark.AtRest, layout.Kept
 	}
@@ -212,7 +211,7 @@ func surveyFile(place Place) (*Log, error) {
 	if aside {
 		p.base, p.named = offset, true
 	}
-	p.stored.Summary = segment.Empty(p.base)
+	p.stored = manifest.Empty(p.base)
 	l := &Log{Place: place, start: p.base, segments: []*segmentFile{p}}
 	if aside {
 		return l, nil // a set-aside file starts with a bad batch

@@ -78,7 +78,7 @@ func (r *Reader) confirm() (indexes segment.Indexes, err error) {
 func (b *segmentReader) rebuildIndexes() (segment.Indexes, error) {
 	x := segment.NewIndexer(b.base, nil)
 	err := x.Scan(segment.Source{File: b.file, Path: b.path, Base: b.base, Size: min(b.size, b.stored.Size)})
-	if err == nil && !x.Summary().SameBatches(b.stored.Summary) {
+	if err == nil && !b.stored.Holds(x.Summary()) {
 		err = b.notStored()
 	}
 	return x.Indexes(), err

@@ -229,7 +229,7 @@ func (f *segmentReport) read(b *segmentReader, checks *indexChecks, start int64,
 			b.stopped = true // the batches that follow are not the log's
 		}
 	}
-	if intact && !stored.Summary().SameBatches(b.stored.Summary) {
+	if intact && !b.stored.Holds(stored.Summary()) {
 		f.faults = append(f.faults, b.notStored())
 		checks.offsets.fault, checks.times.fault, checks.txns.fault = nil, nil, nil
 		checks.suspend()

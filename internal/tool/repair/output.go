@@ -185,7 +185,7 @@ func (b *building) add(batch record.Batch, added piece) error {
 	after := b.indexer.Summary()
 	b.check.see(batch, &before, &after)
 	if stored := b.from.stored; stored != nil && after.Size == stored.Size {
-		b.asStored = after.SameBatches(stored.Summary)
+		b.asStored = stored.Holds(after)
 	}
 	if n := len(b.pieces) - 1; n >= 0 && b.pieces[n].joins(added) {
 		b.pieces[n].size += added.size
