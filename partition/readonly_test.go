@@ -49,8 +49,9 @@ func TestReadOnlyKeepsUpWithEveryChange(t *testing.T) {
 
 	// The mark names only the latest cut, and the start has since passed the first.
 	rest = pausedReader(t, reader.Scan(0), 40)
-	noError(t, errors.Join(writer.TruncateFrom(38), writer.Reset(40)))
-	fill(t, writer, 2, 13)
+	noError(t, writer.TruncateFrom(38))
+	fill(t, writer, 3, 10)
+	noError(t, errors.Join(writer.TruncateFrom(66), writer.TruncateBefore(40)))
 	wantFilled(t, reader, 40, 66)
 	wantError(t, errOf(rest()), partition.ErrTruncated)
 	noError(t, writer.Reset(7))

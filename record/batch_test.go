@@ -19,9 +19,7 @@ func TestLayoutIsKafkas(t *testing.T) {
 		"10", "00", "00", "00", "026b", "0276", "00", // length, attributes, deltas, key, value, headers
 		"14", "00", "8f03", "02", "01", "00", "02", "0268", "01",
 	}, ""))
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	binary.BigEndian.PutUint32(want[17:], crc32.Checksum(want[21:], crc32.MakeTable(crc32.Castagnoli)))
 	got := encode(t, Options{Producer: &Producer{5, 6, 9}, Transactional: true},
 		Record{Timestamp: at(1000), Key: []byte("k"), Value: []byte("v")},

@@ -92,9 +92,7 @@ func TestZeroTimestamps(t *testing.T) {
 	w.Add(&Record{}, NoTimestamp)
 	w.Add(&Record{Timestamp: at(0)}, 77)
 	b, err := w.Finish()
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	wantRecords(t, b, []Record{{Timestamp: at(77)}, {Offset: 1}, {Offset: 2, Timestamp: at(0)}})
 
 	before := time.Now().UnixMilli()

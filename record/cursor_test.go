@@ -85,9 +85,7 @@ func TestSkipTo(t *testing.T) {
 			math.MinInt64: {10, 12, 13}, 10: {10, 12, 13}, 11: {12, 13}, 13: {13}, 14: nil, math.MaxInt64: nil,
 		} {
 			var c Cursor
-			if err := c.Reset(b, DefaultLimit); err != nil {
-				t.Fatal(err)
-			}
+			must(t, c.Reset(b, DefaultLimit))
 			c.SkipTo(target)
 			c.SkipTo(0)
 			var got []int64
@@ -103,9 +101,7 @@ func TestSkipTo(t *testing.T) {
 
 func TestSkipToSeesDamage(t *testing.T) {
 	var c Cursor
-	if err := c.Reset(rawBatch(None, 2, 5, rawRecord(0, 1, -1, -1, 0), rawRecord(0, 0, -1, -1, 0)), 0); err != nil {
-		t.Fatal(err)
-	}
+	must(t, c.Reset(rawBatch(None, 2, 5, rawRecord(0, 1, -1, -1, 0), rawRecord(0, 0, -1, -1, 0)), 0))
 	c.SkipTo(15)
 	wantError(t, c.Err(), ErrCorrupt, "do not rise")
 }
@@ -144,9 +140,7 @@ func TestRecordsEndsWithItsError(t *testing.T) {
 func TestRecordsAreTheCallersToKeep(t *testing.T) {
 	for _, c := range allCodecs {
 		got, err := collect(encode(t, Options{Codec: c}, sample()...), 0)
-		if err != nil {
-			t.Fatal(err)
-		}
+		must(t, err)
 		for _, r := range got {
 			_, _ = append(r.Key, "clobber"...), append(r.Value, "clobber"...)
 			for _, h := range r.Headers {

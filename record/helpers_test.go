@@ -14,6 +14,13 @@ import (
 
 var allCodecs = []Codec{None, Gzip, Snappy, LZ4, Zstd}
 
+func must(tb testing.TB, err error) {
+	tb.Helper()
+	if err != nil {
+		tb.Fatal(err)
+	}
+}
+
 func at(millis int64) time.Time { return time.UnixMilli(millis) }
 
 // sample returns records at offsets 10 to 13, with every kind of nil and empty
@@ -30,9 +37,7 @@ func sample() []Record {
 func encode(tb testing.TB, opts Options, records ...Record) Batch {
 	tb.Helper()
 	b, err := Encode(10, opts, records...)
-	if err != nil {
-		tb.Fatal(err)
-	}
+	must(tb, err)
 	return b
 }
 
@@ -49,13 +54,8 @@ func collect(b Batch, limit int) ([]Record, error) {
 
 func wantRecords(t *testing.T, b Batch, want []Record) {
 	t.Helper()
-	if err := b.Validate(DefaultLimit); err != nil {
-		t.Fatalf("Validate: %v", err)
-	}
 	got, err := collect(b, DefaultLimit)
-	if err != nil {
-		t.Fatalf("Records: %v", err)
-	}
+	must(t, errors.Join(err, b.Validate(DefaultLimit)))
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Fatalf("records (-want +got):\n%s", diff)
 	}
@@ -117,9 +117,7 @@ func rawRecord(fields ...int64) []byte {
 func compress(tb testing.TB, c Codec, data []byte) []byte {
 	tb.Helper()
 	out, err := codecs[c].compress(nil, data)
-	if err != nil {
-		tb.Fatal(err)
-	}
+	must(tb, err)
 	return out
 }
 

@@ -104,15 +104,8 @@ func TestRewriteKeepsAnySubset(t *testing.T) {
 		mask := rapid.Uint8().Example(seed)
 		keep := func(r *Record) bool { return mask>>(r.Offset-10)&1 == 1 }
 		all, err := collect(b, 0)
-		if err != nil {
-			t.Fatal(err)
-		}
-		var want []Record
-		for _, r := range all {
-			if keep(&r) {
-				want = append(want, r)
-			}
-		}
+		must(t, err)
+		want := append([]Record(nil), slices.DeleteFunc(all, func(r Record) bool { return !keep(&r) })...)
 		out := rewrite(t, b, Rewrite{Keep: keep, DeleteHorizon: rapid.Int64().Example(seed)})
 		got, err := collect(out, 0)
 		if err != nil || out.Validate(0) != nil || !sameRecords(want, got) || out.LastOffset() != b.LastOffset() {

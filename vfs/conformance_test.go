@@ -118,6 +118,9 @@ func TestNames(t *testing.T) {
 		if info, err := fsys.Stat(at("b")); err != nil || !info.IsDir {
 			t.Errorf("Stat of a directory = %v, %v", info, err)
 		}
+		if space, err := fsys.Space(at("b")); err != nil || space.Free <= 0 {
+			t.Errorf("Space = %v, %v", space, err)
+		}
 		wantError(t, fsys.Mkdir(at("b")), fs.ErrExist)
 		_, listErr := fsys.List(at("c"))
 		for i, err := range []error{
@@ -138,7 +141,7 @@ func TestMissingNames(t *testing.T) {
 		_, listErr := fsys.List(path)
 		for i, err := range []error{
 			listErr, errorOf(fsys.Open(path)), errorOf(fsys.Edit(path)), errorOf(fsys.Stat(path)),
-			errorOf(fsys.Lock(path)), errorOf(fsys.Create(at("missing/f"))),
+			errorOf(fsys.Space(path)), errorOf(fsys.Lock(path)), errorOf(fsys.Create(at("missing/f"))),
 			fsys.Remove(path), fsys.Rename(path, at("f")), fsys.Mkdir(at("missing/d")),
 		} {
 			if !errors.Is(err, fs.ErrNotExist) || !strings.Contains(err.Error(), "missing") {

@@ -185,7 +185,7 @@ func TestRewritingDurableBytesIsHarmless(t *testing.T) {
 	wantOutcomes(t, outcomes(m, func(m *Memory) string { return readFile(t, m, "f") }), "same")
 }
 
-func TestFailedSyncStrandsWrites(t *testing.T) {
+func TestFailedSyncAbandonsWrites(t *testing.T) {
 	m := NewMemory()
 	f := durable(t, m, "f", "old")
 	must(t, write(f, "abcdef", 3))

@@ -100,6 +100,9 @@ func wantUsed(t *testing.T, m *Memory, want int64) {
 func TestFullDisk(t *testing.T) {
 	m := NewMemory()
 	m.SetCapacity(10)
+	if space, err := m.Space("/"); err != nil || space.Free != 10 {
+		t.Errorf("Space = %v, %v", space, err)
+	}
 	reserved, other := durable(t, m, "reserved", ""), durable(t, m, "other", "ab")
 	must(t, reserved.Reserve(0, 6))
 	if n, err := other.WriteAt([]byte("cdef"), 2); n != 2 || !IsFull(err) {

@@ -40,21 +40,6 @@ var framings = []struct {
 	{"streamed zstd", appendStreamedZstd, DecodeZstd},
 }
 
-func TestNothingPooledInABubbleOutlivesIt(t *testing.T) {
-	roundTrip := func(t *testing.T) {
-		for _, f := range framings {
-			packed, err := f.encode(nil, text(100))
-			if _, decodeErr := f.decode(nil, packed, 1000); errors.Join(err, decodeErr) != nil {
-				t.Error(f.name, err, decodeErr)
-			}
-		}
-	}
-	zstdWriters, zstdReaders = pool[zstdWriter]{}, pool[zstdReader]{}
-	synctest.Test(t, roundTrip)
-	roundTrip(t)
-	synctest.Test(t, roundTrip)
-}
-
 func appendBareSnappy(dst, src []byte) ([]byte, error) {
 	return append(dst, s2.EncodeSnappy(nil, src)...), nil
 }
@@ -133,7 +118,7 @@ func TestRoundTripAtTheLimit(t *testing.T) {
 	}
 }
 
-func TestConcurrentUse(t *testing.T) {
+func roundTripConcurrently(t *testing.T) {
 	var wg sync.WaitGroup
 	for i := range 4 {
 		wg.Go(func() {
@@ -147,6 +132,13 @@ func TestConcurrentUse(t *testing.T) {
 		})
 	}
 	wg.Wait()
+}
+
+func TestConcurrentUseInAndOutOfBubbles(t *testing.T) {
+	zstdWriters, zstdReaders = pool[zstdWriter]{}, pool[zstdReader]{} // so that the bubble makes its own
+	synctest.Test(t, roundTripConcurrently)
+	roundTripConcurrently(t)
+	synctest.Test(t, roundTripConcurrently)
 }
 
 func TestWritesKafkasFraming(t *testing.T) {

@@ -2,6 +2,7 @@ package table_test
 
 import (
 	"bytes"
+	"errors"
 	"math"
 	"slices"
 	"sync"
@@ -29,25 +30,58 @@ type kind[X anyIndex[X, E], E comparable] struct {
 	view      func(int64, []byte) X
 	parse     func(int64, []byte) (X, error)
 	entrySize int
+	corrupt   error
 	convert   func(entry) E
+	key       func(E) int64
 	lowest    func(base int64) entry // where a run of random entries starts
 	minStep   int64                  // from one value to the next
 }
 
-func TestOffsetIndex(t *testing.T) {
-	kind[index.Index, index.Entry]{
-		view: index.View, parse: index.Parse, entrySize: index.EntrySize, minStep: 1,
-		convert: func(e entry) index.Entry { return index.Entry{Offset: e.key, Position: e.value} },
-		lowest:  func(base int64) entry { return entry{base + 2, 2} },
-	}.run(t)
+var offsets = kind[index.Index, index.Entry]{
+	view: index.View, parse: index.Parse, entrySize: index.EntrySize, corrupt: index.ErrCorrupt, minStep: 1,
+	convert: func(e entry) index.Entry { return index.Entry{Offset: e.key, Position: e.value} },
+	key:     func(e index.Entry) int64 { return e.Offset },
+	lowest:  func(base int64) entry { return entry{base + 2, 2} },
 }
 
-func TestTimeIndex(t *testing.T) {
-	kind[timeindex.Index, timeindex.Entry]{
-		view: timeindex.View, parse: timeindex.Parse, entrySize: timeindex.EntrySize,
-		convert: func(e entry) timeindex.Entry { return timeindex.Entry{Timestamp: e.key, Offset: e.value} },
-		lowest:  func(base int64) entry { return entry{1<<32 - 100, base + 2} },
-	}.run(t)
+var times = kind[timeindex.Index, timeindex.Entry]{
+	view: timeindex.View, parse: timeindex.Parse, entrySize: timeindex.EntrySize, corrupt: timeindex.ErrCorrupt,
+	convert: func(e entry) timeindex.Entry { return timeindex.Entry{Timestamp: e.key, Offset: e.value} },
+	key:     func(e timeindex.Entry) int64 { return e.Timestamp },
+	lowest:  func(base int64) entry { return entry{1<<32 - 100, base + 2} },
+}
+
+func TestOffsetIndex(t *testing.T) { offsets.run(t) }
+func TestTimeIndex(t *testing.T)   { times.run(t) }
+
+func FuzzIndexes(f *testing.F) {
+	for _, base := range []uint64{1000, math.MaxInt64} {
+		f.Add(base, []byte("\x00\x00\x00\x05\x00\x00\x10\x00\x00\x00\x00\x09\x00\x00\x20\x01\x00\x00\x00\x00\x00\x00\x00\x00"))
+	}
+	f.Fuzz(func(t *testing.T, base uint64, data []byte) {
+		offsets.checkParse(t, int64(base&math.MaxInt64), data)
+		times.checkParse(t, int64(base&math.MaxInt64), data)
+	})
+}
+
+func (k kind[X, E]) checkParse(t *testing.T, base int64, data []byte) {
+	k.view(base, data).Search(base) // must end, sorted or not
+	x, err := k.parse(base, data)
+	if err != nil && !errors.Is(err, k.corrupt) {
+		t.Fatalf("error %v is not ErrCorrupt", err)
+	}
+	if rest := data[len(x.Bytes()):]; err == nil && len(bytes.Trim(rest, "\x00")) > 0 {
+		t.Fatalf("Parse dropped %x silently", rest)
+	}
+	rebuilt := k.view(base, nil)
+	for i := range x.Len() {
+		if rebuilt, err = rebuilt.Append(x.At(i)); err != nil || x.Search(k.key(x.At(i))) != i+1 {
+			t.Fatalf("entry %d of %x is unsound: %v", i, x.Bytes(), err)
+		}
+	}
+	if !bytes.HasPrefix(data, rebuilt.Bytes()) {
+		t.Fatalf("entries encode as %x, want a prefix of %x", rebuilt.Bytes(), data)
+	}
 }
 
 func (k kind[X, E]) run(t *testing.T) {
