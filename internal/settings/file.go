@@ -34,6 +34,16 @@ func ReadFile(path string) (Values, error) {
 }
 
 func parseFile(data []byte) (Values, error) {
+	values, err := ParseProperties(data)
+	if err != nil {
+		return nil, err
+	}
+	return Tidy(values)
+}
+
+// ParseProperties reads the text of a Java properties file, in UTF-8. Unlike [ReadFile], it leaves
+// names and values as they are spelled.
+func ParseProperties(data []byte) (Values, error) {
 	if len(data) > maxFileBytes {
 		return nil, fmt.Errorf("a settings file can have at most %d bytes", maxFileBytes)
 	}
@@ -44,5 +54,5 @@ func parseFile(data []byte) (Values, error) {
 	if err != nil {
 		return nil, err
 	}
-	return Tidy(loaded.Map())
+	return loaded.Map(), nil
 }
