@@ -48,77 +48,60 @@ type Broker struct {
 	Transactions Transactions
 }
 
-func brokerSetting(name, fallback, doc string, f field[Broker], synonyms ...string) definition[Broker] {
-	return definition[Broker]{name, fallback, doc, f, append(names(name), synonyms...)}
+func setting(name, fallback string, f field, doc string, synonyms ...string) definition {
+	return definition{name, fallback, f, doc, append([]string{name}, synonyms...), atStart}
 }
 
-var brokerTable = slices.Concat(serverTable, clusterTable, coordinatorTable, protectionTable, securityTable)
-
-var serverTable = []definition[Broker]{
-	brokerSetting("node.id", "1", "This node's number in its cluster.",
-		integer(0, func(b *Broker) *int { return &b.NodeID }), "broker.id"),
-	brokerSetting("broker.rack", "", "Where this node stands, as clients are told.",
-		text(func(b *Broker) *string { return &b.Rack })),
-	brokerSetting("log.dirs", "", "The one data directory.",
-		field[Broker]{kmsg.ConfigTypeString, setDataDir}, "log.dir"),
-	brokerSetting("listeners", "PLAINTEXT://127.0.0.1:9092", "Where to listen, as NAME://HOST:PORT,...",
-		text(func(b *Broker) *string { return &b.listeners.bound })),
-	brokerSetting("advertised.listeners", "", "Where clients are told to connect, if not there.",
-		text(func(b *Broker) *string { return &b.listeners.advertised })),
-	brokerSetting("listener.security.protocol.map", "", "The protocol of each listener's name: PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL.",
-		text(func(b *Broker) *string { return &b.listeners.protocols })),
-	brokerSetting("controller.listener.names", "", "The listener for other nodes, if it is not to bind the address that they are given.",
-		text(func(b *Broker) *string { return &b.listeners.controllers })),
-
-	brokerSetting("num.partitions", "1", "The partitions of a topic that names no count.",
-		integer(1, func(b *Broker) *int { return &b.DefaultPartitions })),
-	brokerSetting("default.replication.factor", "3", "The replicas of a topic that names no factor; the default is at most the voters.",
-		integer(1, func(b *Broker) *int { return &b.DefaultReplicas })),
-	brokerSetting("auto.create.topics.enable", "true", "Creates a topic when a client first asks for it.",
-		boolean(func(b *Broker) *bool { return &b.AutoCreateTopics })),
-	brokerSetting("delete.topic.enable", "true", "Allows topics to be deleted.",
-		boolean(func(b *Broker) *bool { return &b.Expiry.DeleteTopics })),
-
-	brokerSetting("max.connections", "10000", "More connections than this, or than a third of ulimit -n, are closed at once.",
-		integer(1, func(b *Broker) *int { return &b.MaxConnections })),
-	brokerSetting("connections.max.idle.ms", "600000", "A connection on which nothing moves for this long is closed.",
-		millis(-1, func(b *Broker) *time.Duration { return &b.IdleTime })),
-	brokerSetting("socket.request.max.bytes", "104857600", "A larger request closes its connection.",
-		integer(1, func(b *Broker) *int { return &b.MaxRequestBytes })),
-	brokerSetting("queued.max.request.bytes", "134217728", "The memory that large requests in flight share; -1 is no limit.",
-		long(-1, func(b *Broker) *int64 { return &b.MaxBytesInFlight })),
-	brokerSetting("fetch.max.bytes", "57671680", "The most that one Fetch returns, but for a larger first batch.",
-		integer(1024, func(b *Broker) *int { return &b.MaxFetchBytes })),
-	brokerSetting("max.incremental.fetch.session.cache.slots", "1000", "How many fetch sessions are kept.",
-		integer(0, func(b *Broker) *int { return &b.MaxFetchSessions })),
-	brokerSetting("max.partitions", "100000", "The most partitions in the cluster. Kafka has no such setting.",
-		integer(1, func(b *Broker) *int { return &b.MaxPartitions })),
-
-	brokerSetting("log.retention.check.interval.ms", "300000", "How often retention is applied, besides at each new segment.",
-		millis(1, func(b *Broker) *time.Duration { return &b.RetentionCheck })),
-	brokerSetting("log.cleaner.backoff.ms", "15000", "How often a compacted partition is looked at.",
-		millis(0, func(b *Broker) *time.Duration { return &b.CleanerBackoff })),
-	brokerSetting("log.cleaner.dedupe.buffer.size", "41943040", "The memory for keys while one partition is compacted.",
-		long(1<<20, func(b *Broker) *int64 { return &b.KeyMapBytes })),
-
-	brokerSetting("metrics.listener", "", "The HOST:PORT of metrics and probes over HTTP. Kafka has no such setting.",
-		text(func(b *Broker) *string { return &b.MetricsAddress })),
-	brokerSetting("metrics.pprof.enable", "false", "Serves Go's profiles there too. Kafka has no such setting.",
-		boolean(func(b *Broker) *bool { return &b.Profiling })),
-
-	brokerSetting("producer.id.expiration.ms", "86400000", "How long a partition remembers a silent producer.",
-		millis(1, func(b *Broker) *time.Duration { return &b.Expiry.Producers })),
-	brokerSetting("producer.id.expiration.check.interval.ms", "600000", "How often it looks for those.",
-		millis(1, func(b *Broker) *time.Duration { return &b.ProducerExpiryCheck })),
+// table returns the broker's settings that act, with fields that read into b. Those of
+// a listener's protection are only checked here, and protectionOf reads them.
+func (b *Broker) table() []definition {
+	return slices.Concat(b.serverTable(), b.Cluster.table(), b.coordinatorTable(), new(Protection).table(), b.Security.table())
 }
 
-func setDataDir(b *Broker, text string) error {
+func (b *Broker) serverTable() []definition {
+	return []definition{
+		setting("node.id", "1", integer(&b.NodeID, 0), "This node's number in its cluster.", "broker.id"),
+		setting("broker.rack", "", text(&b.Rack), "Where this node stands, as clients are told."),
+		setting("log.dirs", "", parsed(kmsg.ConfigTypeString, &b.DataDir, parseDataDir), "The one data directory.", "log.dir"),
+		setting("listeners", "PLAINTEXT://127.0.0.1:9092", text(&b.listeners.bound), "Where to listen, as NAME://HOST:PORT,..."),
+		setting("advertised.listeners", "", text(&b.listeners.advertised), "Where clients are told to connect, if not there."),
+		setting("listener.security.protocol.map", "", text(&b.listeners.protocols),
+			"The protocol of each listener's name: PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL."),
+		setting("controller.listener.names", "", text(&b.listeners.controllers),
+			"The listener for other nodes, if it is not to bind the address that they are given."),
+
+		setting("num.partitions", "1", integer(&b.DefaultPartitions, 1), "The partitions of a topic that names no count."),
+		setting("default.replication.factor", "3", integer(&b.DefaultReplicas, 1),
+			"The replicas of a topic that names no factor; the default is at most the voters."),
+		setting("auto.create.topics.enable", "true", boolean(&b.AutoCreateTopics), "Creates a topic when a client first asks for it."),
+		setting("delete.topic.enable", "true", boolean(&b.Expiry.DeleteTopics), "Allows topics to be deleted."),
+
+		setting("max.connections", "10000", integer(&b.MaxConnections, 1), "More connections than this, or than a third of ulimit -n, are closed at once."),
+		setting("connections.max.idle.ms", "600000", millis(&b.IdleTime, -1), "A connection on which nothing moves for this long is closed."),
+		setting("socket.request.max.bytes", "104857600", integer(&b.MaxRequestBytes, 1), "A larger request closes its connection."),
+		setting("queued.max.request.bytes", "134217728", long(&b.MaxBytesInFlight, -1), "The memory that large requests in flight share; -1 is no limit."),
+		setting("fetch.max.bytes", "57671680", integer(&b.MaxFetchBytes, 1024), "The most that one Fetch returns, but for a larger first batch."),
+		setting("max.incremental.fetch.session.cache.slots", "1000", integer(&b.MaxFetchSessions, 0), "How many fetch sessions are kept."),
+		setting("max.partitions", "100000", integer(&b.MaxPartitions, 1), "The most partitions in the cluster. Kafka has no such setting."),
+
+		setting("log.retention.check.interval.ms", "300000", millis(&b.RetentionCheck, 1), "How often retention is applied, besides at each new segment."),
+		setting("log.cleaner.backoff.ms", "15000", millis(&b.CleanerBackoff, 0), "How often a compacted partition is looked at."),
+		setting("log.cleaner.dedupe.buffer.size", "41943040", long(&b.KeyMapBytes, 1<<20), "The memory for keys while one partition is compacted."),
+
+		setting("metrics.listener", "", text(&b.MetricsAddress), "The HOST:PORT of metrics and probes over HTTP. Kafka has no such setting."),
+		setting("metrics.pprof.enable", "false", boolean(&b.Profiling), "Serves Go's profiles there too. Kafka has no such setting."),
+
+		setting("producer.id.expiration.ms", "86400000", millis(&b.Expiry.Producers, 1), "How long a partition remembers a silent producer."),
+		setting("producer.id.expiration.check.interval.ms", "600000", millis(&b.ProducerExpiryCheck, 1), "How often it looks for those."),
+	}
+}
+
+func parseDataDir(text string) (string, error) {
 	dirs := SplitList(text)
 	if len(dirs) > 1 {
-		return fmt.Errorf("kauri keeps its data in one directory, not %d", len(dirs))
+		return "", fmt.Errorf("kauri keeps its data in one directory, not %d", len(dirs))
 	}
-	b.DataDir = strings.Join(dirs, "") // the one, or none
-	return nil
+	return strings.Join(dirs, ""), nil // the one, or none
 }
 
 // ResolveBroker checks and reads the settings that a broker starts with, whose names
@@ -131,7 +114,7 @@ func ResolveBroker(static Values) (b Broker, warnings []string, err error) {
 	if err := checkTopicDefaults(layers); err != nil {
 		return b, nil, err
 	}
-	if b, err = resolve(brokerTable, nil, layers); err != nil {
+	if err := resolve(b.table(), nil, layers); err != nil {
 		return b, nil, err
 	}
 	if b.Listeners, b.Advertised, err = b.listeners.resolve(); err == nil {
@@ -147,11 +130,11 @@ func ResolveBroker(static Values) (b Broker, warnings []string, err error) {
 func checkBrokerNames(static Values) (warnings []string, err error) {
 	const mostFaults = 10
 	var faults []error
-	var vendors []string
+	var ofVendors []string
 	for _, name := range slices.Sorted(maps.Keys(static)) {
 		found, known := lookUpBroker(name)
-		if found.vendors {
-			vendors = append(vendors, printable(name))
+		if found.is(vendors) {
+			ofVendors = append(ofVendors, printable(name))
 		}
 		if !known && !hasChosenPluginPrefix(name, static) {
 			faults = append(faults, unknownToBrokers(name))
@@ -162,8 +145,8 @@ func checkBrokerNames(static Values) (warnings []string, err error) {
 			break
 		}
 	}
-	if vendors != nil {
-		warnings = append(warnings, strings.Join(vendors, ", ")+": a vendor's settings have no effect here")
+	if ofVendors != nil {
+		warnings = append(warnings, strings.Join(ofVendors, ", ")+": a vendor's settings have no effect here")
 	}
 	return warnings, errors.Join(faults...)
 }
@@ -202,7 +185,7 @@ func CheckDynamic(values Values) error {
 		if err := found.check(name, values[name]); err != nil {
 			return err
 		}
-		if !found.dynamic {
+		if !found.isDynamic(name) {
 			return fmt.Errorf("%q cannot change while the broker runs: give it at a start", name)
 		}
 	}
@@ -218,7 +201,7 @@ func CheckDynamic(values Values) error {
 // CheckForEveryBroker refuses the dynamic settings that Kafka takes only for one broker.
 func CheckForEveryBroker(values Values) error {
 	for _, name := range slices.Sorted(maps.Keys(values)) {
-		if found, _ := lookUpBroker(name); found.inert != nil && isOfSecurity(found.inert.name) {
+		if found, _ := lookUpBroker(name); found.is(inert) && isOfSecurity(found.name) {
 			return fmt.Errorf("%q can be set only for one broker", name)
 		}
 	}

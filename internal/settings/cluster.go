@@ -32,48 +32,41 @@ type Cluster struct {
 // Join is the setting that makes a new node join a cluster that exists.
 const Join = "controller.join"
 
-var clusterTable = []definition[Broker]{
-	brokerSetting("controller.quorum.voters", "", "The voters of a new cluster, as ID@HOST:PORT,...",
-		field[Broker]{kmsg.ConfigTypeList, setVoters}),
-	brokerSetting(Join, "", "The controller address of any node of a cluster that exists, as --join gives it. Kafka has no such setting.",
-		text(func(b *Broker) *string { return &b.Cluster.Join })),
-	brokerSetting("broker.session.timeout.ms", "2000", "A broker that is silent for this long is fenced, or for a quarter of it if its port is closed. Raft's timeouts are a quarter of it.",
-		millis(100, func(b *Broker) *time.Duration { return &b.Cluster.Session })),
-	brokerSetting("broker.heartbeat.interval.ms", "200", "How often a broker tells the controller that it is up; at most half of that session.",
-		millis(1, func(b *Broker) *time.Duration { return &b.Cluster.Heartbeat })),
-	brokerSetting("replica.lag.time.max.ms", "30000", "A follower that has not caught up for this long leaves the ISR.",
-		millis(10, func(b *Broker) *time.Duration { return &b.Cluster.MaxLag })),
-	brokerSetting("replica.fetch.wait.max.ms", "500", "How long a follower's fetch waits for records; at most half of that lag.",
-		millis(1, func(b *Broker) *time.Duration { return &b.Cluster.FetchWait })),
-	brokerSetting("replica.fetch.max.bytes", "1048576", "What it asks of each partition.",
-		integer(1, func(b *Broker) *int { return &b.Cluster.FetchBytes })),
-	brokerSetting("replica.high.watermark.checkpoint.interval.ms", "5000", "How often the high watermarks are saved.",
-		millis(1, func(b *Broker) *time.Duration { return &b.Cluster.WatermarkInterval })),
-	brokerSetting("auto.leader.rebalance.enable", "true", "Gives partitions back to their preferred leaders.",
-		boolean(func(b *Broker) *bool { return &b.Cluster.PreferLeaders })),
-	brokerSetting("leader.imbalance.check.interval.seconds", "300", "How often that is done.",
-		duration(time.Second, 1, func(b *Broker) *time.Duration { return &b.Cluster.LeaderCheck })),
-	brokerSetting("log.scrub.interval.ms", "86400000", "The pause between two checks of every CRC; -1 is never. Kafka has no such setting.",
-		millis(-1, func(b *Broker) *time.Duration { return &b.Cluster.ScrubInterval })),
-	brokerSetting("log.scrub.bytes.per.second", "8388608", "How fast that check reads. Kafka has no such setting.",
-		long(1, func(b *Broker) *int64 { return &b.Cluster.ScrubBytesPerSecond })),
+func (c *Cluster) table() []definition {
+	return []definition{
+		setting("controller.quorum.voters", "", parsed(kmsg.ConfigTypeList, &c.Voters, parseVoters), "The voters of a new cluster, as ID@HOST:PORT,..."),
+		setting(Join, "", text(&c.Join), "The controller address of any node of a cluster that exists, as --join gives it. Kafka has no such setting."),
+		setting("broker.session.timeout.ms", "2000", millis(&c.Session, 100),
+			"A broker that is silent for this long is fenced, or for a quarter of it if its port is closed. Raft's timeouts are a quarter of it."),
+		setting("broker.heartbeat.interval.ms", "200", millis(&c.Heartbeat, 1),
+			"How often a broker tells the controller that it is up; at most half of that session."),
+		setting("replica.lag.time.max.ms", "30000", millis(&c.MaxLag, 10), "A follower that has not caught up for this long leaves the ISR."),
+		setting("replica.fetch.wait.max.ms", "500", millis(&c.FetchWait, 1), "How long a follower's fetch waits for records; at most half of that lag."),
+		setting("replica.fetch.max.bytes", "1048576", integer(&c.FetchBytes, 1), "What it asks of each partition."),
+		setting("replica.high.watermark.checkpoint.interval.ms", "5000", millis(&c.WatermarkInterval, 1), "How often the high watermarks are saved."),
+		setting("auto.leader.rebalance.enable", "true", boolean(&c.PreferLeaders), "Gives partitions back to their preferred leaders."),
+		setting("leader.imbalance.check.interval.seconds", "300", duration(&c.LeaderCheck, time.Second, 1), "How often that is done."),
+		setting("log.scrub.interval.ms", "86400000", millis(&c.ScrubInterval, -1),
+			"The pause between two checks of every CRC; -1 is never. Kafka has no such setting."),
+		setting("log.scrub.bytes.per.second", "8388608", long(&c.ScrubBytesPerSecond, 1), "How fast that check reads. Kafka has no such setting."),
+	}
 }
 
-func setVoters(b *Broker, text string) error {
-	b.Cluster.Voters = map[int32]string{}
+func parseVoters(text string) (map[int32]string, error) {
+	voters := map[int32]string{}
 	for _, item := range SplitList(text) {
 		number, address, _ := strings.Cut(item, "@")
 		id, err := strconv.ParseUint(number, 10, 31)
 		host, _, ok := parseAddress(address)
 		if err != nil || !ok || (Listener{Host: host}).Everywhere() || strings.Contains(host, "/") {
-			return fmt.Errorf("%q is not ID@HOST:PORT, with a host that others can reach", item)
+			return nil, fmt.Errorf("%q is not ID@HOST:PORT, with a host that others can reach", item)
 		}
-		if _, twice := b.Cluster.Voters[int32(id)]; twice {
-			return fmt.Errorf("it names node %d twice", id)
+		if _, twice := voters[int32(id)]; twice {
+			return nil, fmt.Errorf("it names node %d twice", id)
 		}
-		b.Cluster.Voters[int32(id)] = address
+		voters[int32(id)] = address
 	}
-	return nil
+	return voters, nil
 }
 
 func (c *Cluster) check(static Values) error {

@@ -34,68 +34,51 @@ type Transactions struct {
 	MaxTimeout time.Duration
 }
 
-var coordinatorTable = []definition[Broker]{
-	brokerSetting("offsets.topic.num.partitions", "50", "The partitions that __consumer_offsets is made with.",
-		integer(1, func(b *Broker) *int { return &b.Groups.Topic.Partitions })),
-	brokerSetting("offsets.topic.replication.factor", "3", "Its replicas, as far as there are brokers.",
-		integer(1, func(b *Broker) *int { return &b.Groups.Topic.Replicas })),
-	brokerSetting("offsets.topic.segment.bytes", "104857600", "Its segment.bytes.",
-		integer(1<<20, func(b *Broker) *int { return &b.Groups.Topic.SegmentBytes })),
-	brokerSetting("offsets.retention.minutes", "10080", "How long offsets outlive their last commit and their group's last member.",
-		duration(time.Minute, 1, func(b *Broker) *time.Duration { return &b.Expiry.Offsets })),
-	brokerSetting("offsets.retention.check.interval.ms", "600000", "How often those are looked for.",
-		millis(1, func(b *Broker) *time.Duration { return &b.Groups.RetentionCheck })),
-	brokerSetting("offset.metadata.max.bytes", "4096", "The most metadata that goes with an offset; at most 32,767.",
-		bounded(0, 1<<15-1, func(b *Broker) *int { return &b.Groups.MaxOffsetMetadata })),
+func (b *Broker) coordinatorTable() []definition {
+	return []definition{
+		setting("offsets.topic.num.partitions", "50", integer(&b.Groups.Topic.Partitions, 1), "The partitions that __consumer_offsets is made with."),
+		setting("offsets.topic.replication.factor", "3", integer(&b.Groups.Topic.Replicas, 1), "Its replicas, as far as there are brokers."),
+		setting("offsets.topic.segment.bytes", "104857600", integer(&b.Groups.Topic.SegmentBytes, 1<<20), "Its segment.bytes."),
+		setting("offsets.retention.minutes", "10080", duration(&b.Expiry.Offsets, time.Minute, 1),
+			"How long offsets outlive their last commit and their group's last member."),
+		setting("offsets.retention.check.interval.ms", "600000", millis(&b.Groups.RetentionCheck, 1), "How often those are looked for."),
+		setting("offset.metadata.max.bytes", "4096", bounded(&b.Groups.MaxOffsetMetadata, 0, 1<<15-1),
+			"The most metadata that goes with an offset; at most 32,767."),
 
-	brokerSetting("group.min.session.timeout.ms", "6000", "The shortest session that a classic member may ask for.",
-		millis(0, func(b *Broker) *time.Duration { return &b.Groups.MinSession })),
-	brokerSetting("group.max.session.timeout.ms", "1800000", "The longest.",
-		millis(1, func(b *Broker) *time.Duration { return &b.Groups.MaxSession })),
-	brokerSetting("group.initial.rebalance.delay.ms", "3000", "How long an empty classic group waits for more members.",
-		millis(0, func(b *Broker) *time.Duration { return &b.Groups.InitialDelay })),
-	brokerSetting("group.max.size", "10000", "The most members of a classic group.",
-		integer(1, func(b *Broker) *int { return &b.Groups.MaxSize })),
-	brokerSetting("group.consumer.session.timeout.ms", "45000", "The session of a member under the consumer protocol.",
-		millis(1, func(b *Broker) *time.Duration { return &b.Groups.ConsumerSession })),
-	brokerSetting("group.consumer.heartbeat.interval.ms", "5000", "How often it is told to heartbeat.",
-		millis(1, func(b *Broker) *time.Duration { return &b.Groups.ConsumerHeartbeat })),
-	brokerSetting("group.consumer.max.size", "10000", "The most members of such a group.",
-		integer(1, func(b *Broker) *int { return &b.Groups.MaxConsumerSize })),
-	brokerSetting("group.consumer.assignors", "uniform,range,roundrobin", "The assignors that it may name. The first is the default.",
-		field[Broker]{kmsg.ConfigTypeList, setAssignors}),
+		setting("group.min.session.timeout.ms", "6000", millis(&b.Groups.MinSession, 0), "The shortest session that a classic member may ask for."),
+		setting("group.max.session.timeout.ms", "1800000", millis(&b.Groups.MaxSession, 1), "The longest."),
+		setting("group.initial.rebalance.delay.ms", "3000", millis(&b.Groups.InitialDelay, 0), "How long an empty classic group waits for more members."),
+		setting("group.max.size", "10000", integer(&b.Groups.MaxSize, 1), "The most members of a classic group."),
+		setting("group.consumer.session.timeout.ms", "45000", millis(&b.Groups.ConsumerSession, 1), "The session of a member under the consumer protocol."),
+		setting("group.consumer.heartbeat.interval.ms", "5000", millis(&b.Groups.ConsumerHeartbeat, 1), "How often it is told to heartbeat."),
+		setting("group.consumer.max.size", "10000", integer(&b.Groups.MaxConsumerSize, 1), "The most members of such a group."),
+		setting("group.consumer.assignors", "uniform,range,roundrobin", parsed(kmsg.ConfigTypeList, &b.Groups.Assignors, parseAssignors),
+			"The assignors that it may name. The first is the default."),
 
-	brokerSetting("transaction.state.log.num.partitions", "50", "The partitions that __transaction_state is made with.",
-		integer(1, func(b *Broker) *int { return &b.Transactions.Topic.Partitions })),
-	brokerSetting("transaction.state.log.replication.factor", "3", "Its replicas, as far as there are brokers.",
-		integer(1, func(b *Broker) *int { return &b.Transactions.Topic.Replicas })),
-	brokerSetting("transaction.state.log.segment.bytes", "104857600", "Its segment.bytes.",
-		integer(1<<20, func(b *Broker) *int { return &b.Transactions.Topic.SegmentBytes })),
-	brokerSetting("transaction.state.log.min.isr", "1", "Its min.insync.replicas, if above 1. Otherwise the broker's holds, also once the cluster has grown.",
-		integer(1, func(b *Broker) *int { return &b.Transactions.MinInSync })),
-	brokerSetting("transaction.max.timeout.ms", "900000", "The longest that a producer may let a transaction stay open.",
-		millis(1, func(b *Broker) *time.Duration { return &b.Transactions.MaxTimeout })),
-	brokerSetting("transactional.id.expiration.ms", "604800000", "How long an unused transactional id is remembered.",
-		millis(1, func(b *Broker) *time.Duration { return &b.Expiry.TransactionalIDs })),
+		setting("transaction.state.log.num.partitions", "50", integer(&b.Transactions.Topic.Partitions, 1),
+			"The partitions that __transaction_state is made with."),
+		setting("transaction.state.log.replication.factor", "3", integer(&b.Transactions.Topic.Replicas, 1), "Its replicas, as far as there are brokers."),
+		setting("transaction.state.log.segment.bytes", "104857600", integer(&b.Transactions.Topic.SegmentBytes, 1<<20), "Its segment.bytes."),
+		setting("transaction.state.log.min.isr", "1", integer(&b.Transactions.MinInSync, 1),
+			"Its min.insync.replicas, if above 1. Otherwise the broker's holds, also once the cluster has grown."),
+		setting("transaction.max.timeout.ms", "900000", millis(&b.Transactions.MaxTimeout, 1),
+			"The longest that a producer may let a transaction stay open."),
+		setting("transactional.id.expiration.ms", "604800000", millis(&b.Expiry.TransactionalIDs, 1), "How long an unused transactional id is remembered."),
+	}
 }
 
-func setAssignors(b *Broker, text string) error {
-	if SplitList(text) == nil {
-		return errors.New("it must name an assignor")
+func parseAssignors(text string) ([]string, error) {
+	items := SplitList(text)
+	if items == nil {
+		return nil, errors.New("it must name an assignor")
 	}
-	known := []string{"uniform", "range", "roundrobin"}
-	for _, item := range SplitList(text) {
+	for i, item := range items {
 		// Kafka 3.x names its own assignors by their classes.
 		if class, builtIn := strings.CutPrefix(item, "org.apache.kafka.coordinator.group.assignor."); builtIn {
-			item = strings.TrimSuffix(class, "Assignor")
+			items[i] = strings.TrimSuffix(class, "Assignor")
 		}
-		picked, err := pick(item, known...)
-		if err != nil {
-			return err
-		}
-		b.Groups.Assignors = append(b.Groups.Assignors, known[picked])
 	}
-	return nil
+	return pickEach(items, "uniform", "range", "roundrobin")
 }
 
 func (g *Groups) check() error {

@@ -11,17 +11,11 @@ import (
 // only if the topic itself sets it, so that a tool can copy the list to Kafka.
 func DescribeTopic(own Values, broker Layers) []Description {
 	all := make([]Description, 0, len(topicNames))
-	add := func(d Description, listed bool) {
-		if listed || d.Source == kmsg.ConfigSourceDynamicTopicConfig {
-			all = append(all, d)
+	for _, d := range topicSettings {
+		listed := !d.is(unlisted) && d.name != topicNoSync && d.name != timestampDifference
+		if listed || hasAny(own, d.name) {
+			all = append(all, d.describe(d.name, own, broker))
 		}
-	}
-	for i := range topicTable {
-		d := &topicTable[i]
-		add(d.describe(d.name, own, broker), d.name != topicNoSync && d.name != timestampDifference)
-	}
-	for _, s := range inertTopicTable {
-		add(s.describe(s.name, own, broker), s.traits&unlisted == 0)
 	}
 	for _, name := range slices.Sorted(maps.Keys(own)) {
 		if IsVendors(name) {
@@ -35,30 +29,21 @@ func DescribeTopic(own Values, broker Layers) []Description {
 // is there only if it is set, and so is one of a listener, a plug-in or a vendor.
 func DescribeBroker(layers Layers) []Description {
 	all := make([]Description, 0, len(brokerNames))
-	add := func(d Description, listed bool) {
-		if listed || d.Source != kmsg.ConfigSourceDefaultConfig {
-			found, _ := lookUpBroker(d.Name)
-			d.ReadOnly = !found.dynamic
-			all = append(all, d)
+	add := func(name string, d definition) {
+		described := d.describe(name, nil, layers)
+		described.ReadOnly = !d.isDynamic(name)
+		if !d.is(unlisted) || described.Source != kmsg.ConfigSourceDefaultConfig {
+			all = append(all, described)
 		}
 	}
-	for i := range brokerTable {
-		add(brokerTable[i].describe(brokerTable[i].name, nil, layers), true)
-	}
-	for i := range topicTable {
-		add(topicTable[i].describe(topicTable[i].brokerNames[0], nil, layers), true)
-	}
-	for _, s := range slices.Concat(inertTopicTable, inertBrokerSettings) {
-		if len(s.brokerNames) > 0 {
-			add(s.describe(s.brokerNames[0], nil, layers), s.traits&unlisted == 0)
+	for _, d := range brokerSettings {
+		if name := d.brokerName(); name != "" {
+			add(name, d)
 		}
 	}
 	for _, name := range prefixedNames(layers) {
-		if found, _ := lookUpBroker(name); found.inert != nil {
-			add(found.inert.named(name).describe(name, nil, layers), true)
-		} else if _, setting, acts := ofListener(name); acts {
-			i := slices.IndexFunc(protectionTable, func(d definition[Broker]) bool { return d.name == setting })
-			add(protectionTable[i].named(name).describe(name, nil, layers), true)
+		if found, known := lookUpBroker(name); known {
+			add(name, found.named(name))
 		}
 	}
 	return all
@@ -78,11 +63,12 @@ func prefixedNames(layers Layers) (names []string) {
 }
 
 // named returns the definition under another name.
-func (d *definition[T]) named(name string) *definition[T] {
-	return &definition[T]{name, d.fallback, d.doc, d.field, []string{name}}
+func (d definition) named(name string) definition {
+	d.name, d.brokerNames = name, []string{name}
+	return d
 }
 
-func (d *definition[T]) describe(name string, own Values, broker Layers) Description {
+func (d definition) describe(name string, own Values, broker Layers) Description {
 	origins := d.origins(own, broker)
 	described := Description{Origin: Origin{name, inUnitOf(d.name, origins[0]), origins[0].Source}, Kind: d.kind, Doc: d.doc, Synonyms: origins}
 	if described.IsSecret() {

@@ -22,7 +22,7 @@ type Given map[string][]Mention
 func GivenDefaults(static Values, sources []Source) Given {
 	given := Given{}
 	for _, d := range ClusterDefaults {
-		for _, name := range brokerNames[d.Name].synonyms {
+		for _, name := range brokerNames[d.Name].brokerNames {
 			if value, gives := static[name]; gives {
 				given[d.Name] = append(given[d.Name], d.mentions(name, value, sources)...)
 			}

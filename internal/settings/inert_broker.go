@@ -246,7 +246,7 @@ var inertBrokerTable = []inertGroup{
 		{"remote.log.manager.task.interval.ms", "30000", longFrom(1), atStart},
 		{"remote.log.manager.task.retry.backoff.max.ms", "30000", longFrom(1), unlisted},
 		{"remote.log.manager.task.retry.backoff.ms", "500", longFrom(1), unlisted},
-		{"remote.log.manager.task.retry.jitter", "0.2", double(0, 0.5, discard[float64]), unlisted},
+		{"remote.log.manager.task.retry.jitter", "0.2", double(nil, 0, 0.5), unlisted},
 		{"remote.log.manager.thread.pool.size", "2", intFrom(1), atStart},
 		{"remote.log.metadata.custom.metadata.max.bytes", "128", intFrom(0), atStart},
 		{"remote.log.metadata.manager.class.name", "org.apache.kafka.server.log.remote.metadata.storage.TopicBasedRemoteLogMetadataManager", someText, atStart},

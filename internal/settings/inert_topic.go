@@ -10,7 +10,7 @@ const (
 
 // inertTopicTable has every topic setting of Kafka 3.0 to 4.4 that does not act here.
 // After each row come the reason, and the names of the broker's default for it.
-var inertTopicTable = []*inert{
+var inertTopicTable = []definition{
 	newInert(inertRow{"compression.gzip.level", "-1", orMinusOne(intWithin(1, 9)), dynamic}, whyLevels, "compression.gzip.level"),
 	newInert(inertRow{"compression.lz4.level", "9", intWithin(1, 17), dynamic}, whyLevels, "compression.lz4.level"),
 	newInert(inertRow{"compression.zstd.level", "3", intWithin(-131072, 22), dynamic}, whyLevels, "compression.zstd.level"),

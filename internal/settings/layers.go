@@ -1,9 +1,11 @@
 package settings
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -39,18 +41,38 @@ type Description struct {
 	Synonyms []Origin // the strongest first
 }
 
-// A definition is one row of a table: a setting, and how its value is read into a T.
-type definition[T any] struct {
+// A definition is one row of a table: a setting, and how its value is read.
+type definition struct {
 	name     string
 	fallback string // the built-in default
-	doc      string
-	field[T]
+	field
+	doc string
 	// brokerNames are its names among a broker's settings, the strongest first.
 	brokerNames []string
+	traits      traits
 }
 
+type traits uint8
+
+const (
+	// atStart marks a setting that Kafka reads only when the broker starts.
+	atStart traits = 0
+	// dynamic marks a broker's setting that Kafka lets change while it runs.
+	dynamic traits = 1 << iota
+	// unlisted marks a setting that is internal to Kafka, or gone from 4.4. It is
+	// described only where it is set, since tools copy what is described to Kafka.
+	unlisted
+	// inert marks a setting that has no effect here. It is checked as Kafka checks it, stored
+	// and described, so that files, tools and mirrors which were made for Kafka work unchanged.
+	inert
+	// vendors marks a setting that belongs to another maker's Kafka.
+	vendors
+)
+
+func (d definition) is(trait traits) bool { return d.traits&trait != 0 }
+
 // origins lists where the setting has a value, the strongest first. The last is its default.
-func (d *definition[T]) origins(own Values, broker Layers) []Origin {
+func (d definition) origins(own Values, broker Layers) []Origin {
 	var found []Origin
 	if value, ok := own[d.name]; ok {
 		found = append(found, Origin{d.name, value, kmsg.ConfigSourceDynamicTopicConfig})
@@ -65,18 +87,14 @@ func (d *definition[T]) origins(own Values, broker Layers) []Origin {
 	if len(found) > 0 && found[len(found)-1].Source == kmsg.ConfigSourceDefaultConfig {
 		return found
 	}
-	name := d.name
-	if len(d.brokerNames) > 0 {
-		name = d.brokerNames[0]
-	}
-	return append(found, Origin{name, d.fallback, kmsg.ConfigSourceDefaultConfig})
+	return append(found, Origin{cmp.Or(d.brokerName(), d.name), d.fallback, kmsg.ConfigSourceDefaultConfig})
 }
 
-func (d *definition[T]) read(into *T, from Origin) error {
+func (d definition) read(from Origin) error {
 	if len(from.Value) > math.MaxInt16 { // older versions of DescribeConfigs could not carry it
 		return fmt.Errorf("%s can have at most %d bytes", printable(from.Name), math.MaxInt16)
 	}
-	if err := d.set(into, inUnitOf(d.name, from)); err != nil {
+	if err := d.set(inUnitOf(d.name, from)); err != nil {
 		return invalid(from.Name, from.Value, err)
 	}
 	return nil
@@ -98,18 +116,16 @@ func inUnitOf(mainName string, o Origin) string {
 	return strconv.FormatInt(min(n, math.MaxInt64/unit)*unit, 10)
 }
 
-// resolve reads every setting of a table. It checks the overruled values too, since each
-// comes into force as soon as the stronger ones are removed.
-func resolve[T any](table []definition[T], own Values, broker Layers) (T, error) {
-	var result, overridden T
-	for i := range table {
-		into := &result
-		for _, origin := range table[i].origins(own, broker) {
-			if err := table[i].read(into, origin); err != nil {
-				return result, err
-			}
-			into = &overridden
+// resolve reads every setting of a table, and each from its weakest origin to its strongest.
+// So the overruled values are checked too. Each comes into force once the stronger ones are removed.
+func resolve(table []definition, own Values, broker Layers) (err error) {
+	for _, d := range table {
+		for _, origin := range slices.Backward(d.origins(own, broker)) {
+			err = cmp.Or(d.read(origin), err)
+		}
+		if err != nil {
+			return err
 		}
 	}
-	return result, nil
+	return nil
 }

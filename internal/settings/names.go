@@ -1,6 +1,7 @@
 package settings
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -8,55 +9,39 @@ import (
 	"strings"
 )
 
-// An entry is what is known of one name.
-type entry struct {
-	// inert is nil for a setting that acts, whose own table checks it.
-	inert *inert
-	// dynamic is whether a broker's setting can change while the broker runs.
-	dynamic bool
-	// vendors is whether the name belongs to another maker's Kafka.
-	vendors bool
-	// brokerName is the broker's default for a topic's setting, if there is one.
-	brokerName string
-	// topicName is the topic's setting that a broker's setting is the default for, if any.
-	topicName string
-	// synonyms are all the names of a broker's setting, in Kafka's order.
-	synonyms []string
-	// fallback is the built-in default of a broker's setting, in the unit of its main name.
-	fallback string
-}
+// These tables give the names, defaults and types of the settings that act. Their fields are
+// never set: whoever reads values makes a table of its own.
+var topicTable, brokerTable, protectionTable = new(Topic).table(), new(Broker).table(), new(Protection).table()
 
-// topicNames and brokerNames index every name in the tables, so that checking a name scans no table.
+// topicSettings and brokerSettings have every setting that is known by its whole name, in the order
+// of DescribeConfigs. A topic's setting is among the broker's for the sake of its default.
+var (
+	topicSettings  = slices.Concat(topicTable, inertTopicTable)
+	brokerSettings = slices.Concat(brokerTable, topicSettings, inertBrokerSettings)
+)
+
+// topicNames and brokerNames index them by each of their names, so that checking a name scans no table.
 var topicNames, brokerNames = indexNames()
 
-func indexNames() (ofTopics, ofBrokers map[string]entry) {
-	ofTopics, ofBrokers = map[string]entry{}, map[string]entry{}
-	addTopics := func(name, fallback string, defaults []string, s *inert, changes bool) {
-		ofTopic := entry{inert: s}
-		for i, brokerName := range defaults {
-			// Kafka changes only the main name while it runs, and not the likes of log.retention.hours.
-			ofBrokers[brokerName] = entry{inert: s, dynamic: changes && i == 0, topicName: name, synonyms: defaults, fallback: fallback}
-			ofTopic.brokerName = defaults[0]
-		}
-		ofTopics[name] = ofTopic
+func indexNames() (ofTopics, ofBrokers map[string]definition) {
+	ofTopics, ofBrokers = map[string]definition{}, map[string]definition{}
+	for _, d := range topicSettings {
+		ofTopics[d.name] = d
 	}
-	for _, d := range topicTable {
-		// log.no.sync is not dynamic, so that no single request can turn off syncing for every topic.
-		addTopics(d.name, d.fallback, d.brokerNames, nil, d.name != topicNoSync)
-	}
-	for _, s := range inertTopicTable {
-		addTopics(s.name, s.fallback, s.brokerNames, s, s.traits&dynamic != 0)
-	}
-	for _, d := range brokerTable {
+	for _, d := range brokerSettings {
 		for _, name := range d.brokerNames {
-			ofBrokers[name] = entry{dynamic: IsClusterDefault(name), synonyms: d.brokerNames, fallback: d.fallback}
+			ofBrokers[name] = d
 		}
-	}
-	for _, s := range inertBrokerSettings {
-		// Kafka changes the settings of TLS and SASL only for one listener.
-		ofBrokers[s.name] = entry{inert: s, dynamic: s.traits&dynamic != 0 && !isOfSecurity(s.name), fallback: s.fallback}
 	}
 	return ofTopics, ofBrokers
+}
+
+// brokerName returns a setting's main name among a broker's settings, or "" if it has none.
+func (d definition) brokerName() string {
+	if len(d.brokerNames) == 0 {
+		return ""
+	}
+	return d.brokerNames[0]
 }
 
 // vendorPrefixes begin the settings that other makers of Kafka, and its common add-ons, have added.
@@ -73,8 +58,8 @@ var pluginPrefixes = []string{
 
 // The types of vendors' and plug-ins' settings are unknown, so each is treated as a secret.
 var (
-	ofAVendor = newInert(inertRow{field: secret, traits: unlisted}, "It is a vendor's setting.")
-	ofAPlugin = newInert(inertRow{field: secret, traits: unlisted}, "It is for a plug-in of Kafka's.")
+	ofAVendor = newInert(inertRow{field: secret, traits: dynamic | unlisted | vendors}, "It is a vendor's setting.")
+	ofAPlugin = newInert(inertRow{field: secret, traits: dynamic | unlisted}, "It is for a plug-in of Kafka's.")
 )
 
 // listenerLimit is max.connections with a listener's prefix, which is inert. The unprefixed setting acts.
@@ -100,15 +85,15 @@ func IsVendors(name string) bool {
 	return len(name) <= maxNameBytes && hasAnyPrefix(name, vendorPrefixes...)
 }
 
-func lookUpTopic(name string) (entry, bool) {
+func lookUpTopic(name string) (definition, bool) {
 	found, known := topicNames[name]
 	if !known && IsVendors(name) {
-		return entry{inert: ofAVendor, vendors: true}, true
+		return ofAVendor, true
 	}
 	return found, known
 }
 
-func lookUpBroker(name string) (entry, bool) {
+func lookUpBroker(name string) (definition, bool) {
 	found, known := brokerNames[name]
 	switch {
 	case known || len(name) > maxNameBytes:
@@ -116,30 +101,43 @@ func lookUpBroker(name string) (entry, bool) {
 	case strings.HasPrefix(name, listenerPrefix):
 		return lookUpPrefixed(name)
 	case IsVendors(name):
-		return entry{inert: ofAVendor, dynamic: true, vendors: true}, true
+		return ofAVendor, true
 	case hasAnyPrefix(name, pluginPrefixes...):
-		return entry{inert: ofAPlugin, dynamic: true}, true
+		return ofAPlugin, true
 	}
-	return entry{}, false
+	return definition{}, false
 }
 
 // lookUpPrefixed knows listener.name.LISTENER.NAME and listener.name.LISTENER.MECHANISM.NAME.
-func lookUpPrefixed(name string) (entry, bool) {
-	if _, _, acts := ofListener(name); acts {
-		return entry{}, true
+func lookUpPrefixed(name string) (definition, bool) {
+	if _, setting, acts := ofListener(name); acts {
+		return brokerNames[setting], true
 	}
 	_, rest, more := strings.Cut(strings.TrimPrefix(name, listenerPrefix), ".")
 	for ; more; _, rest, more = strings.Cut(rest, ".") {
-		switch s := brokerNames[rest].inert; {
+		switch d := brokerNames[rest]; {
 		case rest == listenerLimit.name:
-			return entry{inert: listenerLimit, dynamic: true}, true
-		case s != nil && takesListenerPrefix(rest):
-			return entry{inert: s, dynamic: s.traits&dynamic != 0}, true
+			return listenerLimit, true
+		case d.is(inert) && takesListenerPrefix(rest):
+			return d, true
 		case IsVendors(rest):
-			return entry{inert: ofAVendor, dynamic: true, vendors: true}, true
+			return ofAVendor, true
 		}
 	}
-	return entry{}, false
+	return definition{}, false
+}
+
+// isDynamic reports whether a broker's setting can change, under this name, while the broker runs.
+func (d definition) isDynamic(name string) bool {
+	switch {
+	case name == NoSync: // so that no single request can turn off syncing for every topic
+		return false
+	case isOfSecurity(name): // Kafka changes these only under a listener's prefix
+		return false
+	case slices.Index(d.brokerNames, name) > 0: // Kafka changes log.retention.ms, and not log.retention.hours
+		return false
+	}
+	return d.is(dynamic) || IsClusterDefault(name)
 }
 
 // IsBrokerSetting reports whether a broker may be given a setting of this name,
@@ -155,19 +153,16 @@ func Acts(name string) bool {
 	if !known {
 		found, known = lookUpTopic(name)
 	}
-	return known && found.inert == nil
+	return known && !found.is(inert)
 }
 
 // check judges the value of an inert setting, given under name, which may be a synonym or have a
 // listener's prefix. A setting that acts is checked when it is resolved.
-func (e entry) check(name, value string) error {
-	if e.inert == nil {
+func (d definition) check(name, value string) error {
+	if !d.is(inert) {
 		return nil
 	}
-	if err := e.inert.read(new(nothing), Origin{Name: name, Value: value}); err != nil {
-		return err
-	}
-	return checkPromise(e.inert, name, value)
+	return cmp.Or(d.read(Origin{Name: name, Value: value}), d.checkPromise(name, value))
 }
 
 // Tidy returns a broker's settings with their names in lower case, and without

@@ -15,7 +15,7 @@ var sortedTopicNames, sortedBrokerNames = slices.Sorted(maps.Keys(topicNames)), 
 // whether name looks like a mistake for it: a few letters or the last word are wrong,
 // the first or the last word is missing, or it is the setting's name on a topic.
 func Nearest(name string) (nearest string, near bool) {
-	if meant := topicNames[strings.TrimPrefix(name, "log.")].brokerName; meant != "" {
+	if meant := topicNames[strings.TrimPrefix(name, "log.")].brokerName(); meant != "" {
 		return meant, true
 	}
 	if _, known := brokerNames["log."+name]; known {
@@ -57,18 +57,18 @@ func closest(name string, candidates []string) (nearest string, edits int) {
 
 // unknownToBrokers returns the error for a name that no broker has. It never quotes the value, which may be a secret.
 func unknownToBrokers(name string) error {
-	if ofTopics, known := topicNames[name]; known && ofTopics.brokerName == "" {
+	if ofTopics, known := topicNames[name]; known && ofTopics.brokerName() == "" {
 		return fmt.Errorf("%s is a topic's setting, and a broker has no default for it", name)
 	} else if known {
-		return fmt.Errorf("%s is a topic's setting; the broker's, which is the default for all topics, is %s", name, ofTopics.brokerName)
+		return fmt.Errorf("%s is a topic's setting; the broker's, which is the default for all topics, is %s", name, ofTopics.brokerName())
 	}
 	nearest, _ := Nearest(name)
 	return fmt.Errorf("neither kauri nor Kafka has the broker setting %.100q; the nearest is %s", name, printable(nearest))
 }
 
 func unknownToTopics(name string) error {
-	if meant := brokerNames[name].topicName; meant != "" {
-		return fmt.Errorf("%s is a broker's setting; a topic's is %s", name, meant)
+	if meant, isDefault := topicNames[brokerNames[name].name]; isDefault {
+		return fmt.Errorf("%s is a broker's setting; a topic's is %s", name, meant.name)
 	}
 	nearest, _ := closest(name, sortedTopicNames)
 	return fmt.Errorf("kauri has no topic setting %.100q; the nearest is %s", name, nearest)

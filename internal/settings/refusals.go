@@ -75,14 +75,14 @@ var refusals = []refusal{
 	{"ssl.truststore.certificates", anyValue, noInlinePEM},
 }
 
-// checkPromise refuses a well-formed value of s that kauri would not live up to.
-func checkPromise(s *inert, name, value string) error {
-	i := slices.IndexFunc(refusals, func(r refusal) bool { return r.name == s.name })
+// checkPromise refuses a well-formed value of an inert setting that kauri would not live up to.
+func (d definition) checkPromise(name, value string) error {
+	i := slices.IndexFunc(refusals, func(r refusal) bool { return r.name == d.name })
 	if i < 0 || !refusals[i].matches(strings.TrimSpace(value)) {
 		return nil
 	}
 	given := printable(name)
-	if s.kind != kmsg.ConfigTypePassword {
+	if d.kind != kmsg.ConfigTypePassword {
 		given += fmt.Sprintf("=%.100q", value)
 	}
 	return fmt.Errorf("kauri cannot honour %s: %s. Remove the setting to go without it", given, refusals[i].lack)

@@ -30,8 +30,6 @@ type Security struct {
 	AllowDowngrade bool
 
 	InitialUser, InitialPasswordFile string
-
-	shared Protection // what protectionTable is read into
 }
 
 // Protection is how one listener is secured.
@@ -58,97 +56,92 @@ func (s *Security) Any() bool {
 
 const listenerPrefix = "listener.name."
 
-// protectionTable has the settings that a listener may override, as listener.name.LISTENER.NAME.
-var protectionTable = []definition[Broker]{
-	brokerSetting("ssl.keystore.type", "PEM", "It must be PEM.", field[Broker]{kmsg.ConfigTypeString, onlyPEM}),
-	brokerSetting("ssl.keystore.location", "", "The file with the certificate chain and the key.",
-		text(func(b *Broker) *string { return &b.Security.shared.Files.Chain })),
-	brokerSetting("ssl.key.location", "", "The file with the key, if it is apart. Kafka has no such setting.",
-		text(func(b *Broker) *string { return &b.Security.shared.Files.Key })),
-	brokerSetting("ssl.truststore.type", "PEM", "It must be PEM.", field[Broker]{kmsg.ConfigTypeString, onlyPEM}),
-	brokerSetting("ssl.truststore.location", "", "The file with the authorities that sign for clients.",
-		text(func(b *Broker) *string { return &b.Security.shared.Files.Trust })),
-	brokerSetting("ssl.client.auth", "none", "Whether a client's certificate is required, requested or none.",
-		choice(func(b *Broker, picked int) {
-			b.Security.shared.ClientAuth = []tls.ClientAuthType{tls.NoClientCert, tls.VerifyClientCertIfGiven, tls.RequireAndVerifyClientCert}[picked]
-		}, "none", "requested", "required")),
-	brokerSetting("ssl.enabled.protocols", "TLSv1.2,TLSv1.3", "One or both of these.",
-		someOf(func(b *Broker, picked int) {
-			b.Security.shared.Versions = append(b.Security.shared.Versions, tls.VersionTLS12+uint16(picked))
-		}, "TLSv1.2", "TLSv1.3")),
-	brokerSetting("ssl.principal.mapping.rules", "DEFAULT", "How a certificate's subject becomes a user's name.",
-		field[Broker]{kmsg.ConfigTypeString, func(b *Broker, text string) (err error) {
-			b.Security.shared.mapsSubjects = MapsSubjects(text)
-			b.Security.shared.Names, err = auth.ParseNameRules(text)
-			return err
-		}}),
-	brokerSetting("sasl.enabled.mechanisms", "SCRAM-SHA-512,SCRAM-SHA-256", "Any of these, and PLAIN.",
-		someOf(func(b *Broker, picked int) {
-			b.Security.shared.Mechanisms = append(b.Security.shared.Mechanisms, auth.Mechanisms[picked])
-		}, auth.Mechanisms...)),
+// table returns the settings that a listener may override, as listener.name.LISTENER.NAME.
+func (p *Protection) table() []definition {
+	return []definition{
+		setting("ssl.keystore.type", "PEM", field{kmsg.ConfigTypeString, onlyPEM}, "It must be PEM."),
+		setting("ssl.keystore.location", "", text(&p.Files.Chain), "The file with the certificate chain and the key."),
+		setting("ssl.key.location", "", text(&p.Files.Key), "The file with the key, if it is apart. Kafka has no such setting."),
+		setting("ssl.truststore.type", "PEM", field{kmsg.ConfigTypeString, onlyPEM}, "It must be PEM."),
+		setting("ssl.truststore.location", "", text(&p.Files.Trust), "The file with the authorities that sign for clients."),
+		setting("ssl.client.auth", "none",
+			choice(&p.ClientAuth, []string{"none", "requested", "required"}, tls.NoClientCert, tls.VerifyClientCertIfGiven, tls.RequireAndVerifyClientCert),
+			"Whether a client's certificate is required, requested or none."),
+		setting("ssl.enabled.protocols", "TLSv1.2,TLSv1.3", someOf(&p.Versions, []string{"TLSv1.2", "TLSv1.3"}, tls.VersionTLS12, tls.VersionTLS13),
+			"One or both of these."),
+		setting("ssl.principal.mapping.rules", "DEFAULT", field{kmsg.ConfigTypeString, p.setNames}, "How a certificate's subject becomes a user's name."),
+		setting("sasl.enabled.mechanisms", "SCRAM-SHA-512,SCRAM-SHA-256", someOf(&p.Mechanisms, auth.Mechanisms, auth.Mechanisms...),
+			"Any of these, and PLAIN."),
+	}
 }
 
-var securityTable = []definition[Broker]{
-	brokerSetting("connections.max.login.ms", "10000", "The time for the TLS handshake and SASL together. Kafka has no such setting.",
-		millis(1, func(b *Broker) *time.Duration { return &b.Security.LoginTime })),
-	brokerSetting("sasl.initial.user", "", "A user who is made at a start, if absent. Kafka has no such setting.",
-		text(func(b *Broker) *string { return &b.Security.InitialUser })),
-	brokerSetting("sasl.initial.password.file", "", "The file with that user's password. Kafka has no such setting.",
-		text(func(b *Broker) *string { return &b.Security.InitialPasswordFile })),
-	brokerSetting("authorizer.class.name", "", "StandardAuthorizer, with or without its Java package, turns ACLs on.",
-		field[Broker]{kmsg.ConfigTypeString, setAuthorizer}),
-	brokerSetting("super.users", "", "Who may do everything, as User:NAME;...", field[Broker]{kmsg.ConfigTypeString, setSuperUsers}),
-	brokerSetting("allow.everyone.if.no.acl.found", "false", "Opens each resource that no ACL covers.",
-		boolean(func(b *Broker) *bool { return &b.Security.AllowIfNone })),
-	brokerSetting("controller.node.subjects", "", "The subjects of the nodes' certificates, as CN=a;CN=b. Kafka has no such setting.",
-		field[Broker]{kmsg.ConfigTypeString, func(b *Broker, text string) error {
-			b.Security.NodeSubjects = splitAt(text, ";")
-			return nil
-		}}),
-	brokerSetting("controller.allow.plaintext", "false", "Lets a secured cluster leave the port between nodes open. Kafka has no such setting.",
-		boolean(func(b *Broker) *bool { return &b.Security.AllowOpenNodes })),
-	brokerSetting("security.allow.downgrade", "false", "Lets this start enforce fewer logins or ACLs than its directory or its cluster has. Kafka has no such setting.",
-		boolean(func(b *Broker) *bool { return &b.Security.AllowDowngrade })),
+func (s *Security) table() []definition {
+	return []definition{
+		setting("connections.max.login.ms", "10000", millis(&s.LoginTime, 1), "The time for the TLS handshake and SASL together. Kafka has no such setting."),
+		setting("sasl.initial.user", "", text(&s.InitialUser), "A user who is made at a start, if absent. Kafka has no such setting."),
+		setting("sasl.initial.password.file", "", text(&s.InitialPasswordFile), "The file with that user's password. Kafka has no such setting."),
+		setting("authorizer.class.name", "", parsed(kmsg.ConfigTypeString, &s.ACLs, parseAuthorizer),
+			"StandardAuthorizer, with or without its Java package, turns ACLs on."),
+		setting("super.users", "", parsed(kmsg.ConfigTypeString, &s.SuperUsers, parseSuperUsers), "Who may do everything, as User:NAME;..."),
+		setting("allow.everyone.if.no.acl.found", "false", boolean(&s.AllowIfNone), "Opens each resource that no ACL covers."),
+		setting("controller.node.subjects", "", parsed(kmsg.ConfigTypeString, &s.NodeSubjects, parseSubjects),
+			"The subjects of the nodes' certificates, as CN=a;CN=b. Kafka has no such setting."),
+		setting("controller.allow.plaintext", "false", boolean(&s.AllowOpenNodes),
+			"Lets a secured cluster leave the port between nodes open. Kafka has no such setting."),
+		setting("security.allow.downgrade", "false", boolean(&s.AllowDowngrade),
+			"Lets this start enforce fewer logins or ACLs than its directory or its cluster has. Kafka has no such setting."),
+	}
 }
 
 func isSecured(protocol string) bool {
 	return protocol != "" && !strings.EqualFold(protocol, plaintext)
 }
 
-func onlyPEM(_ *Broker, text string) error {
+func onlyPEM(text string) error {
 	if !strings.EqualFold(text, "PEM") {
 		return errors.New("kauri reads only PEM; convert the store as docs/security.md shows")
 	}
 	return nil
 }
 
-// someOf reads a list of one or more of choices.
-func someOf(add func(b *Broker, picked int), choices ...string) field[Broker] {
-	item := choice(add, choices...)
-	return field[Broker]{kmsg.ConfigTypeList, func(b *Broker, text string) error {
-		if SplitList(text) == nil {
-			return item.set(b, "") // for the error that lists the choices
+// someOf is [choice] for a list of one word or more.
+func someOf[V any](into *[]V, words []string, values ...V) field {
+	return parsed(kmsg.ConfigTypeList, into, func(text string) (all []V, err error) {
+		items := SplitList(text)
+		if items == nil {
+			items = []string{""} // for the error that lists the words
 		}
-		return listOf(item).set(b, text)
-	}}
+		picked, err := pickEach(items, words...)
+		for _, word := range picked {
+			all = append(all, values[slices.Index(words, word)])
+		}
+		return all, err
+	})
 }
 
-func setAuthorizer(b *Broker, text string) error {
-	b.Security.ACLs = text != ""
+func (p *Protection) setNames(rules string) (err error) {
+	p.mapsSubjects = MapsSubjects(rules)
+	p.Names, err = auth.ParseNameRules(rules)
+	return err
+}
+
+func parseAuthorizer(text string) (checksACLs bool, err error) {
 	if _, err := pick(text, "", "StandardAuthorizer", "org.apache.kafka.metadata.authorizer.StandardAuthorizer"); err != nil {
-		return errors.New("kauri runs no Java classes; StandardAuthorizer turns on its own ACLs")
+		return false, errors.New("kauri runs no Java classes; StandardAuthorizer turns on its own ACLs")
 	}
-	return nil
+	return text != "", nil
 }
 
-func setSuperUsers(b *Broker, text string) error {
-	b.Security.SuperUsers = splitAt(text, ";")
-	for _, principal := range b.Security.SuperUsers {
+func parseSubjects(text string) ([]string, error) { return splitAt(text, ";"), nil }
+
+func parseSuperUsers(text string) ([]string, error) {
+	principals := splitAt(text, ";")
+	for _, principal := range principals {
 		if !strings.HasPrefix(principal, "User:") || strings.Contains(principal, ",User:") {
-			return errors.New("each must be User:NAME, with semicolons between")
+			return nil, errors.New("each must be User:NAME, with semicolons between")
 		}
 	}
-	return nil
+	return principals, nil
 }
 
 // ofListener splits listener.name.LISTENER.NAME, if NAME is in protectionTable.
@@ -171,9 +164,8 @@ func protectionOf(listener, protocol string, static Values) (Protection, error) 
 			own[setting] = value
 		}
 	}
-	b, err := resolve(protectionTable, own, Layers{{Values: static}})
-	p := b.Security.shared
-	p.TLS, p.SASL = strings.HasSuffix(protocol, "SSL"), strings.HasPrefix(protocol, "SASL")
+	p := Protection{TLS: strings.HasSuffix(protocol, "SSL"), SASL: strings.HasPrefix(protocol, "SASL")}
+	err := resolve(p.table(), own, Layers{{Values: static}})
 	if _, says := own["ssl.client.auth"]; p.SASL && !says { // as in Kafka, a SASL listener ignores the unprefixed setting
 		p.ClientAuth = tls.NoClientCert
 	}

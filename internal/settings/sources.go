@@ -25,17 +25,14 @@ func Merge(sources ...Source) (Values, error) {
 		maps.Copy(merged, source.Values)
 	}
 	var faults []error
-	for i := range brokerTable {
-		faults = append(faults, brokerTable[i].checkOverruled(sources))
-	}
-	for i := range topicTable {
-		faults = append(faults, topicTable[i].checkOverruled(sources))
+	for _, d := range slices.Concat(brokerTable, topicTable) {
+		faults = append(faults, d.checkOverruled(sources))
 	}
 	return merged, errors.Join(faults...)
 }
 
 // checkOverruled fails if the name that wins gives another value than the name from the strongest source.
-func (d *definition[T]) checkOverruled(sources []Source) error {
+func (d definition) checkOverruled(sources []Source) error {
 	// given has one entry for each name that is set, in Kafka's order.
 	type given struct {
 		Origin
@@ -72,7 +69,7 @@ func hasAny(values Values, names ...string) bool {
 func AddFallbacks(values, fallbacks Values) {
 	given := maps.Clone(values)
 	for name, value := range fallbacks {
-		rivals := append([]string{name}, brokerNames[name].synonyms...)
+		rivals := append([]string{name}, brokerNames[name].brokerNames...)
 		if name == AdvertisedListeners || name == protocolMap {
 			rivals = []string{name, Listeners}
 		}

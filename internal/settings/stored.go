@@ -119,6 +119,7 @@ type Expiry struct {
 
 // ResolveExpiry reads those settings.
 func ResolveExpiry(layers Layers) (Expiry, error) {
-	b, err := resolve(brokerTable, nil, layers)
+	var b Broker
+	err := resolve(b.table(), nil, layers)
 	return b.Expiry, err
 }

@@ -6,7 +6,10 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"sync"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kauri/kauri/record"
 )
@@ -56,58 +59,67 @@ const timestampDifference = "message.timestamp.difference.max.ms"
 // leastSegmentBytes is the bound of Kafka 3.x, whose topics a mirror must be able to create.
 const leastSegmentBytes = 14
 
-func names(brokerNames ...string) []string { return brokerNames }
-
-var topicTable = []definition[Topic]{
-	{CleanupPolicy, "delete", "Which of delete and compact apply to old records.",
-		listOf(choice(addCleanupPolicy, "delete", "compact")), names("log.cleanup.policy")},
-	{"retention.ms", "604800000", "A segment is deleted once its newest record is this old; -1 is never.",
-		millis(-1, func(t *Topic) *time.Duration { return &t.RetentionAge }),
-		names("log.retention.ms", "log.retention.minutes", "log.retention.hours")},
-	{"retention.bytes", "-1", "A segment is deleted if the partition is this large without it; -1 is never.",
-		long(math.MinInt64, func(t *Topic) *int64 { return &t.RetentionBytes }), names("log.retention.bytes")},
-	{"segment.bytes", "1073741824", "The size at which a new segment starts. A larger batch is refused.",
-		integer(leastSegmentBytes, func(t *Topic) *int { return &t.SegmentBytes }), names("log.segment.bytes")},
-	{"segment.ms", "604800000", "A record this much newer than a segment's first starts a new one.",
-		millis(1, func(t *Topic) *time.Duration { return &t.SegmentAge }), names("log.roll.ms", "log.roll.hours")},
-	{"delete.retention.ms", "86400000", "How long compaction keeps a tombstone.",
-		millis(0, func(t *Topic) *time.Duration { return &t.TombstoneAge }), names("log.cleaner.delete.retention.ms")},
-	{"min.compaction.lag.ms", "0", "A record younger than this is not compacted.",
-		millis(0, func(t *Topic) *time.Duration { return &t.MinLag }), names("log.cleaner.min.compaction.lag.ms")},
-	{"max.compaction.lag.ms", maxLong, "A record this old is compacted, whatever the dirty ratio.",
-		millis(1, func(t *Topic) *time.Duration { return &t.MaxLag }), names("log.cleaner.max.compaction.lag.ms")},
-	{"min.cleanable.dirty.ratio", "0.5", "The share of uncompacted bytes at which compaction runs.",
-		double(0, 1, func(t *Topic) *float64 { return &t.DirtyRatio }), names("log.cleaner.min.cleanable.ratio")},
-	{"max.message.bytes", "1048588", "The largest batch, as stored; at most 64 MiB take effect.",
-		integer(0, func(t *Topic) *int { return &t.MaxMessageBytes }), names("message.max.bytes")},
-	{"max.decompressed.message.bytes", "2147483639", "The largest record in a compressed batch, once decompressed. It bounds only what is produced.",
-		bounded(1, 2147483639, func(t *Topic) *int { return &t.MaxRecordBytes }), names("max.decompressed.message.bytes")},
-	{"compression.type", "producer", "The codec that batches are stored with; producer keeps theirs.",
-		choice(func(t *Topic, picked int) { t.Recompress, t.Codec = picked > 0, record.Codec(max(picked-1, 0)) },
-			"producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"), names("compression.type")},
-	{"message.timestamp.type", "CreateTime", "CreateTime keeps the producer's times; LogAppendTime uses the broker's.",
-		choice(func(t *Topic, picked int) { t.LogAppendTime = picked == 1 }, "CreateTime", "LogAppendTime"),
-		names("log.message.timestamp.type")},
-	{"message.timestamp.before.max.ms", maxLong, "A record dated this far in the past is refused.",
-		millis(0, func(t *Topic) *time.Duration { return &t.MaxPast }), names("log.message.timestamp.before.max.ms")},
-	{"message.timestamp.after.max.ms", "3600000", "A record dated this far in the future is refused.",
-		millis(0, func(t *Topic) *time.Duration { return &t.MaxFuture }), names("log.message.timestamp.after.max.ms")},
-	{timestampDifference, maxLong, "Kafka 3.x's name for both of those. It stands for each that is not set.",
-		millis(0, func(t *Topic) *time.Duration { return &t.maxDifference }), names("log." + timestampDifference)},
-	{topicNoSync, "false", "Acknowledges records before they are synced, as Kafka does. Kafka has no such setting.",
-		boolean(func(t *Topic) *bool { return &t.NoSync }), names(NoSync)},
-	{"flush.messages", maxLong, "Under no.sync, the append that leaves this many records unsynced waits for a sync.",
-		long(1, func(t *Topic) *int64 { return &t.FlushMessages }), names("log.flush.interval.messages")},
-	{"flush.ms", maxLong, "Under no.sync, the longest that a record stays unsynced.",
-		millis(0, func(t *Topic) *time.Duration { return &t.FlushInterval }), names("log.flush.interval.ms", "log.flush.scheduler.interval.ms")},
-	{"min.insync.replicas", "2", "With fewer in-sync replicas, acks=all is refused; never more than the topic has.",
-		integer(1, func(t *Topic) *int { return &t.MinInSync }), names("min.insync.replicas")},
-	{"unclean.leader.election.enable", "false", "Lets a replica that is out of sync lead, and so lose records.",
-		boolean(func(t *Topic) *bool { return &t.UncleanElection }), names("unclean.leader.election.enable")},
+func topicSetting(name, fallback string, f field, doc string, brokerNames ...string) definition {
+	return definition{name, fallback, f, doc, brokerNames, dynamic}
 }
 
-func addCleanupPolicy(t *Topic, picked int) {
-	t.Delete, t.Compact = t.Delete || picked == 0, t.Compact || picked == 1
+// table returns the settings of a topic that act, with fields that read into t.
+func (t *Topic) table() []definition {
+	return []definition{
+		topicSetting(CleanupPolicy, "delete", field{kmsg.ConfigTypeList, t.setCleanupPolicy},
+			"Which of delete and compact apply to old records.", "log.cleanup.policy"),
+		topicSetting("retention.ms", "604800000", millis(&t.RetentionAge, -1),
+			"A segment is deleted once its newest record is this old; -1 is never.", "log.retention.ms", "log.retention.minutes", "log.retention.hours"),
+		topicSetting("retention.bytes", "-1", long(&t.RetentionBytes, math.MinInt64),
+			"A segment is deleted if the partition is this large without it; -1 is never.", "log.retention.bytes"),
+		topicSetting("segment.bytes", "1073741824", integer(&t.SegmentBytes, leastSegmentBytes),
+			"The size at which a new segment starts. A larger batch is refused.", "log.segment.bytes"),
+		topicSetting("segment.ms", "604800000", millis(&t.SegmentAge, 1),
+			"A record this much newer than a segment's first starts a new one.", "log.roll.ms", "log.roll.hours"),
+		topicSetting("delete.retention.ms", "86400000", millis(&t.TombstoneAge, 0),
+			"How long compaction keeps a tombstone.", "log.cleaner.delete.retention.ms"),
+		topicSetting("min.compaction.lag.ms", "0", millis(&t.MinLag, 0), "A record younger than this is not compacted.", "log.cleaner.min.compaction.lag.ms"),
+		topicSetting("max.compaction.lag.ms", maxLong, millis(&t.MaxLag, 1),
+			"A record this old is compacted, whatever the dirty ratio.", "log.cleaner.max.compaction.lag.ms"),
+		topicSetting("min.cleanable.dirty.ratio", "0.5", double(&t.DirtyRatio, 0, 1),
+			"The share of uncompacted bytes at which compaction runs.", "log.cleaner.min.cleanable.ratio"),
+		topicSetting("max.message.bytes", "1048588", integer(&t.MaxMessageBytes, 0),
+			"The largest batch, as stored; at most 64 MiB take effect.", "message.max.bytes"),
+		topicSetting("max.decompressed.message.bytes", "2147483639", bounded(&t.MaxRecordBytes, 1, 2147483639),
+			"The largest record in a compressed batch, once decompressed. It bounds only what is produced.", "max.decompressed.message.bytes"),
+		topicSetting("compression.type", "producer", field{kmsg.ConfigTypeString, t.setCompression},
+			"The codec that batches are stored with; producer keeps theirs.", "compression.type"),
+		topicSetting("message.timestamp.type", "CreateTime", choice(&t.LogAppendTime, []string{"CreateTime", "LogAppendTime"}, false, true),
+			"CreateTime keeps the producer's times; LogAppendTime uses the broker's.", "log.message.timestamp.type"),
+		topicSetting("message.timestamp.before.max.ms", maxLong, millis(&t.MaxPast, 0),
+			"A record dated this far in the past is refused.", "log.message.timestamp.before.max.ms"),
+		topicSetting("message.timestamp.after.max.ms", "3600000", millis(&t.MaxFuture, 0),
+			"A record dated this far in the future is refused.", "log.message.timestamp.after.max.ms"),
+		topicSetting(timestampDifference, maxLong, millis(&t.maxDifference, 0),
+			"Kafka 3.x's name for both of those. It stands for each that is not set.", "log."+timestampDifference),
+		topicSetting(topicNoSync, "false", boolean(&t.NoSync),
+			"Acknowledges records before they are synced, as Kafka does. Kafka has no such setting.", NoSync),
+		topicSetting("flush.messages", maxLong, long(&t.FlushMessages, 1),
+			"Under no.sync, the append that leaves this many records unsynced waits for a sync.", "log.flush.interval.messages"),
+		topicSetting("flush.ms", maxLong, millis(&t.FlushInterval, 0),
+			"Under no.sync, the longest that a record stays unsynced.", "log.flush.interval.ms", "log.flush.scheduler.interval.ms"),
+		topicSetting("min.insync.replicas", "2", integer(&t.MinInSync, 1),
+			"With fewer in-sync replicas, acks=all is refused; never more than the topic has.", "min.insync.replicas"),
+		topicSetting("unclean.leader.election.enable", "false", boolean(&t.UncleanElection),
+			"Lets a replica that is out of sync lead, and so lose records.", "unclean.leader.election.enable"),
+	}
+}
+
+func (t *Topic) setCleanupPolicy(text string) error {
+	policies, err := pickEach(SplitList(text), "delete", "compact")
+	t.Delete, t.Compact = slices.Contains(policies, "delete"), slices.Contains(policies, "compact")
+	return err
+}
+
+func (t *Topic) setCompression(text string) error {
+	picked, err := pick(text, "producer", "uncompressed", "gzip", "snappy", "lz4", "zstd")
+	t.Recompress, t.Codec = picked > 0, record.Codec(max(picked-1, 0))
+	return err
 }
 
 // ResolveTopic checks a topic's own settings, and reads them with a broker's as the defaults.
@@ -115,7 +127,11 @@ func ResolveTopic(own Values, broker Layers) (Topic, error) {
 	if err := checkTopicNames(own); err != nil {
 		return Topic{}, err
 	}
-	t, err := resolve(topicTable, own, broker)
+	r := topicReaders.Get().(*topicReader)
+	defer topicReaders.Put(r)
+	*r.into = Topic{}
+	err := resolve(r.table, own, broker)
+	t := *r.into
 	if err == nil && t.MinLag > t.MaxLag {
 		err = errors.New("min.compaction.lag.ms cannot be above max.compaction.lag.ms")
 	}
@@ -129,6 +145,18 @@ func ResolveTopic(own Values, broker Layers) (Topic, error) {
 	}
 	return t, err
 }
+
+// A topicReader is a table with the Topic that it reads into. Readers are pooled, because
+// making a table costs more than reading it, and a failover resolves every topic.
+type topicReader struct {
+	into  *Topic
+	table []definition
+}
+
+var topicReaders = sync.Pool{New: func() any {
+	t := new(Topic)
+	return &topicReader{t, t.table()}
+}}
 
 // maxForeignSettings bounds how many settings that are known only by a prefix one topic or
 // broker may have, since there is no end to such names and each is stored in the metadata.
@@ -147,7 +175,7 @@ func checkTopicNames(own Values) error {
 		if err := found.check(name, own[name]); err != nil {
 			return err
 		}
-		if found.vendors {
+		if found.is(vendors) {
 			foreign++
 		}
 	}
@@ -159,7 +187,7 @@ func checkTopicNames(own Values) error {
 
 // isSetForTopic reports whether a topic, or its broker as a default, has a value for a setting.
 func isSetForTopic(name string, own Values, broker Layers) bool {
-	hasDefault := func(layer Layer) bool { return hasAny(layer.Values, topicNames[name].brokerName) }
+	hasDefault := func(layer Layer) bool { return hasAny(layer.Values, topicNames[name].brokerName()) }
 	return hasAny(own, name) || slices.ContainsFunc(broker, hasDefault)
 }
 

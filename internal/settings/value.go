@@ -5,8 +5,8 @@
 // Every name gets one of five answers, and docs/settings.md is written from the same tables
 // that give them:
 //
-//   - A setting that acts, meaning that it has an effect in kauri, is in topicTable or brokerTable.
-//   - A setting that only tunes Kafka's insides is [inert]: checked, stored and described.
+//   - A setting that acts, meaning that it has an effect in kauri, is in [Topic.table] or [Broker.table].
+//   - A setting that only tunes Kafka's insides is inert: checked, stored and described.
 //   - A value of an inert setting that promises what kauri does not do is a [refusal].
 //   - A vendor's setting is known by its prefix, and gets a warning.
 //   - Any other name is an error that names the nearest real one.
@@ -36,11 +36,22 @@ const Forever = time.Duration(math.MaxInt64)
 
 const maxInt, maxLong = "2147483647", "9223372036854775807"
 
-// A field reads one setting's text into a T. The functions below make fields, and their
-// parameter at says where in the T the value goes.
-type field[T any] struct {
+// A field reads one setting's text. The functions below make fields that, like those of
+// package flag, store the value through a pointer. If that is nil, they only check the text.
+type field struct {
 	kind kmsg.ConfigType
-	set  func(into *T, text string) error
+	set  func(text string) error
+}
+
+// parsed makes a field of a function that parses its text.
+func parsed[V any](kind kmsg.ConfigType, into *V, parse func(text string) (V, error)) field {
+	return field{kind, func(text string) error {
+		value, err := parse(text)
+		if into != nil {
+			*into = value
+		}
+		return err
+	}}
 }
 
 func parseNumber(text string, least, most int64) (int64, error) {
@@ -51,48 +62,40 @@ func parseNumber(text string, least, most int64) (int64, error) {
 	return n, nil
 }
 
-func long[T any](least int64, at func(*T) *int64) field[T] {
-	return field[T]{kmsg.ConfigTypeLong, func(into *T, text string) (err error) {
-		*at(into), err = parseNumber(text, least, math.MaxInt64)
-		return err
-	}}
+func long(into *int64, least int64) field {
+	return parsed(kmsg.ConfigTypeLong, into, func(text string) (int64, error) { return parseNumber(text, least, math.MaxInt64) })
 }
 
-func integer[T any](least int64, at func(*T) *int) field[T] { return bounded(least, math.MaxInt32, at) }
+func integer(into *int, least int64) field { return bounded(into, least, math.MaxInt32) }
 
-func bounded[T any](least, most int64, at func(*T) *int) field[T] {
-	return field[T]{kmsg.ConfigTypeInt, func(into *T, text string) error {
+func bounded(into *int, least, most int64) field {
+	return parsed(kmsg.ConfigTypeInt, into, func(text string) (int, error) {
 		n, err := parseNumber(text, least, most)
-		*at(into) = int(n)
-		return err
-	}}
+		return int(n), err
+	})
 }
 
-func duration[T any](unit time.Duration, least int64, at func(*T) *time.Duration) field[T] {
-	return field[T]{kmsg.ConfigTypeLong, func(into *T, text string) error {
+func duration(into *time.Duration, unit time.Duration, least int64) field {
+	return parsed(kmsg.ConfigTypeLong, into, func(text string) (time.Duration, error) {
 		n, err := parseNumber(text, least, math.MaxInt64)
-		*at(into) = time.Duration(n) * unit
 		if n > int64(Forever/unit) || n < 0 {
-			*at(into) = Forever
+			return Forever, err
 		}
-		return err
-	}}
+		return time.Duration(n) * unit, err
+	})
 }
 
 // millis reads a time. Where least allows it, -1 is Forever.
-func millis[T any](least int64, at func(*T) *time.Duration) field[T] {
-	return duration(time.Millisecond, least, at)
-}
+func millis(into *time.Duration, least int64) field { return duration(into, time.Millisecond, least) }
 
-func double[T any](least, most float64, at func(*T) *float64) field[T] {
-	return field[T]{kmsg.ConfigTypeDouble, func(into *T, text string) error {
+func double(into *float64, least, most float64) field {
+	return parsed(kmsg.ConfigTypeDouble, into, func(text string) (float64, error) {
 		n, err := strconv.ParseFloat(text, 64)
 		if err != nil || math.IsNaN(n) || n < least || n > most {
-			return fmt.Errorf("it must be a number from %g to %g", least, most)
+			return 0, fmt.Errorf("it must be a number from %g to %g", least, most)
 		}
-		*at(into) = n
-		return nil
-	}}
+		return n, nil
+	})
 }
 
 // pick returns the position of text among choices, in any case.
@@ -104,38 +107,35 @@ func pick(text string, choices ...string) (int, error) {
 	return i, nil
 }
 
-func choice[T any](set func(into *T, picked int), choices ...string) field[T] {
-	return field[T]{kmsg.ConfigTypeString, func(into *T, text string) error {
-		picked, err := pick(text, choices...)
-		set(into, picked)
-		return err
-	}}
+// pickEach returns items as choices spells them.
+func pickEach(items []string, choices ...string) (picked []string, err error) {
+	for _, item := range items {
+		i, err := pick(item, choices...)
+		if err != nil {
+			return nil, err
+		}
+		picked = append(picked, choices[i])
+	}
+	return picked, nil
 }
 
-func boolean[T any](at func(*T) *bool) field[T] {
-	return choice(func(into *T, picked int) { *at(into) = picked == 0 }, "true", "false").as(kmsg.ConfigTypeBoolean)
+// choice reads one of some words, and stores the value that has the same position.
+func choice[V any](into *V, words []string, values ...V) field {
+	return parsed(kmsg.ConfigTypeString, into, func(text string) (V, error) {
+		picked, err := pick(text, words...)
+		return values[picked], err
+	})
+}
+
+func boolean(into *bool) field {
+	return choice(into, []string{"true", "false"}, true, false).as(kmsg.ConfigTypeBoolean)
 }
 
 // as returns the field with another type for DescribeConfigs to report.
-func (f field[T]) as(kind kmsg.ConfigType) field[T] { return field[T]{kind, f.set} }
+func (f field) as(kind kmsg.ConfigType) field { return field{kind, f.set} }
 
-// listOf reads each item of a list with the same field.
-func listOf[T any](item field[T]) field[T] {
-	return field[T]{kmsg.ConfigTypeList, func(into *T, list string) error {
-		for _, text := range SplitList(list) {
-			if err := item.set(into, text); err != nil {
-				return err
-			}
-		}
-		return nil
-	}}
-}
-
-func text[T any](at func(*T) *string) field[T] {
-	return field[T]{kmsg.ConfigTypeString, func(into *T, text string) error {
-		*at(into) = text
-		return nil
-	}}
+func text(into *string) field {
+	return parsed(kmsg.ConfigTypeString, into, func(text string) (string, error) { return text, nil })
 }
 
 // SplitList returns the items of a list setting.
