@@ -80,10 +80,7 @@ func (c *Coordinator[M]) Lead(partitions int, led map[int32]Led) {
 
 // startShard loads a partition after a pause. It needs mu.
 func (c *Coordinator[M]) startShard(index int32, led Led, backoff *retry.Backoff, pause time.Duration) {
-	s := &shard[M]{
-		owner: c, index: index, led: led,
-		loaded: make(chan struct{}), turn: make(chan struct{}, 1), timer: time.NewTimer(time.Hour),
-	}
+	s := &shard[M]{owner: c, index: index, led: led, loaded: make(chan struct{}), timer: time.NewTimer(time.Hour)}
 	s.timer.Stop() // until the machine has a deadline
 	s.lease, s.cancel = context.WithCancel(context.Background())
 	c.shards[index] = s

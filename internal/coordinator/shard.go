@@ -10,6 +10,7 @@ import (
 
 	"github.com/kauri/kauri/internal/kafka/records"
 	"github.com/kauri/kauri/internal/replica"
+	"github.com/kauri/kauri/internal/store/iolock"
 	"github.com/kauri/kauri/record"
 )
 
@@ -45,9 +46,7 @@ type shard[M Machine] struct {
 	cancel context.CancelFunc
 	loaded chan struct{}
 
-	// turn is the lock of the fields below. It is a one-slot channel because an append
-	// may wait for the disk, and a wait for a mutex stalls the clock of testing/synctest.
-	turn    chan struct{}
+	mu      iolock.RWMutex // guards the rest, and is held while an append waits for the disk
 	machine M
 	journal Journal
 	// uncommitted are the writes that wait for the ISR. While there are any, awaitCommits runs.
@@ -61,9 +60,6 @@ type write struct {
 	replica.Pending
 	then []func()
 }
-
-func (s *shard[M]) lock()   { s.turn <- struct{}{} }
-func (s *shard[M]) unlock() { <-s.turn }
 
 // load builds the machine from the log. If it cannot, it ends the lease and reports false.
 func (s *shard[M]) load() bool {
@@ -97,8 +93,8 @@ func (s *shard[M]) tickUntilEnded() {
 		case <-s.lease.Done():
 		}
 	}
-	s.lock()
-	defer s.unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	s.timer.Stop()
 }
 
@@ -129,8 +125,8 @@ func (s *shard[M]) apply(batch record.Batch) error {
 
 // run gives the machine an event, and stores its effects.
 func (s *shard[M]) run(event func(now time.Time)) error {
-	s.lock()
-	defer s.unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	// The replica learns of a new leader before Lead is called. From then on the new
 	// leader can commit records, so even a read here could be stale.
 	if s.lease.Err() != nil || !s.led.Replica.LeadsUnder(s.led.Epoch) {
@@ -225,13 +221,13 @@ func (s *shard[M]) append(batch record.Batch, verified *replica.Guard, apply boo
 }
 
 func (s *shard[M]) awaitCommits() {
-	s.lock()
-	defer s.unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	for len(s.uncommitted) > 0 {
 		oldest := s.uncommitted[0]
-		s.unlock()
+		s.mu.Unlock()
 		err := oldest.Wait(s.lease)
-		s.lock()
+		s.mu.Lock()
 		if err != nil || s.lease.Err() != nil {
 			s.cancel()
 			return

@@ -24,6 +24,7 @@ import (
 	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/cluster/peer"
 	"github.com/kauri/kauri/internal/kafka/kerrors"
+	"github.com/kauri/kauri/internal/store/iolock"
 )
 
 const controlMethod = "Control.Ask"
@@ -144,7 +145,8 @@ func (s *controlServer) serve() {
 func (s *controlServer) serveConn(conn net.Conn, serving *sync.WaitGroup) {
 	defer conn.Close()
 	defer context.AfterFunc(s.running, func() { _ = conn.Close() })()
-	codec, sending := jsonrpc.NewServerCodec(conn), newChanLock()
+	codec := jsonrpc.NewServerCodec(conn)
+	var sending iolock.RWMutex
 	for {
 		var header rpc.Request
 		var request Request
@@ -153,8 +155,8 @@ func (s *controlServer) serveConn(conn net.Conn, serving *sync.WaitGroup) {
 		}
 		serving.Go(func() {
 			a := s.answer(request)
-			sending.lock()
-			defer sending.unlock()
+			sending.Lock()
+			defer sending.Unlock()
 			_ = codec.WriteResponse(&rpc.Response{Seq: header.Seq}, a) // the next read fails too
 		})
 	}
@@ -178,16 +180,16 @@ type controlClient struct {
 type controlConn struct {
 	*rpc.Client
 	conn    net.Conn
-	sending chanLock // guards unsent
+	sending iolock.RWMutex // guards unsent
 	unsent  bytes.Buffer
 }
 
 func (c *controlConn) call(request Request) (Answer, error) {
 	var a Answer
-	c.sending.lock()
+	c.sending.Lock()
 	pending := c.Go(controlMethod, request, &a, make(chan *rpc.Call, 1))
 	_, err := c.unsent.WriteTo(c.conn)
-	c.sending.unlock()
+	c.sending.Unlock()
 	if err != nil {
 		return Answer{}, err
 	}
@@ -260,7 +262,7 @@ func (c *controlClient) connect(ctx context.Context, to peer.Target) (*controlCo
 	case c.conns[to] != nil:
 		_ = conn.Close() // another call connected first
 	default:
-		open = &controlConn{conn: conn, sending: newChanLock()}
+		open = &controlConn{conn: conn}
 		open.Client = jsonrpc.NewClient(struct {
 			io.ReadCloser
 			io.Writer

@@ -23,6 +23,6 @@
 //     or store one halts ([Node.Halted]). It never skips the command, and never panics.
 //   - A node's name in raft includes the id of its data directory, so a node that has
 //     lost its disk cannot vote as if it remembered its log.
-//   - No mutex is held across a wait for the disk or the network, since that would
-//     stall the clock of testing/synctest.
+//   - No sync.Mutex is held across a wait for the disk or the network, since that would
+//     stall the clock of testing/synctest. Package iolock has the lock for that.
 package quorum

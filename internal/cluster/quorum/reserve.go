@@ -23,6 +23,7 @@ import (
 	"path/filepath"
 	"sync/atomic"
 
+	"github.com/kauri/kauri/internal/store/iolock"
 	"github.com/kauri/kauri/vfs"
 )
 
@@ -50,13 +51,13 @@ type reservedFS struct {
 
 	// mu is held from a release of space until the call that needed it is over, so that
 	// no refill takes the space back in between.
-	mu    chanLock
+	mu    iolock.RWMutex
 	whole atomic.Bool // the reserve has its full size
 }
 
 // WithReserve returns the file system through which a broker uses its data directory.
 func WithReserve(under vfs.FS, dataDir string) vfs.FS {
-	return &reservedFS{FS: under, dataDir: filepath.Clean(dataDir), metadataDir: filepath.Join(dataDir, DirName), mu: newChanLock()}
+	return &reservedFS{FS: under, dataDir: filepath.Clean(dataDir), metadataDir: filepath.Join(dataDir, DirName)}
 }
 
 // floorOf returns the floor for a file, which is inPartition if it lies in a partition's directory.
@@ -110,8 +111,8 @@ func (s *reservedFS) retry(least floor, bytes int64, call func() error) error {
 	if least == recordsFloor || !vfs.IsFull(err) {
 		return err
 	}
-	s.mu.lock()
-	defer s.mu.unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	s.whole.Store(false)
 	reserve, openErr := s.FS.Edit(filepath.Join(s.metadataDir, reserveName))
 	if openErr != nil {
@@ -141,8 +142,8 @@ func (s *reservedFS) refill() {
 	if s.whole.Load() {
 		return
 	}
-	s.mu.lock()
-	defer s.mu.unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	path := filepath.Join(s.metadataDir, reserveName)
 	reserve, err := s.FS.Edit(path)
 	if errors.Is(err, fs.ErrNotExist) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"github.com/kauri/kauri/internal/store/iolock"
 	"github.com/kauri/kauri/internal/store/manifest"
 )
 
@@ -22,11 +23,9 @@ const (
 type snapshots struct {
 	dir manifest.Dir
 
-	mu     chanLock // guards the file and latest
+	mu     iolock.RWMutex // guards the file and latest
 	latest *raft.SnapshotMeta
 }
-
-func newSnapshots(dir manifest.Dir) *snapshots { return &snapshots{dir: dir, mu: newChanLock()} }
 
 // read returns the file's two parts: a line of JSON with raft's description, and the image.
 func (s *snapshots) read() (*raft.SnapshotMeta, []byte, error) {
@@ -44,8 +43,8 @@ func (s *snapshots) read() (*raft.SnapshotMeta, []byte, error) {
 }
 
 func (s *snapshots) List() ([]*raft.SnapshotMeta, error) {
-	s.mu.lock()
-	defer s.mu.unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if s.latest == nil {
 		return nil, nil
 	}
@@ -53,8 +52,8 @@ func (s *snapshots) List() ([]*raft.SnapshotMeta, error) {
 }
 
 func (s *snapshots) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, error) {
-	s.mu.lock()
-	defer s.mu.unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	meta, image, err := s.read()
 	if err == nil && meta.ID != id {
 		err = fmt.Errorf("snapshot %s has given way to %s", id, meta.ID)
@@ -83,8 +82,8 @@ func (k *snapshotSink) Cancel() error { return nil }
 
 func (k *snapshotSink) Close() error {
 	s := k.store
-	s.mu.lock()
-	defer s.mu.unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if s.latest != nil && s.latest.Index > k.meta.Index {
 		return fmt.Errorf("snapshot %s is older than %s", k.meta.ID, s.latest.ID)
 	}

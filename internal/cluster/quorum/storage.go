@@ -42,7 +42,7 @@ func (c *consensus) openStorage() (empty bool, err error) {
 	c.log = &failStopLog{Store: store, running: c.running, halt: c.machine.halt}
 	c.log.healthy, c.log.endHealth = context.WithCancelCause(context.Background())
 	c.machine.logFailure = c.log.failure
-	c.snapshots = newSnapshots(dir)
+	c.snapshots = &snapshots{dir: dir}
 	var covered uint64 // the last index in the snapshot
 	if latest, _, err := c.snapshots.read(); err == nil {
 		c.snapshots.latest, covered = latest, latest.Index
@@ -74,7 +74,7 @@ func Found(dataDir manifest.Dir, f *metadata.Founding) error {
 		return err
 	}
 	members := allVoting(Member{ID: f.NodeID, Directory: f.Directory})
-	sink, err := newSnapshots(dir).Create(raft.SnapshotVersionMax, metadata.FoundingIndex, term, members, metadata.FoundingIndex, nil)
+	sink, err := (&snapshots{dir: dir}).Create(raft.SnapshotVersionMax, metadata.FoundingIndex, term, members, metadata.FoundingIndex, nil)
 	if err == nil {
 		err = snapshot{image}.Persist(sink)
 	}

@@ -10,6 +10,8 @@ import (
 	"os"
 	"slices"
 	"time"
+
+	"github.com/kauri/kauri/internal/store/iolock"
 )
 
 // Files are the paths of the PEM files of one end of a TLS connection. Each may be empty.
@@ -81,9 +83,7 @@ type Keys struct {
 	files  Files
 	logger *slog.Logger
 
-	// turn is the lock of the fields below. It is a one-slot channel because it is held
-	// while files are read, and a wait for a mutex stalls the clock of testing/synctest.
-	turn      chan struct{}
+	mu        iolock.RWMutex // guards the rest, and is held while the files are read
 	config    *tls.Config
 	loaded    contents
 	looked    time.Time
@@ -92,14 +92,14 @@ type Keys struct {
 
 // Watch reads the files, and again whenever they are needed and have changed.
 func (f Files) Watch(logger *slog.Logger) (*Keys, error) {
-	k := &Keys{files: f, logger: logger, turn: make(chan struct{}, 1)}
+	k := &Keys{files: f, logger: logger}
 	return k, k.reload()
 }
 
 // Reload reads the files at once, without waiting for a connection to need them.
 func (k *Keys) Reload() error {
-	k.turn <- struct{}{}
-	defer func() { <-k.turn }()
+	k.mu.Lock()
+	defer k.mu.Unlock()
 	k.looked = time.Now()
 	return k.reload()
 }
@@ -126,8 +126,8 @@ func (k *Keys) reload() error {
 
 // Config returns a copy of the current configuration, for one connection.
 func (k *Keys) Config() *tls.Config {
-	k.turn <- struct{}{}
-	defer func() { <-k.turn }()
+	k.mu.Lock()
+	defer k.mu.Unlock()
 	if time.Since(k.looked) >= lookInterval {
 		k.looked = time.Now()
 		if err := k.reload(); err == nil {
