@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"maps"
@@ -188,10 +189,7 @@ func Do[M Machine, R any](ctx context.Context, c *Coordinator[M], partition int3
 // Try is Do for an event that only succeeds or fails.
 func Try[M Machine](ctx context.Context, c *Coordinator[M], partition int32, event func(m M, now time.Time) error) error {
 	refusal, err := Do(ctx, c, partition, event)
-	if err != nil {
-		return err
-	}
-	return refusal
+	return cmp.Or(err, refusal)
 }
 
 // Tell gives an event to every machine that is loaded, and waits for no commit.

@@ -164,10 +164,8 @@ func (s *shard[M]) run(event func(now time.Time)) error {
 // refusalOrUnavailable passes on an error that fences a producer or a transaction
 // coordinator. Any other failure to append becomes COORDINATOR_NOT_AVAILABLE.
 func refusalOrUnavailable(err error) error {
-	for _, code := range []error{kerr.InvalidProducerEpoch, kerr.InvalidTxnState, kerr.TransactionCoordinatorFenced} {
-		if errors.Is(err, code) {
-			return err
-		}
+	if errors.Is(err, kerr.InvalidProducerEpoch) || errors.Is(err, kerr.InvalidTxnState) || errors.Is(err, kerr.TransactionCoordinatorFenced) {
+		return err
 	}
 	return errUnavailable
 }

@@ -61,10 +61,8 @@ type classicGroup struct {
 	leader                 string
 	stored                 bool // whether the log has a record of the group
 
-	members    map[string]*classicMember
-	byInstance map[string]*classicMember
+	roster[classicMember]
 	supporters map[string]int // how many members support each protocol
-	bytes      int            // of the members' metadata
 	joined     int            // members whose JoinGroup waits
 	arrivals   int            // numbers the members as they arrive
 
@@ -97,10 +95,7 @@ type classicMember struct {
 }
 
 func newClassicGroup(g *group) *classicGroup {
-	return &classicGroup{
-		group: g, state: empty, members: map[string]*classicMember{}, byInstance: map[string]*classicMember{},
-		supporters: map[string]int{}, pendingMembers: map[string]time.Time{},
-	}
+	return &classicGroup{group: g, state: empty, roster: newRoster[classicMember](), supporters: map[string]int{}, pendingMembers: map[string]time.Time{}}
 }
 
 func (c *classicGroup) vacant() bool { return c.state == empty && len(c.pendingMembers) == 0 }
@@ -174,32 +169,20 @@ func (c *classicGroup) renewSession(m *classicMember, now time.Time) {
 	c.wakeBy(m.expires)
 }
 
-// find returns the member that a request claims to be. c may be nil. A request whose
-// instance id has since got another member id is from a process that was replaced.
-func (c *classicGroup) find(id string, instance *string) (*classicMember, *kerr.Error) {
+// findIn is [roster.find], for a request that names a generation. c may be nil.
+func (c *classicGroup) findIn(generation int32, id string, instance *string) (*classicMember, error) {
 	if c == nil {
-		return nil, kerr.UnknownMemberID
+		return nil, errUnknownMember
 	}
-	m := c.members[id]
-	if text(instance) != "" {
-		if m = c.byInstance[*instance]; m != nil && m.id != id {
-			return nil, kerr.FencedInstanceID
-		}
-	}
-	if m == nil {
-		return nil, kerr.UnknownMemberID
-	}
-	return m, nil
-}
-
-// findIn is find, for a request that names a generation.
-func (c *classicGroup) findIn(generation int32, id string, instance *string) (*classicMember, *kerr.Error) {
-	m, refusal := c.find(id, instance)
-	if refusal == nil && generation != c.generation {
+	m, err := c.find(id, unlessEmpty(instance))
+	if err == nil && generation != c.generation {
 		return nil, kerr.IllegalGeneration
 	}
-	return m, refusal
+	return m, err
 }
+
+// unlessEmpty returns nil for an empty instance id, which in the classic protocol is none.
+func unlessEmpty(instance *string) *string { return nullable(text(instance)) }
 
 func (m *Machine) classicOf(id string) *classicGroup {
 	if g := m.groups[id]; g != nil {

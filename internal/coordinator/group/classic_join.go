@@ -34,8 +34,8 @@ func joinRefusal(member string, err error) *kmsg.JoinGroupResponse {
 	return &kmsg.JoinGroupResponse{ErrorCode: kerrors.Code(err), Generation: -1, MemberID: member}
 }
 
-func syncRefusal(code *kerr.Error) *kmsg.SyncGroupResponse {
-	return &kmsg.SyncGroupResponse{ErrorCode: code.Code, MemberAssignment: []byte{}}
+func syncRefusal(err error) *kmsg.SyncGroupResponse {
+	return &kmsg.SyncGroupResponse{ErrorCode: kerrors.Code(err), MemberAssignment: []byte{}}
 }
 
 // JoinGroup replies once the member has a generation. It returns what to call if
@@ -111,9 +111,9 @@ func (c *classicGroup) join(j *joinAttempt) error {
 	_, pending := c.pendingMembers[j.MemberID]
 	existing := c.byInstance[text(j.InstanceID)]
 	if j.MemberID != "" && !pending {
-		var refusal *kerr.Error
-		if existing, refusal = c.find(j.MemberID, j.InstanceID); refusal != nil {
-			return refusal
+		var err error
+		if existing, err = c.find(j.MemberID, unlessEmpty(j.InstanceID)); err != nil {
+			return err
 		}
 	}
 	if err := c.checkJoin(j, existing); err != nil {

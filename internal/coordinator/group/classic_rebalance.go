@@ -7,6 +7,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 )
 
 // rebalance moves the group to PreparingRebalance, and on from there if it has nobody
@@ -234,8 +236,8 @@ func (c *classicGroup) dismiss(now time.Time, answers []kmsg.LeaveGroupResponseM
 		answer.ErrorCode = 0
 		if _, pending := c.pendingMembers[id]; pending {
 			delete(c.pendingMembers, id)
-		} else if member, refusal := c.find(id, answer.InstanceID); refusal != nil {
-			answer.ErrorCode = refusal.Code
+		} else if member, refusal := c.find(id, unlessEmpty(answer.InstanceID)); refusal != nil {
+			answer.ErrorCode = kerrors.Code(refusal)
 		} else {
 			c.remove(member)
 		}

@@ -45,10 +45,8 @@ type consumerGroup struct {
 	epoch       records.Epoch
 	targetEpoch int32
 
-	members    map[string]*consumerMember
-	byInstance map[string]*consumerMember
-	owners     map[records.TopicIDPartition]*consumerMember
-	bytes      int // of the members' metadata
+	roster[consumerMember]
+	owners map[records.TopicIDPartition]*consumerMember
 
 	subscriptions
 }
@@ -66,7 +64,7 @@ type consumerMember struct {
 }
 
 func newConsumerGroup(g *group) *consumerGroup {
-	return &consumerGroup{group: g, members: map[string]*consumerMember{}, byInstance: map[string]*consumerMember{}, owners: map[records.TopicIDPartition]*consumerMember{}}
+	return &consumerGroup{group: g, roster: newRoster[consumerMember](), owners: map[records.TopicIDPartition]*consumerMember{}}
 }
 
 func (c *consumerGroup) setMetadata(m *consumerMember, described records.Member) {
@@ -238,13 +236,7 @@ func (c *consumerGroup) assignor() string {
 	for _, m := range c.members {
 		votes[text(m.Assignor)]++
 	}
-	best := c.config.Assignors[0]
-	for _, name := range c.config.Assignors {
-		if votes[name] > votes[best] {
-			best = name
-		}
-	}
-	return best
+	return slices.MaxFunc(c.config.Assignors, func(a, b string) int { return cmp.Compare(votes[a], votes[b]) })
 }
 
 // computeTarget makes the target assignment for the group epoch.

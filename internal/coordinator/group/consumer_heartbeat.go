@@ -87,26 +87,6 @@ func (m *Machine) consumerGroupFor(q *kmsg.ConsumerGroupHeartbeatRequest) (*cons
 	return g.consumer, nil
 }
 
-var (
-	errUnknownMember  = kerrors.Refuse(kerr.UnknownMemberID, "the group has no such member")
-	errFencedInstance = kerrors.Refuse(kerr.FencedInstanceID, "another member has taken this instance id")
-)
-
-// find returns the member that a request claims to be. With errFencedInstance it returns
-// the member that has the request's instance id.
-func (c *consumerGroup) find(id string, instance *string) (*consumerMember, error) {
-	m := c.members[id]
-	if instance != nil {
-		if m = c.byInstance[*instance]; m != nil && m.id != id {
-			return m, errFencedInstance
-		}
-	}
-	if m == nil {
-		return nil, errUnknownMember
-	}
-	return m, nil
-}
-
 func (c *consumerGroup) leave(now time.Time, q *kmsg.ConsumerGroupHeartbeatRequest, response *kmsg.ConsumerGroupHeartbeatResponse) error {
 	m, err := c.find(q.MemberID, q.InstanceID)
 	if err != nil {

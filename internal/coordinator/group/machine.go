@@ -84,6 +84,39 @@ type group struct {
 	emptySince     time.Time
 }
 
+// A roster is the members of a group of either protocol.
+type roster[M any] struct {
+	members    map[string]*M
+	byInstance map[string]*M // the static members (KIP-345)
+	bytes      int           // of the members' metadata
+}
+
+func newRoster[M any]() roster[M] {
+	return roster[M]{members: map[string]*M{}, byInstance: map[string]*M{}}
+}
+
+var (
+	errUnknownMember  = kerrors.Refuse(kerr.UnknownMemberID, "the group has no such member")
+	errFencedInstance = kerrors.Refuse(kerr.FencedInstanceID, "another member has taken this instance id")
+)
+
+// find returns the member that a request claims to be. A request whose instance id has since
+// got another member id is from a process that was replaced. With that errFencedInstance,
+// find returns the member that has the instance id.
+func (r *roster[M]) find(id string, instance *string) (*M, error) {
+	m := r.members[id]
+	if instance != nil {
+		m = r.byInstance[*instance]
+	}
+	switch {
+	case m == nil:
+		return nil, errUnknownMember
+	case m != r.members[id]:
+		return m, errFencedInstance
+	}
+	return m, nil
+}
+
 // New returns a machine without groups.
 func New(config Config) *Machine {
 	return &Machine{config: config, groups: map[string]*group{}, inTransaction: map[int64][]*group{}}
