@@ -111,6 +111,62 @@ func WithStored(static, stored Values) Values {
 	return merged
 }
 
+// A Mention is one place where a start gives one of the [ClusterDefaults].
+type Mention struct {
+	// Source is the name of a [Source], or empty for a value that was given directly.
+	Source string `json:"source,omitempty"`
+	Name   string `json:"name"`
+	// Value is in the unit of the setting's main name.
+	Value string `json:"value"`
+}
+
+// IsTyped reports whether the value was given directly, as with --set, and not by a file or a variable.
+func (m Mention) IsTyped() bool { return m.Source == "" }
+
+// Given has a start's mentions of the [ClusterDefaults], by their main names. The first mention
+// of each wins. The others are kept so that a later start which merely leaves out the winner can
+// be told from one that edits the value.
+type Given map[string][]Mention
+
+// GivenDefaults finds the [ClusterDefaults] in a start's settings. sources are what static was
+// merged from, the strongest first. Without them, every value counts as given directly.
+func GivenDefaults(static Values, sources []Source) Given {
+	given := Given{}
+	for _, d := range ClusterDefaults {
+		for _, name := range brokerNames[d.Name].brokerNames {
+			if value, gives := static[name]; gives {
+				given[d.Name] = append(given[d.Name], d.mentions(name, value, sources)...)
+			}
+		}
+	}
+	return given
+}
+
+// mentions lists the sources that give one name, and first the one whose value was merged.
+func (d ClusterDefault) mentions(name, merged string, sources []Source) []Mention {
+	found := []Mention{{Name: name, Value: inUnitOf(d.Name, Origin{Name: name, Value: merged})}}
+	attributed := false
+	for _, source := range sources {
+		value, gives := source.Values[name]
+		switch {
+		case !gives:
+		case value == merged && !attributed:
+			found[0].Source, attributed = source.Name, true
+		default:
+			found = append(found, Mention{Source: source.Name, Name: name, Value: inUnitOf(d.Name, Origin{Name: name, Value: value})})
+		}
+	}
+	return found
+}
+
+// Winner returns the value that a start gives a setting, if it gives any.
+func (g Given) Winner(name string) (value string, gives bool) {
+	if len(g[name]) == 0 {
+		return "", false
+	}
+	return g[name][0].Value, true
+}
+
 // Expiry has those of the [ClusterDefaults] that are not defaults for topics. They can change while brokers run.
 type Expiry struct {
 	Offsets, TransactionalIDs, Producers time.Duration
@@ -122,4 +178,37 @@ func ResolveExpiry(layers Layers) (Expiry, error) {
 	var b Broker
 	err := resolve(b.table(), nil, layers)
 	return b.Expiry, err
+}
+
+// version1Names are the only settings that a node of the metadata's version 1
+// accepts in it: each topic's setting, and beside it the broker's default for it.
+// The list describes a released program, so it never changes.
+var version1Names = []string{
+	"cleanup.policy", "log.cleanup.policy",
+	"retention.ms", "log.retention.ms",
+	"retention.bytes", "log.retention.bytes",
+	"segment.bytes", "log.segment.bytes",
+	"segment.ms", "log.roll.ms",
+	"delete.retention.ms", "log.cleaner.delete.retention.ms",
+	"min.compaction.lag.ms", "log.cleaner.min.compaction.lag.ms",
+	"max.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms",
+	"min.cleanable.dirty.ratio", "log.cleaner.min.cleanable.ratio",
+	"max.message.bytes", "message.max.bytes",
+	"compression.type",
+	"message.timestamp.type", "log.message.timestamp.type",
+	"message.timestamp.before.max.ms", "log.message.timestamp.before.max.ms",
+	"message.timestamp.after.max.ms", "log.message.timestamp.after.max.ms",
+	"flush.messages", "log.flush.interval.messages",
+	"flush.ms", "log.flush.interval.ms",
+	"min.insync.replicas",
+	"unclean.leader.election.enable",
+}
+
+// FitsVersion1 reports whether a node of the metadata's version 1 accepts a topic's setting
+// or a broker's dynamic setting. Such a node disregards all the settings of a topic that has
+// any other name, or segments smaller than 1 MiB.
+func FitsVersion1(name, value string) bool {
+	const leastSegmentBytes = 1 << 20
+	isSegmentSize := name == "segment.bytes" || name == "log.segment.bytes"
+	return slices.Contains(version1Names, name) && (!isSegmentSize || checkedNumber(strings.TrimSpace(value)) >= leastSegmentBytes)
 }

@@ -135,11 +135,14 @@ func ResolveTopic(own Values, broker Layers) (Topic, error) {
 	if err == nil && t.MinLag > t.MaxLag {
 		err = errors.New("min.compaction.lag.ms cannot be above max.compaction.lag.ms")
 	}
-	if isSetForTopic(timestampDifference, own, broker) {
-		if !isSetForTopic("message.timestamp.before.max.ms", own, broker) {
+	isSet := func(name string) bool {
+		return topicNames[name].origins(own, broker)[0].Source != kmsg.ConfigSourceDefaultConfig
+	}
+	if isSet(timestampDifference) {
+		if !isSet("message.timestamp.before.max.ms") {
 			t.MaxPast = t.maxDifference
 		}
-		if !isSetForTopic("message.timestamp.after.max.ms", own, broker) {
+		if !isSet("message.timestamp.after.max.ms") {
 			t.MaxFuture = t.maxDifference
 		}
 	}
@@ -183,12 +186,6 @@ func checkTopicNames(own Values) error {
 		return errManyForeignSettings
 	}
 	return nil
-}
-
-// isSetForTopic reports whether a topic, or its broker as a default, has a value for a setting.
-func isSetForTopic(name string, own Values, broker Layers) bool {
-	hasDefault := func(layer Layer) bool { return hasAny(layer.Values, topicNames[name].brokerName()) }
-	return hasAny(own, name) || slices.ContainsFunc(broker, hasDefault)
 }
 
 // SyncsEach reports whether every append waits for the disk.

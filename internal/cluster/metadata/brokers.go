@@ -135,13 +135,12 @@ type UnregisterBroker struct {
 }
 
 func (c UnregisterBroker) apply(m *Image) error {
-	if !slices.Contains(m.Nodes(), c.ID) {
+	switch {
+	case !slices.Contains(m.Nodes(), c.ID):
 		return kerrors.Refuse(kerr.BrokerIDNotRegistered, "there is no node %d", c.ID)
-	}
-	if slices.Equal(m.Voters, []int32{c.ID}) {
+	case slices.Equal(m.Voters, []int32{c.ID}):
 		return kerrors.Refuse(kerr.InvalidRequest, "node %d is the only voter; promote another first", c.ID)
-	}
-	if m.Serves(c.ID) {
+	case m.Serves(c.ID):
 		return kerrors.Refuse(kerr.InvalidRequest, "node %d is up; stop it first, and before that demote it if it is one of two voters", c.ID)
 	}
 	for t := range m.Topics() {

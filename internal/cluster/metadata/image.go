@@ -18,6 +18,8 @@ package metadata
 
 import (
 	"cmp"
+	"encoding/json"
+	"fmt"
 	"iter"
 	"maps"
 	"slices"
@@ -27,6 +29,7 @@ import (
 
 	"github.com/kauri/kauri/internal/security/acl"
 	"github.com/kauri/kauri/internal/security/auth"
+	"github.com/kauri/kauri/internal/store/manifest"
 )
 
 // NoLeader is the leader of a partition that has none.
@@ -234,6 +237,14 @@ type Ref struct {
 // ref is promoted to the types that embed a Ref, for editEach.
 func (r Ref) ref() Ref { return r }
 
+// Ref names a partition by its topic's id, as commands do. For an unknown topic it names none.
+func (m *Image) Ref(topic string, index int32) Ref {
+	if t := m.Topic(topic); t != nil {
+		return Ref{Topic: t.ID, Index: index}
+	}
+	return Ref{Index: -1}
+}
+
 // Partition returns the partition that ref names, or nil.
 func (m *Image) Partition(ref Ref) *Partition {
 	if t := m.TopicByID(ref.Topic); t != nil && ref.Index >= 0 && int(ref.Index) < len(t.Partitions) {
@@ -261,4 +272,36 @@ func editEach[T interface{ ref() Ref }](m *Image, items []T, edit func(T, *Parti
 			})
 		}
 	}
+}
+
+type storedImage struct {
+	facts
+	Topics  []*Topic `json:"topics"`
+	Deleted []ID     `json:"deleted"`
+}
+
+// MarshalJSON writes the image as a snapshot holds it.
+func (m *Image) MarshalJSON() ([]byte, error) {
+	deleted := func(yield func(ID) bool) { m.deleted.Ascend(yield) }
+	return json.Marshal(storedImage{m.facts, slices.Collect(m.Topics()), slices.Collect(deleted)})
+}
+
+// DecodeImage reads a snapshot. It gives [manifest.ErrVersion] for that of a later release.
+func DecodeImage(data []byte) (*Image, error) {
+	var stored storedImage
+	if err := decodeStrictly(data, &stored); err != nil {
+		return nil, err
+	}
+	if stored.RaisedTo > LatestVersion {
+		return nil, fmt.Errorf("%w: metadata of version %d, and this release reads %d", manifest.ErrVersion, stored.RaisedTo, LatestVersion)
+	}
+	m := NewImage()
+	m.facts = stored.facts
+	for _, t := range stored.Topics {
+		m.put(t)
+	}
+	for _, id := range stored.Deleted {
+		m.deleted.ReplaceOrInsert(id)
+	}
+	return m, nil
 }

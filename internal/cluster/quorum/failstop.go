@@ -23,11 +23,11 @@ import (
 	"errors"
 	"fmt"
 	"sync/atomic"
-	"syscall"
 
 	"github.com/hashicorp/raft"
 
 	"github.com/kauri/kauri/internal/kafka/retry"
+	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/raftlog"
 	"github.com/kauri/kauri/vfs"
@@ -99,7 +99,7 @@ func (l *failStopLog) DeleteRange(low, high uint64) error {
 // GetLog fails the log at an entry that cannot be read, and gives raft a no-op in its place.
 func (l *failStopLog) GetLog(index uint64, entry *raft.Log) error {
 	err := l.Store.GetLog(index, entry)
-	for (errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)) && retry.Sleep(l.running, retryPause) {
+	for manifest.OutOfDescriptors(err) && retry.Sleep(l.running, retryPause) {
 		err = l.Store.GetLog(index, entry)
 	}
 	switch {

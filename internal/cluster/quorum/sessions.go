@@ -69,8 +69,7 @@ func (s *sessions) expired(image *metadata.Image, now time.Time, timeout time.Du
 
 // fenceExpired runs until the node closes, and acts while the node is the controller.
 func (s *sessions) fenceExpired(c *consensus) {
-	var term uint64
-	s.reset()
+	var term uint64 // no leader has the term 0, so the first round resets the sessions
 	timeout, last := c.config.Session, time.Now()
 	for retry.Sleep(c.running, timeout/20) {
 		now := time.Now()

@@ -22,6 +22,9 @@ const (
 	TransactionsTopic = "__transaction_state"
 )
 
+// IsInternal reports whether a topic is one of the coordinators', which only the broker writes to.
+func IsInternal(topic string) bool { return topic == OffsetsTopic || topic == TransactionsTopic }
+
 // PartitionFor returns the partition for a group id or a transactional id. Like Kafka,
 // it uses Java's String.hashCode.
 func PartitionFor(key string, partitions int) int32 {

@@ -40,8 +40,6 @@ func (s *Server) apiVersions(_ *Call, request *kmsg.ApiVersionsRequest) *kmsg.Ap
 // unsupportedAPIVersions answers an ApiVersions request that is too new. It goes out in
 // the layout of version 0, and the client tries again with the version that it names.
 func unsupportedAPIVersions() *kmsg.ApiVersionsResponse {
-	response := kmsg.NewPtrApiVersionsResponse()
-	response.ErrorCode = kerr.UnsupportedVersion.Code
-	response.ApiKeys = []kmsg.ApiVersionsResponseApiKey{{ApiKey: apiVersionsKey, MaxVersion: maxAPIVersions}}
-	return response
+	itself := kmsg.ApiVersionsResponseApiKey{ApiKey: apiVersionsKey, MaxVersion: maxAPIVersions}
+	return &kmsg.ApiVersionsResponse{ErrorCode: kerr.UnsupportedVersion.Code, ApiKeys: []kmsg.ApiVersionsResponseApiKey{itself}}
 }

@@ -57,13 +57,15 @@ func attribute(oid string, encoded []byte) string {
 type NameRules []nameRule
 
 type nameRule struct {
-	pattern           *regexp.Regexp
-	replacement, fold string // fold is L for lower case, U for upper case, or empty
+	pattern     *regexp.Regexp
+	replacement string
+	fold        func(name string) string
 }
 
 var (
 	ruleSyntax = regexp.MustCompile(`^\s*(?:DEFAULT|RULE:((?:\\.|[^\\/])*)/((?:\\.|[^\\/])*)/([LU]?))\s*(?:,|$)`)
 	javaGroup  = regexp.MustCompile(`\\.|\$\d`)
+	folds      = map[string]func(string) string{"L": strings.ToLower, "U": strings.ToUpper, "": func(name string) string { return name }}
 )
 
 // ParseNameRules reads ssl.principal.mapping.rules.
@@ -77,7 +79,7 @@ func ParseNameRules(text string) (rules NameRules, err error) {
 		if !strings.Contains(found[0], "RULE:") { // DEFAULT keeps the whole subject
 			found[1], found[2] = "(?s:.*)", "$0"
 		}
-		rule := nameRule{fold: found[3], replacement: javaGroup.ReplaceAllStringFunc(found[2], func(part string) string {
+		rule := nameRule{fold: folds[found[3]], replacement: javaGroup.ReplaceAllStringFunc(found[2], func(part string) string {
 			if part[0] == '$' { // Go would read $1x as one name
 				return "${" + part[1:] + "}"
 			}
@@ -94,16 +96,8 @@ func ParseNameRules(text string) (rules NameRules, err error) {
 // User returns the name for a subject.
 func (rules NameRules) User(subject string) (string, error) {
 	for _, r := range rules {
-		if !r.pattern.MatchString(subject) {
-			continue
-		}
-		switch name := r.pattern.ReplaceAllString(subject, r.replacement); r.fold {
-		case "L":
-			return strings.ToLower(name), nil
-		case "U":
-			return strings.ToUpper(name), nil
-		default:
-			return name, nil
+		if r.pattern.MatchString(subject) {
+			return r.fold(r.pattern.ReplaceAllString(subject, r.replacement)), nil
 		}
 	}
 	return "", fmt.Errorf("none of ssl.principal.mapping.rules matches %q", subject)

@@ -25,11 +25,10 @@ type Login func(message []byte) (answer []byte, user string, err error)
 
 // Begin starts a login by one of the [Mechanisms].
 func (u Users) Begin(mechanism string) Login {
-	switch mechanism {
-	case SHA256.String():
-		return (&scramLogin{users: u, hash: SHA256}).step
-	case SHA512.String():
-		return (&scramLogin{users: u, hash: SHA512}).step
+	for _, h := range []Hash{SHA256, SHA512} {
+		if mechanism == h.String() {
+			return (&scramLogin{users: u, hash: h}).step
+		}
 	}
 	return u.plain
 }
