@@ -251,10 +251,12 @@ func (q *queue) reserve(bytes int64) error {
 		}
 		return err
 	})
-	if err == nil {
-		q.reserved = want
+	if err != nil {
+		return err
 	}
-	return err
+	q.reserved = want
+	// The flusher may have failed during the stall, and nothing may be written after that.
+	return q.health.failed()
 }
 
 // end returns the position at which the next batch would start.

@@ -1,11 +1,13 @@
 package partition_test
 
 import (
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/kauri/kauri/partition"
+	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/retention"
 	"github.com/kauri/kauri/vfs"
 )
@@ -41,4 +43,32 @@ func TestNoMutexIsHeldAcrossAWaitForTheDisk(t *testing.T) {
 			})
 		})
 	}
+}
+
+// An arrival reserves space without the queue's mutex, so the write before it can fail meanwhile.
+func TestNothingIsWrittenAfterAFailureDuringAReservation(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		fsys := vfs.NewMemory()
+		l := openLog(t, "/log", partition.Options{FS: fsys, NoSync: true})
+		enqueue := func(offset int64, size int) error {
+			batch, _ := record.Encode(offset, record.Options{}, record.Record{Value: make([]byte, size)})
+			return errOf(l.EnqueueBatch(batch))
+		}
+		noError(t, enqueue(0, 1))
+		writes := 0
+		fsys.Intercept(func(op vfs.Op) error {
+			if op.Kind == vfs.OpReserve {
+				time.Sleep(time.Minute)
+			} else if op.Kind == vfs.OpWrite {
+				writes++
+				time.Sleep(time.Second)
+				return syscall.EIO
+			}
+			return nil
+		})
+		go func() { _ = enqueue(1, 1) }()
+		synctest.Wait()
+		wantError(t, enqueue(2, 1<<20), syscall.EIO)
+		wantEqual(t, "writes", writes, 1)
+	})
 }
