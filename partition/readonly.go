@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"time"
 
@@ -50,6 +51,17 @@ func (w *watcher) recheck(readErr error) {
 		expected := readErr == nil || errors.Is(readErr, ErrOutOfRange) || errors.Is(readErr, ErrNotFound)
 		_ = w.look(!expected) // the read's own outcome stands unless the view moves
 	}
+}
+
+// A watchedFile spares a scan the recheck for each batch that came from its read-ahead buffer.
+type watchedFile struct {
+	file      io.ReaderAt
+	rechecked bool // since the last read
+}
+
+func (f *watchedFile) ReadAt(p []byte, position int64) (int, error) {
+	f.rechecked = false
+	return f.file.ReadAt(p, position)
 }
 
 // poll returns a channel that tells a waiting reader when to refresh.

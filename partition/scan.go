@@ -180,7 +180,6 @@ func (s *scan) readSegment(v *view) error {
 	if err := batches.SeekOffset(s.next); err != nil {
 		return err
 	}
-	reads := -1
 	_, until := v.extent(seg)
 	aborts := abortFilter{log: l, until: min(until, s.end(v))}
 	for s.next < s.stop {
@@ -188,8 +187,8 @@ func (s *scan) readSegment(v *view) error {
 		if err != nil && !errors.Is(err, io.EOF) {
 			return err
 		}
-		if reads != batches.Reads() {
-			reads = batches.Reads()
+		if file := batches.watched; file != nil && !file.rechecked {
+			file.rechecked = true
 			l.views.watcher.recheck(nil)
 		}
 		if l.views.version.Load() != v.version {

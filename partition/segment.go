@@ -158,6 +158,7 @@ type segmentReader struct {
 	cache   *segmentCache
 	handle  *handle
 	indexes segment.Indexes
+	watched *watchedFile // nil unless the log is ReadOnly
 }
 
 // open reads what v shows of a segment. Close the reader afterwards.
@@ -168,7 +169,12 @@ func (v *view) open(seg *logSegment) (segmentReader, error) {
 	}
 	summary, _ := v.extent(seg)
 	source := v.cache.dir.source(h.file, h.path, summary.Base, summary.Size)
-	r := segmentReader{Reader: *segment.NewReader(source), cache: v.cache, handle: h, indexes: h.indexes}
+	r := segmentReader{cache: v.cache, handle: h, indexes: h.indexes}
+	if v.cache.views.watcher != nil {
+		r.watched = &watchedFile{file: h.file}
+		source.File = r.watched
+	}
+	r.Reader = *segment.NewReader(source)
 	if seg.live {
 		r.indexes = v.indexes
 	}

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 
 	"github.com/kauri/kauri/internal/store/manifest"
+	"github.com/kauri/kauri/internal/store/txnindex"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/segment"
 	"github.com/kauri/kauri/vfs"
@@ -52,9 +53,9 @@ func (v *view) collectAborted(seg *logSegment, from, until int64, found *[]segme
 		return false, err
 	}
 	defer batches.close()
-	for aborted := range batches.indexes.Aborts.From(from) {
+	for aborted := range txnindex.From(batches.indexes.Aborts, from) {
 		if aborted.FirstOffset < until {
-			*found = append(*found, aborted)
+			*found = append(*found, segment.Aborted(aborted))
 		}
 		if aborted.LastStableOffset >= until {
 			return true, nil
@@ -69,7 +70,7 @@ type abortFilter struct {
 	log     *Log
 	until   int64
 	loaded  bool
-	aborted segment.AbortSet
+	aborted txnindex.Set
 }
 
 func (a *abortFilter) isAborted(batch record.Batch) (bool, error) {
@@ -79,7 +80,7 @@ func (a *abortFilter) isAborted(batch record.Batch) (bool, error) {
 			return false, err
 		}
 		for _, aborted := range all {
-			a.aborted.Add(aborted)
+			a.aborted.Add(aborted.ProducerID, aborted.FirstOffset, aborted.LastOffset)
 		}
 		a.loaded = true
 	}

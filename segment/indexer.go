@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/kauri/kauri/index"
+	"github.com/kauri/kauri/internal/store/txnindex"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/timeindex"
 )
@@ -46,7 +47,7 @@ type Summary struct {
 type Indexes struct {
 	Offsets index.Index
 	Times   timeindex.Index
-	Aborts  AbortIndex
+	Aborts  []byte // as in the .txnindex file; see [ParseTxnIndex]
 }
 
 // TimeFloor returns an offset below which no record in the segment is stamped
@@ -208,7 +209,7 @@ func (x *Indexer) addTransactional(batch record.Batch) {
 		x.summary.Aborts++
 	}
 	if aborted, ok := x.open.Add(batch); ok {
-		x.indexes.Aborts = aborted.appendTo(x.indexes.Aborts)
+		x.indexes.Aborts = txnindex.Append(x.indexes.Aborts, txnindex.Entry(aborted))
 	}
 }
 

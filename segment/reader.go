@@ -66,10 +66,6 @@ func (r *Reader) Position() int64 { return r.position }
 // NextOffset returns the offset after the batch last read or skipped.
 func (r *Reader) NextOffset() int64 { return r.next }
 
-// Reads counts the Reader's reads of the file. A caller that shares the file with a writer
-// need check for a truncation only when the count has risen.
-func (r *Reader) Reads() int { return r.window.reads }
-
 // MoveTo puts the Reader at a position where a batch starts, and tells it the
 // offset that follows the batch before.
 func (r *Reader) MoveTo(position, next int64) {

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/kauri/kauri/index"
+	"github.com/kauri/kauri/internal/store/txnindex"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/segment"
 	"github.com/kauri/kauri/timeindex"
@@ -155,7 +156,7 @@ func TestResumingGivesTheSameFilesAsOneRun(t *testing.T) {
 
 func TestABatchIsDecidedByItsProducersNextMarker(t *testing.T) {
 	open, got := segment.Transactions{}, ""
-	var aborted segment.AbortSet
+	var aborted txnindex.Set
 	words := strings.Fields("1 2 1 1- 1 2+ 2 1+ 1- 1 2- 1") // a producer's batch, its abort or its commit
 	for offset, word := range words {
 		producer := record.Producer{ID: int64(word[0])}
@@ -164,7 +165,7 @@ func TestABatchIsDecidedByItsProducersNextMarker(t *testing.T) {
 			batch = record.EncodeMarker(int64(offset), producer, record.Marker{Commit: word[1] == '+'}, time.Time{})
 		}
 		if ended, ok := open.Add(batch); ok {
-			aborted.Add(ended)
+			aborted.Add(ended.ProducerID, ended.FirstOffset, ended.LastOffset)
 		}
 	}
 	for offset, word := range words {

@@ -23,7 +23,6 @@ type window struct {
 	start  int64 // position of data[0]
 	data   []byte
 	ahead  int // size of the next read
-	reads  int // how many there have been
 	pooled *[fullRead]byte
 	large  []byte // for a batch that outgrows pooled
 	given  bool   // the caller keeps what it is given, so every read gets new memory
@@ -69,7 +68,6 @@ func (w *window) fill(position int64, length int) error {
 	}
 	buffer := w.buffer(int(min(int64(size), w.end-position)))
 	w.ahead *= 2
-	w.reads++
 
 	have := copy(buffer, kept)
 	n, err := w.file.ReadAt(buffer[have:], position+int64(have))

@@ -1,6 +1,7 @@
 package compact
 
 import (
+	"github.com/kauri/kauri/internal/store/txnindex"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/segment"
 )
@@ -11,7 +12,7 @@ type Outcomes struct {
 	start, limit, below int64
 
 	open    segment.Transactions
-	aborted segment.AbortSet
+	aborted txnindex.Set
 }
 
 // NewOutcomes starts on a log that is to be cleaned up to limit. Offer it each
@@ -37,7 +38,7 @@ func (o *Outcomes) Add(batch record.Batch) bool {
 	}
 	if last >= o.start {
 		if a, ok := o.open.Add(batch); ok && a.FirstOffset < o.limit {
-			o.aborted.Add(a)
+			o.aborted.Add(a.ProducerID, a.FirstOffset, a.LastOffset)
 		}
 	}
 	return last+1 < o.below && (last < o.limit || o.Limit() < o.limit)

@@ -6,8 +6,8 @@ import (
 	"math"
 	"slices"
 
+	"github.com/kauri/kauri/internal/store/txnindex"
 	"github.com/kauri/kauri/record"
-	"github.com/kauri/kauri/segment"
 )
 
 // A Comparison is the result of [Diff]. Its arrays follow the order of the logs.
@@ -50,7 +50,7 @@ type differ struct {
 	from     int64
 	capacity int
 	seed     maphash.Seed
-	aborted  []segment.AbortSet // of both logs, read at the first need
+	aborted  []txnindex.Set // of both logs, read at the first need
 
 	result      Comparison
 	unexplained [2]map[uint64]missingRecord // by the log that lacks the record, and the hash of its key

@@ -8,6 +8,7 @@ import (
 
 	"github.com/kauri/kauri/index"
 	"github.com/kauri/kauri/internal/store/manifest"
+	"github.com/kauri/kauri/internal/store/txnindex"
 	"github.com/kauri/kauri/segment"
 	"github.com/kauri/kauri/timeindex"
 )
@@ -180,7 +181,7 @@ func (c *txnCheck) add(batch Batch) {
 
 func (c *txnCheck) failUnmatched() {
 	entry := c.file.Aborts[c.entry]
-	c.fail(txnEntrySize, entry.LastOffset, fmt.Sprintf("the entry matches no abort marker of producer %d", entry.ProducerID))
+	c.fail(txnindex.EntrySize, entry.LastOffset, fmt.Sprintf("the entry matches no abort marker of producer %d", entry.ProducerID))
 }
 
 // checkListed checks that an aborted transaction with a record at offset first has an entry
@@ -189,7 +190,7 @@ func (c *txnCheck) checkListed(producer, first int64, end txnEnd) {
 	if c.fault != nil || c.suspended || !end.aborted || c.file != nil && c.file.Fault != nil {
 		return
 	}
-	fault := Fault{File: c.path, Position: int64(max(end.entry, 0) * txnEntrySize), Offset: first, InIndex: true}
+	fault := Fault{File: c.path, Position: int64(max(end.entry, 0) * txnindex.EntrySize), Offset: first, InIndex: true}
 	switch {
 	case end.entry < 0 && c.required:
 		fault.Cause = fmt.Sprintf("producer %d's abort at offset %d is not listed, so Kafka would serve its records as committed", producer, end.offset)

@@ -12,13 +12,11 @@ import (
 
 	"github.com/kauri/kauri/index"
 	"github.com/kauri/kauri/internal/store/manifest"
+	"github.com/kauri/kauri/internal/store/txnindex"
 	"github.com/kauri/kauri/segment"
 	"github.com/kauri/kauri/timeindex"
 	"github.com/kauri/kauri/vfs"
 )
-
-// txnEntrySize is the size in bytes of an entry of a .txnindex file.
-const txnEntrySize = 34
 
 // maxIndexBytes is more than an index of the largest segment takes, even with an entry for
 // every batch.
@@ -79,7 +77,7 @@ func readIndex(path string, base int64, ext string) (*IndexFile, error) {
 		used = len(x.Times.Bytes())
 	default:
 		x.Aborts, err = segment.ParseTxnIndex(data)
-		used = len(x.Aborts) * txnEntrySize
+		used = len(x.Aborts) * txnindex.EntrySize
 	}
 	if err == nil {
 		x.Padding = int64(len(data) - used)

@@ -5,14 +5,14 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/kauri/kauri/internal/store/txnindex"
 	"github.com/kauri/kauri/record"
-	"github.com/kauri/kauri/segment"
 )
 
 // ErrUndecided reports a transaction that has no marker yet.
 var ErrUndecided = errors.New("a transaction is still open")
 
-// Outcomes tells which of a log's batches were aborted, by the rule of [segment.AbortSet].
+// Outcomes tells which of a log's batches were aborted, by the rule of segment.Transactions.
 // It trusts no .txnindex. A second Reader, the scout, goes ahead as far as the marker that
 // decides the batch in question.
 //
@@ -21,7 +21,7 @@ var ErrUndecided = errors.New("a transaction is still open")
 type Outcomes struct {
 	log     *Log
 	scout   *Reader
-	aborted segment.AbortSet
+	aborted txnindex.Set
 
 	decidedBelow map[int64]int64 // by producer: the offset after its latest marker
 	scouted      int64           // the offset after the scout's latest batch
@@ -77,12 +77,12 @@ func (o *Outcomes) note(batch Batch) {
 		return
 	}
 	id := batch.Producer().ID
-	hidden := segment.Aborted{ProducerID: id, FirstOffset: o.decidedBelow[id], LastOffset: batch.BaseOffset()}
+	hiddenFrom, hiddenUntil := o.decidedBelow[id], batch.BaseOffset()
 	if marker.Commit {
-		hidden.LastOffset = min(hidden.LastOffset, o.damageAt)
+		hiddenUntil = min(hiddenUntil, o.damageAt)
 	}
-	if hidden.FirstOffset < hidden.LastOffset {
-		o.aborted.Add(hidden)
+	if hiddenFrom < hiddenUntil {
+		o.aborted.Add(id, hiddenFrom, hiddenUntil)
 	}
 	o.decidedBelow[id] = o.scouted
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 
+	"github.com/kauri/kauri/internal/store/txnindex"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/segment"
 )
@@ -56,7 +57,7 @@ func (s *stream) advance() (err error) {
 func (s *stream) covers(offset int64) bool { return !s.ended || offset < s.reader.end }
 
 // readAborts finds a log's aborted transactions by reading it from an offset on.
-func readAborts(l *Log, from int64) (found segment.AbortSet, err error) {
+func readAborts(l *Log, from int64) (found txnindex.Set, err error) {
 	reader := l.NewReader(From(from))
 	defer reader.Close()
 	open := segment.Transactions{}
@@ -69,7 +70,7 @@ func readAborts(l *Log, from int64) (found segment.AbortSet, err error) {
 			return found, err
 		}
 		if aborted, ok := open.Add(batch.Batch); ok {
-			found.Add(aborted)
+			found.Add(aborted.ProducerID, aborted.FirstOffset, aborted.LastOffset)
 		}
 	}
 }
