@@ -9,44 +9,22 @@
 package codec
 
 import (
+	"bytes"
 	"errors"
 	"io"
-	"sync"
 )
 
 // ErrLimit means that data inflates to more than the caller allows.
 var ErrLimit = errors.New("inflates past the limit")
 
-// pool hands out a zero T when it has no used one.
-type pool[T gzipWriter | gzipReader | lz4Writer | lz4Reader | zstdWriter | zstdReader] struct {
-	used sync.Pool
-}
-
-func (p *pool[T]) get() *T {
-	if v, ok := p.used.Get().(*T); ok {
-		return v
-	}
-	return new(T)
-}
-
-func (p *pool[T]) put(v *T) { p.used.Put(v) }
-
-// sink is an io.Writer that appends to a slice.
-type sink struct{ buf []byte }
-
-func (s *sink) Write(p []byte) (int, error) {
-	s.buf = append(s.buf, p...)
-	return len(p), nil
-}
-
-// fill sends src through w, which writes to s, and returns dst with the output appended. s
-// forgets dst afterwards, since s goes back to a pool.
-func (s *sink) fill(w io.WriteCloser, dst, src []byte) ([]byte, error) {
-	s.buf = dst
+// appendThrough sends src through w, which writes to out, and returns dst with the output
+// appended. out forgets dst afterwards, since out goes back to a pool.
+func appendThrough(w io.WriteCloser, out *bytes.Buffer, dst, src []byte) ([]byte, error) {
+	*out = *bytes.NewBuffer(dst)
+	defer func() { *out = bytes.Buffer{} }()
 	_, err := w.Write(src)
 	err = errors.Join(err, w.Close())
-	dst, s.buf = s.buf, nil
-	return dst, err
+	return out.Bytes(), err
 }
 
 // nextCapacity returns the buffer size to try after have bytes were too few. It works in

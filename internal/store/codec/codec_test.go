@@ -45,25 +45,25 @@ func appendBareSnappy(dst, src []byte) ([]byte, error) {
 }
 
 func appendFullLZ4(dst, src []byte) ([]byte, error) {
-	var out sink
+	var out bytes.Buffer
 	w := lz4.NewWriter(&out)
 	err := w.Apply(lz4.BlockSizeOption(lz4.Block256Kb), lz4.BlockChecksumOption(true), lz4.SizeOption(uint64(len(src))))
 	if err != nil {
 		return nil, err
 	}
-	return out.fill(w, dst, src)
+	return appendThrough(w, &out, dst, src)
 }
 
 // appendStreamedZstd declares a window and no size, like Kafka's Java client.
 func appendStreamedZstd(dst, src []byte) ([]byte, error) {
-	out := sink{dst}
+	out := *bytes.NewBuffer(dst)
 	w, err := zstd.NewWriter(&out, zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(2<<20))
 	if err != nil {
 		return nil, err
 	}
 	_, err = w.Write(src)
 	err = errors.Join(err, w.Flush(), w.Close())
-	return out.buf, err
+	return out.Bytes(), err
 }
 
 // text returns n bytes that mix noise with long repeats.
@@ -135,7 +135,7 @@ func roundTripConcurrently(t *testing.T) {
 }
 
 func TestConcurrentUseInAndOutOfBubbles(t *testing.T) {
-	zstdWriters, zstdReaders = pool[zstdWriter]{}, pool[zstdReader]{} // so that the bubble makes its own
+	zstdEncoders, zstdDecoders = sync.Pool{}, sync.Pool{} // so that the bubble makes its own
 	synctest.Test(t, roundTripConcurrently)
 	roundTripConcurrently(t)
 	synctest.Test(t, roundTripConcurrently)

@@ -2,12 +2,13 @@ package codec
 
 import (
 	"bytes"
+	"sync"
 
 	"github.com/klauspost/compress/gzip"
 )
 
 type gzipWriter struct {
-	out sink
+	out bytes.Buffer
 	w   *gzip.Writer
 }
 
@@ -17,25 +18,22 @@ type gzipReader struct {
 }
 
 var (
-	gzipWriters pool[gzipWriter]
-	gzipReaders pool[gzipReader]
+	gzipWriters = sync.Pool{New: func() any { return &gzipWriter{w: gzip.NewWriter(nil)} }}
+	gzipReaders = sync.Pool{New: func() any { return new(gzipReader) }}
 )
 
 // AppendGzip appends src to dst as a gzip stream.
 func AppendGzip(dst, src []byte) ([]byte, error) {
-	z := gzipWriters.get()
-	defer gzipWriters.put(z)
-	if z.w == nil {
-		z.w = gzip.NewWriter(&z.out)
-	}
+	z := gzipWriters.Get().(*gzipWriter)
+	defer gzipWriters.Put(z)
 	z.w.Reset(&z.out)
-	return z.out.fill(z.w, dst, src)
+	return appendThrough(z.w, &z.out, dst, src)
 }
 
 // DecodeGzip inflates a gzip stream.
 func DecodeGzip(buf, src []byte, limit int) ([]byte, error) {
-	z := gzipReaders.get()
-	defer gzipReaders.put(z)
+	z := gzipReaders.Get().(*gzipReader)
+	defer gzipReaders.Put(z)
 	z.in.Reset(src)
 	defer z.in.Reset(nil)
 	if err := z.r.Reset(&z.in); err != nil {

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"math"
+	"sync"
 
 	"github.com/pierrec/lz4/v4"
 )
@@ -24,7 +25,7 @@ const (
 )
 
 type lz4Writer struct {
-	out sink
+	out bytes.Buffer
 	w   *lz4.Writer
 }
 
@@ -34,23 +35,20 @@ type lz4Reader struct {
 }
 
 var (
-	lz4Writers pool[lz4Writer]
-	lz4Readers pool[lz4Reader]
+	lz4Writers = sync.Pool{New: func() any { return &lz4Writer{w: lz4.NewWriter(nil)} }}
+	lz4Readers = sync.Pool{New: func() any { return &lz4Reader{r: lz4.NewReader(nil)} }}
 )
 
 // AppendLZ4 appends src to dst as the LZ4 frame that Kafka writes: independent
 // blocks of 64 KiB, without checksums.
 func AppendLZ4(dst, src []byte) ([]byte, error) {
-	z := lz4Writers.get()
-	defer lz4Writers.put(z)
-	if z.w == nil {
-		z.w = lz4.NewWriter(&z.out)
-	}
+	z := lz4Writers.Get().(*lz4Writer)
+	defer lz4Writers.Put(z)
 	z.w.Reset(&z.out)
 	if err := z.w.Apply(lz4Options...); err != nil {
 		return nil, err
 	}
-	return z.out.fill(z.w, dst, src)
+	return appendThrough(z.w, &z.out, dst, src)
 }
 
 var lz4Options = []lz4.Option{lz4.BlockSizeOption(lz4.Block64Kb), lz4.ChecksumOption(false)}
@@ -60,13 +58,10 @@ func DecodeLZ4(buf, src []byte, limit int) ([]byte, error) {
 	if err := checkLZ4Frame(src); err != nil {
 		return nil, err
 	}
-	z := lz4Readers.get()
-	defer lz4Readers.put(z)
+	z := lz4Readers.Get().(*lz4Reader)
+	defer lz4Readers.Put(z)
 	z.in.Reset(src)
 	defer z.in.Reset(nil)
-	if z.r == nil {
-		z.r = lz4.NewReader(&z.in)
-	}
 	z.r.Reset(&z.in)
 	return readAll(buf, z.r, limit)
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"sync"
 	"time"
 
 	"github.com/klauspost/compress/zstd"
@@ -22,14 +23,7 @@ const maxZstdWindow = 1 << 27
 // one. With the slack, an error is damage unless the output has outgrown its planned size.
 const zstdSlack = 128<<10 + 64
 
-type zstdWriter struct{ e *zstd.Encoder }
-
-type zstdReader struct{ d *zstd.Decoder }
-
-var (
-	zstdWriters pool[zstdWriter]
-	zstdReaders pool[zstdReader]
-)
+var zstdEncoders, zstdDecoders sync.Pool
 
 // inBubble reports whether the caller runs under testing/synctest, whose clock has no
 // monotonic reading. A zstd encoder or decoder holds a channel, and using a bubble's
@@ -41,19 +35,17 @@ func inBubble() bool {
 
 // AppendZstd appends src to dst as a zstd frame.
 func AppendZstd(dst, src []byte) (out []byte, err error) {
-	z := zstdWriters.get()
-	defer zstdWriters.put(z)
-	e := z.e
-	if e == nil {
+	e, pooled := zstdEncoders.Get().(*zstd.Encoder)
+	if !pooled {
 		// The window is that of Kafka's default level. The batch has a CRC of its own.
 		e, err = zstd.NewWriter(nil,
 			zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(2<<20), zstd.WithEncoderCRC(false))
 		if err != nil {
 			return nil, err
 		}
-		if !inBubble() {
-			z.e = e
-		}
+	}
+	if pooled || !inBubble() {
+		defer zstdEncoders.Put(e)
 	}
 	return e.EncodeAll(src, dst), nil
 }
@@ -78,18 +70,16 @@ func DecodeZstd(buf, src []byte, limit int) (_ []byte, err error) {
 		return nil, fmt.Errorf("window of %d bytes is more than Kafka reads", h.WindowSize)
 	}
 
-	z := zstdReaders.get()
-	defer zstdReaders.put(z)
-	d := z.d
-	if d == nil {
+	d, pooled := zstdDecoders.Get().(*zstd.Decoder)
+	if !pooled {
 		d, err = zstd.NewReader(nil,
 			zstd.WithDecoderConcurrency(1), zstd.WithDecodeAllCapLimit(true), zstd.WithDecoderMaxWindow(1<<31))
 		if err != nil {
 			return nil, err
 		}
-		if !inBubble() {
-			z.d = d
-		}
+	}
+	if pooled || !inBubble() {
+		defer zstdDecoders.Put(d)
 	}
 
 	most := int(min(uint64(limit), possible, math.MaxInt-zstdSlack))
