@@ -41,7 +41,7 @@ func runDiff(out *output, args []string) error {
 			return err
 		}
 	}
-	showProgress(out, "comparing", logs[:])
+	out.startProgress("comparing", logs[:])
 	c, err := inspect.Diff(logs[0], logs[1])
 	if errors.Is(err, record.ErrCorrupt) {
 		return fmt.Errorf("%w; damage ends the comparison", err)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"slices"
 	"strings"
@@ -48,13 +49,16 @@ func (f *filter) addRangeFlags(flags *pflag.FlagSet) {
 }
 
 func (f *filter) addContentFlags(flags *pflag.FlagSet) {
-	flags.Func("key", "only records whose key is exactly `K`", func(text string) error {
-		if f.key != nil {
-			return errors.New("a record has only one key")
-		}
-		f.key = append([]byte{}, text...)
-		return nil
-	})
+	onceFlag := func(name, usage string, value *[]byte, ifRepeated string) {
+		flags.Func(name, usage, func(text string) error {
+			if *value != nil {
+				return errors.New(ifRepeated)
+			}
+			*value = append([]byte{}, text...)
+			return nil
+		})
+	}
+	onceFlag("key", "only records whose key is exactly `K`", &f.key, "a record has only one key")
 	flags.Func("header", "only records with the header `K=V`, or K with any value; may be repeated", func(text string) error {
 		key, value, hasValue := strings.Cut(text, "=")
 		header := record.Header{Key: key}
@@ -64,13 +68,7 @@ func (f *filter) addContentFlags(flags *pflag.FlagSet) {
 		f.headers = append(f.headers, header)
 		return nil
 	})
-	flags.Func("contains", "only records with `TEXT` in the key, the value or a header", func(text string) error {
-		if f.contains != nil {
-			return errors.New("give it only once")
-		}
-		f.contains = append([]byte{}, text...)
-		return nil
-	})
+	onceFlag("contains", "only records with `TEXT` in the key, the value or a header", &f.contains, "give it only once")
 }
 
 func (f *filter) validate() error {
@@ -129,6 +127,60 @@ func (f *filter) each(batch inspect.Batch, outcomes *inspect.Outcomes, from, to 
 	}
 	if err := cursor.Err(); err != nil {
 		return batch.Blame(err)
+	}
+	return nil
+}
+
+// boundsOfLast returns the bounds that start at a log's last n matching records, without
+// holding any in memory. It counts matches back from the end, in ever wider windows of
+// offsets. If the last window has too many, it reads that window again to skip the surplus.
+func (f *filter) boundsOfLast(log *inspect.Log, n int64) (inspect.Bounds, error) {
+	end, err := log.End()
+	if err != nil {
+		return f.bounds, err
+	}
+	// The upper bound stays, so that damage after the last sound batch is still met.
+	bounds, window := f.bounds, f.bounds
+	lowest := max(bounds.From, log.Start())
+	window.From = min(bounds.To, end)
+	for width := n; n > 0 && window.From > lowest; width = min(width, math.MaxInt64/4) * 4 {
+		window.From, window.To = max(window.From-width, lowest), window.From
+		if err := f.scan(log, window, func(int64) bool { n--; return true }); err != nil {
+			return bounds, err
+		}
+	}
+	bounds.From = max(window.From, lowest)
+	if n < 0 {
+		err = f.scan(log, window, func(offset int64) bool {
+			bounds.From = offset
+			n++
+			return n <= 0
+		})
+	}
+	return bounds, err
+}
+
+// scan calls visit with the offset of each matching record. It steps over damage, which the
+// pass that prints will report.
+func (f *filter) scan(log *inspect.Log, bounds inspect.Bounds, visit func(offset int64) bool) error {
+	reader := log.NewReader(bounds)
+	defer reader.Close()
+	outcomes := log.NewOutcomes()
+	defer outcomes.Close()
+	for more := true; more; {
+		batch, err := reader.Next()
+		if err == nil {
+			err = f.each(batch, outcomes, reader.Floor(), bounds.To, func(r *record.Record) bool {
+				more = visit(r.Offset)
+				return more
+			})
+		}
+		if errors.Is(err, io.EOF) || errors.Is(err, inspect.ErrUndecided) {
+			break
+		}
+		if err != nil && !errors.Is(err, record.ErrCorrupt) {
+			return err
+		}
 	}
 	return nil
 }

@@ -24,7 +24,10 @@ type listing struct {
 }
 
 func newListing(log *inspect.Log, logs []*inspect.Log, bounds inspect.Bounds) *listing {
-	source := terminal.Source{Label: labelOf(log, logs), Topic: log.Topic, Partition: log.Partition}
+	source := terminal.Source{Topic: log.Topic, Partition: log.Partition}
+	if len(logs) > 1 {
+		source.Label = log.Path + "  "
+	}
 	return &listing{log: log, reader: log.NewReader(bounds), outcomes: log.NewOutcomes(), source: source, to: bounds.To}
 }
 

@@ -29,19 +29,8 @@ func openLogs(out *output, verb string, args []string) ([]*inspect.Log, error) {
 			logs = append(logs, log)
 		}
 	}
-	showProgress(out, verb, logs)
+	out.startProgress(verb, logs)
 	return logs, nil
-}
-
-func showProgress(out *output, verb string, logs []*inspect.Log) {
-	var total int64
-	for _, log := range logs {
-		total += log.Size()
-	}
-	advance := out.startProgress(verb, total)
-	for _, log := range logs {
-		log.OnRead = advance
-	}
 }
 
 // origin is the topic and partition with which a JSON object starts, if the path gives them.
@@ -55,14 +44,6 @@ func originOf(log *inspect.Log) origin {
 		return origin{}
 	}
 	return origin{log.Topic, &log.Partition}
-}
-
-// labelOf returns the prefix for each line of a log, which is empty unless several are listed.
-func labelOf(log *inspect.Log, logs []*inspect.Log) string {
-	if len(logs) == 1 {
-		return ""
-	}
-	return log.Path + "  "
 }
 
 func repairAdvice(log *inspect.Log) string {

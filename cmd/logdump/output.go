@@ -17,7 +17,7 @@ import (
 // others.
 type output struct {
 	*terminal.Output
-	bar *progress
+	progress progress
 
 	unsound    bool // something is damaged or different
 	incomplete bool // something could not be read
@@ -56,10 +56,10 @@ func withOutput(run func(out *output, args []string) error) func(*cobra.Command,
 		}
 		out := &output{Output: terminal.NewOutput("logdump", cmd.OutOrStdout(), cmd.ErrOrStderr())}
 		out.JSON = asJSON
-		out.Around = func(write func()) { out.bar.hide(write) }
+		out.Around = out.progress.hide
 
 		err = run(out, args)
-		out.stopProgress()
+		out.progress.stop()
 		return out.Finish(cmp.Or(err, out.status()))
 	}
 }

@@ -84,10 +84,12 @@ func (o *recordsOptions) run(out *output, args []string) error {
 		if !wanted() {
 			break
 		}
-		bounds, err := o.boundsFor(log)
-		if err != nil {
-			out.fail(err)
-			continue
+		bounds := o.bounds
+		if o.hasLast {
+			if bounds, err = o.boundsOfLast(log, o.last); err != nil {
+				out.fail(err)
+				continue
+			}
 		}
 		l := newListing(log, logs, bounds)
 		if drain(l) && o.follow {
@@ -96,7 +98,7 @@ func (o *recordsOptions) run(out *output, args []string) error {
 			out.Warn(fmt.Sprintf("%s: stopped at offset %d, where producer %d has a transaction open", log.Path, open.BaseOffset(), open.Producer().ID))
 		}
 	}
-	out.stopProgress()
+	out.progress.stop()
 	out.Flush()
 	for len(followed) > 0 && wanted() {
 		time.Sleep(followInterval)
@@ -110,11 +112,4 @@ func (o *recordsOptions) run(out *output, args []string) error {
 		out.Flush()
 	}
 	return nil
-}
-
-func (o *recordsOptions) boundsFor(log *inspect.Log) (inspect.Bounds, error) {
-	if !o.hasLast {
-		return o.bounds, nil
-	}
-	return o.boundsOfLast(log, o.last)
 }

@@ -175,7 +175,8 @@ func printSummary(out *output, r *inspect.Report) {
 	case r.Marked:
 		row("writer", "kauri, open now or not closed cleanly")
 	}
-	row("health", describeHealth(r))
+	_, health := healthOf(r)
+	row("health", health)
 	for _, fault := range r.Faults[:min(len(r.Faults), summaryFaults)] {
 		row("", fault.Error())
 	}

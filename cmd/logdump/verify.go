@@ -86,31 +86,23 @@ type verified struct {
 }
 
 func verifiedOf(r *inspect.Report) verified {
+	health, _ := healthOf(r)
 	return verified{
-		Path: r.Log.Path, origin: originOf(r.Log), Health: healthOf(r), StartOffset: r.Log.Start(), EndOffset: r.End,
+		Path: r.Log.Path, origin: originOf(r.Log), Health: health, StartOffset: r.Log.Start(), EndOffset: r.End,
 		Records: r.Records, Batches: r.Batches, Segments: r.Segments, Bytes: r.Log.Size(), TornBytes: r.Torn,
 		Faults: append([]inspect.Fault{}, r.Faults...), Notes: append([]string{}, r.Notes...),
 	}
 }
 
-func healthOf(r *inspect.Report) string {
+// healthOf returns a log's health as a word for JSON, and as text.
+func healthOf(r *inspect.Report) (word, text string) {
 	switch {
 	case len(r.Faults) > 0:
-		return "damaged"
+		return "damaged", "DAMAGED, " + terminal.Count(int64(len(r.Faults)), "fault", "faults")
 	case len(r.Errors) > 0:
-		return "unknown"
+		return "unknown", "unknown, as not all could be read"
 	}
-	return "sound"
-}
-
-func describeHealth(r *inspect.Report) string {
-	switch {
-	case len(r.Faults) > 0:
-		return "DAMAGED, " + terminal.Count(int64(len(r.Faults)), "fault", "faults")
-	case len(r.Errors) > 0:
-		return "unknown, as not all could be read"
-	}
-	return "sound"
+	return "sound", "sound"
 }
 
 func printVerified(out *output, r *inspect.Report) {
@@ -118,7 +110,8 @@ func printVerified(out *output, r *inspect.Report) {
 		out.Object(verifiedOf(r))
 		return
 	}
-	out.linef("%s: %s (%s in %s, %s)", r.Log.Path, describeHealth(r),
+	_, health := healthOf(r)
+	out.linef("%s: %s (%s in %s, %s)", r.Log.Path, health,
 		terminal.Count(r.Records, "record", "records"), terminal.Count(int64(r.Segments), "segment", "segments"), byteSize(r.Log.Size()))
 	for _, fault := range r.Faults {
 		out.Line("  " + fault.Error())
