@@ -136,7 +136,10 @@ func (a *asideFiles) survey(layout *manifest.Layout, s *stranded) error {
 
 // noteEnd takes the log end offset that recovery arrived at.
 func (a *asideFiles) noteEnd(end int64) {
-	a.atEnd = slices.ContainsFunc(a.files, func(file asideFile) bool { return manifest.IsAsideAt(file.name, end) })
+	a.atEnd = slices.ContainsFunc(a.files, func(file asideFile) bool {
+		offset, ok := manifest.AsideOffset(file.name)
+		return ok && offset == end
+	})
 }
 
 // expire removes the files that are older than maxAge, since their records would

@@ -2,7 +2,6 @@ package partition
 
 import (
 	"errors"
-	"io"
 	"io/fs"
 
 	"github.com/kauri/kauri/internal/store/manifest"
@@ -97,33 +96,24 @@ func (d *directory) openTransactions(segments []manifest.Segment) (segment.Trans
 	since := segments[len(segments)-1].OpenSince
 	for _, s := range segments {
 		if s.Next > since {
-			if err := d.replayTransactions(s.Summary, open); err != nil {
+			x := segment.NewIndexer(s.Base, open)
+			if err := d.scanListed(x, s.Summary); err != nil {
 				return nil, err
 			}
+			open = x.Open()
 		}
 	}
 	return open, nil
 }
 
-// replayTransactions adds a segment's batches to open.
-func (d *directory) replayTransactions(s segment.Summary, open segment.Transactions) error {
+// scanListed adds a sealed segment's batches to x.
+func (d *directory) scanListed(x *segment.Indexer, s segment.Summary) error {
 	file, path, err := d.openListed(s)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	r := segment.NewReader(d.source(file, path, s.Base, s.Size))
-	defer r.Release()
-	for {
-		batch, err := r.Next()
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
-		if err != nil {
-			return err
-		}
-		open.Add(batch)
-	}
+	return x.Scan(d.source(file, path, s.Base, s.Size))
 }
 
 // openListed opens a segment's batches. Between the commit of a swap and its

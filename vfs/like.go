@@ -1,6 +1,7 @@
 package vfs
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"os"
@@ -30,15 +31,13 @@ func (a access) forAnyGroup() fs.FileMode {
 
 // narrowedBy returns the access that both a and b grant. a's owner stays.
 func (a access) narrowedBy(b access) access {
-	if !a.known {
-		return b
+	if !a.known || !b.known {
+		return cmp.Or(a, b)
 	}
-	if b.known && b.group != a.group {
+	if b.group != a.group {
 		a.mode, b.mode = a.forAnyGroup(), b.forAnyGroup()
 	}
-	if b.known {
-		a.mode &= b.mode
-	}
+	a.mode &= b.mode
 	return a
 }
 

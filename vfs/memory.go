@@ -69,9 +69,8 @@ func (m *Memory) Edit(path string) (File, error) { return m.open(OpEdit, path) }
 // Create implements [FS].
 func (m *Memory) Create(path string) (File, error) { return m.open(OpCreate, path) }
 
-func (m *Memory) open(kind OpKind, path string) (File, error) {
-	var file File
-	err := m.do(kind, path, func(path string) error {
+func (m *Memory) open(kind OpKind, path string) (file File, err error) {
+	err = m.do(kind, path, func(path string) error {
 		n, err := m.find(path)
 		switch {
 		case err != nil && kind == OpCreate:
@@ -152,9 +151,8 @@ func (m *Memory) Rename(from, to string) error {
 }
 
 // List implements [FS].
-func (m *Memory) List(dir string) ([]string, error) {
-	var names []string
-	err := m.doDir(OpList, dir, func(n *node) error {
+func (m *Memory) List(dir string) (names []string, err error) {
+	err = m.doDir(OpList, dir, func(n *node) error {
 		names = slices.Sorted(maps.Keys(n.dir.entries))
 		return nil
 	})
@@ -162,9 +160,8 @@ func (m *Memory) List(dir string) ([]string, error) {
 }
 
 // Stat implements [FS].
-func (m *Memory) Stat(path string) (Info, error) {
-	var info Info
-	err := m.do(OpStat, path, func(path string) error {
+func (m *Memory) Stat(path string) (info Info, err error) {
+	err = m.do(OpStat, path, func(path string) error {
 		n, err := m.find(path)
 		if err == nil {
 			info = Info{Size: n.data.cache.size, ModTime: n.modTime, IsDir: n.dir != nil}
@@ -175,9 +172,8 @@ func (m *Memory) Stat(path string) (Info, error) {
 }
 
 // Space implements [FS]. It counts as an [OpStat].
-func (m *Memory) Space(dir string) (Space, error) {
-	var space Space
-	err := m.doDir(OpStat, dir, func(*node) error {
+func (m *Memory) Space(dir string) (space Space, err error) {
+	err = m.doDir(OpStat, dir, func(*node) error {
 		space.Free = m.free()
 		space.Total = max(m.capacity, space.Free)
 		return nil

@@ -42,9 +42,8 @@ func (f *memoryFile) do(kind OpKind, call func() error, failed func()) error {
 	return pathError(kind, f.node.path(), err)
 }
 
-func (f *memoryFile) ReadAt(p []byte, position int64) (int, error) {
-	n := 0
-	err := f.do(OpRead, func() error {
+func (f *memoryFile) ReadAt(p []byte, position int64) (n int, err error) {
+	err = f.do(OpRead, func() error {
 		if position < 0 {
 			return syscall.EINVAL
 		}
@@ -59,9 +58,8 @@ func (f *memoryFile) ReadAt(p []byte, position int64) (int, error) {
 	return n, err
 }
 
-func (f *memoryFile) WriteAt(p []byte, position int64) (int, error) {
-	n := 0
-	err := f.do(OpWrite, func() (err error) {
+func (f *memoryFile) WriteAt(p []byte, position int64) (n int, err error) {
+	err = f.do(OpWrite, func() (err error) {
 		n, err = f.fs.write(f.node, p, position)
 		return err
 	}, func() {
@@ -74,9 +72,8 @@ func (f *memoryFile) WriteAt(p []byte, position int64) (int, error) {
 	return n, err
 }
 
-func (f *memoryFile) Size() (int64, error) {
-	var size int64
-	err := f.do(OpSize, func() error {
+func (f *memoryFile) Size() (size int64, err error) {
+	err = f.do(OpSize, func() error {
 		size = f.node.data.cache.size
 		return nil
 	}, nil)
@@ -106,9 +103,8 @@ func (f *memoryFile) Reserve(position, length int64) error {
 	}, nil)
 }
 
-func (f *memoryFile) Map() (Mapping, error) {
-	var mapping Mapping
-	err := f.do(OpMap, func() error {
+func (f *memoryFile) Map() (mapping Mapping, err error) {
+	err = f.do(OpMap, func() error {
 		cache := &f.node.data.cache
 		if cache.size == 0 {
 			return syscall.EINVAL
@@ -181,9 +177,8 @@ func (m *memoryMapping) Close() error {
 	if err := m.file.Close(); err != nil {
 		return err
 	}
-	m.bytes[0] = poison
-	for n := 1; n < len(m.bytes); n *= 2 {
-		copy(m.bytes[n:], m.bytes[:n])
+	for i := range m.bytes {
+		m.bytes[i] = poison
 	}
 	return nil
 }

@@ -3,6 +3,7 @@ package vfs
 import (
 	"errors"
 	"io/fs"
+	"slices"
 )
 
 // ErrSkip, returned by a hook, makes a call report success and do nothing. Use it to prove
@@ -49,12 +50,7 @@ const (
 // Mutates reports whether the call can change what a crash leaves behind. The
 // syncs do, so a test that crashes before each such call misses no state.
 func (k OpKind) Mutates() bool {
-	switch k {
-	case OpCreate, OpRemove, OpRename, OpMkdir, OpSyncDir, OpWrite, OpTruncate, OpSync, OpReserve:
-		return true
-	default:
-		return false
-	}
+	return slices.Contains([]OpKind{OpCreate, OpRemove, OpRename, OpMkdir, OpSyncDir, OpWrite, OpTruncate, OpSync, OpReserve}, k)
 }
 
 // skippable reports whether the call can do nothing and still give an answer.

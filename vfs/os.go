@@ -2,7 +2,6 @@ package vfs
 
 import (
 	"errors"
-	"io"
 	"io/fs"
 	"os"
 	"slices"
@@ -41,11 +40,9 @@ func open(path string, flag int, mode fs.FileMode) (File, error) {
 	return osFile{File: f, writeback: new(sync.Mutex)}, nil
 }
 
-func (osFS) Remove(path string) error           { return os.Remove(path) }
-func (osFS) Rename(from, to string) error       { return os.Rename(from, to) }
-func (osFS) Mkdir(path string) error            { return os.Mkdir(path, dirMode) }
-func (osFS) SyncDir(dir string) error           { return syncDir(dir) }
-func (osFS) Lock(dir string) (io.Closer, error) { return lockDir(dir) }
+func (osFS) Remove(path string) error     { return os.Remove(path) }
+func (osFS) Rename(from, to string) error { return os.Rename(from, to) }
+func (osFS) Mkdir(path string) error      { return os.Mkdir(path, dirMode) }
 
 func (osFS) List(dir string) ([]string, error) {
 	d, err := os.Open(dir)

@@ -1,6 +1,7 @@
 package vfs
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 
@@ -47,10 +48,7 @@ func (f osFile) call(name string, syscall func(fd int) error) error {
 			failure = syscall(int(fd))
 		}
 	})
-	if err == nil {
-		err = failure
-	}
-	if err != nil {
+	if err := cmp.Or(err, failure); err != nil {
 		return &fs.PathError{Op: name, Path: f.Name(), Err: err}
 	}
 	return nil

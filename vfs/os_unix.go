@@ -34,7 +34,7 @@ func accessOf(info fs.FileInfo) access {
 	return access{known: true, mode: info.Mode().Perm(), owner: int(stat.Uid), group: int(stat.Gid)}
 }
 
-func syncDir(dir string) error {
+func (osFS) SyncDir(dir string) error {
 	d, err := os.Open(dir)
 	if err != nil {
 		return err
@@ -42,8 +42,8 @@ func syncDir(dir string) error {
 	return errors.Join(d.Sync(), d.Close())
 }
 
-// lockDir locks the directory itself, which needs no space and leaves no file.
-func lockDir(dir string) (io.Closer, error) {
+// Lock locks the directory itself, which needs no space and leaves no file.
+func (osFS) Lock(dir string) (io.Closer, error) {
 	d, err := os.Open(dir)
 	if err != nil {
 		return nil, err

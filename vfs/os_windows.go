@@ -31,11 +31,11 @@ func openFile(path string, flag int, mode fs.FileMode) (*os.File, error) {
 // accessOf returns the zero access: on Windows a new file takes its directory's access list.
 func accessOf(fs.FileInfo) access { return access{} }
 
-// syncDir does nothing. Windows has no such call, and NTFS journals names in order.
-func syncDir(string) error { return nil }
+// SyncDir does nothing. Windows has no such call, and NTFS journals names in order.
+func (osFS) SyncDir(string) error { return nil }
 
-// lockDir locks a file, since Windows cannot lock a directory.
-func lockDir(dir string) (io.Closer, error) {
+// Lock locks a file, since Windows cannot lock a directory.
+func (osFS) Lock(dir string) (io.Closer, error) {
 	if err := checkNoBroker(dir); err != nil {
 		return nil, err
 	}

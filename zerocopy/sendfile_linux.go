@@ -1,6 +1,7 @@
 package zerocopy
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"net"
@@ -62,10 +63,7 @@ func (r *Range) sendSome(socket, file syscall.RawConn) error {
 		}
 		return !errors.Is(failure, unix.EAGAIN)
 	})
-	if err != nil {
-		return err
-	}
-	return failure
+	return cmp.Or(err, failure)
 }
 
 func (r *Range) sendOnce(out, in int) error {

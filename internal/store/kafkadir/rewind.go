@@ -28,7 +28,17 @@ func Rewind(dir manifest.Dir, names []string, end int64) error {
 	if !slices.Contains(names, EpochsName) {
 		return nil
 	}
-	return rewindEpochs(dir, end)
+	kept, stale, err := EpochsBelow(dir, end)
+	if err != nil || !stale {
+		return err
+	}
+	if kept != nil {
+		if err := dir.Replace(EpochsName, kept); !vfs.IsFull(err) {
+			return err
+		}
+	}
+	// The checkpoint does not parse, or there is no room to write it again.
+	return dir.Remove(EpochsName)
 }
 
 // SnapshotsAbove returns the names of the snapshots that cover offset or later ones.
@@ -40,21 +50,6 @@ func SnapshotsAbove(names []string, offset int64) []string {
 		}
 	}
 	return above
-}
-
-// rewindEpochs drops the leader epochs that start at or above end. It removes
-// a checkpoint that does not parse, or that there is no room to write again.
-func rewindEpochs(dir manifest.Dir, end int64) error {
-	kept, stale, err := EpochsBelow(dir, end)
-	if err != nil || !stale {
-		return err
-	}
-	if kept != nil {
-		if err := dir.Replace(EpochsName, kept); !vfs.IsFull(err) {
-			return err
-		}
-	}
-	return dir.Remove(EpochsName)
 }
 
 // EpochsBelow reports whether the leader epoch checkpoint is stale: it has epochs that

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strconv"
 	"strings"
 
 	"github.com/cespare/xxhash/v2"
@@ -21,10 +22,12 @@ func IsAside(name string) bool {
 	return strings.HasPrefix(name, asidePrefix) && strings.HasSuffix(name, asideExt)
 }
 
-// IsAsideAt reports whether name is that of bytes which were set aside when the log ended
-// at offset.
-func IsAsideAt(name string, offset int64) bool {
-	return IsAside(name) && strings.HasPrefix(name, fmt.Sprintf("%s%020d.", asidePrefix, offset))
+// AsideOffset returns the offset at which the log ended when the named file was set aside.
+// It reports false for any name that is not from [AsideName].
+func AsideOffset(name string) (offset int64, ok bool) {
+	digits, _, _ := strings.Cut(strings.TrimPrefix(name, asidePrefix), ".")
+	offset, err := strconv.ParseInt(digits, 10, 64)
+	return offset, IsAside(name) && err == nil && offset >= 0
 }
 
 // AsideName returns the name under which to set bytes aside from a log that then ends at

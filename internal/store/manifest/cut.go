@@ -23,10 +23,7 @@ const cutMagic = "kauricut"
 // WriteCut saves kept, the surviving records of the batch that a cut splits in the segment
 // at base. It returns the value for [Mark.KeptSum]. Sync the directory next.
 func (d Dir) WriteCut(base int64, kept record.Batch) (uint64, error) {
-	if err := d.Replace(CutName, Seal(cutMagic, kept), LogName(base)); err != nil {
-		return 0, err
-	}
-	return keptSum(kept), nil
+	return keptSum(kept), d.Replace(CutName, Seal(cutMagic, kept), LogName(base))
 }
 
 // keptSum is never zero, which in the mark means that no batch is split.

@@ -110,7 +110,7 @@ func (l *Layout) StartAt(start int64) {
 	}
 	l.Tails = l.Tails[sort.Search(len(l.Tails), func(i int) bool { return l.Tails[i] > start })-1:]
 	l.Slots.Mark = Unmarked(l.Tails[0])
-	l.Slots.Mark.Start, l.Leftovers = start, nil
+	l.Slots.Mark.Start = start
 	l.findLeftovers()
 }
 
@@ -195,11 +195,7 @@ func (l *Layout) dropped(base int64) bool {
 }
 
 func (l *Layout) findLeftovers() {
-	for _, name := range l.Names {
-		if l.isLeftover(name) {
-			l.Leftovers = append(l.Leftovers, name)
-		}
-	}
+	l.Leftovers = slices.DeleteFunc(slices.Clone(l.Names), func(name string) bool { return !l.isLeftover(name) })
 }
 
 func (l *Layout) isLeftover(name string) bool {

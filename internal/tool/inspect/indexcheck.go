@@ -239,8 +239,8 @@ type indexChecks struct {
 func (l *Log) newIndexChecks(p *segmentFile) (c *indexChecks, err error) {
 	c = &indexChecks{times: timeCheck{latest: math.MinInt64}}
 	c.txns.open, c.txns.leading = segment.Transactions{}, map[int64]txnEnd{}
-	if l.isChanging(p) {
-		return c, nil
+	if l.mark.Intent == manifest.Swap && p.base == l.mark.Target || l.mark.Intent == manifest.Cut && p.base == l.mark.Tail.Base {
+		return c, nil // during an unfinished change, the index files may be those of the former contents
 	}
 	for i, check := range [...]*indexCheck{&c.offsets.indexCheck, &c.times.indexCheck, &c.txns.indexCheck} {
 		if check.file, err = l.indexOf(p, indexExts[i]); err != nil {
@@ -250,12 +250,6 @@ func (l *Log) newIndexChecks(p *segmentFile) (c *indexChecks, err error) {
 	c.writing = p.beyond == manifest.Unsynced || p.beyond == manifest.Foreign && (c.offsets.padded() || c.times.padded())
 	c.txns.path, c.txns.required = l.dir.Segment(p.base, segment.TxnIndexExt), c.offsets.file != nil && !c.writing
 	return c, nil
-}
-
-// isChanging reports whether the mark's unfinished change is about p, whose index files may
-// then be those of its former contents.
-func (l *Log) isChanging(p *segmentFile) bool {
-	return l.mark.Intent == manifest.Swap && p.base == l.mark.Target || l.mark.Intent == manifest.Cut && p.base == l.mark.Tail.Base
 }
 
 func (c *indexChecks) add(batch Batch, next int64) {

@@ -10,7 +10,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/kauri/kauri/internal/store/kafkadir"
@@ -207,7 +206,7 @@ func surveyFile(place Place) (*Log, error) {
 	if base, ext, ok := segment.ParseName(filepath.Base(place.Path)); ok && strings.HasPrefix(ext, segment.LogExt) {
 		p.base, p.named = base, true
 	}
-	offset, aside := asideOffset(filepath.Base(place.Path))
+	offset, aside := manifest.AsideOffset(filepath.Base(place.Path))
 	if aside {
 		p.base, p.named = offset, true
 	}
@@ -217,15 +216,6 @@ func surveyFile(place Place) (*Log, error) {
 		return l, nil // a set-aside file starts with a bad batch
 	}
 	return l, l.checkIsLog()
-}
-
-// asideOffset returns the offset at which the bytes of a set-aside file stood.
-func asideOffset(name string) (offset int64, ok bool) {
-	if !manifest.IsAside(name) {
-		return 0, false
-	}
-	offset, err := strconv.ParseInt(strings.Split(name, ".")[1], 10, 64)
-	return offset, err == nil && offset >= 0
 }
 
 // checkIsLog refuses a lone file that is no segment at all. Any file would otherwise pass

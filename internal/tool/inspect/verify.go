@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
-	"sync"
 	"sync/atomic"
 
 	"github.com/kauri/kauri/internal/store/manifest"
@@ -52,11 +51,10 @@ func Verify(logs []*Log, depth Depth) iter.Seq[*Report] {
 	return func(yield func(*Report) bool) {
 		var (
 			stop    atomic.Bool
-			running sync.WaitGroup
 			results = make(chan chan *segmentReport, backlog)
 			slots   = make(chan struct{}, runtime.GOMAXPROCS(0))
 		)
-		running.Go(func() {
+		go func() {
 			defer close(results)
 			for _, l := range logs {
 				for _, p := range l.segments {
@@ -65,14 +63,14 @@ func Verify(logs []*Log, depth Depth) iter.Seq[*Report] {
 						return
 					}
 					result := make(chan *segmentReport, 1)
-					running.Go(func() {
+					go func() {
 						result <- l.verifyBesideWriter(p, depth)
 						<-slots
-					})
+					}()
 					results <- result
 				}
 			}
-		})
+		}()
 		for _, l := range logs {
 			if !yield(l.report(func() *segmentReport { return <-<-results })) {
 				break
@@ -80,9 +78,8 @@ func Verify(logs []*Log, depth Depth) iter.Seq[*Report] {
 		}
 		stop.Store(true)
 		for result := range results {
-			<-result
+			<-result // so that no file is still being read
 		}
-		running.Wait()
 	}
 }
 
@@ -90,16 +87,16 @@ func Verify(logs []*Log, depth Depth) iter.Seq[*Report] {
 func (l *Log) report(next func() *segmentReport) *Report {
 	r := &Report{
 		Log: l, Segments: len(l.segments), End: l.start, Marked: l.marked, Closed: l.marked && l.mark.AtRest,
-		Faults: slices.Clone(l.damage), Notes: slices.Clone(l.notes),
+		Faults: slices.Clone(l.damage), Notes: slices.Clone(l.notes), Open: segment.Transactions{},
 	}
-	open := segment.Transactions{}
 	var unindexed, untrimmed []string
 	for _, p := range l.segments {
 		f, name := next(), filepath.Base(p.path)
 		r.merge(&f.Tally)
 		r.End = max(r.End, f.next)
-		f.txns.inherit(open)
-		r.Faults = append(append(r.Faults, f.faults...), f.txns.faults()...)
+		f.txns.inherit(r.Open)
+		r.Faults = append(r.Faults, f.faults...)
+		r.Faults = append(r.Faults, f.txns.faults()...)
 		switch {
 		case errors.Is(f.err, errMoved):
 			r.Notes = append(r.Notes, name+" was removed or replaced meanwhile, and is left out")
@@ -128,7 +125,6 @@ func (l *Log) report(next func() *segmentReport) *Report {
 	if len(untrimmed) > 0 {
 		r.Notes = append(r.Notes, "indexes are padded with zeros, as a live or crashed Kafka leaves them, for "+listSome(untrimmed))
 	}
-	r.Open = open
 	return r
 }
 

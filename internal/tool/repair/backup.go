@@ -8,9 +8,11 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/vfs"
 )
 
@@ -148,8 +150,12 @@ func (p *Plan) save(b *backup) error {
 		if err := checkClosed(b.fs, originals, p.dir.Path, from); err != nil {
 			return err
 		}
+		info, err := b.fs.Stat(from)
+		if err != nil {
+			return err
+		}
 		like := model{path: from, keepTime: true, optional: true}
-		if err := b.write(filepath.Join(originals, c.File), like, func(w io.Writer) error { return copyFile(b.fs, from, w) }); err != nil {
+		if err := b.write(filepath.Join(originals, c.File), like, writeCopy(b.fs, from, 0, info.Size)); err != nil {
 			return err
 		}
 	}
@@ -197,15 +203,48 @@ func (b *backup) discard() {
 	}
 }
 
-func copyFile(fsys vfs.FS, path string, w io.Writer) error {
-	file, err := fsys.Open(path)
-	if err != nil {
-		return err
+const undoName = "undo.sh"
+
+// UndoCommand returns the shell command that puts the originals back.
+func (p *Plan) UndoCommand() string { return "sh " + Quote(filepath.Join(p.Backup, undoName)) }
+
+// Quote returns text as one word of a POSIX shell.
+func Quote(text string) string {
+	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./"
+	if text != "" && strings.Trim(text, plain) == "" {
+		return text
 	}
-	defer file.Close()
-	size, err := file.Size()
-	if err == nil {
-		_, err = io.CopyN(w, io.NewSectionReader(file, 0, size), size)
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}
+
+// undoScript also undoes a repair that was interrupted, and can itself be run
+// again. It spoils the mark first and restores it last, so that the log cannot
+// be opened half undone.
+func undoScript(dir string, changes []Change) []byte {
+	script := fmt.Appendf(nil, `#!/bin/sh
+# Puts back the files that logdump repair changed.
+# Stop whatever uses the log first. Records appended since the repair may be lost.
+set -eu
+cd -- "$(dirname -- "$0")/%s"
+dir=%s
+echo 'undo in progress' >"$dir"/%s
+rm -f -- "$dir"/%s
+`, originalsName, Quote(dir), manifest.MarkName, journalName)
+	last := fmt.Sprintf("rm -f -- \"$dir\"/%s\n", manifest.MarkName)
+	for _, c := range changes {
+		name := Quote(c.File)
+		line := fmt.Sprintf("cp -pf -- %s \"$dir\"/\n", name)
+		if c.Action == Create {
+			line = fmt.Sprintf("rm -f -- \"$dir\"/%s\n", name)
+		}
+		if c.Action != Remove {
+			script = fmt.Appendf(script, "rm -f -- \"$dir\"/%s%s\n", name, stagedExt)
+		}
+		if c.File == manifest.MarkName {
+			last = line
+		} else {
+			script = append(script, line...)
+		}
 	}
-	return err
+	return append(script, "sync\n"+last+"sync\n"...)
 }

@@ -32,11 +32,11 @@ func (p *planner) listChanges() error {
 		if out.inPlace {
 			delete(sizes, log)
 		}
-		for i, f := range namedIndexes(out.entry.Base, &segment.Files{}) {
+		for i, name := range manifest.IndexNames(out.entry.Base) {
 			if !out.newIndexes {
-				delete(sizes, f.name)
-			} else if out.indexSizes[i] > 0 || !strings.HasSuffix(f.name, segment.TxnIndexExt) {
-				sizes[f.name] = out.indexSizes[i]
+				delete(sizes, name)
+			} else if out.indexSizes[i] > 0 || !strings.HasSuffix(name, segment.TxnIndexExt) {
+				sizes[name] = int64(out.indexSizes[i])
 			}
 		}
 	}

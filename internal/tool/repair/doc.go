@@ -33,7 +33,7 @@
 // [Plan.Apply] goes in four steps (apply.go):
 //
 //  1. It copies each file that will change to the backup, with a script that undoes the
-//     repair (backup.go, undo.go).
+//     repair (backup.go).
 //  2. It writes each new file beside the old one, under a staged name (stage.go).
 //  3. It renames a journal over the mark (journal.go). This is the commit: from here the
 //     log does not open, and another repair finishes the same changes.

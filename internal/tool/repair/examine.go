@@ -2,6 +2,7 @@ package repair
 
 import (
 	"fmt"
+	"io"
 	"math"
 	"slices"
 
@@ -38,13 +39,6 @@ type planner struct {
 	tracker    *tracker
 	restored   *restoration // what the first pass decided; empty during that pass
 	newMarkers []newMarker  // those of restored that have yet to be added
-}
-
-func newPlanner(plan *Plan, opts Options, restored *restoration) *planner {
-	return &planner{
-		Plan: plan, opts: opts, snapshot: -1, first: -1, open: segment.Transactions{},
-		tracker: newTracker(), restored: restored, newMarkers: restored.markers,
-	}
 }
 
 // examine plans the repair of one segment.
@@ -219,6 +213,27 @@ func (p *planner) divide(file content, indexes segment.Files) ([]stretch, error)
 		}
 	}
 	return all, nil
+}
+
+// cutTail plans for the bytes from position on to leave the log, which then ends at next.
+func (p *planner) cutTail(file content, position, next int64) error {
+	in, tail := file.in, stranded{file.in, position}
+	verdict, err := manifest.Unsynced.Judge(file.source(0), position, next)
+	if err != nil {
+		return err
+	}
+	if verdict != manifest.Stranded {
+		p.Notes = append(p.Notes, fmt.Sprintf("%s ends in %d bytes that a crash tore before the mark covered them. They are cut when the log is opened or repaired.",
+			in.name, tail.size()))
+		return nil
+	}
+	if p.SetAside, err = manifest.AsideName(next, io.NewSectionReader(file, position, tail.size())); err != nil {
+		return err
+	}
+	p.stranded = tail
+	p.find(in.name, position, fmt.Sprintf("after a crash the log ends at a bad batch, at offset %d, and sound batches that may have been acknowledged follow it; "+
+		"%d bytes will be set aside", next, tail.size()))
+	return nil
 }
 
 func anyChanged(all []stretch) bool {

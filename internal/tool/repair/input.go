@@ -57,25 +57,13 @@ func (c content) source(limit int) segment.Source {
 // indexFiles reads a segment's indexes as they are. A nil slice is an absent file.
 func indexFiles(dir manifest.Dir, base int64) (files segment.Files, err error) {
 	const limit = segment.MaxSpan / 4 // an entry is a fraction of any batch
-	for _, f := range namedIndexes(base, &files) {
-		if *f.data, err = dir.Read(f.name, limit); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	var found [3][]byte
+	for i, name := range manifest.IndexNames(base) {
+		if found[i], err = dir.Read(name, limit); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return files, err
 		}
 	}
-	return files, nil
-}
-
-type namedIndex struct {
-	name string
-	data *[]byte
-}
-
-func namedIndexes(base int64, files *segment.Files) [3]namedIndex {
-	return [...]namedIndex{
-		{segment.Name(base, segment.IndexExt), &files.Index},
-		{segment.Name(base, segment.TimeIndexExt), &files.TimeIndex},
-		{segment.Name(base, segment.TxnIndexExt), &files.TxnIndex},
-	}
+	return segment.Files{Index: found[0], TimeIndex: found[1], TxnIndex: found[2]}, nil
 }
 
 func logSizes(dir manifest.Dir, names []string) (map[string]int64, error) {

@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/kauri/kauri/record"
-	"github.com/kauri/kauri/segment"
 )
 
 // lose notes that the offsets in [from, until) are gone. Those below the log start offset
@@ -68,9 +67,7 @@ func (p *planner) loseMarker(m Marker) {
 // loseMarkersIn reads a sound run that the truncation removes. Its markers are reported
 // lost, and still tell the tracker how earlier transactions ended.
 func (p *planner) loseMarkersIn(file content, s *stretch) error {
-	r := segment.NewReader(file.source(largestBatch))
-	defer r.Release()
-	return file.batches(r, s.piece(), func(batch record.Batch, _ int64) error {
+	return file.batches(s.piece(), func(batch record.Batch, _ int64) error {
 		p.tracker.see(batch)
 		if marker, ok := batch.Marker(); ok {
 			p.loseMarker(Marker{Offset: batch.BaseOffset(), ProducerID: batch.Producer().ID, Kind: kindOf(marker)})

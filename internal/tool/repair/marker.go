@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/kauri/kauri/record"
+	"github.com/kauri/kauri/segment"
 )
 
 // markerSize is the size of every transaction marker that Kafka or kauri writes.
@@ -87,7 +88,7 @@ func (p *planner) addMarkers(below int64) error {
 // belong between two segments, as when the one that held them is gone.
 func (p *planner) addMarkersApart(below int64) error {
 	for p.markerDue(below) {
-		p.beginOutput(&input{}, p.newMarkers[0].batch.BaseOffset(), noIndexes)
+		p.beginOutput(&input{}, p.newMarkers[0].batch.BaseOffset(), segment.Files{})
 		if err := p.addMarkers(below); err != nil {
 			return err
 		}

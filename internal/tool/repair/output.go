@@ -19,9 +19,9 @@ type output struct {
 	pieces []piece
 	open   segment.Transactions // the transactions open at its start
 
-	inPlace    bool     // the .log file is already right
-	newIndexes bool     // the index files must be written
-	indexSizes [3]int64 // in the order of namedIndexes
+	inPlace    bool   // the .log file is already right
+	newIndexes bool   // the index files must be written
+	indexSizes [3]int // in the order of manifest.IndexNames
 }
 
 // A piece is adjacent whole batches of an input, or one batch that the repair changes or makes.
@@ -40,8 +40,6 @@ func (a piece) joins(b piece) bool {
 
 func (a piece) changed() bool { return a.mended || a.made != nil }
 
-var noIndexes segment.Files
-
 // building is the output that batches are being added to.
 type building struct {
 	*output
@@ -52,7 +50,7 @@ type building struct {
 }
 
 // batches calls visit with each batch of a piece and its position.
-func (c content) batches(r *segment.Reader, of piece, visit func(record.Batch, int64) error) error {
+func (c content) batches(of piece, visit func(record.Batch, int64) error) error {
 	if of.made != nil {
 		of.made.SetBaseOffset(of.base)
 		return visit(of.made, of.position)
@@ -71,7 +69,10 @@ func (c content) batches(r *segment.Reader, of piece, visit func(record.Batch, i
 		}
 		return visit(batch, of.position)
 	}
-	for r.MoveTo(of.position, 0); r.Position() < of.position+of.size; {
+	r := segment.NewReader(c.source(largestBatch))
+	defer r.Release()
+	r.MoveTo(of.position, 0)
+	for r.Position() < of.position+of.size {
 		position := r.Position()
 		batch, err := r.Next()
 		if damage(err) != "" || errors.Is(err, io.EOF) {
@@ -114,9 +115,7 @@ func (p *planner) keep(file content, s *stretch, indexes segment.Files) error {
 			return err
 		}
 	}
-	r := segment.NewReader(file.source(largestBatch))
-	defer r.Release()
-	return file.batches(r, s.piece(), func(batch record.Batch, position int64) error {
+	return file.batches(s.piece(), func(batch record.Batch, position int64) error {
 		if err := p.addMarkers(batch.BaseOffset()); err != nil {
 			return err
 		}
@@ -130,7 +129,7 @@ func (p *planner) keep(file content, s *stretch, indexes segment.Files) error {
 			} else if batch.Magic() != magicV2 {
 				base = sofar.Next // a legacy wrapper does not state its first offset
 			}
-			if err := p.startOutput(file.in, base, noIndexes); err != nil {
+			if err := p.startOutput(file.in, base, segment.Files{}); err != nil {
 				return err
 			}
 		}
@@ -208,9 +207,7 @@ func (p *planner) finishOutput(reported bool) {
 	b.entry = manifest.Describe(b.indexer, 0)
 	b.inPlace = in.name == manifest.LogName(b.entry.Base) && in.kept == nil && b.entry.Size == in.fileSize &&
 		(len(b.pieces) == 0 || len(b.pieces) == 1 && !b.pieces[0].changed())
-	for i, f := range namedIndexes(b.entry.Base, &files) {
-		b.indexSizes[i] = int64(len(*f.data))
-	}
+	b.indexSizes = [...]int{len(files.Index), len(files.TimeIndex), len(files.TxnIndex)}
 
 	wrong := b.check.wrongFiles(b.entry.Summary, files, in.later != nil)
 	if in.tail && !p.mark.AtRest {

@@ -220,7 +220,7 @@ func (p *placer) orderLone(all []stretch) {
 	for i := range all {
 		s := &all[i]
 		if s.fault == "" && !s.confirmed && i > 0 && all[i-1].header != nil && s.base <= next {
-			s.distrust() // it leaves // it leaves no offset for the damaged batch before it, so the damage reached it too
+			s.distrust() // it leaves no offset for the damaged batch before it, so the damage reached it too
 		}
 		if s.fault == "" {
 			runs = append(runs, s)

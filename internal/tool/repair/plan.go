@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/kauri/kauri/internal/store/manifest"
+	"github.com/kauri/kauri/segment"
 )
 
 // Options choose between the two kinds of repair.
@@ -77,7 +78,10 @@ func (p *Plan) prepare(opts Options) error {
 // pass reads every segment, and plans the repaired ones with the given new markers.
 func (p *Plan) pass(layout *manifest.Layout, opts Options, restored *restoration) (*planner, error) {
 	p.Report, p.outputs = emptyReport(), nil
-	planner := newPlanner(p, opts, restored)
+	planner := &planner{
+		Plan: p, opts: opts, snapshot: -1, first: -1, open: segment.Transactions{},
+		tracker: newTracker(), restored: restored, newMarkers: restored.markers,
+	}
 	if err := planner.gather(layout); err != nil {
 		return nil, err
 	}
@@ -97,3 +101,17 @@ func (p *Plan) has(name string) bool {
 	_, found := slices.BinarySearch(p.names, name)
 	return found
 }
+
+// stranded is the [manifest.Stranded] end of a segment. A repair treats it as Open does,
+// and does not keep its sound batches in the log: if they were never acknowledged, that
+// would show later appends without an earlier one.
+type stranded struct {
+	from     *input
+	position int64
+}
+
+func (s stranded) size() int64 { return s.from.size - s.position }
+
+// createsAside reports whether the repair writes a set-aside file. An interrupted Open may
+// have written it already.
+func (p *Plan) createsAside() bool { return p.SetAside != "" && !p.has(p.SetAside) }

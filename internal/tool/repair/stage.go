@@ -9,6 +9,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/record"
@@ -21,8 +22,12 @@ func (p *Plan) stage(journal []byte) error {
 	if err := p.unstage(); err != nil {
 		return err
 	}
-	if err := p.stageAside(); err != nil {
-		return err
+	if p.createsAside() {
+		// A set-aside file expires by its own modification time, so it must not take the segment's.
+		from := p.dir.File(p.stranded.from.name)
+		if err := p.stageFile(p.SetAside, model{path: from}, writeCopy(p.dir.FS, from, p.stranded.position, p.stranded.size())); err != nil {
+			return err
+		}
 	}
 	for _, out := range p.outputs {
 		if err := p.stageSegment(out); err != nil {
@@ -54,13 +59,14 @@ func (p *Plan) stageSegment(out *output) (err error) {
 		err = p.stageFile(manifest.LogName(out.entry.Base), source, copyBatches)
 	}
 	files := x.Files()
-	for _, f := range namedIndexes(out.entry.Base, &files) {
+	contents := [...][]byte{files.Index, files.TimeIndex, files.TxnIndex}
+	for i, name := range manifest.IndexNames(out.entry.Base) {
 		like := model{path: source.path}
-		if p.has(f.name) {
-			like = p.like(f.name)
+		if p.has(name) {
+			like = p.like(name)
 		}
-		if err == nil && (len(*f.data) > 0 || f.data != &files.TxnIndex) {
-			err = p.stageFile(f.name, like, writeBytes(*f.data))
+		if err == nil && (len(contents[i]) > 0 || !strings.HasSuffix(name, segment.TxnIndexExt)) {
+			err = p.stageFile(name, like, writeBytes(contents[i]))
 		}
 	}
 	return err
@@ -80,10 +86,8 @@ func (p *Plan) copyBatches(out *output, x *segment.Indexer, w io.Writer) error {
 		}
 		defer file.Close()
 	}
-	r := segment.NewReader(file.source(largestBatch))
-	defer r.Release()
 	for _, piece := range out.pieces {
-		err := file.batches(r, piece, func(batch record.Batch, _ int64) error {
+		err := file.batches(piece, func(batch record.Batch, _ int64) error {
 			if x.Add(batch) != nil {
 				return file.errChanged()
 			}
@@ -129,6 +133,19 @@ func (p *Plan) like(name string) model {
 func writeBytes(data []byte) func(io.Writer) error {
 	return func(w io.Writer) error {
 		_, err := w.Write(data)
+		return err
+	}
+}
+
+// writeCopy writes size bytes of the file at path, from a position on.
+func writeCopy(fsys vfs.FS, path string, position, size int64) func(io.Writer) error {
+	return func(w io.Writer) error {
+		file, err := fsys.Open(path)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		_, err = io.CopyN(w, io.NewSectionReader(file, position, size), size)
 		return err
 	}
 }

@@ -113,7 +113,9 @@ func (w *walker) batchAt(position int64) (stretch, record.Batch, error) {
 	batch, err := w.reader.Next()
 	if errors.Is(err, record.ErrTooLarge) {
 		// The CRC has confirmed the length, so a buffer of that size is justified.
-		batch, err = w.wholeBatch(position)
+		if batch, err = w.reader.Peek(); err == nil {
+			batch, err = w.file.read(position, int64(batch.Size()))
+		}
 	}
 	if fault := damage(err); fault != "" {
 		return stretch{fault: fault}, nil, nil
@@ -122,14 +124,6 @@ func (w *walker) batchAt(position int64) (stretch, record.Batch, error) {
 		return stretch{}, nil, err
 	}
 	return w.describe(position, batch), batch, nil
-}
-
-func (w *walker) wholeBatch(position int64) (record.Batch, error) {
-	prefix, err := w.file.read(position, record.PrefixSize)
-	if err != nil {
-		return nil, err
-	}
-	return w.file.read(position, int64(record.Batch(prefix).Size()))
 }
 
 func (w *walker) describe(position int64, batch record.Batch) stretch {
