@@ -57,12 +57,14 @@ func TestNothingIsWrittenAfterAFailureDuringAReservation(t *testing.T) {
 		noError(t, enqueue(0, 1))
 		writes := 0
 		fsys.Intercept(func(op vfs.Op) error {
-			if op.Kind == vfs.OpReserve {
+			switch op.Kind {
+			case vfs.OpReserve:
 				time.Sleep(time.Minute)
-			} else if op.Kind == vfs.OpWrite {
+			case vfs.OpWrite:
 				writes++
 				time.Sleep(time.Second)
 				return syscall.EIO
+			default:
 			}
 			return nil
 		})
