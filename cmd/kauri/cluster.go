@@ -136,78 +136,69 @@ func removeNode(ctx context.Context, c *cluster, out *terminal.Output, args []st
 
 const pollInterval = 100 * time.Millisecond
 
-type moveOptions struct {
-	factor int32
-	apply  bool
-}
-
-func (o *moveOptions) addFlags(cmd *cobra.Command) *cobra.Command {
-	numberFlag(cmd.Flags(), &o.factor, "replication-factor", 1, math.MaxInt16, "give each partition that is planned `N` replicas; in a drain, at most")
-	cmd.Flags().BoolVar(&o.apply, "apply", false, "carry out the plan, and wait for its end")
-	return cmd
-}
-
 func rebalanceCommand() *cobra.Command {
-	var o moveOptions
-	return o.addFlags(&cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "rebalance [TOPIC...]",
 		Short: "Plan or apply an even spread of replicas and leaders",
 		Long: `Print a plan that spreads the replicas and leaders of some topics, or of all,
 evenly over the nodes and their racks. Nothing changes without --apply.`,
 		Example: `  kauri cluster rebalance --apply
   kauri cluster rebalance orders --replication-factor 3 --apply`,
-		RunE: withCluster(func(ctx context.Context, c *cluster, out *terminal.Output, topics []string) error {
-			return o.run(ctx, c, out, func(s *admin.ClusterStatus) ([]admin.Reassignment, error) {
-				for _, name := range topics {
-					if _, err := c.Topic(ctx, name); err != nil {
-						return nil, err
-					}
-				}
-				return s.PlanRebalance(topics, int(o.factor))
-			})
-		}),
+	}
+	return withMoves(cmd, func(c *cluster, s *admin.ClusterStatus, topics []string, factor int) ([]admin.Reassignment, error) {
+		for _, name := range topics {
+			if _, err := c.Topic(cmd.Context(), name); err != nil {
+				return nil, err
+			}
+		}
+		return s.PlanRebalance(topics, factor)
 	})
 }
 
 func drainCommand() *cobra.Command {
-	var o moveOptions
-	return o.addFlags(&cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "drain NODE",
 		Short: "Plan or apply a move of every replica off a node",
 		Long: `Print a plan that moves a node's replicas to the others. Nothing changes without
 --apply. The node may be down. While it is up, new topics are still placed on it.`,
 		Args: oneNode,
-		RunE: withCluster(func(ctx context.Context, c *cluster, out *terminal.Output, args []string) error {
-			return o.run(ctx, c, out, func(s *admin.ClusterStatus) ([]admin.Reassignment, error) {
-				return s.PlanDrain(nodeID(args[0]), int(o.factor))
-			})
-		}),
+	}
+	return withMoves(cmd, func(_ *cluster, s *admin.ClusterStatus, args []string, factor int) ([]admin.Reassignment, error) {
+		return s.PlanDrain(nodeID(args[0]), factor)
 	})
 }
 
-func (o *moveOptions) run(ctx context.Context, c *cluster, out *terminal.Output, plan func(*admin.ClusterStatus) ([]admin.Reassignment, error)) error {
-	s, err := c.Status(ctx)
-	if err != nil {
-		return err
-	}
-	moves, err := plan(s)
-	if err != nil {
-		return err
-	}
-	if len(moves) == 0 {
-		out.Warn("no replica needs to move")
-	} else {
-		printList(out, moves, "TOPIC PARTITION FROM TO", func(m admin.Reassignment) []any { return []any{m.Topic, m.Partition, m.From, m.To} })
-		if o.apply {
-			err = c.reassign(ctx, out, moves)
-		} else {
-			out.Warn("nothing has changed; run this again with --apply")
+// withMoves completes a command that prints a plan to move replicas, and carries it out with
+// --apply.
+func withMoves(cmd *cobra.Command, plan func(c *cluster, s *admin.ClusterStatus, args []string, factor int) ([]admin.Reassignment, error)) *cobra.Command {
+	var factor int32
+	numberFlag(cmd.Flags(), &factor, "replication-factor", 1, math.MaxInt16, "give each partition that is planned `N` replicas; in a drain, at most")
+	apply := cmd.Flags().Bool("apply", false, "carry out the plan, and wait for its end")
+	cmd.RunE = withCluster(func(ctx context.Context, c *cluster, out *terminal.Output, args []string) error {
+		s, err := c.Status(ctx)
+		if err != nil {
+			return err
 		}
-	}
-	if err != nil || !o.apply {
-		return err
-	}
-	return c.electPreferred(ctx)
+		moves, err := plan(c, s, args, int(factor))
+		if err != nil {
+			return err
+		}
+		if len(moves) == 0 {
+			out.Warn("no replica needs to move")
+		} else {
+			printList(out, moves, "TOPIC PARTITION FROM TO", func(m admin.Reassignment) []any { return []any{m.Topic, m.Partition, m.From, m.To} })
+			if *apply {
+				err = c.reassign(ctx, out, moves)
+			} else {
+				out.Warn("nothing has changed; run this again with --apply")
+			}
+		}
+		if err != nil || !*apply {
+			return err
+		}
+		return c.electPreferred(ctx)
+	})
+	return cmd
 }
 
 // reassign starts the reassignments and waits for their end. The cluster finishes them even if the
@@ -251,4 +242,32 @@ func (c *cluster) electPreferred(ctx context.Context) error {
 		}
 	}
 	return admin.Cannot(err, "hand the partitions to their preferred leaders")
+}
+
+func healthCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "health",
+		Short: "Check that a broker serves, for a container's health check",
+		Long: `Exit with 0 if the broker answers and counts itself among those that serve,
+and with 1 otherwise. Only the given address is dialled, not the advertised one.`,
+		Args: noArguments,
+		RunE: withCluster(health),
+	}
+}
+
+func health(ctx context.Context, c *cluster, out *terminal.Output, _ []string) error {
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	noTopics := kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{}}
+	answer, err := noTopics.RequestWith(ctx, c.Kgo.SeedBrokers()[0])
+	if err != nil {
+		return admin.Cannot(err, "ask %s for its brokers", c.address)
+	}
+	// A kauri node gives its own id as the controller's, and leaves itself out of the brokers
+	// while it is fenced.
+	if !slices.ContainsFunc(answer.Brokers, func(b kmsg.MetadataResponseBroker) bool { return b.NodeID == answer.ControllerID }) {
+		return fmt.Errorf("%s answers, but does not serve; see 'kauri cluster status'", c.address)
+	}
+	report(out, map[string]string{"address": c.address}, "%s is healthy", c.address)
+	return nil
 }

@@ -12,7 +12,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -27,9 +26,7 @@ type deployFile string
 
 func readDeployFile(t *testing.T, name string) deployFile {
 	text, err := os.ReadFile(filepath.Join("..", "..", "deploy", name))
-	if err != nil {
-		t.Fatal(err)
-	}
+	check(t, err)
 	return deployFile(text)
 }
 
@@ -48,9 +45,7 @@ func (f deployFile) all(t *testing.T, pattern string) (groups []string) {
 // command reads a JSON array of words.
 func (f deployFile) command(t *testing.T, before string) (words []string) {
 	t.Helper()
-	if err := json.Unmarshal([]byte(f.all(t, before+` (\[.*\])`)[0]), &words); err != nil {
-		t.Fatal(err)
-	}
+	check(t, json.Unmarshal([]byte(f.all(t, before+` (\[.*\])`)[0]), &words))
 	return words
 }
 
@@ -61,16 +56,6 @@ func expect(t *testing.T, variables []string, pattern string, command ...string)
 	cmd.Env = append([]string{"GORACE=atexit_sleep_ms=0"}, variables...)
 	if out, err := cmd.CombinedOutput(); err != nil || !regexp.MustCompile(pattern).Match(out) {
 		t.Fatalf("%v: %v, and no match for %#q in\n%s", command, err, pattern, out)
-	}
-}
-
-func (s *server) stop(t *testing.T, signal syscall.Signal) {
-	t.Helper()
-	if err := s.Process.Signal(signal); err != nil {
-		t.Fatal(err)
-	}
-	if err := s.Wait(); err != nil {
-		t.Fatal(err)
 	}
 }
 
@@ -99,7 +84,7 @@ func TestTheUnitsCommand(t *testing.T) {
 		t.Fatal("the data is not in the state directory")
 	}
 	s := deploy(t, variables, strings.Fields(unit.all(t, "ExecStart=/usr/local/bin/(.*)")[0]))
-	s.stop(t, syscall.SIGTERM)
+	s.stop(t)
 	if _, err := os.Stat(filepath.Join(state, "kauri.node")); err != nil {
 		t.Error(err)
 	}
@@ -128,7 +113,7 @@ func TestTheImageAndTheComposeFile(t *testing.T) {
 	variables := relocate(image.all(t, "ENV (.*)"))
 	s := deploy(t, variables, command)
 	expect(t, variables, "healthy", image.command(t, "HEALTHCHECK .* CMD")...)
-	s.stop(t, syscall.SIGTERM)
+	s.stop(t)
 
 	variables = relocate(slices.Concat(image.all(t, "ENV (.*)"), compose.all(t, " +(KAURI_.*)")))
 	s = deploy(t, variables, command)
@@ -143,7 +128,7 @@ func TestTheImageAndTheComposeFile(t *testing.T) {
 	if want := strings.Fields(compose.all(t, " +KAURI_TOPICS: (.*)")[0]); len(topics) != len(want) {
 		t.Errorf("%+v, want %v", topics, want)
 	}
-	s.stop(t, syscall.SIGTERM)
+	s.stop(t)
 }
 
 func TestNoAddressThatMeansEverywhereIsAdvertised(t *testing.T) {

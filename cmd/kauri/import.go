@@ -23,10 +23,9 @@ import (
 )
 
 type importFlags struct {
-	dataDir    string
-	nodeID     int32
+	importer.Config
+	dataDir    string // as it was typed
 	files, set []string
-	lost       []int32
 	dryRun     bool
 }
 
@@ -49,18 +48,17 @@ After an interruption, run the same command again.`,
 	flags.StringVar(&f.dataDir, "data-dir", "", "make the data directory `DIR`, which must be new or empty")
 	flags.StringArrayVar(&f.files, "config", nil, "the server.properties `FILE` that a node ran with; repeat it for each node")
 	flags.StringArrayVar(&f.set, "set", nil, "take `name=value` for a setting of Kafka's brokers; may be repeated")
-	flags.Int32SliceVar(&f.lost, "lost-broker", nil, "do without directories of the brokers with these `numbers`, and whatever only they had")
-	flags.Int32Var(&f.nodeID, "node-id", 1, "the new node's `number`")
+	flags.Int32SliceVar(&f.Lost, "lost-broker", nil, "do without directories of the brokers with these `numbers`, and whatever only they had")
+	flags.Int32Var(&f.NodeID, "node-id", 1, "the new node's `number`")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "say what would be imported, and write nothing")
 	return cmd
 }
 
 func (f *importFlags) run(cmd *cobra.Command, sources []string) error {
-	config, err := f.config(cmd, sources)
-	if err != nil {
+	if err := f.fillConfig(cmd, sources); err != nil {
 		return err
 	}
-	plan, err := importer.NewPlan(config)
+	plan, err := importer.NewPlan(f.Config)
 	if err != nil {
 		return err
 	}
@@ -88,29 +86,28 @@ func (f *importFlags) run(cmd *cobra.Command, sources []string) error {
 	return nil
 }
 
-func (f *importFlags) config(cmd *cobra.Command, sources []string) (c importer.Config, err error) {
-	if f.dataDir == "" || f.nodeID < 0 {
-		return c, usageError(cmd, errors.New("give a --data-dir, and no --node-id below 0"))
+func (f *importFlags) fillConfig(cmd *cobra.Command, sources []string) (err error) {
+	if f.dataDir == "" || f.NodeID < 0 {
+		return usageError(cmd, errors.New("give a --data-dir, and no --node-id below 0"))
 	}
-	c = importer.Config{NodeID: f.nodeID, Lost: f.lost}
-	if c.Set, err = parseSet(cmd, f.set); err != nil {
-		return c, err
+	if f.Set, err = parseSet(cmd, f.set); err != nil {
+		return err
 	}
 	for _, path := range f.files {
 		file, err := importer.ReadFile(path)
 		if err != nil {
-			return c, err
+			return err
 		}
-		c.Files = append(c.Files, file)
+		f.Files = append(f.Files, file)
 	}
 	for _, path := range sources {
 		if path, err = realPath(path); err != nil {
-			return c, err
+			return err
 		}
-		c.Sources = append(c.Sources, path)
+		f.Sources = append(f.Sources, path)
 	}
-	c.DataDir, err = realPath(f.dataDir)
-	return c, err
+	f.DataDir, err = realPath(f.dataDir)
+	return err
 }
 
 // realPath follows the links in as much of a path as exists.
@@ -153,14 +150,12 @@ func settingPairs(values settings.Values) (pairs []string) {
 var plainWord = regexp.MustCompile(`^[\w./=,:-]+$`)
 
 func (f *importFlags) serveLine(enforced settings.Enforcement) string {
-	words := []string{"kauri", "serve", "--data-dir", f.dataDir}
+	arguments := f.dataDir
+	if !plainWord.MatchString(f.dataDir) {
+		arguments = "'" + strings.ReplaceAll(f.dataDir, "'", `'\''`) + "'"
+	}
 	if enforced != (settings.Enforcement{}) {
-		words = append(words, "--config", "FILE")
+		arguments += " --config FILE"
 	}
-	for i, word := range words {
-		if !plainWord.MatchString(word) {
-			words[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-		}
-	}
-	return terminal.Escape(strings.Join(words, " "))
+	return terminal.Escape("kauri serve --data-dir " + arguments)
 }

@@ -56,9 +56,7 @@ func TestAFailureDoesNotWaitForMoreInput(t *testing.T) {
 func TestDeliveryNamesABrokerThatHasGone(t *testing.T) {
 	address := closedAddress(t)
 	d, err := (&cluster{address: address}).newDelivery(time.Second)
-	if err != nil {
-		t.Fatal(err)
-	}
+	check(t, err)
 	d.send(1, &kgo.Record{Topic: "t"})
 	_, err = d.finish()
 	wantFailure(t, err, "line 1: dial tcp "+address, "that broker is down")

@@ -1,11 +1,13 @@
 package main
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"strconv"
 	"strings"
 	"time"
@@ -16,6 +18,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/kauri/kauri/internal/admin"
 	"github.com/kauri/kauri/internal/tool/terminal"
@@ -238,9 +242,8 @@ func (p *producer) tooLarge() error {
 }
 
 // maxBatchBytes assumes Kafka's default if the topic's settings are unknown.
-func maxBatchBytes(settings map[string]kadm.Config) int {
-	setting := settings["max.message.bytes"]
-	limit, err := strconv.Atoi(setting.MaybeValue())
+func maxBatchBytes(settings map[string]admin.TopicSetting) int {
+	limit, err := strconv.Atoi(settings["max.message.bytes"].Value)
 	if err != nil {
 		return 1048588
 	}
@@ -275,14 +278,11 @@ type ageLimit struct {
 	warned bool
 }
 
-func newAgeLimit(topic string, settings map[string]kadm.Config, now time.Time, warn func(string)) *ageLimit {
-	value := func(name string) string {
-		setting := settings[name]
-		return setting.MaybeValue()
-	}
-	limit := &ageLimit{topic: topic, chosen: settings["retention.ms"].Source != kmsg.ConfigSourceDefaultConfig, warn: warn}
-	millis, err := strconv.ParseInt(value("retention.ms"), 10, 64)
-	if err == nil && millis >= 0 && strings.Contains(value("cleanup.policy"), "delete") && value("message.timestamp.type") != "LogAppendTime" {
+func newAgeLimit(topic string, settings map[string]admin.TopicSetting, now time.Time, warn func(string)) *ageLimit {
+	retention := settings["retention.ms"]
+	limit := &ageLimit{topic: topic, chosen: retention.Source != admin.FromDefault, warn: warn}
+	millis, err := strconv.ParseInt(retention.Value, 10, 64)
+	if err == nil && millis >= 0 && strings.Contains(settings["cleanup.policy"].Value, "delete") && settings["message.timestamp.type"].Value != "LogAppendTime" {
 		limit.oldest = max(now.UnixMilli()-millis, 0)
 	}
 	return limit
@@ -302,4 +302,54 @@ func (l *ageLimit) check(number int64, timestamp time.Time) error {
 	l.warned = true
 	l.warn(fmt.Sprintf("line %d is dated %s, which is beyond the retention.ms of %s, so it may soon be deleted", number, date, l.topic))
 	return nil
+}
+
+// A line is a line of input without its ending, or the reason why there is none.
+type line struct {
+	number int64 // from 1, counting empty lines too
+	text   []byte
+	err    error
+}
+
+var errLongLine = errors.New("the line is too long")
+
+// readLines yields each line that is not empty, as soon as it has ended. The
+// text is the caller's to keep. It stops after a line with an error.
+func readLines(input io.Reader, maxBytes int) iter.Seq[line] {
+	return func(yield func(line) bool) {
+		buffered := bufio.NewReaderSize(input, 64<<10)
+		// BOMOverride waits for three bytes, which would hold up a short first line. So it is
+		// used only if the first byte can begin a byte order mark.
+		first, err := buffered.Peek(1)
+		if err == nil && first[0] >= 0xef {
+			buffered = bufio.NewReaderSize(transform.NewReader(buffered, unicode.BOMOverride(transform.Nop)), 64<<10)
+		}
+		for number := int64(1); ; number++ {
+			var text []byte
+			if err == nil {
+				text, err = readLine(buffered, maxBytes)
+			}
+			if err != nil && !errors.Is(err, io.EOF) {
+				yield(line{number: number, err: err}) // without the text, which is cut short
+				return
+			}
+			if len(text) > 0 && !yield(line{number: number, text: text}) || err != nil {
+				return
+			}
+		}
+	}
+}
+
+// readLine returns a line without its ending. A last line that has no ending comes with io.EOF.
+func readLine(input *bufio.Reader, maxBytes int) (text []byte, _ error) {
+	for {
+		piece, err := input.ReadSlice('\n')
+		text = append(text, piece...)
+		if len(text) > maxBytes+len("\r\n") {
+			return nil, errLongLine
+		}
+		if !errors.Is(err, bufio.ErrBufferFull) {
+			return bytes.TrimSuffix(bytes.TrimSuffix(text, []byte("\n")), []byte("\r")), err
+		}
+	}
 }

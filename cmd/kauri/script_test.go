@@ -24,6 +24,13 @@ const testPatience = 30 * time.Second
 
 func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"kauri": main}) }
 
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
 // A stage is what a script's verbs share.
 type stage struct {
 	broker  *brokertest.Broker
@@ -86,9 +93,7 @@ func pad(ts *testscript.TestScript, _ bool, args []string) {
 
 func listenLocally(t testing.TB) net.Listener {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
+	check(t, err)
 	t.Cleanup(func() { _ = listener.Close() })
 	return listener
 }
@@ -97,9 +102,7 @@ func listenLocally(t testing.TB) net.Listener {
 // other test can take its port.
 func closedAddress(t testing.TB) string {
 	conn, err := net.Dial("tcp", listenLocally(t).Addr().String())
-	if err != nil {
-		t.Fatal(err)
-	}
+	check(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	return conn.LocalAddr().String()
 }

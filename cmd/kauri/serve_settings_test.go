@@ -3,26 +3,27 @@
 package main
 
 import (
+	"encoding/json"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kauri/kauri/internal/cluster/peer/peertest"
 	"github.com/kauri/kauri/internal/kafka/wire/wiretest"
+	"github.com/kauri/kauri/internal/security/auth/authtest"
+	"github.com/kauri/kauri/internal/settings"
 )
 
 // serveWith runs serve in a new directory, with a server.properties of the given words.
 func serveWith(t *testing.T, file string, variables []string, args ...string) *server {
 	t.Helper()
 	dir := t.TempDir()
-	if err := os.WriteFile(filepath.Join(dir, "server.properties"), []byte(strings.Join(strings.Fields(file), "\n")), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	check(t, os.WriteFile(filepath.Join(dir, "server.properties"), []byte(strings.Join(strings.Fields(file), "\n")), 0o600))
 	return startCommand(t, dir, variables, append([]string{"kauri", "serve", "--config", "server.properties"}, args...)...)
 }
 
@@ -89,7 +90,7 @@ func TestWhatADeploymentSetsLosesToTheUsersFile(t *testing.T) {
 func TestAFileDoesNotSilentlyLeaveTheDeploymentsDataBehind(t *testing.T) {
 	dataDir := t.TempDir()
 	variables := deployedVariables(t, dataDir)["image"]
-	serveWith(t, "", variables).stop(t, syscall.SIGTERM)
+	serveWith(t, "", variables).stop(t)
 	serveWith(t, "log.dirs=elsewhere", variables).wantRefused(t, dataDir+" holds a node's data")
 	if s := serveWith(t, "log.dirs="+dataDir+"/.", variables); s.address == "" {
 		t.Error(s.said)
@@ -101,7 +102,7 @@ func TestAForgottenFlagDoesNotLetTheFileShortenTheRetention(t *testing.T) {
 	kafkas := []string{"KAFKA_LOG_RETENTION_MS=-1"}
 	for _, forgotten := range []string{"--set=log.retention.hours=-1", "--kafka-env"} {
 		data := "--data-dir=" + t.TempDir()
-		serveWith(t, file, kafkas, data, forgotten).stop(t, syscall.SIGTERM)
+		serveWith(t, file, kafkas, data, forgotten).stop(t)
 		if got := serveWith(t, file, kafkas, data).setting(t, "log.retention.ms"); got != "-1" {
 			t.Errorf("without %s the retention is %s", forgotten, got)
 		}
@@ -115,10 +116,10 @@ func TestSettingsThatWouldActOrGoUnnoticedAreRefused(t *testing.T) {
 
 func TestALocalClusterAndALoneNodeShareNoDirectory(t *testing.T) {
 	lone, local := t.TempDir(), t.TempDir()
-	serveWith(t, loopbackListener, nil, "--data-dir", lone).stop(t, syscall.SIGTERM)
+	serveWith(t, loopbackListener, nil, "--data-dir", lone).stop(t)
 	serveWith(t, "", nil, "--data-dir", lone, "--local-cluster", "1", "--listen", peertest.FreeAddress(t)).wantRefused(t, "holds one node's data")
 
-	serveWith(t, loopbackListener, nil, "--data-dir", filepath.Join(local, "node1")).stop(t, syscall.SIGTERM)
+	serveWith(t, loopbackListener, nil, "--data-dir", filepath.Join(local, "node1")).stop(t)
 	serveWith(t, loopbackListener, nil, "--data-dir", local).wantRefused(t, "holds the nodes of a --local-cluster")
 }
 
@@ -191,5 +192,74 @@ func TestTheStrongerSourceWinsUnderAnyNameOrTheStartSaysWhyNot(t *testing.T) {
 		if got := serveWith(t, c.file, nil, c.flag).setting(t, c.setting); got != c.want {
 			t.Errorf("with %s, %s is %s", c.flag, c.setting, got)
 		}
+	}
+}
+
+func TestVariablesAreSpelledAsInKafkasImage(t *testing.T) {
+	got, err := readEnvironment(strings.Fields(`KAURI_LOG_RETENTION_HOURS=1 KAURI_LISTENER_NAME_A__B___C_SSL_KEY_LOCATION=x=y KAURI_EMPTY= KAFKA_OTHER=1
+		KAURI_PORT=tcp://a:1 KAURI_PORT_9092_TCP=x KAURI_PORT_9092_TCP_ADDR=x KAURI_SERVICE_HOST=x KAURI_SERVICE_PORT_KAFKA=x
+		KAURI_METRICS_PORT=x KAURI_0_SERVICE_PORT=x KAURI_BROKERS=x KAURI_SASL_USER=x KAURI_SASL_PASSWORD_FILE=x KAURI_TLS_CA=x`), serveCommand().Flags(), nil)
+	if want := (settings.Values{"log.retention.hours": "1", "listener.name.a_b-c.ssl.key.location": "x=y"}); err != nil || !maps.Equal(got.own, want) || got.unknown != nil {
+		t.Errorf("%v, %v", got, err)
+	}
+}
+
+func TestAFlagBeatsSetBeatsAVariableBeatsTheFile(t *testing.T) {
+	file := authtest.Write(t, "node.id=1\nnum.partitions=1\n")
+	for _, c := range []struct{ variables, args, setting, want string }{
+		{"", "", "node.id", "1"},
+		{"KAURI_NODE_ID=2", "", "node.id", "2"},
+		{"KAURI_NODE_ID=2", "--set node.id=3", "node.id", "3"},
+		{"KAURI_NODE_ID=2", "--node-id 4 --set node.id=3", "node.id", "4"},
+		{"KAURI_NUM_PARTITIONS=2", "", "num.partitions", "2"},
+		{"KAURI_NUM_PARTITIONS=2", "--set num.partitions=3", "num.partitions", "3"},
+		{"KAURI_METRICS=a:1 KAURI_METRICS_LISTENER=b:2", "", metricsSetting, "a:1"},
+		{"KAURI_PPROF=1", "", pprofSetting, "true"},
+		{"KAURI_PPROF=1", "--pprof=false", pprofSetting, "false"},
+	} {
+		t.Run(c.variables+" "+c.args, func(t *testing.T) {
+			t.Setenv("KAURI_CONFIG", file)
+			for variable := range strings.FieldsSeq(c.variables) {
+				name, value, _ := strings.Cut(variable, "=")
+				t.Setenv(name, value)
+			}
+			var f serveFlags
+			cmd := f.command()
+			check(t, cmd.ParseFlags(strings.Fields(c.args)))
+			if err := f.gatherSettings(cmd); err != nil || f.Settings[c.setting] != c.want {
+				t.Errorf("%v, %v", f.Settings, err)
+			}
+		})
+	}
+}
+
+func TestForeignVariablesNeitherStopAStartNorAreLogged(t *testing.T) {
+	variables := []string{"KAURI_LISTEN=127.0.0.1:0", "KAURI_PORT=tcp://hidden:1", "KAURI_SASL_USER=hidden", "KAURI_MISTYPED=hidden"}
+	s := startCommand(t, t.TempDir(), variables, "kauri", "serve")
+	if s.address == "" || strings.Contains(s.said, "hidden") || strings.Count(s.said, "no such setting") != 1 || !strings.Contains(s.said, "KAURI_MISTYPED") {
+		t.Error(s.said)
+	}
+	for variable, want := range map[string]string{
+		"KAURI_NO_SYNC=perhaps":    "KAURI_NO_SYNC: invalid",
+		"KAURI_LOG_LEVEL=loud":     "give debug, info",
+		"KAURI_LOG_FORMAT=xml":     "give text or json",
+		"KAURI_TOPICS=a a/b":       `"a/b"`,
+		"KAURI_TOPICS=a:0":         "number of partitions",
+		"KAURI_TOPICS=a:1:compact": "name=value",
+		"KAURI_TOPICS=a::no.such=": `cannot create topic "a"`,
+	} {
+		startCommand(t, t.TempDir(), append(variables[:1:1], variable), "kauri", "serve").wantRefused(t, want)
+	}
+}
+
+func TestTheLogCanBeJSONAndHasALevel(t *testing.T) {
+	var out strings.Builder
+	var f serveFlags
+	check(t, f.command().ParseFlags([]string{"--log-format", "json", "--log-level", "warn"}))
+	f.log.logger(&out).Info("quiet")
+	f.log.logger(&out).Warn("loud")
+	var line struct{ Msg string }
+	if err := json.Unmarshal([]byte(out.String()), &line); err != nil || line.Msg != "loud" {
+		t.Errorf("%s: %v", &out, err)
 	}
 }

@@ -5,6 +5,7 @@ package main
 import (
 	"bufio"
 	"context"
+	"fmt"
 	"log/slog"
 	"os"
 	"os/exec"
@@ -16,8 +17,10 @@ import (
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/kauri/kauri/broker"
+	"github.com/kauri/kauri/internal/cluster/peer/peertest"
 	"github.com/kauri/kauri/internal/kafka/wire/wiretest"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/record"
@@ -44,12 +47,8 @@ func startCommand(t *testing.T, dir string, variables []string, command ...strin
 	s := &server{Cmd: exec.CommandContext(ctx, command[0], command[1:]...)}
 	s.Dir, s.Env = dir, append([]string{"GORACE=atexit_sleep_ms=0"}, variables...)
 	stderr, err := s.StderrPipe()
-	if err == nil {
-		err = s.Start()
-	}
-	if err != nil {
-		t.Fatal(err)
-	}
+	check(t, err)
+	check(t, s.Start())
 	t.Cleanup(func() { cancel(); _ = s.Wait() })
 	for lines := bufio.NewScanner(stderr); s.address == "" && lines.Scan(); {
 		s.said += lines.Text() + "\n"
@@ -58,6 +57,11 @@ func startCommand(t *testing.T, dir string, variables []string, command ...strin
 		}
 	}
 	return s
+}
+
+func (s *server) stop(t *testing.T) {
+	t.Helper()
+	terminate(t, s.Cmd, 0)
 }
 
 // produceUntilCut pipelines numbered records of one producer, from next on. It
@@ -76,9 +80,7 @@ func produceUntilCut(t *testing.T, s *server, next int32, signal syscall.Signal)
 			_, _ = c.Write(wiretest.Frame(request(sent), sent-first+2)) // the read below tells
 		}
 		if next == first+beforeSignal {
-			if err := s.Process.Signal(signal); err != nil {
-				t.Fatal(err)
-			}
+			check(t, s.Process.Signal(signal))
 		}
 		response, err := c.TryReceive(request(0))
 		if err != nil && next < first+beforeSignal {
@@ -97,9 +99,7 @@ func produceUntilCut(t *testing.T, s *server, next int32, signal syscall.Signal)
 func storedCount(t *testing.T, dir string) (count int32) {
 	t.Helper()
 	log, err := partition.Open(filepath.Join(dir, defaultDataDir, "t-0"), partition.Options{ReadOnly: true})
-	if err != nil {
-		t.Fatal(err)
-	}
+	check(t, err)
 	defer log.Close()
 	for r, err := range log.Scan(0) {
 		if err != nil || string(r.Value) != strconv.Itoa(int(count)) {
@@ -122,9 +122,7 @@ func TestSIGKILLLosesNothingAcknowledgedAndSIGTERMDrains(t *testing.T) {
 	}
 	s := startServer(t, dir)
 	acknowledged = produceUntilCut(t, s, acknowledged, syscall.SIGTERM)
-	if err := s.Wait(); err != nil {
-		t.Fatal(err)
-	}
+	check(t, s.Wait())
 	if stored := storedCount(t, dir); stored != acknowledged {
 		t.Errorf("%d records are stored, and %d were answered", stored, acknowledged)
 	}
@@ -133,9 +131,7 @@ func TestSIGKILLLosesNothingAcknowledgedAndSIGTERMDrains(t *testing.T) {
 func TestServeReadsAFileAndSaysWhatItIgnores(t *testing.T) {
 	dir := t.TempDir()
 	file := "\ufefflog.dirs=kept\r\nnode.id=4\r\nnum.partitions=2\r\nnum.io.threads=8\r\nconfluent.balancer.enable=true\r\n"
-	if err := os.WriteFile(filepath.Join(dir, "server.properties"), []byte(file), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	check(t, os.WriteFile(filepath.Join(dir, "server.properties"), []byte(file), 0o600))
 	s := startServer(t, dir, "--config", "server.properties", "--set", "Num.Partitions=3", "--node-id", "0", "--advertise", "kafka.invalid:7")
 	got := wiretest.Ask[*kmsg.MetadataResponse](wiretest.Dial(t, s.address), &kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: new("t")}}})
 	if b := got.Brokers[0]; b.NodeID != 0 || b.Host != "kafka.invalid" || b.Port != 7 || len(got.Topics[0].Partitions) != 3 || !strings.Contains(s.said, "confluent.balancer.enable") {
@@ -149,19 +145,14 @@ func TestServeReadsAFileAndSaysWhatItIgnores(t *testing.T) {
 		"ssl.keystore.location": "--listen SSL://127.0.0.1:0",
 		"not HOST:PORT":         "--listen 9092",
 	} {
-		refused := startServer(t, dir, strings.Fields(args)...)
-		if refused.address != "" || refused.Wait() == nil || !strings.Contains(refused.said, want) {
-			t.Errorf("%s: %s", args, refused.said)
-		}
+		startServer(t, dir, strings.Fields(args)...).wantRefused(t, want)
 	}
 }
 
 func TestALocalClusterHasItsOwnPortsAndDirectories(t *testing.T) {
 	base := broker.Config{DataDir: "data", Listen: "127.0.0.1:7000", Logger: slog.Default(), Settings: map[string]string{metricsSetting: "[::1]:8000"}}
 	configs, err := localCluster(base, 2)
-	if err != nil {
-		t.Fatal(err)
-	}
+	check(t, err)
 	if c := configs[1]; c.NodeID != 2 || c.Listen != "127.0.0.1:7001" || c.DataDir != filepath.Join("data", "node2") || c.Controllers != "1@127.0.0.1:7100,2@127.0.0.1:7101" {
 		t.Errorf("%+v", c)
 	}
@@ -170,5 +161,43 @@ func TestALocalClusterHasItsOwnPortsAndDirectories(t *testing.T) {
 	}
 	if _, err := localCluster(base, 0); err == nil {
 		t.Error("a cluster of none was taken")
+	}
+}
+
+func TestTopicsAreMadeOnceAndNeverChanged(t *testing.T) {
+	dir := t.TempDir()
+	for _, c := range []struct {
+		topic string
+		warns bool
+	}{{"t:2:cleanup.policy=compact,delete", false}, {"t:2:cleanup.policy=compact,delete", false}, {"t", false}, {"t:3", true}, {"t::retention.ms=1", true}} {
+		s := startServer(t, dir, "--topic", c.topic)
+		if s.address == "" || strings.Contains(s.said, "keeps them") != c.warns {
+			t.Fatalf("%s: %s", c.topic, s.said)
+		}
+		expect(t, nil, `(?s)partitions +2\n.*cleanup.policy +compact,delete`, "kauri", "topic", "describe", "t", "--brokers", s.address)
+		s.stop(t)
+	}
+}
+
+func TestThreeNodesMakeTheSameTopicsAtOnce(t *testing.T) {
+	voters := fmt.Sprintf("1@%s,2@%s,3@%s", peertest.FreeAddress(t), peertest.FreeAddress(t), peertest.FreeAddress(t))
+	var nodes errgroup.Group
+	var addresses [3]string
+	for i := range addresses {
+		config := broker.Config{DataDir: t.TempDir(), Listen: "127.0.0.1:0", NodeID: i + 1, Controllers: voters}
+		config.Topics = []broker.Topic{{Name: "a", Partitions: 4}, {Name: "b"}}
+		nodes.Go(func() error {
+			b, err := broker.StartContext(t.Context(), config)
+			if err != nil {
+				return err
+			}
+			t.Cleanup(func() { _ = b.Close() })
+			addresses[i] = b.Addr()
+			return nil
+		})
+	}
+	check(t, nodes.Wait())
+	for _, address := range addresses {
+		expect(t, nil, `\na +4 +3\nb +1 +3\n$`, "kauri", "topic", "list", "--brokers", address)
 	}
 }

@@ -23,36 +23,23 @@ import (
 func startOnPipe(t *testing.T, args ...string) (cmd *exec.Cmd, reader, writer *os.File) {
 	t.Helper()
 	reader, writer, err := os.Pipe()
-	if err != nil {
-		t.Fatal(err)
-	}
+	check(t, err)
 	ctx, cancel := context.WithTimeout(t.Context(), testPatience)
 	cmd = exec.CommandContext(ctx, "kauri", args...)
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = t.TempDir(), []string{"GORACE=atexit_sleep_ms=0"}, writer, writer
-	if err := cmd.Start(); err != nil {
-		t.Fatal(err)
-	}
+	check(t, cmd.Start())
 	t.Cleanup(func() {
 		cancel()
 		_, _, _ = cmd.Wait(), reader.Close(), writer.Close()
 	})
-	if err := reader.SetReadDeadline(time.Now().Add(testPatience)); err != nil {
-		t.Fatal(err)
-	}
+	check(t, reader.SetReadDeadline(time.Now().Add(testPatience)))
 	return cmd, reader, writer
-}
-
-func sendSignal(t *testing.T, cmd *exec.Cmd, signal syscall.Signal) {
-	t.Helper()
-	if err := cmd.Process.Signal(signal); err != nil {
-		t.Fatal(err)
-	}
 }
 
 // terminate wants the command to end by itself, and not to be killed.
 func terminate(t *testing.T, cmd *exec.Cmd, wantStatus int) {
 	t.Helper()
-	sendSignal(t, cmd, syscall.SIGTERM)
+	check(t, cmd.Process.Signal(syscall.SIGTERM))
 	if err := cmd.Wait(); cmd.ProcessState.ExitCode() != wantStatus {
 		t.Fatalf("the command ended with %v, and not with the status %d", err, wantStatus)
 	}
@@ -91,24 +78,18 @@ func TestSIGTERMStopsABrokerWhoseLogIsBlocked(t *testing.T) {
 	awaitLine(t, bufio.NewScanner(log), "msg=serving")
 	// Fill the pipe to its last byte. The broker shares this end, and must find it blocking again.
 	fd := int(writer.Fd())
-	if err := syscall.SetNonblock(fd, true); err != nil {
-		t.Fatal(err)
-	}
+	check(t, syscall.SetNonblock(fd, true))
 	for err := error(nil); err == nil; {
 		_, err = syscall.Write(fd, []byte{'.'})
 	}
-	if err := syscall.SetNonblock(fd, false); err != nil {
-		t.Fatal(err)
-	}
+	check(t, syscall.SetNonblock(fd, false))
 	terminate(t, server, 0)
 }
 
 func TestABrokerOutlivesTheReaderOfItsLog(t *testing.T) {
 	server, log, _ := startOnPipe(t, "serve", "--listen", "127.0.0.1:0")
 	awaitLine(t, bufio.NewScanner(log), "msg=serving")
-	if err := log.Close(); err != nil {
-		t.Fatal(err)
-	}
+	check(t, log.Close())
 	terminate(t, server, 0)
 }
 
@@ -120,15 +101,11 @@ func TestSIGHUPReloadsTheTLSFiles(t *testing.T) {
 	address := serving.FindStringSubmatch(awaitLine(t, lines, "msg=serving"))[1]
 	reload := func(replacement, wantLogged, wantName string) {
 		t.Helper()
-		if err := os.Rename(replacement, keystore); err != nil {
-			t.Fatal(err)
-		}
-		sendSignal(t, server, syscall.SIGHUP)
+		check(t, os.Rename(replacement, keystore))
+		check(t, server.Process.Signal(syscall.SIGHUP))
 		awaitLine(t, lines, wantLogged)
 		conn, err := tls.Dial("tcp", address, &tls.Config{InsecureSkipVerify: true}) // the name below is what is checked
-		if err != nil {
-			t.Fatal(err)
-		}
+		check(t, err)
 		defer conn.Close()
 		if name := conn.ConnectionState().PeerCertificates[0].Subject.CommonName; name != wantName {
 			t.Errorf("the certificate is that of %q, and not of %q", name, wantName)

@@ -105,9 +105,7 @@ func TestABrokersWordsStayText(t *testing.T) {
 func TestDamageAndALostLeaderSayWhereToLook(t *testing.T) {
 	wantFailure(t, admin.Cannot(kerr.LeaderNotAvailable, "read"), "the broker's log")
 	batch, err := record.Encode(0, record.Options{}, record.Record{Value: []byte("value")})
-	if err != nil {
-		t.Fatal(err)
-	}
+	check(t, err)
 	batch[len(batch)-2] ^= 1
 	read, _ := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{}, &kmsg.FetchResponseTopicPartition{RecordBatches: batch}, kgo.DefaultDecompressor(), nil)
 	wantFailure(t, admin.Cannot(read.Err, "read"), "logdump verify")
@@ -126,9 +124,7 @@ func TestDeliveryGivesUpOnASilentBroker(t *testing.T) {
 		return func(context.Context) wire.Reply { return wire.Reply{} }
 	}))
 	d, err := (&cluster{address: address}).newDelivery(200*time.Millisecond, kgo.MaxBufferedRecords(2))
-	if err != nil {
-		t.Fatal(err)
-	}
+	check(t, err)
 	for number := range int64(5) {
 		d.send(number+3, &kgo.Record{Topic: "t"})
 	}

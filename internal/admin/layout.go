@@ -106,7 +106,7 @@ func newLayout(s *ClusterStatus, leaving int32, factor int, movable func(kadm.Pa
 			return nil, errors.New("earlier moves have not ended; see 'kauri cluster status'")
 		}
 		if len(t.ISR) == 0 && slices.Contains(t.Replicas, leaving) {
-			return nil, fmt.Errorf("%s-%d has no leader to copy from; start node %d", t.Topic, t.Partition, leaving)
+			return nil, fmt.Errorf("%s has no leader to copy from; start node %d", t.TopicPartition, leaving)
 		}
 	}
 	for _, p := range s.all {
@@ -154,7 +154,7 @@ func (l *layout) fill(factor int) error {
 			want = min(want, len(p.From))
 		}
 		if want > len(l.nodes) {
-			return fmt.Errorf("%s-%d needs %d nodes, and %d can take replicas; add one, or lower --replication-factor", p.Topic, p.Partition, want, len(l.nodes))
+			return fmt.Errorf("%s needs %d nodes, and %d can take replicas; add one, or lower --replication-factor", p.TopicPartition, want, len(l.nodes))
 		}
 		for ; len(p.To) > want; p.To = p.To[:len(p.To)-1] {
 			l.replicas.add(p.Topic, p.To[len(p.To)-1], -1)

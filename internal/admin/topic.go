@@ -6,6 +6,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -70,8 +71,11 @@ type PartitionDescription struct {
 type TopicSetting struct {
 	Name   string `json:"name"`
 	Value  string `json:"value"`
-	Source string `json:"source"` // topic or broker
+	Source string `json:"source"` // topic, broker or FromDefault
 }
+
+// FromDefault is the source of a setting that nobody has chosen.
+const FromDefault = "default"
 
 // DescribeTopic returns what it could learn even with an error, if the topic exists.
 func (c *Client) DescribeTopic(ctx context.Context, name string) (*TopicDescription, error) {
@@ -100,27 +104,25 @@ func (c *Client) DescribeTopic(ctx context.Context, name string) (*TopicDescript
 	}
 
 	settings, err := c.TopicSettings(ctx, name)
-	for _, s := range settings {
-		if s.Source == kmsg.ConfigSourceDynamicTopicConfig {
-			t.Settings = append(t.Settings, TopicSetting{s.Key, s.MaybeValue(), "topic"})
-		} else if s.Source != kmsg.ConfigSourceDefaultConfig {
-			t.Settings = append(t.Settings, TopicSetting{s.Key, s.MaybeValue(), "broker"})
+	for _, name := range slices.Sorted(maps.Keys(settings)) {
+		if settings[name].Source != FromDefault {
+			t.Settings = append(t.Settings, settings[name])
 		}
 	}
-	slices.SortFunc(t.Settings, func(a, b TopicSetting) int { return cmp.Compare(a.Name, b.Name) })
 	return t, errors.Join(cmp.Or(startErr, endErr), err)
 }
 
 // TopicSettings returns all of a topic's settings by name, defaults included.
-func (c *Client) TopicSettings(ctx context.Context, name string) (map[string]kadm.Config, error) {
+func (c *Client) TopicSettings(ctx context.Context, name string) (map[string]TopicSetting, error) {
 	described, err := retrying(ctx, func() (kadm.ResourceConfig, error) {
 		all, err := c.Kadm.DescribeTopicConfigs(ctx, name)
 		described, missing := all.On(name, nil)
 		return described, cmp.Or(err, missing, described.Err)
 	})
-	settings := map[string]kadm.Config{}
+	sources := map[kmsg.ConfigSource]string{kmsg.ConfigSourceDynamicTopicConfig: "topic", kmsg.ConfigSourceDefaultConfig: FromDefault}
+	settings := map[string]TopicSetting{}
 	for _, s := range described.Configs {
-		settings[s.Key] = s
+		settings[s.Key] = TopicSetting{s.Key, s.MaybeValue(), cmp.Or(sources[s.Source], "broker")}
 	}
 	return settings, Cannot(WithMessage(err, described.ErrMessage), "read the settings of topic %q", name)
 }
