@@ -22,8 +22,6 @@ var accessSetting = regexp.MustCompile(`^((advertised\.)?listeners|listener\.sec
 	`authorizer\.class\.name|super\.users|allow\.everyone\.if\.no\.acl\.found|` +
 	`(listener\.name\..+\.)?(sasl\.enabled\.mechanisms|ssl\.client\.auth|ssl\.principal\.mapping\.rules))$`)
 
-func isAboutAccess(name string) bool { return accessSetting.MatchString(name) }
-
 // planAccess carries over the users and the ACLs. It also records what Kafka checked of its
 // clients, so that no start of the new node can check less.
 func (p *Plan) planAccess() error {
@@ -87,7 +85,7 @@ func (n *node) accessSettings() settings.Values {
 		shown[list] = strings.Join(slices.DeleteFunc(settings.SplitList(shown[list]), isForControllers), ",")
 	}
 	maps.DeleteFunc(shown, func(name, value string) bool {
-		return !isAboutAccess(name) || value == "" || name == "controller.listener.names" ||
+		return !accessSetting.MatchString(name) || value == "" || name == "controller.listener.names" ||
 			slices.ContainsFunc(ofControllers, func(listener string) bool { return strings.HasPrefix(name, listenerPrefix(listener)) })
 	})
 	return shown

@@ -151,8 +151,7 @@ func TestWhoGetsInAfterAnImport(t *testing.T) {
 			k.configure(standardAuthorizer, "sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256", "allow.everyone.if.no.acl.found=false")
 			k.user("alice", "secret")
 			c.prepare(k)
-			plan, err := k.run(k.disk)
-			k.check(err)
+			plan := k.mustRun()
 			b, err := k.start("SASL_PLAINTEXT", standardAuthorizer, "sasl.enabled.mechanisms=PLAIN", "allow.everyone.if.no.acl.found="+k.file(1)["allow.everyone.if.no.acl.found"])
 			k.check(err)
 			if got := k.attempt(b, c.user, "secret"); !errors.Is(got, c.want) {
@@ -174,8 +173,7 @@ func TestTheUsersOfAKafkaThatNeverStarted(t *testing.T) {
 		k.write("new", name, k.files("/kafka/1")["/kafka/1/"+name])
 	}
 	k.Sources, k.Files = []string{"/kafka/new"}, k.Files[:1]
-	_, err := k.run(k.disk)
-	k.check(err)
+	k.mustRun()
 	b, err := k.start("SASL_PLAINTEXT", "sasl.enabled.mechanisms=PLAIN")
 	k.check(err)
 	if err := k.attempt(b, "founder", "secret"); !errors.Is(err, kerr.UnknownTopicOrPartition) {
@@ -186,8 +184,7 @@ func TestTheUsersOfAKafkaThatNeverStarted(t *testing.T) {
 func TestARuleWithAHostNameIsKeptAndPointedOut(t *testing.T) {
 	k := newKafka(t)
 	k.rule(deny, "bob", "build.example", describe)
-	_, err := k.run(k.disk)
-	k.check(err)
+	k.mustRun()
 	var log bytes.Buffer
 	b, admin := k.serve(broker.Config{
 		DataDir: k.DataDir, FS: k.disk, Logger: slog.New(slog.NewTextHandler(&log, nil)),
@@ -227,14 +224,13 @@ func TestAStartCannotCheckLessThanKafkaDid(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			k := newKafka(t)
 			c.prepare(k)
-			_, err := k.run(k.disk)
-			k.check(err)
+			k.mustRun()
 			if c.refused != nil {
 				if _, err := k.start(c.refused[0], c.refused[1:]...); err == nil || !strings.Contains(err.Error(), "security.allow.downgrade") {
 					t.Errorf("a start with %v: %v", c.refused, err)
 				}
 			}
-			_, err = k.start(c.taken[0], c.taken[1:]...)
+			_, err := k.start(c.taken[0], c.taken[1:]...)
 			k.check(err)
 		})
 	}
@@ -244,8 +240,7 @@ func TestAnImportRemembersTLSAndTheRulesThatNamedUsers(t *testing.T) {
 	k := newKafka(t)
 	k.listenWith("SSL", kafka41)
 	k.configure(standardAuthorizer, "ssl.client.auth=required", "ssl.principal.mapping.rules=RULE:^CN=(.*)$/$1/")
-	report, err := k.run(k.disk)
-	k.check(err)
+	report := k.mustRun()
 	if !report.Enforced.Encrypted || !report.Enforced.MapsSubjects {
 		t.Fatalf("got %+v", report.Enforced)
 	}
@@ -269,22 +264,6 @@ func TestAProtectionThatKauriLacksStopsTheImport(t *testing.T) {
 			continue
 		}
 		k.Set = settings.Values{name: accept}
-		_, err := k.run(k.disk)
-		k.check(err)
-	}
-}
-
-func TestARuleThatKauriCannotExpressStopsTheImport(t *testing.T) {
-	for want, prepare := range map[string]func(*kafka){
-		"operation 99":            func(k *kafka) { k.rule(deny, "bob", "*", 99) },
-		"operation 15":            func(k *kafka) { k.configure(openByDefault); k.rule(allow, "bob", "*", 15) },
-		"cannot read the network": func(k *kafka) { k.rule(deny, "bob", "010.0.0.0/8", describe) },
-		"of the types [99]":       func(k *kafka) { k.record(99, nil) },
-	} {
-		k := newKafka(t)
-		prepare(k)
-		if _, err := k.run(k.disk); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("got %v, want %q", err, want)
-		}
+		k.mustRun()
 	}
 }

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/magiconair/properties"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
@@ -24,20 +23,26 @@ type File struct {
 // ReadFile reads a node's server.properties. Kafka ignores a name with a capital letter, while
 // kauri would heed it, so such a name is refused if the setting affects the import.
 func ReadFile(path string) (File, error) {
-	data, err := readSmallFile(path)
+	source, err := os.Open(path)
 	if err != nil {
 		return File{}, err
 	}
-	spelled, err := parseProperties(data)
+	defer source.Close()
+	data, err := io.ReadAll(io.LimitReader(source, maxPropertiesBytes+1))
 	if err != nil {
+		return File{}, err
+	}
+	if len(data) > maxPropertiesBytes {
+		return File{}, fmt.Errorf("%s has more than %d bytes, and so is no server.properties", path, maxPropertiesBytes)
+	}
+	file := File{Path: path}
+	if file.Values, err = parseProperties(data); err != nil {
 		return File{}, fmt.Errorf("%s: %w", path, err)
 	}
-	file := File{Path: path, Values: settings.Values{}}
-	for _, name := range slices.Sorted(maps.Keys(spelled)) {
+	for _, name := range slices.Sorted(maps.Keys(file.Values)) {
 		if lower := strings.ToLower(name); lower != name && affectsImport(lower) {
 			return File{}, file.misspells(name, lower)
 		}
-		file.Values[name] = spelled[name]
 	}
 	return file, nil
 }
@@ -45,36 +50,18 @@ func ReadFile(path string) (File, error) {
 // maxPropertiesBytes bounds a server.properties or a meta.properties.
 const maxPropertiesBytes = 1 << 20
 
-func readSmallFile(path string) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, maxPropertiesBytes+1))
-	if len(data) > maxPropertiesBytes {
-		return nil, fmt.Errorf("%s has more than %d bytes, and so is no server.properties", path, maxPropertiesBytes)
-	}
-	return data, err
-}
-
-// parseProperties keeps the names as they are spelled.
+// parseProperties takes UTF-8 or, with a byte order mark, UTF-16. It keeps the names as they are
+// spelled, and trims the values.
 func parseProperties(data []byte) (settings.Values, error) {
-	text, _, err := transform.String(unicode.BOMOverride(unicode.UTF8.NewDecoder()), string(data))
+	text, _, err := transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), data)
 	if err != nil {
 		return nil, err
 	}
-	// The library would end a continued line at the LF of a CRLF.
-	loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}
-	loaded, err := loader.LoadBytes([]byte(strings.ReplaceAll(text, "\r\n", "\n")))
-	if err != nil {
-		return nil, err
-	}
-	values := settings.Values{}
-	for name, value := range loaded.Map() {
+	values, err := settings.ParseProperties(text)
+	for name, value := range values {
 		values[name] = strings.TrimSpace(value)
 	}
-	return values, nil
+	return values, err
 }
 
 // checkSpelling refuses a name that looks like a misspelling of a setting that affects the import.
@@ -99,5 +86,5 @@ func (f File) misspells(name, meant string) error {
 // affectsImport reports whether a broker setting changes the result of an import.
 func affectsImport(name string) bool {
 	_, isUnsupported := unsupportedSettings[name]
-	return isUnsupported || isCarried(name) || isAboutAccess(name) || slices.Contains(identitySettings, name)
+	return isUnsupported || isCarried(name) || accessSetting.MatchString(name) || slices.Contains(identitySettings, name)
 }

@@ -2,21 +2,12 @@ package importer
 
 import (
 	"maps"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
+	"github.com/kauri/kauri/internal/security/auth/authtest"
 	"github.com/kauri/kauri/internal/settings"
 )
-
-func readText(t *testing.T, text string) (File, error) {
-	path := filepath.Join(t.TempDir(), "server.properties")
-	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	return ReadFile(path)
-}
 
 func TestAFileAsPeopleSaveIt(t *testing.T) {
 	want := settings.Values{"node.id": "1", "log.dirs": "/a,/b"}
@@ -24,14 +15,14 @@ func TestAFileAsPeopleSaveIt(t *testing.T) {
 		"\ufeffnode.id = 1 \r\n\r\n# a note\r\nlog.dirs=/a,\\\r\n  /b\r\n",
 		"\xff\xfe" + strings.Join(strings.Split("node.id=1\nlog.dirs=/a,/b", ""), "\x00") + "\x00",
 	} {
-		if file, err := readText(t, text); err != nil || !maps.Equal(file.Values, want) {
+		if file, err := ReadFile(authtest.Write(t, text)); err != nil || !maps.Equal(file.Values, want) {
 			t.Errorf("%q reads as %v: %v", text, file.Values, err)
 		}
 	}
 }
 
 func TestANameThatKafkaIgnoredForItsCapitals(t *testing.T) {
-	if _, err := readText(t, "log.retention.MS=1000"); err == nil || !strings.Contains(err.Error(), "write log.retention.ms") {
+	if _, err := ReadFile(authtest.Write(t, "log.retention.MS=1000")); err == nil || !strings.Contains(err.Error(), "write log.retention.ms") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net"
 	"slices"
 	"strings"
 	"sync"
@@ -17,6 +16,7 @@ import (
 
 	"github.com/kauri/kauri/broker"
 	"github.com/kauri/kauri/internal/cluster/metadata"
+	"github.com/kauri/kauri/internal/cluster/peer/peertest"
 	"github.com/kauri/kauri/internal/cluster/quorum"
 	"github.com/kauri/kauri/internal/replica/datadir"
 	"github.com/kauri/kauri/internal/settings"
@@ -61,8 +61,7 @@ func TestABrokerServesTheImportAndGrows(t *testing.T) {
 	k.set(kraft.OfTopic, "prices", "segment.jitter.ms", "60000")
 	k.set(kraft.OfTopic, "prices", "flush.messages", "9")
 	before := k.files("/kafka")
-	_, err := k.run(k.disk)
-	k.check(err)
+	k.mustRun()
 	if !maps.Equal(before, k.files("/kafka")) {
 		t.Error("the source has changed")
 	}
@@ -73,13 +72,7 @@ func TestABrokerServesTheImportAndGrows(t *testing.T) {
 	if orders := described.Topics["orders"]; described.Cluster != clusterID.String() || metadata.ID(orders.ID) != ordersID || orders.Partitions[0].LeaderEpoch != 8 {
 		t.Errorf("the metadata is %+v", described)
 	}
-	configs, err := admin.DescribeTopicConfigs(t.Context(), "prices")
-	k.check(err)
-	for _, want := range []string{"cleanup.policy=compact", "retention.ms=-1", "segment.jitter.ms=60000", "flush.messages=9"} {
-		if !slices.ContainsFunc(configs[0].Configs, func(c kadm.Config) bool { return c.Key+"="+c.MaybeValue() == want }) {
-			t.Errorf("prices lacks %s", want)
-		}
-	}
+	k.wantSettings(admin, "prices", "cleanup.policy=compact", "retention.ms=-1", "segment.jitter.ms=60000", "flush.messages=9")
 	producer, err := kgo.NewClient(kgo.SeedBrokers(b.Addr()))
 	k.check(err)
 	defer producer.Close()
@@ -88,12 +81,10 @@ func TestABrokerServesTheImportAndGrows(t *testing.T) {
 	}
 	k.check(b.Close())
 
-	free, err := net.Listen("tcp", "127.0.0.1:0")
-	k.check(err)
-	k.check(free.Close())
-	_, admin = k.serve(broker.Config{DataDir: k.DataDir, FS: disk, Controllers: "1@" + free.Addr().String()})
+	controller := peertest.FreeAddress(t)
+	_, admin = k.serve(broker.Config{DataDir: k.DataDir, FS: disk, Controllers: "1@" + controller})
 	second := vfs.NewMemory()
-	k.serve(broker.Config{DataDir: k.DataDir, FS: second, NodeID: 2, Join: free.Addr().String()})
+	k.serve(broker.Config{DataDir: k.DataDir, FS: second, NodeID: 2, Join: controller})
 	_, err = admin.AlterPartitionAssignments(t.Context(), kadm.AlterPartitionAssignmentsReq{"orders": {0: {1, 2}}})
 	k.check(err)
 	for deadline := time.Now().Add(time.Minute); len(described.Topics["orders"].Partitions[0].ISR) < 2; time.Sleep(20 * time.Millisecond) {
@@ -102,10 +93,17 @@ func TestABrokerServesTheImportAndGrows(t *testing.T) {
 		}
 	}
 	k.holds(second, "orders-0", "b c d")
-	configs, err = admin.DescribeTopicConfigs(t.Context(), "orders")
+	k.wantSettings(admin, "orders", "min.insync.replicas=2") // with two replicas, one is not enough to acknowledge
+}
+
+func (k *kafka) wantSettings(admin *kadm.Client, topic string, pairs ...string) {
+	k.Helper()
+	configs, err := admin.DescribeTopicConfigs(k.Context(), topic)
 	k.check(err)
-	if !slices.ContainsFunc(configs[0].Configs, func(c kadm.Config) bool { return c.Key+"="+c.MaybeValue() == "min.insync.replicas=2" }) {
-		t.Error("with two replicas, one is still enough to acknowledge")
+	for _, want := range pairs {
+		if !slices.ContainsFunc(configs[0].Configs, func(c kadm.Config) bool { return c.Key+"="+c.MaybeValue() == want }) {
+			k.Errorf("%s lacks %s", topic, want)
+		}
 	}
 }
 
@@ -156,8 +154,7 @@ func TestWhatIsTaken(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			k := newKafka(t)
 			c.prepare(k)
-			plan, err := k.run(k.disk)
-			k.check(err)
+			plan := k.mustRun()
 			k.holds(k.disk, "orders-0", c.orders)
 			if report := fmt.Sprint(plan.Report); !strings.Contains(report, c.say) {
 				t.Errorf("want %q in %s", c.say, report)
@@ -202,13 +199,17 @@ func TestRefusals(t *testing.T) {
 			k.segment("2/orders-0", ordersID, 2, 4, "c")
 		},
 		"/kafka/1/orders-0/" + firstLog: func(k *kafka) { k.edit("1/orders-0", firstLog, func(b []byte) []byte { b[65]++; return b }) },
+
+		// ACLs that kauri cannot express, and records that may restrict access.
+		"operation 99":            func(k *kafka) { k.rule(deny, "bob", "*", 99) },
+		"operation 15":            func(k *kafka) { k.configure(openByDefault); k.rule(allow, "bob", "*", 15) },
+		"cannot read the network": func(k *kafka) { k.rule(deny, "bob", "010.0.0.0/8", describe) },
+		"of the types [99]":       func(k *kafka) { k.record(99, nil) },
 	} {
 		t.Run(want, func(t *testing.T) {
 			k := newKafka(t)
 			prepare(k)
-			if _, err := k.run(k.disk); err == nil || !strings.Contains(err.Error(), want) {
-				t.Fatalf("got %v", err)
-			}
+			k.wantRefusal(want)
 		})
 	}
 }
@@ -252,8 +253,7 @@ func (k *kafka) interruptAtEachStep(orders string) {
 		}
 		return nil
 	})
-	_, err := k.run(k.disk)
-	k.check(err)
+	k.mustRun()
 	for _, disk := range disks {
 		k.recovers(disk, orders)
 	}
@@ -306,8 +306,7 @@ func TestASecondRunCopiesOnlyWhatChanged(t *testing.T) {
 		}
 		return nil
 	})
-	_, err := k.run(k.disk)
-	k.check(err)
+	k.mustRun()
 	k.holds(k.disk, "prices-0", "p q")
 }
 
@@ -326,8 +325,7 @@ func TestARefusedCopyIsMadeAgain(t *testing.T) {
 			t.Fatalf("a damaged %s was taken", name)
 		}
 		k.disk.Intercept(nil)
-		_, err := k.run(k.disk)
-		k.check(err)
+		k.mustRun()
 		k.holds(k.disk, "orders-0", "b c d")
 	}
 }
@@ -347,21 +345,16 @@ func TestASourceThatChangesMeanwhile(t *testing.T) {
 		}
 		return nil
 	})
-	if _, err := k.run(k.disk); err == nil || !strings.Contains(err.Error(), "changed while it was copied") {
-		t.Fatalf("got %v", err)
-	}
+	k.wantRefusal("changed while it was copied")
 }
 
 func TestALostBrokerIsDoneWithoutOnlyIfNamed(t *testing.T) {
 	k := newKafka(t)
 	k.register(3, kafka41, "PLAINTEXT")
 	k.Lost = []int32{2, 3}
-	if _, err := k.run(k.disk); err == nil || !strings.Contains(err.Error(), "--lost-broker 2: no directory") {
-		t.Errorf("naming one that is there: %v", err)
-	}
+	k.wantRefusal("--lost-broker 2: no directory")
 	k.Lost = []int32{3}
-	plan, err := k.run(k.disk)
-	k.check(err)
+	plan := k.mustRun()
 	if !strings.Contains(fmt.Sprint(plan.Warnings), "no directory of broker 3") {
 		t.Errorf("the warnings are %q", plan.Warnings)
 	}

@@ -157,6 +157,20 @@ func (k *kafka) run(disk *vfs.Memory) (*importer.Plan, error) {
 	return plan, plan.Run(k.Context(), func(int64) {})
 }
 
+func (k *kafka) mustRun() *importer.Plan {
+	k.Helper()
+	plan, err := k.run(k.disk)
+	k.check(err)
+	return plan
+}
+
+func (k *kafka) wantRefusal(want string) {
+	k.Helper()
+	if _, err := k.run(k.disk); err == nil || !strings.Contains(err.Error(), want) {
+		k.Errorf("got %v, want an error with %q", err, want)
+	}
+}
+
 // files returns all that lies below a path.
 func (k *kafka) files(path string) map[string]string {
 	names, err := k.disk.List(path)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"time"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -166,4 +167,40 @@ func (r *kafkaReplica) findEnd(batches *segment.Reader) error {
 		}
 	}
 	return nil
+}
+
+// expiryLeeway is far more than a running Kafka takes to notice that a segment has expired.
+const expiryLeeway = 24 * time.Hour
+
+// checkRetention refuses a retention that Kafka cannot have run with, because under it Kafka would
+// have deleted a segment that is still there. The --config files are then incomplete, and kauri's
+// first start would delete that segment.
+func (r *kafkaReplica) checkRetention(retention time.Duration) error {
+	oldest := slices.IndexFunc(r.files, holdsRecords)
+	// Kafka writes this file every minute, so its time says until when Kafka ran.
+	checkpoint, err := r.from.FS.Stat(r.from.File(kafkadir.RecoveryPointName))
+	if retention == 0 || oldest < 0 || err != nil {
+		return nil
+	}
+	base, _, _ := segment.ParseName(r.files[oldest].name)
+	return kraft.ReadBatches(r.dir(), manifest.LogName(base), base, func(batches *segment.Reader) error {
+		if !allOlderThan(batches, checkpoint.ModTime.Add(-retention).Add(-expiryLeeway)) {
+			return nil
+		}
+		return fmt.Errorf("%s has records that Kafka kept, and that the retention of these --config files, %d ms, would delete at once. %s; "+
+			"or choose with --set log.retention.ms=VALUE, where -1 keeps all", r.dir().Path, retention.Milliseconds(), overrideAdvice)
+	})
+}
+
+// allOlderThan is false for a damaged segment, which is reported when it is copied.
+func allOlderThan(batches *segment.Reader, limit time.Time) bool {
+	for {
+		header, err := batches.Skip()
+		if err != nil {
+			return errors.Is(err, io.EOF)
+		}
+		if newest := header.MaxTimestamp(); newest == record.NoTimestamp || newest >= limit.UnixMilli() {
+			return false
+		}
+	}
 }

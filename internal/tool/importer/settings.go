@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -128,7 +129,7 @@ func (p *Plan) omitOtherSettings() {
 		maps.Copy(ofBrokers, n.values)
 	}
 	maps.DeleteFunc(ofBrokers, func(name, _ string) bool {
-		return isCarried(name) || isAboutAccess(name) || slices.Contains(identitySettings, name)
+		return isCarried(name) || accessSetting.MatchString(name) || slices.Contains(identitySettings, name)
 	})
 	if len(ofBrokers) > 0 {
 		p.omit("the broker settings %s", strings.Join(slices.Sorted(maps.Keys(ofBrokers)), ", "))
@@ -161,7 +162,7 @@ func (p *Plan) topicSettings(topic string) (settings.Values, error) {
 			p.omit("the setting %s of the topic %s", name, topic)
 		}
 	}
-	if isInternal(topic) { // the settings with which kauri's broker creates these topics
+	if records.IsInternal(topic) { // the settings with which kauri's broker creates these topics
 		kept["max.message.bytes"], kept["unclean.leader.election.enable"] = strconv.Itoa(record.DefaultLimit), "false"
 	}
 	// Kafka copies this from transaction.state.log.min.isr, which a cluster of one has to lower.
@@ -172,10 +173,23 @@ func (p *Plan) topicSettings(topic string) (settings.Values, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the topic %s: %w. Change that in Kafka first", topic, err)
 	}
-	p.compacts = p.compacts || resolved.Compact && !isInternal(topic)
+	p.compacts = p.compacts || resolved.Compact && !records.IsInternal(topic)
 	return kept, nil
 }
 
 func (p *Plan) resolveTopic(own settings.Values) (settings.Topic, error) {
 	return settings.ResolveTopic(own, settings.Layers{{Source: kmsg.ConfigSourceStaticBrokerConfig, Values: p.Defaults}})
+}
+
+// defaultRetention returns the retention time of a topic with these settings of its own, if that
+// time comes from the brokers' settings or Kafka's default. It returns 0 if the time is unlimited,
+// or the topic or --set gives it.
+func (p *Plan) defaultRetention(own settings.Values) time.Duration {
+	_, hasOwn := own["retention.ms"]
+	_, isChosen := settings.GivenDefaults(p.config.Set, nil).Winner("log.retention.ms")
+	inForce, err := p.resolveTopic(own)
+	if hasOwn || isChosen || err != nil || !inForce.Delete {
+		return 0
+	}
+	return max(inForce.RetentionAge, 0)
 }

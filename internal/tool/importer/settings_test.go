@@ -11,6 +11,7 @@ import (
 	"github.com/kauri/kauri/internal/kafka/wire/wiretest"
 	"github.com/kauri/kauri/internal/settings"
 	"github.com/kauri/kauri/internal/store/kafkadir"
+	"github.com/kauri/kauri/internal/tool/importer"
 	"github.com/kauri/kauri/internal/tool/importer/kraft"
 	"github.com/kauri/kauri/record"
 )
@@ -52,8 +53,7 @@ func TestTheSettingsThatActAfterAnImport(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			k := newKafka(t)
 			c.prepare(k)
-			_, err := k.run(k.disk)
-			k.check(err)
+			k.mustRun()
 			b, err := k.start("PLAINTEXT", c.serve...)
 			k.check(err)
 			configs := wiretest.Ask[*kmsg.DescribeConfigsResponse](wiretest.Dial(t, b.Addr()), &kmsg.DescribeConfigsRequest{
@@ -99,19 +99,18 @@ func TestAFileThatIsNotTheNodesOwnIsRefused(t *testing.T) {
 		"an absent broker":        {func(k *kafka) { k.register(3, kafka41, "PLAINTEXT") }, "--lost-broker 3"},
 		"an absent disk":          {func(k *kafka) { k.file(2)["log.dirs"] = "/kafka/2,/kafka/2b" }, "only 1 of the 2 directories of broker 2"},
 	} {
-		k := newKafka(t)
-		c.prepare(k)
-		if _, err := k.run(k.disk); err == nil || !strings.Contains(err.Error(), c.want) {
-			t.Errorf("%s: got %v, want %q", name, err, c.want)
-		}
+		t.Run(name, func(t *testing.T) {
+			k := newKafka(t)
+			c.prepare(k)
+			k.wantRefusal(c.want)
+		})
 	}
 }
 
 func TestCopiedDirectoriesAreKnownByTheirListeners(t *testing.T) {
 	k := newKafka(t)
 	k.configure("log.dirs=/var/lib/kafka", "advertised.listeners=plaintext://Kafka.Example:9092,CONTROLLER://kafka.example:9093")
-	_, err := k.run(k.disk)
-	k.check(err)
+	k.mustRun()
 }
 
 func TestNewProducerIDsAreAboveThoseInTheCopies(t *testing.T) {
@@ -129,13 +128,34 @@ func TestNewProducerIDsAreAboveThoseInTheCopies(t *testing.T) {
 		k := newKafka(t)
 		prepare(k)
 		k.stopBeforeTheEnd() // the second run copies nothing, and must still see the id
-		_, err := k.run(k.disk)
-		k.check(err)
+		k.mustRun()
 		b, err := k.start("PLAINTEXT")
 		k.check(err)
 		answer := wiretest.Ask[*kmsg.InitProducerIDResponse](wiretest.Dial(t, b.Addr()), &kmsg.InitProducerIDRequest{Version: 2})
 		if answer.ErrorCode != 0 || answer.ProducerID <= foreign {
 			t.Errorf("with a higher one in %s, the answer is %+v", name, answer)
+		}
+	}
+}
+
+func TestARetentionThatKafkaCannotHaveRunWithIsRefused(t *testing.T) {
+	for name, test := range map[string]struct {
+		prepare func(*kafka)
+		refused bool
+	}{
+		"the stock value":         {func(*kafka) {}, true},
+		"no value":                {func(k *kafka) { delete(k.file(1), "log.retention.hours"); delete(k.file(2), "log.retention.hours") }, true},
+		"one that keeps them":     {func(k *kafka) { k.configure("log.retention.hours=1000000") }, false},
+		"the topic's own":         {func(k *kafka) { k.set(kraft.OfTopic, "orders", "retention.ms", "1000") }, false},
+		"one that is chosen anew": {func(k *kafka) { k.Set = settings.Values{"log.retention.hours": "168"} }, false},
+	} {
+		k := newKafka(t)
+		k.configure("log.retention.hours=168")
+		k.write("1", kafkadir.RecoveryPointName, "0\n0\n")
+		test.prepare(k)
+		_, err := importer.NewPlan(k.Config)
+		if (err != nil) != test.refused || err != nil && !strings.Contains(err.Error(), "orders-0 has records that Kafka kept") {
+			t.Errorf("%s: got %v", name, err)
 		}
 	}
 }

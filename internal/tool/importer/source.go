@@ -132,3 +132,7 @@ func openLogDirs(c *Config) (dirs []*logDir, _ error) {
 	}
 	return dirs, nil
 }
+
+func subdir(dir manifest.Dir, name string) manifest.Dir {
+	return manifest.Dir{FS: dir.FS, Path: dir.File(name)}
+}

@@ -1,17 +1,22 @@
 package importer
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
+	"os"
 	"slices"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/cluster/quorum"
 	"github.com/kauri/kauri/internal/replica/datadir"
 	"github.com/kauri/kauri/internal/store/manifest"
+	"github.com/kauri/kauri/vfs"
 )
 
 // The new data directory goes through these states, so that a run can be interrupted anywhere:
@@ -82,6 +87,50 @@ func (p *Plan) fingerprints() map[string]uint64 {
 		all[r.name] = r.fingerprint()
 	}
 	return all
+}
+
+// concurrentCopies lets the syncs of small partitions overlap.
+const concurrentCopies = 4
+
+// Run carries out the plan. It calls advance, from several goroutines, with each number of bytes
+// that it has finished.
+func (p *Plan) Run(ctx context.Context, advance func(bytes int64)) error {
+	target := manifest.Dir{FS: p.config.FS, Path: p.config.DataDir}
+	if err := target.Make(); err != nil {
+		return err
+	}
+	lock, err := target.FS.Lock(target.Path)
+	if errors.Is(err, vfs.ErrLocked) {
+		return fmt.Errorf("%s is in use, by a broker or another import: %w", target.Path, vfs.ErrLocked)
+	} else if err != nil {
+		return err
+	}
+	defer lock.Close()
+	if err := p.begin(target); err != nil {
+		return err
+	}
+	work, ctx := errgroup.WithContext(ctx)
+	work.SetLimit(concurrentCopies)
+	for _, r := range p.replicas {
+		work.Go(func() error {
+			if err := r.copyTo(ctx, subdir(target, r.name), advance); err != nil {
+				return err
+			}
+			return r.findProducers(ctx, subdir(target, r.name))
+		})
+	}
+	if err := work.Wait(); err != nil {
+		return errors.Join(err, p.invalidateRefused(target))
+	}
+	// Nothing kept Kafka from starting during the copy, so the source is read again and compared.
+	now, err := NewPlan(p.config)
+	if err != nil {
+		return err
+	}
+	if now.metadata.End != p.metadata.End || !maps.Equal(now.fingerprints(), p.fingerprints()) {
+		return errors.New("the source changed while it was copied. Stop Kafka, and run the import again")
+	}
+	return p.finish(target)
 }
 
 func (p *Plan) begin(dir manifest.Dir) error {
@@ -159,4 +208,16 @@ func (p *Plan) finish(dir manifest.Dir) error {
 		return err
 	}
 	return dir.Sync()
+}
+
+// makePrivate closes the new data directory to other accounts, before anything is copied into it.
+// Kafka's files may have been open to all, and protected only by a directory above them.
+func makePrivate(dir manifest.Dir) error {
+	if dir.FS != vfs.OS() { // no other file system has modes
+		return nil
+	}
+	if err := os.Chmod(dir.Path, 0o700); err != nil {
+		return fmt.Errorf("the new data directory must be closed to other accounts: %w. Give one of your own, such as a new one within it", err)
+	}
+	return nil
 }

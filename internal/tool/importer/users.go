@@ -16,15 +16,14 @@ import (
 
 // A saslListener is one broker's listener on which clients logged in by SASL.
 type saslListener struct {
-	node *node
-	name string
+	node             *node
+	name, mechanisms string
 }
 
 // accepts reports whether the listener accepted a mechanism, and checked it with Kafka's own
 // callback handler.
 func (l saslListener) accepts(mechanism string) bool {
-	enabled := cmp.Or(l.node.ofListener(l.name, "sasl.enabled.mechanisms"), "GSSAPI")
-	return (slices.Contains(settings.SplitList(enabled), mechanism) || strings.Contains(enabled, placeholder)) &&
+	return (slices.Contains(settings.SplitList(l.mechanisms), mechanism) || strings.Contains(l.mechanisms, placeholder)) &&
 		l.ofMechanism(mechanism, "sasl.server.callback.handler.class") == ""
 }
 
@@ -36,7 +35,7 @@ func (p *Plan) saslListeners() (all []saslListener) {
 	for _, n := range p.brokers() {
 		for _, l := range n.boundListeners() {
 			if isSASL(n.protocolOf(l.Name)) {
-				all = append(all, saslListener{n, l.Name})
+				all = append(all, saslListener{n, l.Name, cmp.Or(n.ofListener(l.Name, "sasl.enabled.mechanisms"), "GSSAPI")})
 			}
 		}
 	}
@@ -132,7 +131,7 @@ func plainPasswords(jaas string) map[string]string {
 func (p *Plan) noteOtherLogins(listeners []saslListener) {
 	unseen := map[string]bool{}
 	for _, l := range listeners {
-		for _, mechanism := range settings.SplitList(cmp.Or(l.node.ofListener(l.name, "sasl.enabled.mechanisms"), "GSSAPI")) {
+		for _, mechanism := range settings.SplitList(l.mechanisms) {
 			seen := slices.Contains(auth.Mechanisms, mechanism) && l.accepts(mechanism)
 			if !seen || mechanism == auth.Plain && plainPasswords(l.ofMechanism(mechanism, "sasl.jaas.config")) == nil {
 				unseen[fmt.Sprintf("the users who logged in to %s by %s; make them with 'kauri user set'", l.name, mechanism)] = true

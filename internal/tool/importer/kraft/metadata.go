@@ -98,3 +98,26 @@ func newMetadata() *Metadata {
 		Settings: map[Resource]settings.Values{}, others: map[otherKey]string{},
 	}
 }
+
+// A Broker is a broker's latest registration with the controller.
+type Broker struct {
+	// Endpoints are its advertised listeners. The controllers' are not among them.
+	Endpoints []Endpoint
+	// Release is the highest metadata.version that its program supports, or 0 if it did not say.
+	Release int16
+}
+
+// Levels of metadata.version, by which a [Broker.Release] is known.
+const (
+	// Release4 is the first level of Kafka 4.0, which changed some defaults.
+	Release4 = 22
+	// ReleaseWithCIDR is the level, in Kafka 4.4, from which an ACL's host can be a network.
+	ReleaseWithCIDR = 32
+)
+
+// An Endpoint is one advertised listener.
+type Endpoint struct {
+	Name, Host string
+	Port       int
+	Protocol   string
+}

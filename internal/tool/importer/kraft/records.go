@@ -8,8 +8,11 @@ import (
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kauri/kauri/internal/cluster/metadata"
+	"github.com/kauri/kauri/internal/security/acl"
+	"github.com/kauri/kauri/internal/security/auth"
 	"github.com/kauri/kauri/internal/settings"
 )
 
@@ -46,7 +49,7 @@ const (
 // schema.
 var readers = map[recordKind]struct {
 	latest uint32
-	apply  func(*Metadata, *reader) error
+	apply  func(*Metadata, *reader)
 }{
 	addTopic: {0, (*Metadata).addTopic}, removeTopic: {0, (*Metadata).removeTopic},
 	addPartition: {2, (*Metadata).addPartition}, changePartition: {2, (*Metadata).changePartition},
@@ -62,6 +65,9 @@ type reader struct {
 	kbin.Reader
 	kind    recordKind
 	version uint32
+	// invalid says why the record cannot be applied. Like a short read, it is looked at once the
+	// record has been read.
+	invalid error
 }
 
 func openRecord(value []byte) (*reader, error) {
@@ -92,12 +98,12 @@ func (r *reader) tags() map[uint32]*reader {
 	return fields
 }
 
-func (m *Metadata) apply(r *reader) (err error) {
+func (m *Metadata) apply(r *reader) error {
 	switch known, ok := readers[r.kind]; {
 	case ok && r.version > known.latest:
 		return fmt.Errorf("a record of type %d has version %d, from a later Kafka than this kauri can read", r.kind, r.version)
 	case ok:
-		err = known.apply(m, r)
+		known.apply(m, r)
 	case r.kind > lastKnown:
 		m.Unknown[uint32(r.kind)] = true
 	default:
@@ -106,38 +112,37 @@ func (m *Metadata) apply(r *reader) (err error) {
 	if !r.Ok() {
 		return fmt.Errorf("a record of type %d is cut short", r.kind)
 	}
-	return err
+	return r.invalid
 }
 
-func (m *Metadata) addTopic(r *reader) error {
+func (m *Metadata) addTopic(r *reader) {
 	name := r.CompactString()
 	m.Topics[r.Uuid()] = &Topic{Name: name, Partitions: map[int32]*Partition{}}
-	return metadata.CheckTopicName(name)
+	r.invalid = metadata.CheckTopicName(name)
 }
 
-func (m *Metadata) topic(id metadata.ID) (*Topic, error) {
-	if t := m.Topics[id]; t != nil {
-		return t, nil
+// topic returns nil, and marks the record invalid, if no topic has the id.
+func (m *Metadata) topic(r *reader, id metadata.ID) *Topic {
+	if m.Topics[id] == nil {
+		r.invalid = fmt.Errorf("no topic has the id %s", id)
 	}
-	return nil, fmt.Errorf("no topic has the id %s", id)
+	return m.Topics[id]
 }
 
-func (m *Metadata) removeTopic(r *reader) error {
+func (m *Metadata) removeTopic(r *reader) {
 	id := r.Uuid()
-	t, err := m.topic(id)
-	if err == nil {
+	if t := m.topic(r, id); t != nil {
 		delete(m.Topics, id)
 		delete(m.Settings, Resource{OfTopic, t.Name})
 	}
-	return err
 }
 
-func (m *Metadata) addPartition(r *reader) error {
+func (m *Metadata) addPartition(r *reader) {
 	const eligibleTag = 1
 	index := r.Int32()
-	t, err := m.topic(r.Uuid())
-	if err != nil {
-		return err
+	t := m.topic(r, r.Uuid())
+	if t == nil {
+		return
 	}
 	r.brokers() // the replicas
 	p := &Partition{ISR: r.brokers()}
@@ -152,19 +157,19 @@ func (m *Metadata) addPartition(r *reader) error {
 		p.Eligible = field.brokers()
 	}
 	t.Partitions[index] = p
-	return nil
 }
 
-func (m *Metadata) changePartition(r *reader) error {
+func (m *Metadata) changePartition(r *reader) {
 	const isrTag, leaderTag, eligibleTag, sameLeader = 0, 1, 6, -2
 	index := r.Int32()
-	t, err := m.topic(r.Uuid())
-	if err != nil {
-		return err
+	t := m.topic(r, r.Uuid())
+	if t == nil {
+		return
 	}
 	p, fields := t.Partitions[index], r.tags()
 	if p == nil {
-		return fmt.Errorf("%s has no partition %d", t.Name, index)
+		r.invalid = fmt.Errorf("%s has no partition %d", t.Name, index)
+		return
 	}
 	if field := fields[isrTag]; field != nil {
 		p.ISR = field.brokers()
@@ -181,10 +186,9 @@ func (m *Metadata) changePartition(r *reader) error {
 			p.LastLeader = leader
 		}
 	}
-	return nil
 }
 
-func (m *Metadata) clearEligible(r *reader) error {
+func (m *Metadata) clearEligible(r *reader) {
 	name := r.CompactString()
 	for _, t := range m.Topics {
 		if name == "" || name == t.Name {
@@ -193,10 +197,9 @@ func (m *Metadata) clearEligible(r *reader) error {
 			}
 		}
 	}
-	return nil
 }
 
-func (m *Metadata) setConfig(r *reader) error {
+func (m *Metadata) setConfig(r *reader) {
 	of := Resource{ResourceKind(r.Int8()), r.CompactString()}
 	name, value := r.CompactString(), r.CompactNullableString()
 	switch {
@@ -210,15 +213,13 @@ func (m *Metadata) setConfig(r *reader) error {
 	if of == (Resource{Kind: OfBroker}) && name == "min.insync.replicas" {
 		m.current.minISR = true
 	}
-	return nil
 }
 
-func (m *Metadata) setFeature(r *reader) error {
+func (m *Metadata) setFeature(r *reader) {
 	name, level := r.CompactString(), r.Int16()
 	if name == "eligible.leader.replicas.version" && level > 0 {
 		m.current.eligibleLeaders = true
 	}
-	return nil
 }
 
 // endBatch is called after each batch, and after a snapshot. Kafka writes its own
@@ -231,11 +232,10 @@ func (m *Metadata) endBatch() {
 	m.current = batchContents{}
 }
 
-func (m *Metadata) takeProducerIDs(r *reader) error {
+func (m *Metadata) takeProducerIDs(r *reader) {
 	r.Int32() // the broker
 	r.Int64() // and its epoch
 	m.NextProducerID = max(m.NextProducerID, r.Int64())
-	return nil
 }
 
 // applyOther tracks quotas and delegation tokens, only so that they can be named to the operator.
@@ -267,4 +267,78 @@ func (m *Metadata) applyOther(r *reader) {
 		delete(m.others, otherKey{addToken, r.CompactString()})
 	default: // the other kinds concern only Kafka's own workings
 	}
+}
+
+// protocols are Kafka's security protocols, by their numbers.
+var protocols = []string{"PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"}
+
+func (m *Metadata) registerBroker(r *reader) {
+	id, b := r.Int32(), new(Broker)
+	if r.version >= 2 {
+		r.Bool() // whether it is migrating from ZooKeeper
+	}
+	r.Uuid()  // its incarnation
+	r.Int64() // and its epoch
+	for count := r.CompactArrayLen(); count > 0 && r.Ok(); count-- {
+		e := Endpoint{Name: r.CompactString(), Host: r.CompactString(), Port: int(r.Uint16())}
+		protocol := int(r.Int16())
+		if protocol < 0 || protocol >= len(protocols) {
+			r.invalid = fmt.Errorf("broker %d has a listener of the unknown security protocol %d", id, protocol)
+			return
+		}
+		e.Protocol = protocols[protocol]
+		r.tags()
+		b.Endpoints = append(b.Endpoints, e)
+	}
+	for count := r.CompactArrayLen(); count > 0 && r.Ok(); count-- {
+		feature, _, highest := r.CompactString(), r.Int16(), r.Int16()
+		r.tags()
+		if feature == "metadata.version" {
+			b.Release = highest
+		}
+	}
+	m.Brokers[id] = b
+}
+
+func (m *Metadata) unregisterBroker(r *reader) {
+	delete(m.Brokers, r.Int32())
+}
+
+// addUser reads a UserScramCredentialRecord, which replaces the user's credential for one hash.
+func (m *Metadata) addUser(r *reader) {
+	name := r.CompactString()
+	c := auth.Credential{
+		Hash: auth.Hash(r.Int8()), Salt: r.CompactBytes(), StoredKey: r.CompactBytes(), ServerKey: r.CompactBytes(), Iterations: int(r.Int32()),
+	}
+	if !c.Hash.Known() || len(c.StoredKey) != c.Hash.Size() || len(c.ServerKey) != c.Hash.Size() || c.Iterations < 1 {
+		r.invalid = fmt.Errorf("the user %q has a credential that is neither SCRAM-SHA-256 nor SCRAM-SHA-512", name)
+		return
+	}
+	m.dropCredential(name, c.Hash)
+	m.Users[name] = append(m.Users[name], c)
+	slices.SortFunc(m.Users[name], func(a, b auth.Credential) int { return int(a.Hash - b.Hash) })
+}
+
+func (m *Metadata) removeUser(r *reader) {
+	m.dropCredential(r.CompactString(), auth.Hash(r.Int8()))
+}
+
+func (m *Metadata) dropCredential(name string, hash auth.Hash) {
+	m.Users[name] = slices.DeleteFunc(m.Users[name], func(c auth.Credential) bool { return c.Hash == hash })
+	if len(m.Users[name]) == 0 {
+		delete(m.Users, name)
+	}
+}
+
+func (m *Metadata) addACL(r *reader) {
+	id := r.Uuid()
+	m.ACLs[id] = acl.Rule{
+		Kind: kmsg.ACLResourceType(r.Int8()), Name: r.CompactString(), Pattern: kmsg.ACLResourcePatternType(r.Int8()),
+		Principal: r.CompactString(), Host: r.CompactString(),
+		Operation: kmsg.ACLOperation(r.Int8()), Permission: kmsg.ACLPermissionType(r.Int8()),
+	}
+}
+
+func (m *Metadata) removeACL(r *reader) {
+	delete(m.ACLs, r.Uuid())
 }
