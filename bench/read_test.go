@@ -38,15 +38,17 @@ func BenchmarkScan(b *testing.B) {
 
 // BenchmarkGet looks up random offsets.
 func BenchmarkGet(b *testing.B) {
-	eachLog(b, func(b *testing.B, log *partition.Log, size int) {
-		random, end := rand.New(rand.NewPCG(1, 1)), log.EndOffset()
-		for b.Loop() {
-			offset := random.Int64N(end)
-			r, err := log.Get(offset)
-			must(b, err)
-			must(b, rig.Check(offset, size, r.Value))
-		}
-	})
+	eachLog(b, func(b *testing.B, log *partition.Log, size int) { getAtRandom(b, log, log.EndOffset(), size) })
+}
+
+func getAtRandom(b *testing.B, log *partition.Log, end int64, size int) {
+	random := rand.New(rand.NewPCG(1, 1))
+	for b.Loop() {
+		offset := random.Int64N(end)
+		r, err := log.Get(offset)
+		must(b, err)
+		must(b, rig.Check(offset, size, r.Value))
+	}
 }
 
 // BenchmarkOffsetAt looks up random times.
@@ -80,4 +82,22 @@ func BenchmarkReopen(b *testing.B) {
 	b.ReportMetric(float64(spent)/float64(b.N), "ns/op")
 	b.ReportMetric(float64(readBytes), "read-B")
 	b.ReportMetric(float64(heapBytes), "heap-B")
+}
+
+// BenchmarkGrowth shows what ten times the data does to a random Get and to Open.
+func BenchmarkGrowth(b *testing.B) {
+	const size, perCall = 1 << 10, 16
+	for _, mib := range []int64{40, 400, 4000} {
+		b.Run(fmt.Sprint(mib), func(b *testing.B) {
+			dir, count := b.TempDir(), mib<<20/size
+			must(b, rig.Fill(dir, partition.Options{}, count, size, perCall))
+			cost, err := rig.Reopen(dir)
+			must(b, err)
+			log, err := partition.Open(dir, partition.Options{})
+			must(b, err)
+			getAtRandom(b, log, count, size)
+			b.ReportMetric(float64(cost.Time)/float64(time.Microsecond), "open-µs")
+			must(b, log.Close())
+		})
+	}
 }

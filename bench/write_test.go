@@ -2,6 +2,9 @@ package bench
 
 import (
 	"fmt"
+	"math/rand/v2"
+	"path/filepath"
+	"strconv"
 	"sync"
 	"testing"
 
@@ -98,4 +101,64 @@ func BenchmarkRawAppend(b *testing.B) {
 		})
 		reportRecords(b, 1)
 	})
+}
+
+// BenchmarkScatterInFile writes BenchmarkRawAppend's bytes to random positions
+// of a file of -log-mib, as a store that updates in place would. The file is
+// written beforehand and cached, which is such a store's best case.
+func BenchmarkScatterInFile(b *testing.B) {
+	eachMode(b, allSizes, func(b *testing.B, size int, sync bool) {
+		dir := b.TempDir()
+		file, err := rig.CreateRaw(dir, sync)
+		must(b, err)
+		fileBytes := *logMiB << 20
+		for i := range *logMiB {
+			must(b, file.Append(rig.Payload(i, 1<<20)))
+		}
+		must(b, rig.FlushDisk(dir))
+		random := rand.New(rand.NewPCG(1, 1))
+		b.ReportAllocs()
+		b.SetBytes(int64(size))
+		for i := int64(0); b.Loop(); i++ {
+			must(b, file.Overwrite(rig.Payload(i, size), random.Int64N(fileBytes/int64(size))*int64(size)))
+		}
+		reportRecords(b, 1)
+		must(b, file.Close())
+	})
+}
+
+// BenchmarkScatterOverPartitions gives each of BenchmarkAppend's records to a
+// random log.
+func BenchmarkScatterOverPartitions(b *testing.B) {
+	for _, count := range []int{16, 128} {
+		b.Run(fmt.Sprintf("partitions=%d", count), func(b *testing.B) {
+			eachMode(b, smallSizes, func(b *testing.B, size int, sync bool) {
+				inLaps(b, size, func(dir string, calls int) {
+					scatterOver(b, dir, count, calls, size, sync)
+				})
+				reportRecords(b, 1)
+			})
+		})
+	}
+}
+
+func scatterOver(b *testing.B, dir string, count, calls, size int, sync bool) {
+	logs := make([]*partition.Log, count)
+	for i := range logs {
+		log, err := partition.Open(filepath.Join(dir, strconv.Itoa(i)), partition.Options{NoSync: !sync})
+		must(b, err)
+		_, err = log.Append(record.Record{}) // opens its files
+		must(b, err)
+		logs[i] = log
+	}
+	random := rand.New(rand.NewPCG(1, 1))
+	timed(b, dir, func() {
+		for i := range int64(calls) {
+			_, err := logs[random.IntN(count)].Append(record.Record{Value: rig.Payload(i, size)})
+			must(b, err)
+		}
+	})
+	for _, log := range logs {
+		must(b, log.Close())
+	}
 }

@@ -17,10 +17,13 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"runtime"
 	"runtime/pprof"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
+
+	"github.com/kauri/kauri/bench/internal/rig"
 )
 
 func main() {
@@ -47,11 +50,15 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) (err erro
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(c.dir)) }()
 	if c.cpuProfile != "" {
-		stop, failure := startProfile(c.cpuProfile)
+		file, failure := os.Create(c.cpuProfile)
 		if failure != nil {
 			return failure
 		}
-		defer func() { err = errors.Join(err, stop()) }()
+		defer func() { err = errors.Join(err, file.Close()) }()
+		if err := pprof.StartCPUProfile(file); err != nil {
+			return err
+		}
+		defer pprof.StopCPUProfile()
 	}
 	// What was measured before a failure is still printed.
 	var report strings.Builder
@@ -60,80 +67,89 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) (err erro
 	return errors.Join(err, failure)
 }
 
-func startProfile(path string) (stop func() error, err error) {
-	file, err := os.Create(path)
-	if err != nil {
-		return nil, err
-	}
-	if err := pprof.StartCPUProfile(file); err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return func() error {
-		pprof.StopCPUProfile()
-		return file.Close()
-	}, nil
+type config struct {
+	rows, stores []string
+	sizes        []int
+	rounds       int
+	duration     time.Duration
+	dir          string
+	cpuProfile   string
+	json         string
+
+	logMiB, cacheMiB, reopenMiB int64
+
+	stderr io.Writer
 }
 
-func (c *config) runAll(ctx context.Context, report *strings.Builder) error {
-	fmt.Fprintf(report, "Records a second: medians of %d rounds of %v, with %s on %s/%s and %d CPUs.\n"+
-		"Logs that are read hold %d MiB; peers' caches, %d MiB. Spread is the lowest and highest ratio of a round.\n",
-		c.rounds, c.duration, runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.GOMAXPROCS(0), c.logMiB, c.cacheMiB)
+// errUsage means that the flag package has already explained the mistake.
+var errUsage = errors.New("bad usage")
+
+func parseFlags(args []string, stderr io.Writer) (*config, error) {
+	c := &config{sizes: []int{100, 1 << 10}, stderr: stderr}
 	for _, t := range tables {
-		if err := c.runTable(ctx, &t, report); err != nil {
-			return err
+		for _, r := range t.rows {
+			c.rows = append(c.rows, r.id)
+		}
+		for _, column := range t.columns {
+			if !slices.Contains(c.stores, column.name) {
+				c.stores = append(c.stores, column.name)
+			}
 		}
 	}
-	if !slices.Contains(c.rows, reopenRow) || !slices.Contains(c.stores, kauri.name) {
-		return nil
+	c.rows = append(c.rows, reopenRow)
+
+	flags := flag.NewFlagSet("peers", flag.ContinueOnError)
+	flags.SetOutput(stderr)
+	subsetFlag(flags, "rows", &c.rows)
+	subsetFlag(flags, "stores", &c.stores)
+	flags.Func("sizes", "record sizes in bytes, a `list` (default 100,1024)", c.setSizes)
+	flags.IntVar(&c.rounds, "rounds", 5, "turns that each store gets at each row")
+	flags.DurationVar(&c.duration, "duration", 300*time.Millisecond, "length of a turn")
+	flags.StringVar(&c.dir, "dir", os.TempDir(), "a `directory` on the disk to measure")
+	flags.StringVar(&c.cpuProfile, "cpuprofile", "", "write a CPU profile to `file`; timed work has the tags store and row")
+	flags.StringVar(&c.json, "json", "", "also append the rates to `file`, as JSON lines")
+	flags.Int64Var(&c.logMiB, "log-mib", 128, "size of the logs that are read")
+	flags.Int64Var(&c.cacheMiB, "cache-mib", 40, "read cache of the peers that have one; tidwall's is at least 40")
+	flags.Int64Var(&c.reopenMiB, "reopen-mib", 10<<10, "size of the log that is reopened")
+	switch err := flags.Parse(args); {
+	case errors.Is(err, flag.ErrHelp):
+		return nil, err
+	case err != nil:
+		return nil, errUsage
+	case flags.NArg() > 0:
+		return nil, fmt.Errorf("unexpected argument %q", flags.Arg(0))
+	case min(int64(c.rounds), int64(c.duration), c.logMiB, c.cacheMiB, c.reopenMiB) <= 0:
+		return nil, errors.New("rounds, duration and sizes must be positive")
 	}
-	text, err := c.reopenTable()
-	report.WriteString(text)
-	return err
+	return c, nil
 }
 
-func (c *config) runTable(ctx context.Context, t *table, report *strings.Builder) error {
-	heading := t.heading()
-	for _, r := range t.rows {
-		entrants := slices.DeleteFunc(slices.Clone(t.columns), func(who *contestant) bool {
-			return !slices.Contains(c.stores, who.name) || slices.Contains(r.absent, who)
-		})
-		if !slices.Contains(c.rows, r.id) || len(entrants) == 0 {
-			continue
-		}
-		sizes := c.sizes
-		if r.size != 0 {
-			sizes = []int{r.size}
-		}
-		for _, size := range sizes {
-			got, err := c.runRow(ctx, &r, size, entrants)
-			if err == nil && c.json != "" {
-				err = got.save(c.json, fmt.Sprint(r.id, " ", size))
+// subsetFlag defines a flag that narrows a list of names.
+func subsetFlag(flags *flag.FlagSet, name string, list *[]string) {
+	all := *list
+	flags.Func(name, "a `list` from "+strings.Join(all, ",")+" (default all)", func(value string) error {
+		*list = strings.Split(value, ",")
+		for _, picked := range *list {
+			if !slices.Contains(all, picked) {
+				return fmt.Errorf("there is no %q", picked)
 			}
-			if err != nil {
-				return err
-			}
-			report.WriteString(heading + t.lines(&r, size, got))
-			heading = ""
 		}
+		return nil
+	})
+}
+
+func (c *config) setSizes(list string) error {
+	c.sizes = nil
+	for field := range strings.SplitSeq(list, ",") {
+		size, err := strconv.Atoi(field)
+		if err != nil || size < 1 || size > rig.MaxPayloadBytes {
+			return fmt.Errorf("%q is not a number from 1 to %d", field, rig.MaxPayloadBytes)
+		}
+		c.sizes = append(c.sizes, size)
 	}
 	return nil
 }
 
-func (c *config) runRow(ctx context.Context, r *row, size int, entrants []*contestant) (results, error) {
-	c.progress(fmt.Sprintf("%s, %s", r.id, byteSize(int64(size))))
-	got := results{}
-	for round := range c.rounds {
-		for turn := range entrants {
-			if ctx.Err() != nil {
-				return nil, context.Cause(ctx)
-			}
-			who := entrants[(round+turn)%len(entrants)]
-			rate, err := r.work.try(trial{config: c, who: who, row: r.id, size: size, round: round})
-			if err != nil {
-				return nil, fmt.Errorf("%s: %s: %w", r.id, who.name, err)
-			}
-			got[who] = append(got[who], rate)
-		}
-	}
-	return got, nil
+func (c *config) progress(row string, size int) {
+	_, _ = fmt.Fprintf(c.stderr, "%s, %s\n", row, byteSize(int64(size))) // the results matter, and this does not
 }

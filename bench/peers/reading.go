@@ -39,8 +39,11 @@ func (w reading) try(t trial) (_ float64, err error) {
 	if !ok {
 		return 0, errors.New("it cannot be read")
 	}
-	if err := warm(r, count, t.size); err != nil {
-		return 0, err
+	// Reading a record in every 2 KiB opens every file, and fills any cache of blocks or segments.
+	for i := int64(0); i < count; i += int64(max(2<<10/t.size, 1)) {
+		if err := checkedGet(r, i, t.size); err != nil {
+			return 0, err
+		}
 	}
 	return t.measure(func(stop *atomic.Bool) (int64, error) {
 		if w.random {
@@ -67,17 +70,6 @@ func (w reading) fill(t trial, count int64) (string, error) {
 		err = tidier.tidy()
 	}
 	return dir, errors.Join(err, s.close())
-}
-
-// warm reads a record in every 2 KiB, which opens every file and fills any
-// cache of blocks or segments.
-func warm(r reader, count int64, size int) error {
-	for i := int64(0); i < count; i += int64(max(2<<10/size, 1)) {
-		if err := checkedGet(r, i, size); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 func checkedGet(r reader, i int64, size int) error {

@@ -29,7 +29,7 @@ func (c *config) reopenTable() (string, error) {
 
 // reopen returns the median time and the most bytes of all rounds.
 func (c *config) reopen(size int) (worst rig.OpenCost, err error) {
-	c.progress(fmt.Sprintf("%s, %s", reopenRow, byteSize(int64(size))))
+	c.progress(reopenRow, size)
 	dir := filepath.Join(c.dir, reopenRow)
 	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
 	if err := rig.Fill(dir, partition.Options{}, c.reopenMiB<<20/int64(size), size, max(16<<10/size, 1)); err != nil {
