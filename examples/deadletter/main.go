@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"strconv"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -17,9 +16,7 @@ import (
 	"github.com/kauri/kauri/examples/internal/demo"
 )
 
-func main() {
-	demo.Main("deadletter", func(ctx context.Context, cluster *demo.Cluster) error { return run(ctx, os.Stdout, cluster) })
-}
+func main() { demo.Main("deadletter", run) }
 
 func run(ctx context.Context, out io.Writer, cluster *demo.Cluster) error {
 	if err := cluster.Create(ctx, 1, ordersTopic, deadTopic); err != nil {

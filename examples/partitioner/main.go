@@ -10,7 +10,6 @@ import (
 	"hash/crc32"
 	"io"
 	"maps"
-	"os"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -35,9 +34,7 @@ func reserve(key string) kgo.Partitioner {
 	return kgo.BasicConsistentPartitioner(func(string) func(*kgo.Record, int) int { return choose })
 }
 
-func main() {
-	demo.Main("partitioner", func(ctx context.Context, cluster *demo.Cluster) error { return run(ctx, os.Stdout, cluster) })
-}
+func main() { demo.Main("partitioner", run) }
 
 func run(ctx context.Context, out io.Writer, cluster *demo.Cluster) error {
 	if err := cluster.Create(ctx, 4, topic); err != nil {

@@ -24,16 +24,16 @@ import (
 var mysqlDSN = flag.String("mysql", "", "use MySQL or MariaDB and not a temporary SQLite file; a `DSN` is USER:PASSWORD@tcp(HOST:PORT)/DATABASE")
 
 func main() {
-	demo.Main("sqloffsets", func(ctx context.Context, cluster *demo.Cluster) error {
+	demo.Main("sqloffsets", func(ctx context.Context, out io.Writer, cluster *demo.Cluster) error {
 		if *mysqlDSN != "" {
-			return run(ctx, os.Stdout, cluster, mysql, *mysqlDSN)
+			return run(ctx, out, cluster, mysql, *mysqlDSN)
 		}
 		dir, err := os.MkdirTemp("", "kauri-")
 		if err != nil {
 			return err
 		}
 		defer os.RemoveAll(dir)
-		return run(ctx, os.Stdout, cluster, sqlite, sqliteDSN(filepath.Join(dir, "ledger.db")))
+		return run(ctx, out, cluster, sqlite, sqliteDSN(filepath.Join(dir, "ledger.db")))
 	})
 }
 

@@ -10,16 +10,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/kauri/kauri/examples/internal/demo"
 )
 
-func main() {
-	demo.Main("transfers", func(ctx context.Context, cluster *demo.Cluster) error { return run(ctx, os.Stdout, cluster) })
-}
+func main() { demo.Main("transfers", run) }
 
 func run(ctx context.Context, out io.Writer, cluster *demo.Cluster) error {
 	if err := cluster.Create(ctx, 4, requestsTopic, settledTopic); err != nil {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"io"
 	"log"
 	"maps"
 	"os"
@@ -22,9 +23,9 @@ import (
 	"github.com/kauri/kauri/broker"
 )
 
-// Main parses the flags and calls run with the brokers that -brokers names, or
-// else with a temporary one. The context ends after two minutes, or on Ctrl-C.
-func Main(name string, run func(context.Context, *Cluster) error) {
+// Main parses the flags and calls run with standard output and the brokers that
+// -brokers names, or else a temporary one. The context ends after two minutes, or on Ctrl-C.
+func Main(name string, run func(context.Context, io.Writer, *Cluster) error) {
 	log.SetFlags(0)
 	log.SetPrefix(name + ": ")
 	brokers := flag.String("brokers", "", "use the brokers at `HOST:PORT,...` and not a temporary one")
@@ -38,7 +39,7 @@ func Main(name string, run func(context.Context, *Cluster) error) {
 	}
 }
 
-func withCluster(brokers string, run func(context.Context, *Cluster) error) error {
+func withCluster(brokers string, run func(context.Context, io.Writer, *Cluster) error) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
@@ -65,7 +66,7 @@ func withCluster(brokers string, run func(context.Context, *Cluster) error) erro
 		return err
 	}
 	defer cluster.Close()
-	return run(ctx, cluster)
+	return run(ctx, os.Stdout, cluster)
 }
 
 // A Cluster is a client for producing and for administration.
