@@ -81,8 +81,7 @@ func scan(t *testing.T, log *partition.Log) []record.Record {
 // open closes the log with the test, unless the test has closed it.
 func open(t *testing.T, dir string, opts partition.Options) *partition.Log {
 	t.Helper()
-	log, err := partition.Open(dir, opts)
-	check(t, err)
+	log := must(partition.Open(dir, opts))(t)
 	t.Cleanup(func() { _ = log.Close() })
 	return log
 }
@@ -112,8 +111,7 @@ func sameTimeLookups(t *testing.T, broker *kafka.Broker, topic string, log *part
 				want = records[n].Offset
 			}
 		}
-		got, err := log.OffsetAt(times[i])
-		check(t, err)
+		got := must(log.OffsetAt(times[i]))(t)
 		if got != want {
 			t.Fatalf("OffsetAt(%d) = %d, but Kafka answers %d", times[i].UnixMilli(), got, want)
 		}

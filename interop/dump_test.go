@@ -96,8 +96,7 @@ func dumpAccepts(t *testing.T, p *model) {
 	}
 	for _, path := range files(t, p.dir, segment.LogExt) {
 		for _, ext := range []string{segment.IndexExt, segment.TimeIndexExt} {
-			_, err := os.Stat(sibling(path, ext))
-			check(t, err)
+			must(os.Stat(sibling(path, ext)))(t)
 		}
 	}
 
@@ -121,8 +120,7 @@ func dumpAccepts(t *testing.T, p *model) {
 	listed := map[int64]bool{}
 	for _, match := range dumpedAbort.FindAllStringSubmatch(output, -1) {
 		var first, last int64
-		_, err := fmt.Sscan(match[1]+" "+match[2], &first, &last)
-		check(t, err)
+		must(fmt.Sscan(match[1]+" "+match[2], &first, &last))(t)
 		for offset := first; offset < last; offset++ {
 			listed[offset] = true
 		}

@@ -16,10 +16,7 @@ import (
 
 // files lists the files in dir with the given extension, oldest first.
 func files(t *testing.T, dir, ext string) []string {
-	t.Helper()
-	paths, err := filepath.Glob(filepath.Join(dir, "*"+ext))
-	check(t, err)
-	return paths
+	return must(filepath.Glob(filepath.Join(dir, "*"+ext)))(t)
 }
 
 // readFile takes a missing file for an empty one.
@@ -50,8 +47,7 @@ func copyDir(t *testing.T, dir string) string {
 // forgetKauri removes kauri's own files, so that it adopts the directory anew.
 func forgetKauri(t *testing.T, dir string) {
 	t.Helper()
-	paths, err := filepath.Glob(filepath.Join(dir, "kauri.*"))
-	check(t, err)
+	paths := must(filepath.Glob(filepath.Join(dir, "kauri.*")))(t)
 	for _, path := range paths {
 		check(t, os.Remove(path))
 	}
@@ -127,10 +123,8 @@ func abortsAmongKafkas(t *testing.T, dir string) {
 		if filepath.Ext(path) != segment.TxnIndexExt {
 			continue
 		}
-		ours, err := segment.ParseTxnIndex(derived)
-		check(t, err)
-		theirs, err := segment.ParseTxnIndex(readFile(t, path))
-		check(t, err)
+		ours := must(segment.ParseTxnIndex(derived))(t)
+		theirs := must(segment.ParseTxnIndex(readFile(t, path)))(t)
 		for _, a := range ours {
 			if !slices.ContainsFunc(theirs, func(b segment.Aborted) bool {
 				return a.ProducerID == b.ProducerID && a.LastOffset == b.LastOffset && a.FirstOffset >= b.FirstOffset

@@ -1,6 +1,11 @@
 package interop_test
 
 import (
+	"bytes"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/kauri/kauri/interop/kafka"
@@ -55,10 +60,8 @@ func TestKafkaNeedsRecoveryForAnOpenTransaction(t *testing.T) {
 	w := s.workload()
 	settled := appendBatch(t, log, w.batch())
 	pending := w.batch()
-	batch, err := record.Encode(0, record.Options{Producer: &record.Producer{ID: foreignProducerID}, Transactional: true}, pending...)
-	check(t, err)
-	first, err := log.EnqueueBatch(batch)
-	check(t, err)
+	batch := must(record.Encode(0, record.Options{Producer: &record.Producer{ID: foreignProducerID}, Transactional: true}, pending...))(t)
+	first := must(log.EnqueueBatch(batch))(t)
 	check(t, log.Close())
 
 	broker := install(t, p)
@@ -70,4 +73,42 @@ func TestKafkaNeedsRecoveryForAnOpenTransaction(t *testing.T) {
 	broker.ForceRecovery(t, p.topic)
 	broker.Start(t)
 	sameRecords(t, "recovered", settled, broker.Consume(t, p.topic, kafka.Committed))
+}
+
+func TestKafkaIgnoresBytesSetAsideAndLogdumpReadsThem(t *testing.T) {
+	p, log := create(t, suiteShape(), "aside", partition.Options{})
+	p.records = appendBatch(t, log, suiteShape().workload().batch()[:1])
+	markPath := filepath.Join(p.dir, "kauri.mark")
+	trailingMark := readFile(t, markPath)
+	for _, value := range []string{"rotten", "stranded"} {
+		appendBatch(t, log, []record.Record{{Value: []byte(value)}})
+	}
+	check(t, log.Close())
+
+	// This is what a power cut leaves if the mark's last writes were lost, and then rot.
+	check(t, os.WriteFile(markPath, trailingMark, 0o600))
+	segmentPath := files(t, p.dir, segment.LogExt)[0]
+	check(t, os.WriteFile(segmentPath, bytes.Replace(readFile(t, segmentPath), []byte("rotten"), []byte("rottem"), 1), 0o600))
+	check(t, open(t, p.dir, partition.Options{Logger: slog.New(slog.NewTextHandler(t.Output(), nil))}).Close())
+	aside := files(t, p.dir, ".aside")
+	if len(aside) != 1 {
+		t.Fatalf("the files set aside are %v", aside)
+	}
+	saved := readFile(t, aside[0])
+
+	asSegment := filepath.Join(t.TempDir(), segment.Name(1, segment.LogExt))
+	check(t, os.WriteFile(asSegment, saved, 0o600))
+	if printed := logdump(t, damaged, "records", "--skip-damaged", asSegment); !strings.Contains(printed, "stranded") {
+		t.Errorf("logdump printed %q", printed)
+	}
+
+	broker := install(t, p)
+	broker.ForceRecovery(t, p.topic)
+	broker.Start(t)
+	serves(t, broker, p)
+	broker.Stop(t)
+	if !bytes.Equal(readFile(t, filepath.Join(broker.Dir(p.topic), filepath.Base(aside[0]))), saved) {
+		t.Error("Kafka changed or removed the file")
+	}
+	reopens(t, broker.Dir(p.topic), p)
 }

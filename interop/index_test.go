@@ -58,8 +58,7 @@ func TestKafkaReliesOnKauriIndexes(t *testing.T) {
 	log := open(t, times.dir, partition.Options{ReadOnly: true})
 	moments := probeTimes(times.records, maxLookups)
 	if slices.EqualFunc(broker.OffsetsAt(t, times.topic, moments), moments, func(theirs int64, at time.Time) bool {
-		right, err := log.OffsetAt(at)
-		check(t, err)
+		right := must(log.OffsetAt(at))(t)
 		return theirs == right
 	}) {
 		t.Error("a wrong .timeindex changed no lookup")

@@ -12,8 +12,8 @@ import (
 )
 
 var (
-	jvm         *kafka.JVM
-	logdumpPath string
+	jvm                    *kafka.JVM
+	logdumpPath, kauriPath string
 )
 
 func TestMain(m *testing.M) {
@@ -31,9 +31,9 @@ func runSuite(m *testing.M) (err error) {
 	defer func() { err = errors.Join(err, os.RemoveAll(bin)) }()
 
 	// Built in the root module, so that this one needs none of its dependencies.
-	logdumpPath = filepath.Join(bin, "logdump")
-	if output, err := exec.Command("go", "build", "-C", "..", "-o", logdumpPath, "./cmd/logdump").CombinedOutput(); err != nil {
-		return fmt.Errorf("building logdump: %w\n%s", err, output)
+	logdumpPath, kauriPath = filepath.Join(bin, "logdump"), filepath.Join(bin, "kauri")
+	if output, err := exec.Command("go", "build", "-C", "..", "-o", bin, "./cmd/...").CombinedOutput(); err != nil {
+		return fmt.Errorf("building the commands: %w\n%s", err, output)
 	}
 	if jvm, err = kafka.StartJVM(); err != nil {
 		return err
@@ -42,9 +42,12 @@ func runSuite(m *testing.M) (err error) {
 	return jvm.Close()
 }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
+var check = kafka.Check
+
+func must[T any](value T, err error) func(*testing.T) T {
+	return func(t *testing.T) T {
+		t.Helper()
+		check(t, err)
+		return value
 	}
 }

@@ -32,7 +32,7 @@ func TestKafkaDropsNothingAfterAMoveBackAndAKill(t *testing.T) {
 	old.Stop(t)
 
 	data := filepath.Join(t.TempDir(), "data")
-	importing := exec.Command("go", "run", "-C", "..", "./cmd/kauri", "import", old.LogDir, "--config", old.Config, "--data-dir", data)
+	importing := exec.Command(kauriPath, "import", old.LogDir, "--config", old.Config, "--data-dir", data)
 	if output, err := importing.CombinedOutput(); err != nil {
 		t.Fatalf("import: %v\n%s", err, output)
 	}
@@ -44,17 +44,7 @@ func TestKafkaDropsNothingAfterAMoveBackAndAKill(t *testing.T) {
 		sendUnderProducerID(t, b.Addr(), "low-unsealed", kafkasNextID+i)
 		pays(t, jvm.Client(b.Addr()), "kauri") // under Kafka's id, and epochs that Kafka has yet to reach
 	}
-	epochs := must(admin(t, b.Addr()).Metadata(t.Context(), topics...))(t).Topics
-	check(t, b.Close())
-
-	for behind := true; behind; old.Stop(t) {
-		old.Start(t)
-		old.EndOffset(t, "ours")
-		now := must(admin(t, old.Addr).Metadata(t.Context(), topics...))(t).Topics
-		behind = slices.ContainsFunc(topics, func(topic string) bool {
-			return now[topic].Partitions[0].LeaderEpoch < epochs[topic].Partitions[0].LeaderEpoch
-		})
-	}
+	overtakeEpochs(t, b, old, topics)
 	for _, topic := range topics {
 		old.Install(t, topic, filepath.Join(data, topic+"-0"))
 		if topic == "low" || topic == "payments" {
@@ -85,7 +75,7 @@ func TestKafkaDropsNothingAfterAMoveBackAndAKill(t *testing.T) {
 
 // sealLastSegment adds an empty segment at the log's end, which the last snapshot's name gives.
 func sealLastSegment(t *testing.T, dir string) {
-	last := slices.Max(must(filepath.Glob(filepath.Join(dir, "*.snapshot")))(t))
+	last := slices.Max(files(t, dir, ".snapshot"))
 	for _, ext := range []string{".log", ".index", ".timeindex"} {
 		check(t, os.WriteFile(strings.TrimSuffix(last, ".snapshot")+ext, nil, 0o600))
 	}
@@ -107,7 +97,7 @@ func killAndStart(t *testing.T, b *kafka.Broker) {
 }
 
 func sendFromNewProducer(t *testing.T, addr, value string, topics ...string) {
-	producer := must(kgo.NewClient(kgo.SeedBrokers(addr)))(t)
+	producer := connect(t, addr)
 	defer producer.Close()
 	for _, topic := range topics {
 		check(t, producer.ProduceSync(t.Context(), &kgo.Record{Topic: topic, Value: []byte(value)}).FirstErr())
@@ -116,7 +106,7 @@ func sendFromNewProducer(t *testing.T, addr, value string, topics ...string) {
 
 // sendUnderProducerID writes the first batch of a producer that has the given id.
 func sendUnderProducerID(t *testing.T, addr, topic string, id int64) {
-	client := must(kgo.NewClient(kgo.SeedBrokers(addr)))(t)
+	client := connect(t, addr)
 	defer client.Close()
 	batch := must(record.Encode(0, record.Options{Producer: &record.Producer{ID: id}}, record.Record{Value: []byte("kauri")}))(t)
 	topicID := must(admin(t, addr).ListTopics(t.Context(), topic))(t)[topic].ID

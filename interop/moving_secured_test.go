@@ -26,7 +26,6 @@ import (
 )
 
 func TestAnImportedKafkaRefusesWhatItRefusedBefore(t *testing.T) {
-	kauri := buildKauri(t)
 	old := jvm.StartSecuredBroker(t, map[string]string{"admin": "admin-pw", "founder": "founder-pw"}, kafka.Settings{
 		"sasl.enabled.mechanisms": "SCRAM-SHA-256,SCRAM-SHA-512,PLAIN", "delete.topic.enable": "false",
 		"listener.name.sasl_plaintext.scram-sha-512.sasl.jaas.config": "org.apache.kafka.common.security.scram.ScramLoginModule required;",
@@ -45,10 +44,10 @@ func TestAnImportedKafkaRefusesWhatItRefusedBefore(t *testing.T) {
 	data := filepath.Join(t.TempDir(), "data")
 	client := filepath.Join(t.TempDir(), "client.properties")
 	check(t, os.WriteFile(client, []byte("security.protocol=SASL_PLAINTEXT\nsasl.mechanism=SCRAM-SHA-256\n"), 0o600))
-	if output, err := exec.Command(kauri, "import", old.LogDir, "--config", client, "--data-dir", data).CombinedOutput(); err == nil {
+	if output, err := exec.Command(kauriPath, "import", old.LogDir, "--config", client, "--data-dir", data).CombinedOutput(); err == nil {
 		t.Fatalf("a client's file passes for the broker's:\n%s", output)
 	}
-	report, err := exec.Command(kauri, "import", old.LogDir, "--config", old.Config, "--data-dir", data).CombinedOutput()
+	report, err := exec.Command(kauriPath, "import", old.LogDir, "--config", old.Config, "--data-dir", data).CombinedOutput()
 	t.Logf("%s", report)
 	if err != nil || strings.Contains(string(report), "-pw") {
 		t.Fatalf("the import failed, or shows a password: %v", err)
@@ -56,7 +55,7 @@ func TestAnImportedKafkaRefusesWhatItRefusedBefore(t *testing.T) {
 
 	for _, flags := range [][]string{{"--listen", old.Addr}, {"--listen", "SASL_PLAINTEXT://" + old.Addr}} {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute) // ends a start that is wrongly taken
-		output, err := exec.CommandContext(ctx, kauri, append([]string{"serve", "--data-dir", data}, flags...)...).CombinedOutput()
+		output, err := exec.CommandContext(ctx, kauriPath, append([]string{"serve", "--data-dir", data}, flags...)...).CombinedOutput()
 		cancel()
 		if err == nil || !strings.Contains(string(output), "security.allow.downgrade") {
 			t.Fatalf("a start with only %v: %v\n%s", flags, err, output)
@@ -92,7 +91,7 @@ func scramUser(name string) sasl.Mechanism {
 
 // secure makes the topics, users and rules, and waits until the broker knows the last of them.
 func secure(t *testing.T, addr string) {
-	client := must(kgo.NewClient(kgo.SeedBrokers(addr), kgo.SASL(scramUser("admin")), kgo.MetadataMinAge(10*time.Millisecond)))(t)
+	client := connect(t, addr, kgo.SASL(scramUser("admin")))
 	defer client.Close()
 	a, ctx := kadm.NewClient(client), t.Context()
 	check(t, must(a.CreateTopics(ctx, 1, 1, nil, "shop-orders", "shop-salaries", "audit"))(t).Error())
@@ -175,11 +174,11 @@ func attemptAll(t *testing.T, addr string) map[string]string {
 }
 
 func attempt(t *testing.T, addr string, login sasl.Mechanism, do accessAction) string {
-	options := []kgo.Opt{kgo.SeedBrokers(addr), kgo.DisableIdempotentWrite(), kgo.MetadataMinAge(10 * time.Millisecond), kgo.UnknownTopicRetries(0)}
+	options := []kgo.Opt{kgo.DisableIdempotentWrite(), kgo.UnknownTopicRetries(0)}
 	if login != nil {
 		options = append(options, kgo.SASL(login))
 	}
-	client := must(kgo.NewClient(options...))(t)
+	client := connect(t, addr, options...)
 	defer client.Close()
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()

@@ -23,17 +23,8 @@ import (
 	"github.com/kauri/kauri/record"
 )
 
-func buildKauri(t *testing.T) (path string) {
-	path = filepath.Join(t.TempDir(), "kauri")
-	if output, err := exec.Command("go", "build", "-C", "..", "-o", path, "./cmd/kauri").CombinedOutput(); err != nil {
-		t.Fatalf("building kauri: %v\n%s", err, output)
-	}
-	return path
-}
-
 // The producers and the reader stay open from Kafka to kauri, which takes its address.
 func TestMoveInAndBack(t *testing.T) {
-	kauri := buildKauri(t)
 	old := jvm.StartBroker(t, kafka.Settings{
 		"authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer", "super.users": "User:ANONYMOUS",
 		"metadata.log.max.record.bytes.between.snapshots": "2048", "offsets.retention.minutes": "50000",
@@ -64,7 +55,7 @@ func TestMoveInAndBack(t *testing.T) {
 
 	data := filepath.Join(t.TempDir(), "data")
 	args := []string{"import", old.LogDir, "--config", old.Config, "--data-dir", data}
-	if output, err := exec.Command(kauri, args...).CombinedOutput(); err == nil || !strings.Contains(string(output), "Stop Kafka first") {
+	if output, err := exec.Command(kauriPath, args...).CombinedOutput(); err == nil || !strings.Contains(string(output), "Stop Kafka first") {
 		t.Fatalf("importing a running Kafka: %v\n%s", err, output)
 	}
 	old.Stop(t)
@@ -72,7 +63,7 @@ func TestMoveInAndBack(t *testing.T) {
 	if start := open(t, old.Dir("orders"), partition.Options{ReadOnly: true}).StartOffset(); start != 1 {
 		t.Errorf("read in place, the log starts at %d, and Kafka deleted all below 1", start)
 	}
-	output, err := exec.Command(kauri, args...).CombinedOutput()
+	output, err := exec.Command(kauriPath, args...).CombinedOutput()
 	for _, want := range []string{
 		"Imported 3 topics", "1 user and 1 ACL", "offsets.retention.minutes=50000", "authorizer.class.name", `user "alice": producer_byte_rate=1024`,
 	} {
@@ -133,23 +124,28 @@ func TestMoveInAndBack(t *testing.T) {
 // moveBack follows docs/moving.md.
 func moveBack(t *testing.T, from *broker.Broker, to *kafka.Broker) {
 	topics := []string{"orders", "payments", "prices", "__consumer_offsets"}
-	epochs := must(admin(t, from.Addr()).Metadata(t.Context(), topics...))(t).Topics
 	starts := map[string]int64{}
 	must(admin(t, from.Addr()).ListStartOffsets(t.Context(), topics[:3]...))(t).Each(func(o kadm.ListedOffset) { starts[o.Topic] = o.Offset })
-	check(t, from.Close())
-	for behind := true; behind; to.Stop(t) {
-		to.Start(t)
-		to.EndOffset(t, "orders")
-		now := must(admin(t, to.Addr).Metadata(t.Context(), topics...))(t).Topics
-		behind = slices.ContainsFunc(topics, func(topic string) bool {
-			return now[topic].Partitions[0].LeaderEpoch < epochs[topic].Partitions[0].LeaderEpoch
-		})
-	}
+	overtakeEpochs(t, from, to, topics)
 	copyBack(t, from.Dir(), to.LogDir)
 	to.SetOffsets(t, kafka.LogStart, starts)
 	to.Start(t)
 	to.Stop(t)
 	to.Start(t)
+}
+
+// overtakeEpochs stops kauri, and restarts Kafka until none of its leader epochs is behind kauri's.
+func overtakeEpochs(t *testing.T, from *broker.Broker, to *kafka.Broker, topics []string) {
+	epochs := must(admin(t, from.Addr()).Metadata(t.Context(), topics...))(t).Topics
+	check(t, from.Close())
+	for behind := true; behind; to.Stop(t) {
+		to.Start(t)
+		to.EndOffset(t, topics[0])
+		now := must(admin(t, to.Addr).Metadata(t.Context(), topics...))(t).Topics
+		behind = slices.ContainsFunc(topics, func(topic string) bool {
+			return now[topic].Partitions[0].LeaderEpoch < epochs[topic].Partitions[0].LeaderEpoch
+		})
+	}
 }
 
 // copyBack runs the script that docs/moving.md gives for replacing Kafka's files.
@@ -180,19 +176,13 @@ func administer(t *testing.T, addr string) {
 	}}))(t)
 }
 
-func admin(t *testing.T, addr string) *kadm.Client {
-	client := must(kgo.NewClient(kgo.SeedBrokers(addr), kgo.MetadataMinAge(10*time.Millisecond)))(t)
+func connect(t *testing.T, addr string, options ...kgo.Opt) *kgo.Client {
+	client := must(kgo.NewClient(append(options, kgo.SeedBrokers(addr), kgo.MetadataMinAge(10*time.Millisecond))...))(t)
 	t.Cleanup(client.Close)
-	return kadm.NewClient(client)
+	return client
 }
 
-func must[T any](value T, err error) func(*testing.T) T {
-	return func(t *testing.T) T {
-		t.Helper()
-		check(t, err)
-		return value
-	}
-}
+func admin(t *testing.T, addr string) *kadm.Client { return kadm.NewClient(connect(t, addr)) }
 
 func valuesOf(records []record.Record) string {
 	var values []string

@@ -63,8 +63,7 @@ func create(t *testing.T, s shape, topic string, opts partition.Options) (*model
 // appendBatch returns the records with their offsets.
 func appendBatch(t *testing.T, log *partition.Log, records []record.Record) []record.Record {
 	t.Helper()
-	first, err := log.Append(records...)
-	check(t, err)
+	first := must(log.Append(records...))(t)
 	return numbered(first, records)
 }
 
@@ -87,17 +86,14 @@ func (p *model) transact(t *testing.T, log *partition.Log, w *workload, batch fu
 		case action == send:
 			records := batch(w)
 			opts := record.Options{Codec: codecs[w.count%len(codecs)], Producer: &producers[i], Transactional: true}
-			encoded, err := record.Encode(0, opts, records...)
-			check(t, err)
-			first, err := log.EnqueueBatch(encoded)
-			check(t, err)
+			encoded := must(record.Encode(0, opts, records...))(t)
+			first := must(log.EnqueueBatch(encoded))(t)
 			producers[i].BaseSequence += int32(len(records))
 			p.records = append(p.records, numbered(first, records)...)
 			pending[i] = append(pending[i], records...)
 		default:
 			at := w.clock.Add(time.Millisecond)
-			_, err := log.EnqueueBatch(record.EncodeMarker(0, producers[i], record.Marker{Commit: action == commit}, at))
-			check(t, err)
+			must(log.EnqueueBatch(record.EncodeMarker(0, producers[i], record.Marker{Commit: action == commit}, at)))(t)
 			for _, r := range pending[i] {
 				p.aborted[r.Offset] = action == abort
 			}

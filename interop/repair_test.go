@@ -94,8 +94,7 @@ func TestKafkaServesAfterRepair(t *testing.T) {
 func knowsItsProducers(t *testing.T, dir string) {
 	t.Helper()
 	snapshots := files(t, dir, kafkadir.SnapshotExt)
-	producers, err := kafkadir.ReadSnapshot(manifest.Dir{FS: vfs.OS(), Path: dir}, baseOf(snapshots[len(snapshots)-1]))
-	check(t, err)
+	producers := must(kafkadir.ReadSnapshot(manifest.Dir{FS: vfs.OS(), Path: dir}, baseOf(snapshots[len(snapshots)-1])))(t)
 	if len(producers) <= plainProducer {
 		t.Errorf("Kafka knows only the producers %v", producers)
 	}

@@ -97,8 +97,7 @@ func backdateIndexes(t *testing.T, dir string) {
 func indexesRewritten(t *testing.T, dir string) bool {
 	t.Helper()
 	return slices.ContainsFunc(sealedIndexes(t, dir), func(path string) bool {
-		info, err := os.Stat(path)
-		check(t, err)
+		info := must(os.Stat(path))(t)
 		return !info.ModTime().Equal(longAgo)
 	})
 }

@@ -63,9 +63,4 @@ func await(t testing.TB, pending func() error) {
 	}
 }
 
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var check = kafka.Check

@@ -5,8 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -16,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 
 	"github.com/kauri/kauri/broker/brokertest"
+	"github.com/kauri/kauri/internal/security/auth/authtest"
 )
 
 // An event is a line that VerifiableProducer or VerifiableConsumer prints.
@@ -129,8 +128,7 @@ func TestRollingRestart(t *testing.T) {
 
 	// The tool turns retries off, and any change of leader needs one. These are the
 	// producer's own defaults, and small batches, so that it writes to every partition.
-	settings := filepath.Join(t.TempDir(), "producer.properties")
-	check(t, os.WriteFile(settings, []byte("retries=2147483647\nenable.idempotence=true\nbatch.size=256\n"), 0o600))
+	settings := authtest.Write(t, "retries=2147483647\nenable.idempotence=true\nbatch.size=256\n")
 	producer := startVerifiable(t, "VerifiableProducer",
 		slices.Concat(common, []string{"--acks", "-1", "--throughput", "1000", "--producer.config", settings})...)
 	consumers := map[string]*verifiable{}

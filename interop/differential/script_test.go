@@ -168,12 +168,7 @@ func (s *script) needCoordinators() {
 	s.await(initProducer(4, nil, noProducer), "ErrorCode", noError)
 }
 
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var check = kafka.Check
 
 // versions counts from low to high, inclusive.
 func versions(low, high int16) (all []int16) {

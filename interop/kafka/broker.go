@@ -2,9 +2,11 @@ package kafka
 
 import (
 	"fmt"
+	"maps"
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -49,28 +51,64 @@ type Broker struct {
 // stops with the test. settings may be nil.
 func (j *JVM) StartBroker(t testing.TB, settings Settings) *Broker {
 	t.Helper()
-	b := &Broker{Client: Client{jvm: j}, LogDir: t.TempDir()}
+	b := j.newBroker(t, settings)
+	b.format(t, b.onFreePorts(t))
+	b.Start(t)
+	return b
+}
+
+// StartSecuredBroker starts a broker whose one listener for clients is SASL_PLAINTEXT, and which
+// checks ACLs. Its storage is formatted with SCRAM-SHA-256 users, whose passwords are given by
+// name. One must be admin, who may do everything. The broker cannot be started a second time.
+func (j *JVM) StartSecuredBroker(t testing.TB, passwords map[string]string, settings Settings) *Broker {
+	t.Helper()
+	b := j.newBroker(t, Settings{
+		"listener.security.protocol.map":       "CONTROLLER:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT",
+		"inter.broker.listener.name":           "SASL_PLAINTEXT",
+		"sasl.enabled.mechanisms":              "SCRAM-SHA-256",
+		"sasl.mechanism.inter.broker.protocol": "SCRAM-SHA-256",
+		"authorizer.class.name":                "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+		"super.users":                          "User:admin;User:ANONYMOUS", // the broker is anonymous to the controller
+
+		"listener.name.sasl_plaintext.scram-sha-256.sasl.jaas.config": fmt.Sprintf(
+			`org.apache.kafka.common.security.scram.ScramLoginModule required username="admin" password=%q;`, passwords["admin"]),
+	}.with(settings))
+	all := b.onFreePorts(t)
+	for _, list := range []string{"listeners", "advertised.listeners"} {
+		all[list] = strings.Replace(all[list], "PLAINTEXT://", "SASL_PLAINTEXT://", 1)
+	}
+	var users []string
+	for name, password := range passwords {
+		users = append(users, "--add-scram", fmt.Sprintf("SCRAM-SHA-256=[name=%s,password=%s]", name, password))
+	}
+	b.format(t, all, users...)
+	j.must(t, request{Op: "startBroker", Name: b.LogDir, Settings: all})
+	b.running = true
+	return b
+}
+
+// newBroker returns a broker that has not started, and that is stopped with the test.
+func (j *JVM) newBroker(t testing.TB, settings Settings) *Broker {
+	b := &Broker{Client: Client{jvm: j}, LogDir: t.TempDir(), Config: filepath.Join(t.TempDir(), "server.properties")}
 	b.settings = brokerDefaults.with(settings).with(Settings{"log.dirs": b.LogDir})
-	b.format(t)
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Log(j.logTail())
 		}
 		b.Stop(t)
 	})
-	b.Start(t)
 	return b
 }
 
-func (b *Broker) format(t testing.TB) {
+// format writes the broker's server.properties, and runs 'kafka-storage format' with more flags.
+func (b *Broker) format(t testing.TB, settings Settings, more ...string) {
 	t.Helper()
 	var text strings.Builder
-	for name, value := range b.onFreePorts(t) {
-		fmt.Fprintf(&text, "%s=%s\n", name, filepath.ToSlash(value))
+	for _, name := range slices.Sorted(maps.Keys(settings)) {
+		fmt.Fprintf(&text, "%s=%s\n", name, filepath.ToSlash(settings[name]))
 	}
-	b.Config = filepath.Join(t.TempDir(), "server.properties")
-	check(t, os.WriteFile(b.Config, []byte(text.String()), 0o600))
-	out := b.jvm.Tool(t, "kafka.tools.StorageTool", "format", "--cluster-id", clusterID, "--config", b.Config)
+	Check(t, os.WriteFile(b.Config, []byte(text.String()), 0o600))
+	out := b.jvm.Tool(t, "kafka.tools.StorageTool", append([]string{"format", "--cluster-id", clusterID, "--config", b.Config}, more...)...)
 	if out.Status != 0 {
 		t.Fatalf("formatting %s: %s%s", b.LogDir, out.Stdout, out.Stderr)
 	}
@@ -87,7 +125,7 @@ func (b *Broker) Start(t testing.TB) {
 			break
 		}
 	}
-	check(t, err)
+	Check(t, err)
 	b.running = true
 }
 
@@ -105,8 +143,8 @@ func (b *Broker) onFreePorts(t testing.TB) Settings {
 	var addrs [2]string
 	for i := range addrs {
 		listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
-		check(t, err)
-		defer func() { check(t, listener.Close()) }() // held until both are chosen, so that they differ
+		Check(t, err)
+		defer func() { Check(t, listener.Close()) }() // held until both are chosen, so that they differ
 		addrs[i] = listener.Addr().String()
 	}
 	b.Addr = addrs[0]

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"crypto/rand"
 	"strconv"
 	"testing"
 	"time"
@@ -111,4 +112,134 @@ func (c *Client) consumer(op, topic string, settings Settings) request {
 		"retry.backoff.ms":    "10",
 		"enable.metrics.push": "false",
 	}.with(settings)}
+}
+
+// A Producer is Kafka's Java producer, writing to one topic.
+type Producer struct {
+	client      *Client
+	name, topic string
+}
+
+// Producer opens a producer, which is transactional if settings has a
+// transactional.id. Close it before its broker stops.
+func (c *Client) Producer(t testing.TB, topic string, settings Settings) *Producer {
+	t.Helper()
+	p := &Producer{client: c, name: rand.Text(), topic: topic}
+	c.jvm.must(t, request{Op: "openProducer", Name: p.name, Settings: Settings{
+		"bootstrap.servers":   c.Addr,
+		"linger.ms":           "60000", // so only Send's flush ends a batch
+		"batch.size":          "1048576",
+		"retry.backoff.ms":    "10",
+		"enable.metrics.push": "false",
+	}.with(settings)})
+	return p
+}
+
+// Send writes records as one batch and waits for the acknowledgement. The
+// producer stamps those with a zero timestamp.
+func (p *Producer) Send(t testing.TB, records ...record.Record) {
+	t.Helper()
+	p.client.jvm.must(t, request{Op: "send", Name: p.name, Topic: p.topic, Records: toEntries(records)})
+}
+
+// TrySend is [Producer.Send] to any topic. It returns the producer's exception.
+func (p *Producer) TrySend(t testing.TB, topic string, records ...record.Record) error {
+	t.Helper()
+	_, err := p.client.jvm.call(t, request{Op: "send", Name: p.name, Topic: topic, Records: toEntries(records)})
+	return err
+}
+
+// SendOffsets adds the positions of a group's member to the transaction.
+func (p *Producer) SendOffsets(t testing.TB, member *Consumer) {
+	t.Helper()
+	p.client.jvm.must(t, request{Op: "sendOffsets", Name: p.name, Args: []string{member.name}})
+}
+
+// Begin starts a transaction.
+func (p *Producer) Begin(t testing.TB) {
+	t.Helper()
+	p.client.jvm.must(t, request{Op: "begin", Name: p.name})
+}
+
+// End commits or aborts the transaction, and waits for its marker, which the
+// broker writes only after it has answered. Nothing else may write meanwhile.
+func (p *Producer) End(t testing.TB, commit bool) {
+	t.Helper()
+	before := p.client.EndOffset(t, p.topic)
+	Check(t, p.TryEnd(t, commit))
+	Await(t, "a transaction's marker", func() bool { return p.client.EndOffset(t, p.topic) > before })
+}
+
+// TryEnd commits or aborts the transaction, without waiting for its markers.
+// It returns the producer's exception.
+func (p *Producer) TryEnd(t testing.TB, commit bool) error {
+	t.Helper()
+	op := "abort"
+	if commit {
+		op = "commit"
+	}
+	_, err := p.client.jvm.call(t, request{Op: op, Name: p.name})
+	return err
+}
+
+// Close closes the producer.
+func (p *Producer) Close(t testing.TB) {
+	t.Helper()
+	p.client.jvm.must(t, request{Op: "closeProducer", Name: p.name})
+}
+
+// A Consumer is Kafka's Java consumer, reading one topic. Close it before its
+// broker stops.
+type Consumer struct {
+	jvm  *JVM
+	name string
+}
+
+// Assign opens a consumer of partition 0 at an offset, outside any group.
+func (c *Client) Assign(t testing.TB, topic string, from int64, settings Settings) *Consumer {
+	t.Helper()
+	q := c.consumer("assign", topic, settings)
+	q.Numbers = []int64{from}
+	return c.open(t, q)
+}
+
+// Subscribe opens a member of a group. It commits only when told to, and
+// starts at the beginning of a partition that has no commit.
+func (c *Client) Subscribe(t testing.TB, topic, group string, settings Settings) *Consumer {
+	t.Helper()
+	return c.open(t, c.consumer("subscribe", topic, Settings{
+		"group.id":           group,
+		"enable.auto.commit": "false",
+		"auto.offset.reset":  "earliest",
+	}.with(settings)))
+}
+
+func (c *Client) open(t testing.TB, q request) *Consumer {
+	t.Helper()
+	q.Name = rand.Text()
+	c.jvm.must(t, q)
+	return &Consumer{jvm: c.jvm, name: q.Name}
+}
+
+// Poll waits briefly for records. It also returns the partitions that the
+// consumer then owns, in order. A rebalance needs every member to poll.
+func (c *Consumer) Poll(t testing.TB) (records []record.Record, owned []int32) {
+	t.Helper()
+	r := c.jvm.must(t, request{Op: "poll", Name: c.name})
+	for _, partition := range r.Numbers {
+		owned = append(owned, int32(partition))
+	}
+	return toRecords(r.Records), owned
+}
+
+// Commit commits all that Poll has returned.
+func (c *Consumer) Commit(t testing.TB) {
+	t.Helper()
+	c.jvm.must(t, request{Op: "commitOffsets", Name: c.name})
+}
+
+// Close leaves the group and closes the consumer, if it is open.
+func (c *Consumer) Close(t testing.TB) {
+	t.Helper()
+	c.jvm.must(t, request{Op: "closeConsumer", Name: c.name})
 }

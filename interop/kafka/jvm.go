@@ -182,7 +182,8 @@ func Await(t testing.TB, what string, done func() bool) {
 	}
 }
 
-func check(t testing.TB, err error) {
+// Check ends the test on an error.
+func Check(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)

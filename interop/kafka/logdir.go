@@ -15,11 +15,10 @@ import (
 // A Checkpoint is a file in a log directory that holds an offset per partition.
 type Checkpoint string
 
-// The checkpoints that Kafka keeps.
+// The checkpoints that tests read or change.
 const (
 	RecoveryPoint Checkpoint = "recovery-point-offset-checkpoint"
 	LogStart      Checkpoint = "log-start-offset-checkpoint"
-	HighWatermark Checkpoint = "replication-offset-checkpoint"
 	CleanedUpTo   Checkpoint = "cleaner-offset-checkpoint"
 )
 
@@ -34,17 +33,17 @@ func (b *Broker) Install(t testing.TB, topic, dir string) {
 	// Without its own topic id Kafka sets the directory aside as a stray.
 	metadata := filepath.Join(b.Dir(topic), "partition.metadata")
 	id, err := os.ReadFile(metadata)
-	check(t, err)
-	check(t, os.RemoveAll(b.Dir(topic)))
-	check(t, os.CopyFS(b.Dir(topic), os.DirFS(dir)))
-	check(t, os.WriteFile(metadata, id, 0o600))
+	Check(t, err)
+	Check(t, os.RemoveAll(b.Dir(topic)))
+	Check(t, os.CopyFS(b.Dir(topic), os.DirFS(dir)))
+	Check(t, os.WriteFile(metadata, id, 0o600))
 }
 
 // ForceRecovery makes a stopped broker check and index these topics from their
 // first byte when it next starts.
 func (b *Broker) ForceRecovery(t testing.TB, topics ...string) {
 	t.Helper()
-	check(t, os.Remove(filepath.Join(b.LogDir, ".kafka_cleanshutdown")))
+	Check(t, os.Remove(filepath.Join(b.LogDir, ".kafka_cleanshutdown")))
 	zeros := map[string]int64{}
 	for _, topic := range topics {
 		zeros[topic] = 0
@@ -57,13 +56,13 @@ func (b *Broker) Offsets(t testing.TB, c Checkpoint) map[string]int64 {
 	t.Helper()
 	text, err := os.ReadFile(filepath.Join(b.LogDir, string(c)))
 	if !errors.Is(err, fs.ErrNotExist) {
-		check(t, err)
+		Check(t, err)
 	}
 	offsets := map[string]int64{}
 	for line := range strings.Lines(string(text)) {
 		if fields := strings.Fields(line); len(fields) == 3 {
 			offsets[fields[0]], err = strconv.ParseInt(fields[2], 10, 64)
-			check(t, err)
+			Check(t, err)
 		}
 	}
 	return offsets
@@ -78,5 +77,5 @@ func (b *Broker) SetOffsets(t testing.TB, c Checkpoint, changes map[string]int64
 	for topic, offset := range offsets {
 		text = fmt.Appendf(text, "%s 0 %d\n", topic, offset)
 	}
-	check(t, os.WriteFile(filepath.Join(b.LogDir, string(c)), text, 0o600))
+	Check(t, os.WriteFile(filepath.Join(b.LogDir, string(c)), text, 0o600))
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -17,6 +16,7 @@ import (
 
 	"github.com/kauri/kauri/broker/brokertest"
 	"github.com/kauri/kauri/internal/cluster/peer/peertest"
+	"github.com/kauri/kauri/internal/security/auth/authtest"
 	"github.com/kauri/kauri/interop/kafka"
 )
 
@@ -59,16 +59,9 @@ func TestMirrorMakerCopiesACompactedTopicWithItsSettings(t *testing.T) {
 	}
 }
 
-func writeProperties(t *testing.T, text string) string {
-	t.Helper()
-	path := filepath.Join(t.TempDir(), "settings.properties")
-	must(t, os.WriteFile(path, []byte(text), 0o600))
-	return path
-}
-
 func (r release) startKafka(t *testing.T) (address string) {
 	address = peertest.FreeAddress(t)
-	config := writeProperties(t, fmt.Sprintf(`process.roles=broker,controller
+	config := authtest.Write(t, fmt.Sprintf(`process.roles=broker,controller
 node.id=1
 listeners=PLAINTEXT://%[1]s,CONTROLLER://%[2]s
 advertised.listeners=PLAINTEXT://%[1]s
@@ -88,7 +81,7 @@ group.initial.rebalance.delay.ms=0
 // startMirrorMaker copies prices to kauri and stock to Kafka. It leaves out none of
 // their settings, not even those that it would by default.
 func (r release) startMirrorMaker(t *testing.T, kafkaAddress, kauriAddress string) {
-	r.background(t, "org.apache.kafka.connect.mirror.MirrorMaker", writeProperties(t, fmt.Sprintf(`clusters=kafka,kauri
+	r.background(t, "org.apache.kafka.connect.mirror.MirrorMaker", authtest.Write(t, fmt.Sprintf(`clusters=kafka,kauri
 kafka.bootstrap.servers=%s
 kauri.bootstrap.servers=%s
 kafka->kauri.enabled=true

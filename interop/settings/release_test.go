@@ -8,14 +8,11 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/kauri/kauri/interop/kafka"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = kafka.Check
 
 // A release is a directory with the jars of one version of Kafka.
 type release string

@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/kauri/kauri/internal/cluster/peer/peertest"
+	"github.com/kauri/kauri/interop/kafka"
 )
 
 // A system is kauri or Kafka, on one node or several. It syncs, unless a topic says otherwise.
@@ -35,12 +36,7 @@ type node struct {
 	process            *exec.Cmd
 }
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = kafka.Check
 
 func run(t *testing.T, name string, args ...string) string {
 	output, err := exec.CommandContext(t.Context(), name, args...).CombinedOutput()

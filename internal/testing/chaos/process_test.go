@@ -35,14 +35,19 @@ type processes struct {
 
 func newProcesses(t *testing.T) *processes {
 	p := &processes{root: t.TempDir(), cluster: newCluster(t)}
-	if output, err := exec.CommandContext(t.Context(), "go", "build", "-o", p.root, "../../../cmd/...").CombinedOutput(); err != nil {
-		t.Fatalf("%v\n%s", err, output)
-	}
+	p.must(run(t.Context(), "go", "build", "-o", p.root, "../../../cmd/..."))
 	t.Cleanup(func() { p.everywhere(func(id int32) error { p.kill(id); return nil }) })
 	for i := range p.programs {
 		p.programs[i] = filepath.Join(p.root, "kauri")
 	}
 	return p
+}
+
+func run(ctx context.Context, program string, args ...string) error {
+	if output, err := exec.CommandContext(ctx, program, args...).CombinedOutput(); err != nil {
+		return fmt.Errorf("%s %v: %w\n%s", program, args, err, output)
+	}
+	return nil
 }
 
 func (p *processes) startAll() {
@@ -210,10 +215,7 @@ func (p *processes) wantEqualReplicas() {
 	for _, dir := range dirs {
 		for id := int32(2); id <= nodes && filepath.Base(dir) != metadataDir; id++ {
 			p.await("equal replicas", func(ctx context.Context, _ *kadm.Client) error {
-				if output, err := exec.CommandContext(ctx, filepath.Join(p.root, "logdump"), "diff", dir, filepath.Join(p.dir(id), filepath.Base(dir))).CombinedOutput(); err != nil {
-					return fmt.Errorf("%w: %s", err, output)
-				}
-				return nil
+				return run(ctx, filepath.Join(p.root, "logdump"), "diff", dir, filepath.Join(p.dir(id), filepath.Base(dir)))
 			})
 		}
 	}

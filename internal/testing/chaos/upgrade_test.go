@@ -26,15 +26,9 @@ var upgradeFrom = flag.String("upgrade-from", "", "the commit of a release, from
 // buildRelease returns the path of the kauri that a commit of this repository builds.
 func (p *processes) buildRelease(commit string) string {
 	source := p.t.TempDir()
-	for _, words := range [][]string{
-		{"git", "clone", "--quiet", "--no-checkout", "../../..", source},
-		{"git", "-C", source, "checkout", "--quiet", commit},
-		{"go", "build", "-C", source, "-o", "released-kauri", "./cmd/kauri"},
-	} {
-		if output, err := exec.CommandContext(p.t.Context(), words[0], words[1:]...).CombinedOutput(); err != nil {
-			p.t.Fatalf("%v: %v\n%s", words, err, output)
-		}
-	}
+	p.must(run(p.t.Context(), "git", "clone", "--quiet", "--no-checkout", "../../..", source))
+	p.must(run(p.t.Context(), "git", "-C", source, "checkout", "--quiet", commit))
+	p.must(run(p.t.Context(), "go", "build", "-C", source, "-o", "released-kauri", "./cmd/kauri"))
 	return filepath.Join(source, "released-kauri")
 }
 
