@@ -102,7 +102,7 @@ func (b *Broker) start(ctx context.Context, config *Config) error {
 	if err := b.member.BeginServing(ctx); err != nil {
 		return err
 	}
-	b.tendReplicas(node)
+	node.Replicas.Tend(node.HasPeers())
 	for _, topic := range config.Topics {
 		if err := node.EnsureTopic(ctx, topic.Name, topic.Partitions, topic.Settings); err != nil {
 			return fmt.Errorf("cannot create topic %q: %w", topic.Name, err)

@@ -2,12 +2,8 @@ package broker
 
 import (
 	"context"
-	"errors"
-	"maps"
 	"sync"
 	"time"
-
-	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/kauri/kauri/internal/api"
 	"github.com/kauri/kauri/internal/cluster/member"
@@ -18,9 +14,7 @@ import (
 	"github.com/kauri/kauri/internal/coordinator/txn/markers"
 	"github.com/kauri/kauri/internal/coordinator/txn/producerids"
 	"github.com/kauri/kauri/internal/kafka/records"
-	"github.com/kauri/kauri/internal/kafka/retry"
 	"github.com/kauri/kauri/internal/replica"
-	"github.com/kauri/kauri/internal/settings"
 )
 
 // host makes a member's replicas and coordinators, and has them follow the metadata.
@@ -28,8 +22,8 @@ func (b *Broker) host(m *member.Member) *api.Node {
 	node, s := api.New(api.Node{Member: m}), m.Settings
 	node.Replicas = replica.NewManager(replica.Config{
 		Data: m.Data, Logger: m.Logger, Self: m.Self, Broker: &s.Broker,
-		TopicSettings: s.Topic, Lazy: records.IsInternal, Dial: m.Peers.Dial, MayDelete: m.MayDelete,
-		Adopt: func(adoption replica.Adoption) error { return adopt(node, adoption) },
+		TopicSettings: s.Topic, Dial: m.Peers.Dial, MayDelete: m.MayDelete,
+		Cluster: m, SkipProducerIDs: func(ctx context.Context) error { return node.ProducerIDs.Skip(ctx) },
 	})
 	b.onClose(node.Replicas.Close)
 	node.ProducerIDs = producerids.New(m, node.Replicas.HighestProducerID)
@@ -81,51 +75,4 @@ func led(node *api.Node, topic *metadata.Topic) (partitions int, led map[int32]c
 		}
 	}
 	return len(topic.Partitions), led
-}
-
-// tendReplicas starts the replicas' background work.
-func (b *Broker) tendReplicas(node *api.Node) {
-	// The first scrub comes soon, or a broker that is often restarted would never have one.
-	// In a cluster it comes at once, to be ahead of the return of the preferred leaders.
-	firstScrub, cluster := 10*time.Minute, &node.Settings.Cluster
-	if node.HasPeers() {
-		firstScrub = 0
-		node.Every(cluster.WatermarkInterval, func(time.Time) { node.Replicas.SaveWatermarks() })
-	}
-	node.Go(func(ctx context.Context) {
-		for pause := min(cluster.ScrubInterval, firstScrub); cluster.ScrubInterval != settings.Forever && retry.Sleep(ctx, pause); pause = cluster.ScrubInterval {
-			node.Replicas.Scrub(ctx)
-		}
-	})
-}
-
-// adopt readies the cluster for a log from elsewhere, before a replica serves it.
-func adopt(node *api.Node, adoption replica.Adoption) error {
-	if adoption.HasProducers {
-		if err := node.ProducerIDs.Skip(node.Running()); err != nil {
-			return err
-		}
-	}
-	for {
-		// The topic's other partitions may be doing the same, and get there first.
-		if err := pinAdoptedSettings(node, adoption.Topic); !errors.Is(err, kerr.InvalidUpdateVersion) {
-			return err
-		}
-	}
-}
-
-func pinAdoptedSettings(node *api.Node, id metadata.ID) error {
-	image := node.Latest()
-	topic := image.TopicByID(id)
-	if topic == nil {
-		return kerr.UnknownTopicID
-	}
-	inForce, err := node.Settings.Topic(image, topic)
-	if err != nil {
-		return err
-	}
-	if pinned := replica.AdoptedSettings(topic.Settings, &inForce); !maps.Equal(pinned, topic.Settings) {
-		_, err = node.Propose(node.Running(), metadata.SetTopicSettings{ID: id, Was: topic.Settings, Now: pinned})
-	}
-	return err
 }

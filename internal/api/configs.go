@@ -133,9 +133,9 @@ func authorizeAlterConfigs(c caller, request *kmsg.AlterConfigsRequest, handle f
 }
 
 func (a configAPI) alterConfigs(call *wire.Call, request *kmsg.AlterConfigsRequest) *kmsg.AlterConfigsResponse {
-	defer a.ApplyLatest()
 	response := kmsg.NewPtrAlterConfigsResponse()
 	key := func(r *kmsg.AlterConfigsRequestResource) resource { return resource{r.ResourceType, r.ResourceName} }
+	defer awaitAltered(a, request.Resources, key)
 	distinct(request.Resources, key, func(asked *kmsg.AlterConfigsRequestResource, twice bool) {
 		err := a.alter(call.Context, key(asked), twice, request.ValidateOnly, func(own settings.Values, _ describer) error {
 			clear(own)
@@ -167,11 +167,11 @@ func authorizeIncrementalAlterConfigs(c caller, request *kmsg.IncrementalAlterCo
 }
 
 func (a configAPI) incrementalAlterConfigs(call *wire.Call, request *kmsg.IncrementalAlterConfigsRequest) *kmsg.IncrementalAlterConfigsResponse {
-	defer a.ApplyLatest()
 	response := kmsg.NewPtrIncrementalAlterConfigsResponse()
 	key := func(r *kmsg.IncrementalAlterConfigsRequestResource) resource {
 		return resource{r.ResourceType, r.ResourceName}
 	}
+	defer awaitAltered(a, request.Resources, key)
 	distinct(request.Resources, key, func(asked *kmsg.IncrementalAlterConfigsRequestResource, twice bool) {
 		err := a.alter(call.Context, key(asked), twice, request.ValidateOnly, func(own settings.Values, inForce describer) error {
 			seen := map[string]bool{}
@@ -191,6 +191,20 @@ func (a configAPI) incrementalAlterConfigs(call *wire.Call, request *kmsg.Increm
 		response.Resources = append(response.Resources, answer)
 	})
 	return response
+}
+
+// awaitAltered returns once this broker's logs go by the new settings of some resources.
+func awaitAltered[T any](a configAPI, asked []T, key func(*T) resource) {
+	var topics []string
+	for i := range asked {
+		r := key(&asked[i])
+		if r.kind == kmsg.ConfigResourceTypeBroker {
+			a.ApplyAndAwaitAll()
+			return
+		}
+		topics = append(topics, r.name)
+	}
+	a.ApplyAndAwait(topics...)
 }
 
 func applyChange(own settings.Values, inForce describer, change kmsg.IncrementalAlterConfigsRequestResourceConfig) error {

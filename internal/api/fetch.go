@@ -145,11 +145,11 @@ func (f *fetch) collect() (enough bool) {
 func (f *fetch) park(ctx context.Context, maxWait time.Duration) {
 	moved := make(replica.Watcher, 1)
 	for _, p := range f.partitions {
-		p.replica.Watch(moved)
+		moved.Watch(p.replica)
 	}
 	defer func() {
 		for _, p := range f.partitions {
-			p.replica.Unwatch(moved)
+			moved.Unwatch(p.replica)
 		}
 	}()
 	timeout := time.NewTimer(maxWait)

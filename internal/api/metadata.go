@@ -116,13 +116,14 @@ func askedTopics(request *kmsg.MetadataRequest) (refs []topicRef) {
 // autoCreate creates the topics that are missing (auto.create.topics.enable), and returns the
 // lasting refusals by name.
 func (a clusterAPI) autoCreate(call *wire.Call, refs []topicRef) (refused map[string]error) {
+	var missing []string
 	for _, ref := range refs {
 		if ref.byID || a.Image().Topic(ref.name) != nil {
 			continue
 		}
 		if refused == nil {
 			refused = map[string]error{}
-			defer a.ApplyLatest()
+			defer func() { a.ApplyAndAwait(missing...) }()
 		}
 		if c := a.caller(call); !c.may(opDescribe, aTopic(ref.name)) || c.needCreate(ref.name) != nil {
 			refused[ref.name] = kerr.TopicAuthorizationFailed
@@ -132,6 +133,7 @@ func (a clusterAPI) autoCreate(call *wire.Call, refs []topicRef) (refused map[st
 		if a.Latest().WasRefused(ref.name) {
 			continue
 		}
+		missing = append(missing, ref.name)
 		_, err := topicAPI(a).createWithDefaults(call.Context, ref.name)
 		if errors.Is(err, kerr.PolicyViolation) {
 			// A Metadata response has no field for the reason.
@@ -183,7 +185,7 @@ func (a clusterAPI) describeTopic(image *metadata.Image, topic *metadata.Topic) 
 // leaderOf returns a partition's leader, unless its files are offline.
 func (a clusterAPI) leaderOf(t *metadata.Topic, index int32) int32 {
 	leader := t.Partitions[index].Leader
-	if leader == a.Self.ID && a.Replicas.Offline(t.ID, index) {
+	if hosted := a.Replicas.Replica(t.ID, index); hosted != nil && leader == a.Self.ID && hosted.Offline() {
 		return metadata.NoLeader
 	}
 	return leader
@@ -242,8 +244,12 @@ func (a clusterAPI) describeLogDirs(_ *wire.Call, request *kmsg.DescribeLogDirsR
 		answer := kmsg.DescribeLogDirsResponseDirTopic{Topic: topic.Name}
 		for index := range int32(len(topic.Partitions)) {
 			hosted := a.Replicas.Replica(topic.ID, index)
-			if hosted != nil && !hosted.Offline() && (request.Topics == nil || asked[partitionRef{topicRef{name: topic.Name}, index}]) {
-				answer.Partitions = append(answer.Partitions, kmsg.DescribeLogDirsResponseDirTopicPartition{Partition: index, Size: hosted.Bytes()})
+			if hosted == nil || request.Topics != nil && !asked[partitionRef{topicRef{name: topic.Name}, index}] {
+				continue
+			}
+			size := hosted.Bytes() // which opens the log, and may find it damaged
+			if !hosted.Offline() {
+				answer.Partitions = append(answer.Partitions, kmsg.DescribeLogDirsResponseDirTopicPartition{Partition: index, Size: size})
 			}
 		}
 		if answer.Partitions != nil {

@@ -53,7 +53,7 @@ func (a topicAPI) internalTopic(ctx context.Context, name string) (*metadata.Top
 	if err != nil && !errors.Is(err, kerr.TopicAlreadyExists) {
 		return nil, kerrors.Refuse(kerr.CoordinatorNotAvailable, "%s could not be created: %v", name, err)
 	}
-	a.ApplyLatest()
+	a.ApplyAndAwait(name)
 	return a.Image().Topic(name), nil
 }
 

@@ -88,7 +88,7 @@ var authorizeAlterPartitionAssignments = onCluster(opAlter, func(request *kmsg.A
 })
 
 func (a clusterAPI) alterReassignments(call *wire.Call, request *kmsg.AlterPartitionAssignmentsRequest) *kmsg.AlterPartitionAssignmentsResponse {
-	defer a.ApplyLatest()
+	defer a.ApplyAndAwait(mapped(request.Topics, func(t kmsg.AlterPartitionAssignmentsRequestTopic) string { return t.Topic })...)
 	image, response := a.Latest(), kmsg.NewPtrAlterPartitionAssignmentsResponse()
 	response.AllowReplicationFactorChange = request.AllowReplicationFactorChange
 	var reassign metadata.Reassign

@@ -38,7 +38,7 @@ func authorizeCreateTopics(c caller, request *kmsg.CreateTopicsRequest, handle f
 }
 
 func (a topicAPI) createTopics(call *wire.Call, request *kmsg.CreateTopicsRequest) *kmsg.CreateTopicsResponse {
-	defer a.ApplyLatest()
+	defer a.ApplyAndAwait(mapped(request.Topics, func(t kmsg.CreateTopicsRequestTopic) string { return t.Topic })...)
 	response := kmsg.NewPtrCreateTopicsResponse()
 	name := func(t *kmsg.CreateTopicsRequestTopic) string { return t.Topic }
 	accepted := map[string]string{} // by their names in lower case
@@ -47,7 +47,7 @@ func (a topicAPI) createTopics(call *wire.Call, request *kmsg.CreateTopicsReques
 			if a.Data.IgnoresCase() {
 				return errCase(topic.Topic, other)
 			}
-			a.ApplyLatest() // so the other topic has its directories, in case this topic's names lead to them
+			a.ApplyAndAwait(other) // so the other topic has its directories, in case this topic's names lead to them
 		}
 		made, err := a.createTopic(call.Context, topic, request.TimeoutMillis, request.ValidateOnly)
 		if !request.ValidateOnly {
@@ -223,7 +223,8 @@ func authorizeDeleteTopics(c caller, request *kmsg.DeleteTopicsRequest, handle f
 }
 
 func (a topicAPI) deleteTopics(call *wire.Call, request *kmsg.DeleteTopicsRequest) *kmsg.DeleteTopicsResponse {
-	defer a.ApplyLatest()
+	var deleted []string
+	defer func() { a.ApplyAndAwait(deleted...) }()
 	asked := request.Topics
 	for _, name := range request.TopicNames {
 		asked = append(asked, kmsg.DeleteTopicsRequestTopic{Topic: &name})
@@ -255,6 +256,7 @@ func (a topicAPI) deleteTopics(call *wire.Call, request *kmsg.DeleteTopicsReques
 			err = kerrors.Refuse(kerr.InvalidTopicException, "%s is the broker's own, and cannot be deleted", topic.Name)
 		case err == nil:
 			answer.Topic, answer.TopicID = &topic.Name, topic.ID
+			deleted = append(deleted, topic.Name)
 			_, err = a.ProposeWithin(call.Context, millis(request.TimeoutMillis), metadata.DeleteTopic{ID: topic.ID})
 		}
 		answer.ErrorCode, answer.ErrorMessage = kerrors.Describe(err)
@@ -274,7 +276,7 @@ func authorizeCreatePartitions(c caller, request *kmsg.CreatePartitionsRequest, 
 }
 
 func (a topicAPI) createPartitions(call *wire.Call, request *kmsg.CreatePartitionsRequest) *kmsg.CreatePartitionsResponse {
-	defer a.ApplyLatest()
+	defer a.ApplyAndAwait(mapped(request.Topics, func(t kmsg.CreatePartitionsRequestTopic) string { return t.Topic })...)
 	response := kmsg.NewPtrCreatePartitionsResponse()
 	name := func(t *kmsg.CreatePartitionsRequestTopic) string { return t.Topic }
 	distinct(request.Topics, name, func(topic *kmsg.CreatePartitionsRequestTopic, twice bool) {

@@ -14,6 +14,7 @@ import (
 	"github.com/kauri/kauri/internal/kafka/records"
 	"github.com/kauri/kauri/internal/kafka/wire"
 	"github.com/kauri/kauri/internal/replica"
+	"github.com/kauri/kauri/internal/replica/producers"
 )
 
 // A delayed write must not open a transaction on a partition after the coordinator has ended that
@@ -31,7 +32,7 @@ type txnWrite struct {
 	txn.Partition
 	replica *replica.Replica
 
-	verified *replica.Guard // nil if the transaction is already open there
+	verified *producers.Guard // nil if the transaction is already open there
 	err      error
 }
 

@@ -56,7 +56,7 @@ func TestNothingIsAnsweredOnceTheReplicaFollowsAnother(t *testing.T) {
 	must(err)
 	logger := slog.New(slog.DiscardHandler)
 	replicas := replica.NewManager(replica.Config{
-		Data: data, Logger: logger, Self: running(0), Broker: &broker, Lazy: func(string) bool { return false },
+		Data: data, Logger: logger, Self: running(0), Broker: &broker,
 		MayDelete: func() bool { return true },
 		TopicSettings: func(*metadata.Image, *metadata.Topic) (settings.Topic, error) {
 			return settings.ResolveTopic(nil, nil)

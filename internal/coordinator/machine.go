@@ -19,7 +19,7 @@ package coordinator
 import (
 	"time"
 
-	"github.com/kauri/kauri/internal/replica"
+	"github.com/kauri/kauri/internal/replica/producers"
 	"github.com/kauri/kauri/record"
 )
 
@@ -62,7 +62,7 @@ type Journal struct {
 // has confirmed to include this partition.
 type Transaction struct {
 	Producer record.Producer
-	Verified *replica.Guard
+	Verified *producers.Guard
 }
 
 // Note records a change that has been made. A nil value is a tombstone.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/kauri/kauri/internal/kafka/records"
 	"github.com/kauri/kauri/internal/replica"
+	"github.com/kauri/kauri/internal/replica/producers"
 	"github.com/kauri/kauri/internal/store/iolock"
 	"github.com/kauri/kauri/record"
 )
@@ -179,7 +180,7 @@ func runAll(actions []func()) {
 // store appends records, and applies them too if they were only proposed.
 func (s *shard[M]) store(records []record.Record, transaction *Transaction, apply bool) error {
 	var opts record.Options
-	var verified *replica.Guard
+	var verified *producers.Guard
 	if transaction != nil {
 		opts.Producer, opts.Transactional, verified = &transaction.Producer, true, transaction.Verified
 	}
@@ -200,7 +201,7 @@ func (s *shard[M]) store(records []record.Record, transaction *Transaction, appl
 	return nil
 }
 
-func (s *shard[M]) append(batch record.Batch, verified *replica.Guard, apply bool) error {
+func (s *shard[M]) append(batch record.Batch, verified *producers.Guard, apply bool) error {
 	pending, err := s.led.Replica.Append(replica.Append{Batch: batch, Own: true, AllReplicas: true, Timeout: commitTime, LeaderEpoch: s.led.Epoch, Verified: verified})
 	if err != nil {
 		return err

@@ -11,7 +11,7 @@ import (
 // stamped when it arrives, and may be overtaken while it is checked. Also the machine's
 // clock may be set back, or be behind that of the last leader.
 //
-// The replica's lock appending guards it.
+// The writer's lock guards it.
 type appendClock struct {
 	newest int64 // Unix milliseconds
 	// current says that newest covers the log. The log is read only once a batch is to be
@@ -38,18 +38,19 @@ func (c *appendClock) stamp(log *partition.Log, batch record.Batch, now int64) (
 	return millis, nil
 }
 
-// note takes a batch of the log. A marker's time is a broker's, with or without the flag.
+// note takes a batch of the log. A control marker was stamped by a broker, whatever its timestamp type.
 func (c *appendClock) note(batch record.Batch) {
 	if batch.LogAppendTime() || batch.Control() {
 		c.newest = max(c.newest, batch.MaxTimestamp())
 	}
 }
 
-// ofRetry returns the time of a retried batch's original, which is nil if it cannot be
-// read: it is then still on its way to the disk, or has been deleted.
-func (c *appendClock) ofRetry(original record.Batch, now int64) int64 {
+// ofRetry returns the time of a retried batch's original, which is at an offset. It gives the
+// newest time instead if the original is still on its way to the disk, or has been deleted.
+func (c *appendClock) ofRetry(log *partition.Log, offset, now int64) (int64, error) {
+	original, err := batchAt(log, offset)
 	if original == nil {
-		return cmp.Or(c.newest, now)
+		return cmp.Or(c.newest, now), err
 	}
-	return original.MaxTimestamp()
+	return original.MaxTimestamp(), err
 }

@@ -119,8 +119,8 @@ func (c *cluster) spread() {
 	}
 }
 
-// settle carries all that there is to carry.
-func (c *cluster) settle() {
+// converge carries fetches, requests and metadata until nothing is left to carry.
+func (c *cluster) converge() {
 	for range 12 {
 		for _, n := range c.up() {
 			n.learn()
@@ -148,12 +148,11 @@ func (n *node) start() {
 		node.Unsynced, node.Epoch = false, n.self().Epoch
 	}))
 	n.manager = NewManager(Config{
-		Data: n.data, Logger: slog.New(slog.DiscardHandler), Self: n.self(), Broker: &n.broker, Lazy: func(string) bool { return false },
+		Data: n.data, Logger: slog.New(slog.DiscardHandler), Self: n.self(), Broker: &n.broker,
 		MayDelete: func() bool { return true },
 		TopicSettings: func(_ *metadata.Image, t *metadata.Topic) (settings.Topic, error) {
 			return settings.ResolveTopic(t.Settings, nil)
 		},
-		Adopt: func(Adoption) error { return nil },
 		Dial: func(ctx context.Context, _ metadata.Broker) (*wire.Client, error) {
 			<-ctx.Done()
 			return nil, ctx.Err()
@@ -198,22 +197,31 @@ func (n *node) die() {
 func (n *node) learn() {
 	n.known = n.image
 	n.manager.Apply(n.image)
+	n.manager.queue.awaitAll()
 }
 
 func (n *node) requests(later time.Duration) []metadata.Command {
-	return n.manager.Requests(n.known, n.manager.config.Self, time.Now().Add(later), true)
+	defer n.manager.queue.awaitAll()
+	return n.manager.Requests(n.known, time.Now().Add(later), true)
 }
 
 func (n *node) replica() *Replica { return n.manager.Replica(topicID, 0) }
 
-func (n *node) marks() (highWatermark, end int64) {
+func (n *node) highWatermark() int64 {
 	r := n.replica()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.highWatermark, r.next
+	return r.isr.HighWatermark
 }
 
-func (n *node) highWatermark() int64 { mark, _ := n.marks(); return mark }
+func (n *node) marks() Marks {
+	r := n.replica()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	marks, err := r.marks(AnyEpoch)
+	n.must(err)
+	return marks
+}
 
 // tryAppend returns once the leader has stored the batch.
 func (n *node) tryAppend(batch record.Batch, all bool) (Pending, error) {
@@ -240,7 +248,7 @@ func (n *node) write(text string) Pending {
 	if key, value, ok := strings.Cut(text, "="); ok {
 		r = record.Record{Key: []byte(key), Value: []byte(value)}
 	}
-	p, err := n.tryAppend(batchOf(nil, r), len(n.known.Partition(n.replica().ref()).ISR) > 1)
+	p, err := n.tryAppend(batchOf(nil, r), len(n.known.Partition(n.replica().ref).ISR) > 1)
 	n.must(err)
 	return p
 }
@@ -255,8 +263,8 @@ func (n *node) fetch() {
 	if n.replica() == nil {
 		return
 	}
-	leaderID := n.known.Partition(n.replica().ref()).Leader
-	at, ok := n.replica().position(leaderID)
+	leaderID := n.known.Partition(n.replica().ref).Leader
+	at, ok := n.replica().follower.position(leaderID)
 	if !ok || leaderID == metadata.NoLeader || leaderID == n.id || n.nodes[leaderID].manager == nil || n.nodes[leaderID].replica() == nil {
 		return
 	}
@@ -274,7 +282,7 @@ func (n *node) fetch() {
 		_, readErr := got.Records.ReadAt(answer.RecordBatches, 0)
 		n.must(errors.Join(readErr, got.Records.Close()))
 	}
-	if err := n.replica().take(context.Background(), at, &answer); err != nil && !errors.Is(err, record.ErrCorrupt) && !errors.Is(err, errMovedOn) && !kerr.IsRetriable(err) && !errors.Is(err, kerr.FencedLeaderEpoch) {
+	if err := n.replica().follower.take(context.Background(), at, &answer); err != nil && !errors.Is(err, record.ErrCorrupt) && !errors.Is(err, errMovedOn) && !kerr.IsRetriable(err) && !errors.Is(err, kerr.FencedLeaderEpoch) {
 		n.must(err)
 	}
 }
@@ -282,7 +290,7 @@ func (n *node) fetch() {
 // log lists the keys below an offset, with their offsets and values.
 func (n *node) log(below int64) (entries []string) {
 	n.t.Helper()
-	n.must(n.replica().use(func(log *partition.Log) error {
+	n.must(n.replica().use(func(log *openLog) error {
 		for r, err := range log.Scan(partition.Oldest) {
 			if err != nil || r.Offset >= below {
 				return err
@@ -298,7 +306,7 @@ const everything = 1 << 60
 
 func (c *cluster) wantEverywhere(entries ...string) {
 	c.t.Helper()
-	c.settle()
+	c.converge()
 	for _, n := range c.up() {
 		c.want(fmt.Sprint("the log of ", n.id), n.log(everything), entries)
 	}

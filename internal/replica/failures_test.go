@@ -52,7 +52,7 @@ func TestAFollowerKeepsWhatItDoesNotKnowToBeCommitted(t *testing.T) {
 	b.start()
 	a.learn()
 	b.learn()
-	all.commit(metadata.ChangeISRs{Changes: []metadata.ISRChange{{Ref: a.replica().ref(), Version: all.role().Version, MinISR: 2, Add: map[int32]uint64{1: b.self().Epoch}}}})
+	all.commit(metadata.ChangeISRs{Changes: []metadata.ISRChange{{Ref: a.replica().ref, Version: all.role().Version, MinISR: 2, Add: map[int32]uint64{1: b.self().Epoch}}}})
 	a.die()
 	all.want("leader", all.role().Leader, 1)
 
@@ -66,10 +66,10 @@ func TestAFollowerKeepsWhatItDoesNotKnowToBeCommitted(t *testing.T) {
 func TestTailsFromEpochsThatTheOtherNeverSawAreCut(t *testing.T) {
 	all, a, b, c := three(t)
 	a.write("shared")
-	all.settle()
+	all.converge()
 	lead := func(n *node) {
-		all.commit(metadata.Reassign{Moves: []metadata.Move{{Ref: a.replica().ref(), Target: []int32{n.id, 1 - n.id, 2}}}},
-			metadata.Elect{Partitions: []metadata.Ref{a.replica().ref()}})
+		all.commit(metadata.Reassign{Moves: []metadata.Move{{Ref: a.replica().ref, Target: []int32{n.id, 1 - n.id, 2}}}},
+			metadata.Elect{Partitions: []metadata.Ref{a.replica().ref}})
 		all.spread()
 	}
 	lost := a.write("a1")
@@ -90,7 +90,7 @@ func TestAnEpochThatWroteNothingIsForgotten(t *testing.T) {
 	for _, tornTail := range []bool{false, true} {
 		all, a, b, _ := three(t)
 		a.write("x")
-		all.settle()
+		all.converge()
 		if !tornTail {
 			all.reopenLogs() // which drops the zeros that were written ahead
 		}
@@ -109,17 +109,17 @@ func TestAnEpochThatWroteNothingIsForgotten(t *testing.T) {
 func TestAnUncleanElectionHappensOnlyWhenAskedAndShowsToConsumers(t *testing.T) {
 	all, a, b, c := three(t)
 	a.write("x")
-	all.settle()
+	all.converge()
 	c.die()
 	a.write("y")
-	all.settle()
+	all.converge()
 	b.die()
 	a.die()
 	c.start()
 	all.want("the leader", all.role().Leader, metadata.NoLeader)
 	all.commit(metadata.Elect{Unclean: true, Partitions: []metadata.Ref{{Topic: topicID}}})
 	a.start()
-	all.settle()
+	all.converge()
 	c.write("z")
 	all.wantEverywhere("0:x", "1:z")
 	end, err := c.replica().EndOfEpoch(0, AnyEpoch)
@@ -129,7 +129,7 @@ func TestAnUncleanElectionHappensOnlyWhenAskedAndShowsToConsumers(t *testing.T) 
 func TestALoneLeaderCommitsNothingAndIsNotTrustedAfterAPowerCut(t *testing.T) {
 	all, a, b, c := three(t, "no.sync=true")
 	a.write("x")
-	all.settle()
+	all.converge()
 	waiting := a.write("y")
 	c.stop()
 	c.fence()
@@ -195,7 +195,7 @@ func TestALateRequestCannotAddAnEmptyDisk(t *testing.T) {
 func TestAFollowerThatIsBehindTheLeadersStartBeginsThere(t *testing.T) {
 	all, a, b, c := three(t)
 	a.write("x")
-	all.settle()
+	all.converge()
 	b.die()
 	a.write("y")
 	sent := func() record.Batch {
@@ -203,7 +203,7 @@ func TestAFollowerThatIsBehindTheLeadersStartBeginsThere(t *testing.T) {
 	}
 	_, err := a.tryAppend(sent(), true)
 	all.must(err)
-	all.settle()
+	all.converge()
 	hasty, cancel := context.WithCancel(t.Context())
 	cancel()
 	_, err = a.replica().DeleteBefore(hasty, 3)
@@ -215,25 +215,24 @@ func TestAFollowerThatIsBehindTheLeadersStartBeginsThere(t *testing.T) {
 	b.start()
 	all.wantEverywhere("3:z")
 	a.die()
-	all.settle()
+	all.converge()
 	again, err := b.tryAppend(sent(), true)
-	marks, _ := b.replica().marks(AnyEpoch, func() {})
-	all.want("a retry at the new leader, and its marks", []any{again.Offset, err, marks}, []any{2, nil, Marks{3, 4, 4}})
+	all.want("a retry at the new leader, and its marks", []any{again.Offset, err, b.marks()}, []any{2, nil, Marks{3, 4, 4}})
 }
 
 func TestTombstonesWaitForAReplicaThatIsDown(t *testing.T) {
 	all, a, b, c := three(t, "cleanup.policy=compact", "delete.retention.ms=0")
 	a.write("k=v")
-	all.settle()
+	all.converge()
 	c.die()
 	a.write("k")
 	a.write("other=v")
 	clean := func() {
 		for range 3 {
-			all.settle()
+			all.converge()
 			time.Sleep(2 * time.Millisecond) // for the horizon to pass
 			for _, n := range []*node{a, b} {
-				all.must(n.replica().use((*partition.Log).Clean))
+				all.must(n.replica().use((*openLog).Clean))
 			}
 		}
 	}
@@ -242,7 +241,7 @@ func TestTombstonesWaitForAReplicaThatIsDown(t *testing.T) {
 	c.start()
 	clean()
 	all.want("once it has it", [][]string{a.log(everything), b.log(everything)}, slices.Repeat([][]string{{"2:other=v"}}, 2))
-	all.must(c.replica().use((*partition.Log).Clean))
+	all.must(c.replica().use((*openLog).Clean))
 	all.want("whether the late one has the value", slices.Contains(c.log(everything), "0:k=v"), false)
 }
 
@@ -262,9 +261,9 @@ func TestADamagedLeaderStepsDownAndIsCopiedAnew(t *testing.T) {
 		all, a, _, _ := three(t)
 		a.write("x")
 		a.write("y")
-		all.settle()
+		all.converge()
 		a.flip(position)
-		a.manager.Scrub(t.Context())
+		a.manager.scrub()
 		all.commit(a.requests(0)...)
 		all.want("leader and ISR", []any{all.role().Leader, all.role().ISR}, []any{1, []int32{1, 2}})
 		all.spread()
@@ -280,10 +279,10 @@ func TestOldSegmentsStayIfTheLastCopyProvesDamagedToo(t *testing.T) {
 	all, a, b, c := three(t, "min.insync.replicas=1")
 	a.write("x")
 	a.write("y")
-	all.settle()
+	all.converge()
 	for _, n := range []*node{a, b, c} {
 		n.flip(65)
-		n.manager.Scrub(t.Context())
+		n.manager.scrub()
 		all.commit(n.requests(0)...)
 		all.spread()
 	}
@@ -298,17 +297,17 @@ func TestOldSegmentsStayIfTheLastCopyProvesDamagedToo(t *testing.T) {
 func TestOldSegmentsStayIfTheLeadersCopyHasAGap(t *testing.T) {
 	all, a, b, c := three(t)
 	a.write("x")
-	all.settle()
+	all.converge()
 	for _, n := range []*node{a, b, c} { // as a repair leaves a log that has lost offset 1
 		batch, err := record.Encode(2, record.Options{}, record.Record{Key: []byte("y")})
 		all.must(err)
 		batch.SetLeaderEpoch(all.role().LeaderEpoch)
-		_, err = n.replica().copy(t.Context(), position{leaderEpoch: all.role().LeaderEpoch, end: 1}, []record.Batch{batch})
+		_, err = n.replica().follower.copy(t.Context(), position{leaderEpoch: all.role().LeaderEpoch, end: 1}, []record.Batch{batch})
 		all.must(err)
 	}
-	all.settle()
+	all.converge()
 	c.flip(65)
-	c.manager.Scrub(t.Context())
+	c.manager.scrub()
 	all.commit(c.requests(0)...)
 	all.wantEverywhere("0:x", "2:y")
 	names, _ := c.disk.List("/data/t-0")
@@ -317,21 +316,21 @@ func TestOldSegmentsStayIfTheLeadersCopyHasAGap(t *testing.T) {
 
 func TestTheLastCopyIsNeverThrownAway(t *testing.T) {
 	all, a, b, c := three(t, "min.insync.replicas=1")
-	all.settle()
+	all.converge()
 	b.die()
 	c.die()
 	a.write("x")
 	a.flip(65)
-	a.manager.Scrub(t.Context())
+	a.manager.scrub()
 	b.start()
-	all.settle()
+	all.converge()
 	names, _ := a.disk.List("/data/t-0")
 	all.want("leader, and whether its log is there", []any{all.role().Leader, slices.ContainsFunc(names, datadir.IsSegment)}, []any{metadata.NoLeader, true})
 }
 
 func TestOnlyTimeTakesAFollowerOutOfTheISR(t *testing.T) {
 	all, a, b, c := three(t)
-	all.settle()
+	all.converge()
 	all.want("requests while all is idle", a.requests(time.Hour), []string{})
 	for range 50 {
 		a.write("x")
@@ -348,7 +347,7 @@ func TestOnlyTimeTakesAFollowerOutOfTheISR(t *testing.T) {
 
 	fetchAll(51, c)
 	all.want("requests for one that has yet to say it has all", a.requests(0), []string{})
-	all.settle()
+	all.converge()
 	all.want("in sync", len(all.role().ISR), 3)
 }
 
@@ -359,13 +358,13 @@ func TestAMovedReplicaGoesOnlyOnceItsSuccessorIsInSync(t *testing.T) {
 		all.spread()
 	}
 	a.write("x")
-	all.settle()
+	all.converge()
 	move(0, 1)
 	_, err := c.disk.Stat("/data/t-0")
 	all.want("whether the dropped one is gone", err != nil, true)
 	move(2)
 	all.want("replicas meanwhile", all.role().Replicas, []int32{0, 1, 2})
-	all.settle()
+	all.converge()
 	all.want("leader, replicas and log", []any{all.role().Leader, all.role().Replicas, c.log(everything)}, []any{2, []int32{2}, []string{"0:x"}})
 }
 
@@ -374,12 +373,12 @@ func TestADamagedLeaderEpochIsNeitherCopiedNorMissed(t *testing.T) {
 	for _, position := range []int64{12, 15} {
 		all, a, b, c := three(t)
 		a.write("x")
-		all.settle()
+		all.converge()
 		a.write("y")
 		a.flip(second + position)
 		fetchAll(3, b, c)
 		all.want("the followers", [][]string{b.log(everything), c.log(everything)}, [][]string{{"0:x"}, {"0:x"}})
-		a.manager.Scrub(t.Context())
+		a.manager.scrub()
 		all.wantEverywhere("0:x")
 	}
 }
@@ -389,9 +388,9 @@ func TestAnOldCopyOfADirectoryIsNotTrusted(t *testing.T) {
 	c.stop()
 	backup := c.disk.Clone()
 	c.start()
-	all.settle()
+	all.converge()
 	a.write("x")
-	all.settle()
+	all.converge()
 	a.die()
 	b.die()
 	c.die()
@@ -405,7 +404,7 @@ func TestAnOldCopyOfADirectoryIsNotTrusted(t *testing.T) {
 
 func TestAMislaidDiskLeadsAgainWhenItReturns(t *testing.T) {
 	all, a, b, c := three(t, "min.insync.replicas=1")
-	all.settle()
+	all.converge()
 	b.die()
 	c.die()
 	a.write("x")
@@ -445,29 +444,27 @@ func TestAnAbortReachesAReplicaThatWasDownThroughCompactions(t *testing.T) {
 	guard, _ := a.replica().NeedsVerifying(from.ID, from.Epoch)
 	p, err := a.replica().Append(Append{Batch: batch, LeaderEpoch: AnyEpoch, Verified: &guard})
 	all.must(errors.Join(err, p.Wait(t.Context())))
-	all.settle()
+	all.converge()
 	c.die()
 	_, err = a.tryAppend(record.EncodeMarker(0, from, record.Marker{}, time.Time{}), true)
 	all.must(err)
 	a.write("other=v")
 	for range 4 {
-		all.settle()
+		all.converge()
 		time.Sleep(2 * time.Millisecond) // for the horizon to pass
-		all.must(errors.Join(a.replica().use((*partition.Log).Clean), b.replica().use((*partition.Log).Clean)))
+		all.must(errors.Join(a.replica().use((*openLog).Clean), b.replica().use((*openLog).Clean)))
 	}
 	c.start()
-	all.settle()
-	all.commit(metadata.Reassign{Moves: []metadata.Move{{Ref: c.replica().ref(), Target: []int32{2, 0, 1}}}}, metadata.Elect{Partitions: []metadata.Ref{c.replica().ref()}})
-	all.settle()
-	marks, err := c.replica().marks(AnyEpoch, func() {})
-	all.must(err)
+	all.converge()
+	all.commit(metadata.Reassign{Moves: []metadata.Move{{Ref: c.replica().ref, Target: []int32{2, 0, 1}}}}, metadata.Elect{Partitions: []metadata.Ref{c.replica().ref}})
+	all.converge()
 	var visible []string
-	all.must(c.replica().use(func(log *partition.Log) error {
+	all.must(c.replica().use(func(log *openLog) error {
 		for r, err := range log.ScanCommitted(partition.Oldest) {
 			all.must(err)
 			visible = append(visible, string(r.Key))
 		}
 		return nil
 	}))
-	all.want("the last stable offset, and what is committed", []any{marks.LastStable, visible}, []any{3, []string{"other"}})
+	all.want("the last stable offset, and what is committed", []any{c.marks().LastStable, visible}, []any{3, []string{"other"}})
 }

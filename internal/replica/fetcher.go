@@ -12,46 +12,51 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kauri/kauri/internal/cluster/metadata"
+	"github.com/kauri/kauri/internal/kafka/retry"
 	"github.com/kauri/kauri/internal/kafka/wire"
 )
 
 const (
-	// FollowerFetchVersion is the one version that nodes use.
+	// FollowerFetchVersion is the one version of Fetch that brokers send each other.
 	FollowerFetchVersion = 15
 	maxFetchBytes        = 10 << 20
-	// A new leader mostly learns of it a moment after its followers.
+	// The first pause is short, since a new leader mostly learns of its election a moment after its followers.
 	firstFetchRetry, lastFetchRetry = 5 * time.Millisecond, 500 * time.Millisecond
 )
 
-// A fetcher copies every partition that one broker leads, over one session.
+// A fetcher copies all the partitions that one broker leads, over one fetch session (KIP-227). It
+// repeats three steps: name the positions that have changed since the last request, wait for the
+// answer, and have each replica store its share. A partition that fails leaves the session for a
+// pause, so that its error does not end each wait at once.
 type fetcher struct {
 	manager *Manager
 	leader  metadata.Broker
-	self    metadata.Incarnation
 	stop    context.CancelFunc
-	done    chan struct{}
 
 	mu        sync.Mutex
 	wanted    map[*Replica]int32 // with the leader epoch; replaced, never changed
 	interrupt context.CancelFunc // ends the fetch that is waiting at the leader
 
+	// Only the fetcher's goroutine uses the rest.
 	client       *wire.Client
 	session      int32
 	sessionEpoch int32
 	sent         map[*Replica]position // as the session has them
-	failed       map[*Replica]backoff
+	failed       map[*Replica]setback
 }
 
-type backoff struct {
-	pause time.Duration
-	until time.Time
+// A setback keeps a partition out of the session until a time.
+type setback struct {
+	pauses *retry.Backoff
+	until  time.Time
 }
 
-// follow starts, changes and stops fetchers to match an image.
+// follow starts, changes and stops fetchers to match an image. It does not wait for a fetcher
+// to end, since that may be waiting for the disk.
 func (m *Manager) follow(image *metadata.Image) {
 	wanted, self := map[int32]map[*Replica]int32{}, m.config.Self.ID
 	for r := range m.replicas() {
-		if role := image.Partition(r.ref()); role != nil && role.Leader != self && role.Leader != metadata.NoLeader {
+		if role := image.Partition(r.ref); role != nil && role.Leader != self && role.Leader != metadata.NoLeader {
 			if wanted[role.Leader] == nil {
 				wanted[role.Leader] = map[*Replica]int32{}
 			}
@@ -61,7 +66,6 @@ func (m *Manager) follow(image *metadata.Image) {
 	for id, f := range m.fetchers {
 		if wanted[id] == nil || image.Brokers[id].Epoch != f.leader.Epoch {
 			f.stop()
-			<-f.done
 			delete(m.fetchers, id)
 		}
 	}
@@ -70,12 +74,10 @@ func (m *Manager) follow(image *metadata.Image) {
 			f.want(replicas)
 			continue
 		}
-		ctx, stop := context.WithCancel(context.Background())
-		m.fetchers[id] = &fetcher{
-			manager: m, leader: image.Brokers[id], self: m.config.Self, stop: stop, done: make(chan struct{}),
-			wanted: replicas, interrupt: func() {}, failed: map[*Replica]backoff{},
-		}
-		go m.fetchers[id].run(ctx)
+		ctx, stop := context.WithCancel(m.running)
+		f := &fetcher{manager: m, leader: image.Brokers[id], stop: stop, wanted: replicas, interrupt: func() {}, failed: map[*Replica]setback{}}
+		m.fetchers[id] = f
+		m.background.Go(func() { f.run(ctx) })
 	}
 }
 
@@ -89,29 +91,21 @@ func (f *fetcher) want(replicas map[*Replica]int32) {
 }
 
 func (f *fetcher) run(ctx context.Context) {
-	defer close(f.done)
 	defer f.disconnect()
-	for pause := time.Duration(0); ctx.Err() == nil; {
+	pauses := retry.Doubling(firstFetchRetry, lastFetchRetry)
+	for ctx.Err() == nil {
 		round, interrupt := context.WithCancel(ctx)
 		f.mu.Lock()
 		wanted := f.wanted
 		f.interrupt = interrupt
 		f.mu.Unlock()
 		if err := f.fetch(ctx, round, wanted); err == nil {
-			pause = 0
+			pauses.Reset()
 		} else {
 			f.disconnect()
-			pause = min(2*pause+firstFetchRetry, lastFetchRetry)
-			sleep(round, pause)
+			retry.Sleep(round, pauses.NextBackOff())
 		}
 		interrupt()
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
 	}
 }
 
@@ -123,12 +117,13 @@ func (f *fetcher) disconnect() {
 	f.client, f.sessionEpoch = nil, 0
 }
 
+// fetch takes the three steps once. Only the wait ends with round; storing ends with ctx.
 func (f *fetcher) fetch(ctx, round context.Context, wanted map[*Replica]int32) (err error) {
 	request := f.request(wanted, time.Now())
 	wait := time.Duration(request.MaxWaitMillis) * time.Millisecond
 	if len(f.sent) == 0 {
 		f.sessionEpoch = 0
-		sleep(round, wait)
+		retry.Sleep(round, wait)
 		return nil
 	}
 	if f.client == nil {
@@ -146,26 +141,27 @@ func (f *fetcher) fetch(ctx, round context.Context, wanted map[*Replica]int32) (
 	if err := kerr.ErrorForCode(response.ErrorCode); err != nil {
 		return err
 	}
-	if f.session, f.sessionEpoch = response.SessionID, f.sessionEpoch%math.MaxInt32+1; f.session == 0 {
+	f.session, f.sessionEpoch = response.SessionID, f.sessionEpoch%math.MaxInt32+1
+	if f.session == 0 { // the leader keeps no session, so each request must name every partition
 		f.sessionEpoch = 0
 	}
 	f.distribute(ctx, response)
 	return nil
 }
 
-// request names what has changed since the last, and notes that in sent.
+// request names what has changed since the last request, and notes that in sent.
 func (f *fetcher) request(wanted map[*Replica]int32, now time.Time) *kmsg.FetchRequest {
-	cluster := &f.manager.config.Broker.Cluster
+	cluster, self := &f.manager.config.Broker.Cluster, f.manager.config.Self
 	q := kmsg.NewPtrFetchRequest()
 	q.Version, q.MinBytes, q.MaxBytes, q.SessionID, q.SessionEpoch = FollowerFetchVersion, 1, maxFetchBytes, f.session, f.sessionEpoch
-	q.ReplicaState.ID, q.ReplicaState.Epoch = f.self.ID, int64(f.self.Epoch)
+	q.ReplicaState.ID, q.ReplicaState.Epoch = self.ID, int64(self.Epoch)
 	if f.sessionEpoch == 0 {
 		f.sent = map[*Replica]position{}
 	}
 	forget := func(r *Replica) {
 		if _, inSession := f.sent[r]; inSession {
 			delete(f.sent, r)
-			q.ForgottenTopics = append(q.ForgottenTopics, kmsg.FetchRequestForgottenTopic{TopicID: r.topicID, Partitions: []int32{r.index}})
+			q.ForgottenTopics = append(q.ForgottenTopics, kmsg.FetchRequestForgottenTopic{TopicID: r.ref.Topic, Partitions: []int32{r.ref.Index}})
 		}
 	}
 	for r := range f.sent {
@@ -173,10 +169,10 @@ func (f *fetcher) request(wanted map[*Replica]int32, now time.Time) *kmsg.FetchR
 			forget(r)
 		}
 	}
-	maps.DeleteFunc(f.failed, func(r *Replica, _ backoff) bool { _, ok := wanted[r]; return !ok })
+	maps.DeleteFunc(f.failed, func(r *Replica, _ setback) bool { _, ok := wanted[r]; return !ok })
 	wait := cluster.FetchWait
 	for r := range wanted {
-		at, ok := r.position(f.leader.ID)
+		at, ok := r.follower.position(f.leader.ID)
 		if !ok && !f.failed[r].until.After(now) {
 			f.fail(r, now)
 		}
@@ -186,9 +182,9 @@ func (f *fetcher) request(wanted map[*Replica]int32, now time.Time) *kmsg.FetchR
 		} else if old, inSession := f.sent[r]; !inSession || old != at {
 			f.sent[r] = at
 			p := kmsg.NewFetchRequestTopicPartition()
-			p.Partition, p.PartitionMaxBytes = r.index, int32(cluster.FetchBytes)
+			p.Partition, p.PartitionMaxBytes = r.ref.Index, int32(cluster.FetchBytes)
 			p.CurrentLeaderEpoch, p.LastFetchedEpoch, p.LogStartOffset, p.FetchOffset = at.leaderEpoch, at.lastEpoch, at.start, at.end
-			q.Topics = append(q.Topics, kmsg.FetchRequestTopic{TopicID: r.topicID, Partitions: []kmsg.FetchRequestTopicPartition{p}})
+			q.Topics = append(q.Topics, kmsg.FetchRequestTopic{TopicID: r.ref.Topic, Partitions: []kmsg.FetchRequestTopicPartition{p}})
 		}
 	}
 	q.MaxWaitMillis = int32(wait.Milliseconds()) + 1
@@ -196,31 +192,34 @@ func (f *fetcher) request(wanted map[*Replica]int32, now time.Time) *kmsg.FetchR
 }
 
 func (f *fetcher) fail(r *Replica, now time.Time) {
-	pause := min(2*f.failed[r].pause+firstFetchRetry, lastFetchRetry)
-	f.failed[r] = backoff{pause, now.Add(pause)}
+	pauses := f.failed[r].pauses
+	if pauses == nil {
+		pauses = retry.Doubling(firstFetchRetry, lastFetchRetry)
+	}
+	f.failed[r] = setback{pauses, now.Add(pauses.NextBackOff())}
 }
 
-// distribute has the replicas store their parts side by side, so that their syncs overlap.
+// distribute has the replicas store their shares side by side, so that their syncs overlap.
 func (f *fetcher) distribute(ctx context.Context, response *kmsg.FetchResponse) {
-	type part struct {
+	type share struct {
 		replica *Replica
 		got     *kmsg.FetchResponseTopicPartition
 		err     error
 	}
-	var parts []*part
+	var shares []*share
 	var work errgroup.Group
 	work.SetLimit(concurrentSyncs)
 	for _, topic := range response.Topics {
 		for i := range topic.Partitions {
-			p := &part{replica: f.manager.Replica(topic.TopicID, topic.Partitions[i].Partition), got: &topic.Partitions[i]}
+			p := &share{replica: f.manager.Replica(topic.TopicID, topic.Partitions[i].Partition), got: &topic.Partitions[i]}
 			if at, asked := f.sent[p.replica]; asked {
-				parts = append(parts, p)
-				work.Go(func() error { p.err = p.replica.take(ctx, at, p.got); return nil })
+				shares = append(shares, p)
+				work.Go(func() error { p.err = p.replica.follower.take(ctx, at, p.got); return nil })
 			}
 		}
 	}
-	_ = work.Wait() // each part has its own
-	for _, p := range parts {
+	_ = work.Wait() // each share has its own error
+	for _, p := range shares {
 		if p.err == nil {
 			delete(f.failed, p.replica)
 		} else {

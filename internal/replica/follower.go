@@ -1,17 +1,39 @@
 package replica
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/record"
 )
+
+// A follower's fetch names its log end offset and the leader epoch of its last batch. The leader
+// counts that as the acknowledgement of all below, so a follower fetches only when all it has is durable.
+// The leader answers in one of three ways:
+//
+//   - With batches, its high watermark and its log start offset, which the follower takes over.
+//   - With a diverging epoch, if the follower has records that the leader lacks. The follower truncates
+//     to the end of that epoch in whichever log ends it sooner, and asks again. It never truncates to
+//     its own high watermark, which may be behind what is committed.
+//   - With OFFSET_OUT_OF_RANGE, if its log starts after the follower's ends. The follower starts again there.
+//
+// The role may change while a fetch is under way, so each step checks that the replica is still at the
+// position that it asked from.
+
+// A follower acts on a leader's answers for one replica.
+type follower struct {
+	r *Replica
+	// wentBack says that the replica may lack records that it once had, from an old copy of its
+	// directory or a loss of unsynced records, and has not been in the ISR since. mu guards it.
+	wentBack bool
+}
 
 // A position is where a follower fetches from.
 type position struct {
@@ -19,62 +41,71 @@ type position struct {
 	start, end             int64
 }
 
-// position reports false while the replica cannot follow that leader. Its end is
-// its acknowledgement, so all that it has must be stored.
-func (r *Replica) position(leader int32) (position, bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	at := position{r.role.LeaderEpoch, AnyEpoch, r.start, r.next}
-	if r.start < r.next {
-		at.lastEpoch = r.epochs.below(r.next).latest()
-	}
-	return at, r.fault == nil && r.role.Leader == leader && r.stored == r.next
-}
-
-// isAt needs mu.
-func (r *Replica) isAt(at position) bool {
-	return r.fault == nil && r.role.LeaderEpoch == at.leaderEpoch && r.next == at.end
-}
-
 var errMovedOn = errors.New("the replica has moved on since it asked")
 
-var errTrusted = fmt.Errorf("%w: the leader lacks committed records, and this replica could still be elected for having them", record.ErrCorrupt)
+var errElectable = fmt.Errorf("%w: the leader lacks committed records, and this replica could still be elected for having them", record.ErrCorrupt)
+
+// position reports false while the replica cannot follow that leader.
+func (f *follower) position(leader int32) (position, bool) {
+	r := f.r
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	at := position{r.isr.Role.LeaderEpoch, AnyEpoch, r.logStart(), r.next}
+	if at.start < at.end {
+		at.lastEpoch = r.epochs.below(r.next).latest()
+	}
+	return at, f.isAt(at) && r.isr.Role.Leader == leader && r.durableEnd() == r.next
+}
+
+// isAt also reports false while the replica has file work to do, since the other partitions
+// of the fetch session would have to wait for that too. It needs mu.
+func (f *follower) isAt(at position) bool {
+	r := f.r
+	return r.fault == nil && !r.mustOpen() && r.files.jobs == 0 && r.isr.Role.LeaderEpoch == at.leaderEpoch && r.next == at.end
+}
 
 // take acts on the leader's answer to a fetch from a position.
-func (r *Replica) take(ctx context.Context, at position, got *kmsg.FetchResponseTopicPartition) error {
+func (f *follower) take(ctx context.Context, at position, got *kmsg.FetchResponseTopicPartition) error {
+	r := f.r
+	r.mu.Lock()
+	current := f.isAt(at)
+	r.mu.Unlock()
 	switch err := kerr.ErrorForCode(got.ErrorCode); {
+	case !current:
+		return errMovedOn
 	case errors.Is(err, kerr.OffsetOutOfRange) && got.LogStartOffset > at.end:
-		return r.cut(at, got.LogStartOffset)
+		return f.truncate(at, got.LogStartOffset)
 	case err != nil:
 		return err
 	case got.DivergingEpoch.EndOffset >= 0:
-		return r.cut(at, r.lastShared(EpochEnd{got.DivergingEpoch.Epoch, got.DivergingEpoch.EndOffset}))
+		return f.truncate(at, f.lastShared(EpochEnd{got.DivergingEpoch.Epoch, got.DivergingEpoch.EndOffset}))
 	}
-	batches, err := splitCopies(got.RecordBatches, at)
+	batches, err := splitBatches(got.RecordBatches, at)
 	if err != nil {
 		r.manager.warnSeldom(r.logger, "the leader sent damaged records", err)
 		return err
 	}
-	if err := r.startOverIfCompacted(at, batches); err != nil {
+	if err := f.startOverIfCompacted(at, batches); err != nil {
 		return err
 	}
 	if len(batches) > 0 && batches[0].BaseOffset() < at.end { // the leader's log starts inside a batch
-		if err := r.cut(at, batches[0].BaseOffset()); err != nil {
+		if err := f.truncate(at, batches[0].BaseOffset()); err != nil {
 			return err
 		}
 		at.end = batches[0].BaseOffset()
 	}
 	if len(batches) > 0 {
-		r.keepOldIfCopyHasGaps(at, batches)
-		if at.end, err = r.copy(ctx, at, batches); err != nil {
+		r.healer.watchForGaps(at, batches)
+		if at.end, err = f.copy(ctx, at, batches); err != nil {
 			return err
 		}
 	}
-	return r.adopt(at, got)
+	return f.takeOffsets(at, got)
 }
 
-// lastShared returns how far the log is surely the leader's, which ends an epoch as given.
-func (r *Replica) lastShared(leader EpochEnd) int64 {
+// lastShared returns the offset up to which this log can match the leader's, in which an epoch ends as given.
+func (f *follower) lastShared(leader EpochEnd) int64 {
+	r := f.r
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	end := min(leader.End, r.next)
@@ -84,9 +115,9 @@ func (r *Replica) lastShared(leader EpochEnd) int64 {
 	return end
 }
 
-// splitCopies checks what a leader sent. The CRC skips the offsets and the epoch,
-// so a damaged one shows only against its neighbours.
-func splitCopies(data []byte, at position) (batches []record.Batch, _ error) {
+// splitBatches checks what a leader sent. The CRC skips a batch's base offset and leader epoch,
+// so damage to those shows only against the neighbouring batches.
+func splitBatches(data []byte, at position) (batches []record.Batch, _ error) {
 	for next, epoch := int64(0), at.lastEpoch; len(data) > 0; {
 		size, err := record.SizeOf(data)
 		batch := record.Batch(data[:min(size, len(data))])
@@ -96,7 +127,7 @@ func splitCopies(data []byte, at position) (batches []record.Batch, _ error) {
 		if err == nil && batch.BaseOffset() < next {
 			err = fmt.Errorf("%w: offset %d follows %d", record.ErrCorrupt, batch.BaseOffset(), next-1)
 		}
-		if err == nil && batch.LeaderEpoch() != none { // as in a log that the library began
+		if err == nil && batch.LeaderEpoch() != none { // the library writes batches without a leader epoch
 			if batch.LeaderEpoch() < epoch || batch.LeaderEpoch() > at.leaderEpoch {
 				err = fmt.Errorf("%w: leader epoch %d follows %d, under a leader of %d", record.ErrCorrupt, batch.LeaderEpoch(), epoch, at.leaderEpoch)
 			}
@@ -110,24 +141,27 @@ func splitCopies(data []byte, at position) (batches []record.Batch, _ error) {
 	return batches, nil
 }
 
-// copy stores batches, and returns the new end once they are as safe as the settings ask.
-func (r *Replica) copy(ctx context.Context, at position, batches []record.Batch) (end int64, _ error) {
+// copy stores batches, and returns the new log end offset once they are as safe as the settings ask.
+func (f *follower) copy(ctx context.Context, at position, batches []record.Batch) (end int64, _ error) {
+	r := f.r
 	p := Pending{replica: r, last: batches[len(batches)-1].LastOffset()}
 	var current bool
-	err := r.use(func(log *partition.Log) error {
-		r.appending.Lock()
-		defer r.appending.Unlock()
+	err := r.use(func(log *openLog) error {
+		r.writer.lock.Lock()
+		defer r.writer.lock.Unlock()
 		r.mu.Lock()
-		current, p.term = r.isAt(at), r.term
+		current, p.term = f.isAt(at) && r.log == log, r.term
 		r.mu.Unlock()
-		for i, now := 0, time.Now().UnixMilli(); current && i < len(batches); i++ {
-			_, flushed, err := r.store(log, batches[i], true, now)
+		if !current {
+			return nil
+		}
+		now := time.Now()
+		for _, batch := range batches {
+			_, flushed, err := r.writer.store(log, batch, true, now)
 			if err != nil {
 				return err
 			}
-			if flushed != nil {
-				p.flushed = flushed
-			}
+			p.flushed = cmp.Or(flushed, p.flushed)
 		}
 		return nil
 	})
@@ -140,75 +174,108 @@ func (r *Replica) copy(ctx context.Context, at position, batches []record.Batch)
 	return p.last + 1, err
 }
 
-// adopt takes the leader's marks, which it sends only to a log that is a part of its own.
-func (r *Replica) adopt(at position, got *kmsg.FetchResponseTopicPartition) error {
+// takeOffsets takes the leader's high watermark and log start offset, from an answer that did not diverge.
+func (f *follower) takeOffsets(at position, got *kmsg.FetchResponseTopicPartition) error {
+	r := f.r
 	r.mu.Lock()
-	if !r.isAt(at) {
+	if !f.isAt(at) {
 		r.mu.Unlock()
 		return errMovedOn
 	}
-	r.highWatermark, r.everywhere = max(r.highWatermark, min(got.HighWatermark, r.stored)), got.LastStableOffset
-	r.producers.forgetEnded(r.highWatermark)
-	start := min(got.LogStartOffset, r.highWatermark)
-	moves := start > r.start
+	r.isr.Follow(got.HighWatermark, got.LastStableOffset, r.durableEnd())
+	r.producers.Committed(r.isr.HighWatermark)
+	start := min(got.LogStartOffset, r.isr.HighWatermark)
+	moves := start > r.logStart()
 	r.mu.Unlock()
 	if !moves {
 		return nil
 	}
-	return r.use(func(log *partition.Log) error {
-		if start > log.StartOffset() {
-			r.snapshot(log) // so that producers outlive their records
-		}
-		err := log.TruncateBefore(start)
-		start = log.StartOffset()
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.start = start
-		return err
-	})
+	return r.files.deleteBefore(start)
 }
 
-// cut makes the log end at an offset, and empties it if that is not within it.
-func (r *Replica) cut(at position, end int64) error {
-	if err := r.wake(); err != nil {
+// truncate makes the log end at an offset, and empties the log if the offset is outside it. Meanwhile the
+// replica counts as unopened, so that if it is elected, it serves nothing from the log as it was.
+func (f *follower) truncate(at position, end int64) error {
+	r := f.r
+	if err := r.use(func(*openLog) error { return nil }); err != nil { // an empty log may have no directory yet
 		return err
 	}
-	r.gate.Lock()
-	defer r.gate.Unlock()
-	r.appending.Lock()
-	defer r.appending.Unlock()
-	r.mu.Lock()
-	current, committed := r.isAt(at), r.highWatermark
-	losesCommitted := end < committed && committed > r.start
-	if current && losesCommitted && r.role.Trusts(r.manager.config.Self.ID) {
-		r.mu.Unlock()
-		r.manager.warnSeldom(r.logger, "a replica is not following its leader", errTrusted)
-		return errTrusted
+	r.files.lock.Lock()
+	defer r.files.lock.Unlock()
+	r.writer.lock.Lock()
+	defer r.writer.lock.Unlock()
+	log, err := f.beginTruncation(at, end)
+	if err != nil {
+		return err
 	}
-	if current {
-		r.term++
-		r.highWatermark = min(r.highWatermark, end)
-	}
-	r.mu.Unlock()
-	log := r.log
-	if !current || log == nil {
-		return errMovedOn
-	}
-	if losesCommitted {
-		r.logger.Warn("cutting committed records, which the leader lacks", "from", end, "until", committed)
-	}
-	var err error
 	if end >= log.StartOffset() && end <= at.end {
 		err = log.TruncateFrom(end)
-	} else if err = r.epochFile.remove(); err == nil {
+	} else if err = r.writer.epochFile.remove(); err == nil {
 		err = log.Reset(end)
 	}
+	var found recovered
 	if err == nil {
-		err = r.takeUp(log, true)
+		found, err = recoverState(r, log.Log)
 	}
 	if err != nil {
-		r.log = nil
-		r.goOffline(errors.Join(err, log.Close()))
+		r.files.abandon(log, err)
+		return err
 	}
-	return err
+	r.files.serve(log.Log, log.settings, found)
+	return nil
+}
+
+// beginTruncation takes the log from the replica. It refuses to drop committed records for as long as
+// the controller might elect this replica for having them. That stops after an unclean election.
+func (f *follower) beginTruncation(at position, end int64) (*openLog, error) {
+	r := f.r
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	log, committed := r.log, r.isr.HighWatermark
+	losesCommitted := end < committed && committed > r.logStart()
+	switch {
+	case !f.isAt(at):
+		return nil, errMovedOn
+	case losesCommitted && r.isr.Electable():
+		r.manager.warnSeldom(r.logger, "a replica is not following its leader", errElectable)
+		return nil, errElectable
+	case losesCommitted:
+		r.logger.Warn("cutting committed records, which the leader lacks", "from", end, "until", committed)
+	}
+	r.term++
+	r.log, r.isr.HighWatermark = nil, min(committed, end)
+	return log, nil
+}
+
+// startOverIfCompacted empties a replica that went back, if the leader has compacted any of what it
+// lacks. The batches then no longer follow its log, which it reports as an error.
+//
+// Compaction drops a tombstone once every replica has had it. A replica that then goes back would
+// never get that tombstone again, and would serve the deleted key once it leads. The replica waits
+// for this evidence before it drops anything, since without a leader its log may be the last one.
+func (f *follower) startOverIfCompacted(at position, batches []record.Batch) error {
+	r := f.r
+	r.mu.Lock()
+	if at.start == at.end { // an empty log has no key that could have been deleted
+		f.wentBack = false
+	}
+	startsOver := f.wentBack && f.isAt(at) && !r.isr.Electable() && lacksRecords(at.end, batches)
+	if startsOver {
+		r.isr.HighWatermark = at.start
+	}
+	r.mu.Unlock()
+	if !startsOver {
+		return nil
+	}
+	r.logger.Warn("copying a replica anew, since it had gone back and may have missed tombstones")
+	return cmp.Or(f.truncate(at, at.start), errMovedOn)
+}
+
+// lacksRecords reports whether any offset from next on lacks its record.
+func lacksRecords(next int64, batches []record.Batch) bool {
+	return slices.ContainsFunc(batches, func(batch record.Batch) bool {
+		offsets := batch.LastOffset() + 1 - next
+		next += offsets
+		return int64(batch.Count()) < offsets
+	})
 }

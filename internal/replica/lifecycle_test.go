@@ -13,14 +13,22 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/kauri/kauri/internal/cluster/metadata"
+	"github.com/kauri/kauri/internal/replica/producers"
 	"github.com/kauri/kauri/internal/store/kafkadir"
-	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/vfs"
 )
 
-// reopenLogs changes a setting that a log takes only when it opens.
+// reopenLogs closes and opens every log, with no change of roles.
 func (c *cluster) reopenLogs() {
+	for _, n := range c.up() {
+		c.must(n.replica().files.close(true))
+		n.replica().files.openNow(false)
+	}
+}
+
+// changeSettings changes a setting that the logs have to be told of.
+func (c *cluster) changeSettings() {
 	was := c.image.Topic("t").Settings
 	now := map[string]string{}
 	maps.Copy(now, was)
@@ -34,7 +42,7 @@ func (c *cluster) reassign(target ...int32) {
 }
 
 // appendVerified writes a transaction's first batch, of which the coordinator was asked under guard.
-func (n *node) appendVerified(from record.Producer, guard Guard) error {
+func (n *node) appendVerified(from record.Producer, guard producers.Guard) error {
 	batch, err := record.Encode(0, record.Options{Producer: &from, Transactional: true}, record.Record{Key: []byte("k")})
 	n.must(err)
 	_, err = n.replica().Append(Append{Batch: batch, LeaderEpoch: AnyEpoch, Verified: &guard})
@@ -52,7 +60,7 @@ func TestTheCoordinatorsWordOutlastsAChangeOfSettings(t *testing.T) {
 	beforeTheEnd, _ := a.replica().NeedsVerifying(from.ID, from.Epoch)
 	a.appendMarker(from)
 	afterTheEnd, _ := a.replica().NeedsVerifying(from.ID, from.Epoch)
-	all.reopenLogs()
+	all.changeSettings()
 	all.wantError("a late write to the transaction that ended", a.appendVerified(from, beforeTheEnd), kerr.InvalidTxnState)
 	all.must(a.appendVerified(from, afterTheEnd))
 }
@@ -73,12 +81,11 @@ func TestAMarkerThatIsNotCommittedHoldsReadersBackAcrossAChangeOfSettings(t *tes
 	from := record.Producer{ID: 5}
 	guard, _ := a.replica().NeedsVerifying(from.ID, from.Epoch)
 	all.must(a.appendVerified(from, guard))
-	all.must(a.replica().use((*partition.Log).Sync))
-	all.settle()
+	all.must(a.replica().use((*openLog).Sync))
+	all.converge()
 	a.appendMarker(from)
-	all.reopenLogs()
-	marks, err := a.replica().marks(AnyEpoch, func() {})
-	all.want("the marks", []any{marks, err}, []any{Marks{LastStable: 0, HighWatermark: 1}, nil})
+	all.changeSettings()
+	all.want("the marks", a.marks(), Marks{LastStable: 0, HighWatermark: 1})
 }
 
 func (n *node) storedEpochs() epochs {
@@ -90,7 +97,7 @@ func (n *node) storedEpochs() epochs {
 func TestAnEpochWhoseFirstBatchFoundNoRoomLeavesTheFile(t *testing.T) {
 	all, a, b, c := three(t)
 	a.write("x")
-	all.settle()
+	all.converge()
 	lead := func(n *node) {
 		all.reassign(n.id, 1-n.id, c.id)
 		all.commit(metadata.Elect{Partitions: []metadata.Ref{{Topic: topicID}}})
@@ -116,7 +123,7 @@ func TestAnEpochWhoseFirstBatchFoundNoRoomLeavesTheFile(t *testing.T) {
 func TestEmptyingALogLeavesTheEntryOfAnEpochThatIsBeginning(t *testing.T) {
 	all, a, _, _ := three(t)
 	a.write("x")
-	all.settle()
+	all.converge()
 	all.commit(metadata.RaiseEpoch{ID: topicID, Above: 6})
 	all.spread()
 	log := a.replica().log
@@ -144,7 +151,7 @@ func (c *cluster) deleteKeyEverywhere(replicas ...*node) {
 		}
 		time.Sleep(2 * time.Millisecond) // for the horizon to pass
 		for _, n := range replicas {
-			c.must(n.replica().use((*partition.Log).Clean))
+			c.must(n.replica().use((*openLog).Clean))
 		}
 	}
 	c.want("the leader's log", replicas[0].log(everything), []string{"2:other=v"})
@@ -174,7 +181,7 @@ func TestAReplicaThatIsAssignedAgainIsCopiedAnew(t *testing.T) {
 					all.spread()
 				}
 				a.write("k=v")
-				all.settle()
+				all.converge()
 				interrupt.away(c)
 				all.reassign(0, 1)
 				a.learn()
@@ -202,7 +209,7 @@ func TestAMoveGoesOnFromWhatItHadCopiedBeforeARestart(t *testing.T) {
 	all.spread()
 	a.write("x")
 	a.write("y")
-	all.settle()
+	all.converge()
 	all.reassign(0, 1, 2)
 	all.spread()
 	c.fetch()
@@ -215,11 +222,11 @@ func TestAReplicaThatWentBackBehindATombstoneIsCopiedAnew(t *testing.T) {
 	for _, restarts := range []int{1, 2} {
 		all, a, b, c := three(t, "cleanup.policy=compact", "delete.retention.ms=0")
 		a.write("k=v")
-		all.settle()
+		all.converge()
 		c.stop()
 		backup := c.disk.Clone()
 		c.start()
-		all.settle()
+		all.converge()
 		all.deleteKeyEverywhere(a, b, c)
 		c.die()
 		c.disk = backup
@@ -243,14 +250,14 @@ func TestAReplicaThatWasOnlyDownKeepsItsCompactedLog(t *testing.T) {
 	c.disk = backup
 	c.start()
 	a.write("k=1")
-	all.settle()
+	all.converge()
 
 	c.die()
 	a.write("k=2")
 	a.write("k=3")
-	all.settle()
-	all.must(a.replica().use((*partition.Log).Clean))
+	all.converge()
+	all.must(a.replica().use((*openLog).Clean))
 	c.start()
-	all.settle()
+	all.converge()
 	all.want("the logs", [][]string{a.log(everything), c.log(everything)}, [][]string{{"2:k=3"}, {"0:k=1", "2:k=3"}})
 }

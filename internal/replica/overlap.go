@@ -3,13 +3,13 @@ package replica
 import "golang.org/x/sync/errgroup"
 
 // Overlap runs n steps, each of which may append to one replica, and keeps the
-// order of each replica's. A leader's first append waits for several syncs, so
-// those run side by side: after a failover, one request may bring hundreds.
+// order of each replica's steps. The first append of a leader epoch waits for the syncs of
+// leader-epoch-checkpoint, so such appends run side by side: after a failover, one request may bring hundreds.
 func Overlap(n int, replicaOf func(i int) *Replica, step func(i int)) {
 	var slow map[*Replica][]int
 	for i := range n {
 		r := replicaOf(i)
-		if n == 1 || r == nil || slow[r] == nil && r.hasBegunEpoch() {
+		if n == 1 || r == nil || slow[r] == nil && r.writer.hasBegunEpoch() {
 			step(i)
 			continue
 		}
@@ -34,8 +34,9 @@ func Overlap(n int, replicaOf func(i int) *Replica, step func(i int)) {
 	_ = work.Wait() // each step has its own outcome
 }
 
-func (r *Replica) hasBegunEpoch() bool {
+func (w *writer) hasBegunEpoch() bool {
+	r := w.r
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.epochs.latest() == r.role.LeaderEpoch
+	return r.epochs.latest() == r.isr.Role.LeaderEpoch
 }

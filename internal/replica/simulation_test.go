@@ -81,11 +81,11 @@ func TestWhatWasCommittedOutlivesAnyOrderOfEvents(t *testing.T) {
 					c.commit(inTransit[max(len(inTransit)-rapid.IntRange(1, 3).Draw(t, "age"), 0)])
 				}
 			},
-			"settle":  func(*rapid.T) { c.settle() },
-			"fence":   func(t *rapid.T) { c.nodes[rapid.IntRange(0, 2).Draw(t, "node")].fence() },
-			"unfence": func(t *rapid.T) { pick(t).unfence() },
-			"prefer":  func(*rapid.T) { c.commit(metadata.Elect{Partitions: []metadata.Ref{{Topic: topicID}}}) },
-			"crash":   func(t *rapid.T) { pick(t).crash(rapid.Uint64Range(0, 9).Draw(t, "seed")) },
+			"converge": func(*rapid.T) { c.converge() },
+			"fence":    func(t *rapid.T) { c.nodes[rapid.IntRange(0, 2).Draw(t, "node")].fence() },
+			"unfence":  func(t *rapid.T) { pick(t).unfence() },
+			"prefer":   func(*rapid.T) { c.commit(metadata.Elect{Partitions: []metadata.Ref{{Topic: topicID}}}) },
+			"crash":    func(t *rapid.T) { pick(t).crash(rapid.Uint64Range(0, 9).Draw(t, "seed")) },
 			"start": func(*rapid.T) {
 				for _, n := range c.nodes {
 					if n.manager == nil {
@@ -109,7 +109,7 @@ func TestWhatWasCommittedOutlivesAnyOrderOfEvents(t *testing.T) {
 			}
 		}
 		for range 1 + writes/10 {
-			c.settle()
+			c.converge()
 		}
 		check(t)
 		c.want("in sync", len(c.role().ISR), 3)

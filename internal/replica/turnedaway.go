@@ -8,6 +8,7 @@ import (
 
 	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/kafka/kerrors"
+	"github.com/kauri/kauri/internal/replica/producers"
 	"github.com/kauri/kauri/record"
 )
 
@@ -17,10 +18,10 @@ import (
 // A replica lets a producer that it does not know start at any sequence, as Kafka does.
 // The producer may be going on from a deleted topic of the same name, and librdkafka
 // gives up for good if it is refused. But the batches in flight behind one that was
-// turned away must not be stored, or that one could never follow. They are told to try
-// again until the client has gone back, which it does to the oldest batch that it has.
+// turned away must not be stored, or its retry would be out of order for ever. They get a
+// retriable error until the client has gone back to its oldest batch.
 type turnedAway struct {
-	mu sync.Mutex // the innermost of all
+	mu sync.Mutex // taken under a replica's mu
 	// Each entry is the last batch that was refused. When recent is full it replaces older.
 	recent, older map[producerAt]record.Producer
 }
@@ -66,7 +67,7 @@ func (t *turnedAway) overtakes(key producerAt, from record.Producer) bool {
 		if !found {
 			continue
 		}
-		ahead := addSequence(from.BaseSequence, -int64(last.BaseSequence))
+		ahead := producers.AddSequence(from.BaseSequence, -int64(last.BaseSequence))
 		if from.Epoch == last.Epoch && ahead > 0 && ahead < math.MaxInt32/2 {
 			refused[key] = from
 			return true
@@ -76,15 +77,16 @@ func (t *turnedAway) overtakes(key producerAt, from record.Producer) bool {
 	return false
 }
 
-// checkTurn needs mu. A producer that is known here has its sequence checked instead.
-func (r *Replica) checkTurn(a *Append) error {
+// check refuses a batch that overtakes one that was turned away. A producer that the replica knows
+// has its sequence checked instead. It needs the replica's mu.
+func (t *turnedAway) check(r *Replica, a *Append) error {
 	from := a.Batch.Producer()
-	if a.Own || from.ID < 0 || r.producers.byID[from.ID] != nil {
+	if a.Own || from.ID < 0 || r.producers.Knows(from.ID) {
 		return nil
 	}
-	byName := producerAt{topic: r.topic, partition: r.index, producer: from.ID}
-	byID := producerAt{topicID: r.topicID, partition: r.index, producer: from.ID}
-	if t := &r.manager.turnedAway; t.overtakes(byName, from) || t.overtakes(byID, from) {
+	byName := producerAt{topic: r.topic, partition: r.ref.Index, producer: from.ID}
+	byID := producerAt{topicID: r.ref.Topic, partition: r.ref.Index, producer: from.ID}
+	if t.overtakes(byName, from) || t.overtakes(byID, from) {
 		return ErrOvertakes
 	}
 	return nil

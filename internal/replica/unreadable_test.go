@@ -1,7 +1,6 @@
 package replica
 
 import (
-	"context"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -38,7 +37,7 @@ func withOldSegment(t *testing.T, test func(all *cluster, a, b, c *node)) {
 		all, a, b, c := three(t, "segment.ms=1000", "min.insync.replicas=1")
 		for _, key := range []string{"x", "y"} {
 			a.write(key)
-			all.settle()
+			all.converge()
 			time.Sleep(longAfter)
 		}
 		test(all, a, b, c)
@@ -54,7 +53,7 @@ func (n *node) wantFetchRefused() {
 func TestAnUnreadableLeaderHandsOverAndIsCopiedAnew(t *testing.T) {
 	for name, read := range map[string]func(a *node){
 		"a fetch":   (*node).wantFetchRefused,
-		"the scrub": func(a *node) { a.manager.Scrub(context.Background()) },
+		"the scrub": func(a *node) { a.manager.scrub() },
 		"a follower's fetch": func(a *node) {
 			follower := &Follower{Incarnation: a.nodes[2].self()}
 			_, _ = a.replica().Fetch(Fetch{Oversize: true, LeaderEpoch: a.role().LeaderEpoch, LastEpoch: AnyEpoch, Follower: follower})
@@ -67,7 +66,7 @@ func TestAnUnreadableLeaderHandsOverAndIsCopiedAnew(t *testing.T) {
 				a.spoilSector()
 				read(a)
 				time.Sleep(longAfter)
-				all.settle()
+				all.converge()
 				all.want("leader, and replicas in sync", []any{all.role().Leader, len(all.role().ISR)}, []any{b.id, 3})
 				all.wantEverywhere("0:x", "1:y")
 			})
@@ -79,13 +78,13 @@ func TestAReplicaTooUnreadableToOpenIsCopiedAnew(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		all, a, _, c := three(t)
 		a.write("x")
-		all.settle()
+		all.converge()
 		c.die()
 		c.spoilSector()
 		c.start()
-		all.settle()
+		all.converge()
 		time.Sleep(longAfter)
-		all.settle()
+		all.converge()
 		all.want("replicas in sync", len(all.role().ISR), 3)
 		all.wantEverywhere("0:x")
 	})
@@ -128,7 +127,7 @@ func TestTheLastCopyServesWhatItCanRead(t *testing.T) {
 			a.wantFetchRefused()
 			time.Sleep(longAfter)
 			all.want("whether it went offline", a.replica().Offline(), !othersDieFirst)
-			all.settle()
+			all.converge()
 			a.write("z")
 			served, err := a.consume(1, 1<<20)
 			all.must(err)

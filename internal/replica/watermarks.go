@@ -4,8 +4,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"sync"
+	"sync/atomic"
 
+	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/store/manifest"
 )
 
@@ -15,23 +16,17 @@ const (
 	maxWatermarksBytes = 1 << 30
 )
 
-// watermarks are the high watermarks as last saved. They only let consumers read
-// sooner after a start, so a file that is old or unreadable does no harm.
+// watermarks are the high watermarks as last saved, by topic id and partition. They only let consumers
+// read sooner after a start, so a file that is old or unreadable does no harm.
 type watermarks struct {
-	mu    sync.Mutex
-	saved map[string]int64
+	saved atomic.Pointer[map[string]int64]
 }
 
-func watermarkKey(r *Replica) string { return fmt.Sprintf("%s-%d", r.topicID, r.index) }
+func watermarkKey(ref metadata.Ref) string { return fmt.Sprintf("%s-%d", ref.Topic, ref.Index) }
 
-func (w *watermarks) of(r *Replica) int64 {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.saved[watermarkKey(r)]
-}
+func (w *watermarks) of(ref metadata.Ref) int64 { return (*w.saved.Load())[watermarkKey(ref)] }
 
-func (m *Manager) readWatermarks() (saved map[string]int64) {
-	dir := m.config.Data.Root()
+func readWatermarks(dir manifest.Dir) (saved map[string]int64) {
 	block, err := dir.Read(watermarksName, maxWatermarksBytes)
 	if err == nil {
 		block, err = dir.Unseal(watermarksName, watermarksMagic, block)
@@ -42,20 +37,17 @@ func (m *Manager) readWatermarks() (saved map[string]int64) {
 	return saved
 }
 
-// SaveWatermarks stores those of the partitions that have other replicas.
-func (m *Manager) SaveWatermarks() {
-	w := &m.watermarks
-	w.mu.Lock()
-	defer w.mu.Unlock()
+// saveWatermarks stores the high watermarks of the partitions that have other replicas. Calls must not overlap.
+func (m *Manager) saveWatermarks() {
 	now := map[string]int64{}
 	for r := range m.replicas() {
 		r.mu.Lock()
-		if len(r.role.Replicas) > 1 && r.highWatermark > 0 {
-			now[watermarkKey(r)] = r.highWatermark
+		if r.isr.Replicated() && r.isr.HighWatermark > 0 {
+			now[watermarkKey(r.ref)] = r.isr.HighWatermark
 		}
 		r.mu.Unlock()
 	}
-	if maps.Equal(now, w.saved) {
+	if maps.Equal(now, *m.watermarks.saved.Load()) {
 		return
 	}
 	body, err := json.Marshal(now)
@@ -66,5 +58,5 @@ func (m *Manager) SaveWatermarks() {
 		m.warnSeldom(m.config.Logger, "could not save the high watermarks", err)
 		return
 	}
-	w.saved = now
+	m.watermarks.saved.Store(&now)
 }

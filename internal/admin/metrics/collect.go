@@ -124,7 +124,7 @@ func (r *Sources) collectReplicas(s scrape) map[txn.Partition]int64 {
 func (r *Sources) collectGroups(s scrape, ends map[txn.Partition]int64) {
 	committed := s.series("group_committed_offset", "A group's offset, at its coordinator.", "group", "topic", "partition")
 	lag := s.series("group_lag", "The offsets from there to the end, if this node has a replica.", "group", "topic", "partition")
-	ctx, cancel := context.WithTimeout(r.Member.Running(), time.Second)
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
 	if r.Member.Image().Topic(records.OffsetsTopic) == nil {
 		return

@@ -11,8 +11,9 @@
 //
 // These things always hold:
 //
-//   - A request never sees an image before the replicas have their roles in it.
-//   - A broker asks to be unfenced only after it has reported its damaged replicas.
+//   - A request never sees an image before the replicas have their roles in it. Publishing
+//     an image waits neither for the replicas' files nor for the controller.
+//   - A broker asks to be unfenced only after it has opened its replicated logs, and reported their damage.
 //   - A start that is refused deletes nothing, and does not raise the metadata's version.
 package member
 
@@ -55,12 +56,16 @@ type Config struct {
 
 // Replicas are the partitions that a member keeps in step with the metadata.
 type Replicas interface {
-	// Apply gives the replicas their roles in an image. It returns the commands
-	// that must be committed before some of them can lead.
-	Apply(*metadata.Image) []metadata.RaiseEpoch
+	// Apply gives the replicas their roles in an image, and queues the file work that follows.
+	Apply(*metadata.Image)
+	// Await waits for the queued file work of some topics. It returns the commands
+	// that must be committed before their replicas can lead.
+	Await(image *metadata.Image, topics []string) []metadata.Command
+	// OpenReplicated waits until every log that has other replicas is open, or has failed to open.
+	OpenReplicated()
 	// Requests returns what the replicas want of the controller, such as ISR changes.
 	// With all it looks at every replica, and not only at those that have signalled.
-	Requests(image *metadata.Image, self metadata.Incarnation, now time.Time, all bool) []metadata.Command
+	Requests(image *metadata.Image, now time.Time, all bool) []metadata.Command
 	// Attention signals that there may be requests.
 	Attention() <-chan struct{}
 }
@@ -115,19 +120,45 @@ func (m *Member) Host(replicas Replicas, onImage func(was, image *metadata.Image
 func (m *Member) ApplyLatest() {
 	m.applying <- struct{}{}
 	defer func() { <-m.applying }()
-	for again := true; again && m.Latest() != m.Image(); {
-		image := m.Latest()
-		again = false
-		for _, raise := range m.replicas.Apply(image) {
-			if _, err := m.Propose(m.running, raise); err != nil {
-				m.Logger.Error("a partition cannot be led", "topic", image.TopicByID(raise.ID).Name, "partition", raise.Partition, "error", err)
-			} else {
-				again = true
-			}
-		}
+	if image := m.Latest(); image != m.Image() {
+		m.replicas.Apply(image)
 		m.onImage(m.applied.Swap(image), image)
 		m.standing.noteImage()
 	}
+}
+
+// ApplyAndAwait is [Member.ApplyLatest] for a handler that has changed some topics. It returns
+// once this broker has created, reconfigured or removed their logs, and can lead them.
+func (m *Member) ApplyAndAwait(topics ...string) {
+	m.ApplyLatest()
+	_ = m.submit(m.running, m.replicas.Await(m.Image(), topics)) // the reports to the controller try again
+	m.ApplyLatest()                                              // adopting a log changes its topic's settings
+}
+
+// ApplyAndAwaitAll is [Member.ApplyAndAwait] for a change of the defaults, which reaches every topic.
+func (m *Member) ApplyAndAwaitAll() {
+	var names []string
+	for topic := range m.Latest().Topics() {
+		names = append(names, topic.Name)
+	}
+	m.ApplyAndAwait(names...)
+}
+
+// submit commits and applies the replicas' requests, up to the first that fails. A leader epoch that
+// the controller refuses to raise is no failure, since it must not hold up the other partitions.
+func (m *Member) submit(ctx context.Context, commands []metadata.Command) error {
+	for _, command := range commands {
+		_, err := m.Propose(ctx, command)
+		if raise, ok := command.(metadata.RaiseEpoch); ok && err != nil && !lacksController(err) {
+			if topic := m.Latest().TopicByID(raise.ID); topic != nil {
+				m.Logger.Error("a partition cannot be led", "topic", topic.Name, "partition", raise.Partition, "error", err)
+			}
+		} else if err != nil {
+			return err
+		}
+		m.ApplyLatest()
+	}
+	return nil
 }
 
 // AskController brings [Member.Latest] up to all that the controller has committed. It
@@ -156,11 +187,15 @@ func controllerBackoff() *retry.Backoff {
 	return retry.Doubling(10*time.Millisecond, 50*time.Millisecond)
 }
 
+func lacksController(err error) bool {
+	return errors.Is(err, kerr.NotController) || errors.Is(err, kerr.RequestTimedOut)
+}
+
 // Insist repeats a step for as long as there is no controller to take it.
 func Insist(ctx context.Context, step func() error) error {
 	pauses := controllerBackoff()
 	for {
-		if err := step(); !errors.Is(err, kerr.NotController) && !errors.Is(err, kerr.RequestTimedOut) {
+		if err := step(); !lacksController(err) {
 			return err
 		}
 		if !retry.Sleep(ctx, pauses.NextBackOff()) {
@@ -180,12 +215,6 @@ func (m *Member) MayDelete() bool {
 
 // HasPeers reports whether the node has a port for other nodes. A lone node has none.
 func (m *Member) HasPeers() bool { return m.Peers.address != "" }
-
-// Running returns a context that ends with [Member.Stop].
-func (m *Member) Running() context.Context { return m.running }
-
-// Go runs work in the background, with a context that ends at [Member.Stop].
-func (m *Member) Go(work func(context.Context)) { m.background.Go(func() { work(m.running) }) }
 
 // Every runs work in the background at intervals, until [Member.Stop].
 func (m *Member) Every(interval time.Duration, work func(now time.Time)) {

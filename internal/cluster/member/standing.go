@@ -76,20 +76,17 @@ func (s *standing) keepReporting() {
 // report tells the controller what the replicas want. Only then does a fenced broker ask to
 // serve, so that it is never elected for a replica that it has found damaged.
 func (s *standing) report(ctx context.Context, all bool) error {
+	fenced := !s.Image().Serves(s.Self.ID)
+	if fenced {
+		s.replicas.OpenReplicated()
+	}
 	image := s.Image()
 	if image.Brokers[s.Self.ID].Epoch != s.Self.Epoch {
 		s.Quorum.Halt(fmt.Errorf("another process has registered as node %d, or the node has been removed", s.Self.ID))
 		return nil
 	}
-	fenced := !image.Serves(s.Self.ID)
-	for _, command := range s.replicas.Requests(image, s.Self, time.Now(), all || fenced) {
-		if _, err := s.Propose(ctx, command); err != nil {
-			return err
-		}
-		s.ApplyLatest()
-	}
-	if !fenced {
-		return nil
+	if err := s.submit(ctx, s.replicas.Requests(image, time.Now(), all || fenced)); err != nil || !fenced {
+		return err
 	}
 	s.asking <- struct{}{}
 	defer func() { <-s.asking }()

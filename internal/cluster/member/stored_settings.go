@@ -33,14 +33,14 @@ func (s start) storeWhatKeepsMore(ctx context.Context) error {
 	return s.Settings.inherit(s.Latest())
 }
 
-// FinishStart stores the settings of this start that make the cluster keep less, and warns of
-// those that do not act. Nothing that can fail the start may come after it.
+// FinishStart stores the settings of this start that make the cluster keep less, waits for the queued
+// file work, and warns of the settings that do not act. Nothing that can fail the start may come after it.
 func (m *Member) FinishStart(ctx context.Context) error {
 	s := start{m}
 	if err := s.storeStart(ctx, s.thisStart()); err != nil {
 		return err
 	}
-	s.ApplyLatest()
+	s.ApplyAndAwaitAll()
 	s.warnOfOutrankedNames()
 	s.warnOfIdleSettings(s.Latest())
 	s.warnOfDowngrade()

@@ -1,3 +1,8 @@
+// Package datadir is a broker's data directory: a directory for each replica, one for the metadata, and
+// kauri.node, in which the node keeps what it must know of itself before it can read the metadata.
+//
+// One process at a time has the directory open. A change of kauri.node is atomic, and durable
+// before anything acts on it.
 package datadir
 
 import (
@@ -8,7 +13,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
-	"sync"
+	"sync/atomic"
 
 	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/cluster/quorum"
@@ -39,9 +44,10 @@ type Node struct {
 	Directory metadata.ID `json:"directory"`
 	// Cluster is zero until the node has first registered.
 	Cluster metadata.ID `json:"cluster"`
-	// Epoch is that of its latest registration.
+	// Epoch is the broker epoch of the node's latest registration.
 	Epoch uint64 `json:"epoch"`
-	// Settled is a metadata index up to which every partition got its directory.
+	// Settled is a metadata index. Every replica that was assigned to this node up to there has had
+	// its directory, so a missing one is a loss. It says nothing of the internal topics; see Used.
 	Settled uint64 `json:"settled"`
 	// Unsynced says that records may have been acknowledged that are not on disk.
 	Unsynced bool `json:"unsynced,omitempty"`
@@ -49,9 +55,9 @@ type Node struct {
 	WentBack bool `json:"wentBack,omitempty"`
 	// Rejoins says that the metadata was damaged, and is being copied under a new Directory.
 	Rejoins bool `json:"rejoins,omitempty"`
-	// Peer is where other nodes reach this one, once it has been told.
+	// Peer is the address at which other nodes reach this one, if it has ever had one.
 	Peer string `json:"peer,omitempty"`
-	// Used lists the lazy partitions that have got theirs.
+	// Used names the internal topics' partitions that have had a directory, which they get at their first write.
 	Used []string `json:"used,omitempty"`
 	// Enforced is the most that any start has demanded of clients, or that an import has found.
 	Enforced settings.Enforcement `json:"enforced,omitzero"`
@@ -70,17 +76,18 @@ type Dir struct {
 	pool *fdpool.FS
 	onOS bool // its files have modes
 	lock io.Closer
-	// guard stands for the locks of the partitions.
-	guard io.Closer
+	// partitionLocks is one lock that stands for those of all the partitions, to save descriptors.
+	partitionLocks io.Closer
 
-	mu   sync.Mutex
-	node Node
+	updating chan struct{} // a lock, held while kauri.node is written
+	node     atomic.Pointer[Node]
 }
 
 // Open locks a directory for a node, and creates it if need be.
 func Open(fsys vfs.FS, path string, nodeID int32) (*Dir, error) {
-	pool := fdpool.New(fsys, fdpool.ProcessLimit()/2) // the rest is for connections
-	d := &Dir{dir: manifest.Dir{FS: quorum.WithReserve(pool, path), Path: path}, pool: pool, onOS: fsys == vfs.OS()}
+	pool := fdpool.New(fsys, fdpool.ProcessLimit()/2) // the other half of the process's descriptors is for connections
+	d := &Dir{dir: manifest.Dir{FS: quorum.WithReserve(pool, path), Path: path}, pool: pool, onOS: fsys == vfs.OS(), updating: make(chan struct{}, 1)}
+	d.node.Store(new(Node))
 	if err := d.dir.Make(); err != nil {
 		return nil, err
 	}
@@ -91,7 +98,7 @@ func Open(fsys vfs.FS, path string, nodeID int32) (*Dir, error) {
 		return nil, err
 	}
 	if err = d.identify(nodeID); err == nil {
-		d.guard, err = pool.Guard(path)
+		d.partitionLocks, err = pool.Guard(path)
 	}
 	if err != nil {
 		return nil, errors.Join(err, d.lock.Close())
@@ -99,6 +106,7 @@ func Open(fsys vfs.FS, path string, nodeID int32) (*Dir, error) {
 	return d, nil
 }
 
+// identify reads or creates kauri.node, and refuses a directory that is not this node's data directory.
 func (d *Dir) identify(nodeID int32) error {
 	names, err := d.dir.FS.List(d.dir.Path)
 	switch {
@@ -116,88 +124,94 @@ func (d *Dir) identify(nodeID int32) error {
 	case !slices.Contains(names, nodeName):
 		return d.Update(func(n *Node) { *n = Node{ID: nodeID, Directory: metadata.NewID()} })
 	}
-	block, err := d.dir.Read(nodeName, maxNodeBytes)
-	if err != nil {
-		return err
-	}
-	body, err := d.dir.UnsealUpTo(securedNodeVersion, nodeName, nodeMagic, block)
+	node, err := readNode(d.dir)
 	if corrupt, ok := errors.AsType[*segment.CorruptError](err); ok {
 		return fmt.Errorf("%s is damaged (%w). In a cluster, empty the directory and start again; alone, restore the file from a backup", corrupt.File, corrupt.Err)
 	}
-	if err == nil {
-		err = json.Unmarshal(body, &d.node)
-	}
-	if err == nil && d.node.ID != nodeID {
-		err = fmt.Errorf("%s belongs to node %d, and node.id is %d", d.dir.Path, d.node.ID, nodeID)
-	}
 	if err != nil {
 		return err
 	}
-	return d.dir.Sync() // the start that wrote it may have died before this
+	if node.ID != nodeID {
+		return fmt.Errorf("%s belongs to node %d, and node.id is %d", d.dir.Path, node.ID, nodeID)
+	}
+	d.node.Store(&node)
+	return d.dir.Sync() // the start that wrote kauri.node may have died before it synced the directory
 }
 
+func readNode(dir manifest.Dir) (node Node, _ error) {
+	block, err := dir.Read(nodeName, maxNodeBytes)
+	if err == nil {
+		block, err = dir.UnsealUpTo(securedNodeVersion, nodeName, nodeMagic, block)
+	}
+	if err == nil {
+		err = json.Unmarshal(block, &node)
+	}
+	return node, err
+}
+
+// IsSegment reports whether a file name is that of a segment's .log file.
 func IsSegment(name string) bool {
 	_, ext, _ := segment.ParseName(name)
 	return ext == segment.LogExt
 }
 
-// Node returns what is stored.
-func (d *Dir) Node() Node {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.node
-}
+// Node returns what kauri.node holds. It does not wait for an update that is under way.
+func (d *Dir) Node() Node { return *d.node.Load() }
 
-// Update durably changes what is stored.
+// Update durably changes kauri.node. change must not write to the slices that it finds.
 func (d *Dir) Update(change func(*Node)) error {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	node := d.node
+	d.updating <- struct{}{}
+	defer func() { <-d.updating }()
+	node := d.Node()
 	change(&node)
-	body, err := json.Marshal(node)
+	err := WriteNode(d.dir, node)
 	if err == nil {
-		err = d.dir.Replace(nodeName, manifest.SealAs(node.formatVersion(), nodeMagic, body))
-	}
-	if err == nil {
-		err = d.dir.Sync()
-	}
-	if err == nil {
-		d.node = node
+		d.node.Store(&node)
 	}
 	return err
 }
 
-// WriteNode durably says whose a directory is, for a caller that has locked it.
+// WriteNode durably writes kauri.node, for a caller that has locked the directory.
 func WriteNode(dir manifest.Dir, node Node) error {
-	return (&Dir{dir: dir}).Update(func(n *Node) { *n = node })
+	body, err := json.Marshal(node)
+	if err == nil {
+		err = dir.Replace(nodeName, manifest.SealAs(node.formatVersion(), nodeMagic, body))
+	}
+	if err != nil {
+		return err
+	}
+	return dir.Sync()
 }
 
+// NoteUnsynced must succeed before a record is written that will be acknowledged without a sync.
 func (d *Dir) NoteUnsynced() error {
-	if d.Node().Unsynced {
+	if d.node.Load().Unsynced {
 		return nil
 	}
 	return d.Update(func(n *Node) { n.Unsynced = true })
 }
 
-// NoteSynced says that every record is on disk. If it cannot be stored, the next start doubts.
+// NoteSynced says that every record is on disk. If that cannot be stored, [Node.Unsynced] stays
+// set, and the next start tells the controller that its replicas may have lost records.
 func (d *Dir) NoteSynced() {
 	if d.Node().Unsynced {
 		_ = d.Update(func(n *Node) { n.Unsynced = false })
 	}
 }
 
+// Partition returns the directory of a name from [PartitionName].
 func (d *Dir) Partition(name string) manifest.Dir {
 	return manifest.Dir{FS: d.dir.FS, Path: filepath.Join(d.dir.Path, name)}
 }
 
-// Has reports whether a lazy partition has, or should have, a directory.
+// Has reports whether a partition of an internal topic has, or should have, a directory.
 func (d *Dir) Has(name string) bool {
 	_, err := d.dir.FS.Stat(d.dir.File(name))
 	return !errors.Is(err, fs.ErrNotExist) || slices.Contains(d.Node().Used, name)
 }
 
 // Close unlocks the directory.
-func (d *Dir) Close() error { return errors.Join(d.guard.Close(), d.lock.Close()) }
+func (d *Dir) Close() error { return errors.Join(d.partitionLocks.Close(), d.lock.Close()) }
 
 // FS returns the file system through which the directory must be used.
 func (d *Dir) FS() vfs.FS { return d.dir.FS }
@@ -206,7 +220,7 @@ func (d *Dir) FS() vfs.FS { return d.dir.FS }
 func (d *Dir) Pool() *fdpool.FS { return d.pool }
 
 // HasGoneBack reports whether the directory may lack records that it once had, given the
-// broker as it has just registered.
+// broker as it has just registered. A directory whose broker epoch is behind the last one that served is an old copy.
 func (n Node) HasGoneBack(registered metadata.Broker) bool {
 	return n.WentBack || n.Unsynced || n.Epoch < registered.ServedAs
 }
@@ -214,13 +228,8 @@ func (n Node) HasGoneBack(registered metadata.Broker) bool {
 // StoredNodeID returns the number of the node that a data directory belongs to. It finds
 // none in a new directory, nor in a damaged one, which [Open] then reports.
 func StoredNodeID(dir manifest.Dir) (id int32, found bool) {
-	block, err := dir.Read(nodeName, maxNodeBytes)
+	node, err := readNode(dir)
 	if err != nil {
-		return 0, false
-	}
-	var node Node
-	body, err := dir.UnsealUpTo(securedNodeVersion, nodeName, nodeMagic, block)
-	if err != nil || json.Unmarshal(body, &node) != nil {
 		return 0, false
 	}
 	return node.ID, true

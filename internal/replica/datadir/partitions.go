@@ -18,12 +18,14 @@ import (
 	"github.com/kauri/kauri/vfs"
 )
 
-// Another replica could be elected without its records, which would then be cut.
+// ErrForeign refuses a log from elsewhere for a partition that has other replicas. One of those
+// could be elected without the log's records, which would then be truncated.
 var ErrForeign = errors.New("holds a log, which can be adopted only by a topic whose one replica is on this node. Move it away")
 
 // PartitionName returns the name of a partition's directory.
 func PartitionName(topic string, index int32) string { return fmt.Sprintf("%s-%d", topic, index) }
 
+// ParsePartitionName is the inverse of [PartitionName].
 func ParsePartitionName(name string) (topic string, index int32, ok bool) {
 	dash := strings.LastIndexByte(name, '-')
 	n, err := strconv.ParseInt(name[dash+1:], 10, 32)
@@ -40,7 +42,7 @@ func (d *Dir) RemovePartition(name string, topic metadata.ID) error {
 		err = d.dir.Remove(name)
 	}
 	switch {
-	case errors.Is(err, ErrNotOurs):
+	case errors.Is(err, errNotOurs):
 		return nil
 	case err != nil:
 		return err
@@ -48,10 +50,10 @@ func (d *Dir) RemovePartition(name string, topic metadata.ID) error {
 	return d.dir.Sync()
 }
 
-var ErrNotOurs = errors.New("the directory is another topic's")
+var errNotOurs = errors.New("the directory is another topic's")
 
 // EmptyPartition removes all that a topic's directory holds. The topic id goes last, so
-// that the next start knows what is left.
+// that after a crash the next start knows whose files are left.
 func (d *Dir) EmptyPartition(name string, topic metadata.ID) error {
 	dir := d.Partition(name)
 	lock, err := dir.FS.Lock(dir.Path)
@@ -59,7 +61,7 @@ func (d *Dir) EmptyPartition(name string, topic metadata.ID) error {
 		return err
 	}
 	if slices.Contains(d.Node().Used, name) {
-		// Left as it is, it only makes a replica that comes back here start as lost.
+		// If the name stays in Used, a replica that comes back here only starts as lost, and is copied anew.
 		_ = d.Update(func(n *Node) {
 			n.Used = slices.DeleteFunc(slices.Clone(n.Used), func(used string) bool { return used == name })
 		})
@@ -69,7 +71,7 @@ func (d *Dir) EmptyPartition(name string, topic metadata.ID) error {
 	}
 	defer lock.Close()
 	if id, err := kafkadir.ReadTopicID(dir); err != nil || id != "" && id != topic.String() {
-		return cmp.Or(err, ErrNotOurs)
+		return cmp.Or(err, errNotOurs)
 	}
 	names, err := dir.FS.List(dir.Path)
 	if err != nil {
@@ -117,7 +119,7 @@ type NewPartitions struct {
 	From, To int32
 	// Assignment is that of the new partitions, if they are given one.
 	Assignment [][]int32
-	// Adoption is what [CheckAdoption] says of the topic's settings.
+	// Adoption is why the topic's settings do not let it adopt a log, or nil.
 	Adoption error
 }
 
@@ -126,14 +128,14 @@ type NewPartitions struct {
 func (d *Dir) CheckVacant(image *metadata.Image, p NewPartitions) error {
 	for index := p.From; index < p.To; index++ {
 		dir := d.Partition(PartitionName(p.Topic, index))
+		// A deletion may be under way, which removes the topic id last. So the id is read
+		// first, or the segments could be taken for a log without one.
+		text, idErr := kafkadir.ReadTopicID(dir)
 		names, err := dir.FS.List(dir.Path)
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
 		}
-		var text string
-		if err == nil {
-			text, err = kafkadir.ReadTopicID(dir)
-		}
+		err = cmp.Or(err, idErr)
 		var id metadata.ID
 		_ = id.UnmarshalText([]byte(text)) // one that does not parse is no topic's
 		owner := image.TopicByID(id)
@@ -145,7 +147,7 @@ func (d *Dir) CheckVacant(image *metadata.Image, p NewPartitions) error {
 		case image.WasDeleted(id): // and about to be removed
 		case owner != nil && owner.Name != p.Topic:
 			return kerrors.Refuse(kerr.InvalidTopicException, "%s is a directory of the topic %s, under a second name", dir.Path, owner.Name)
-		case owner != nil: // being created, which the controller will say
+		case owner != nil: // the topic exists, which the controller will say
 		case text != "":
 			return kerrors.Refuse(kerr.PolicyViolation, "%s holds another cluster's topic. Move it away, or remove its %s to adopt it",
 				dir.Path, kafkadir.TopicIDName)

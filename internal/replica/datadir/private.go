@@ -53,7 +53,7 @@ func (d *Dir) HideMetadata(isNew bool, logger *slog.Logger) {
 }
 
 // restrict can fail on a volume that has no modes or belongs to another account,
-// as in a container. Who may read that is decided by whoever mounted it.
+// as in a container. Whoever mounted such a volume decides who may read it.
 func restrict(path string, mode fs.FileMode, logger *slog.Logger) {
 	if err := os.Chmod(path, mode); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		logger.Warn("a directory could not be closed to other accounts", "error", err)

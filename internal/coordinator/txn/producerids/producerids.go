@@ -20,7 +20,7 @@ import (
 	"github.com/kauri/kauri/internal/cluster/member"
 	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/kafka/kerrors"
-	"github.com/kauri/kauri/internal/replica"
+	"github.com/kauri/kauri/internal/replica/producers"
 )
 
 // The distances leave room for many skips below 2^53, up to which programs that keep numbers as
@@ -86,7 +86,7 @@ func (a *Allocator) takeBlock(ctx context.Context, skip bool) error {
 // skipDistance returns how far to move the counter. A counter that is out of date only makes it
 // skip more than it must.
 func skipDistance(counter, highestInLogs int64) int64 {
-	if least := max(replica.LowestProducerID, highestInLogs+1); counter < least {
+	if least := max(producers.LowestID, highestInLogs+1); counter < least {
 		return least - counter + leastSkip + rand.Int64N(farSkip)
 	}
 	return leastSkip + rand.Int64N(nearSkip)

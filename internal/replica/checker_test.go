@@ -10,7 +10,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/vfs"
 )
@@ -73,12 +72,12 @@ func TestBytesAreCheckedUnlessJustWrittenOrChecked(t *testing.T) {
 		for _, key := range []string{"a", "b", "c"} {
 			a.writeLarge(key)
 		}
-		all.settle()
+		all.converge()
 		all.want("whether fresh batches are checked", []bool{checked(0), checked(1), checked(2)}, []bool{false, false, false})
 
 		time.Sleep(longAfter)
 		a.writeLarge("d")
-		all.settle()
+		all.converge()
 		all.want("whether one that does not fit is checked", a.checksOn(Fetch{MaxBytes: 1000}), false)
 		all.want("two consumers of old batches", []bool{checked(0), checked(2)}, []bool{true, true})
 		all.want("two more close behind them", []bool{checked(0), checked(2)}, []bool{false, false})
@@ -94,7 +93,7 @@ func TestABusyTailDoesNotKeepOldBytesTrusted(t *testing.T) {
 		all, a, _, _ := three(t)
 		for range longAfter / time.Second {
 			a.write("x")
-			all.settle()
+			all.converge()
 			time.Sleep(time.Second)
 		}
 		a.flip(65)
@@ -109,7 +108,7 @@ func TestAFetchOfADamagedBatchHasTheLeaderCopiedAnew(t *testing.T) {
 			all, a, _, _ := three(t)
 			a.write("x")
 			a.write("y")
-			all.settle()
+			all.converge()
 			time.Sleep(longAfter)
 			a.flip(position)
 			_, err := a.consume(0, 1<<20)
@@ -124,7 +123,7 @@ func TestAFollowerThatBecomesLeaderChecksWhatItCopiedLongAgo(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		all, a, b, _ := three(t)
 		a.write("x")
-		all.settle()
+		all.converge()
 		time.Sleep(longAfter)
 		b.flip(65)
 		a.die()
@@ -138,10 +137,10 @@ func TestAFollowerThatBecomesLeaderChecksWhatItCopiedLongAgo(t *testing.T) {
 func TestAFollowersFetchOfOldBytesIsCheckedToo(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		all, a, _, c := three(t)
-		all.settle()
+		all.converge()
 		c.die()
 		a.write("x")
-		all.settle()
+		all.converge()
 		time.Sleep(longAfter)
 		a.flip(65)
 		c.start()
@@ -159,10 +158,10 @@ func TestACheckDoesNotVouchForWhatCompactionPutInItsPlace(t *testing.T) {
 		a.write("k=new")
 		time.Sleep(longAfter)
 		a.write("other=starts a segment")
-		all.settle()
+		all.converge()
 		before, err := a.consume(0, 1<<20)
 		all.must(err)
-		all.must(a.replica().use((*partition.Log).Clean))
+		all.must(a.replica().use((*openLog).Clean))
 		all.want("batches before, and the log after", []any{len(before) > record.Batch(before).Size(), a.log(2)}, []any{true, []string{"1:k=new"}})
 		a.flip(65)
 		_, err = a.consume(0, 1<<20)
@@ -192,14 +191,14 @@ func TestAnOpenTransactionIndexIsNotTrustedForEver(t *testing.T) {
 		producer := record.Producer{ID: 7}
 		aborted, err := record.Encode(0, record.Options{Producer: &producer, Transactional: true}, record.Record{Key: []byte("k")})
 		all.must(err)
-		guard := a.replica().guard(producer.ID)
+		guard, _ := a.replica().NeedsVerifying(producer.ID, producer.Epoch)
 		_, err = a.replica().Append(Append{Batch: aborted, Verified: &guard, LeaderEpoch: AnyEpoch})
 		all.must(err)
 		_, err = a.tryAppend(record.EncodeMarker(0, producer, record.Marker{}, time.Time{}), true)
 		all.must(err)
 		time.Sleep(longAfter)
 		a.write("starts a segment")
-		all.settle()
+		all.converge()
 
 		rebuildsAfterAFetch := func() int64 {
 			got, err := a.replica().Fetch(Fetch{Oversize: true, Committed: true, LeaderEpoch: AnyEpoch, LastEpoch: AnyEpoch})

@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"time"
@@ -21,7 +22,7 @@ type BadRecords struct {
 	Records []BadRecord
 }
 
-// A BadRecord is a place in a batch, and what is wrong there.
+// A BadRecord is a record's index in its batch, and what is wrong with the record.
 type BadRecord struct {
 	Index  int32
 	Reason string
@@ -56,13 +57,13 @@ func invalid(format string, args ...any) error {
 	return kerrors.Refuse(kerr.InvalidRecord, format, args...)
 }
 
-// prepare checks a client's batch, and returns it as the topic stores it.
-func (m *Manager) prepare(batch record.Batch, topic *settings.Topic, now int64) (record.Batch, error) {
+// validate checks a client's batch against the topic's settings, and returns it as the topic stores it.
+func (m *Manager) validate(batch record.Batch, topic *settings.Topic, now int64) (record.Batch, error) {
 	if err := checkSize(batch, topic); err != nil {
 		return nil, err
 	}
 	if batch.Codec() != record.None || topic.Recompress {
-		// A small batch may inflate to 64 MiB, so only a few do at once.
+		// A small batch may inflate to 64 MiB, so only a few are inflated at once.
 		m.inflating <- struct{}{}
 		defer func() { <-m.inflating }()
 	}
@@ -116,13 +117,13 @@ func checkHeader(batch record.Batch) error {
 	return nil
 }
 
-// checkRecords returns the batch's largest timestamp.
+// checkRecords checks the header, the CRC and each record, and returns the largest timestamp.
 func checkRecords(batch record.Batch, topic *settings.Topic, now int64) (newest int64, err error) {
 	if err := checkHeader(batch); err != nil {
 		return 0, corruptOr(batch, err)
 	}
 	if batch.LogAppendTime() && !topic.LogAppendTime {
-		// The flag is only the broker's to set. Clearing it makes a new CRC, which must hide nothing.
+		// Only the broker may set LogAppendTime. Clearing it makes a new CRC, so the old CRC is checked first.
 		if err := corruptOr(batch, nil); err != nil {
 			return 0, err
 		}
@@ -158,10 +159,33 @@ func checkRecords(batch record.Batch, topic *settings.Topic, now int64) (newest 
 	return newest, nil
 }
 
-// corruptOr blames the way here if the CRC fails, since that may be tried again.
+// corruptOr returns the retriable CORRUPT_MESSAGE if the batch's CRC fails, since the batch was then
+// damaged in transit. Otherwise it returns the given error.
 func corruptOr(batch record.Batch, otherwise error) error {
 	if err := batch.CheckCRC(); err != nil {
 		return kerrors.Refuse(kerr.CorruptMessage, "%v", err)
 	}
 	return otherwise
+}
+
+// checkDecompressed enforces max.decompressed.message.bytes on a batch whose records
+// are known to be sound. As in Kafka, it bounds the length that each record of a
+// compressed batch declares.
+func checkDecompressed(batch record.Batch, limit int) error {
+	// No whole batch may inflate beyond the default limit, so by default nothing is inflated twice.
+	if batch.Codec() == record.None || limit >= record.DefaultLimit {
+		return nil
+	}
+	plain, err := batch.Recompress(record.None, record.DefaultLimit)
+	if err != nil {
+		return err
+	}
+	for records := plain[record.HeaderSize:]; len(records) > 0; {
+		length, lengthBytes := binary.Varint(records)
+		if length > int64(limit) {
+			return invalid("a record has %d bytes once decompressed, and max.decompressed.message.bytes allows %d", length, limit)
+		}
+		records = records[lengthBytes+int(length):]
+	}
+	return nil
 }

@@ -1,0 +1,185 @@
+package replica
+
+import (
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/kauri/kauri/internal/cluster/metadata"
+	"github.com/kauri/kauri/internal/kafka/kerrors"
+	"github.com/kauri/kauri/internal/replica/isr"
+	"github.com/kauri/kauri/partition"
+	"github.com/kauri/kauri/record"
+	"github.com/kauri/kauri/segment"
+	"github.com/kauri/kauri/zerocopy"
+)
+
+// Marks are a replica's log start offset, last stable offset and high watermark at one moment.
+type Marks struct{ Start, LastStable, HighWatermark int64 }
+
+// limit returns how far a consumer may read. committed is the isolation level read_committed.
+func (m Marks) limit(committed bool) int64 {
+	if committed {
+		return m.LastStable
+	}
+	return m.HighWatermark
+}
+
+// marks returns the offsets for a request that knows the given leader epoch. It needs mu.
+func (r *Replica) marks(leaderEpoch int32) (Marks, error) {
+	if err := r.checkLeader(leaderEpoch); err != nil {
+		return Marks{}, err
+	}
+	start, highWatermark := r.logStart(), r.isr.HighWatermark
+	return Marks{start, max(r.producers.LastStableOffset(highWatermark), start), max(highWatermark, start)}, nil
+}
+
+// A Follower is the replica that has sent a Fetch.
+type Follower struct {
+	metadata.Incarnation
+	Start int64 // its log start offset
+	// Again says that the leader has already counted this request, which then waited for records.
+	Again bool
+}
+
+// A Fetch asks for batches.
+type Fetch struct {
+	Offset   int64
+	MaxBytes int64
+	// Oversize lets the first batch be larger than MaxBytes.
+	Oversize bool
+	// Committed is the isolation level read_committed.
+	Committed bool
+	// LeaderEpoch is the current leader epoch as the client knows it, and LastEpoch that
+	// of the client's last batch. Either may be [AnyEpoch].
+	LeaderEpoch, LastEpoch int32
+	// Follower, if set, reads past the high watermark.
+	Follower *Follower
+}
+
+func (f Fetch) fits(bytes int64) bool { return f.Oversize || bytes <= f.MaxBytes }
+
+// Fetched is the answer to a Fetch.
+type Fetched struct {
+	Marks
+	Records *zerocopy.Range // nil for none; close it
+	More    bool            // readable records were left out
+	Aborted []segment.Aborted
+	// Diverging, if set, is where the client's log and this one part.
+	Diverging *EpochEnd
+}
+
+// Fetch finds batches, which have been written or checked a short while ago. The batches in
+// front of a damaged one are served, and the fetch that reaches it takes the replica offline.
+func (r *Replica) Fetch(f Fetch) (Fetched, error) {
+	got, limit, err := f.locate(r)
+	switch {
+	case err != nil || got.Diverging != nil || f.Offset >= limit:
+		return got, err
+	case f.MaxBytes < record.PrefixSize && !f.Oversize:
+		got.More = true
+		return got, nil
+	}
+	err = r.use(func(log *openLog) error { return f.read(log, limit, &got) })
+	return got, err
+}
+
+// locate answers all of a fetch but its records, and returns the offset up to which it may read.
+func (f Fetch) locate(r *Replica) (got Fetched, limit int64, err error) {
+	if f.Follower == nil {
+		r.lockOpened()
+	} else {
+		// One request carries all of a follower's partitions, so it must not wait for one log to open.
+		r.mu.Lock()
+	}
+	defer r.mu.Unlock()
+	if got.Marks, err = r.marks(f.LeaderEpoch); err != nil {
+		return got, 0, err
+	}
+	got.Diverging, err = f.checkOffset(r, got.Start)
+	if f.Follower == nil {
+		return got, got.limit(f.Committed), err
+	}
+	limit = r.durableEnd()
+	switch {
+	case err != nil:
+	case got.Diverging == nil:
+		err = f.acknowledge(r, limit)
+	case f.Offset <= limit && !f.Follower.Again:
+		r.scrubSoon(f.Offset-1, 0) // the follower may have copied a batch whose leader epoch is damaged
+	}
+	// A follower has no use for the last stable offset, so this travels in its place.
+	got.LastStable = r.isr.ReplicatedEverywhere()
+	return got, limit, err
+}
+
+// checkOffset checks that a fetch goes on from a point of this log. If the client has records that this
+// log lacks, it returns the last leader epoch that both may share, for truncation by leader epoch. It needs mu.
+func (f Fetch) checkOffset(r *Replica, logStart int64) (diverging *EpochEnd, _ error) {
+	if f.LastEpoch != AnyEpoch && f.Offset >= logStart {
+		switch shared := r.history().endOf(f.LastEpoch, r.next); {
+		case shared == unknownEpoch && f.Follower != nil: // nothing that the follower has is known here
+			return &EpochEnd{none, logStart}, nil
+		case shared == unknownEpoch:
+			return nil, kerrors.Refuse(kerr.OffsetOutOfRange, "the log has no leader epoch %d", f.LastEpoch)
+		case shared.Epoch < f.LastEpoch || shared.End < f.Offset:
+			return new(shared), nil
+		}
+	}
+	if f.Follower != nil && f.Offset > r.next {
+		return &EpochEnd{none, r.next}, nil
+	}
+	if f.Offset < logStart || f.Offset > r.next {
+		return nil, kerrors.Refuse(kerr.OffsetOutOfRange, "the log has the offsets from %d up to %d, not %d", logStart, r.next, f.Offset)
+	}
+	return nil, nil
+}
+
+// acknowledge takes a follower's fetch as its word that it has stored all below the offset. It needs mu.
+func (f Fetch) acknowledge(r *Replica, durableEnd int64) error {
+	from := f.Follower
+	if err := r.isr.CheckFollower(from.Incarnation, f.LeaderEpoch); err != nil || from.Again {
+		return err
+	}
+	effects := r.isr.Fetched(from.Incarnation, from.Start, f.Offset, isr.Log{End: durableEnd, EpochStart: r.epochStart()}, time.Now())
+	if effects.Moved {
+		r.producers.Committed(r.isr.HighWatermark)
+		r.waiters.wake()
+	}
+	if effects.MayJoin {
+		r.manager.attention.add(r)
+	}
+	if effects.Stuck {
+		r.scrubSoon(f.Offset, 2*f.MaxBytes)
+	}
+	return nil
+}
+
+// read adds the batches below limit to the answer, with the aborted transactions among them.
+func (f Fetch) read(log *openLog, limit int64, got *Fetched) error {
+	var aborted *[]segment.Aborted
+	if f.Committed {
+		aborted = &got.Aborted
+	}
+	records, span, err := log.checker.read(f, limit, aborted)
+	if err != nil {
+		offset, maxBytes := f.Offset, f.MaxBytes
+		log.checker.rereadIfFailed(err, func() error {
+			records, _, err := log.ReadCheckedBatches(offset, limit, maxBytes, partition.Checks{Aborted: new([]segment.Aborted)})
+			if err != nil {
+				return err
+			}
+			return records.Close()
+		})
+		return err
+	}
+	if !f.fits(span.Bytes) {
+		got.More, got.Aborted = true, nil
+		return records.Close()
+	}
+	got.Records, got.More = records, span.Bytes > 0 && span.Next < limit
+	if got.More {
+		log.checker.checkAhead(span.Next, limit, f.MaxBytes)
+	}
+	return nil
+}
