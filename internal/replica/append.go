@@ -92,7 +92,7 @@ type writer struct {
 // drain waits for the write that is in progress, if there is one.
 func (w *writer) drain() {
 	w.lock.Lock()
-	w.lock.Unlock() //nolint:staticcheck // the wait is the point
+	defer w.lock.Unlock()
 }
 
 // admit checks the role and the size of the ISR. It needs mu.

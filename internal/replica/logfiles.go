@@ -254,20 +254,19 @@ func (f *logFiles) serve(log *partition.Log, s partition.Settings, found recover
 func (f *logFiles) reconfigure() {
 	r := f.r
 	r.writer.lock.Lock() // the writer must know whether the log syncs each batch
+	defer r.writer.lock.Unlock()
 	r.mu.Lock()
 	log, stale := r.log, f.settingsAreStale() && !r.retired
 	if stale {
 		log.settings = r.manager.logSettings(r.settings)
 	}
 	r.mu.Unlock()
-	var err error
-	if stale {
-		err = log.Reconfigure(log.settings)
+	if !stale {
+		return
 	}
-	if err != nil {
-		f.abandon(log, err)
+	if err := log.Reconfigure(log.settings); err != nil {
+		f.abandon(log, err) // opening it again brings the settings in
 	}
-	r.writer.lock.Unlock()
 }
 
 // cleanBelow returns the offset below which retention and compaction may drop records. They may drop

@@ -1,0 +1,87 @@
+package replica
+
+import (
+	"errors"
+	"strings"
+	"testing"
+	"testing/synctest"
+
+	"github.com/kauri/kauri/internal/cluster/metadata"
+	"github.com/kauri/kauri/partition"
+	"github.com/kauri/kauri/record"
+	"github.com/kauri/kauri/vfs"
+)
+
+// apply commits a command, and has the node apply it without waiting for its file work.
+func (n *node) apply(command metadata.Command) {
+	n.commit(command)
+	n.manager.Apply(n.image)
+	synctest.Wait()
+}
+
+func creation(name string, id byte) metadata.Command {
+	return metadata.CreateTopic{Name: name, ID: metadata.ID{id}, Placement: metadata.Placement{Assignment: [][]int32{{0}}, Limit: 9}}
+}
+
+// block holds up every call on the directories of a topic, until release has let the file work finish.
+func (n *node) block(topic string) (release func()) {
+	goOn := make(chan struct{})
+	n.disk.Intercept(func(op vfs.Op) error {
+		if strings.HasPrefix(op.Path, "/data/"+topic+"-") {
+			<-goOn
+		}
+		return nil
+	})
+	return func() { close(goOn); synctest.Wait() }
+}
+
+func TestADirectoryIsNotRecordedBeforeItExists(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		all, a, _, _ := three(t)
+		release := a.block("slow")
+		a.apply(creation("slow", 2))
+		slow := all.image.Index
+		a.apply(creation("quick", 3))
+		all.want("whether the slow one is recorded", a.data.Node().Settled >= slow, false)
+		release()
+		all.want("what is recorded afterwards", a.data.Node().Settled, all.image.Index)
+	})
+}
+
+func TestAWriteToARecreatedTopicWaitsForTheOldOnesRemoval(t *testing.T) {
+	for _, name := range []string{"t", "T"} {
+		synctest.Test(t, func(t *testing.T) {
+			all, a, _, _ := three(t)
+			a.write("old")
+			release := a.block("t")
+			a.apply(metadata.DeleteTopic{ID: topicID})
+			a.apply(creation(name, 2))
+			written := make(chan []any, 1)
+			go func() {
+				p, err := a.manager.Replica(metadata.ID{2}, 0).Append(Append{Batch: batchOf(nil, record.Record{}), LeaderEpoch: AnyEpoch})
+				written <- []any{p.Offset, err}
+			}()
+			synctest.Wait()
+			all.want("writes meanwhile", len(written), 0)
+			release()
+			all.want("the write", <-written, []any{0, nil})
+		})
+	}
+}
+
+func TestALogFromElsewhereOutlivesATopicThatNeverOpenedIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		all, a, _, _ := three(t)
+		log, err := partition.Open("/data/T-0", partition.Options{FS: a.disk})
+		all.must(err)
+		_, err = log.Append(record.Record{})
+		all.must(errors.Join(err, log.Close()))
+		release := a.block("t")
+		a.apply(metadata.DeleteTopic{ID: topicID})
+		a.apply(creation("T", 2))
+		a.apply(metadata.DeleteTopic{ID: metadata.ID{2}})
+		release()
+		_, err = a.disk.Stat("/data/T-0/00000000000000000000.log")
+		all.must(err)
+	})
+}
