@@ -35,12 +35,12 @@ func (b *Broker) host(m *member.Member) *api.Node {
 			NewID:           func() string { return metadata.NewID().String() },
 		})
 	})
-	var finishing sync.WaitGroup
+	var background sync.WaitGroup
 	node.Transactions = coordinator.New(m.Logger.With("topic", records.TransactionsTopic), func(lease coordinator.Lease) *txn.Machine {
 		return txn.New(txn.Config{
 			Transactions: s.Transactions, Journal: lease.Journal,
 			IDExpiry: func() time.Duration { return s.Expiry(m.Latest()).TransactionalIDs },
-			Finish:   func(d txn.Decision) { finishing.Go(func() { node.Markers.Finish(lease, d) }) },
+			Finish:   func(d txn.Decision) { background.Go(func() { node.Markers.Finish(lease, d) }) },
 		})
 	})
 	node.Markers = &markers.Writer{Member: m, Replicas: node.Replicas, Groups: node.Groups, Transactions: node.Transactions}
@@ -48,7 +48,7 @@ func (b *Broker) host(m *member.Member) *api.Node {
 		m.Stop()
 		node.Transactions.Close()
 		node.Groups.Close()
-		finishing.Wait()
+		background.Wait()
 		return nil
 	})
 
@@ -56,7 +56,8 @@ func (b *Broker) host(m *member.Member) *api.Node {
 		node.Groups.Lead(led(node, image.Topic(records.OffsetsTopic)))
 		node.Transactions.Lead(led(node, image.Topic(records.TransactionsTopic)))
 		if was != nil && was.Deletions() != image.Deletions() { // the offsets of a deleted topic go with it
-			node.Groups.Tell(func(machine *group.Machine, now time.Time) { machine.SweepSoon(now) })
+			// A coordinator may be waiting for its disk, which must not hold up the next image.
+			background.Go(func() { node.Groups.Tell(func(machine *group.Machine, now time.Time) { machine.SweepSoon(now) }) })
 		}
 	})
 	return node

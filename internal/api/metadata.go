@@ -185,7 +185,10 @@ func (a clusterAPI) describeTopic(image *metadata.Image, topic *metadata.Topic) 
 // leaderOf returns a partition's leader, unless its files are offline.
 func (a clusterAPI) leaderOf(t *metadata.Topic, index int32) int32 {
 	leader := t.Partitions[index].Leader
-	if hosted := a.Replicas.Replica(t.ID, index); hosted != nil && leader == a.Self.ID && hosted.Offline() {
+	if leader != a.Self.ID {
+		return leader
+	}
+	if hosted := a.Replicas.Replica(t.ID, index); hosted != nil && hosted.Offline() {
 		return metadata.NoLeader
 	}
 	return leader
