@@ -1,0 +1,96 @@
+package network
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"sync"
+	"syscall"
+)
+
+// Memory is a network inside the process, whose addresses are IP:PORT. Its connections are
+// [net.Pipe]s, so a goroutine that waits on one lets the clock of testing/synctest move on.
+// The zero value is ready for use.
+type Memory struct {
+	mu        sync.Mutex
+	listeners map[netip.AddrPort]*listener
+}
+
+// Listen takes an address that is free, or for port 0 any free port.
+func (m *Memory) Listen(_ context.Context, _, address string) (net.Listener, error) {
+	at, err := netip.ParseAddrPort(address)
+	if err != nil {
+		return nil, err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if at.Port() == 0 {
+		const firstEphemeralPort = 49152
+		at = netip.AddrPortFrom(at.Addr(), firstEphemeralPort)
+		for m.listeners[at].isOpen() {
+			at = netip.AddrPortFrom(at.Addr(), at.Port()+1)
+		}
+	}
+	if m.listeners[at].isOpen() {
+		return nil, syscall.EADDRINUSE
+	}
+	if m.listeners == nil {
+		m.listeners = map[netip.AddrPort]*listener{}
+	}
+	l := &listener{address: net.TCPAddrFromAddrPort(at), incoming: make(chan net.Conn)}
+	l.open, l.close = context.WithCancel(context.Background())
+	m.listeners[at] = l
+	return l, nil
+}
+
+// DialContext returns once the listener has accepted the connection.
+func (m *Memory) DialContext(ctx context.Context, _, address string) (net.Conn, error) {
+	at, err := netip.ParseAddrPort(address)
+	if err != nil {
+		return nil, err
+	}
+	m.mu.Lock()
+	l := m.listeners[at]
+	m.mu.Unlock()
+	if l == nil {
+		return nil, syscall.ECONNREFUSED
+	}
+	near, far := net.Pipe()
+	select {
+	case l.incoming <- conn{far, l.address}:
+		return conn{near, l.address}, nil
+	case <-l.open.Done():
+		return nil, syscall.ECONNREFUSED
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// conn gives both ends of a pipe the listener's address, since ACLs and groups need a client's host.
+type conn struct {
+	net.Conn
+	address net.Addr
+}
+
+func (c conn) LocalAddr() net.Addr  { return c.address }
+func (c conn) RemoteAddr() net.Addr { return c.address }
+
+type listener struct {
+	address  net.Addr
+	incoming chan net.Conn
+	open     context.Context
+	close    context.CancelFunc
+}
+
+func (l *listener) isOpen() bool   { return l != nil && l.open.Err() == nil }
+func (l *listener) Addr() net.Addr { return l.address }
+func (l *listener) Close() error   { l.close(); return nil }
+
+func (l *listener) Accept() (net.Conn, error) {
+	select {
+	case c := <-l.incoming:
+		return c, nil
+	case <-l.open.Done():
+		return nil, net.ErrClosed
+	}
+}
