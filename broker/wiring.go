@@ -19,7 +19,7 @@ import (
 
 // host makes a member's replicas and coordinators, and has them follow the metadata.
 func (b *Broker) host(m *member.Member) *api.Node {
-	node, s := api.New(api.Node{Member: m}), m.Settings
+	node, s := api.New(m), m.Settings
 	node.Replicas = replica.NewManager(replica.Config{
 		Data: m.Data, Logger: m.Logger, Self: m.Self, Broker: &s.Broker,
 		TopicSettings: s.Topic, Dial: m.Peers.Dial, MayDelete: m.MayDelete,

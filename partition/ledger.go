@@ -27,7 +27,7 @@ type ledger struct {
 	dir   *directory
 	views *views
 
-	lock   iolock.RWMutex // guards the rest
+	lock   iolock.Mutex // guards the rest
 	file   *manifest.MarkWriter
 	list   manifest.List
 	sealed *btree.BTreeG[keyedSegment] // views get clones

@@ -21,7 +21,7 @@ package partition
 //
 // Locks nest in this order: upkeep, a pause of the queue, the ledger's lock, a
 // segment's load lock, and last the mutexes. A lock that is held across a wait for
-// the disk is an [iolock.RWMutex] or a state of the queue. A mutex guards only memory.
+// the disk is an [iolock.Mutex] or a state of the queue. A mutex guards only memory.
 
 import (
 	"errors"

@@ -32,7 +32,7 @@ type watcher struct {
 	dir   *directory
 	views *views
 
-	lock iolock.RWMutex
+	lock iolock.Mutex
 	seen *finding // by the last look
 }
 

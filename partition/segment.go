@@ -30,7 +30,7 @@ type logSegment struct {
 	name             string // of the file, if that is not yet the usual one
 	kept             []byte // stands in for the file's last batch, during another process's cut
 
-	load    iolock.RWMutex // held to open the files, to rename them, and to retire
+	load    iolock.Mutex // held to open the files, to rename them, and to retire
 	retired bool           // guarded by load
 
 	handle *handle // guarded by the cache's mutex

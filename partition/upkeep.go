@@ -19,7 +19,7 @@ type upkeep struct {
 	health *health
 	queue  *queue
 
-	lock       iolock.RWMutex
+	lock       iolock.Mutex
 	waiting    atomic.Int32                 // for the lock; a background compaction gives way to them
 	unfinished atomic.Pointer[func() error] // the steps left of a committed change
 }

@@ -50,7 +50,7 @@ func (s *Store) GetUint64(key []byte) (uint64, error) {
 // and syncs the first slot and then the second. So a power cut harms at most one, and later
 // damage to either cannot bring back an older vote.
 type stable struct {
-	mu     iolock.RWMutex
+	mu     iolock.Mutex
 	file   vfs.File
 	values map[string]string
 	err    error // of a failed write; final, since the second slot may now be torn

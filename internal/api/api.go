@@ -28,6 +28,7 @@ import (
 	"github.com/kauri/kauri/internal/coordinator/txn/producerids"
 	"github.com/kauri/kauri/internal/kafka/wire"
 	"github.com/kauri/kauri/internal/replica"
+	"github.com/kauri/kauri/internal/store/iolock"
 )
 
 // A Node has the parts of one broker that handlers call. Each family of APIs is a type
@@ -40,17 +41,14 @@ type Node struct {
 	Markers      *markers.Writer
 	ProducerIDs  *producerids.Allocator
 
-	naming chan struct{} // a lock, held to create a topic where the file system ignores case
+	naming iolock.Mutex // held to create a topic where the file system ignores case
 	// A client can cause these log lines at will, so each is logged once a second at most.
-	deniedLog, notCreatedLog *rate.Sometimes
+	deniedLog, notCreatedLog rate.Sometimes
 }
 
-// New returns a node with the given parts.
-func New(given Node) *Node {
-	n := &given
-	n.naming = make(chan struct{}, 1)
-	n.deniedLog, n.notCreatedLog = &rate.Sometimes{Interval: time.Second}, &rate.Sometimes{Interval: time.Second}
-	return n
+// New returns a member's node. The caller sets its other parts before it serves.
+func New(m *member.Member) *Node {
+	return &Node{Member: m, deniedLog: rate.Sometimes{Interval: time.Second}, notCreatedLog: rate.Sometimes{Interval: time.Second}}
 }
 
 // manyPartitionsBytes bounds a request that may name every partition.

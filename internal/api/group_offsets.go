@@ -18,10 +18,7 @@ func authorizeOffsetCommit(c caller, request *kmsg.OffsetCommitRequest, handle f
 	if err := c.need(opRead, aGroup(request.Group)); err != nil {
 		return wire.Now(refuseCommit(request, err))
 	}
-	refused := takeRefused(&request.Topics, func(t kmsg.OffsetCommitRequestTopic) error { return c.need(opRead, aTopic(t.Topic)) },
-		func(t kmsg.OffsetCommitRequestTopic, err error) kmsg.OffsetCommitResponseTopic {
-			return refuseCommit(&kmsg.OffsetCommitRequest{Topics: []kmsg.OffsetCommitRequestTopic{t}}, err).Topics[0]
-		})
+	refused := takeRefused(&request.Topics, func(t kmsg.OffsetCommitRequestTopic) error { return c.need(opRead, aTopic(t.Topic)) }, refuseTopicCommit)
 	if refused != nil && len(request.Topics) == 0 {
 		return wire.Now(&kmsg.OffsetCommitResponse{Topics: refused})
 	}
@@ -51,15 +48,13 @@ func (a groupAPI) beginCommit(request *kmsg.OffsetCommitRequest, transaction *co
 }
 
 func refuseCommit(request *kmsg.OffsetCommitRequest, err error) *kmsg.OffsetCommitResponse {
-	response := kmsg.NewPtrOffsetCommitResponse()
-	for _, topic := range request.Topics {
-		answer := kmsg.OffsetCommitResponseTopic{Topic: topic.Topic}
-		for _, p := range topic.Partitions {
-			answer.Partitions = append(answer.Partitions, kmsg.OffsetCommitResponseTopicPartition{Partition: p.Partition, ErrorCode: kerrors.Code(err)})
-		}
-		response.Topics = append(response.Topics, answer)
-	}
-	return response
+	return &kmsg.OffsetCommitResponse{Topics: mapped(request.Topics, func(t kmsg.OffsetCommitRequestTopic) kmsg.OffsetCommitResponseTopic { return refuseTopicCommit(t, err) })}
+}
+
+func refuseTopicCommit(t kmsg.OffsetCommitRequestTopic, err error) kmsg.OffsetCommitResponseTopic {
+	return kmsg.OffsetCommitResponseTopic{Topic: t.Topic, Partitions: mapped(t.Partitions, func(p kmsg.OffsetCommitRequestTopicPartition) kmsg.OffsetCommitResponseTopicPartition {
+		return kmsg.OffsetCommitResponseTopicPartition{Partition: p.Partition, ErrorCode: kerrors.Code(err)}
+	})}
 }
 
 func authorizeOffsetFetch(c caller, request *kmsg.OffsetFetchRequest, handle func() *kmsg.OffsetFetchResponse) *kmsg.OffsetFetchResponse {

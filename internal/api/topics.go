@@ -100,8 +100,8 @@ func (a topicAPI) describeCreated(answer *kmsg.CreateTopicsResponseTopic, made m
 func (a topicAPI) createTopic(ctx context.Context, topic *kmsg.CreateTopicsRequestTopic, timeoutMillis int32, dryRun bool) (metadata.CreateTopic, error) {
 	ignoresCase := a.Data.IgnoresCase()
 	if ignoresCase {
-		a.naming <- struct{}{}
-		defer func() { <-a.naming }()
+		a.naming.Lock()
+		defer a.naming.Unlock()
 	}
 	image := a.Latest()
 	c, err := a.planTopic(image, topic)

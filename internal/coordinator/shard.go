@@ -47,7 +47,7 @@ type shard[M Machine] struct {
 	cancel context.CancelFunc
 	loaded chan struct{}
 
-	mu      iolock.RWMutex // guards the rest, and is held while an append waits for the disk
+	mu      iolock.Mutex // guards the rest, and is held while an append waits for the disk
 	machine M
 	journal Journal
 	// uncommitted are the writes that wait for the ISR. While there are any, awaitCommits runs.

@@ -49,9 +49,7 @@ func (p *Peers) Dial(ctx context.Context, to metadata.Broker) (*wire.Client, err
 }
 
 // Listener returns the connections that other brokers open.
-func (p *Peers) Listener() net.Listener {
-	return peer.Steadfast(p.port.Listener(peer.Data, ""), time.Minute)
-}
+func (p *Peers) Listener() net.Listener { return p.port.Listener(peer.Data, "") }
 
 // Ask sends a request over a pooled connection. The response must have no byte slices, since those
 // would point into that connection's buffer. It waits about as long as it takes for a silent

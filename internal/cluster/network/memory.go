@@ -13,7 +13,7 @@ import (
 // The zero value is ready for use.
 type Memory struct {
 	mu        sync.Mutex
-	listeners map[netip.AddrPort]*listener
+	listeners map[netip.AddrPort]*Listener
 }
 
 // Listen takes an address that is free, or for port 0 any free port.
@@ -35,12 +35,10 @@ func (m *Memory) Listen(_ context.Context, _, address string) (net.Listener, err
 		return nil, syscall.EADDRINUSE
 	}
 	if m.listeners == nil {
-		m.listeners = map[netip.AddrPort]*listener{}
+		m.listeners = map[netip.AddrPort]*Listener{}
 	}
-	l := &listener{address: net.TCPAddrFromAddrPort(at), incoming: make(chan net.Conn)}
-	l.open, l.close = context.WithCancel(context.Background())
-	m.listeners[at] = l
-	return l, nil
+	m.listeners[at] = NewListener(context.Background(), at.String(), make(chan net.Conn))
+	return m.listeners[at], nil
 }
 
 // DialContext returns once the listener has accepted the connection.
@@ -57,8 +55,8 @@ func (m *Memory) DialContext(ctx context.Context, _, address string) (net.Conn, 
 	}
 	near, far := net.Pipe()
 	select {
-	case l.incoming <- conn{far, l.address}:
-		return conn{near, l.address}, nil
+	case l.incoming <- conn{far, l}:
+		return conn{near, l}, nil
 	case <-l.open.Done():
 		return nil, syscall.ECONNREFUSED
 	case <-ctx.Done():
@@ -74,23 +72,3 @@ type conn struct {
 
 func (c conn) LocalAddr() net.Addr  { return c.address }
 func (c conn) RemoteAddr() net.Addr { return c.address }
-
-type listener struct {
-	address  net.Addr
-	incoming chan net.Conn
-	open     context.Context
-	close    context.CancelFunc
-}
-
-func (l *listener) isOpen() bool   { return l != nil && l.open.Err() == nil }
-func (l *listener) Addr() net.Addr { return l.address }
-func (l *listener) Close() error   { l.close(); return nil }
-
-func (l *listener) Accept() (net.Conn, error) {
-	select {
-	case c := <-l.incoming:
-		return c, nil
-	case <-l.open.Done():
-		return nil, net.ErrClosed
-	}
-}

@@ -27,3 +27,34 @@ func BoundTo(listener net.Listener) netip.AddrPort {
 	address, _ := netip.ParseAddrPort(listener.Addr().String()) // one that is none is not loopback either
 	return address
 }
+
+// A Listener accepts the connections that are sent on a channel. It is its own [net.Addr].
+type Listener struct {
+	incoming chan net.Conn
+	address  string
+	open     context.Context
+	close    context.CancelFunc
+}
+
+// NewListener returns a listener that is also closed when ctx ends.
+func NewListener(ctx context.Context, address string, incoming chan net.Conn) *Listener {
+	l := &Listener{incoming: incoming, address: address}
+	l.open, l.close = context.WithCancel(ctx)
+	return l
+}
+
+// Accept returns [net.ErrClosed] once the listener is closed.
+func (l *Listener) Accept() (net.Conn, error) {
+	select {
+	case conn := <-l.incoming:
+		return conn, nil
+	case <-l.open.Done():
+		return nil, net.ErrClosed
+	}
+}
+
+func (l *Listener) isOpen() bool    { return l != nil && l.open.Err() == nil }
+func (l *Listener) Close() error    { l.close(); return nil }
+func (l *Listener) Addr() net.Addr  { return l }
+func (l *Listener) Network() string { return "tcp" }
+func (l *Listener) String() string  { return l.address }

@@ -129,6 +129,9 @@ func (p *Port) greet(raw net.Conn) bool {
 	if _, err := conn.Write([]byte{1}); err != nil || !keepOpen() {
 		return false
 	}
+	if _, secured := conn.(abrupt); secured && hello.Channel == Data {
+		conn = steadfast{conn}
+	}
 	select {
 	case p.accepted[hello.Channel] <- conn:
 		return true
@@ -168,9 +171,7 @@ func (p *Port) Dial(ctx context.Context, to Target, channel Channel) (net.Conn, 
 // Listener returns the incoming connections of one channel. address is only what its Addr
 // reports. Closing it leaves the other channels open.
 func (p *Port) Listener(channel Channel, address string) net.Listener {
-	l := &listener{accepted: p.accepted[channel], address: address}
-	l.open, l.close = context.WithCancel(p.open)
-	return l
+	return network.NewListener(p.open, address, p.accepted[channel])
 }
 
 // Close stops accepting and dialling. Connections belong to their users.
@@ -182,24 +183,3 @@ func (p *Port) Close() (err error) {
 	p.running.Wait()
 	return err
 }
-
-type listener struct {
-	accepted chan net.Conn
-	address  string
-	open     context.Context
-	close    context.CancelFunc
-}
-
-func (l *listener) Accept() (net.Conn, error) {
-	select {
-	case conn := <-l.accepted:
-		return conn, nil
-	case <-l.open.Done():
-		return nil, net.ErrClosed
-	}
-}
-
-func (l *listener) Close() error    { l.close(); return nil }
-func (l *listener) Addr() net.Addr  { return l }
-func (l *listener) Network() string { return "tcp" }
-func (l *listener) String() string  { return l.address }

@@ -57,33 +57,13 @@ type abrupt struct{ *tls.Conn }
 
 func (a abrupt) Close() error { return a.NetConn().Close() }
 
-// Steadfast returns a listener whose TLS connections let a write wait for up to patience,
-// whatever its deadline. Package wire writes with short deadlines and then goes on, but a
-// TLS connection is broken for good by a write that timed out.
-func Steadfast(l net.Listener, patience time.Duration) net.Listener {
-	return steadfastListener{l, patience}
-}
-
-type steadfastListener struct {
-	net.Listener
-	patience time.Duration
-}
-
-func (l steadfastListener) Accept() (net.Conn, error) {
-	conn, err := l.Listener.Accept()
-	if _, secured := conn.(abrupt); secured {
-		conn = steadfast{conn, l.patience}
-	}
-	return conn, err
-}
-
-type steadfast struct {
-	net.Conn
-	patience time.Duration
-}
+// steadfast is a TLS connection that lets a write wait for a minute, whatever its deadline.
+// Package wire writes with short deadlines and then goes on, but a TLS connection is broken
+// for good by a write that timed out.
+type steadfast struct{ net.Conn }
 
 func (s steadfast) Write(b []byte) (int, error) {
-	if err := s.SetWriteDeadline(time.Now().Add(s.patience)); err != nil {
+	if err := s.SetWriteDeadline(time.Now().Add(time.Minute)); err != nil {
 		return 0, err
 	}
 	n, err := s.Conn.Write(b)

@@ -146,7 +146,7 @@ func (s *controlServer) serveConn(conn net.Conn, serving *sync.WaitGroup) {
 	defer conn.Close()
 	defer context.AfterFunc(s.running, func() { _ = conn.Close() })()
 	codec := jsonrpc.NewServerCodec(conn)
-	var sending iolock.RWMutex
+	var sending iolock.Mutex
 	for {
 		var header rpc.Request
 		var request Request
@@ -180,7 +180,7 @@ type controlClient struct {
 type controlConn struct {
 	*rpc.Client
 	conn    net.Conn
-	sending iolock.RWMutex // guards unsent
+	sending iolock.Mutex // guards unsent
 	unsent  bytes.Buffer
 }
 

@@ -51,7 +51,7 @@ type reservedFS struct {
 
 	// mu is held from a release of space until the call that needed it is over, so that
 	// no refill takes the space back in between.
-	mu    iolock.RWMutex
+	mu    iolock.Mutex
 	whole atomic.Bool // the reserve has its full size
 }
 

@@ -23,7 +23,7 @@ const (
 type snapshots struct {
 	dir manifest.Dir
 
-	mu     iolock.RWMutex // guards the file and latest
+	mu     iolock.Mutex // guards the file and latest
 	latest *raft.SnapshotMeta
 }
 

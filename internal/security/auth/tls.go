@@ -83,7 +83,7 @@ type Keys struct {
 	files  Files
 	logger *slog.Logger
 
-	mu        iolock.RWMutex // guards the rest, and is held while the files are read
+	mu        iolock.Mutex // guards the rest, and is held while the files are read
 	config    *tls.Config
 	loaded    contents
 	looked    time.Time

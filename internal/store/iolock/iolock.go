@@ -1,8 +1,8 @@
-// Package iolock has a lock that may be held while waiting for the disk.
+// Package iolock has locks that may be held while waiting for the disk or the network.
 //
 // Under testing/synctest, time stands still while a goroutine waits for a sync.Mutex. If
-// the holder is meanwhile asleep in a slow simulated disk, it never wakes. A wait for this
-// lock lets time pass.
+// the holder is meanwhile asleep in a slow simulated disk, it never wakes. A wait for these
+// locks lets time pass.
 package iolock
 
 import (
@@ -10,8 +10,24 @@ import (
 	"sync/atomic"
 )
 
+// Mutex is used like [sync.Mutex]. It is a channel with one slot.
+type Mutex struct {
+	made sync.Once
+	slot chan struct{}
+}
+
+// Lock takes the lock.
+func (m *Mutex) Lock() {
+	m.made.Do(func() { m.slot = make(chan struct{}, 1) })
+	m.slot <- struct{}{}
+}
+
+// Unlock undoes Lock.
+func (m *Mutex) Unlock() { <-m.slot }
+
 // RWMutex is used like [sync.RWMutex], and an uncontended read lock costs as little.
-// Goroutines that have to wait get the lock in the order in which they came.
+// Goroutines that have to wait get the lock in the order in which they came. Each release
+// wakes them all, so it does not suit a lock that many goroutines want alone.
 type RWMutex struct {
 	held    sync.RWMutex // only ever tried, never waited for
 	waiting atomic.Int32

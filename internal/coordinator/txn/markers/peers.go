@@ -4,17 +4,16 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"math"
 	"slices"
 	"sync"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/coordinator/txn"
 	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/store/iolock"
 	"github.com/kauri/kauri/record"
 )
 
@@ -109,28 +108,29 @@ type fence struct {
 
 type sender struct {
 	latest stamp // guarded by the fence's mutex
-	// appending is shared while markers get their offsets. A later stamp takes all of
-	// it, so that no earlier request is still appending when the later one is answered.
-	appending *semaphore.Weighted
+	// appending is shared while markers get their offsets. A later stamp takes it
+	// alone, so that no earlier request is still appending when the later one is answered.
+	appending iolock.RWMutex
 }
 
 // unlessLate calls write, unless a request with a later stamp has come from the same sender.
 func (f *fence) unlessLate(sent stamp, write func()) {
-	const all = math.MaxInt32
 	f.mu.Lock()
 	if f.senders == nil {
 		f.senders = map[int32]*sender{}
 	}
-	s := cmp.Or(f.senders[sent.From.ID], &sender{appending: semaphore.NewWeighted(all)})
+	s := cmp.Or(f.senders[sent.From.ID], new(sender))
 	f.senders[sent.From.ID] = s
-	share := int64(1)
-	if sent.compare(s.latest) > 0 {
-		share = all
-	}
+	isLater := sent.compare(s.latest) > 0
 	f.mu.Unlock()
 
-	_ = s.appending.Acquire(context.Background(), share) // that context never ends
-	defer s.appending.Release(share)
+	if isLater {
+		s.appending.Lock()
+		defer s.appending.Unlock()
+	} else {
+		s.appending.RLock()
+		defer s.appending.RUnlock()
+	}
 	f.mu.Lock()
 	isLate := sent.compare(s.latest) < 0
 	if !isLate {

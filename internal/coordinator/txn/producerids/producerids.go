@@ -21,6 +21,7 @@ import (
 	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/replica/producers"
+	"github.com/kauri/kauri/internal/store/iolock"
 )
 
 // The distances leave room for many skips below 2^53, up to which programs that keep numbers as
@@ -37,19 +38,19 @@ type Allocator struct {
 	member        *member.Member
 	highestInLogs func() int64
 
-	lock      chan struct{} // held also while a block is taken from the controller
-	next, end int64         // the rest of the block that this broker last took
+	lock      iolock.Mutex // held also while a block is taken from the controller
+	next, end int64        // the rest of the block that this broker last took
 }
 
 // New returns an allocator that stays above the highest producer id that this broker's logs have shown.
 func New(m *member.Member, highestInLogs func() int64) *Allocator {
-	return &Allocator{member: m, highestInLogs: highestInLogs, lock: make(chan struct{}, 1)}
+	return &Allocator{member: m, highestInLogs: highestInLogs}
 }
 
 // Next returns an id that no producer has had.
 func (a *Allocator) Next(ctx context.Context) (int64, error) {
-	a.lock <- struct{}{}
-	defer func() { <-a.lock }()
+	a.lock.Lock()
+	defer a.lock.Unlock()
 	highest, counter := a.highestInLogs(), a.member.Latest().NextProducerID
 	mustSkip := a.end == 0 || highest >= counter
 	// Another node that skipped may have adopted a log that has the ids of this block.
@@ -65,8 +66,8 @@ func (a *Allocator) Next(ctx context.Context) (int64, error) {
 
 // Skip takes every broker past the ids that this broker's logs have shown.
 func (a *Allocator) Skip(ctx context.Context) error {
-	a.lock <- struct{}{}
-	defer func() { <-a.lock }()
+	a.lock.Lock()
+	defer a.lock.Unlock()
 	return a.takeBlock(ctx, true)
 }
 
