@@ -236,7 +236,7 @@ func (a groupAPI) consumerGroupDescribe(call *wire.Call, request *kmsg.ConsumerG
 	response := kmsg.NewPtrConsumerGroupDescribeResponse()
 	eachOnce(request.Groups, func(id string) {
 		d, err := inGroup(call.Context, a.Node, id, func(m *group.Machine, _ time.Time) kmsg.ConsumerGroupDescribeResponseGroup {
-			return m.DescribeModern(id)
+			return m.DescribeConsumer(id)
 		})
 		if err != nil {
 			d.Default()

@@ -46,7 +46,7 @@ func (a txnAPI) awaitCompletion(ctx context.Context, partition int32, id string,
 	ctx, cancel := context.WithDeadline(ctx, giveUp)
 	defer cancel()
 	completed, _ := coordinator.Ask(ctx, a.Transactions, partition, func(m *txn.Machine, _ time.Time, reply func(bool)) {
-		if !m.WhenSettled(id, func() { reply(true) }) {
+		if !m.WhenCompleted(id, func() { reply(true) }) {
 			reply(false)
 		}
 	})
@@ -240,7 +240,7 @@ func (a txnAPI) endTxn(call *wire.Call, request *kmsg.EndTxnRequest) *kmsg.EndTx
 		if request.Version < 5 {
 			return m.End(now, id, p, request.Commit)
 		}
-		next, err = m.EndAndRaise(now, id, p, request.Commit, spareID)
+		next, err = m.EndAndBump(now, id, p, request.Commit, spareID)
 		return err
 	})
 	if err != nil {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/replica/producers"
+	"github.com/kauri/kauri/internal/store/iolock"
 	"github.com/kauri/kauri/record"
 )
 
@@ -84,7 +85,7 @@ func (r *Replica) ExpectAgain(batch record.Batch) {
 type writer struct {
 	r *Replica
 
-	lock      diskLock // held from a batch's checks until the producer state has it
+	lock      iolock.Mutex // held from a batch's checks until the producer state has it
 	epochFile epochFile
 	clock     appendClock
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/kauri/kauri/internal/kafka/records"
 	"github.com/kauri/kauri/internal/kafka/retry"
+	"github.com/kauri/kauri/internal/store/iolock"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -51,7 +52,7 @@ type openLog struct {
 type logFiles struct {
 	r *Replica
 
-	lock      diskLock // held to change the directory or the log, other than by appending
+	lock      iolock.Mutex // held to change the directory or the log, other than by appending
 	directory directory
 
 	// The replica's mu guards the rest.

@@ -100,13 +100,6 @@ type contents struct {
 	producers *producers.State
 }
 
-// A diskLock is a lock that is held across waits for the disk. It is a channel, because
-// testing/synctest cannot advance its clock while a goroutine waits for a sync.Mutex.
-type diskLock chan struct{}
-
-func (l diskLock) Lock()   { l <- struct{}{} }
-func (l diskLock) Unlock() { <-l }
-
 func newReplica(m *Manager, h *hosted, index int32) *Replica {
 	self, name := m.config.Self.ID, datadir.PartitionName(h.topic.Name, index)
 	r := &Replica{
@@ -115,8 +108,8 @@ func newReplica(m *Manager, h *hosted, index int32) *Replica {
 		name:       name, dir: m.config.Data.Partition(name), logger: m.config.Logger.With("partition", name),
 	}
 	r.isr, r.producers = isr.New(self, r.ref, m.watermarks.of(r.ref)), producers.New()
-	r.files = logFiles{r: r, lock: make(diskLock, 1), directory: directory{r: r}}
-	r.writer = writer{r: r, lock: make(diskLock, 1), epochFile: epochFile{dir: r.dir}}
+	r.files = logFiles{r: r, directory: directory{r: r}}
+	r.writer = writer{r: r, epochFile: epochFile{dir: r.dir}}
 	r.flusher.r, r.follower.r, r.healer.r = r, r, r
 	return r
 }

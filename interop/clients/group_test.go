@@ -60,8 +60,8 @@ func (c *crew) poll(t testing.TB) (shares [][]int32) {
 	return shares
 }
 
-// settle polls until each partition has one owner and the shares are even.
-func (c *crew) settle(t testing.TB, partitions int) (shares [][]int32) {
+// awaitBalance polls until each partition has one owner and the shares are even.
+func (c *crew) awaitBalance(t testing.TB, partitions int) (shares [][]int32) {
 	t.Helper()
 	await(t, func() error {
 		shares = c.poll(t)
@@ -130,7 +130,7 @@ func TestGroupShares(t *testing.T) {
 			var before [][]int32
 			for range 3 {
 				group.members = append(group.members, c.open(t, from))
-				before = group.settle(t, partitions)
+				before = group.awaitBalance(t, partitions)
 			}
 			// A client may fall back to the classic protocol without a word.
 			b.shows(t, from.group+" "+c.protocol+" Stable", groupsTool, "--list", "--type", "--state")
@@ -139,7 +139,7 @@ func TestGroupShares(t *testing.T) {
 
 			group.members[0].Close(t)
 			group.members = group.members[1:]
-			after := group.settle(t, partitions)
+			after := group.awaitBalance(t, partitions)
 			group.handle(t, b.spread(t, from.topic, partitions, "two", 3))
 
 			if c.three != nil {

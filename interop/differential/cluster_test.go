@@ -71,7 +71,7 @@ func reassignments(s *script) {
 	s.ask("list some", &kmsg.ListPartitionReassignmentsRequest{TimeoutMillis: timeoutMillis, Topics: []kmsg.ListPartitionReassignmentsRequestTopic{
 		{Topic: t.name, Partitions: []int32{0, 2}}, {Topic: absent.name, Partitions: []int32{0}},
 	}})
-	s.settle()
+	s.awaitQuiet()
 	s.ask("unchanged", askMetadata(12, false, t.name))
 }
 

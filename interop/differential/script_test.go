@@ -87,7 +87,7 @@ func (s *script) ask(label string, request kmsg.Request) kmsg.Response {
 	switch kmsg.Key(request.Key()) {
 	case kmsg.CreateTopics, kmsg.DeleteTopics, kmsg.CreatePartitions, kmsg.AlterConfigs, kmsg.IncrementalAlterConfigs:
 		if s.steps[len(s.steps)-1].answer.hasSuccess() {
-			s.settle()
+			s.awaitQuiet()
 		}
 	}
 	return response
@@ -136,10 +136,10 @@ func (s *script) sendBytes(label string, bytes []byte) {
 
 const barrierTopic = "barrier"
 
-// settle waits for Kafka's broker to follow its controller. It applies changes in
+// awaitQuiet waits for Kafka's broker to follow its controller. It applies changes in
 // order, and shows each before it acts on it. So once a second change shows,
 // everything before the first is in force.
-func (s *script) settle() {
+func (s *script) awaitQuiet() {
 	s.t.Helper()
 	for range 2 {
 		value := strconv.FormatInt(time.Now().UnixMicro(), 10)
@@ -152,7 +152,7 @@ func (s *script) create(name string, partitions int32, settings ...string) topic
 	s.t.Helper()
 	made := s.quietly(createTopic(7, name, partitions, settings...)).(*kmsg.CreateTopicsResponse).Topics[0]
 	check(s.t, kerr.ErrorForCode(made.ErrorCode))
-	s.settle()
+	s.awaitQuiet()
 	s.masks.alias("topic", made.TopicID)
 	return topic{name, made.TopicID}
 }

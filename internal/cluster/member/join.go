@@ -27,7 +27,7 @@ type start struct{ *Member }
 // Join registers the broker with its cluster, fenced, and founds the cluster if need be. It
 // waits for a majority of the voters until ctx ends.
 func Join(ctx context.Context, config Config) (*Member, error) {
-	joined := &Member{Config: config, applying: make(chan struct{}, 1)}
+	joined := &Member{Config: config}
 	joined.running, joined.stop = context.WithCancel(context.Background())
 	joined.Peers, joined.standing = &Peers{member: joined, idle: map[int32][]idleClient{}}, newStanding(joined)
 	s := start{joined}

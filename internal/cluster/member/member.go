@@ -34,6 +34,7 @@ import (
 	"github.com/kauri/kauri/internal/cluster/quorum"
 	"github.com/kauri/kauri/internal/kafka/retry"
 	"github.com/kauri/kauri/internal/replica/datadir"
+	"github.com/kauri/kauri/internal/store/iolock"
 )
 
 // leastChangeTime is given to a change of the metadata, however short its request's timeout is.
@@ -83,7 +84,7 @@ type Member struct {
 	onImage      func(was, image *metadata.Image)
 	standing     standing
 
-	applying chan struct{} // a lock, held while an image is applied
+	applying iolock.Mutex // held while an image is applied
 	applied  atomic.Pointer[metadata.Image]
 
 	running    context.Context
@@ -118,8 +119,8 @@ func (m *Member) Host(replicas Replicas, onImage func(was, image *metadata.Image
 // ApplyLatest brings the replicas, and then the requests, up to the latest metadata. A handler
 // that has changed the metadata calls it, so that the client's next request sees the change.
 func (m *Member) ApplyLatest() {
-	m.applying <- struct{}{}
-	defer func() { <-m.applying }()
+	m.applying.Lock()
+	defer m.applying.Unlock()
 	if image := m.Latest(); image != m.Image() {
 		m.replicas.Apply(image)
 		m.onImage(m.applied.Swap(image), image)

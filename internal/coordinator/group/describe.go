@@ -55,8 +55,8 @@ func (m *Machine) DescribeClassic(id string, version int16) kmsg.DescribeGroupsR
 	return d
 }
 
-// DescribeModern answers ConsumerGroupDescribe.
-func (m *Machine) DescribeModern(id string) kmsg.ConsumerGroupDescribeResponseGroup {
+// DescribeConsumer answers ConsumerGroupDescribe.
+func (m *Machine) DescribeConsumer(id string) kmsg.ConsumerGroupDescribeResponseGroup {
 	d := kmsg.NewConsumerGroupDescribeResponseGroup()
 	d.Group = id
 	g := m.groups[id]

@@ -165,7 +165,7 @@ func (s *story) describe() {
 	for _, m := range s.Machine.DescribeClassic("g", 6).Members {
 		s.Printf("  member=%s assignment=%v", m.MemberID, m.MemberAssignment)
 	}
-	for _, m := range s.Machine.DescribeModern("g").Members {
+	for _, m := range s.Machine.DescribeConsumer("g").Members {
 		s.Printf("  member=%s epoch=%d", m.MemberID, m.MemberEpoch)
 	}
 }

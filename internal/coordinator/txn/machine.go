@@ -253,9 +253,9 @@ func (m *Machine) Complete(now time.Time, d Decision) {
 // CONCURRENT_TRANSACTIONS at once.
 const maxWaiting = 64
 
-// WhenSettled calls wake once the id has no markers outstanding. It reports false, and
+// WhenCompleted calls wake once the id has no markers outstanding. It reports false, and
 // never calls wake, if too many are waiting already.
-func (m *Machine) WhenSettled(id string, wake func()) bool {
+func (m *Machine) WhenCompleted(id string, wake func()) bool {
 	switch e := m.byID[id]; {
 	case e == nil || !e.deciding():
 		wake()

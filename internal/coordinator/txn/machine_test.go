@@ -87,7 +87,7 @@ func (w *world) end(p Producer, commit bool) error {
 
 func (w *world) raise(p Producer, commit bool) (next Producer, err error) {
 	err = w.try(func(m *Machine, spareID int64) error {
-		next, err = m.EndAndRaise(w.Now, "id", p, commit, spareID)
+		next, err = m.EndAndBump(w.Now, "id", p, commit, spareID)
 		return err
 	})
 	return next, err

@@ -141,10 +141,10 @@ func outcome(commit bool) (prepare, complete kmsg.TransactionState) {
 	return prepareAbort, completeAbort
 }
 
-// EndAndRaise answers EndTxn under transaction version 2 (KIP-890), and returns the
+// EndAndBump answers EndTxn under transaction version 2 (KIP-890), and returns the
 // producer with its bumped epoch. Each transaction thus has an epoch of its own, and a
 // delayed request cannot pass for one of the next transaction.
-func (m *Machine) EndAndRaise(now time.Time, id string, p Producer, commit bool, spareID int64) (Producer, error) {
+func (m *Machine) EndAndBump(now time.Time, id string, p Producer, commit bool, spareID int64) (Producer, error) {
 	prepare, complete := outcome(commit)
 	if e := m.byID[id]; e != nil && e.endedUnder(p) {
 		switch e.status {

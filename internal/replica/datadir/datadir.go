@@ -19,6 +19,7 @@ import (
 	"github.com/kauri/kauri/internal/cluster/quorum"
 	"github.com/kauri/kauri/internal/settings"
 	"github.com/kauri/kauri/internal/store/fdpool"
+	"github.com/kauri/kauri/internal/store/iolock"
 	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/segment"
 	"github.com/kauri/kauri/vfs"
@@ -79,14 +80,14 @@ type Dir struct {
 	// partitionLocks is one lock that stands for those of all the partitions, to save descriptors.
 	partitionLocks io.Closer
 
-	updating chan struct{} // a lock, held while kauri.node is written
+	updating iolock.Mutex // held while kauri.node is written
 	node     atomic.Pointer[Node]
 }
 
 // Open locks a directory for a node, and creates it if need be.
 func Open(fsys vfs.FS, path string, nodeID int32) (*Dir, error) {
 	pool := fdpool.New(fsys, fdpool.ProcessLimit()/2) // the other half of the process's descriptors is for connections
-	d := &Dir{dir: manifest.Dir{FS: quorum.WithReserve(pool, path), Path: path}, pool: pool, onOS: fsys == vfs.OS(), updating: make(chan struct{}, 1)}
+	d := &Dir{dir: manifest.Dir{FS: quorum.WithReserve(pool, path), Path: path}, pool: pool, onOS: fsys == vfs.OS()}
 	d.node.Store(new(Node))
 	if err := d.dir.Make(); err != nil {
 		return nil, err
@@ -98,7 +99,7 @@ func Open(fsys vfs.FS, path string, nodeID int32) (*Dir, error) {
 		return nil, err
 	}
 	if err = d.identify(nodeID); err == nil {
-		d.partitionLocks, err = pool.Guard(path)
+		d.partitionLocks, err = pool.LockDataDir(path)
 	}
 	if err != nil {
 		return nil, errors.Join(err, d.lock.Close())
@@ -160,8 +161,8 @@ func (d *Dir) Node() Node { return *d.node.Load() }
 
 // Update durably changes kauri.node. change must not write to the slices that it finds.
 func (d *Dir) Update(change func(*Node)) error {
-	d.updating <- struct{}{}
-	defer func() { <-d.updating }()
+	d.updating.Lock()
+	defer d.updating.Unlock()
 	node := d.Node()
 	change(&node)
 	err := WriteNode(d.dir, node)

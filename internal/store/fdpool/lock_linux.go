@@ -13,10 +13,10 @@ import (
 	"github.com/kauri/kauri/vfs"
 )
 
-// Guard locks a broker's data directory, and so every partition directory in it, with one
+// LockDataDir locks a broker's data directory, and so every partition directory in it, with one
 // descriptor. It takes Kafka's lock on the file .lock, which [vfs.FS.Lock] looks for in a
 // log's parent directory. Call it before any other method.
-func (s *FS) Guard(dir string) (io.Closer, error) {
+func (s *FS) LockDataDir(dir string) (io.Closer, error) {
 	if s.FS != vfs.OS() {
 		return io.NopCloser(nil), nil
 	}
@@ -47,8 +47,8 @@ func (g dirLock) Close() error {
 	return errors.Join(unix.FcntlFlock(g.file.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_UNLCK}), g.file.Close())
 }
 
-// isUnlocked fails if a writer locked a partition directory before Guard was called. It
-// reports false for a symbolic link, whose target Guard does not cover.
+// isUnlocked fails if a writer locked a partition directory before LockDataDir was called. It
+// reports false for a symbolic link, whose target LockDataDir does not cover.
 func isUnlocked(dir string) (bool, error) {
 	fd, err := unix.Open(dir, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	if errors.Is(err, unix.ELOOP) {

@@ -11,14 +11,14 @@ import (
 	"github.com/kauri/kauri/vfs"
 )
 
-func TestARefusedGuardLeavesTheProgramsOwnLock(t *testing.T) {
+func TestARefusedDataDirLockLeavesTheProgramsOwnLock(t *testing.T) {
 	dir := t.TempDir()
 	file, err := os.Create(filepath.Join(dir, ".lock"))
 	must(t, err)
 	defer file.Close()
 	must(t, unix.FcntlFlock(file.Fd(), unix.F_SETLK, &unix.Flock_t{Type: unix.F_WRLCK}))
 	for try := range 2 {
-		if _, err := New(vfs.OS(), 10).Guard(dir); !errors.Is(err, vfs.ErrLocked) {
+		if _, err := New(vfs.OS(), 10).LockDataDir(dir); !errors.Is(err, vfs.ErrLocked) {
 			t.Fatalf("try %d: got %v", try, err)
 		}
 	}

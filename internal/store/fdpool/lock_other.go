@@ -4,7 +4,7 @@ package fdpool
 
 import "io"
 
-// Guard does nothing here, so each directory's lock takes a descriptor.
-func (*FS) Guard(string) (io.Closer, error) { return io.NopCloser(nil), nil }
+// LockDataDir does nothing here, so each directory's lock takes a descriptor.
+func (*FS) LockDataDir(string) (io.Closer, error) { return io.NopCloser(nil), nil }
 
 func isUnlocked(string) (bool, error) { return false, nil }

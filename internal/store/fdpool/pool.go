@@ -38,7 +38,7 @@ type FS struct {
 	OnSync func(took time.Duration)
 
 	limit     int
-	lockedDir string // the directory that Guard has locked, or ""
+	lockedDir string // the directory that LockDataDir has locked, or ""
 
 	// naming keeps a file from being opened, unpinned, while its name is taken away. It is
 	// held to change a name, and shared to open one. Removing a large file takes long, so

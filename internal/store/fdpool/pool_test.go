@@ -181,7 +181,7 @@ func shareDescriptors(t *testing.T) {
 	}
 }
 
-func TestTheGuardAndOtherWritersKeepEachOtherOut(t *testing.T) {
+func TestTheDataDirLockAndOtherWritersKeepEachOtherOut(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("each directory has its own lock")
 	}
@@ -189,14 +189,14 @@ func TestTheGuardAndOtherWritersKeepEachOtherOut(t *testing.T) {
 	early, err := partition.Open(filepath.Join(dir, "early"), partition.Options{})
 	must(t, err)
 	defer early.Close()
-	guard, err := pool.Guard(dir)
+	lock, err := pool.LockDataDir(dir)
 	must(t, err)
 	_, ours := pool.Lock(filepath.Join(dir, "early"))
 	_, theirs := partition.Open(filepath.Join(dir, "late"), partition.Options{})
 	if !errors.Is(ours, vfs.ErrLocked) || !errors.Is(theirs, partition.ErrLocked) {
 		t.Fatalf("got %v and %v", ours, theirs)
 	}
-	must(t, guard.Close())
+	must(t, lock.Close())
 	late, err := partition.Open(filepath.Join(dir, "late"), partition.Options{})
 	must(t, err)
 	must(t, late.Close())

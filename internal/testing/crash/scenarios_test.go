@@ -31,7 +31,7 @@ const smallSegment = 230
 var (
 	roomy  = partition.Options{}
 	small  = partition.Options{SegmentBytes: smallSegment}
-	lazy   = partition.Options{SegmentBytes: smallSegment, NoSync: true}
+	unsynced   = partition.Options{SegmentBytes: smallSegment, NoSync: true}
 	ageing = withPolicy(small, retention.Policy{MaxAge: time.Hour})
 	// merging rolls by age, so that several segments fit in one.
 	merging = withPolicy(partition.Options{SegmentAge: time.Minute}, retention.Policy{Compact: true, TombstoneAge: time.Hour, KeyMapBytes: 4096})
@@ -64,15 +64,15 @@ var scenarios = []scenario{
 	{name: "append together", opts: roomy, setup: do(put("a")), steps: do(putTogether("ab c+ de"), put("f"))},
 	{name: "enqueue", opts: roomy, setup: do(put("a")), steps: do(enqueueTogether("ab c+ de"), enqueueThen("f", closeLog))},
 	{name: "write a caller's batch", opts: roomy, setup: do(put("a")), steps: do(copyAfter(0, "b+++++++++++"), put("c"))},
-	{name: "write a caller's batch without sync", opts: lazy, setup: do(put("a")), steps: do(copyAfter(0, "bc"), copyAfter(0, "de"), put("f"))},
-	{name: "copy with gaps", opts: lazy, setup: do(put("a")),
+	{name: "write a caller's batch without sync", opts: unsynced, setup: do(put("a")), steps: do(copyAfter(0, "bc"), copyAfter(0, "de"), put("f"))},
+	{name: "copy with gaps", opts: unsynced, setup: do(put("a")),
 		steps: do(copyAfter(2, "b"), put("cd"), copyAfter(segment.MaxSpan+1, "e"), put("f"))},
-	{name: "turn syncs on and off", opts: lazy, setup: do(put("a")),
-		steps: do(put("b+"), enqueueThen("c", reconfigure(roomy)), put("d"), reconfigure(lazy), put("e"), reconfigure(small))},
+	{name: "turn syncs on and off", opts: unsynced, setup: do(put("a")),
+		steps: do(put("b+"), enqueueThen("c", reconfigure(roomy)), put("d"), reconfigure(unsynced), put("e"), reconfigure(small))},
 	{name: "close and wake", opts: roomy, setup: do(put("a+a+a+ b")), steps: do(closeLog, put("c"), closeLog)},
 
 	{name: "roll", opts: small, setup: do(put("ab cd")), steps: do(put("ab"), put("cd"), put("ab"), holds(0, 10, 3))},
-	{name: "roll without sync", opts: lazy, setup: do(put("ab cd")), steps: do(put("ab cd ab"), holds(0, 10, 3))},
+	{name: "roll without sync", opts: unsynced, setup: do(put("ab cd")), steps: do(put("ab cd ab"), holds(0, 10, 3))},
 	{name: "roll at rest", opts: small, setup: do(put("ab cd"), closeLog), steps: do(put("ab"), holds(0, 6, 2))},
 	{name: "roll in a transaction", opts: small, setup: do(produce("ab"), put("cd")),
 		steps: do(put("ab"), produce(""), closeLog, put("cd"), holds(0, 8, 3))},
@@ -80,19 +80,19 @@ var scenarios = []scenario{
 
 	{name: "truncate before", opts: small, setup: do(threeSegments),
 		steps: do(truncateBefore(1), truncateBefore(9), holds(9, 1, 1), truncateBefore(10), put("a"))},
-	{name: "truncate before unsynced", opts: lazy, setup: do(put("ab")), steps: do(put("cd"), truncateBefore(3), holds(3, 1, 1))},
+	{name: "truncate before unsynced", opts: unsynced, setup: do(put("ab")), steps: do(put("cd"), truncateBefore(3), holds(3, 1, 1))},
 	{name: "truncate between batches", opts: small, setup: do(put("ab cd")), steps: do(truncateFrom(2), put("ef"))},
 	{name: "truncate inside a batch", opts: roomy, setup: do(put("ab c+d+e+ f")), steps: do(truncateFrom(4), put("g"), truncateFrom(3))},
 	{name: "truncate in a gap", opts: small, setup: gapped, steps: do(truncateFrom(4), holds(0, 2, 2), put("e"))},
 	{name: "truncate in the last segment's gap", opts: roomy, setup: do(put("ab"), copyAfter(3, "cd")), steps: do(truncateFrom(3), holds(0, 2, 2))},
 	{name: "truncate across segments", opts: small, setup: do(threeSegments, offline(addKafkaFiles)),
 		steps: do(truncateFrom(1), holds(0, 1, 1), put("ef gh"))},
-	{name: "truncate at a segment", opts: lazy, setup: do(threeSegments),
+	{name: "truncate at a segment", opts: unsynced, setup: do(threeSegments),
 		steps: do(enqueueThen("c", truncateFrom(4)), holds(0, 4, 2), put("e"))},
 	{name: "truncate everything", opts: small, setup: do(threeSegments, truncateBefore(4)),
 		steps: do(truncateFrom(4), holds(4, 0, 1), put("e"))},
 	{name: "reset up", opts: small, setup: do(threeSegments), steps: do(reset(100), put("a"))},
-	{name: "reset down", opts: lazy, setup: do(threeSegments, truncateBefore(5), offline(addKafkaFiles)), steps: do(reset(2), put("a"))},
+	{name: "reset down", opts: unsynced, setup: do(threeSegments, truncateBefore(5), offline(addKafkaFiles)), steps: do(reset(2), put("a"))},
 
 	{name: "expire by size", opts: withPolicy(small, retention.Policy{MaxBytes: 200}), setup: do(threeSegments, put("cd ab")),
 		steps: do(clean, holds(8, 6, 2))},
@@ -104,7 +104,7 @@ var scenarios = []scenario{
 		steps: do(clean, holds(0, 3, 2))},
 	{name: "take a policy while open", opts: partition.Options{SegmentAge: time.Minute}, setup: overwritten,
 		steps: do(reconfigure(merging), clean, holds(0, 5, 2))},
-	{name: "compact unsynced", opts: withPolicy(lazy, merging.Retention), setup: do(put("ab cd")), steps: do(put("ab"), clean)},
+	{name: "compact unsynced", opts: withPolicy(unsynced, merging.Retention), setup: do(put("ab cd")), steps: do(put("ab"), clean)},
 
 	{name: "rebuild indexes", opts: small, setup: slices.Concat(gapped, do(offline(remove(segment.IndexExt, segment.TimeIndexExt)))),
 		steps: do(read, put("e"))},
