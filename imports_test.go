@@ -80,3 +80,14 @@ func TestTheLibraryLinksOnlyWhatItNeeds(t *testing.T) {
 		}
 	}
 }
+
+func TestPurePackagesReachNoRaftAndNoServer(t *testing.T) {
+	for _, pure := range []string{"cluster/metadata", "replica/isr", "replica/producers", "coordinator/group", "coordinator/txn", "kafka/kerrors", "kafka/records"} {
+		reached := goList(t, "-deps", "./internal/"+pure)
+		for _, banned := range []string{"github.com/hashicorp/raft", module + "/internal/kafka/wire", module + "/internal/cluster/peer", module + "/partition"} {
+			if slices.Contains(reached, banned) {
+				t.Errorf("internal/%s reaches %s", pure, banned)
+			}
+		}
+	}
+}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/kauri/kauri/internal/coordinator"
 	"github.com/kauri/kauri/internal/coordinator/group"
+	"github.com/kauri/kauri/internal/coordinator/statemachine"
 	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/wire"
 )
@@ -33,7 +34,7 @@ func (a groupAPI) offsetCommit(_ *wire.Call, request *kmsg.OffsetCommitRequest) 
 
 // beginCommit gives a commit to its group, and returns what waits for the response. transaction is
 // nil outside one.
-func (a groupAPI) beginCommit(request *kmsg.OffsetCommitRequest, transaction *coordinator.Transaction) func(context.Context) *kmsg.OffsetCommitResponse {
+func (a groupAPI) beginCommit(request *kmsg.OffsetCommitRequest, transaction *statemachine.Transaction) func(context.Context) *kmsg.OffsetCommitResponse {
 	wait := coordinator.Begin(a.Groups, a.Groups.PartitionFor(request.Group),
 		func(m *group.Machine, now time.Time, reply func(*kmsg.OffsetCommitResponse)) {
 			reply(m.Commit(now, request, transaction))

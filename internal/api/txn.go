@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kauri/kauri/internal/coordinator"
+	"github.com/kauri/kauri/internal/coordinator/statemachine"
 	"github.com/kauri/kauri/internal/coordinator/txn"
 	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/records"
@@ -95,7 +96,7 @@ func (a txnAPI) initProducerID(call *wire.Call, request *kmsg.InitProducerIDRequ
 	return &kmsg.InitProducerIDResponse{ErrorCode: codeFor(err, request.Version >= 4), ProducerID: given.ID, ProducerEpoch: given.Epoch}
 }
 
-func (a txnAPI) addToTransaction(ctx context.Context, id string, p txn.Producer, partitions ...txn.Partition) error {
+func (a txnAPI) addToTransaction(ctx context.Context, id string, p txn.Producer, partitions ...records.TopicPartition) error {
 	return a.inTransaction(ctx, id, func(m *txn.Machine, now time.Time, _ int64) error { return m.Add(now, id, p, partitions) })
 }
 
@@ -121,11 +122,11 @@ func authorizeAddPartitionsToTxn(c caller, request *kmsg.AddPartitionsToTxnReque
 func (a txnAPI) addPartitionsToTxn(call *wire.Call, request *kmsg.AddPartitionsToTxnRequest) *kmsg.AddPartitionsToTxnResponse {
 	image := a.Image()
 	exists := func(topic string, index int32) bool { return image.Partition(image.Ref(topic, index)) != nil }
-	var partitions []txn.Partition
+	var partitions []records.TopicPartition
 	var err error
 	for _, topic := range request.Topics {
 		for _, index := range topic.Partitions {
-			partitions = append(partitions, txn.Partition{Topic: topic.Topic, Index: index})
+			partitions = append(partitions, records.TopicPartition{Topic: topic.Topic, Index: index})
 			if !exists(topic.Topic, index) {
 				err = kerr.OperationNotAttempted
 			}
@@ -160,7 +161,7 @@ func (a txnAPI) addOffsetsToTxn(call *wire.Call, request *kmsg.AddOffsetsToTxnRe
 	topic, err := topicAPI(a).internalTopic(call.Context, records.OffsetsTopic)
 	if err == nil {
 		err = a.addToTransaction(call.Context, request.TransactionalID, txn.Producer{ID: request.ProducerID, Epoch: request.ProducerEpoch},
-			txn.Partition{Topic: topic.Name, Index: records.PartitionFor(request.Group, len(topic.Partitions))})
+			records.TopicPartition{Topic: topic.Name, Index: records.PartitionFor(request.Group, len(topic.Partitions))})
 	}
 	return &kmsg.AddOffsetsToTxnResponse{ErrorCode: codeFor(err, request.Version >= 2)}
 }
@@ -213,8 +214,8 @@ func (a txnAPI) txnOffsetCommit(call *wire.Call, request *kmsg.TxnOffsetCommitRe
 }
 
 // verifyOffsets checks the write to __consumer_offsets with the transaction's coordinator.
-func (a txnAPI) verifyOffsets(ctx context.Context, request *kmsg.TxnOffsetCommitRequest) (*coordinator.Transaction, error) {
-	e := txnWrite{Partition: txn.Partition{Topic: records.OffsetsTopic, Index: a.Groups.PartitionFor(request.Group)}}
+func (a txnAPI) verifyOffsets(ctx context.Context, request *kmsg.TxnOffsetCommitRequest) (*statemachine.Transaction, error) {
+	e := txnWrite{TopicPartition: records.TopicPartition{Topic: records.OffsetsTopic, Index: a.Groups.PartitionFor(request.Group)}}
 	var err error
 	if e.replica, err = a.replica(topicRef{name: e.Topic}, e.Index); err != nil {
 		return nil, kerr.NotCoordinator
@@ -223,7 +224,7 @@ func (a txnAPI) verifyOffsets(ctx context.Context, request *kmsg.TxnOffsetCommit
 		return nil, kerr.InvalidProducerIDMapping
 	}
 	a.verify(ctx, request.TransactionalID, txn.Producer{ID: request.ProducerID, Epoch: request.ProducerEpoch}, request.Version >= 5, []*txnWrite{&e})
-	return &coordinator.Transaction{Producer: record.Producer{ID: request.ProducerID, Epoch: request.ProducerEpoch}, Verified: e.verified},
+	return &statemachine.Transaction{Producer: record.Producer{ID: request.ProducerID, Epoch: request.ProducerEpoch}, Verified: e.verified},
 		asWriteError(e.err, kerr.CoordinatorLoadInProgress, request.Version >= 4)
 }
 

@@ -13,6 +13,8 @@ import (
 	"github.com/kauri/kauri/internal/coordinator/txn"
 	"github.com/kauri/kauri/internal/coordinator/txn/markers"
 	"github.com/kauri/kauri/internal/kafka/kerrors"
+	"github.com/kauri/kauri/internal/kafka/patterns"
+	"github.com/kauri/kauri/internal/kafka/records"
 	"github.com/kauri/kauri/internal/kafka/wire"
 	"github.com/kauri/kauri/internal/store/kafkadir"
 	"github.com/kauri/kauri/record"
@@ -61,7 +63,7 @@ func authorizeListTransactions(c caller, _ *kmsg.ListTransactionsRequest, handle
 
 func (a txnAPI) listTransactions(call *wire.Call, request *kmsg.ListTransactionsRequest) *kmsg.ListTransactionsResponse {
 	text := orEmpty(request.TransactionalIDPattern)
-	pattern, err := wire.CompilePattern(text)
+	pattern, err := patterns.Compile(text)
 	if err != nil {
 		return &kmsg.ListTransactionsResponse{ErrorCode: kerr.InvalidRegularExpression.Code}
 	}
@@ -140,14 +142,14 @@ func authorizeWriteTxnMarkers(c caller, request *kmsg.WriteTxnMarkersRequest, ha
 	if c.may(kmsg.ACLOperationClusterAction, theCluster) || c.need(opAlter, theCluster) == nil {
 		return handle()
 	}
-	return markers.Answer(request, func(_ txn.Producer, _ record.Marker, partitions []txn.Partition) []error {
+	return markers.Answer(request, func(_ txn.Producer, _ record.Marker, partitions []records.TopicPartition) []error {
 		return slices.Repeat([]error{kerr.ClusterAuthorizationFailed}, len(partitions))
 	})
 }
 
 // writeTxnMarkers lets an operator abort a transaction that hangs. Only a coordinator commits.
 func (a txnAPI) writeTxnMarkers(call *wire.Call, request *kmsg.WriteTxnMarkersRequest) *kmsg.WriteTxnMarkersResponse {
-	return markers.Answer(request, func(p txn.Producer, marker record.Marker, partitions []txn.Partition) []error {
+	return markers.Answer(request, func(p txn.Producer, marker record.Marker, partitions []records.TopicPartition) []error {
 		if marker.Commit {
 			return slices.Repeat([]error{kerr.ClusterAuthorizationFailed}, len(partitions))
 		}

@@ -29,7 +29,7 @@ import (
 
 // A txnWrite is a partition that a producer is about to write to in a transaction.
 type txnWrite struct {
-	txn.Partition
+	records.TopicPartition
 	replica *replica.Replica
 
 	verified *producers.Guard // nil if the transaction is already open there
@@ -42,10 +42,10 @@ func (a txnAPI) verify(ctx context.Context, id string, p txn.Producer, add bool,
 	// Both steps are then taken again. That happens once at most, and the last round finds nothing to ask.
 	for range 3 {
 		var asking []*txnWrite
-		var partitions []txn.Partition
+		var partitions []records.TopicPartition
 		for _, e := range writes {
 			if guard, needed := e.replica.NeedsVerifying(p.ID, p.Epoch); needed && e.err == nil && (e.verified == nil || *e.verified != guard) {
-				e.verified, asking, partitions = &guard, append(asking, e), append(partitions, e.Partition)
+				e.verified, asking, partitions = &guard, append(asking, e), append(partitions, e.TopicPartition)
 			}
 		}
 		if asking == nil {
@@ -61,7 +61,7 @@ func (a txnAPI) verify(ctx context.Context, id string, p txn.Producer, add bool,
 const betweenBrokersVersion = 4
 
 // askCoordinator adds or verifies partitions, wherever the transaction's coordinator is.
-func (a txnAPI) askCoordinator(ctx context.Context, id string, p txn.Producer, add bool, partitions []txn.Partition) []error {
+func (a txnAPI) askCoordinator(ctx context.Context, id string, p txn.Producer, add bool, partitions []records.TopicPartition) []error {
 	leader := a.Self.ID
 	if topic := a.Image().Topic(records.TransactionsTopic); topic != nil {
 		leader = topic.Partitions[records.PartitionFor(id, len(topic.Partitions))].Leader
@@ -88,12 +88,12 @@ func (a txnAPI) askCoordinator(ctx context.Context, id string, p txn.Producer, a
 func (a txnAPI) addOrVerifyForPeer(call *wire.Call, request *kmsg.AddPartitionsToTxnRequest) *kmsg.AddPartitionsToTxnResponse {
 	image, response := a.Image(), kmsg.NewPtrAddPartitionsToTxnResponse()
 	for _, asked := range request.Transactions {
-		var partitions []txn.Partition
+		var partitions []records.TopicPartition
 		known := true
 		for _, topic := range asked.Topics {
 			for _, index := range topic.Partitions {
 				exists := image.Partition(image.Ref(topic.Topic, index)) != nil
-				partitions, known = append(partitions, txn.Partition{Topic: topic.Topic, Index: index}), known && exists
+				partitions, known = append(partitions, records.TopicPartition{Topic: topic.Topic, Index: index}), known && exists
 			}
 		}
 		// A partition that is not known here would be taken for deleted, and get no marker.
@@ -113,7 +113,7 @@ func (a txnAPI) addOrVerifyForPeer(call *wire.Call, request *kmsg.AddPartitionsT
 }
 
 // addOrVerify adds or verifies partitions at this broker's own coordinator.
-func (a txnAPI) addOrVerify(ctx context.Context, id string, p txn.Producer, add bool, partitions []txn.Partition) []error {
+func (a txnAPI) addOrVerify(ctx context.Context, id string, p txn.Producer, add bool, partitions []records.TopicPartition) []error {
 	errs := make([]error, len(partitions))
 	err := a.inTransaction(ctx, id, func(m *txn.Machine, now time.Time, _ int64) error {
 		if add {

@@ -1,3 +1,19 @@
+// Package coordinator runs state machines on the partitions of a compacted topic:
+// the group coordinator on __consumer_offsets, and the transaction coordinator on
+// __transaction_state. Each partition that this broker leads has one state machine, which
+// is built by replaying the partition's log.
+//
+// A machine does no I/O and reads no clock. It is given one event at a time, such as a
+// request or a deadline, and leaves the records to store in a journal. This package
+// appends them, waits for the ISR, and only then lets the replies go.
+//
+// These things always hold:
+//
+//   - No client hears of a state until every record that led to it is committed. So a
+//     read, too, waits for the writes before it.
+//   - If a record may have been lost, the machine is thrown away and built again from
+//     the log. Clients that were waiting get an error that makes them look for the
+//     coordinator again.
 package coordinator
 
 import (
@@ -11,6 +27,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/kauri/kauri/internal/coordinator/statemachine"
 	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/records"
 	"github.com/kauri/kauri/internal/kafka/retry"
@@ -34,11 +51,11 @@ type Lease struct {
 	Context   context.Context
 	Partition int32
 	Epoch     int32 // the partition's leader epoch, which Kafka calls the coordinator epoch
-	Journal   *Journal
+	Journal   *statemachine.Journal
 }
 
 // A Coordinator has a machine for each partition of a topic that this broker leads.
-type Coordinator[M Machine] struct {
+type Coordinator[M statemachine.Machine] struct {
 	newMachine func(Lease) M
 	logger     *slog.Logger
 	running    sync.WaitGroup
@@ -49,7 +66,7 @@ type Coordinator[M Machine] struct {
 }
 
 // New returns a coordinator that leads nothing.
-func New[M Machine](logger *slog.Logger, newMachine func(Lease) M) *Coordinator[M] {
+func New[M statemachine.Machine](logger *slog.Logger, newMachine func(Lease) M) *Coordinator[M] {
 	return &Coordinator[M]{newMachine: newMachine, logger: logger, shards: map[int32]*shard[M]{}}
 }
 
@@ -148,12 +165,12 @@ func (c *Coordinator[M]) loadedShard(partition int32) (*shard[M], error) {
 // Begin gives an event to a partition's machine, which answers by calling reply once,
 // then or during a later event. Begin returns a function that waits until the answer is
 // committed. If that function's context ends first, the event may still take effect.
-func Begin[M Machine, R any](c *Coordinator[M], partition int32, event func(m M, now time.Time, reply func(R))) func(context.Context) (R, error) {
+func Begin[M statemachine.Machine, R any](c *Coordinator[M], partition int32, event func(m M, now time.Time, reply func(R))) func(context.Context) (R, error) {
 	s, err := c.loadedShard(partition)
 	return begin(s, err, event)
 }
 
-func begin[M Machine, R any](s *shard[M], err error, event func(m M, now time.Time, reply func(R))) func(context.Context) (R, error) {
+func begin[M statemachine.Machine, R any](s *shard[M], err error, event func(m M, now time.Time, reply func(R))) func(context.Context) (R, error) {
 	answer := make(chan R, 1)
 	if err == nil {
 		reply := func(result R) { s.journal.Then(func() { answer <- result }) }
@@ -177,17 +194,17 @@ func begin[M Machine, R any](s *shard[M], err error, event func(m M, now time.Ti
 }
 
 // Ask is [Begin] followed by the wait for the answer.
-func Ask[M Machine, R any](ctx context.Context, c *Coordinator[M], partition int32, event func(m M, now time.Time, reply func(R))) (R, error) {
+func Ask[M statemachine.Machine, R any](ctx context.Context, c *Coordinator[M], partition int32, event func(m M, now time.Time, reply func(R))) (R, error) {
 	return Begin(c, partition, event)(ctx)
 }
 
 // Do is Ask for an event that is answered at once.
-func Do[M Machine, R any](ctx context.Context, c *Coordinator[M], partition int32, event func(m M, now time.Time) R) (R, error) {
+func Do[M statemachine.Machine, R any](ctx context.Context, c *Coordinator[M], partition int32, event func(m M, now time.Time) R) (R, error) {
 	return Ask(ctx, c, partition, func(m M, now time.Time, reply func(R)) { reply(event(m, now)) })
 }
 
 // Try is Do for an event that only succeeds or fails.
-func Try[M Machine](ctx context.Context, c *Coordinator[M], partition int32, event func(m M, now time.Time) error) error {
+func Try[M statemachine.Machine](ctx context.Context, c *Coordinator[M], partition int32, event func(m M, now time.Time) error) error {
 	refusal, err := Do(ctx, c, partition, event)
 	return cmp.Or(err, refusal)
 }

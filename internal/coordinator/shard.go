@@ -8,6 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/kauri/kauri/internal/coordinator/statemachine"
 	"github.com/kauri/kauri/internal/kafka/records"
 	"github.com/kauri/kauri/internal/replica"
 	"github.com/kauri/kauri/internal/replica/producers"
@@ -39,7 +40,7 @@ const (
 	maxBatchBytes = 16 << 20
 )
 
-type shard[M Machine] struct {
+type shard[M statemachine.Machine] struct {
 	owner  *Coordinator[M]
 	index  int32
 	led    Led
@@ -49,7 +50,7 @@ type shard[M Machine] struct {
 
 	mu      iolock.Mutex // guards the rest, and is held while an append waits for the disk
 	machine M
-	journal Journal
+	journal statemachine.Journal
 	// uncommitted are the writes that wait for the ISR. While there are any, awaitCommits runs.
 	uncommitted []*write
 	timer       *time.Timer
@@ -103,7 +104,7 @@ func (s *shard[M]) apply(batch record.Batch) error {
 	if s.lease.Err() != nil {
 		return errElsewhere
 	}
-	producer := int64(NoProducer)
+	producer := int64(statemachine.NoProducer)
 	if batch.Transactional() {
 		producer = batch.Producer().ID
 	}
@@ -136,7 +137,7 @@ func (s *shard[M]) run(event func(now time.Time)) error {
 	now := time.Now()
 	event(now)
 	effects := s.journal
-	s.journal = Journal{}
+	s.journal = statemachine.Journal{}
 	if err := s.store(effects.Done, nil, false); err != nil {
 		s.cancel()
 		return errUnavailable
@@ -178,7 +179,7 @@ func runAll(actions []func()) {
 }
 
 // store appends records, and applies them too if they were only proposed.
-func (s *shard[M]) store(records []record.Record, transaction *Transaction, apply bool) error {
+func (s *shard[M]) store(records []record.Record, transaction *statemachine.Transaction, apply bool) error {
 	var opts record.Options
 	var verified *producers.Guard
 	if transaction != nil {

@@ -11,7 +11,6 @@ import (
 
 	"github.com/kauri/kauri/internal/coordinator"
 	"github.com/kauri/kauri/internal/coordinator/group"
-	"github.com/kauri/kauri/internal/coordinator/txn"
 	"github.com/kauri/kauri/internal/kafka/records"
 )
 
@@ -87,7 +86,7 @@ func (r *Sources) collectCluster(s scrape) {
 }
 
 // collectReplicas also returns the high watermarks, from which groups' lag is counted.
-func (r *Sources) collectReplicas(s scrape) map[txn.Partition]int64 {
+func (r *Sources) collectReplicas(s scrape) map[records.TopicPartition]int64 {
 	of := func(name, help string) func(int64, ...string) {
 		return s.series("partition_"+name, help, "topic", "partition")
 	}
@@ -95,14 +94,14 @@ func (r *Sources) collectReplicas(s scrape) map[txn.Partition]int64 {
 	inSync, lag := of("in_sync_replicas", "The size of the ISR, at the leader."), of("follower_lag", "The most offsets by which a follower trails, at the leader.")
 	passes, dropped := of("compactions_total", "Passes of compaction."), of("compacted_records_total", "Records that they dropped.")
 	var short, stalled, offline int64
-	ends := map[txn.Partition]int64{}
+	ends := map[records.TopicPartition]int64{}
 	for _, replica := range r.Replicas.Statuses() {
 		labels := []string{replica.Topic, strconv.Itoa(int(replica.Index))}
 		offline += count(replica.Offline)
 		if replica.Offline {
 			continue
 		}
-		ends[txn.Partition{Topic: replica.Topic, Index: replica.Index}] = replica.HighWatermark
+		ends[records.TopicPartition{Topic: replica.Topic, Index: replica.Index}] = replica.HighWatermark
 		size(replica.Log.Bytes, labels...)
 		end(replica.HighWatermark, labels...)
 		if replica.Compacts {
@@ -121,7 +120,7 @@ func (r *Sources) collectReplicas(s scrape) map[txn.Partition]int64 {
 	return ends
 }
 
-func (r *Sources) collectGroups(s scrape, ends map[txn.Partition]int64) {
+func (r *Sources) collectGroups(s scrape, ends map[records.TopicPartition]int64) {
 	committed := s.series("group_committed_offset", "A group's offset, at its coordinator.", "group", "topic", "partition")
 	lag := s.series("group_lag", "The offsets from there to the end, if this node has a replica.", "group", "topic", "partition")
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
@@ -134,7 +133,7 @@ func (r *Sources) collectGroups(s scrape, ends map[txn.Partition]int64) {
 		for _, o := range offsets {
 			labels := []string{asLabel(o.Group), asLabel(o.Topic), strconv.Itoa(int(o.Index))}
 			committed(o.Offset, labels...)
-			if end, here := ends[txn.Partition{Topic: o.Topic, Index: o.Index}]; here {
+			if end, here := ends[records.TopicPartition{Topic: o.Topic, Index: o.Index}]; here {
 				lag(max(end-o.Offset, 0), labels...)
 			}
 		}

@@ -6,20 +6,20 @@ import (
 	"slices"
 	"time"
 
-	"github.com/kauri/kauri/internal/coordinator"
+	"github.com/kauri/kauri/internal/coordinator/statemachine"
 	"github.com/kauri/kauri/record"
 )
 
 // A World is a machine, its log and its time. It panics on a record that the
 // machine cannot apply.
-type World[M coordinator.Machine] struct {
+type World[M statemachine.Machine] struct {
 	Machine M
 	Now     time.Time
 	// Full makes proposals fail.
 	Full bool
 
-	build   func(*coordinator.Journal) M
-	journal coordinator.Journal
+	build   func(*statemachine.Journal) M
+	journal statemachine.Journal
 	log     []entry
 	next    int64
 }
@@ -31,7 +31,7 @@ type entry struct {
 }
 
 // New returns a world whose machine has loaded an empty log.
-func New[M coordinator.Machine](build func(*coordinator.Journal) M) *World[M] {
+func New[M statemachine.Machine](build func(*statemachine.Journal) M) *World[M] {
 	w := &World[M]{Now: time.UnixMilli(1_800_000_000_000), build: build}
 	w.Restart(false)
 	return w
@@ -41,14 +41,14 @@ func New[M coordinator.Machine](build func(*coordinator.Journal) M) *World[M] {
 func (w *World[M]) Do(event func(m M)) bool {
 	event(w.Machine)
 	effects := w.journal
-	w.journal = coordinator.Journal{}
+	w.journal = statemachine.Journal{}
 	for _, r := range effects.Done {
-		w.append(entry{Record: r, producer: coordinator.NoProducer})
+		w.append(entry{Record: r, producer: statemachine.NoProducer})
 	}
 	if w.Full && len(effects.Proposed) > 0 {
 		return false
 	}
-	producer := int64(coordinator.NoProducer)
+	producer := int64(statemachine.NoProducer)
 	if effects.Transaction != nil {
 		producer = effects.Transaction.Producer.ID
 	}

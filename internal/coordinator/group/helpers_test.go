@@ -12,8 +12,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/kauri/kauri/internal/cluster/metadata"
-	"github.com/kauri/kauri/internal/coordinator"
 	"github.com/kauri/kauri/internal/coordinator/coordinatortest"
+	"github.com/kauri/kauri/internal/coordinator/statemachine"
 	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/settings"
 	_ "github.com/kauri/kauri/internal/testing/seeded"
@@ -72,7 +72,7 @@ func newWorld(t rapid.TB, overrides settings.Values) *world {
 	}
 	w, ids := &world{answered: func(string, kmsg.Response) {}}, 0
 	w.create("t", 7)
-	w.World = coordinatortest.New(func(journal *coordinator.Journal) *Machine {
+	w.World = coordinatortest.New(func(journal *statemachine.Journal) *Machine {
 		return New(Config{
 			Groups: broker.Groups, Journal: journal, OffsetRetention: func() time.Duration { return broker.Expiry.Offsets },
 			Image: func() *metadata.Image { return w.image }, NewID: func() string { ids++; return fmt.Sprintf("%04d", ids) },

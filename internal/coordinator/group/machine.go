@@ -27,7 +27,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kauri/kauri/internal/cluster/metadata"
-	"github.com/kauri/kauri/internal/coordinator"
+	"github.com/kauri/kauri/internal/coordinator/statemachine"
 	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/records"
 	"github.com/kauri/kauri/internal/settings"
@@ -46,7 +46,7 @@ const (
 // Config is what a Machine needs.
 type Config struct {
 	settings.Groups
-	Journal *coordinator.Journal
+	Journal *statemachine.Journal
 	// Image returns the latest metadata.
 	Image func() *metadata.Image
 	// OffsetRetention returns offsets.retention.minutes, which the cluster may change at any time.
@@ -65,7 +65,7 @@ type Client struct {
 type Machine struct {
 	config Config
 	groups map[string]*group
-	timers coordinator.Timers // by group id; a timer may fire before its group has anything due
+	timers statemachine.Timers // by group id; a timer may fire before its group has anything due
 	// inTransaction lists the groups in which each producer has offsets pending.
 	inTransaction map[int64][]*group
 	nextSweep     time.Time // for expired offsets
@@ -79,8 +79,8 @@ type group struct {
 	classic  *classicGroup
 	consumer *consumerGroup
 
-	offsets        map[topicPartition]offset
-	pendingOffsets map[int64]map[topicPartition]offset // of open transactions, by producer id
+	offsets        map[records.TopicPartition]offset
+	pendingOffsets map[int64]map[records.TopicPartition]offset // of open transactions, by producer id
 	emptySince     time.Time
 }
 
@@ -125,7 +125,7 @@ func New(config Config) *Machine {
 func (m *Machine) ensure(id string) *group {
 	g := m.groups[id]
 	if g == nil {
-		g = &group{Machine: m, id: id, offsets: map[topicPartition]offset{}}
+		g = &group{Machine: m, id: id, offsets: map[records.TopicPartition]offset{}}
 		m.groups[id] = g
 	}
 	return g

@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kauri/kauri/internal/cluster/metadata"
-	"github.com/kauri/kauri/internal/coordinator"
+	"github.com/kauri/kauri/internal/coordinator/statemachine"
 	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/records"
 )
@@ -23,8 +23,6 @@ import (
 // maxCommitBytes keeps the records of one commit within one batch.
 const maxCommitBytes = 8 << 20
 
-type topicPartition = records.TopicPartition
-
 type offset struct {
 	offset      int64
 	leaderEpoch int32
@@ -35,7 +33,7 @@ type offset struct {
 	record      int64 // the offset of its record in __consumer_offsets
 }
 
-func (g *group) applyOffset(at topicPartition, v *kmsg.OffsetCommitValue, record, producer int64) {
+func (g *group) applyOffset(at records.TopicPartition, v *kmsg.OffsetCommitValue, record, producer int64) {
 	if v == nil {
 		delete(g.offsets, at)
 		for _, offsets := range g.pendingOffsets {
@@ -53,15 +51,15 @@ func (g *group) applyOffset(at topicPartition, v *kmsg.OffsetCommitValue, record
 			o.topicID = topic.ID
 		}
 	}
-	if producer == coordinator.NoProducer {
+	if producer == statemachine.NoProducer {
 		g.offsets[at] = o
 		return
 	}
 	if g.pendingOffsets == nil {
-		g.pendingOffsets = map[int64]map[topicPartition]offset{}
+		g.pendingOffsets = map[int64]map[records.TopicPartition]offset{}
 	}
 	if g.pendingOffsets[producer] == nil {
-		g.pendingOffsets[producer] = map[topicPartition]offset{}
+		g.pendingOffsets[producer] = map[records.TopicPartition]offset{}
 		g.inTransaction[producer] = append(g.inTransaction[producer], g)
 	}
 	g.pendingOffsets[producer][at] = o
@@ -83,7 +81,7 @@ func (m *Machine) EndTransaction(producer int64, commit bool) {
 }
 
 // Commit answers OffsetCommit, or TxnOffsetCommit if a transaction is given.
-func (m *Machine) Commit(now time.Time, q *kmsg.OffsetCommitRequest, transaction *coordinator.Transaction) *kmsg.OffsetCommitResponse {
+func (m *Machine) Commit(now time.Time, q *kmsg.OffsetCommitRequest, transaction *statemachine.Transaction) *kmsg.OffsetCommitResponse {
 	refusal := cmp.Or(m.admit(q.Group), m.checkCommitter(now, q, transaction != nil), checkCommitSize(q))
 	response, image := new(kmsg.OffsetCommitResponse), m.config.Image()
 	m.config.Journal.Transaction = transaction
@@ -106,14 +104,14 @@ func (m *Machine) Commit(now time.Time, q *kmsg.OffsetCommitRequest, transaction
 			if q.Version <= 4 && q.RetentionTimeMillis != -1 { // only version 1 of the value has an expiry time
 				value.Version, value.ExpireTimestamp = 1, now.UnixMilli()+min(q.RetentionTimeMillis, 1<<62)
 			}
-			m.config.Journal.Propose(offsetKey(q.Group, topicPartition{Topic: topic.Topic, Index: p.Partition}), value.AppendTo(nil))
+			m.config.Journal.Propose(offsetKey(q.Group, records.TopicPartition{Topic: topic.Topic, Index: p.Partition}), value.AppendTo(nil))
 		}
 		response.Topics = append(response.Topics, answer)
 	}
 	return response
 }
 
-func offsetKey(group string, at topicPartition) []byte {
+func offsetKey(group string, at records.TopicPartition) []byte {
 	return records.Key{Kind: records.KindOffset, Group: group, TopicPartition: at}.Encode()
 }
 
@@ -156,12 +154,12 @@ func (m *Machine) checkCommitter(now time.Time, q *kmsg.OffsetCommitRequest, tra
 }
 
 // live returns a committed offset, unless it is of a topic that has been deleted.
-func (g *group) live(at topicPartition, image *metadata.Image) (offset, bool) {
+func (g *group) live(at records.TopicPartition, image *metadata.Image) (offset, bool) {
 	o, ok := g.offsets[at]
 	return o, ok && !image.WasDeleted(o.topicID)
 }
 
-func (g *group) isPending(at topicPartition) bool {
+func (g *group) isPending(at records.TopicPartition) bool {
 	for _, offsets := range g.pendingOffsets {
 		if _, ok := offsets[at]; ok {
 			return true
@@ -180,17 +178,17 @@ func (m *Machine) FetchOffsets(q *kmsg.OffsetFetchRequestGroup, requireStable bo
 			return response
 		}
 	}
-	var asked []topicPartition
+	var asked []records.TopicPartition
 	if q.Topics == nil {
-		asked = slices.DeleteFunc(slices.SortedFunc(maps.Keys(g.offsets), topicPartition.Compare), func(at topicPartition) bool {
+		asked = slices.DeleteFunc(slices.SortedFunc(maps.Keys(g.offsets), records.TopicPartition.Compare), func(at records.TopicPartition) bool {
 			_, live := g.live(at, image)
 			return !live
 		})
 	}
-	seen := map[topicPartition]bool{}
+	seen := map[records.TopicPartition]bool{}
 	for _, topic := range q.Topics {
 		for _, index := range topic.Partitions {
-			if at := (topicPartition{Topic: topic.Topic, Index: index}); !seen[at] {
+			if at := (records.TopicPartition{Topic: topic.Topic, Index: index}); !seen[at] {
 				seen[at], asked = true, append(asked, at)
 			}
 		}
@@ -223,7 +221,9 @@ func (g *group) subscriptions() (topics map[string]bool, known bool) {
 	return nil, true
 }
 
-func (g *group) deleteOffset(at topicPartition) { g.config.Journal.Propose(offsetKey(g.id, at), nil) }
+func (g *group) deleteOffset(at records.TopicPartition) {
+	g.config.Journal.Propose(offsetKey(g.id, at), nil)
+}
 
 // DeleteOffsets answers OffsetDelete, which may not touch a topic that a member subscribes to.
 func (m *Machine) DeleteOffsets(q *kmsg.OffsetDeleteRequest) *kmsg.OffsetDeleteResponse {
@@ -238,11 +238,11 @@ func (m *Machine) DeleteOffsets(q *kmsg.OffsetDeleteRequest) *kmsg.OffsetDeleteR
 	if !known {
 		return &kmsg.OffsetDeleteResponse{ErrorCode: kerr.NonEmptyGroup.Code}
 	}
-	response, deleted := new(kmsg.OffsetDeleteResponse), map[topicPartition]bool{}
+	response, deleted := new(kmsg.OffsetDeleteResponse), map[records.TopicPartition]bool{}
 	for _, topic := range q.Topics {
 		answer, exists := kmsg.OffsetDeleteResponseTopic{Topic: topic.Topic}, m.config.Image().Topic(topic.Topic)
 		for _, p := range topic.Partitions {
-			at, code := topicPartition{Topic: topic.Topic, Index: p.Partition}, int16(0)
+			at, code := records.TopicPartition{Topic: topic.Topic, Index: p.Partition}, int16(0)
 			switch _, stored := g.offsets[at]; {
 			case exists == nil || p.Partition < 0 || int(p.Partition) >= len(exists.Partitions):
 				code = kerr.UnknownTopicOrPartition.Code
@@ -270,7 +270,7 @@ func (m *Machine) sweep(now time.Time) {
 	for _, g := range sortedValues(m.groups) {
 		subscribed, known := g.subscriptions()
 		kept := len(g.offsets)
-		for _, at := range slices.SortedFunc(maps.Keys(g.offsets), topicPartition.Compare) {
+		for _, at := range slices.SortedFunc(maps.Keys(g.offsets), records.TopicPartition.Compare) {
 			if o := g.offsets[at]; image.WasDeleted(o.topicID) || known && !subscribed[at.Topic] && !g.isPending(at) && g.expired(o, now) {
 				g.deleteOffset(at)
 				kept--
@@ -305,7 +305,7 @@ func (m *Machine) DeleteGroup(id string) error {
 	for _, offsets := range g.pendingOffsets {
 		all = slices.AppendSeq(all, maps.Keys(offsets))
 	}
-	slices.SortFunc(all, topicPartition.Compare)
+	slices.SortFunc(all, records.TopicPartition.Compare)
 	for _, at := range slices.Compact(all) {
 		g.deleteOffset(at)
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kauri/kauri/internal/cluster/metadata"
-	"github.com/kauri/kauri/internal/coordinator"
+	"github.com/kauri/kauri/internal/coordinator/statemachine"
 	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/records"
 	"github.com/kauri/kauri/internal/testing/scenario"
@@ -140,9 +140,9 @@ func (s *story) commit() {
 	q.Generation = int32(s.Int(s.Option("generation", s.Option("epoch", fmt.Sprint(q.Generation)))))
 	offset := kmsg.OffsetCommitRequestTopicPartition{Offset: int64(s.Int(s.Option("offset", "")))}
 	q.Topics = []kmsg.OffsetCommitRequestTopic{{Topic: "t", Partitions: []kmsg.OffsetCommitRequestTopicPartition{offset}}}
-	api, transaction := "OffsetCommit", (*coordinator.Transaction)(nil)
+	api, transaction := "OffsetCommit", (*statemachine.Transaction)(nil)
 	if id := s.Option("producer", ""); id != "" {
-		api, transaction = "TxnOffsetCommit", &coordinator.Transaction{Producer: record.Producer{ID: int64(s.Int(id))}}
+		api, transaction = "TxnOffsetCommit", &statemachine.Transaction{Producer: record.Producer{ID: int64(s.Int(id))}}
 	}
 	var code int16
 	if !s.Do(func(m *Machine) { code = m.Commit(s.Now, q, transaction).Topics[0].Partitions[0].ErrorCode }) {

@@ -10,7 +10,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/kauri/kauri/internal/cluster/metadata"
-	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/kafka/patterns"
 )
 
 // A Viewer limits a regular expression to the topics that a member's ACLs let it describe.
@@ -47,7 +47,7 @@ func compile(pattern string) (*regexp.Regexp, error) {
 	if pattern == "" {
 		return nil, nil
 	}
-	return wire.CompilePattern(pattern)
+	return patterns.Compile(pattern)
 }
 
 // matches reports whether a topic is named, or the pattern matches its whole name, as in Kafka.

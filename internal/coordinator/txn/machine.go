@@ -30,7 +30,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/coordinator"
+	"github.com/kauri/kauri/internal/coordinator/statemachine"
 	"github.com/kauri/kauri/internal/kafka/records"
 	"github.com/kauri/kauri/internal/settings"
 	"github.com/kauri/kauri/record"
@@ -54,7 +54,7 @@ const (
 // Config is what a Machine needs.
 type Config struct {
 	settings.Transactions
-	Journal *coordinator.Journal
+	Journal *statemachine.Journal
 	// IDExpiry returns transactional.id.expiration.ms, which the cluster may change at any time.
 	IDExpiry func() time.Duration
 	// Finish starts to write a decision's markers, and has [Machine.Complete] called when
@@ -71,22 +71,19 @@ type Producer struct {
 // NoProducer is what a client has before its first InitProducerId.
 var NoProducer = Producer{none, none}
 
-// A Partition is a partition that a transaction may write to.
-type Partition = records.TopicPartition
-
 // A Decision is a transaction whose outcome is stored.
 type Decision struct {
 	ID         string // the transactional id
 	Producer   Producer
 	Commit     bool
-	Partitions []Partition
+	Partitions []records.TopicPartition
 }
 
 // A Machine has the transactional ids of one partition.
 type Machine struct {
 	config Config
 	byID   map[string]*entry
-	timers coordinator.Timers
+	timers statemachine.Timers
 }
 
 // state is what is stored of a transactional id.
@@ -94,8 +91,8 @@ type state struct {
 	Producer
 	status           kmsg.TransactionState
 	timeoutMillis    int32
-	partitions       []Partition // sorted
-	started, updated int64       // Unix milliseconds
+	partitions       []records.TopicPartition // sorted
+	started, updated int64                    // Unix milliseconds
 
 	// When the epochs of a producer id run out, a new producer id follows it. nextID
 	// holds the new id while the markers of the old one are written; afterwards
@@ -172,10 +169,10 @@ func (m *Machine) Apply(r *record.Record, _ int64) error {
 	}
 	for _, topic := range v.Topics {
 		for _, index := range topic.Partitions {
-			e.partitions = append(e.partitions, Partition{Topic: topic.Topic, Index: index})
+			e.partitions = append(e.partitions, records.TopicPartition{Topic: topic.Topic, Index: index})
 		}
 	}
-	slices.SortFunc(e.partitions, Partition.Compare)
+	slices.SortFunc(e.partitions, records.TopicPartition.Compare)
 	m.timers.Set(id, m.deadline(e))
 	if !e.deciding() {
 		for _, wake := range e.waiting {

@@ -8,8 +8,9 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/kauri/kauri/internal/coordinator"
 	"github.com/kauri/kauri/internal/coordinator/coordinatortest"
+	"github.com/kauri/kauri/internal/coordinator/statemachine"
+	"github.com/kauri/kauri/internal/kafka/records"
 	"github.com/kauri/kauri/internal/settings"
 	_ "github.com/kauri/kauri/internal/testing/seeded"
 )
@@ -29,7 +30,7 @@ type world struct {
 
 func newWorld(t rapid.TB) *world {
 	w := &world{t: t, onDecision: func(Decision) {}}
-	w.World = coordinatortest.New(func(journal *coordinator.Journal) *Machine {
+	w.World = coordinatortest.New(func(journal *statemachine.Journal) *Machine {
 		w.decided = nil
 		return New(Config{
 			Transactions: settings.Transactions{MaxTimeout: time.Hour},
@@ -78,7 +79,9 @@ func (w *world) start() Producer {
 }
 
 func (w *world) add(p Producer, index int32) error {
-	return w.try(func(m *Machine, _ int64) error { return m.Add(w.Now, "id", p, []Partition{{Topic: "t", Index: index}}) })
+	return w.try(func(m *Machine, _ int64) error {
+		return m.Add(w.Now, "id", p, []records.TopicPartition{{Topic: "t", Index: index}})
+	})
 }
 
 func (w *world) end(p Producer, commit bool) error {

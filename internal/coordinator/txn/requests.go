@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kauri/kauri/internal/kafka/kerrors"
+	"github.com/kauri/kauri/internal/kafka/records"
 )
 
 const (
@@ -85,29 +86,29 @@ func (m *Machine) current(id string, p Producer) (*entry, error) {
 	}
 }
 
-func (e *entry) has(p Partition) bool {
-	_, found := slices.BinarySearchFunc(e.partitions, p, Partition.Compare)
+func (e *entry) has(p records.TopicPartition) bool {
+	_, found := slices.BinarySearchFunc(e.partitions, p, records.TopicPartition.Compare)
 	return found && e.status == ongoing
 }
 
 // Add answers AddPartitionsToTxn, and begins a transaction if none is open.
-func (m *Machine) Add(now time.Time, id string, p Producer, partitions []Partition) error {
+func (m *Machine) Add(now time.Time, id string, p Producer, partitions []records.TopicPartition) error {
 	e, err := m.current(id, p)
-	if err != nil || !slices.ContainsFunc(partitions, func(p Partition) bool { return !e.has(p) }) {
+	if err != nil || !slices.ContainsFunc(partitions, func(p records.TopicPartition) bool { return !e.has(p) }) {
 		return err
 	}
 	next := e.state
 	if e.status != ongoing {
 		next.status, next.partitions, next.started = ongoing, nil, now.UnixMilli()
 	}
-	next.partitions = slices.Compact(slices.SortedFunc(slices.Values(slices.Concat(next.partitions, partitions)), Partition.Compare))
+	next.partitions = slices.Compact(slices.SortedFunc(slices.Values(slices.Concat(next.partitions, partitions)), records.TopicPartition.Compare))
 	m.propose(now, id, next)
 	return nil
 }
 
 // Verify checks that a partition belongs to the open transaction (KIP-890). A write to
 // any other would never get a marker, and would hold back the last stable offset.
-func (m *Machine) Verify(id string, p Producer, partition Partition) error {
+func (m *Machine) Verify(id string, p Producer, partition records.TopicPartition) error {
 	e, err := m.current(id, p)
 	if err == nil && !e.has(partition) {
 		return kerr.TransactionAbortable

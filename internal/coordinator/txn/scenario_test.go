@@ -8,6 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/kauri/kauri/internal/kafka/records"
 	"github.com/kauri/kauri/internal/testing/scenario"
 )
 
@@ -52,8 +53,8 @@ func (s *story) producer() Producer {
 	return p
 }
 
-func (s *story) partition() Partition {
-	return Partition{Topic: "t", Index: int32(s.Int(s.Option("partition", "0")))}
+func (s *story) partition() records.TopicPartition {
+	return records.TopicPartition{Topic: "t", Index: int32(s.Int(s.Option("partition", "0")))}
 }
 
 func (s *story) print(api string, err error, details string) {

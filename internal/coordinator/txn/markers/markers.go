@@ -64,17 +64,17 @@ func (w *Writer) Finish(lease coordinator.Lease, d txn.Decision) {
 
 // send writes a marker to partitions, at all their leaders at once, and returns the
 // partitions that still need it. A partition that has been deleted needs none.
-func (w *Writer) send(ctx context.Context, p txn.Producer, marker record.Marker, partitions []txn.Partition) (left []txn.Partition) {
-	image, byLeader := w.Member.Image(), map[int32][]txn.Partition{}
+func (w *Writer) send(ctx context.Context, p txn.Producer, marker record.Marker, partitions []records.TopicPartition) (left []records.TopicPartition) {
+	image, byLeader := w.Member.Image(), map[int32][]records.TopicPartition{}
 	for _, partition := range partitions {
 		if role := image.Partition(image.Ref(partition.Topic, partition.Index)); role != nil {
 			byLeader[role.Leader] = append(byLeader[role.Leader], partition)
 		}
 	}
-	failed := make(chan []txn.Partition, len(byLeader))
+	failed := make(chan []records.TopicPartition, len(byLeader))
 	for leader, led := range byLeader {
 		go func() {
-			var again []txn.Partition
+			var again []records.TopicPartition
 			for i, err := range w.sendTo(ctx, leader, p, marker, led) {
 				// INVALID_PRODUCER_EPOCH means that the partition has had a marker of a later epoch.
 				if err != nil && !errors.Is(err, kerr.InvalidProducerEpoch) {
@@ -93,7 +93,7 @@ func (w *Writer) send(ctx context.Context, p txn.Producer, marker record.Marker,
 // Begin appends a marker to partitions that this broker leads, and returns what waits until it is
 // committed on each. A marker for __consumer_offsets goes through the group coordinator, which
 // must then apply or drop the transaction's offsets.
-func (w *Writer) Begin(p txn.Producer, marker record.Marker, partitions []txn.Partition) (wait func(context.Context) []error) {
+func (w *Writer) Begin(p txn.Producer, marker record.Marker, partitions []records.TopicPartition) (wait func(context.Context) []error) {
 	errs, waits := make([]error, len(partitions)), make([]func(context.Context) error, len(partitions))
 	replicas := make([]*replica.Replica, len(partitions))
 	for i, partition := range partitions {
@@ -121,13 +121,13 @@ func (w *Writer) Begin(p txn.Producer, marker record.Marker, partitions []txn.Pa
 
 // Answer calls write for each marker of a WriteTxnMarkers request, and puts the errors of its
 // partitions into a response.
-func Answer(request *kmsg.WriteTxnMarkersRequest, write func(txn.Producer, record.Marker, []txn.Partition) []error) *kmsg.WriteTxnMarkersResponse {
+func Answer(request *kmsg.WriteTxnMarkersRequest, write func(txn.Producer, record.Marker, []records.TopicPartition) []error) *kmsg.WriteTxnMarkersResponse {
 	response := kmsg.NewPtrWriteTxnMarkersResponse()
 	for _, m := range request.Markers {
-		var partitions []txn.Partition
+		var partitions []records.TopicPartition
 		for _, topic := range m.Topics {
 			for _, index := range topic.Partitions {
-				partitions = append(partitions, txn.Partition{Topic: topic.Topic, Index: index})
+				partitions = append(partitions, records.TopicPartition{Topic: topic.Topic, Index: index})
 			}
 		}
 		errs := slices.Repeat([]error{kerr.InvalidRequest}, len(partitions))

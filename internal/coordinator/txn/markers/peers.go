@@ -12,6 +12,7 @@ import (
 
 	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/coordinator/txn"
+	"github.com/kauri/kauri/internal/kafka/records"
 	"github.com/kauri/kauri/internal/kafka/wire"
 	"github.com/kauri/kauri/internal/store/iolock"
 	"github.com/kauri/kauri/record"
@@ -44,7 +45,7 @@ func (s stamp) compare(other stamp) int {
 }
 
 // sendTo writes a marker to the partitions of one leader, and returns an error or nil for each.
-func (w *Writer) sendTo(ctx context.Context, leader int32, p txn.Producer, marker record.Marker, partitions []txn.Partition) []error {
+func (w *Writer) sendTo(ctx context.Context, leader int32, p txn.Producer, marker record.Marker, partitions []records.TopicPartition) []error {
 	if leader == w.Member.Self.ID {
 		return w.Begin(p, marker, partitions)(ctx)
 	}
@@ -68,7 +69,7 @@ func (w *Writer) sendTo(ctx context.Context, leader int32, p txn.Producer, marke
 	return errs
 }
 
-func (w *Writer) leaderEpochs(partitions []txn.Partition) []int32 {
+func (w *Writer) leaderEpochs(partitions []records.TopicPartition) []int32 {
 	image, epochs := w.Member.Image(), make([]int32, len(partitions))
 	for i, partition := range partitions {
 		if p := image.Partition(image.Ref(partition.Topic, partition.Index)); p != nil {
@@ -86,7 +87,7 @@ func (w *Writer) AnswerPeer(call *wire.Call, request *kmsg.WriteTxnMarkersReques
 			_ = json.Unmarshal(value, &sent) // without a stamp, no leader epoch matches
 		}
 	})
-	return Answer(request, func(p txn.Producer, marker record.Marker, partitions []txn.Partition) []error {
+	return Answer(request, func(p txn.Producer, marker record.Marker, partitions []records.TopicPartition) []error {
 		var wait func(context.Context) []error
 		w.fence.unlessLate(sent, func() {
 			if slices.Equal(sent.LeaderEpochs, w.leaderEpochs(partitions)) {

@@ -1,20 +1,6 @@
-// Package coordinator runs state machines on the partitions of a compacted topic:
-// the group coordinator on __consumer_offsets, and the transaction coordinator on
-// __transaction_state. Each partition that this broker leads has one [Machine], which
-// is built by replaying the partition's log.
-//
-// A machine does no I/O and reads no clock. It is given one event at a time, such as a
-// request or a deadline, and leaves the records to store in a [Journal]. This package
-// appends them, waits for the ISR, and only then lets the replies go.
-//
-// These things always hold:
-//
-//   - No client hears of a state until every record that led to it is committed. So a
-//     read, too, waits for the writes before it.
-//   - If a record may have been lost, the machine is thrown away and built again from
-//     the log. Clients that were waiting get an error that makes them look for the
-//     coordinator again.
-package coordinator
+// Package statemachine is the contract between package coordinator and the pure state
+// machines that it runs. It lets them be built and tested without a log or a server.
+package statemachine
 
 import (
 	"time"

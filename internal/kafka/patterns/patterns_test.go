@@ -1,4 +1,4 @@
-package wire
+package patterns
 
 import (
 	"strings"
@@ -13,7 +13,7 @@ func TestAPatternIsBoundedOnceCompiled(t *testing.T) {
 		strings.Repeat("a", maxPatternBytes+1):     false,
 		"(":                                        false,
 	} {
-		if _, err := CompilePattern(pattern); (err == nil) != sound {
+		if _, err := Compile(pattern); (err == nil) != sound {
 			t.Errorf("%.40s: %v", pattern, err)
 		}
 	}

@@ -1,4 +1,5 @@
-package wire
+// Package patterns compiles the regular expressions that clients send, as in a subscription.
+package patterns
 
 import (
 	"errors"
@@ -14,9 +15,9 @@ const (
 	maxRepeatedSteps = 4 << 10
 )
 
-// CompilePattern compiles a client's regular expression in bounded memory, to
+// Compile compiles a client's regular expression in bounded memory, to
 // find the longest match.
-func CompilePattern(pattern string) (*regexp.Regexp, error) {
+func Compile(pattern string) (*regexp.Regexp, error) {
 	if len(pattern) > maxPatternBytes {
 		return nil, fmt.Errorf("a regular expression can have at most %d bytes", maxPatternBytes)
 	}
