@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -21,7 +20,7 @@ import (
 	"github.com/kauri/kauri/vfs"
 )
 
-// A plug is one node's way into a network. Once it is pulled, nothing passes in either direction.
+// A plug is one node's way into a network. Once it is pulled, the node is silent.
 type plug struct {
 	*network.Memory
 	pulled atomic.Bool
@@ -57,7 +56,7 @@ type pluggedConn struct {
 
 func (c pluggedConn) Write(data []byte) (int, error) {
 	if c.plug.pulled.Load() {
-		return 0, errors.Join(syscall.ECONNRESET, c.Close())
+		return len(data), nil
 	}
 	return c.Conn.Write(data)
 }
