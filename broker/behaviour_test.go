@@ -15,6 +15,7 @@ import (
 
 	"github.com/kauri/kauri/broker/brokertest"
 	"github.com/kauri/kauri/index"
+	"github.com/kauri/kauri/internal/testing/slow"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/segment"
 )
@@ -178,6 +179,7 @@ func openFiles(t *testing.T) int {
 
 // TestMain checks that no goroutine is left.
 func TestThreeHundredBrokersAtOnceLeaveNothingBehind(t *testing.T) {
+	slow.Test(t)
 	const count = 300
 	t.Run("warm up", func(t *testing.T) { brokertest.Start(t) }) // the runtime keeps a few files
 	before := openFiles(t)

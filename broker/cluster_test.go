@@ -23,6 +23,7 @@ import (
 	"github.com/kauri/kauri/broker"
 	"github.com/kauri/kauri/broker/brokertest"
 	"github.com/kauri/kauri/internal/cluster/peer/peertest"
+	"github.com/kauri/kauri/internal/testing/slow"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/vfs"
 )
@@ -37,6 +38,7 @@ type fleet struct {
 }
 
 func startFleet(t *testing.T, settings ...string) *fleet {
+	slow.Test(t)
 	t.Parallel()
 	f := &fleet{t: t, network: peertest.NewNetwork(t), brokers: make([]*broker.Broker, 3)}
 	var voters []string
@@ -365,6 +367,7 @@ func TestAWipedFounderDoesNotStartASecondCluster(t *testing.T) {
 }
 
 func TestALoneNodeGrowsIntoAClusterAndIsDrained(t *testing.T) {
+	slow.Test(t)
 	t.Parallel()
 	r := startRig(t, "offsets.topic.num.partitions=2", "transaction.state.log.num.partitions=1")
 	r.create("t", 1)
@@ -418,6 +421,7 @@ func TestALoneNodeGrowsIntoAClusterAndIsDrained(t *testing.T) {
 }
 
 func TestABrokertestClusterStopsAndRestartsItsNodes(t *testing.T) {
+	slow.Test(t)
 	t.Parallel()
 	cluster := brokertest.StartCluster(t, 3, brokertest.Topic("t", 1))
 	producer := franz(t, cluster.Addrs()[0], kgo.SeedBrokers(cluster.Addrs()...))

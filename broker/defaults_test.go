@@ -16,6 +16,7 @@ import (
 	"github.com/kauri/kauri/broker"
 	"github.com/kauri/kauri/internal/cluster/peer/peertest"
 	"github.com/kauri/kauri/internal/kafka/wire/wiretest"
+	"github.com/kauri/kauri/internal/testing/slow"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/vfs"
 )
@@ -190,6 +191,7 @@ func TestTheLogSaysWhatAStartKeepsLessOf(t *testing.T) {
 }
 
 func TestAGrownNodeKeepsItsRecordsOnEveryReplica(t *testing.T) {
+	slow.Test(t)
 	t.Parallel()
 	first := peertest.FreeAddress(t)
 	f := &fleet{t: t, brokers: make([]*broker.Broker, 3)}

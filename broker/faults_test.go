@@ -17,6 +17,7 @@ import (
 
 	"github.com/kauri/kauri/broker"
 	"github.com/kauri/kauri/internal/store/manifest"
+	"github.com/kauri/kauri/internal/testing/slow"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/vfs"
 )
@@ -142,6 +143,7 @@ func TestAFailedSyncIsNeverAcknowledgedAndThePartitionComesBack(t *testing.T) {
 
 // The power goes at every change of the disk, from the first start on.
 func TestAPowerCutAnywhereLosesNothingAcknowledged(t *testing.T) {
+	slow.Test(t)
 	type cut struct {
 		disk *vfs.Memory
 		done int

@@ -19,6 +19,7 @@ import (
 
 	"github.com/kauri/kauri/broker/brokertest"
 	"github.com/kauri/kauri/internal/kafka/wire/wiretest"
+	"github.com/kauri/kauri/internal/testing/slow"
 	"github.com/kauri/kauri/vfs"
 )
 
@@ -130,6 +131,7 @@ func TestEachGroupGetsEachRecordOnce(t *testing.T) {
 }
 
 func TestAJoinPausesOnlyWhatMovesAndARestartNothing(t *testing.T) {
+	slow.Test(t)
 	for name, protocol := range protocols {
 		t.Run(name, func(t *testing.T) {
 			b := groupBroker(t, 6)

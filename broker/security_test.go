@@ -25,6 +25,7 @@ import (
 	"github.com/kauri/kauri/internal/kafka/wire/wiretest"
 	"github.com/kauri/kauri/internal/security/auth"
 	"github.com/kauri/kauri/internal/security/auth/authtest"
+	"github.com/kauri/kauri/internal/testing/slow"
 	"github.com/kauri/kauri/vfs"
 )
 
@@ -112,6 +113,7 @@ func loadTLS(t testing.TB, files auth.Files) *tls.Config {
 }
 
 func TestMutualTLS(t *testing.T) {
+	slow.Test(t)
 	authority := authtest.NewAuthority(t)
 	keystore := authority.Issue("first")
 	b, log := startWith(t, "SSL", "ssl.keystore.location="+keystore, "ssl.truststore.location="+authority.File, "listener.name.ssl.ssl.client.auth=required",
@@ -157,6 +159,7 @@ func TestMutualTLS(t *testing.T) {
 }
 
 func TestASecuredCluster(t *testing.T) {
+	slow.Test(t)
 	authority := authtest.NewAuthority(t)
 	node, options := authority.Issue("node"), []brokertest.Option{brokertest.Topic("t", 1)}
 	for name, value := range map[string]string{
@@ -190,6 +193,7 @@ func TestASecuredCluster(t *testing.T) {
 }
 
 func TestAnOpenNodePortMustBeAskedFor(t *testing.T) {
+	slow.Test(t)
 	free, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
 	must(t, free.Close())

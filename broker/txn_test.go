@@ -13,6 +13,7 @@ import (
 
 	"github.com/kauri/kauri/broker/brokertest"
 	"github.com/kauri/kauri/internal/kafka/wire/wiretest"
+	"github.com/kauri/kauri/internal/testing/slow"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/vfs"
 )
@@ -317,6 +318,7 @@ func TestCompactionAndDeletionKeepTransactionsRight(t *testing.T) {
 }
 
 func TestADecidedTransactionIsCompletedAfterAnyCrash(t *testing.T) {
+	slow.Test(t)
 	underBothProtocols(t, func(t *testing.T, second bool) {
 		r := startRig(t, "offsets.topic.num.partitions=1", "transaction.state.log.num.partitions=1")
 		r.create("t", 3)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/kauri/kauri/internal/testing/slow"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/retention"
@@ -222,6 +223,7 @@ func TestTheBatchLimitIsExact(t *testing.T) {
 }
 
 func TestCompressionNeverTakesABatchOverTheLimit(t *testing.T) {
+	slow.Sweep(t)
 	const limit = 200 << 10
 	noise := make([]byte, limit)
 	noError(t, errOf(rand.NewChaCha8([32]byte{}).Read(noise)))

@@ -16,6 +16,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"github.com/kauri/kauri/internal/testing/slow"
 	"github.com/kauri/kauri/raftlog"
 	"github.com/kauri/kauri/vfs"
 )
@@ -129,6 +130,7 @@ func (c *cluster) commit(command string) *node {
 }
 
 func TestThreeNodesKeepWhatTheyCommitted(t *testing.T) {
+	slow.Test(t)
 	for seed := range uint64(3) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) { runCluster(&cluster{T: t}, rand.New(rand.NewPCG(seed, 0))) })

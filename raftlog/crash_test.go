@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/kauri/kauri/internal/testing/slow"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/raftlog"
 	"github.com/kauri/kauri/vfs"
@@ -113,6 +114,7 @@ func cutPowerEverywhere(skip func(vfs.Op) bool) (states int, wrong error) {
 }
 
 func TestPowerCutAtEveryOperation(t *testing.T) {
+	slow.Sweep(t)
 	states, err := cutPowerEverywhere(func(vfs.Op) bool { return false })
 	must(t, err)
 	t.Log(states, "crash states")
@@ -127,6 +129,7 @@ func TestMissingStableSyncsAreNoticed(t *testing.T) {
 }
 
 func TestEveryOperationFails(t *testing.T) {
+	slow.Sweep(t)
 	for _, fault := range []error{syscall.EIO, syscall.ENOSPC} {
 		for victim := 0; ; victim++ {
 			disk, calls := vfs.NewMemory(), 0

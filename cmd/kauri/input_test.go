@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/kauri/kauri/broker/brokertest"
+	"github.com/kauri/kauri/internal/testing/slow"
 	"github.com/kauri/kauri/internal/tool/terminal"
 )
 
@@ -54,6 +55,7 @@ func TestAFailureDoesNotWaitForMoreInput(t *testing.T) {
 }
 
 func TestDeliveryNamesABrokerThatHasGone(t *testing.T) {
+	slow.Test(t)
 	address := closedAddress(t)
 	d, err := (&cluster{address: address}).newDelivery(time.Second)
 	check(t, err)

@@ -17,6 +17,7 @@ import (
 	"github.com/kauri/kauri/broker/brokertest"
 	"github.com/kauri/kauri/internal/kafka/wire/wiretest"
 	"github.com/kauri/kauri/internal/security/auth/authtest"
+	"github.com/kauri/kauri/internal/testing/slow"
 	"github.com/kauri/kauri/vfs"
 )
 
@@ -45,6 +46,7 @@ type stageKey struct{}
 
 // Each script has a broker of its own, and gives $B to every command to reach it.
 func TestScripts(t *testing.T) {
+	slow.Test(t)
 	testscript.Run(t, testscript.Params{
 		Dir: "testdata/script",
 		Setup: func(env *testscript.Env) error {

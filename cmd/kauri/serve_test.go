@@ -22,6 +22,7 @@ import (
 	"github.com/kauri/kauri/broker"
 	"github.com/kauri/kauri/internal/cluster/peer/peertest"
 	"github.com/kauri/kauri/internal/kafka/wire/wiretest"
+	"github.com/kauri/kauri/internal/testing/slow"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/record"
 )
@@ -180,6 +181,7 @@ func TestTopicsAreMadeOnceAndNeverChanged(t *testing.T) {
 }
 
 func TestThreeNodesMakeTheSameTopicsAtOnce(t *testing.T) {
+	slow.Test(t)
 	voters := fmt.Sprintf("1@%s,2@%s,3@%s", peertest.FreeAddress(t), peertest.FreeAddress(t), peertest.FreeAddress(t))
 	var nodes errgroup.Group
 	var addresses [3]string

@@ -16,6 +16,7 @@ import (
 
 	"github.com/kauri/kauri/broker/brokertest"
 	"github.com/kauri/kauri/internal/security/auth/authtest"
+	"github.com/kauri/kauri/internal/testing/slow"
 )
 
 // startOnPipe runs kauri with its standard output and error on one pipe, and returns
@@ -57,6 +58,7 @@ func awaitLine(t *testing.T, lines *bufio.Scanner, text string) string {
 }
 
 func TestSIGTERMEndsAConsumerWhoseOutputIsBlockedAndCommitsNothingUnprinted(t *testing.T) {
+	slow.Test(t)
 	t.Parallel()
 	brokers := "--brokers=" + brokertest.Start(t, brokertest.Topic("t", 1)).Addr()
 	produce := exec.CommandContext(t.Context(), "kauri", "produce", "t", brokers)
@@ -73,6 +75,7 @@ func TestSIGTERMEndsAConsumerWhoseOutputIsBlockedAndCommitsNothingUnprinted(t *t
 }
 
 func TestSIGTERMStopsABrokerWhoseLogIsBlocked(t *testing.T) {
+	slow.Test(t)
 	t.Parallel()
 	server, log, writer := startOnPipe(t, "serve", "--listen", "127.0.0.1:0")
 	awaitLine(t, bufio.NewScanner(log), "msg=serving")

@@ -22,6 +22,7 @@ import (
 
 	"github.com/kauri/kauri/internal/kafka/wire/wiretest"
 	"github.com/kauri/kauri/internal/store/fdpool"
+	"github.com/kauri/kauri/internal/testing/slow"
 	"github.com/kauri/kauri/vfs"
 	"github.com/kauri/kauri/zerocopy"
 )
@@ -163,6 +164,7 @@ func TestProducesOverlapAndOtherRequestsWaitForThem(t *testing.T) {
 }
 
 func TestAStalledClientHoldsUpNoOther(t *testing.T) {
+	slow.Test(t)
 	s, address := start(t, nil, acceptAll)
 	frame := wiretest.Frame(produceOf(8<<20), 1)
 	onlyClaims, hoards := wiretest.Dial(t, address), wiretest.Dial(t, address)

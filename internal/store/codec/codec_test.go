@@ -16,6 +16,8 @@ import (
 	"github.com/klauspost/compress/zstd"
 	"github.com/pierrec/lz4/v4"
 	"go.uber.org/goleak"
+
+	"github.com/kauri/kauri/internal/testing/slow"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -97,6 +99,7 @@ func allocatedBy(f func()) uint64 {
 }
 
 func TestRoundTripAtTheLimit(t *testing.T) {
+	slow.Sweep(t)
 	for _, f := range framings {
 		for _, size := range []int{2, 100, 4096, 32 << 10, 64<<10 + 1, 700_000, 3 << 20} {
 			want := text(size)

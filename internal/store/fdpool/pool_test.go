@@ -15,6 +15,7 @@ import (
 	"pgregory.net/rapid"
 
 	_ "github.com/kauri/kauri/internal/testing/seeded"
+	"github.com/kauri/kauri/internal/testing/slow"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/vfs"
@@ -114,6 +115,7 @@ func TestASyncThatFailsOnTheWayOutIsNotForgotten(t *testing.T) {
 }
 
 func TestARenameWithoutADescriptorSparesTheFile(t *testing.T) {
+	slow.Test(t)
 	pool := New(vfs.NewMemory(), 1)
 	a, err := pool.Create("/a")
 	must(t, err)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/kauri/kauri/broker"
 	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/testing/slow"
 	"github.com/kauri/kauri/vfs"
 )
 
@@ -84,6 +85,7 @@ func (s *simulated) cutPower(seed uint64) {
 }
 
 func TestPowerCutsEverywhereLoseNothing(t *testing.T) {
+	slow.Test(t)
 	s := startSimulated(newCluster(t))
 	w := s.startWork()
 	for range *powerCuts {
@@ -98,6 +100,7 @@ func TestPowerCutsEverywhereLoseNothing(t *testing.T) {
 }
 
 func TestPlantedFaultsAreCaught(t *testing.T) {
+	slow.Test(t)
 	for name, planted := range map[string]struct {
 		want   []anomaly
 		before func(*cluster)

@@ -17,6 +17,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 
+	"github.com/kauri/kauri/internal/testing/slow"
 	"github.com/kauri/kauri/record"
 )
 
@@ -186,6 +187,7 @@ var faults = map[string]func(p *processes, w *workload, id int32){
 }
 
 func TestProcessesKeepEveryPromiseThroughFaults(t *testing.T) {
+	slow.Sweep(t)
 	p := newProcesses(t)
 	p.startAll()
 	w, kinds, met := p.startWork(), slices.Sorted(maps.Keys(faults)), map[string]int{}

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/kauri/kauri/internal/testing/slow"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/segment"
 	"github.com/kauri/kauri/vfs"
@@ -51,6 +52,7 @@ func checkTornTail(t *testing.T, f files, want state, debris []byte, stride int)
 }
 
 func TestATornTailOfAnyLengthIsCut(t *testing.T) {
+	slow.Sweep(t)
 	t.Parallel()
 	f, want, batch := unacknowledged(t, "b")
 	for length := range batch {

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"github.com/kauri/kauri/internal/testing/slow"
 	"github.com/kauri/kauri/vfs"
 )
 
@@ -98,6 +99,7 @@ func (tr *trial) moments() (moments []*moment, err error) {
 }
 
 func TestPowerCutAtEveryOperation(t *testing.T) {
+	slow.Sweep(t)
 	t.Parallel()
 	eachScenario(t, func(tr *trial) error { return tr.cutEverywhere(effort(4, 150)) })
 }
@@ -127,6 +129,7 @@ var sequels = []step{
 
 // A killed process leaves unsynced changes that read back as if they were safe.
 func TestKillAtEveryOperationThenCutPower(t *testing.T) {
+	slow.Sweep(t)
 	t.Parallel()
 	eachScenario(t, func(tr *trial) error { return tr.killEverywhere(effort(1, len(sequels)), effort(8, 1), effort(1, 4)) })
 }
@@ -149,6 +152,7 @@ func (tr *trial) killEverywhere(variants, stride, seeds int) error {
 }
 
 func TestPowerCutDuringRecoveryFromAPowerCut(t *testing.T) {
+	slow.Sweep(t)
 	t.Parallel()
 	eachScenario(t, func(tr *trial) error {
 		moments, err := tr.moments()

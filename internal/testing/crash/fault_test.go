@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/kauri/kauri/internal/testing/slow"
 	"github.com/kauri/kauri/segment"
 	"github.com/kauri/kauri/vfs"
 )
@@ -36,11 +37,13 @@ var (
 )
 
 func TestEIOAtEveryOperation(t *testing.T) {
+	slow.Test(t)
 	t.Parallel()
 	eachScenario(t, func(tr *trial) error { return tr.failEverywhere(ioError) })
 }
 
 func TestENOSPCAtEveryOperation(t *testing.T) {
+	slow.Sweep(t)
 	t.Parallel()
 	eachScenario(t, func(tr *trial) error { return tr.failEverywhere(noSpace) })
 }
@@ -51,6 +54,7 @@ func TestEMFILEAtEveryOpen(t *testing.T) {
 }
 
 func TestDiskFillsAtEveryOperation(t *testing.T) {
+	slow.Sweep(t)
 	t.Parallel()
 	eachScenario(t, func(tr *trial) error { return tr.failEverywhere(diskFills) })
 }

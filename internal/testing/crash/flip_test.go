@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/kauri/kauri/internal/testing/slow"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/segment"
@@ -15,6 +16,7 @@ import (
 )
 
 func TestEveryFlippedByteIsHarmlessOrReported(t *testing.T) {
+	slow.Sweep(t)
 	t.Parallel()
 	logs := []scenario{
 		{name: "plain", opts: small, setup: do(threeSegments, put("cd"), truncateBefore(1))},

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/kauri/kauri/internal/testing/slow"
 	"github.com/kauri/kauri/vfs"
 )
 
@@ -116,6 +117,7 @@ func syncsInSource(t *testing.T) map[string]bool {
 
 // This shows that the checks can fail, and that no sync is there for nothing.
 func TestEverySyncIsMissed(t *testing.T) {
+	slow.Sweep(t)
 	t.Parallel()
 	sites := syncSites(t)
 	for _, s := range slices.SortedFunc(maps.Keys(sites), func(a, b site) int { return strings.Compare(a.String(), b.String()) }) {

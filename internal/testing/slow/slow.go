@@ -8,7 +8,7 @@ import (
 	"testing"
 )
 
-// Test skips a test under -short. It is for one that takes more than about 0.2 s.
+// Test skips a test under -short. It is for one that takes more than about a second.
 func Test(t testing.TB) {
 	t.Helper()
 	if testing.Short() {

@@ -22,6 +22,7 @@ import (
 	"github.com/kauri/kauri/internal/settings"
 	"github.com/kauri/kauri/internal/store/kafkadir"
 	"github.com/kauri/kauri/internal/store/manifest"
+	"github.com/kauri/kauri/internal/testing/slow"
 	"github.com/kauri/kauri/internal/tool/importer/kraft"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/segment"
@@ -259,11 +260,15 @@ func (k *kafka) interruptAtEachStep(orders string) {
 	}
 }
 
-func TestAnInterruptionAtAnyStep(t *testing.T) { newKafka(t).interruptAtEachStep("b c d") }
+func TestAnInterruptionAtAnyStep(t *testing.T) {
+	slow.Sweep(t)
+	newKafka(t).interruptAtEachStep("b c d")
+}
 
 var errFault = errors.New("injected fault")
 
 func TestAFailureOfAnyCall(t *testing.T) {
+	slow.Sweep(t)
 	k := newKafka(t)
 	for step := int64(1); ; step++ {
 		disk := k.disk.Clone()
@@ -331,6 +336,7 @@ func TestARefusedCopyIsMadeAgain(t *testing.T) {
 }
 
 func TestAnInterruptionWhileStaleCopiesGo(t *testing.T) {
+	slow.Sweep(t)
 	k := newKafka(t)
 	k.stopBeforeTheEnd()
 	k.segment("1/orders-0", ordersID, 2, 4, "c d e")

@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/kauri/kauri/internal/testing/slow"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/segment"
@@ -36,6 +37,7 @@ func partitionReads(dir string) (int, error) {
 }
 
 func TestEveryFlipIsJudgedAsPartitionDoes(t *testing.T) {
+	slow.Sweep(t)
 	for _, kind := range []string{"closed", "open", "unmarked"} {
 		t.Run(kind, func(t *testing.T) {
 			dir := t.TempDir()

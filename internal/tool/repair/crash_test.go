@@ -9,6 +9,7 @@ import (
 
 	"github.com/kauri/kauri/internal/store/kafkadir"
 	"github.com/kauri/kauri/internal/store/manifest"
+	"github.com/kauri/kauri/internal/testing/slow"
 	"github.com/kauri/kauri/internal/tool/repair"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/record"
@@ -133,6 +134,7 @@ func (tr *trial) powerCuts(seeds uint64, skip int) (states, syncs int, err error
 }
 
 func TestPowerCutAtEveryCall(t *testing.T) {
+	slow.Sweep(t)
 	eachTrial(t, func(t *testing.T, tr *trial) {
 		seeds := uint64(3)
 		if *thorough {
@@ -145,6 +147,7 @@ func TestPowerCutAtEveryCall(t *testing.T) {
 }
 
 func TestPowerCutsNoticeAMissingSync(t *testing.T) {
+	slow.Sweep(t)
 	eachTrial(t, func(t *testing.T, tr *trial) {
 		if !*thorough || len(tr.before) > 2 {
 			t.Skip("it runs with -thorough, on the smallest trial")
@@ -164,6 +167,7 @@ func TestPowerCutsNoticeAMissingSync(t *testing.T) {
 }
 
 func TestEveryCallFails(t *testing.T) {
+	slow.Sweep(t)
 	eachTrial(t, func(t *testing.T, tr *trial) {
 		faults := 0
 		for _, fault := range []error{syscall.EIO, syscall.ENOSPC} {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/kauri/kauri/internal/store/kafkadir"
 	"github.com/kauri/kauri/internal/store/manifest"
+	"github.com/kauri/kauri/internal/testing/slow"
 	"github.com/kauri/kauri/internal/tool/repair"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/segment"
@@ -35,6 +36,7 @@ func compacted() segments {
 }
 
 func TestFlipEveryByte(t *testing.T) {
+	slow.Sweep(t)
 	kafkas := foreign(t, varied())
 	kafkas.write(segment.Name(kafkas.end, kafkadir.SnapshotExt), nil)
 	crashed := marked(t, varied())
@@ -104,6 +106,7 @@ func lostRecords(d *disk, report repair.Report) (lost int) {
 }
 
 func TestCutAndZeroEveryStretch(t *testing.T) {
+	slow.Sweep(t)
 	cutAndZero(t, marked(t, varied()))
 	if *thorough {
 		kafkas := foreign(t, varied())
