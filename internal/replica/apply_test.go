@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/partition"
@@ -83,5 +84,24 @@ func TestALogFromElsewhereOutlivesATopicThatNeverOpenedIt(t *testing.T) {
 		release()
 		_, err = a.disk.Stat("/data/T-0/00000000000000000000.log")
 		all.must(err)
+	})
+}
+
+func TestACleaningThatOverlapsAChangeOfSettingsDeletesNothingByTheOldOnes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		all, a, _, _ := three(t, "retention.ms=1")
+		a.write("x")
+		all.converge()
+		time.Sleep(time.Second)
+		synctest.Wait()
+		isCurrent := make(chan struct{})
+		a.manager.config.MayDelete = func() bool { <-isCurrent; return true }
+		cleaned := make(chan error, 1)
+		go func() { cleaned <- a.replica().log.Clean() }()
+		synctest.Wait()
+		a.apply(metadata.SetTopicSettings{ID: topicID, Was: all.image.Topic("t").Settings, Now: map[string]string{"retention.ms": "-1"}})
+		close(isCurrent)
+		all.must(<-cleaned)
+		all.want("the log", a.log(everything), []string{"0:x"})
 	})
 }

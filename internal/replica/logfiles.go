@@ -20,6 +20,7 @@ import (
 	"github.com/kauri/kauri/internal/settings"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/record"
+	"github.com/kauri/kauri/retention"
 )
 
 // A replica's log is unopened until somebody needs it, and whoever comes first opens it:
@@ -258,14 +259,19 @@ func (f *logFiles) reconfigure() {
 	defer r.writer.lock.Unlock()
 	r.mu.Lock()
 	log, stale := r.log, f.settingsAreStale() && !r.retired
-	if stale {
-		log.settings = r.manager.logSettings(r.settings)
-	}
 	r.mu.Unlock()
 	if !stale {
 		return
 	}
-	if err := log.Reconfigure(log.settings); err != nil {
+	// The old policy must end while cleanBelow still holds it back, and the new one begin after that.
+	err := log.SetRetention(retention.Policy{})
+	if err == nil {
+		r.mu.Lock()
+		log.settings = r.manager.logSettings(r.settings)
+		r.mu.Unlock()
+		err = log.Reconfigure(log.settings)
+	}
+	if err != nil {
 		f.abandon(log, err) // opening it again brings the settings in
 	}
 }
