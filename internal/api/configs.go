@@ -48,9 +48,8 @@ func authorizeDescribeConfigs(c caller, request *kmsg.DescribeConfigsRequest, ha
 }
 
 func (a configAPI) describeConfigs(_ *wire.Call, request *kmsg.DescribeConfigsRequest) *kmsg.DescribeConfigsResponse {
-	response := kmsg.NewPtrDescribeConfigsResponse()
 	key := func(r *kmsg.DescribeConfigsRequestResource) resource { return resource{r.ResourceType, r.ResourceName} }
-	distinct(request.Resources, key, func(asked *kmsg.DescribeConfigsRequestResource, _ bool) {
+	return &kmsg.DescribeConfigsResponse{Resources: distinct(request.Resources, key, func(asked *kmsg.DescribeConfigsRequestResource, _ bool) kmsg.DescribeConfigsResponseResource {
 		answer := kmsg.DescribeConfigsResponseResource{ResourceType: asked.ResourceType, ResourceName: asked.ResourceName}
 		all, err := a.describeResource(key(asked))
 		answer.ErrorCode, answer.ErrorMessage = kerrors.Describe(err)
@@ -59,9 +58,8 @@ func (a configAPI) describeConfigs(_ *wire.Call, request *kmsg.DescribeConfigsRe
 				answer.Configs = append(answer.Configs, describeSetting(request, d))
 			}
 		}
-		response.Resources = append(response.Resources, answer)
-	})
-	return response
+		return answer
+	})}
 }
 
 func describeSetting(request *kmsg.DescribeConfigsRequest, d settings.Description) kmsg.DescribeConfigsResponseResourceConfig {
@@ -133,10 +131,9 @@ func authorizeAlterConfigs(c caller, request *kmsg.AlterConfigsRequest, handle f
 }
 
 func (a configAPI) alterConfigs(call *wire.Call, request *kmsg.AlterConfigsRequest) *kmsg.AlterConfigsResponse {
-	response := kmsg.NewPtrAlterConfigsResponse()
 	key := func(r *kmsg.AlterConfigsRequestResource) resource { return resource{r.ResourceType, r.ResourceName} }
 	defer awaitAltered(a, request.Resources, key)
-	distinct(request.Resources, key, func(asked *kmsg.AlterConfigsRequestResource, twice bool) {
+	return &kmsg.AlterConfigsResponse{Resources: distinct(request.Resources, key, func(asked *kmsg.AlterConfigsRequestResource, twice bool) kmsg.AlterConfigsResponseResource {
 		err := a.alter(call.Context, key(asked), twice, request.ValidateOnly, func(own settings.Values, _ describer) error {
 			clear(own)
 			for _, setting := range asked.Configs {
@@ -149,9 +146,8 @@ func (a configAPI) alterConfigs(call *wire.Call, request *kmsg.AlterConfigsReque
 		})
 		answer := kmsg.AlterConfigsResponseResource{ResourceType: asked.ResourceType, ResourceName: asked.ResourceName}
 		answer.ErrorCode, answer.ErrorMessage = kerrors.Describe(err)
-		response.Resources = append(response.Resources, answer)
-	})
-	return response
+		return answer
+	})}
 }
 
 func authorizeIncrementalAlterConfigs(c caller, request *kmsg.IncrementalAlterConfigsRequest, handle func() *kmsg.IncrementalAlterConfigsResponse) *kmsg.IncrementalAlterConfigsResponse {
@@ -167,12 +163,11 @@ func authorizeIncrementalAlterConfigs(c caller, request *kmsg.IncrementalAlterCo
 }
 
 func (a configAPI) incrementalAlterConfigs(call *wire.Call, request *kmsg.IncrementalAlterConfigsRequest) *kmsg.IncrementalAlterConfigsResponse {
-	response := kmsg.NewPtrIncrementalAlterConfigsResponse()
 	key := func(r *kmsg.IncrementalAlterConfigsRequestResource) resource {
 		return resource{r.ResourceType, r.ResourceName}
 	}
 	defer awaitAltered(a, request.Resources, key)
-	distinct(request.Resources, key, func(asked *kmsg.IncrementalAlterConfigsRequestResource, twice bool) {
+	return &kmsg.IncrementalAlterConfigsResponse{Resources: distinct(request.Resources, key, func(asked *kmsg.IncrementalAlterConfigsRequestResource, twice bool) kmsg.IncrementalAlterConfigsResponseResource {
 		err := a.alter(call.Context, key(asked), twice, request.ValidateOnly, func(own settings.Values, inForce describer) error {
 			seen := map[string]bool{}
 			for _, change := range asked.Configs {
@@ -188,9 +183,8 @@ func (a configAPI) incrementalAlterConfigs(call *wire.Call, request *kmsg.Increm
 		})
 		answer := kmsg.IncrementalAlterConfigsResponseResource{ResourceType: asked.ResourceType, ResourceName: asked.ResourceName}
 		answer.ErrorCode, answer.ErrorMessage = kerrors.Describe(err)
-		response.Resources = append(response.Resources, answer)
-	})
-	return response
+		return answer
+	})}
 }
 
 // awaitAltered returns once this broker's logs go by the new settings of some resources.

@@ -54,9 +54,7 @@ type fetch struct {
 
 // authorizeFetch leaves the check to [fetchAPI.readable], since a session holds partitions that
 // the request does not name.
-func authorizeFetch(_ caller, _ *kmsg.FetchRequest, handle func() wire.Wait) wire.Wait {
-	return handle()
-}
+var authorizeFetch = anyone[*kmsg.FetchRequest, wire.Wait]
 
 // readable returns the replica that a fetch may read. A follower's fetch has no call, and needs no
 // right.
@@ -159,19 +157,14 @@ func (f *fetch) park(ctx context.Context, maxWait time.Duration) {
 		select {
 		case <-moved:
 		case <-timeout.C:
-			f.checkAgainBeforeSending()
+			// A replica vouches for a range's CRCs only for a few seconds, and the wait may have been longer.
+			if slices.ContainsFunc(f.partitions, func(p fetchedPartition) bool { return p.got.Records != nil }) {
+				f.collect()
+			}
 			return
 		case <-ctx.Done():
 			return
 		}
-	}
-}
-
-// checkAgainBeforeSending collects once more for a fetch that timed out with some records. A
-// replica vouches for a range's CRCs only for a few seconds, and the wait may have been longer.
-func (f *fetch) checkAgainBeforeSending() {
-	if slices.ContainsFunc(f.partitions, func(p fetchedPartition) bool { return p.got.Records != nil }) {
-		f.collect()
 	}
 }
 

@@ -102,7 +102,8 @@ func (a groupAPI) offsetFetch(call *wire.Call, request *kmsg.OffsetFetchRequest)
 		request.Groups = []kmsg.OffsetFetchRequestGroup{soleGroup(request)}
 	}
 	response := kmsg.NewPtrOffsetFetchResponse()
-	distinct(request.Groups, func(g *kmsg.OffsetFetchRequestGroup) string { return g.Group }, func(asked *kmsg.OffsetFetchRequestGroup, _ bool) {
+	id := func(g *kmsg.OffsetFetchRequestGroup) string { return g.Group }
+	response.Groups = distinct(request.Groups, id, func(asked *kmsg.OffsetFetchRequestGroup, _ bool) kmsg.OffsetFetchResponseGroup {
 		answer, err := inGroup(call.Context, a.Node, asked.Group,
 			func(m *group.Machine, _ time.Time) kmsg.OffsetFetchResponseGroup {
 				return m.FetchOffsets(asked, request.RequireStable)
@@ -110,7 +111,7 @@ func (a groupAPI) offsetFetch(call *wire.Call, request *kmsg.OffsetFetchRequest)
 		if err != nil {
 			answer.Group, answer.ErrorCode = asked.Group, kerrors.Code(err)
 		}
-		response.Groups = append(response.Groups, answer)
+		return answer
 	})
 	if request.Version < 8 {
 		flatten(response, request)

@@ -186,8 +186,7 @@ func authorizeDescribeGroups(c caller, request *kmsg.DescribeGroupsRequest, hand
 }
 
 func (a groupAPI) describeGroups(call *wire.Call, request *kmsg.DescribeGroupsRequest) *kmsg.DescribeGroupsResponse {
-	response := kmsg.NewPtrDescribeGroupsResponse()
-	eachOnce(request.Groups, func(id string) {
+	return &kmsg.DescribeGroupsResponse{Groups: eachOnce(request.Groups, func(id string) kmsg.DescribeGroupsResponseGroup {
 		d, err := inGroup(call.Context, a.Node, id,
 			func(m *group.Machine, _ time.Time) kmsg.DescribeGroupsResponseGroup {
 				return m.DescribeClassic(id, request.Version)
@@ -199,9 +198,8 @@ func (a groupAPI) describeGroups(call *wire.Call, request *kmsg.DescribeGroupsRe
 		if d.ErrorCode == 0 && request.IncludeAuthorizedOperations {
 			d.AuthorizedOperations = groupOperations
 		}
-		response.Groups = append(response.Groups, d)
-	})
-	return response
+		return d
+	})}
 }
 
 func authorizeConsumerGroupDescribe(c caller, request *kmsg.ConsumerGroupDescribeRequest, handle func() *kmsg.ConsumerGroupDescribeResponse) *kmsg.ConsumerGroupDescribeResponse {
@@ -224,17 +222,12 @@ func authorizeConsumerGroupDescribe(c caller, request *kmsg.ConsumerGroupDescrib
 // missesTopicOf reports whether a member's assignment names a topic that the caller may not
 // describe.
 func (c caller) missesTopicOf(m kmsg.ConsumerGroupDescribeResponseGroupMember) bool {
-	for _, t := range slices.Concat(m.Assignment.TopicPartitions, m.TargetAssignment.TopicPartitions) {
-		if !c.may(opDescribe, aTopic(t.Topic)) {
-			return true
-		}
-	}
-	return false
+	topics := slices.Concat(m.Assignment.TopicPartitions, m.TargetAssignment.TopicPartitions)
+	return slices.ContainsFunc(topics, func(t kmsg.AssignmentTopicPartition) bool { return !c.may(opDescribe, aTopic(t.Topic)) })
 }
 
 func (a groupAPI) consumerGroupDescribe(call *wire.Call, request *kmsg.ConsumerGroupDescribeRequest) *kmsg.ConsumerGroupDescribeResponse {
-	response := kmsg.NewPtrConsumerGroupDescribeResponse()
-	eachOnce(request.Groups, func(id string) {
+	return &kmsg.ConsumerGroupDescribeResponse{Groups: eachOnce(request.Groups, func(id string) kmsg.ConsumerGroupDescribeResponseGroup {
 		d, err := inGroup(call.Context, a.Node, id, func(m *group.Machine, _ time.Time) kmsg.ConsumerGroupDescribeResponseGroup {
 			return m.DescribeConsumer(id)
 		})
@@ -245,9 +238,8 @@ func (a groupAPI) consumerGroupDescribe(call *wire.Call, request *kmsg.ConsumerG
 		if d.ErrorCode == 0 && request.IncludeAuthorizedOperations {
 			d.AuthorizedOperations = groupOperations
 		}
-		response.Groups = append(response.Groups, d)
-	})
-	return response
+		return d
+	})}
 }
 
 func authorizeDeleteGroups(c caller, request *kmsg.DeleteGroupsRequest, handle func() *kmsg.DeleteGroupsResponse) *kmsg.DeleteGroupsResponse {
@@ -261,10 +253,8 @@ func authorizeDeleteGroups(c caller, request *kmsg.DeleteGroupsRequest, handle f
 }
 
 func (a groupAPI) deleteGroups(call *wire.Call, request *kmsg.DeleteGroupsRequest) *kmsg.DeleteGroupsResponse {
-	response := kmsg.NewPtrDeleteGroupsResponse()
-	eachOnce(request.Groups, func(id string) {
+	return &kmsg.DeleteGroupsResponse{Groups: eachOnce(request.Groups, func(id string) kmsg.DeleteGroupsResponseGroup {
 		err := coordinator.Try(call.Context, a.Groups, a.Groups.PartitionFor(id), func(m *group.Machine, _ time.Time) error { return m.DeleteGroup(id) })
-		response.Groups = append(response.Groups, kmsg.DeleteGroupsResponseGroup{Group: id, ErrorCode: kerrors.Code(err)})
-	})
-	return response
+		return kmsg.DeleteGroupsResponseGroup{Group: id, ErrorCode: kerrors.Code(err)}
+	})}
 }

@@ -259,7 +259,5 @@ func (a clusterAPI) describeLogDirs(_ *wire.Call, request *kmsg.DescribeLogDirsR
 			dir.Topics = append(dir.Topics, answer)
 		}
 	}
-	response := kmsg.NewPtrDescribeLogDirsResponse()
-	response.Dirs = append(response.Dirs, dir)
-	return response
+	return &kmsg.DescribeLogDirsResponse{Dirs: []kmsg.DescribeLogDirsResponseDir{dir}}
 }

@@ -5,7 +5,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kauri/kauri/internal/cluster/metadata"
-	"github.com/kauri/kauri/internal/cluster/quorum"
 	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/wire"
 )
@@ -36,7 +35,10 @@ func (a clusterAPI) describeQuorum(call *wire.Call, request *kmsg.DescribeQuorum
 	progress := a.Quorum.Progress(call.Context)
 	for _, m := range a.Quorum.Members() {
 		state := kmsg.NewDescribeQuorumResponseTopicPartitionReplicaState()
-		state.ReplicaID, state.ReplicaDirectoryID, state.LogEndOffset = m.ID, m.Directory, endOf(progress, m)
+		state.ReplicaID, state.ReplicaDirectoryID, state.LogEndOffset = m.ID, m.Directory, -1
+		if last, known := progress[m.Directory]; known {
+			state.LogEndOffset = int64(last)
+		}
 		if m.Votes {
 			described.CurrentVoters = append(described.CurrentVoters, state)
 		} else {
@@ -45,13 +47,6 @@ func (a clusterAPI) describeQuorum(call *wire.Call, request *kmsg.DescribeQuorum
 	}
 	response.Topics = []kmsg.DescribeQuorumResponseTopic{{Topic: quorumTopic, Partitions: []kmsg.DescribeQuorumResponseTopicPartition{described}}}
 	return response
-}
-
-func endOf(progress map[metadata.ID]uint64, m quorum.Member) int64 {
-	if last, known := progress[m.Directory]; known {
-		return int64(last)
-	}
-	return -1
 }
 
 func namesOnlyQuorum(topics []kmsg.DescribeQuorumRequestTopic) bool {

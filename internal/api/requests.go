@@ -51,23 +51,24 @@ func (a *Node) replica(ref topicRef, index int32) (*replica.Replica, error) {
 	return a.Replicas.Lookup(t, index)
 }
 
-// distinct calls visit with the first item of each key, and says whether the key comes again.
-func distinct[T any, K comparable](items []T, key func(*T) K, visit func(item *T, twice bool)) {
+// distinct returns an answer for the first item of each key. It tells answer whether the key comes again.
+func distinct[T, A any, K comparable](items []T, key func(*T) K, answer func(item *T, twice bool) A) (answers []A) {
 	counts := make(map[K]int, len(items))
 	for i := range items {
 		counts[key(&items[i])]++
 	}
 	for i := range items {
 		if k := key(&items[i]); counts[k] > 0 {
-			visit(&items[i], counts[k] > 1)
+			answers = append(answers, answer(&items[i], counts[k] > 1))
 			counts[k] = 0
 		}
 	}
+	return answers
 }
 
-// eachOnce visits each name once, however often a request repeats it.
-func eachOnce(names []string, visit func(name string)) {
-	distinct(names, func(name *string) string { return *name }, func(name *string, _ bool) { visit(*name) })
+// eachOnce answers each name or number once, however often a request repeats it.
+func eachOnce[K comparable, A any](keys []K, answer func(K) A) []A {
+	return distinct(keys, func(key *K) K { return *key }, func(key *K, _ bool) A { return answer(*key) })
 }
 
 func mapped[T, A any](items []T, convert func(T) A) []A {

@@ -39,7 +39,6 @@ func authorizeCreateTopics(c caller, request *kmsg.CreateTopicsRequest, handle f
 
 func (a topicAPI) createTopics(call *wire.Call, request *kmsg.CreateTopicsRequest) *kmsg.CreateTopicsResponse {
 	defer a.ApplyAndAwait(mapped(request.Topics, func(t kmsg.CreateTopicsRequestTopic) string { return t.Topic })...)
-	response := kmsg.NewPtrCreateTopicsResponse()
 	name := func(t *kmsg.CreateTopicsRequestTopic) string { return t.Topic }
 	accepted := map[string]string{} // by their names in lower case
 	create := func(topic *kmsg.CreateTopicsRequestTopic, answer *kmsg.CreateTopicsResponseTopic) error {
@@ -59,7 +58,7 @@ func (a topicAPI) createTopics(call *wire.Call, request *kmsg.CreateTopicsReques
 		}
 		return err
 	}
-	distinct(request.Topics, name, func(topic *kmsg.CreateTopicsRequestTopic, twice bool) {
+	return &kmsg.CreateTopicsResponse{Topics: distinct(request.Topics, name, func(topic *kmsg.CreateTopicsRequestTopic, twice bool) kmsg.CreateTopicsResponseTopic {
 		answer := kmsg.NewCreateTopicsResponseTopic()
 		answer.Topic, answer.Configs = topic.Topic, []kmsg.CreateTopicsResponseTopicConfig{}
 		err := errTwice
@@ -67,9 +66,8 @@ func (a topicAPI) createTopics(call *wire.Call, request *kmsg.CreateTopicsReques
 			err = create(topic, &answer)
 		}
 		answer.ErrorCode, answer.ErrorMessage = kerrors.Describe(err)
-		response.Topics = append(response.Topics, answer)
-	})
-	return response
+		return answer
+	})}
 }
 
 // noteIfRefused keeps a topic whose own settings were refused from being auto-created without
@@ -121,10 +119,10 @@ func (a topicAPI) createTopic(ctx context.Context, topic *kmsg.CreateTopicsReque
 		// The directories may be those of another request for the same topic.
 		return c, cmp.Or(c.Check(a.Latest()), err)
 	}
-	if !dryRun {
-		_, err = a.ProposeWithin(ctx, millis(timeoutMillis), c)
+	if dryRun {
+		return c, nil
 	}
-	if !dryRun && err == nil {
+	if _, err = a.ProposeWithin(ctx, millis(timeoutMillis), c); err == nil {
 		configAPI(a).warnOfVendors(resource{kmsg.ConfigResourceTypeTopic, c.Name}, nil, c.Settings)
 	}
 	return c, err
@@ -239,8 +237,7 @@ func (a topicAPI) deleteTopics(call *wire.Call, request *kmsg.DeleteTopicsReques
 		}
 		return ref(t)
 	}
-	response := kmsg.NewPtrDeleteTopicsResponse()
-	distinct(asked, key, func(named *kmsg.DeleteTopicsRequestTopic, twice bool) {
+	return &kmsg.DeleteTopicsResponse{Topics: distinct(asked, key, func(named *kmsg.DeleteTopicsRequestTopic, twice bool) kmsg.DeleteTopicsResponseTopic {
 		answer := kmsg.DeleteTopicsResponseTopic{Topic: named.Topic, TopicID: named.TopicID}
 		topic, err := ref(named).in(a.Latest())
 		switch {
@@ -260,9 +257,8 @@ func (a topicAPI) deleteTopics(call *wire.Call, request *kmsg.DeleteTopicsReques
 			_, err = a.ProposeWithin(call.Context, millis(request.TimeoutMillis), metadata.DeleteTopic{ID: topic.ID})
 		}
 		answer.ErrorCode, answer.ErrorMessage = kerrors.Describe(err)
-		response.Topics = append(response.Topics, answer)
-	})
-	return response
+		return answer
+	})}
 }
 
 func authorizeCreatePartitions(c caller, request *kmsg.CreatePartitionsRequest, handle func() *kmsg.CreatePartitionsResponse) *kmsg.CreatePartitionsResponse {
@@ -277,18 +273,16 @@ func authorizeCreatePartitions(c caller, request *kmsg.CreatePartitionsRequest, 
 
 func (a topicAPI) createPartitions(call *wire.Call, request *kmsg.CreatePartitionsRequest) *kmsg.CreatePartitionsResponse {
 	defer a.ApplyAndAwait(mapped(request.Topics, func(t kmsg.CreatePartitionsRequestTopic) string { return t.Topic })...)
-	response := kmsg.NewPtrCreatePartitionsResponse()
 	name := func(t *kmsg.CreatePartitionsRequestTopic) string { return t.Topic }
-	distinct(request.Topics, name, func(topic *kmsg.CreatePartitionsRequestTopic, twice bool) {
+	return &kmsg.CreatePartitionsResponse{Topics: distinct(request.Topics, name, func(topic *kmsg.CreatePartitionsRequestTopic, twice bool) kmsg.CreatePartitionsResponseTopic {
 		err := errTwice
 		if !twice {
 			err = a.addPartitions(call.Context, request, topic)
 		}
 		answer := kmsg.CreatePartitionsResponseTopic{Topic: topic.Topic}
 		answer.ErrorCode, answer.ErrorMessage = kerrors.Describe(err)
-		response.Topics = append(response.Topics, answer)
-	})
-	return response
+		return answer
+	})}
 }
 
 func (a topicAPI) addPartitions(ctx context.Context, request *kmsg.CreatePartitionsRequest, asked *kmsg.CreatePartitionsRequestTopic) error {

@@ -39,8 +39,7 @@ func authorizeDescribeTransactions(c caller, request *kmsg.DescribeTransactionsR
 }
 
 func (a txnAPI) describeTransactions(call *wire.Call, request *kmsg.DescribeTransactionsRequest) *kmsg.DescribeTransactionsResponse {
-	response := kmsg.NewPtrDescribeTransactionsResponse()
-	eachOnce(request.TransactionalIDs, func(id string) {
+	return &kmsg.DescribeTransactionsResponse{TransactionStates: eachOnce(request.TransactionalIDs, func(id string) describedTxn {
 		d, err := coordinator.Do(call.Context, a.Transactions, a.Transactions.PartitionFor(id), func(m *txn.Machine, _ time.Time) describedTxn { return m.Describe(id) })
 		if id == "" {
 			err = kerr.InvalidRequest
@@ -48,9 +47,8 @@ func (a txnAPI) describeTransactions(call *wire.Call, request *kmsg.DescribeTran
 		if err != nil {
 			d = describedTxn{TransactionalID: id, ErrorCode: kerrors.Code(err)}
 		}
-		response.TransactionStates = append(response.TransactionStates, d)
-	})
-	return response
+		return d
+	})}
 }
 
 func authorizeListTransactions(c caller, _ *kmsg.ListTransactionsRequest, handle func() *kmsg.ListTransactionsResponse) *kmsg.ListTransactionsResponse {
@@ -108,15 +106,13 @@ func authorizeDescribeProducers(c caller, request *kmsg.DescribeProducersRequest
 }
 
 func (a txnAPI) describeProducers(_ *wire.Call, request *kmsg.DescribeProducersRequest) *kmsg.DescribeProducersResponse {
-	response := kmsg.NewPtrDescribeProducersResponse()
-	distinct(request.Topics, func(t *kmsg.DescribeProducersRequestTopic) string { return t.Topic }, func(topic *kmsg.DescribeProducersRequestTopic, _ bool) {
-		answer := kmsg.DescribeProducersResponseTopic{Topic: topic.Topic}
-		distinct(topic.Partitions, func(index *int32) int32 { return *index }, func(index *int32, _ bool) {
-			answer.Partitions = append(answer.Partitions, a.producersOf(topic.Topic, *index))
-		})
-		response.Topics = append(response.Topics, answer)
-	})
-	return response
+	name := func(t *kmsg.DescribeProducersRequestTopic) string { return t.Topic }
+	return &kmsg.DescribeProducersResponse{Topics: distinct(request.Topics, name, func(topic *kmsg.DescribeProducersRequestTopic, _ bool) kmsg.DescribeProducersResponseTopic {
+		describe := func(index int32) kmsg.DescribeProducersResponseTopicPartition {
+			return a.producersOf(topic.Topic, index)
+		}
+		return kmsg.DescribeProducersResponseTopic{Topic: topic.Topic, Partitions: eachOnce(topic.Partitions, describe)}
+	})}
 }
 
 func (a txnAPI) producersOf(topic string, index int32) kmsg.DescribeProducersResponseTopicPartition {

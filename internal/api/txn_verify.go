@@ -132,17 +132,12 @@ func (a txnAPI) addOrVerify(ctx context.Context, id string, p txn.Producer, add 
 	return errs
 }
 
-// isCoordinatorTrouble picks the errors that are no fault of the producer.
-func isCoordinatorTrouble(err error) bool {
-	return errors.Is(err, kerr.ConcurrentTransactions) || errors.Is(err, kerr.NotCoordinator) ||
-		errors.Is(err, kerr.CoordinatorLoadInProgress) || errors.Is(err, kerr.CoordinatorNotAvailable)
-}
-
 // asWriteError turns a coordinator's refusal into one that Produce or TxnOffsetCommit may return.
 // retriable is a code on which clients send that request again to the same broker.
 func asWriteError(err error, retriable *kerr.Error, knowsAbortable bool) error {
 	switch {
-	case isCoordinatorTrouble(err):
+	case errors.Is(err, kerr.ConcurrentTransactions), errors.Is(err, kerr.NotCoordinator),
+		errors.Is(err, kerr.CoordinatorLoadInProgress), errors.Is(err, kerr.CoordinatorNotAvailable): // no fault of the producer
 		return kerrors.Refuse(retriable, "the transaction's coordinator could not confirm the write: %v", err)
 	case errors.Is(err, kerr.ProducerFenced):
 		return kerr.InvalidProducerEpoch

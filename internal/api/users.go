@@ -40,8 +40,7 @@ func (a securityAPI) describeUsers(_ *wire.Call, request *kmsg.DescribeUserSCRAM
 	if len(names) == 0 {
 		names = slices.Sorted(maps.Keys(users))
 	}
-	response := kmsg.NewPtrDescribeUserSCRAMCredentialsResponse()
-	distinct(names, func(name *string) string { return *name }, func(name *string, twice bool) {
+	return &kmsg.DescribeUserSCRAMCredentialsResponse{Results: distinct(names, func(name *string) string { return *name }, func(name *string, twice bool) kmsg.DescribeUserSCRAMCredentialsResponseResult {
 		result := kmsg.DescribeUserSCRAMCredentialsResponseResult{User: *name}
 		switch {
 		case twice:
@@ -54,9 +53,8 @@ func (a securityAPI) describeUsers(_ *wire.Call, request *kmsg.DescribeUserSCRAM
 					kmsg.DescribeUserSCRAMCredentialsResponseResultCredentialInfo{Mechanism: int8(c.Hash), Iterations: int32(c.Iterations)})
 			}
 		}
-		response.Results = append(response.Results, result)
-	})
-	return response
+		return result
+	})}
 }
 
 // alteredUsers has a name for each deletion, and then for each upsertion.
@@ -78,8 +76,7 @@ func (a securityAPI) alterUsers(call *wire.Call, request *kmsg.AlterUserSCRAMCre
 	for i, name := range names {
 		places[name] = i
 	}
-	response := kmsg.NewPtrAlterUserSCRAMCredentialsResponse()
-	distinct(names, func(name *string) string { return *name }, func(name *string, twice bool) {
+	return &kmsg.AlterUserSCRAMCredentialsResponse{Results: distinct(names, func(name *string) string { return *name }, func(name *string, twice bool) kmsg.AlterUserSCRAMCredentialsResponseResult {
 		change, err := planUser(request, places[*name])
 		change.Name, err = *name, cmp.Or(CheckUserName(*name), err)
 		if twice {
@@ -90,9 +87,8 @@ func (a securityAPI) alterUsers(call *wire.Call, request *kmsg.AlterUserSCRAMCre
 		}
 		result := kmsg.AlterUserSCRAMCredentialsResponseResult{User: *name}
 		result.ErrorCode, result.ErrorMessage = kerrors.Describe(err)
-		response.Results = append(response.Results, result)
-	})
-	return response
+		return result
+	})}
 }
 
 const maxUserBytes = 1 << 10 // of a name or a salt

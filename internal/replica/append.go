@@ -55,7 +55,7 @@ func (r *Replica) NeedsVerifying(id int64, epoch int16) (producers.Guard, bool) 
 func (r *Replica) Append(a Append) (p Pending, err error) {
 	r.lockOpened()
 	topic := r.settings
-	err = cmp.Or(r.manager.turnedAway.check(r, &a), r.writer.admit(&a))
+	err = cmp.Or(r.manager.turnedAway.check(r, &a), r.admit(&a))
 	r.mu.Unlock()
 	now := time.Now()
 	switch {
@@ -97,8 +97,7 @@ func (w *writer) drain() {
 }
 
 // admit checks the role and the size of the ISR. It needs mu.
-func (w *writer) admit(a *Append) error {
-	r := w.r
+func (r *Replica) admit(a *Append) error {
 	if err := r.checkLeader(a.LeaderEpoch); err != nil {
 		return err
 	}
@@ -117,14 +116,14 @@ func (w *writer) append(log *openLog, a *Append, logAppendTime bool, now time.Ti
 	if a.Timeout > 0 {
 		p.deadline = now.Add(a.Timeout)
 	}
-	namesake, err := w.meetsNamesake(log, a)
+	namesake, err := r.meetsNamesake(log, a)
 	if err != nil {
 		return p, err
 	}
 
 	r.mu.Lock()
 	original, retried, err := r.producers.Check(a.write(), r.term, namesake)
-	err = cmp.Or(w.admit(a), err)
+	err = cmp.Or(r.admit(a), err)
 	if err == nil && r.log != log {
 		err = errNotLeader
 	}
@@ -159,8 +158,7 @@ func (w *writer) append(log *openLog, a *Append, logAppendTime bool, now time.Ti
 
 // meetsNamesake reports whether the state of a batch's producer id is evidently that of
 // another producer; see [producers.MayHaveNamesake]. It needs the writer's lock.
-func (w *writer) meetsNamesake(log *openLog, a *Append) (bool, error) {
-	r := w.r
+func (r *Replica) meetsNamesake(log *openLog, a *Append) (bool, error) {
 	if !producers.MayHaveNamesake(a.Batch.Producer().ID) || a.Batch.Control() {
 		return false, nil
 	}
@@ -218,8 +216,7 @@ func (w *writer) store(log *openLog, batch record.Batch, copied bool, now time.T
 }
 
 // onDurable hears from the log that the batches below end are as safe as the settings ask.
-func (w *writer) onDurable(end int64) {
-	r := w.r
+func (r *Replica) onDurable(end int64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.files.reopenPauses = nil

@@ -23,8 +23,8 @@ var errDeleted = kerrors.Refuse(kerr.UnknownTopicOrPartition, "the topic has bee
 //
 //  1. Replicas that were deleted or have moved away are retired, and their removal is queued. That
 //     comes first, since a new replica may have an old one's directory name.
-//  2. The other replicas of the topics that changed take their roles, and requests can find the new ones.
-//  3. Each of those queues what its files need.
+//  2. The other replicas of the topics that changed take their roles, and queue what their files need.
+//  3. Requests can find the new replicas, whose opening is queued.
 //  4. The fetchers are told whom to follow.
 //
 // Apply waits for no disk, except that the first call sweeps the data directory, before the broker serves.
@@ -36,10 +36,11 @@ func (m *Manager) Apply(image *metadata.Image) {
 	m.dropDeleted(image)
 	defaultsChanged := starting || m.applied.SettingsIndex != image.SettingsIndex
 	var changed []*hosted
-	var kept, added []*Replica
+	var added []*Replica
 	for topic := range image.Topics() {
 		if was := m.topics[topic.ID]; was == nil || was.topic != topic || defaultsChanged {
-			changed = append(changed, m.host(image, topic, was, &kept, &added))
+			h, fresh := m.host(image, topic, was)
+			changed, added = append(changed, h), append(added, fresh...)
 		}
 	}
 	m.created.expect(image.Index, added)
@@ -50,11 +51,6 @@ func (m *Manager) Apply(image *metadata.Image) {
 	m.mu.Unlock()
 	m.applied = image
 
-	for _, r := range kept {
-		r.mu.Lock()
-		r.files.queueWork(false)
-		r.mu.Unlock()
-	}
 	m.openAdded(added, starting)
 	m.forgetWentBack()
 	m.follow(image)
@@ -86,9 +82,9 @@ func (m *Manager) remove(r *Replica, reason error, failure string) {
 	})
 }
 
-// host returns a topic's replicas with their roles in an image, and appends each to kept or added.
-func (m *Manager) host(image *metadata.Image, topic *metadata.Topic, was *hosted, kept, added *[]*Replica) *hosted {
-	h := &hosted{topic: topic, replicas: make([]*Replica, len(topic.Partitions)), traffic: new(Traffic)}
+// host returns a topic's replicas with their roles in an image, and lists those that are new.
+func (m *Manager) host(image *metadata.Image, topic *metadata.Topic, was *hosted) (h *hosted, added []*Replica) {
+	h = &hosted{topic: topic, replicas: make([]*Replica, len(topic.Partitions)), traffic: new(Traffic)}
 	if was != nil {
 		h.traffic = was.traffic
 		copy(h.replicas, was.replicas)
@@ -108,19 +104,17 @@ func (m *Manager) host(image *metadata.Image, topic *metadata.Topic, was *hosted
 			m.remove(r, errNotLeader, "could not remove a replica that has moved away; the next start tries again")
 			r, h.replicas[i] = nil, nil
 		}
-		switch {
-		case !ours:
+		if !ours {
 			continue
-		case r != nil:
-			*kept = append(*kept, r)
-		default:
+		}
+		if r == nil {
 			r = newReplica(m, h, int32(i))
 			r.follower.wentBack = wentBack
-			h.replicas[i], *added = r, append(*added, r)
+			h.replicas[i], added = r, append(added, r)
 		}
 		r.assign(role, &resolved, adoption)
 	}
-	return h
+	return h, added
 }
 
 // openAdded queues the opening of new replicas' logs, but for those beyond logsAtStart.

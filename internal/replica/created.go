@@ -4,10 +4,9 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/kauri/kauri/internal/kafka/records"
-
 	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/kafka/records"
 	"github.com/kauri/kauri/internal/replica/datadir"
 	"github.com/kauri/kauri/internal/store/kafkadir"
 )
@@ -105,7 +104,10 @@ func (m *Manager) sweep(image *metadata.Image) {
 		}
 		var id metadata.ID
 		text, _ := kafkadir.ReadTopicID(data.Partition(name)) // without an id it stays
-		if id.UnmarshalText([]byte(text)) == nil && (image.WasDeleted(id) || m.movedAway(image.Partition(metadata.Ref{Topic: id, Index: index}))) {
+		hasID := id.UnmarshalText([]byte(text)) == nil
+		role := image.Partition(metadata.Ref{Topic: id, Index: index})
+		movedAway := role != nil && !slices.Contains(role.Replicas, m.config.Self.ID)
+		if hasID && (image.WasDeleted(id) || movedAway) {
 			if err := data.RemovePartition(name, id); err != nil {
 				m.config.Logger.Error("could not remove a deleted topic's directory", "error", err)
 			}
@@ -113,8 +115,4 @@ func (m *Manager) sweep(image *metadata.Image) {
 			m.config.Logger.Warn("a directory belongs to no topic, and is left alone", "directory", data.Partition(name).Path)
 		}
 	}
-}
-
-func (m *Manager) movedAway(p *metadata.Partition) bool {
-	return p != nil && !slices.Contains(p.Replicas, m.config.Self.ID)
 }

@@ -10,11 +10,10 @@ import (
 
 	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/replica/datadir"
-	"github.com/kauri/kauri/segment"
-
 	"github.com/kauri/kauri/internal/store/kafkadir"
 	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/record"
+	"github.com/kauri/kauri/segment"
 )
 
 // A directory has the name of a topic and a partition, but the name does not prove that the files
@@ -66,11 +65,13 @@ func (d *directory) check(role *metadata.Partition, adoption error) (marked bool
 	r.mu.Unlock()
 	id, err := kafkadir.ReadTopicID(r.dir)
 	anothers := id != "" && id != r.ref.Topic.String()
+	var owner metadata.ID
+	ownerIsHosted := owner.UnmarshalText([]byte(id)) == nil && r.manager.Replica(owner, r.ref.Index) != nil
 	hasLog := slices.ContainsFunc(names, func(name string) bool { return strings.HasSuffix(name, segment.LogExt) })
 	switch {
 	case err != nil:
 		return false, err
-	case anothers && d.isHosted(id):
+	case anothers && ownerIsHosted:
 		return false, fmt.Errorf("%s is the directory of another topic, under a second name. Delete the topic %s; %w", r.dir.Path, r.topic, errNeedsOperator)
 	case anothers:
 		return false, fmt.Errorf("%s belongs to the topic with id %q, not %s. Move it away, or remove its %s to serve it as this topic; %w",
@@ -83,12 +84,6 @@ func (d *directory) check(role *metadata.Partition, adoption error) (marked bool
 		return false, fmt.Errorf("the log in %s %w", r.dir.Path, errGone)
 	}
 	return id != "", nil
-}
-
-// isHosted reports whether the same partition of the topic with another id has a replica on this broker.
-func (d *directory) isHosted(topicID string) bool {
-	var id metadata.ID
-	return id.UnmarshalText([]byte(topicID)) == nil && d.r.manager.Replica(id, d.r.ref.Index) != nil
 }
 
 func (d *directory) holdsRecords(names []string) bool {

@@ -33,9 +33,8 @@ type fileQueue struct {
 
 // A backlog is the jobs of one topic.
 type backlog struct {
-	jobs    []*job
-	taken   int            // how many of the jobs the workers have taken
-	last    map[int32]*job // by partition
+	waiting []*job         // for a worker
+	last    map[int32]*job // by partition; once that job is done, so are those before it
 	workers int
 }
 
@@ -69,7 +68,7 @@ func (q *fileQueue) add(topic string, index int32, work func()) {
 		q.topics[name] = b
 	}
 	j := &job{previous: b.last[index], work: work, done: make(chan struct{})}
-	b.jobs, b.last[index] = append(b.jobs, j), j
+	b.waiting, b.last[index] = append(b.waiting, j), j
 	if b.workers == jobsPerTopic {
 		return
 	}
@@ -88,9 +87,10 @@ func (q *fileQueue) take(name string) *job {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	b := q.topics[name]
-	if b.taken < len(b.jobs) {
-		b.taken++
-		return b.jobs[b.taken-1]
+	if len(b.waiting) > 0 {
+		next := b.waiting[0]
+		b.waiting = b.waiting[1:]
+		return next
 	}
 	b.workers--
 	if b.workers == 0 {
@@ -116,7 +116,7 @@ func (q *fileQueue) await(topics ...string) {
 	var jobs []*job
 	for _, topic := range topics {
 		if b := q.topics[strings.ToLower(topic)]; b != nil {
-			jobs = append(jobs, b.jobs...)
+			jobs = slices.AppendSeq(jobs, maps.Values(b.last))
 		}
 	}
 	q.mu.Unlock()

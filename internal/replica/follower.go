@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/record"
 )
 
@@ -41,7 +42,7 @@ type position struct {
 	start, end             int64
 }
 
-var errMovedOn = errors.New("the replica has moved on since it asked")
+var errMovedOn = kerrors.Refuse(kerr.FencedLeaderEpoch, "the replica has moved on since it asked")
 
 var errElectable = fmt.Errorf("%w: the leader lacks committed records, and this replica could still be elected for having them", record.ErrCorrupt)
 
@@ -145,15 +146,15 @@ func splitBatches(data []byte, at position) (batches []record.Batch, _ error) {
 func (f *follower) copy(ctx context.Context, at position, batches []record.Batch) (end int64, _ error) {
 	r := f.r
 	p := Pending{replica: r, last: batches[len(batches)-1].LastOffset()}
-	var current bool
 	err := r.use(func(log *openLog) error {
 		r.writer.lock.Lock()
 		defer r.writer.lock.Unlock()
 		r.mu.Lock()
-		current, p.term = f.isAt(at) && r.log == log, r.term
+		current := f.isAt(at) && r.log == log
+		p.term = r.term
 		r.mu.Unlock()
 		if !current {
-			return nil
+			return errMovedOn
 		}
 		now := time.Now()
 		for _, batch := range batches {
@@ -165,9 +166,6 @@ func (f *follower) copy(ctx context.Context, at position, batches []record.Batch
 		}
 		return nil
 	})
-	if err == nil && !current {
-		err = errMovedOn
-	}
 	if err == nil {
 		err = p.Wait(ctx)
 	}

@@ -8,16 +8,15 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kauri/kauri/internal/kafka/records"
-	"github.com/kauri/kauri/internal/kafka/retry"
-	"github.com/kauri/kauri/internal/store/iolock"
-
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/kafka/kerrors"
+	"github.com/kauri/kauri/internal/kafka/records"
+	"github.com/kauri/kauri/internal/kafka/retry"
 	"github.com/kauri/kauri/internal/replica/datadir"
 	"github.com/kauri/kauri/internal/settings"
+	"github.com/kauri/kauri/internal/store/iolock"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/retention"
@@ -184,7 +183,7 @@ func (f *logFiles) openChecked(role *metadata.Partition, s partition.Settings, m
 	log, err = partition.Open(r.dir.Path, partition.Options{
 		FS: withoutEpochFile{r.dir.FS}, Logger: r.manager.config.Logger, NoRecordCheck: true,
 		SegmentBytes: s.SegmentBytes, SegmentAge: s.SegmentAge, NoSync: s.NoSync, Retention: s.Retention, CleanInterval: s.CleanInterval,
-		ExpiryGrace: r.manager.config.Broker.RetentionCheck, OnAppend: r.writer.onDurable,
+		ExpiryGrace: r.manager.config.Broker.RetentionCheck, OnAppend: r.onDurable,
 		OnError: func(err error) {
 			<-loaded
 			f.onError(log, err, func(current *openLog) bool { return current.Log == log })

@@ -65,7 +65,7 @@ type Manager struct {
 	queue             fileQueue
 	created           createdDirs
 	attention         attention
-	watermarks        watermarks
+	watermarks        atomic.Pointer[map[string]int64] // as last saved
 	turnedAway        turnedAway
 	highestProducerID atomic.Int64
 
@@ -92,13 +92,13 @@ type hosted struct {
 func NewManager(config Config) *Manager {
 	m := &Manager{
 		config: config, inflating: make(chan struct{}, runtime.GOMAXPROCS(0)), checksAhead: make(chan struct{}, concurrentChecksAhead),
-		warnings: rate.Sometimes{Interval: 10 * time.Second}, attention: attention{signal: make(chan struct{}, 1)},
+		warnings: rate.Sometimes{Interval: 10 * time.Second}, attention: attention{replicas: map[*Replica]struct{}{}, signal: make(chan struct{}, 1)},
 		topics: map[metadata.ID]*hosted{}, fetchers: map[int32]*fetcher{},
 	}
 	m.running, m.stop = context.WithCancel(context.Background())
 	m.queue = fileQueue{workers: &m.background, slots: make(chan struct{}, jobsInAll), topics: map[string]*backlog{}}
 	m.created = createdDirs{manager: m, lacking: map[uint64]map[*Replica]struct{}{}}
-	m.watermarks.saved.Store(new(readWatermarks(config.Data.Root())))
+	m.watermarks.Store(new(readWatermarks(config.Data.Root())))
 	return m
 }
 

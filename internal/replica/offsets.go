@@ -70,9 +70,9 @@ func (r *Replica) ListOffset(millis int64, committed bool, leaderEpoch int32) (L
 	}
 	err = r.use(func(log *openLog) (err error) {
 		log.checker.recheckIndexesIfDue(time.Now())
-		found, err = searchByTime(log.Log, millis, limit)
+		found, err = firstAt(log.Log, millis, limit)
 		log.checker.rereadIfFailed(err, func() error {
-			_, err := searchByTime(log.Log, millis, limit)
+			_, err := firstAt(log.Log, millis, limit)
 			return err
 		})
 		return err
@@ -84,17 +84,13 @@ func (r *Replica) ListOffset(millis int64, committed bool, leaderEpoch int32) (L
 	return found, nil
 }
 
-// searchByTime is firstAt, but also takes [MaxTimestamp].
-func searchByTime(log *partition.Log, millis, limit int64) (_ Listed, err error) {
+// firstAt finds the first record below limit that is stamped at a time or later, or at [MaxTimestamp].
+func firstAt(log *partition.Log, millis, limit int64) (_ Listed, err error) {
 	if millis == MaxTimestamp {
 		if millis, err = newestBelow(log, limit); err != nil {
 			return NotListed, err
 		}
 	}
-	return firstAt(log, millis, limit)
-}
-
-func firstAt(log *partition.Log, millis, limit int64) (Listed, error) {
 	for {
 		offset, err := log.OffsetAt(time.UnixMilli(millis))
 		if err != nil || offset >= limit {

@@ -9,7 +9,7 @@ func Overlap(n int, replicaOf func(i int) *Replica, step func(i int)) {
 	var slow map[*Replica][]int
 	for i := range n {
 		r := replicaOf(i)
-		if n == 1 || r == nil || slow[r] == nil && r.writer.hasBegunEpoch() {
+		if n == 1 || r == nil || slow[r] == nil && r.hasBegunEpoch() {
 			step(i)
 			continue
 		}
@@ -34,8 +34,7 @@ func Overlap(n int, replicaOf func(i int) *Replica, step func(i int)) {
 	_ = work.Wait() // each step has its own outcome
 }
 
-func (w *writer) hasBegunEpoch() bool {
-	r := w.r
+func (r *Replica) hasBegunEpoch() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.epochs.latest() == r.isr.Role.LeaderEpoch

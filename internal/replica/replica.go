@@ -107,15 +107,15 @@ func newReplica(m *Manager, h *hosted, index int32) *Replica {
 		assignedAt: h.topic.Partitions[index].AssignedAt(self),
 		name:       name, dir: m.config.Data.Partition(name), logger: m.config.Logger.With("partition", name),
 	}
-	r.isr, r.producers = isr.New(self, r.ref, m.watermarks.of(r.ref)), producers.New()
+	r.isr, r.producers = isr.New(self, r.ref, (*m.watermarks.Load())[watermarkKey(r.ref)]), producers.New()
 	r.files = logFiles{r: r, directory: directory{r: r}}
 	r.writer = writer{r: r, epochFile: epochFile{dir: r.dir}}
 	r.flusher.r, r.follower.r, r.healer.r = r, r, r
 	return r
 }
 
-// assign gives the replica its role and settings, in memory. adoption is what
-// [CheckAdoption] says of those settings.
+// assign gives the replica its role and settings, and queues the file work that follows.
+// adoption is what [CheckAdoption] says of those settings.
 //
 // A write that passed its checks under the old role may still be on its way into the log. That is
 // safe, since nothing has acknowledged it: an ex-leader's batch fails its producer by the term, and
@@ -126,6 +126,7 @@ func (r *Replica) assign(role metadata.Partition, topic *settings.Topic, adoptio
 	if role.Leader != r.isr.Role.Leader {
 		r.term++
 	}
+	isNew := r.settings == nil
 	r.settings, r.files.adoption = topic, adoption
 	r.isr.SetRole(role, topic.MinInSync, time.Now())
 	r.follower.wentBack = r.follower.wentBack && !r.isr.InSync()
@@ -135,6 +136,9 @@ func (r *Replica) assign(role metadata.Partition, topic *settings.Topic, adoptio
 	}
 	r.flusher.startTimer()
 	r.advance(r.durableEnd())
+	if !isNew { // a new replica's directory must first be expected; see [createdDirs.expect]
+		r.files.queueWork(false)
+	}
 }
 
 // retire ends the replica for good, in memory. Requests then fail with reason.

@@ -19,9 +19,6 @@ type attention struct {
 func (a *attention) add(r *Replica) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.replicas == nil {
-		a.replicas = map[*Replica]struct{}{}
-	}
 	a.replicas[r] = struct{}{}
 	signal(a.signal)
 }
@@ -35,7 +32,7 @@ func (m *Manager) Attention() <-chan struct{} { return m.attention.signal }
 func (m *Manager) Requests(image *metadata.Image, now time.Time, all bool) (commands []metadata.Command) {
 	m.attention.mu.Lock()
 	replicas := maps.Keys(m.attention.replicas)
-	m.attention.replicas = nil
+	m.attention.replicas = map[*Replica]struct{}{}
 	m.attention.mu.Unlock()
 	if all {
 		replicas = m.replicas()

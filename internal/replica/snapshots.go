@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/kauri/kauri/internal/replica/producers"
-
 	"github.com/kauri/kauri/internal/store/kafkadir"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/record"
@@ -124,16 +123,14 @@ func (s *snapshotter) takeSoon() {
 func (s *snapshotter) take() {
 	r := s.r
 	r.mu.Lock()
-	end, needed := r.next, r.next > s.covered
 	s.due = false
-	var entries []kafkadir.ProducerEntry
-	if needed {
-		entries, s.bytesSince = r.producers.Snapshot(), 0
-	}
-	r.mu.Unlock()
-	if !needed {
+	if r.next <= s.covered {
+		r.mu.Unlock()
 		return
 	}
+	end, entries := r.next, r.producers.Snapshot()
+	s.bytesSince = 0
+	r.mu.Unlock()
 	err := s.write(end, entries)
 	if err != nil {
 		r.manager.warnSeldom(r.logger, "could not write a producer snapshot", err)

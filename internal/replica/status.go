@@ -1,7 +1,6 @@
 package replica
 
 import (
-	"iter"
 	"sync/atomic"
 
 	"github.com/kauri/kauri/internal/cluster/metadata"
@@ -26,15 +25,13 @@ type Status struct {
 // Sent counts bytes that have gone to a consumer.
 func (r *Replica) Sent(bytes int64) { r.traffic.BytesOut.Add(bytes) }
 
-// Traffic yields each topic's name and traffic.
-func (m *Manager) Traffic() iter.Seq2[string, *Traffic] {
-	return func(yield func(string, *Traffic) bool) {
-		for _, h := range m.hostedTopics() {
-			if !yield(h.topic.Name, h.traffic) {
-				return
-			}
-		}
+// Traffic returns each topic's traffic, by name.
+func (m *Manager) Traffic() map[string]*Traffic {
+	byName := map[string]*Traffic{}
+	for _, h := range m.hostedTopics() {
+		byName[h.topic.Name] = h.traffic
 	}
+	return byName
 }
 
 // Statuses describes every replica, but for those whose logs have yet to be opened.

@@ -4,27 +4,20 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"sync/atomic"
 
 	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/store/manifest"
 )
 
+// kauri.watermarks holds the high watermarks, by topic id and partition. They only let consumers
+// read sooner after a start, so a file that is old or unreadable does no harm.
 const (
 	watermarksName     = "kauri.watermarks"
 	watermarksMagic    = "kaurihwm"
 	maxWatermarksBytes = 1 << 30
 )
 
-// watermarks are the high watermarks as last saved, by topic id and partition. They only let consumers
-// read sooner after a start, so a file that is old or unreadable does no harm.
-type watermarks struct {
-	saved atomic.Pointer[map[string]int64]
-}
-
 func watermarkKey(ref metadata.Ref) string { return fmt.Sprintf("%s-%d", ref.Topic, ref.Index) }
-
-func (w *watermarks) of(ref metadata.Ref) int64 { return (*w.saved.Load())[watermarkKey(ref)] }
 
 func readWatermarks(dir manifest.Dir) (saved map[string]int64) {
 	block, err := dir.Read(watermarksName, maxWatermarksBytes)
@@ -47,7 +40,7 @@ func (m *Manager) saveWatermarks() {
 		}
 		r.mu.Unlock()
 	}
-	if maps.Equal(now, *m.watermarks.saved.Load()) {
+	if maps.Equal(now, *m.watermarks.Load()) {
 		return
 	}
 	body, err := json.Marshal(now)
@@ -58,5 +51,5 @@ func (m *Manager) saveWatermarks() {
 		m.warnSeldom(m.config.Logger, "could not save the high watermarks", err)
 		return
 	}
-	m.watermarks.saved.Store(&now)
+	m.watermarks.Store(&now)
 }

@@ -29,7 +29,8 @@ type start struct{ *Member }
 func Join(ctx context.Context, config Config) (*Member, error) {
 	joined := &Member{Config: config}
 	joined.running, joined.stop = context.WithCancel(context.Background())
-	joined.Peers, joined.standing = &Peers{member: joined, idle: map[int32][]idleClient{}}, newStanding(joined)
+	joined.Peers = &Peers{member: joined, idle: map[int32][]idleClient{}}
+	joined.standing = standing{Member: joined, newImage: make(chan struct{}, 1), asking: make(chan struct{}, 1)}
 	s := start{joined}
 	for _, step := range []func(context.Context) error{s.openMetadata, s.checkAgainstMetadata, s.register, s.storeWhatKeepsMore, s.prepareUsers} {
 		if err := step(ctx); err != nil {

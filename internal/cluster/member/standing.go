@@ -19,10 +19,6 @@ type standing struct {
 	leaving bool          // it has asked to be fenced for good; guarded by asking
 }
 
-func newStanding(m *Member) standing {
-	return standing{Member: m, newImage: make(chan struct{}, 1), asking: make(chan struct{}, 1)}
-}
-
 // BeginServing has the controller unfence this broker, so that it can be elected, and keeps
 // the controller informed from then on.
 func (m *Member) BeginServing(ctx context.Context) error {
