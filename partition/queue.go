@@ -3,7 +3,8 @@ package partition
 // The queue gives out offsets, and gathers records into groups that each share one
 // write and one sync. At most two groups exist. The group in flight is being stored
 // by one goroutine, the flusher, which does not hold the queue's mutex meanwhile.
-// Arrivals join the pending group, which is stored next.
+// Arrivals, which are the calls that append, join the pending group, which is stored next.
+// Groups go to the tail: the last segment, which is awake while it is open for writing.
 //
 //	                     a group is pending
 //	         +--------+ --------------------> +----------+ ---+ another group
@@ -23,17 +24,19 @@ package partition
 //	paused    false     true    wait                    the caller of pause
 //
 // Arrivals also wait while the pending group is very large, and during a stall: a
-// moment in which one goroutine reserves disk space, or takes back a write that found
-// none. A pause waits for a stall to end as it does for the flusher.
+// moment in which one goroutine reserves disk space, or undoes a write that failed on a
+// full disk. A pause waits for a stall to end as it does for the flusher. Reserving space
+// changes none of the tail's bytes, so it is the one thing that an arrival may do to the tail.
 //
 // These things always hold:
 //
 //   - Groups are stored in the order of their offsets, so what survives a crash is a
 //     prefix of what was admitted.
-//   - An arrival gets its offsets only once the tail is awake, has room under
-//     SegmentBytes, and has disk space reserved. So a group never spans two segments,
-//     and a full disk fails a call before that call has changed anything.
-//   - While a group is pending there is a flusher.
+//   - An arrival gets its offsets only once the tail is awake, is empty or has room under
+//     SegmentBytes, and has disk space reserved. So a group never spans two segments, and
+//     a full disk usually fails a call before that call has changed anything. Where the file
+//     system cannot keep a reservation, the write fails instead; see [queue.takeBack].
+//   - While a group is pending there is a flusher. No timer delays a flush.
 //
 // This file has admission and pauses, and flush.go has the flusher.
 
@@ -48,7 +51,7 @@ import (
 )
 
 const (
-	// noOffset is above every offset.
+	// noOffset is a ceiling: every offset is below it.
 	noOffset = math.MaxInt64
 	// anyOffset stands for an offset that the caller leaves to the log.
 	anyOffset = -1
@@ -93,17 +96,17 @@ type queue struct {
 
 // An arrival is what the queue must know of one call before it admits it.
 type arrival struct {
-	end    int64 // the offset that must be next, or anyOffset
-	first  int64 // the offset that a copied batch brings along, or anyOffset
-	span   int64 // how many offsets it uses
-	bytes  int64 // at most
+	end    int64 // the log end offset that the caller insists on, or anyOffset
+	first  int64 // the base offset of a batch that is replicated from another log, or anyOffset
+	span   int64 // how many offsets it uses; 0 for an append of no records, which only checks end
+	bytes  int64 // its size: exact for an encoded batch, and an upper bound for records
 	newest int64 // its largest timestamp
 	waits  bool  // the caller stays to hear how the flush ends
 }
 
 // addRecords admits records to the pending group, where small calls share a batch,
-// and returns their first offset. For a caller that waits, the other two results
-// are those of [queue.flushOrJoin].
+// and returns their first offset. A caller that waits either flushes the group itself, and
+// gets the flush's error, or is told to wait for another goroutine's flush by joined.
 func (q *queue) addRecords(a *arrival, records []record.Record, now int64) (first int64, joined *outcome, err error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -132,9 +135,10 @@ func (q *queue) addRecords(a *arrival, records []record.Record, now int64) (firs
 }
 
 // addBatch admits an encoded batch, and returns its first offset. Usually it copies
-// the batch into the pending group. But if the queue is idle and the batch can be
-// stored as it is, it reports direct: the caller has then become the flusher, and
-// must call [queue.writeDirect].
+// the batch into the pending group. But if the queue is idle and the batch already has its
+// offsets, the copy is spared where no sharing would repay it: for a large batch, and under
+// NoSync, where there is no sync to share. It then reports direct: the caller has become the
+// flusher, and must call [queue.writeDirect].
 func (q *queue) addBatch(a *arrival, batch record.Batch) (first int64, direct bool, err error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -175,6 +179,7 @@ func (q *queue) admit(a *arrival) (int64, error) {
 			q.changed.Wait()
 			continue
 		}
+		// A truncation or compaction has been committed, but some of its files are still to be changed.
 		if q.upkeep.unfinished.Load() != nil {
 			if err := q.unlocked(q.upkeep.finish); err != nil {
 				return -1, err
@@ -195,7 +200,7 @@ func (q *queue) admit(a *arrival) (int64, error) {
 		mustRoll := q.mustRoll(a, first)
 		if !mustRoll && q.tail.awake() {
 			if q.end() == 0 {
-				q.firstTimestamp = a.newest
+				q.firstTimestamp = a.newest // as in Kafka, segment.ms counts from the first batch's largest timestamp
 			}
 			return first, q.reserve(a.bytes)
 		}
@@ -216,13 +221,14 @@ func (q *queue) mustRoll(a *arrival, first int64) bool {
 		q.firstTimestamp != record.NoTimestamp && a.newest-q.firstTimestamp > q.settings.SegmentAge.Milliseconds())
 }
 
-// prepareTail pauses the queue, and rolls or else wakes the tail for an arrival.
+// prepareTail pauses the queue, and rolls or else wakes the tail for an arrival. It may
+// also do neither and return nil, so admit decides again afterwards.
 func (q *queue) prepareTail(roll bool, a *arrival, first int64) error {
 	next := q.next
 	q.pauseLocked()
 	defer q.resumeLocked()
 	if err := q.health.failed(); err != nil || q.next != next {
-		return err // nil if a full disk took offsets back, so that admit decides again
+		return err // nil if a failed write gave its offsets back during the pause
 	}
 	if !roll {
 		return q.unlocked(q.tail.wake)
@@ -294,7 +300,7 @@ func (q *queue) unlocked(work func() error) error {
 	return work()
 }
 
-// stall is unlocked, with no arrival admitted and no pause granted meanwhile.
+// stall runs work as [queue.unlocked] does, but admits no arrival and grants no pause meanwhile.
 // The queue must not be stalled already.
 func (q *queue) stall(work func() error) error {
 	q.stalled = true
@@ -344,7 +350,8 @@ func (q *queue) resumeLocked() {
 	q.changed.Broadcast()
 }
 
-// align makes an empty queue go on from where the tail ends.
+// align makes an empty queue go on from where the tail ends. It forgets the reservation,
+// since a roll or a truncation during the pause may have released that space.
 func (q *queue) align() {
 	tail := q.tail.summary()
 	q.base, q.next = tail.Base, tail.Next

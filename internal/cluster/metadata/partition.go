@@ -7,30 +7,33 @@ package metadata
 //
 //   - The ISR. A leader commits a record only once all of the ISR has it.
 //   - The eligible leader replicas, as in Kafka's KIP-966. While the ISR is smaller than
-//     min.insync.replicas, the high watermark stands still. So a replica whose leaving made the
-//     ISR that small, or that left later, still has every committed record.
+//     min.insync.replicas, or than the replication factor if that is lower, the high watermark
+//     stands still. So a replica that leaves an ISR which is then too small still has every
+//     committed record, for as long as the ISR stays too small.
 //
 // A replica moves between them like this:
 //
-//	        fenced, restarted or lagging        the ISR is large enough again,
-//	        (leaveISR)                          or it may have lost records (distrust)
-//	  ISR ─────────────────────────▶ Eligible ─────────────────────────▶ neither
-//	   ▲                                │                                   │
-//	   └─ has caught up, or is elected ─┘                                   │
-//	   └─ has caught up, or wins an unclean election ───────────────────────┘
+//	from           to        when
+//	ISR            Eligible  it is fenced, lags, or restarts with all its records (leaveISR)
+//	Eligible       neither   the ISR is large enough, which it may be at once
+//	either         neither   it may have lost records, as to damage or a power cut (distrust)
+//	any            ISR       its leader reports that it has caught up, or it is elected
 //
-// Only [Elect] chooses a leader itself. Other commands edit these sets, and if the leader is
-// then not in the ISR, restoreInvariants elects the first usable replica that is. If the ISR is
-// empty, it elects the first usable one that is eligible. Without either, the partition waits.
+// Commands edit these sets, and restoreInvariants runs after each edit. If the leader is then not
+// in the ISR, it elects the first usable replica that is. If the ISR is empty, it elects the first
+// usable one that is eligible. Without either, the partition has no leader. Only [Elect] names a
+// leader itself.
 //
 // These things always hold:
 //
-//   - The leader is in the ISR, and no replica is in both sets.
+//   - The leader, if there is one, is in the ISR, and no replica is in both sets.
 //   - Only members of the two sets are elected, unless an election is asked to be unclean.
-//   - They all have every committed record, with one exception: the last of them stays
-//     eligible even if it may have lost some, since no replica is known to have more.
-//   - The leader epoch rises with each change of leader. It also rises when a replica's log
-//     may start anew, so that no earlier fetch of that replica counts as an acknowledgement.
+//   - Short of an unclean election, they all have every committed record, with one exception:
+//     the only member left stays eligible even if it may have lost some, since no replica is
+//     known to have more.
+//   - The leader epoch rises with each change of leader. It also rises when a replica may
+//     empty its log and copy it again, so that no earlier fetch of that replica counts as an
+//     acknowledgement.
 
 import (
 	"slices"
@@ -43,15 +46,18 @@ import (
 // A Partition says which brokers hold a partition, and which of them leads it.
 type Partition struct {
 	Replicas []int32  `json:"replicas"` // the preferred leader first
-	Since    []uint64 `json:"since"`    // for each replica, the index at which it was assigned
+	Since    []uint64 `json:"since"`    // for each replica, the metadata index at which it was assigned
 	ISR      []int32  `json:"isr"`
 	// Eligible are the eligible leader replicas. There are none while [Partition.CanCommit].
 	Eligible []int32 `json:"eligible,omitempty"`
-	// MinISR is the min.insync.replicas that the leader goes by. It changes here first,
-	// so that the leader and the controller agree on when the high watermark stands still.
+	// MinISR is the min.insync.replicas that the leader goes by. A leader whose topic's setting
+	// has changed asks for the new value here, and goes by it only once it is stored, so that the
+	// leader and the controller agree on when the high watermark stands still.
 	MinISR int `json:"minISR"`
-	// Awaited is the data directory of the last eligible replica, whose node has come back
-	// with an empty one. The old disk may only be unmounted, and is eligible if it returns.
+	// Awaited is the id of a data directory that held the only eligible replica, and whose node
+	// has since registered with an empty directory. Perhaps the old disk is merely not mounted,
+	// so the partition stays leaderless. [RegisterBroker] sets this, and makes the replica
+	// eligible again if that directory returns.
 	Awaited ID `json:"awaited,omitzero"`
 	// Offline are the replicas whose brokers have reported that they cannot use the files.
 	Offline []int32 `json:"offline,omitempty"`
@@ -64,8 +70,8 @@ type Partition struct {
 	// of them that are new. Replicas is meanwhile the old replicas, followed by Adding.
 	Target []int32 `json:"target,omitempty"`
 	Adding []int32 `json:"adding,omitempty"`
-	// Narrowed says that a reassignment has lowered the replication factor. The controller
-	// then does not raise it again, as it otherwise does for internal topics.
+	// Narrowed says that the last reassignment to another replication factor asked for a lower
+	// one, even if it was cancelled. The controller then does not raise the factor, as it otherwise does for internal topics.
 	Narrowed bool `json:"narrowed,omitempty"`
 }
 
@@ -80,17 +86,18 @@ func (p *Partition) Trusts(id int32) bool {
 	return slices.Contains(p.ISR, id) || slices.Contains(p.Eligible, id)
 }
 
-// AssignedAt returns the index at which a broker got its replica. A replica that has
-// moved away and back has a new one.
+// AssignedAt returns the metadata index at which a broker got its replica. A replica that
+// has moved away and back has a later index.
 func (p *Partition) AssignedAt(id int32) uint64 { return p.Since[slices.Index(p.Replicas, id)] }
 
+// equal leaves out Since, Adding and Narrowed, which change only together with Replicas or Target.
 func (p *Partition) equal(q *Partition) bool {
 	return p.Leader == q.Leader && p.LeaderEpoch == q.LeaderEpoch && p.Version == q.Version && p.MinISR == q.MinISR && p.Awaited == q.Awaited &&
 		slices.Equal(p.ISR, q.ISR) && slices.Equal(p.Eligible, q.Eligible) && slices.Equal(p.Offline, q.Offline) &&
 		slices.Equal(p.Replicas, q.Replicas) && slices.Equal(p.Target, q.Target)
 }
 
-// filter, minus and plus never write to ids, which earlier images share.
+// filter, minus and plus never write to ids, since older images of the metadata share that slice.
 func filter(ids []int32, keep func(int32) bool) []int32 {
 	if !slices.ContainsFunc(ids, func(id int32) bool { return !keep(id) }) {
 		return ids
@@ -152,7 +159,7 @@ func (p *Partition) setLeader(id int32) {
 }
 
 // restoreInvariants follows every edit. It ends a reassignment whose target is all in sync,
-// elects a leader if the ISR has none, and drops the replicas that are no longer eligible.
+// elects a leader if the present one is not in the ISR, and drops the replicas that are no longer eligible.
 func (m *Image) restoreInvariants(p *Partition) {
 	if p.Target != nil && len(filter(p.Target, among(p.ISR))) == len(p.Target) {
 		p.keepOnly(p.Target)
@@ -289,7 +296,7 @@ type Move struct {
 	Target []int32 `json:"target"`
 }
 
-// Check returns why the move would be passed over on m.
+// Check returns why the move is refused. [Reassign] skips such a move, and applies the others.
 func (c Move) Check(m *Image) error {
 	p := m.Partition(c.Ref)
 	switch {
@@ -299,6 +306,7 @@ func (c Move) Check(m *Image) error {
 		return kerrors.Refuse(kerr.NoReassignmentInProgress, "the partition is not being moved")
 	case c.Target != nil && len(c.Target) == 0:
 		return kerrors.Refuse(kerr.InvalidReplicaAssignment, "a partition needs a replica")
+	// Replacing a move drops its new replicas, which may by now be the only ones in sync.
 	case len(p.Adding) > 0 && !slices.ContainsFunc(slices.Concat(p.Replicas[:p.Factor()], c.Target), p.Trusts):
 		return kerrors.Refuse(kerr.InvalidReplicaAssignment, "only replicas that would be dropped have every record")
 	}

@@ -10,26 +10,28 @@ import (
 	"github.com/kauri/kauri/segment"
 )
 
-// A TailRule decides whether a bad batch is a torn tail, which recovery cuts off, or
-// damage, which is reported and never cut. A bad batch is one that is incomplete, fails its
-// CRC, or has offsets that cannot be right.
+// A TailRule decides whether a bad batch ends the log, or is damage that must be reported.
+// A bad batch is one that is incomplete, fails its CRC, or has offsets that cannot be right.
+// [Verdict] says what is then done with its bytes.
 //
-// Bytes that the mark or the segment list covers were synced, so a bad batch among them is
-// always damage. For the bytes beyond, the rule depends on who wrote them:
+// The mark (kauri.mark) records how much of the last segment has been synced, and the segment
+// list records the size of each earlier segment. A bad batch in bytes that they cover is
+// always damage, and callers do not ask a rule about it. For the bytes beyond, the rule depends
+// on who wrote them, and on whether a sound batch is found from the bad batch on:
 //
-//	rule      applies to                 no sound batch follows   a sound batch follows
+//	rule      applies to                 none is found            a sound batch is found
 //	Strict    any segment but the last   Damaged                  Damaged
-//	Foreign   another program's writes   Torn                     Damaged
-//	Unsynced  kauri's own appends        Torn                     Stranded
+//	Foreign   another program's writes   Torn, or Zeros           Damaged
+//	Unsynced  kauri's own appends        Torn, or Zeros           Stranded
 //
 // "Sound" means that the CRC holds. The CRC leaves out the base offset, so the bad batch
-// itself counts as sound if only its offsets are wrong. A search that gives up among too
-// many false headers counts as having found a sound batch. A batch that is sound but over
+// itself counts as sound if only its offsets are wrong. The search gives up once too many
+// places have looked like a batch's header and failed the CRC, and that counts as a find. A batch that is sound but over
 // the reader's size limit is never taken for torn.
 //
 // Under Unsynced a gap in offsets is a bad batch too, because it cannot be told from a torn
-// base offset. The writer commits the mark before it acknowledges a batch that follows a
-// real gap.
+// base offset. So when a replicated batch really leaves a gap, the writer moves the mark
+// past that batch, durably, before it acknowledges it.
 type TailRule int
 
 const (
@@ -49,14 +51,14 @@ const (
 type Verdict int
 
 const (
-	// Damaged bytes once held acknowledged records, or may have. They are reported.
+	// Damaged bytes are reported and never cut: the log does not open until it is repaired.
 	Damaged Verdict = iota
 	// Torn bytes are an unfinished write. The log ends before them, and they can be cut.
 	Torn
 	// Zeros are Torn bytes that no write has reached. Both kauri and Kafka extend files
 	// ahead of their batches.
 	Zeros
-	// Stranded bytes hold a sound batch. Either a power cut stored an unacknowledged write
+	// Stranded bytes hold a sound batch, or may. Either a power cut stored an unacknowledged write
 	// out of order, or the batches were acknowledged, the mark had yet to reach the disk,
 	// and one of them has rotted. Nobody can tell which. So the log ends before them, but
 	// they must be copied to a set-aside file before they are cut.
@@ -64,7 +66,8 @@ const (
 )
 
 // RuleFor returns the rule for the bytes that m does not cover in the segment at base. last
-// says whether that segment is the directory's last.
+// says whether that segment is the directory's last. kauri was writing to the segment that the
+// mark names if the mark is not at rest, or says that a truncation of that segment has begun.
 func (m Mark) RuleFor(base int64, last bool) TailRule {
 	switch {
 	case !last:
@@ -82,11 +85,12 @@ func (rule TailRule) Admits(first, next int64) bool {
 }
 
 // Scan adds to x the batches of source that follow those already in x and belong to the
-// log. It returns a *segment.CorruptError at damage, and nil at a bad batch that ends the
-// log.
+// log. x must already hold all that the mark covers. Scan returns a *segment.CorruptError at
+// damage, and nil at a bad batch that ends the log. Any other error is a failed read, or a
+// sound batch over the size limit.
 //
-// Under Unsynced it does not read past that batch, so that following a live writer is
-// cheap. Call [TailRule.Judge] before cutting the rest.
+// Under Unsynced it does not read past the bad batch, so that a reader beside a live writer
+// can call it often. Call [TailRule.Judge] before cutting the rest.
 func (rule TailRule) Scan(x *segment.Indexer, source segment.Source) error {
 	if rule == Unsynced {
 		return scanUnsynced(x, source)
@@ -112,6 +116,7 @@ func scanUnsynced(x *segment.Indexer, source segment.Source) error {
 		if err != nil && !isCorrupt(err) && !errors.Is(err, io.EOF) {
 			return err
 		}
+		// Add refuses only offsets that cannot be right, which makes this a bad batch too.
 		if err != nil || !Unsynced.Admits(batch.BaseOffset(), next) || x.Add(batch) != nil {
 			return nil
 		}
@@ -119,7 +124,7 @@ func scanUnsynced(x *segment.Indexer, source segment.Source) error {
 }
 
 // Judge gives the verdict on a bad batch at position, in bytes that the mark does not
-// cover. next is the offset that follows the batch before it.
+// cover. next is the offset that follows the batch before it. With an error, the verdict is void.
 func (rule TailRule) Judge(source segment.Source, position, next int64) (Verdict, error) {
 	if rule == Strict {
 		return Damaged, nil
@@ -128,7 +133,7 @@ func (rule TailRule) Judge(source segment.Source, position, next int64) (Verdict
 		return Zeros, err
 	}
 	if rule == Foreign {
-		// The offsets read so far may be the damaged ones, so any of the segment's will do.
+		// The offsets read so far may be the damaged ones, so a batch counts if it has any offset from the segment's base on.
 		next = source.Base
 	}
 	found, err := findSoundBatch(source, position, next)
