@@ -31,7 +31,7 @@ type logSegment struct {
 	kept             []byte // stands in for the file's last batch, during another process's cut
 
 	load    iolock.Mutex // held to open the files, to rename them, and to retire
-	retired bool           // guarded by load
+	retired bool         // guarded by load
 
 	handle *handle // guarded by the cache's mutex
 }

@@ -29,10 +29,10 @@ type scenario struct {
 const smallSegment = 230
 
 var (
-	roomy  = partition.Options{}
-	small  = partition.Options{SegmentBytes: smallSegment}
-	unsynced   = partition.Options{SegmentBytes: smallSegment, NoSync: true}
-	ageing = withPolicy(small, retention.Policy{MaxAge: time.Hour})
+	roomy    = partition.Options{}
+	small    = partition.Options{SegmentBytes: smallSegment}
+	unsynced = partition.Options{SegmentBytes: smallSegment, NoSync: true}
+	ageing   = withPolicy(small, retention.Policy{MaxAge: time.Hour})
 	// merging rolls by age, so that several segments fit in one.
 	merging = withPolicy(partition.Options{SegmentAge: time.Minute}, retention.Policy{Compact: true, TombstoneAge: time.Hour, KeyMapBytes: 4096})
 )
