@@ -1,10 +1,7 @@
 package broker_test
 
 import (
-	"bytes"
 	"fmt"
-	"io"
-	"net"
 	"reflect"
 	"slices"
 	"strings"
@@ -12,8 +9,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
-
-	"github.com/kauri/kauri/internal/kafka/wire/wiretest"
 )
 
 // rights has, for each API, the grants that a request needs, as Kafka has them.
@@ -110,7 +105,7 @@ func denialsIn(v reflect.Value) (found []string) {
 }
 
 func TestEveryAPIIsGuarded(t *testing.T) {
-	admin, alice, _ := startGuarded(t)
+	admin, alice, _ := startWithACLs(t)
 	admin.findCoordinators()
 	b, _ := startWith(t, "PLAINTEXT", "authorizer.class.name=StandardAuthorizer")
 	anonymous := dial(t, b.Addr())
@@ -162,7 +157,7 @@ func TestEveryAPIIsGuarded(t *testing.T) {
 }
 
 func TestTopicsAreHidden(t *testing.T) {
-	admin, alice, _ := startGuarded(t)
+	admin, alice, _ := startWithACLs(t)
 	admin.create("secret", 1)
 	admin.create("shared", 1)
 	describe := func(name string) kmsg.MetadataResponseTopic {
@@ -196,7 +191,7 @@ func TestTopicsAreHidden(t *testing.T) {
 }
 
 func TestListingsAreFiltered(t *testing.T) {
-	admin, alice, _ := startGuarded(t)
+	admin, alice, _ := startWithACLs(t)
 	admin.create("t", 1)
 	admin.findCoordinators()
 	for _, id := range []string{"a", "b"} {
@@ -213,7 +208,7 @@ func TestListingsAreFiltered(t *testing.T) {
 }
 
 func TestAFetchSessionOutlivesNoRight(t *testing.T) {
-	admin, alice, _ := startGuarded(t)
+	admin, alice, _ := startWithACLs(t)
 	admin.create("t", 1)
 	admin.grant("t", "read:topic")
 	request := fetching("t", 0)
@@ -225,24 +220,36 @@ func TestAFetchSessionOutlivesNoRight(t *testing.T) {
 }
 
 func TestADeniedNameCannotFillTheLog(t *testing.T) {
-	_, alice, log := startGuarded(t)
+	_, alice, log := startWithACLs(t)
 	ask[kmsg.Response](alice, &kmsg.HeartbeatRequest{Version: 4, Group: strings.Repeat("g", 30_000)})
 	same(t, "whether the name is logged, and cut", strings.Contains(log.String(), "name="+strings.Repeat("g", 256)+"\n"), true)
 }
 
-// FuzzLogin sends bytes in place of a login. They must never earn an answer to Metadata.
-func FuzzLogin(f *testing.F) {
-	b, _ := startWith(f, "SASL_PLAINTEXT", "sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256")
-	for _, version := range []int16{0, 1} {
-		f.Add(append(wiretest.Frame(&kmsg.SASLHandshakeRequest{Version: version, Mechanism: "SCRAM-SHA-256"}, 1),
-			wiretest.Frame(&kmsg.SASLAuthenticateRequest{SASLAuthBytes: []byte("n,,n=a,r=b")}, 2)...))
+// addHostRule gives alice a rule for creating a topic from a host.
+func (c client) addHostRule(permission kmsg.ACLPermissionType, topic, host string) int16 {
+	c.t.Helper()
+	return ask[*kmsg.CreateACLsResponse](c, &kmsg.CreateACLsRequest{Version: 3, Creations: []kmsg.CreateACLsRequestCreation{{
+		ResourceType: kmsg.ACLResourceTypeTopic, ResourceName: topic, ResourcePatternType: kmsg.ACLResourcePatternTypeLiteral,
+		Principal: "User:alice", Host: host, Operation: kmsg.ACLOperationCreate, PermissionType: permission,
+	}}}).Results[0].ErrorCode
+}
+
+func TestARulesHostIsAnAddressOrANetwork(t *testing.T) {
+	const allow, deny = kmsg.ACLPermissionTypeAllow, kmsg.ACLPermissionTypeDeny
+	admin, alice, _ := startWithACLs(t)
+	for topic, c := range map[string]struct {
+		host string
+		want *kerr.Error
+	}{
+		"network":   {"127.0.0.0/8", kerr.TopicAuthorizationFailed},
+		"mapped":    {"0:0:0:0:0:ffff:7f00:1", kerr.TopicAuthorizationFailed},
+		"elsewhere": {"10.0.0.0/8", nil},
+	} {
+		wantCode(t, "allowing all hosts", admin.addHostRule(allow, topic, "*"), nil)
+		wantCode(t, "denying "+c.host, admin.addHostRule(deny, topic, c.host), nil)
+		wantCode(t, "a client on loopback, with "+c.host+" denied", alice.tryCreate(topic, 1).ErrorCode, c.want)
 	}
-	f.Fuzz(func(t *testing.T, data []byte) {
-		c := dial(t, b.Addr())
-		_, _ = c.Write(append(slices.Clip(data), wiretest.Frame(new(kmsg.MetadataRequest), 3)...)) // it may have hung up
-		_ = c.Conn.(*net.TCPConn).CloseWrite()
-		if answers, _ := io.ReadAll(c); bytes.Contains(answers, []byte("\x00\x09127.0.0.1")) {
-			t.Fatal("it was served")
-		}
-	})
+	for _, host := range []string{"", "localhost", "127.0.0.*", "127.0.0.1:9092", "127.0.0.0/33", "127.0.0.1,10.0.0.1"} {
+		wantCode(t, "denying "+host, admin.addHostRule(deny, "t", host), kerr.InvalidRequest)
+	}
 }

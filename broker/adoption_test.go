@@ -1,6 +1,7 @@
 package broker_test
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -9,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/record"
 )
 
@@ -35,14 +37,12 @@ func TestALogIsNotAdoptedIfADefaultWouldDeleteFromIt(t *testing.T) {
 		t.Run(c.defaults+" "+c.own, func(t *testing.T) {
 			r := startRig(t, strings.Fields(c.defaults)...)
 			plantLog(t, r.disk, "/data/t-0", yearOldBatch("old"))
-			auto := ask[*kmsg.MetadataResponse](r.client, &kmsg.MetadataRequest{Version: 1, Topics: []kmsg.MetadataRequestTopic{{Topic: new("t")}}})
-			wantCode(t, "created for a client", auto.Topics[0].ErrorCode, kerr.PolicyViolation)
+			wantCode(t, "created for a client", r.autoCreate(1, "t"), kerr.PolicyViolation)
 			wantCode(t, "as a topic", r.tryCreate("t", 1, strings.Fields(c.own)...).ErrorCode, c.want)
 
 			plantLog(t, r.disk, "/data/u-1", yearOldBatch("old"))
 			r.create("u", 1, strings.Fields(c.own)...)
-			grow := &kmsg.CreatePartitionsRequest{Version: 3, Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: "u", Count: 2}}}
-			wantCode(t, "as a new partition", ask[*kmsg.CreatePartitionsResponse](r.client, grow).Topics[0].ErrorCode, c.want)
+			wantCode(t, "as a new partition", r.growToTwo("u"), c.want)
 		})
 	}
 }
@@ -97,5 +97,27 @@ func TestATransactionThatAnAdoptedLogLeftOpenIsNamed(t *testing.T) {
 	plantLog(t, r.disk, "/data/t-0", encode(record.Options{Producer: &record.Producer{ID: 7}, Transactional: true}, recordsOf("undecided")...))
 	r.create("t", 1, "retention.ms=-1")
 	same(t, "the last stable offset", r.lastStable(), 0)
-	r.wantLogged("kauri txn abort")
+	r.log.want(t, "kauri txn abort")
+}
+
+func TestALogFromElsewhereIsAdoptedOnlyWhenAsked(t *testing.T) {
+	r := startRig(t)
+	log, err := partition.Open("/data/t-0", partition.Options{FS: r.disk})
+	must(t, err)
+	batch := sequenced(0, 0, 0, "theirs")
+	batch.SetLeaderEpoch(7)
+	must(t, errors.Join(log.EnqueueCopy(batch), log.Close()))
+
+	wantCode(t, "with the default retention", r.tryCreate("t", 1).ErrorCode, kerr.PolicyViolation)
+	r.create("t", 1, "retention.ms=-1")
+	same(t, "the leader epoch", r.metadata("t")[0].Partitions[0].LeaderEpoch, 8)
+	r.cutPower()
+	r.produce("t", sequenced(0, 0, 0, "ours"))
+	same(t, "records", r.values("t"), []string{"0=theirs", "1=ours"})
+
+	plantLog(t, r.disk, "/data/u-1")
+	r.create("u", 1)
+	wantCode(t, "as a new partition, with the default retention", r.growToTwo("u"), kerr.PolicyViolation)
+	r.set("u", "retention.ms=-1")
+	wantCode(t, "as a new partition", r.growToTwo("u"), nil)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"math/rand/v2"
 	"net"
 	"slices"
@@ -50,10 +51,7 @@ func startFleet(t *testing.T, settings ...string) *fleet {
 			"broker.session.timeout.ms": "1000", "group.initial.rebalance.delay.ms": "0",
 			"offsets.topic.num.partitions": "3", "transaction.state.log.num.partitions": "3",
 		}
-		for _, setting := range settings {
-			name, value, _ := strings.Cut(setting, "=")
-			values[name] = value
-		}
+		maps.Copy(values, settingsOf(settings...))
 		f.configs = append(f.configs, broker.Config{
 			DataDir: "/data", FS: vfs.NewMemory(), NodeID: int(id), Settings: values, Logger: slog.New(slog.NewTextHandler(&f.log, nil)).With("node", id),
 		})
@@ -152,6 +150,15 @@ func (f *fleet) awaitInSync(asked int32, count int) (first kmsg.MetadataResponse
 		return len(partitions) > 0 && !slices.ContainsFunc(partitions, func(p kmsg.MetadataResponseTopicPartition) bool { return len(p.ISR) != count || p.Leader < 0 })
 	})
 	return first
+}
+
+func (c client) awaitEveryPartition(what string, holds func(topic string, p kmsg.MetadataResponseTopicPartition) bool) {
+	c.t.Helper()
+	eventually(c.t, what, func() bool {
+		return !slices.ContainsFunc(c.metadata(), func(topic kmsg.MetadataResponseTopic) bool {
+			return slices.ContainsFunc(topic.Partitions, func(p kmsg.MetadataResponseTopicPartition) bool { return !holds(*topic.Topic, p) })
+		})
+	})
 }
 
 func (f *fleet) stored(id int32, dir string) (values []string) {
@@ -261,7 +268,7 @@ func TestNothingAcknowledgedIsLostToAnyFault(t *testing.T) {
 			f.stop(id)
 			flip(t, f.disk(id), "/data/__kauri_metadata-0/00000000000000000001.log", 65)
 			f.start(id)
-			same(t, "whether it says so", strings.Contains(f.log.String(), "the metadata is damaged"), true)
+			f.log.want(t, "the metadata is damaged")
 		},
 		func(id int32) {
 			f.stop(id)
@@ -325,12 +332,7 @@ func TestCoordinatorsMoveWithTheirState(t *testing.T) {
 			return err == nil
 		})
 		f.start(round + 1)
-		c := f.at(round + 1)
-		eventually(t, "all is in sync", func() bool {
-			return !slices.ContainsFunc(c.metadata(), func(topic kmsg.MetadataResponseTopic) bool {
-				return slices.ContainsFunc(topic.Partitions, func(p kmsg.MetadataResponseTopicPartition) bool { return len(p.ISR) != 3 })
-			})
-		})
+		f.at(round+1).awaitEveryPartition("all is in sync", func(_ string, p kmsg.MetadataResponseTopicPartition) bool { return len(p.ISR) == 3 })
 	}
 	var got []string
 	for _, r := range poll(t, f.client(kgo.ConsumeTopics("t"), kgo.FetchIsolationLevel(kgo.ReadCommitted())), len(want)) {
@@ -349,9 +351,7 @@ func TestStrangersAndDoublesAreRefused(t *testing.T) {
 		"node 2 is already running": {FS: vfs.NewMemory(), NodeID: 2},
 	} {
 		config.DataDir, config.Listen, config.Join = "/data", "127.0.0.1:0", member
-		if _, err := broker.StartContext(patient(t), config); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("got %v, want %q", err, want)
-		}
+		wantErrorSaying(t, "joining", tryStart(t, config), want)
 	}
 }
 
@@ -361,16 +361,13 @@ func TestAWipedFounderDoesNotStartASecondCluster(t *testing.T) {
 	alone := f.configs[0]
 	alone.FS, alone.Controllers = vfs.NewMemory(), strings.Split(alone.Controllers, ",")[0]
 	alone.Settings["broker.session.timeout.ms"] = "60000" // how long it listens
-	if _, err := broker.StartContext(patient(t), alone); err == nil || !strings.Contains(err.Error(), "so a cluster exists") {
-		t.Fatalf("got %v", err)
-	}
+	wantErrorSaying(t, "starting alone", tryStart(t, alone), "so a cluster exists")
 }
 
 func TestALoneNodeGrowsIntoAClusterAndIsDrained(t *testing.T) {
 	slow.Test(t)
 	t.Parallel()
-	r := startRig(t, "offsets.topic.num.partitions=2", "transaction.state.log.num.partitions=1")
-	r.create("t", 1)
+	r := startRigWithTopic(t, "offsets.topic.num.partitions=2", "transaction.state.log.num.partitions=1")
 	r.produce("t", batchOf("v"))
 	r.findCoordinators()
 	r.committed(committing("g", 1))
@@ -387,14 +384,7 @@ func TestALoneNodeGrowsIntoAClusterAndIsDrained(t *testing.T) {
 		wantCode(t, "promote", ask[*kmsg.AddRaftVoterResponse](dial(t, b.Addr()), &kmsg.AddRaftVoterRequest{VoterID: int32(id)}).ErrorCode, nil)
 	}
 	c := dial(t, others[2].Addr())
-	settled := func(holds func(topic string, p kmsg.MetadataResponseTopicPartition) bool) func() bool {
-		return func() bool {
-			return !slices.ContainsFunc(c.metadata(), func(topic kmsg.MetadataResponseTopic) bool {
-				return slices.ContainsFunc(topic.Partitions, func(p kmsg.MetadataResponseTopicPartition) bool { return !holds(*topic.Topic, p) })
-			})
-		}
-	}
-	eventually(t, "the internal topics have widened", settled(func(topic string, p kmsg.MetadataResponseTopicPartition) bool { return topic == "t" || len(p.ISR) == 3 }))
+	c.awaitEveryPartition("the internal topics have widened", func(topic string, p kmsg.MetadataResponseTopicPartition) bool { return topic == "t" || len(p.ISR) == 3 })
 	eventually(t, "all vote", func() bool { return len(quorumOf(dial(t, others[2].Addr())).CurrentVoters) == 4 })
 
 	moves := kadm.AlterPartitionAssignmentsReq{}
@@ -406,7 +396,7 @@ func TestALoneNodeGrowsIntoAClusterAndIsDrained(t *testing.T) {
 	admin := kadm.NewClient(franz(t, others[3].Addr()))
 	moved, err := admin.AlterPartitionAssignments(patient(t), moves)
 	must(t, errors.Join(err, moved.Error()))
-	eventually(t, "all has moved", settled(func(_ string, p kmsg.MetadataResponseTopicPartition) bool { return !slices.Contains(p.Replicas, 1) }))
+	c.awaitEveryPartition("all has moved", func(_ string, p kmsg.MetadataResponseTopicPartition) bool { return !slices.Contains(p.Replicas, 1) })
 	remove := &kmsg.UnregisterBrokerRequest{BrokerID: 1}
 	wantCode(t, "removing a node that is up", ask[*kmsg.UnregisterBrokerResponse](c, remove).ErrorCode, kerr.InvalidRequest)
 	must(t, r.broker.Close())

@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
-	"os"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -25,15 +23,6 @@ const (
 	cleanOften = "log.retention.check.interval.ms=10"
 	sevenDays  = "604800000"
 )
-
-func settingsOf(pairs ...string) map[string]string {
-	values := map[string]string{}
-	for _, pair := range pairs {
-		name, value, _ := strings.Cut(pair, "=")
-		values[name] = value
-	}
-	return values
-}
 
 // restartWith restarts the broker with these settings and no others.
 func (r *rig) restartWith(pairs ...string) {
@@ -67,8 +56,7 @@ func (c client) awaitCleaning(witness string) {
 
 func TestAStartThatForgetsTheRetentionDeletesNothing(t *testing.T) {
 	for _, keeps := range []string{"log.retention.ms=-1", "log.retention.hours=1000", "log.cleanup.policy="} {
-		r := startRig(t, cleanOften, keeps)
-		r.create("t", 1)
+		r := startRigWithTopic(t, cleanOften, keeps)
 		r.produce("t", tenDaysOld("kept"))
 		r.restartWith(cleanOften)
 		r.awaitCleaning("witness")
@@ -86,8 +74,7 @@ func TestEveryDefaultThatDeletesOutlivesItsFlag(t *testing.T) {
 		"min.insync.replicas=3", "delete.topic.enable=false", "offsets.retention.minutes=525600",
 		"transactional.id.expiration.ms=999999999", "producer.id.expiration.ms=999999999",
 	}
-	r := startRig(t, given...)
-	r.create("t", 1)
+	r := startRigWithTopic(t, given...)
 	r.settings = nil
 	r.cutPower()
 	for name, value := range settingsOf(given...) {
@@ -101,11 +88,8 @@ func TestRepeatingAFlagDoesNotUndoAnAlteredDefault(t *testing.T) {
 	r.set("", "log.retention.ms=-1", "message.max.bytes=6000")
 	r.restartWith("log.retention.minutes=60", "message.max.bytes=5000")
 	same(t, "after the same value in another unit", r.brokerSetting(1, "log.retention.ms"), "-1")
-	for _, command := range []string{"--add-config 'log.retention.ms=3600000'", "--add-config 'message.max.bytes=5000'"} {
-		if !strings.Contains(r.log.String(), command) {
-			t.Errorf("the log does not name %s:\n%s", command, r.log.String())
-		}
-	}
+	r.log.want(t, "--add-config 'log.retention.ms=3600000'")
+	r.log.want(t, "--add-config 'message.max.bytes=5000'")
 	r.restartWith("log.retention.hours=2")
 	same(t, "after an edit", r.brokerSetting(1, "log.retention.ms"), "7200000")
 }
@@ -166,8 +150,7 @@ func TestAFileThatTheNodeNeverGaveDoesNotUndoAChosenRetention(t *testing.T) {
 }
 
 func TestAStartThatFailsShortensNoRetention(t *testing.T) {
-	r := startRig(t, cleanOften, "log.retention.ms=-1")
-	r.create("t", 1)
+	r := startRigWithTopic(t, cleanOften, "log.retention.ms=-1")
 	r.produce("t", tenDaysOld("kept"))
 	must(t, r.broker.Close())
 	config := r.config()
@@ -183,11 +166,8 @@ func TestAStartThatFailsShortensNoRetention(t *testing.T) {
 func TestTheLogSaysWhatAStartKeepsLessOf(t *testing.T) {
 	r := startRig(t, "log.retention.ms=-1")
 	r.restartWith("log.retention.ms=1000", "log.retention.hours=-1")
-	for _, want := range []string{`keep less" setting=log.retention.ms was=-1 now=1000`, "setting=log.retention.hours overruled_by=log.retention.ms"} {
-		if !strings.Contains(r.log.String(), want) {
-			t.Errorf("the log lacks %s:\n%s", want, r.log.String())
-		}
-	}
+	r.log.want(t, `keep less" setting=log.retention.ms was=-1 now=1000`)
+	r.log.want(t, "setting=log.retention.hours overruled_by=log.retention.ms")
 }
 
 func TestAGrownNodeKeepsItsRecordsOnEveryReplica(t *testing.T) {
@@ -222,20 +202,14 @@ func TestAGrownNodeKeepsItsRecordsOnEveryReplica(t *testing.T) {
 		same(t, fmt.Sprint("the retention of node ", id), f.at(id).brokerSetting(id, "log.retention.ms"), "-1")
 		same(t, fmt.Sprint("the records of node ", id), f.stored(id, "t-0"), []string{"kept"})
 	}
-	if !strings.Contains(f.log.String(), "--add-config 'log.retention.ms=1'") {
-		t.Errorf("the log does not say that a given value does not act:\n%s", f.log.String())
-	}
+	f.log.want(t, "--add-config 'log.retention.ms=1'") // a given value that does not act
 }
 
 func TestOneBrokersOverrideCannotMakeItsReplicasDiffer(t *testing.T) {
 	f := startFleet(t)
 	override := func(id int32, value string) {
 		t.Helper()
-		request := &kmsg.IncrementalAlterConfigsRequest{Version: 1, Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
-			ResourceType: kmsg.ConfigResourceTypeBroker, ResourceName: strconv.Itoa(int(id)),
-			Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: "log.retention.ms", Value: &value}},
-		}}}
-		wantCode(t, "alter", ask[*kmsg.IncrementalAlterConfigsResponse](f.at(id), request).Resources[0].ErrorCode, nil)
+		wantCode(t, "alter", f.at(id).tryAlter(brokerKind, fmt.Sprint(id), kmsg.IncrementalAlterConfigOpSet, "log.retention.ms="+value), nil)
 	}
 	wantEverywhere := func(value string) {
 		t.Helper()
@@ -256,9 +230,8 @@ func TestOneBrokersOverrideCannotMakeItsReplicasDiffer(t *testing.T) {
 func TestANodeThatIsCutOffDeletesNothing(t *testing.T) {
 	const session = time.Second
 	f := startFleet(t, cleanOften)
-	c, request := f.at(1), creation("t", -1)
-	request.Topics[0].ReplicaAssignment = []kmsg.CreateTopicsRequestTopicReplicaAssignment{{Replicas: []int32{1}}}
-	wantCode(t, "create", ask[*kmsg.CreateTopicsResponse](c, request).Topics[0].ErrorCode, nil)
+	c := f.at(1)
+	wantCode(t, "create", c.createOn("t", []int32{1}), nil)
 	f.isolate(1)
 	// If it was the controller, it has vouched for its own metadata until it stepped down.
 	eventually(t, "it knows of no controller", func() bool { return quorumOf(f.at(1)).LeaderID == -1 })
@@ -279,16 +252,12 @@ func (f *fleet) with(id int32, pairs ...string) broker.Config {
 }
 
 func TestAlterationsAtTheSameMomentAllTakeEffect(t *testing.T) {
-	r := startRig(t)
-	r.create("t", 1)
+	r := startRigWithTopic(t)
 	names := []string{"retention.ms", "segment.ms", "delete.retention.ms", "max.message.bytes", "retention.bytes"}
 	var clients []client
-	request := &kmsg.IncrementalAlterConfigsRequest{Version: 1}
+	var request kmsg.Request
 	for _, name := range names {
-		request.Resources = []kmsg.IncrementalAlterConfigsRequestResource{{
-			ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: "t",
-			Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: name, Value: new("5000")}},
-		}}
+		request = alteration(topicKind, "t", kmsg.IncrementalAlterConfigOpSet, name+"=5000")
 		clients = append(clients, dial(t, r.broker.Addr()))
 		clients[len(clients)-1].Send(request)
 	}
@@ -299,15 +268,11 @@ func TestAlterationsAtTheSameMomentAllTakeEffect(t *testing.T) {
 
 func TestTheExpiryOfOffsetsOutlivesItsFlagAndCanBeAltered(t *testing.T) {
 	// Its offset was committed when the release was made, so a minute has passed.
-	dir := t.TempDir()
-	must(t, os.CopyFS(dir, os.DirFS("testdata/v1")))
+	dir := copyFixture(t, "v1")
 	config := broker.Config{DataDir: dir, Listen: "127.0.0.1:0", Settings: settingsOf("offsets.retention.minutes=99999999")}
 	must(t, tryStart(t, config))
 	config.Settings = settingsOf("offsets.retention.check.interval.ms=5")
-	b, err := broker.Start(config)
-	must(t, err)
-	defer b.Close()
-	c := dial(t, b.Addr())
+	c := startAndDial(t, config)
 	same(t, "the offset", c.committedOffset("g", true).Offset, 2)
 	same(t, "its retention", c.brokerSetting(1, "offsets.retention.minutes"), "99999999")
 	c.set("", "offsets.retention.minutes=1")

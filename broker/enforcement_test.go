@@ -19,21 +19,10 @@ const (
 	allowDowngrade = "security.allow.downgrade=true"
 )
 
-// tryStart starts a broker and stops it again. It returns why it did not start.
-func tryStart(t *testing.T, config broker.Config) error {
-	t.Helper()
-	b, err := broker.StartContext(patient(t), config)
-	if err == nil {
-		must(t, b.Close())
-	}
-	return err
-}
-
 func wantRefusal(t *testing.T, what string, err error, cause string) {
 	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), cause) || !strings.Contains(err.Error(), allowDowngrade) {
-		t.Fatalf("%s: got %v, and want a refusal that says %q", what, err, cause)
-	}
+	wantErrorSaying(t, what, err, cause)
+	wantErrorSaying(t, what, err, allowDowngrade)
 }
 
 func TestAStartThatWouldEnforceLessIsRefused(t *testing.T) {
@@ -56,7 +45,7 @@ func TestAStartThatWouldEnforceLessIsRefused(t *testing.T) {
 	must(t, tryStart(t, broker.Config{
 		DataDir: "/data", FS: disk, Listen: "127.0.0.1:0", Settings: settingsOf(allowDowngrade), Logger: slog.New(slog.NewTextHandler(&log, nil)),
 	}))
-	same(t, "whether a downgrade is warned of", strings.Contains(log.String(), "served with less protection"), true)
+	log.want(t, "served with less protection")
 	wantRefusal(t, "the start after a downgrade", start("listeners=127.0.0.1:0"), "none of its listeners asks for a login")
 }
 
@@ -70,9 +59,7 @@ func TestOnlyASecuredDirectoryIsClosedToTheFirstRelease(t *testing.T) {
 		return err
 	}
 	must(t, readAsTheFirstRelease("127.0.0.1:0"))
-	if err := readAsTheFirstRelease("SASL_PLAINTEXT://127.0.0.1:0"); !errors.Is(err, manifest.ErrVersion) {
-		t.Fatalf("got %v", err)
-	}
+	wantError(t, readAsTheFirstRelease("SASL_PLAINTEXT://127.0.0.1:0"), manifest.ErrVersion)
 }
 
 func TestAClusterIsSecuredNodeByNodeAndThenTakesNoOpenNode(t *testing.T) {
@@ -102,8 +89,7 @@ func TestNewDataAndAllMetadataAreClosedToOtherAccounts(t *testing.T) {
 		must(t, err)
 		return info.Mode().Perm()
 	}
-	made, empty, released := filepath.Join(t.TempDir(), "data"), t.TempDir(), t.TempDir()
-	must(t, os.CopyFS(released, os.DirFS("testdata/v1")))
+	made, empty, released := filepath.Join(t.TempDir(), "data"), t.TempDir(), copyFixture(t, "v1")
 	must(t, errors.Join(os.Chmod(empty, 0o755), os.Chmod(released, 0o750)))
 	for dir, want := range map[string]os.FileMode{made: 0o700, empty: 0o700, released: 0o750} {
 		must(t, tryStart(t, broker.Config{DataDir: dir, Listen: "127.0.0.1:0"}))

@@ -3,12 +3,10 @@ package broker_test
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"net"
-	"path"
-	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -18,7 +16,6 @@ import (
 	"github.com/kauri/kauri/broker"
 	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/internal/testing/slow"
-	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/vfs"
 )
 
@@ -39,13 +36,6 @@ func removeAll(t testing.TB, disk vfs.FS, dir string) {
 	names, err := disk.List(dir)
 	must(t, err)
 	must(t, errors.Join(manifest.Dir{FS: disk, Path: dir}.RemoveAll(names), disk.Remove(dir)))
-}
-
-func (r *rig) wantLogged(text string) {
-	r.t.Helper()
-	if !strings.Contains(r.log.String(), text) {
-		r.t.Fatalf("the log lacks %q:\n%s", text, r.log.String())
-	}
 }
 
 func TestADamagedPartitionGoesOfflineAlone(t *testing.T) {
@@ -83,15 +73,14 @@ func TestADamagedPartitionGoesOfflineAlone(t *testing.T) {
 		wantCode(t, "fetch", r.fetch("bad", 0).ErrorCode, kerr.KafkaStorageError)
 		wantCode(t, "produce", r.tryProduce("bad", 0, batchOf("three")).ErrorCode, kerr.KafkaStorageError)
 		wantCode(t, "metadata", r.metadata("bad")[0].Partitions[0].ErrorCode, kerr.LeaderNotAvailable)
-		r.wantLogged(c.logs)
+		r.log.want(t, c.logs)
 		same(t, "the other topic", r.produce("good", batchOf("three")), 2)
 		wantCode(t, "delete", r.deleteTopic("bad"), nil)
 	}
 }
 
 func TestAFullDiskStopsOnlyProducers(t *testing.T) {
-	r := startRig(t)
-	r.create("t", 1)
+	r := startRigWithTopic(t)
 	r.create("hog", 1)
 	r.produce("hog", batchOf(strings.Repeat("x", 900<<10)))
 	r.disk.SetCapacity(r.disk.Used() + 300<<10)
@@ -124,16 +113,9 @@ func TestAFullDiskStopsOnlyProducers(t *testing.T) {
 }
 
 func TestAFailedSyncIsNeverAcknowledgedAndThePartitionComesBack(t *testing.T) {
-	r := startRig(t)
-	r.create("t", 1)
+	r := startRigWithTopic(t)
 	r.produce("t", sequenced(1, 0, 0, "a"))
-	var once sync.Once
-	r.disk.Intercept(func(op vfs.Op) (err error) {
-		if isLog(op, vfs.OpSync) {
-			once.Do(func() { err = syscall.EIO })
-		}
-		return err
-	})
+	r.failNextSync()
 	again := sequenced(1, 0, 1, "b")
 	wantCode(t, "produce", r.tryProduce("t", 0, again).ErrorCode, kerr.KafkaStorageError)
 	eventually(t, "the retry succeeds", func() bool { return r.tryProduce("t", 0, again).ErrorCode == 0 })
@@ -224,14 +206,11 @@ func TestWhatStopsAStart(t *testing.T) {
 		"kauri.node is gone":              func(r *rig, _ *broker.Config) { must(t, r.disk.Remove("/data/kauri.node")) },
 		metadata + "/0000000000000000000": func(r *rig, _ *broker.Config) { flip(t, r.disk, metadata+"/00000000000000000001.log", 70) },
 	} {
-		r := startRig(t)
-		r.create("t", 1)
+		r := startRigWithTopic(t)
 		must(t, r.broker.Close())
 		config := r.config()
 		spoil(r, &config)
-		if _, err := broker.Start(config); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("got %v, want %q", err, want)
-		}
+		wantErrorSaying(t, "the start", tryStart(t, config), want)
 		must(t, r.broker.Close())
 		same(t, "open handles", r.disk.OpenHandles(), 0)
 	}
@@ -239,94 +218,19 @@ func TestWhatStopsAStart(t *testing.T) {
 
 func TestBrokenMetadataStorageEndsTheBroker(t *testing.T) {
 	r := startRig(t)
-	r.disk.Intercept(func(op vfs.Op) error {
-		if op.Kind == vfs.OpSync && strings.HasSuffix(op.Path, ".log") {
-			return syscall.EIO
-		}
-		return nil
-	})
+	failOn(r.disk, vfs.OpSync, ".log", syscall.EIO)
 	if r.tryCreate("t", 1).ErrorCode == 0 {
 		t.Error("the topic was acknowledged")
 	}
 	<-r.broker.Failed()
-	if err := r.broker.Close(); !errors.Is(err, syscall.EIO) {
-		t.Error(err)
-	}
-}
-
-func TestBadTopicsCreateNoFile(t *testing.T) {
-	r := startRig(t, "max.partitions=5")
-	r.create("a.b", 1)
-	before, err := r.disk.List("/data")
-	must(t, err)
-	for _, name := range []string{"..", ".", "a/b", "../x", `a\b`, "", "a\x00", "é", strings.Repeat("x", 250), "a_b"} {
-		wantCode(t, name, r.tryCreate(name, 1).ErrorCode, kerr.InvalidTopicException)
-		auto := ask[*kmsg.MetadataResponse](r.client, &kmsg.MetadataRequest{Version: 1, Topics: []kmsg.MetadataRequestTopic{{Topic: &name}}})
-		wantCode(t, name, auto.Topics[0].ErrorCode, kerr.InvalidTopicException)
-	}
-	wantCode(t, "ours", r.tryCreate("__kauri_metadata", 1).ErrorCode, kerr.InvalidRequest)
-	wantCode(t, "again", r.tryCreate("a.b", 1).ErrorCode, kerr.TopicAlreadyExists)
-	wantCode(t, "no partitions", r.tryCreate("t", 0).ErrorCode, kerr.InvalidPartitions)
-	wantCode(t, "too many", r.tryCreate("t", 1<<31-1).ErrorCode, kerr.PolicyViolation)
-	wantCode(t, "a setting that would not hold", r.tryCreate("t", 1, "remote.storage.enable=true").ErrorCode, kerr.InvalidConfig)
-	after, err := r.disk.List("/data")
-	must(t, err)
-	same(t, "files", after, before)
-	root, err := r.disk.List("/")
-	must(t, err)
-	same(t, "files above", root, []string{"data"})
-
-	same(t, "topics for a null list", len(r.metadata()), 1)
-	empty := &kmsg.MetadataRequest{Version: 1, Topics: []kmsg.MetadataRequestTopic{}}
-	same(t, "topics for an empty list", len(ask[*kmsg.MetadataResponse](r.client, empty).Topics), 0)
-}
-
-func TestALogFromElsewhereIsAdoptedOnlyWhenAsked(t *testing.T) {
-	r := startRig(t)
-	log, err := partition.Open("/data/t-0", partition.Options{FS: r.disk})
-	must(t, err)
-	batch := sequenced(0, 0, 0, "theirs")
-	batch.SetLeaderEpoch(7)
-	must(t, errors.Join(log.EnqueueCopy(batch), log.Close()))
-
-	wantCode(t, "with the default retention", r.tryCreate("t", 1).ErrorCode, kerr.PolicyViolation)
-	r.create("t", 1, "retention.ms=-1")
-	same(t, "the leader epoch", r.metadata("t")[0].Partitions[0].LeaderEpoch, 8)
-	r.cutPower()
-	r.produce("t", sequenced(0, 0, 0, "ours"))
-	same(t, "records", r.values("t"), []string{"0=theirs", "1=ours"})
-
-	log, err = partition.Open("/data/u-1", partition.Options{FS: r.disk})
-	must(t, err)
-	must(t, log.Close())
-	r.create("u", 1)
-	grow := func() int16 {
-		request := &kmsg.CreatePartitionsRequest{Version: 3, Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: "u", Count: 2}}}
-		return ask[*kmsg.CreatePartitionsResponse](r.client, request).Topics[0].ErrorCode
-	}
-	wantCode(t, "as a new partition, with the default retention", grow(), kerr.PolicyViolation)
-	r.set("u", "retention.ms=-1")
-	wantCode(t, "as a new partition", grow(), nil)
-}
-
-func TestBothCoordinatorsStartAtTheLimitOfPartitions(t *testing.T) {
-	r := startRig(t, "max.partitions=2")
-	r.create("t", 2)
-	for kind := range int8(2) {
-		request := &kmsg.FindCoordinatorRequest{Version: 3, CoordinatorKey: "k", CoordinatorType: kind}
-		wantCode(t, "find", ask[*kmsg.FindCoordinatorResponse](r.client, request).ErrorCode, nil)
-	}
+	wantError(t, r.broker.Close(), syscall.EIO)
 }
 
 func TestALostPartitionOfOffsetsHidesOnlyItsOwnGroups(t *testing.T) {
-	r := startRig(t, "offsets.topic.num.partitions=2")
-	r.create("t", 1)
+	r := startRigWithTopic(t, "offsets.topic.num.partitions=2")
 	r.findCoordinators()
 	for _, group := range []string{"a", "b"} { // in partitions 1 and 0
-		request := &kmsg.OffsetCommitRequest{Version: 8, Group: group, Generation: -1, Topics: []kmsg.OffsetCommitRequestTopic{
-			{Topic: "t", Partitions: make([]kmsg.OffsetCommitRequestTopicPartition, 1)},
-		}}
-		wantCode(t, "commit", ask[*kmsg.OffsetCommitResponse](r.client, request).Topics[0].Partitions[0].ErrorCode, nil)
+		wantCode(t, "commit", r.committed(committing(group, 0)), nil)
 	}
 	must(t, r.broker.Close())
 	removeAll(t, r.disk, "/data/__consumer_offsets-1")
@@ -337,27 +241,152 @@ func TestALostPartitionOfOffsetsHidesOnlyItsOwnGroups(t *testing.T) {
 	})
 }
 
-func TestManyClientsCreateOneTopicAtOnce(t *testing.T) {
-	r := startRig(t)
-	for round := range 20 {
-		name := fmt.Sprint("t", round)
-		var clients sync.WaitGroup
-		for range 4 {
-			c := dial(t, r.broker.Addr())
-			clients.Go(func() {
-				got := ask[*kmsg.MetadataResponse](c, &kmsg.MetadataRequest{Version: 1, Topics: []kmsg.MetadataRequestTopic{{Topic: &name}}})
-				if code := got.Topics[0].ErrorCode; code != 0 || c.tryProduce(name, 0, batchOf("v")).ErrorCode != 0 {
-					t.Errorf("%s: %v", name, kerr.ErrorForCode(code))
-				}
-			})
+// Each round fails the next call on the metadata's files, until a start makes no more.
+func TestAnIOErrorInTheMetadataFailsTheStartAndNotTheProgram(t *testing.T) {
+	r := startRigWithTopic(t)
+	r.produce("t", batchOf("kept"))
+	must(t, r.broker.Close())
+	for failing := int64(1); ; failing++ {
+		after := &rig{disk: r.disk.Clone(), client: client{t: t}}
+		var calls atomic.Int64
+		after.disk.Intercept(func(op vfs.Op) error {
+			if strings.Contains(op.Path, "__kauri_metadata-0/") && calls.Add(1) == failing {
+				return syscall.EIO
+			}
+			return nil
+		})
+		b, err := broker.StartContext(patient(t), after.config())
+		after.disk.Intercept(nil)
+		if err == nil {
+			err = b.Close()
 		}
-		clients.Wait()
-		wantCode(t, "delete", r.deleteTopic(name), nil)
-		if _, err := r.disk.Stat(path.Join("/data", name+"-0")); !errors.Is(err, fs.ErrNotExist) {
-			t.Error(err)
+		if err != nil && !strings.Contains(err.Error(), syscall.EIO.Error()) {
+			t.Fatalf("call %d failed, and the error does not say so: %v", failing, err)
+		}
+		after.start()
+		same(t, "records", after.values("t"), []string{"0=kept"})
+		must(t, errors.Join(after.Close(), after.broker.Close()))
+		same(t, "open handles", after.disk.OpenHandles(), 0)
+		if calls.Load() < failing {
+			return
 		}
 	}
-	if slices.Contains(strings.Fields(r.log.String()), "level=ERROR") {
-		t.Error(r.log.String())
+}
+
+func TestANodeThatCannotStoreATermFailsAndElectsNobody(t *testing.T) {
+	f := startFleet(t)
+	leader := int32(-1)
+	eventually(t, "there is a controller", func() bool {
+		leader = quorumOf(f.at(1)).LeaderID
+		return leader > 0
+	})
+	broken, sound := leader%3+1, (leader+1)%3+1
+	failOn(f.disk(broken), vfs.OpWrite, "/kauri.stable", syscall.EIO)
+	f.isolate(leader)
+	select {
+	case <-f.brokers[broken-1].Failed():
+	case <-patient(t).Done():
+		t.Fatal("the broker has not failed")
+	}
+	if elected := quorumOf(f.at(sound)).LeaderID; elected == sound || elected == broken {
+		t.Errorf("node %d was elected with a vote that is not stored", elected)
+	}
+	f.network.Mend()
+	wantError(t, f.brokers[broken-1].Close(), syscall.EIO)
+	f.disk(broken).Intercept(nil)
+	f.start(broken)
+}
+
+// copyOnWriteFS is like btrfs, where a write over old bytes needs a free block for the new ones.
+type copyOnWriteFS struct{ vfs.FS }
+
+func (s copyOnWriteFS) Edit(path string) (vfs.File, error)   { return s.wrap(s.FS.Edit(path)) }
+func (s copyOnWriteFS) Create(path string) (vfs.File, error) { return s.wrap(s.FS.Create(path)) }
+
+func (s copyOnWriteFS) wrap(file vfs.File, err error) (vfs.File, error) {
+	if err != nil {
+		return nil, err
+	}
+	return copyOnWriteFile{file, s.FS}, nil
+}
+
+type copyOnWriteFile struct {
+	vfs.File
+	disk vfs.FS
+}
+
+func (f copyOnWriteFile) WriteAt(p []byte, position int64) (int, error) {
+	const blockBytes = 4096
+	size, sizeErr := f.Size()
+	space, spaceErr := f.disk.Space("/")
+	if err := errors.Join(sizeErr, spaceErr); err != nil {
+		return 0, err
+	}
+	if position < size && space.Free < blockBytes {
+		return 0, syscall.ENOSPC
+	}
+	return f.File.WriteAt(p, position)
+}
+
+func (r *rig) startOnCopyOnWrite() {
+	r.t.Helper()
+	config := r.config()
+	config.FS = copyOnWriteFS{r.disk}
+	b, err := broker.StartContext(patient(r.t), config)
+	must(r.t, err)
+	r.broker, r.client = b, dial(r.t, b.Addr())
+}
+
+func TestAFullCopyOnWriteDiskStartsAndCanBeEmptied(t *testing.T) {
+	for name, stop := range map[string]func(*rig){
+		"after a clean stop": func(r *rig) { must(r.t, r.broker.Close()) },
+		"after a power cut": func(r *rig) {
+			r.disk = r.disk.Crash(0)
+			must(r.t, r.broker.Close())
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := startRig(t)
+			large := strings.Repeat("x", 900<<10)
+			r.create("hog", 1)
+			r.create("t", 1)
+			r.produce("hog", batchOf(large))
+			r.produce("hog", batchOf(large))
+			r.produce("t", batchOf("old"))
+			r.produce("t", batchOf("new"))
+			stop(r)
+
+			r.disk.SetCapacity(r.disk.Used())
+			r.startOnCopyOnWrite()
+			same(t, "records", r.values("t"), []string{"0=old", "1=new"})
+			r.disk.SetCapacity(r.disk.Used())
+			same(t, "deleting records", r.deleteBefore("t", 1).LowWatermark, 1)
+			r.disk.SetCapacity(r.disk.Used())
+			wantCode(t, "deleting a topic", r.deleteTopic("hog"), nil)
+			same(t, "the next offset", r.produce("t", batchOf("more")), 2)
+			must(t, r.broker.Close())
+		})
+	}
+}
+
+func TestProducersNeverGetTheSpaceThatADeletionNeeds(t *testing.T) {
+	r := startRig(t)
+	const rounds = 20
+	for round := range rounds {
+		r.create(fmt.Sprint("hog", round), 1)
+	}
+	must(t, r.broker.Close())
+	r.disk.SetCapacity(r.disk.Used() + 1<<20)
+	r.startOnCopyOnWrite()
+	for round := range rounds {
+		hog := fmt.Sprint("hog", round)
+		for _, size := range []int{100 << 10, 4 << 10} {
+			code := int16(0)
+			for code == 0 {
+				code = r.tryProduce(hog, 0, batchOf(strings.Repeat("x", size))).ErrorCode
+			}
+			wantCode(t, "producing to a full disk", code, kerr.KafkaStorageError)
+		}
+		wantCode(t, "deleting the topic", r.deleteTopic(hog), nil)
 	}
 }

@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
@@ -245,8 +244,7 @@ func (c client) findCoordinators() {
 }
 
 func TestOnlyTheOffsetsPartitionThatIsUsedGetsFiles(t *testing.T) {
-	r := startRig(t)
-	r.create("t", 1)
+	r := startRigWithTopic(t)
 	r.findCoordinators()
 	same(t, "no commit", r.committedOffset("a", false).Offset, -1)
 	wantCode(t, "commit", r.committed(committing("my-group", 3)), nil)
@@ -266,8 +264,7 @@ func TestOnlyTheOffsetsPartitionThatIsUsedGetsFiles(t *testing.T) {
 
 func TestCommitsShareSyncsAndNobodyHearsOfThemBefore(t *testing.T) {
 	const commits = 30
-	r := startRig(t)
-	r.create("t", 1)
+	r := startRigWithTopic(t)
 	r.findCoordinators()
 	r.committed(committing("g", 0))
 	held, release := r.holdSyncs()
@@ -295,8 +292,7 @@ func TestCommitsShareSyncsAndNobodyHearsOfThemBefore(t *testing.T) {
 }
 
 func TestALoadingCoordinatorGivesNoOldOffset(t *testing.T) {
-	r := startRig(t, "log.cleaner.backoff.ms=10", "offsets.topic.num.partitions=1")
-	r.create("t", 1)
+	r := startRigWithTopic(t, "log.cleaner.backoff.ms=10", "offsets.topic.num.partitions=1")
 	r.findCoordinators()
 	r.set("__consumer_offsets", "segment.ms=1", "min.cleanable.dirty.ratio=0")
 	r.committed(committing("quiet", 7))
@@ -325,21 +321,14 @@ func TestALoadingCoordinatorGivesNoOldOffset(t *testing.T) {
 }
 
 func TestACommitThatIsNotStoredIsNotAcknowledged(t *testing.T) {
-	r := startRig(t)
-	r.create("t", 1)
+	r := startRigWithTopic(t)
 	r.findCoordinators()
 	r.disk.SetCapacity(r.disk.Used())
 	wantCode(t, "on a full disk", r.committed(committing("g", 1)), kerr.CoordinatorNotAvailable)
 	r.disk.SetCapacity(0)
 	eventually(t, "there is room", func() bool { return r.committed(committing("g", 2)) == 0 })
 
-	var once sync.Once
-	r.disk.Intercept(func(op vfs.Op) (err error) {
-		if isLog(op, vfs.OpSync) {
-			once.Do(func() { err = syscall.EIO })
-		}
-		return err
-	})
+	r.failNextSync()
 	wantCode(t, "with a failed sync", r.committed(committing("g", 3)), kerr.NotCoordinator)
 	told := r.committedOffset("g", false).Offset
 	r.cutPower()

@@ -3,10 +3,13 @@ package broker_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -42,6 +45,20 @@ func wantCode(t testing.TB, what string, got int16, want *kerr.Error) {
 	t.Helper()
 	if kerr.TypedErrorForCode(got) != want {
 		t.Fatalf("%s: got %v, want %v", what, kerr.ErrorForCode(got), want)
+	}
+}
+
+func wantError(t testing.TB, err, want error) {
+	t.Helper()
+	if !errors.Is(err, want) {
+		t.Fatalf("got error %v, want %v", err, want)
+	}
+}
+
+func wantErrorSaying(t testing.TB, what string, err error, text string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), text) {
+		t.Errorf("%s: got %v, want an error that says %q", what, err, text)
 	}
 }
 
@@ -99,6 +116,48 @@ func (l *logBuffer) String() string {
 	return l.text.String()
 }
 
+func (l *logBuffer) want(t testing.TB, text string) {
+	t.Helper()
+	if !strings.Contains(l.String(), text) {
+		t.Fatalf("the log lacks %q:\n%s", text, l)
+	}
+}
+
+func settingsOf(pairs ...string) map[string]string {
+	values := map[string]string{}
+	for _, pair := range pairs {
+		name, value, _ := strings.Cut(pair, "=")
+		values[name] = value
+	}
+	return values
+}
+
+// tryStart starts a broker and stops it again. It returns why it did not start.
+func tryStart(t *testing.T, config broker.Config) error {
+	t.Helper()
+	b, err := broker.StartContext(patient(t), config)
+	if err == nil {
+		must(t, b.Close())
+	}
+	return err
+}
+
+// startAndDial starts a broker that runs until the test ends, and connects to it.
+func startAndDial(t testing.TB, config broker.Config) client {
+	t.Helper()
+	b, err := broker.StartContext(patient(t), config)
+	must(t, err)
+	t.Cleanup(func() { _ = b.Close() })
+	return dial(t, b.Addr())
+}
+
+// copyFixture returns a copy of a data directory under testdata.
+func copyFixture(t testing.TB, name string) string {
+	dir := t.TempDir()
+	must(t, os.CopyFS(dir, os.DirFS("testdata/"+name)))
+	return dir
+}
+
 // A rig is a broker that syncs, on a disk that can lose power, with one connection.
 type rig struct {
 	client
@@ -110,14 +169,17 @@ type rig struct {
 
 func startRig(t testing.TB, settings ...string) *rig {
 	t.Helper()
-	r := &rig{disk: vfs.NewMemory(), settings: map[string]string{}}
-	for _, setting := range settings {
-		name, value, _ := strings.Cut(setting, "=")
-		r.settings[name] = value
-	}
-	r.t = t
+	r := &rig{client: client{t: t}, disk: vfs.NewMemory(), settings: settingsOf(settings...)}
 	r.start()
 	t.Cleanup(func() { _ = r.broker.Close() })
+	return r
+}
+
+// startRigWithTopic starts a rig that has the topic t, with one partition.
+func startRigWithTopic(t testing.TB, settings ...string) *rig {
+	t.Helper()
+	r := startRig(t, settings...)
+	r.create("t", 1)
 	return r
 }
 
@@ -185,18 +247,42 @@ func (c client) deleteTopic(name string) int16 {
 	return ask[*kmsg.DeleteTopicsResponse](c, &kmsg.DeleteTopicsRequest{Version: 5, TopicNames: []string{name}}).Topics[0].ErrorCode
 }
 
-func (c client) set(topic string, settings ...string) {
-	c.t.Helper()
-	resource := kmsg.IncrementalAlterConfigsRequestResource{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: topic}
-	if topic == "" {
-		resource.ResourceType = kmsg.ConfigResourceTypeBroker
-	}
+const topicKind, brokerKind = kmsg.ConfigResourceTypeTopic, kmsg.ConfigResourceTypeBroker
+
+func alteration(kind kmsg.ConfigResourceType, name string, op kmsg.IncrementalAlterConfigOp, settings ...string) *kmsg.IncrementalAlterConfigsRequest {
+	resource := kmsg.IncrementalAlterConfigsRequestResource{ResourceType: kind, ResourceName: name}
 	for _, setting := range settings {
 		name, value, _ := strings.Cut(setting, "=")
-		resource.Configs = append(resource.Configs, kmsg.IncrementalAlterConfigsRequestResourceConfig{Name: name, Value: &value})
+		resource.Configs = append(resource.Configs, kmsg.IncrementalAlterConfigsRequestResourceConfig{Name: name, Op: op, Value: &value})
 	}
-	request := &kmsg.IncrementalAlterConfigsRequest{Version: 1, Resources: []kmsg.IncrementalAlterConfigsRequestResource{resource}}
-	wantCode(c.t, "alter", ask[*kmsg.IncrementalAlterConfigsResponse](c, request).Resources[0].ErrorCode, nil)
+	return &kmsg.IncrementalAlterConfigsRequest{Version: 1, Resources: []kmsg.IncrementalAlterConfigsRequestResource{resource}}
+}
+
+func (c client) tryAlter(kind kmsg.ConfigResourceType, name string, op kmsg.IncrementalAlterConfigOp, settings ...string) int16 {
+	c.t.Helper()
+	return ask[*kmsg.IncrementalAlterConfigsResponse](c, alteration(kind, name, op, settings...)).Resources[0].ErrorCode
+}
+
+// set alters a topic's settings, or with no topic the defaults of every broker.
+func (c client) set(topic string, settings ...string) {
+	c.t.Helper()
+	kind := topicKind
+	if topic == "" {
+		kind = brokerKind
+	}
+	wantCode(c.t, "alter", c.tryAlter(kind, topic, kmsg.IncrementalAlterConfigOpSet, settings...), nil)
+}
+
+// growToTwo gives a topic a second partition.
+func (c client) growToTwo(topic string) int16 {
+	request := &kmsg.CreatePartitionsRequest{Version: 3, Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: topic, Count: 2}}}
+	return ask[*kmsg.CreatePartitionsResponse](c, request).Topics[0].ErrorCode
+}
+
+// autoCreate asks for a topic's metadata as a producer does, which creates the topic.
+func (c client) autoCreate(version int16, topic string) int16 {
+	request := &kmsg.MetadataRequest{Version: version, AllowAutoTopicCreation: true, Topics: []kmsg.MetadataRequestTopic{{Topic: &topic}}}
+	return ask[*kmsg.MetadataResponse](c, request).Topics[0].ErrorCode
 }
 
 func encode(opts record.Options, records ...record.Record) record.Batch {
@@ -339,6 +425,27 @@ func (c client) metadata(names ...string) []kmsg.MetadataResponseTopic {
 // isLog picks the calls of a kind on the .log files of topics.
 func isLog(op vfs.Op, kind vfs.OpKind) bool {
 	return op.Kind == kind && strings.HasSuffix(op.Path, ".log") && !strings.Contains(op.Path, "__kauri")
+}
+
+// failOn fails every call of a kind on a path that ends in suffix.
+func failOn(disk *vfs.Memory, kind vfs.OpKind, suffix string, err error) {
+	disk.Intercept(func(op vfs.Op) error {
+		if op.Kind == kind && strings.HasSuffix(op.Path, suffix) {
+			return err
+		}
+		return nil
+	})
+}
+
+// failNextSync fails one sync of a topic's .log file.
+func (r *rig) failNextSync() {
+	var once sync.Once
+	r.disk.Intercept(func(op vfs.Op) (err error) {
+		if isLog(op, vfs.OpSync) {
+			once.Do(func() { err = syscall.EIO })
+		}
+		return err
+	})
 }
 
 // holdSyncs blocks the syncs of .log files until release, and tells of each.

@@ -20,11 +20,7 @@ func startListening(t *testing.T, listen, advertise, settings string) (*broker.B
 	log := new(logBuffer)
 	config := broker.Config{
 		DataDir: "/data", FS: vfs.NewMemory(), Listen: listen, Advertise: advertise,
-		Settings: map[string]string{}, Logger: slog.New(slog.NewTextHandler(log, nil)),
-	}
-	for setting := range strings.FieldsSeq(settings) {
-		name, value, _ := strings.Cut(setting, "=")
-		config.Settings[name] = value
+		Settings: settingsOf(strings.Fields(settings)...), Logger: slog.New(slog.NewTextHandler(log, nil)),
 	}
 	b, err := broker.Start(config)
 	if err == nil {
@@ -70,9 +66,8 @@ func TestAmongSeveralListenersOnlyANamedOneMoves(t *testing.T) {
 		{"PLAINTEXT://" + outside, "", `"PLAINTEXT" is not among the listeners`},
 		{"OUT://" + outside, "kafka.invalid:7", "say which, as IN://kafka.invalid:7"},
 	} {
-		if _, _, err := startListening(t, c.listen, c.advertise, settings); err == nil || !strings.Contains(err.Error(), c.want) {
-			t.Errorf("got %v, want %q", err, c.want)
-		}
+		_, _, err := startListening(t, c.listen, c.advertise, settings)
+		wantErrorSaying(t, settings, err, c.want)
 	}
 	_, _, err := startListening(t, "out://"+outside, "OUT://kafka.invalid:7", settings+" advertised.listeners=IN://inside.invalid:8")
 	must(t, err)
@@ -90,9 +85,8 @@ func TestASecuritySettingThatDoesNotActStopsTheStartOrIsNamed(t *testing.T) {
 		open + "listener.name.plaintext.ssl.client.auth=required" + files:         "listener.name.plaintext.ssl.client.auth=required cannot hold",
 		open + "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,PLAINTEXT:SSL": `gives "PLAINTEXT" two protocols`,
 	} {
-		if _, _, err := startListening(t, "", "", settings); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("got %v, want %q", err, want)
-		}
+		_, _, err := startListening(t, "", "", settings)
+		wantErrorSaying(t, settings, err, want)
 	}
 	for settings, want := range map[string]string{
 		open + files:                              "ssl.keystore.location: no listener",
@@ -102,9 +96,7 @@ func TestASecuritySettingThatDoesNotActStopsTheStartOrIsNamed(t *testing.T) {
 	} {
 		_, log, err := startListening(t, "", "", settings)
 		must(t, err)
-		if !strings.Contains(log.String(), want) {
-			t.Errorf("the log lacks %q:\n%s", want, log)
-		}
+		log.want(t, want)
 	}
 	_, log, err := startListening(t, "", "", "listeners=SSL://127.0.0.1:0 ssl.client.auth=required"+files)
 	must(t, err)

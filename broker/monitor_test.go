@@ -31,8 +31,7 @@ func get(t *testing.T, address, path string) string {
 
 func TestMetricsSayWhatHappenedAndAreAllDocumented(t *testing.T) {
 	address := peertest.FreeAddress(t)
-	r := startRig(t, "metrics.listener="+address, "offsets.topic.num.partitions=1")
-	r.create("t", 1)
+	r := startRigWithTopic(t, "metrics.listener="+address, "offsets.topic.num.partitions=1")
 	batch := batchOf("a", "b", "c")
 	r.produce("t", batch)
 	r.fetch("t", 0)

@@ -77,8 +77,7 @@ func TestABadBatchGetsKafkasCodeAndWritesNothing(t *testing.T) {
 }
 
 func TestTheBrokerSetsTimesAndCodecs(t *testing.T) {
-	r := startRig(t)
-	r.create("t", 1)
+	r := startRigWithTopic(t)
 	then := time.Now().Add(-time.Minute)
 	dated := encode(record.Options{Codec: record.Gzip}, record.Record{Timestamp: then, Value: []byte("v")})
 	understated := slices.Clone(dated)
@@ -95,8 +94,7 @@ func TestTheBrokerSetsTimesAndCodecs(t *testing.T) {
 }
 
 func TestAcksZeroGetsNoReplyAndKeepsItsPlace(t *testing.T) {
-	r := startRig(t)
-	r.create("t", 1)
+	r := startRigWithTopic(t)
 	unacked := func(topic string) *kmsg.ProduceRequest {
 		request := production(topic, 0, batchOf("v"))
 		request.Acks = 0
@@ -188,8 +186,7 @@ func TestRetriesAreStoredOnce(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := startRig(t, "log.retention.check.interval.ms=10")
-			r.create("t", 1)
+			r := startRigWithTopic(t, "log.retention.check.interval.ms=10")
 			batch := func(i int32) record.Batch { return sequenced(7, 3, 2*i, "a", "b") }
 			for i := range int32(6) {
 				r.produce("t", batch(i))
@@ -210,8 +207,7 @@ func TestRetriesAreStoredOnce(t *testing.T) {
 }
 
 func TestARetryIsAnsweredOnlyOnceTheOriginalIsDurable(t *testing.T) {
-	r := startRig(t)
-	r.create("t", 1)
+	r := startRigWithTopic(t)
 	r.produce("t", batchOf("first"))
 	synced := make(chan error)
 	r.disk.Intercept(func(op vfs.Op) error {
@@ -231,8 +227,7 @@ func TestARetryIsAnsweredOnlyOnceTheOriginalIsDurable(t *testing.T) {
 }
 
 func TestSequencesWrapAndProducersExpire(t *testing.T) {
-	r := startRig(t)
-	r.create("t", 1)
+	r := startRigWithTopic(t)
 	wrapping := sequenced(1, 0, math.MaxInt32-1, "a", "b", "c")
 	r.produce("t", wrapping)
 	r.restart()
@@ -244,46 +239,79 @@ func TestSequencesWrapAndProducersExpire(t *testing.T) {
 	eventually(t, "it may go on from anywhere", func() bool { return r.tryProduce("t", 0, sequenced(1, 0, 99, "e")).ErrorCode == 0 })
 }
 
-func TestProducerIDsAreNeverGivenTwice(t *testing.T) {
-	r, last := startRig(t), int64(-1)
-	for range 3 {
-		for range 2 {
-			got := ask[*kmsg.InitProducerIDResponse](r.client, kmsg.NewPtrInitProducerIDRequest())
-			if got.ErrorCode != 0 || got.ProducerID <= last || got.ProducerEpoch != 0 {
-				t.Fatalf("%+v follows %d", got, last)
+// wantTimesInOrder checks the first count offsets of t, markers included.
+func (c client) wantTimesInOrder(count int64) {
+	c.t.Helper()
+	eventually(c.t, "all is committed", func() bool { return c.list("t", -1).Offset == count })
+	for offset, newest := int64(0), int64(0); offset < count; {
+		for _, batch := range batchesIn(c.t, c.fetch("t", offset).RecordBatches) {
+			if batch.MaxTimestamp() < newest {
+				c.t.Fatalf("offset %d is stamped %d ms before the one ahead of it", batch.BaseOffset(), newest-batch.MaxTimestamp())
 			}
-			last = got.ProducerID
+			must(c.t, batch.CheckCRC())
+			offset, newest = batch.LastOffset()+1, batch.MaxTimestamp()
 		}
-		r.cutPower()
 	}
 }
 
-func TestFlushSettingsDecideWhatAPowerCutSpares(t *testing.T) {
+func TestLogAppendTimeFollowsTheOffsetsUnderConcurrentProducers(t *testing.T) {
+	const producers, rounds = 4, 25
 	r := startRig(t)
-	r.create("t", 1, "no.sync=true", "flush.messages=3")
-	for _, value := range strings.Split("abcde", "") {
-		r.produce("t", batchOf(value))
+	r.create("t", 1, "message.timestamp.type=LogAppendTime")
+	var all sync.WaitGroup
+	for i := range producers {
+		// The larger a batch is, the longer its check takes, and the more can overtake it.
+		c, batch := dial(t, r.broker.Addr()), encode(record.Options{Codec: record.Gzip}, record.Record{Value: make([]byte, i<<19)})
+		all.Go(func() {
+			for range rounds {
+				c.tryProduce("t", 0, batch)
+			}
+		})
 	}
-	r.cutPower()
-	same(t, "by count", r.values("t"), []string{"0=a", "1=b", "2=c"})
+	all.Wait()
+	r.wantTimesInOrder(producers * rounds)
+}
 
-	r.set("t", "flush.messages=1000", "flush.ms=5")
-	r.produce("t", batchOf("d")) // which also opens the file
-	var marks atomic.Int32
-	r.disk.Intercept(func(op vfs.Op) error {
-		if op.Kind == vfs.OpWrite && op.Path == "/data/t-0/kauri.mark" { // it follows each sync
-			marks.Add(1)
-		}
-		return nil
-	})
-	eventually(t, "a sync comes unasked", func() bool { r.produce("t", batchOf("e")); return marks.Load() > 0 })
-	r.cutPower()
-	same(t, "by time", r.values("t")[3], "3=d")
+// stampedAhead is a batch from before the clock was set back by an hour.
+func stampedAhead() record.Batch {
+	batch := batchOf("v")
+	batch.SetMaxTimestamp(time.Now().Add(time.Hour).UnixMilli(), true)
+	return batch
+}
 
-	r.set("t", "flush.ms=100000000")
-	r.produce("t", batchOf("f"))
-	r.set("t", "flush.messages=1")
-	last := r.produce("t", batchOf("g"))
-	r.cutPower()
-	same(t, "after each", r.offset("t", -1), last+1)
+func TestLogAppendTimeWaitsForAClockThatWasSetBack(t *testing.T) {
+	r := startRig(t)
+	ahead := stampedAhead()
+	plantLog(t, r.disk, "/data/t-0", ahead)
+	r.create("t", 1, "message.timestamp.type=LogAppendTime", "retention.ms=-1")
+	for _, interrupt := range []func(){func() {}, r.restart, r.cutPower, func() { r.set("t", "segment.ms=1000000") }} {
+		interrupt()
+		same(t, "the time in the answer", r.tryProduce("t", 0, batchOf("v")).LogAppendTime, ahead.MaxTimestamp())
+		x := r.transactor("x", true, time.Minute)
+		x.write(0, "k", "v")
+		x.finish(true)
+	}
+	r.wantTimesInOrder(13)
+	same(t, "the last stable offset", r.lastStable(), 13)
+}
+
+func TestANewLeaderGoesOnFromItsPredecessorsLogAppendTime(t *testing.T) {
+	f := startFleet(t)
+	plantLog(t, f.disk(1), "/data/t-0", stampedAhead())
+	wantCode(t, "adopt", f.at(1).createOn("t", []int32{1}, "message.timestamp.type=LogAppendTime", "retention.ms=-1"), nil)
+	leader := f.handToFollower()
+	leader.produce("t", batchOf("v"))
+	leader.wantTimesInOrder(2)
+}
+
+func TestARetryIsToldTheLogAppendTimeOfItsOriginal(t *testing.T) {
+	r := startRig(t)
+	r.create("t", 1, "message.timestamp.type=LogAppendTime")
+	batch := sequenced(r.newProducerID(), 0, 0, "v")
+	stamped := r.tryProduce("t", 0, batch).LogAppendTime
+	eventually(t, "the clock has moved", func() bool { return time.Now().UnixMilli() > stamped })
+	r.produce("t", batchOf("later"))
+	same(t, "the time", r.tryProduce("t", 0, batch).LogAppendTime, stamped)
+	r.restart()
+	same(t, "the time after a restart", r.tryProduce("t", 0, batch).LogAppendTime, stamped)
 }

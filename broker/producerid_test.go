@@ -132,8 +132,7 @@ func TestARestoredBackupDoesNotRepeatTheIDsGivenSince(t *testing.T) {
 }
 
 func TestAnIDThatAClientMadeUpIsNotGivenOut(t *testing.T) {
-	r := startRig(t)
-	r.create("t", 1)
+	r := startRigWithTopic(t)
 	madeUp := r.newProducerID() + 1
 	r.produce("t", sequenced(madeUp, 0, 0, "v"))
 	same(t, "the offset", r.produce("t", sequenced(r.newProducerID(), 0, 0, "v")), 1)
@@ -156,8 +155,7 @@ func TestAProducerWithALowIDLosesNothingToItsNamesake(t *testing.T) {
 func TestATransactionalIDWithALowIDIsNotHinderedByItsNamesake(t *testing.T) {
 	for _, epoch := range []int16{1, 3, 50} {
 		t.Run(fmt.Sprint("epoch=", epoch), func(t *testing.T) {
-			dir := t.TempDir()
-			must(t, os.CopyFS(dir, os.DirFS("testdata/v1")))
+			dir := copyFixture(t, "v1")
 			// The partition knows the namesake, as does any that has copied an adopted log.
 			must(t, os.Rename(dir+"/t-0/partition.metadata", dir+"/topic-id"))
 			must(t, os.RemoveAll(dir+"/t-0"))
@@ -167,15 +165,27 @@ func TestATransactionalIDWithALowIDIsNotHinderedByItsNamesake(t *testing.T) {
 				record.EncodeMarker(0, namesake, record.Marker{Commit: true, CoordinatorEpoch: 1000}, time.Time{}))
 			must(t, os.Rename(dir+"/topic-id", dir+"/t-0/partition.metadata"))
 
-			b, err := broker.Start(broker.Config{DataDir: dir, Listen: "127.0.0.1:0", Settings: map[string]string{"transactional.id.expiration.ms": "3155760000000"}})
-			must(t, err)
-			defer b.Close()
-			r := &rig{client: dial(t, b.Addr())}
+			settings := settingsOf("transactional.id.expiration.ms=3155760000000")
+			r := &rig{client: startAndDial(t, broker.Config{DataDir: dir, Listen: "127.0.0.1:0", Settings: settings})}
 			x := r.transactor("x", true, time.Minute)
 			same(t, "the producer", []int64{x.id, int64(x.epoch)}, []int64{0, 3})
 			x.write(0, "k", "ours")
 			x.finish(true)
 			same(t, "committed records", r.committedValues(0), "theirs ours")
 		})
+	}
+}
+
+func TestProducerIDsAreNeverGivenTwice(t *testing.T) {
+	r, last := startRig(t), int64(-1)
+	for range 3 {
+		for range 2 {
+			got := ask[*kmsg.InitProducerIDResponse](r.client, kmsg.NewPtrInitProducerIDRequest())
+			if got.ErrorCode != 0 || got.ProducerID <= last || got.ProducerEpoch != 0 {
+				t.Fatalf("%+v follows %d", got, last)
+			}
+			last = got.ProducerID
+		}
+		r.cutPower()
 	}
 }

@@ -1,6 +1,7 @@
 package broker_test
 
 import (
+	"bytes"
 	"crypto/tls"
 	"encoding/binary"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -22,6 +24,7 @@ import (
 	"github.com/kauri/kauri/broker/brokertest"
 	"github.com/kauri/kauri/internal/cluster/network"
 	"github.com/kauri/kauri/internal/cluster/peer"
+	"github.com/kauri/kauri/internal/cluster/peer/peertest"
 	"github.com/kauri/kauri/internal/kafka/wire/wiretest"
 	"github.com/kauri/kauri/internal/security/auth"
 	"github.com/kauri/kauri/internal/security/auth/authtest"
@@ -34,11 +37,7 @@ const password = "open sesame"
 // startWith starts a broker with one listener, and returns it with its log.
 func startWith(t testing.TB, protocol string, settings ...string) (*broker.Broker, *logBuffer) {
 	t.Helper()
-	r := &rig{disk: vfs.NewMemory(), settings: map[string]string{}}
-	for _, setting := range settings {
-		name, value, _ := strings.Cut(setting, "=")
-		r.settings[name] = value
-	}
+	r := &rig{disk: vfs.NewMemory(), settings: settingsOf(settings...)}
 	config := r.config()
 	config.Listen = protocol + "://127.0.0.1:0"
 	b, err := broker.Start(config)
@@ -47,8 +46,8 @@ func startWith(t testing.TB, protocol string, settings ...string) (*broker.Broke
 	return b, &r.log
 }
 
-// startGuarded starts a broker with SASL and ACLs, and the users admin and alice.
-func startGuarded(t testing.TB, settings ...string) (admin, alice client, log *logBuffer) {
+// startWithACLs starts a broker with SASL and ACLs, and the users admin and alice.
+func startWithACLs(t testing.TB, settings ...string) (admin, alice client, log *logBuffer) {
 	t.Helper()
 	b, log := startWith(t, "SASL_PLAINTEXT", append(settings, "sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256", "sasl.initial.user=admin",
 		"sasl.initial.password.file="+authtest.Write(t, password+"\r\n"), "authorizer.class.name=StandardAuthorizer", "super.users=User:admin",
@@ -69,7 +68,7 @@ func (c client) logIn(user, password string) *kmsg.SASLAuthenticateResponse {
 }
 
 func TestLogins(t *testing.T) {
-	admin, _, log := startGuarded(t, "ssl.keystore.password="+password)
+	admin, _, log := startWithACLs(t, "ssl.keystore.password="+password)
 	again := func() client { return dial(t, admin.RemoteAddr().String()) }
 	c := again()
 	wrong := c.logIn("admin", password+"!")
@@ -174,10 +173,8 @@ func TestASecuredCluster(t *testing.T) {
 
 	last := dial(t, cluster.Addrs()[2])
 	same(t, "the users", ask[*kmsg.DescribeUserSCRAMCredentialsResponse](last, new(kmsg.DescribeUserSCRAMCredentialsRequest)).Results[0].User, "admin")
-	voters := ask[*kmsg.DescribeConfigsResponse](last, &kmsg.DescribeConfigsRequest{Version: 4, Resources: []kmsg.DescribeConfigsRequestResource{
-		{ResourceType: kmsg.ConfigResourceTypeBroker, ResourceName: "3", ConfigNames: []string{"controller.quorum.voters"}},
-	}}).Resources[0].Configs[0].Value
-	address := (*voters)[strings.LastIndex(*voters, "@")+1:]
+	voters := last.brokerSetting(3, "controller.quorum.voters")
+	address := voters[strings.LastIndex(voters, "@")+1:]
 	for _, chain := range []string{node, authority.Issue("client"), authtest.NewAuthority(t).Issue("node"), ""} {
 		var trust *peer.Trust
 		if chain != "" {
@@ -194,16 +191,26 @@ func TestASecuredCluster(t *testing.T) {
 
 func TestAnOpenNodePortMustBeAskedFor(t *testing.T) {
 	slow.Test(t)
-	free, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
-	must(t, free.Close())
-	voters := "1@" + free.Addr().String()
-	_, err = broker.Start(broker.Config{DataDir: "/data", FS: vfs.NewMemory(), Listen: "SASL_PLAINTEXT://127.0.0.1:0", Controllers: voters})
-	if err == nil || !strings.Contains(err.Error(), "controller.allow.plaintext") {
-		t.Fatalf("got %v", err)
-	}
+	voters := "1@" + peertest.FreeAddress(t)
+	err := tryStart(t, broker.Config{DataDir: "/data", FS: vfs.NewMemory(), Listen: "SASL_PLAINTEXT://127.0.0.1:0", Controllers: voters})
+	wantErrorSaying(t, "an open node port", err, "controller.allow.plaintext")
 	_, log := startWith(t, "SASL_PLAINTEXT", "controller.quorum.voters="+voters, "controller.allow.plaintext=true")
-	if !strings.Contains(log.String(), "has no authentication") {
-		t.Fatalf("the log says %q", log)
+	log.want(t, "has no authentication")
+}
+
+// FuzzLogin sends bytes in place of a login. They must never earn an answer to Metadata.
+func FuzzLogin(f *testing.F) {
+	b, _ := startWith(f, "SASL_PLAINTEXT", "sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256")
+	for _, version := range []int16{0, 1} {
+		f.Add(append(wiretest.Frame(&kmsg.SASLHandshakeRequest{Version: version, Mechanism: "SCRAM-SHA-256"}, 1),
+			wiretest.Frame(&kmsg.SASLAuthenticateRequest{SASLAuthBytes: []byte("n,,n=a,r=b")}, 2)...))
 	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		c := dial(t, b.Addr())
+		_, _ = c.Write(append(slices.Clip(data), wiretest.Frame(new(kmsg.MetadataRequest), 3)...)) // it may have hung up
+		_ = c.Conn.(*net.TCPConn).CloseWrite()
+		if answers, _ := io.ReadAll(c); bytes.Contains(answers, []byte("\x00\x09127.0.0.1")) {
+			t.Fatal("it was served")
+		}
+	})
 }

@@ -3,15 +3,16 @@ package broker_test
 import (
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/kauri/kauri/broker"
 	"github.com/kauri/kauri/record"
+	"github.com/kauri/kauri/vfs"
 )
-
-const topicKind, brokerKind = kmsg.ConfigResourceTypeTopic, kmsg.ConfigResourceTypeBroker
 
 func describeAllSettings(c client, kind kmsg.ConfigResourceType, name string) []kmsg.DescribeConfigsResponseResourceConfig {
 	c.t.Helper()
@@ -34,14 +35,6 @@ func describedSettings(c client, kind kmsg.ConfigResourceType, name string) map[
 		}
 	}
 	return values
-}
-
-func tryChangeSetting(c client, kind kmsg.ConfigResourceType, resource string, op kmsg.IncrementalAlterConfigOp, setting string) int16 {
-	name, value, _ := strings.Cut(setting, "=")
-	request := &kmsg.IncrementalAlterConfigsRequest{Version: 1, Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
-		ResourceType: kind, ResourceName: resource, Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: name, Op: op, Value: &value}},
-	}}}
-	return ask[*kmsg.IncrementalAlterConfigsResponse](c, request).Resources[0].ErrorCode
 }
 
 func wantSettings(t *testing.T, got map[string]string, want ...string) {
@@ -90,7 +83,7 @@ func TestATopicIsDescribedWithKaurisOwnSettingOnlyIfItHasIt(t *testing.T) {
 	r.create("own", 1, "no.sync=false")
 	wantSettings(t, describedSettings(r.client, topicKind, "plain"), "no.sync=", "message.format.version=", "segment.jitter.ms=0")
 	wantSettings(t, describedSettings(r.client, topicKind, "own"), "no.sync=false")
-	wantCode(t, "ending every topic's syncs by a request", tryChangeSetting(r.client, brokerKind, "", kmsg.IncrementalAlterConfigOpSet, "log.no.sync=true"), kerr.InvalidRequest)
+	wantCode(t, "ending every topic's syncs by a request", r.tryAlter(brokerKind, "", kmsg.IncrementalAlterConfigOpSet, "log.no.sync=true"), kerr.InvalidRequest)
 }
 
 func TestABrokerKeepsHarmlessSettingsAndShowsNoSecret(t *testing.T) {
@@ -100,7 +93,7 @@ func TestABrokerKeepsHarmlessSettingsAndShowsNoSecret(t *testing.T) {
 	r.create("t", 1)
 	r.set("", "num.io.threads=16", "log.index.interval.bytes=8192")
 	set := func(broker, setting string) int16 {
-		return tryChangeSetting(r.client, brokerKind, broker, kmsg.IncrementalAlterConfigOpSet, setting)
+		return r.tryAlter(brokerKind, broker, kmsg.IncrementalAlterConfigOpSet, setting)
 	}
 	wantCode(t, "a listener's secret", set("1", "listener.name.plaintext.ssl.truststore.password="+secret), nil)
 	wantCode(t, "a listener's secret for every broker", set("", "listener.name.plaintext.ssl.truststore.password="+secret), kerr.InvalidRequest)
@@ -146,8 +139,8 @@ func TestAnyListSettingCanBeAppendedTo(t *testing.T) {
 	const name = "leader.replication.throttled.replicas"
 	r := startRig(t)
 	r.create("t", 1, name+"=0:1")
-	wantCode(t, "append", tryChangeSetting(r.client, topicKind, "t", kmsg.IncrementalAlterConfigOpAppend, name+"=0:2,0:1,0:3,0:4,0:2"), nil)
-	wantCode(t, "subtract", tryChangeSetting(r.client, topicKind, "t", kmsg.IncrementalAlterConfigOpSubtract, name+"=0:3"), nil)
+	wantCode(t, "append", r.tryAlter(topicKind, "t", kmsg.IncrementalAlterConfigOpAppend, name+"=0:2,0:1,0:3,0:4,0:2"), nil)
+	wantCode(t, "subtract", r.tryAlter(topicKind, "t", kmsg.IncrementalAlterConfigOpSubtract, name+"=0:3"), nil)
 	wantSettings(t, describedSettings(r.client, topicKind, "t"), name+"=0:1,0:2,0:4")
 }
 
@@ -166,4 +159,121 @@ func TestTheTransactionLogIsMadeWithItsOwnMinimumOfReplicas(t *testing.T) {
 	r := startRig(t, "transaction.state.log.min.isr=3", "transaction.state.log.num.partitions=1")
 	r.create("__transaction_state", 1)
 	wantSettings(t, describedSettings(r.client, topicKind, "__transaction_state"), "min.insync.replicas=3")
+}
+
+// startWithSettings returns the error of a start without a logger, and stops a broker that did start.
+func startWithSettings(t *testing.T, lines string) error {
+	t.Helper()
+	settings := settingsOf(strings.Split(lines, "\n")...)
+	return tryStart(t, broker.Config{DataDir: "/data", Listen: "127.0.0.1:0", FS: vfs.NewMemory(), Settings: settings})
+}
+
+func TestASlipInANameStopsTheStart(t *testing.T) {
+	for given, meant := range map[string]string{
+		"retention.ms=-1":                                  "log.retention.ms",
+		"cleanup.policy=compact":                           "log.cleanup.policy",
+		"segment.jitter.ms=1":                              "log.roll.jitter.ms",
+		"log.retension.ms=-1":                              "log.retention.ms",
+		"LOG_RETENTION_HOURS=-1":                           "log.retention.hours",
+		"authorizer.class=StandardAuthorizer":              "authorizer.class.name",
+		"listener.name.plaintext.ssl.client.aut=required":  "listener.name.plaintext.ssl.client.auth",
+		"listeners.name.plaintext.ssl.client.auth=require": "listener.name.plaintext.ssl.client.auth",
+	} {
+		wantErrorSaying(t, given, startWithSettings(t, given), meant)
+	}
+}
+
+func TestSettingsActWhateverTheirCaseAndBlanks(t *testing.T) {
+	r := startRigWithTopic(t, " Log.Retention.MS\t= -1 ")
+	same(t, "retention.ms", describedSettings(r.client, topicKind, "t")["retention.ms"], "-1")
+
+	err := startWithSettings(t, "log.retention.ms=-1\nLOG.RETENTION.MS=5")
+	wantErrorSaying(t, "two values for one setting", err, "two spellings")
+}
+
+func TestANodeOfAnotherClusterFoundsNoneOfItsOwn(t *testing.T) {
+	for _, file := range []string{
+		"process.roles=broker\nnode.id=2\ncontroller.quorum.bootstrap.servers=localhost:9093",
+		"process.roles=broker\nnode.id=1",
+		"process.roles=broker,controller\nnode.id=2\ncontroller.quorum.bootstrap.servers=kafka-1.invalid:9093",
+		"zookeeper.connect=localhost:2181\nbroker.id=2",
+		"zookeeper.connect=localhost:2181\nbroker.id=1",
+		"zookeeper.connect=localhost:2181",
+	} {
+		wantErrorSaying(t, file, startWithSettings(t, file), "a cluster of its own")
+	}
+}
+
+func TestWhatWouldNotHoldStopsTheStart(t *testing.T) {
+	for _, setting := range []string{
+		"log.cleaner.threads=0",    // Kafka then compacts nothing
+		"max.connections.per.ip=0", // with overrides, this is how Kafka admits only some addresses
+		"client.quota.callback.class=Any",
+		"config.providers=file",
+		"log.retention.hours=0", // Kafka refuses it, and here it would delete everything
+		"num.io.threads=many",
+	} {
+		name, _, _ := strings.Cut(setting, "=")
+		wantErrorSaying(t, setting, startWithSettings(t, setting), name)
+	}
+}
+
+// Kafka never syncs unasked, so its flush settings only ever add syncs. Here
+// every append is synced already, and they must take none away.
+func TestOnlyNoSyncEndsSyncing(t *testing.T) {
+	for name, given := range map[string]struct {
+		ofBroker, ofTopic []string
+		kept              int
+	}{
+		"not a count copied by MirrorMaker": {nil, []string{"flush.messages=9223372036854775807"}, 3},
+		"not a count and a time":            {nil, []string{"flush.messages=1000", "flush.ms=60000"}, 3},
+		"not a count in server.properties":  {[]string{"log.flush.interval.messages=10000", "log.flush.interval.ms=60000"}, nil, 3},
+		"for a topic":                       {ofTopic: []string{"no.sync=true"}},
+		"for a broker":                      {ofBroker: []string{"log.no.sync=true"}},
+		"but not for this topic":            {[]string{"log.no.sync=true"}, []string{"no.sync=false"}, 3},
+		"bounded by Kafka's count":          {[]string{"log.no.sync=true", "log.flush.interval.messages=2"}, nil, 2},
+		"undone by a count of one":          {[]string{"log.no.sync=true"}, []string{"flush.messages=1"}, 3},
+		"undone by a time of no ms":         {[]string{"log.no.sync=true"}, []string{"flush.ms=0"}, 3},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := startRig(t, given.ofBroker...)
+			r.create("t", 1, given.ofTopic...)
+			for _, value := range []string{"a", "b", "c"} {
+				r.produce("t", batchOf(value))
+			}
+			r.cutPower()
+			want := []string{"0=a", "1=b", "2=c"}[:given.kept]
+			same(t, "the records that a power cut spares", fmt.Sprint(r.values("t")), fmt.Sprint(want))
+		})
+	}
+}
+
+func TestFlushSettingsDecideWhatAPowerCutSpares(t *testing.T) {
+	r := startRig(t)
+	r.create("t", 1, "no.sync=true", "flush.messages=3")
+	for _, value := range strings.Split("abcde", "") {
+		r.produce("t", batchOf(value))
+	}
+	r.cutPower()
+	same(t, "by count", r.values("t"), []string{"0=a", "1=b", "2=c"})
+
+	r.set("t", "flush.messages=1000", "flush.ms=5")
+	r.produce("t", batchOf("d")) // which also opens the file
+	var marks atomic.Int32
+	r.disk.Intercept(func(op vfs.Op) error {
+		if op.Kind == vfs.OpWrite && op.Path == "/data/t-0/kauri.mark" { // it follows each sync
+			marks.Add(1)
+		}
+		return nil
+	})
+	eventually(t, "a sync comes unasked", func() bool { r.produce("t", batchOf("e")); return marks.Load() > 0 })
+	r.cutPower()
+	same(t, "by time", r.values("t")[3], "3=d")
+
+	r.set("t", "flush.ms=100000000")
+	r.produce("t", batchOf("f"))
+	r.set("t", "flush.messages=1")
+	last := r.produce("t", batchOf("g"))
+	r.cutPower()
+	same(t, "after each", r.offset("t", -1), last+1)
 }

@@ -40,12 +40,9 @@ func TestAStartDoesNotWaitForManyLogs(t *testing.T) {
 	must(t, kafkadir.WriteEpochs(manifest.Dir{FS: disk, Path: "/data/t-298"}, []kafkadir.Epoch{{Number: 50}}))
 	removeAll(t, disk, "/data/t-297")
 
-	b, err := broker.StartContext(patient(t), broker.Config{DataDir: "/data", FS: disk, Listen: "127.0.0.1:0"})
-	must(t, err)
-	defer b.Close()
+	c := startAndDial(t, broker.Config{DataDir: "/data", FS: disk, Listen: "127.0.0.1:0"})
 	goOn := sync.OnceFunc(func() { close(disk.goOn) })
 	defer goOn()
-	c := dial(t, b.Addr())
 	same(t, "the next offset", c.tryProduce("t", plain, batchOf("two")).BaseOffset, 1)
 	wantCode(t, "a lost log", c.tryProduce("t", gone, batchOf("two")).ErrorCode, kerr.KafkaStorageError)
 	eventually(t, "the epoch is raised above the log's", func() bool { return c.metadata("t")[0].Partitions[ahead].LeaderEpoch == 51 })

@@ -2,11 +2,15 @@ package broker_test
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
+	"path"
 	"path/filepath"
+	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -62,10 +66,9 @@ func TestATopicIsDeletedWithItsSubfoldersButNotWhatTheirLinksName(t *testing.T) 
 	}
 
 	wantCode(t, "delete", c.deleteTopic("t"), nil)
-	if _, err := os.Stat(inside); !errors.Is(err, fs.ErrNotExist) {
-		t.Fatalf("the directory is still there: %v", err)
-	}
-	_, err := os.Stat(filepath.Join(outside, "notes"))
+	_, err := os.Stat(inside)
+	wantError(t, err, fs.ErrNotExist)
+	_, err = os.Stat(filepath.Join(outside, "notes"))
 	must(t, err)
 	c.create("t", 1)
 	c.produce("t", batchOf("new"))
@@ -73,18 +76,12 @@ func TestATopicIsDeletedWithItsSubfoldersButNotWhatTheirLinksName(t *testing.T) 
 }
 
 func TestASubfolderThatCannotBeRemovedDoesNotHinderTheNextTopic(t *testing.T) {
-	r := startRig(t)
-	r.create("t", 1)
+	r := startRigWithTopic(t)
 	r.produce("t", batchOf("old"))
 	must(t, r.disk.Mkdir("/data/t-0/lost+found"))
-	r.disk.Intercept(func(op vfs.Op) error {
-		if op.Kind == vfs.OpRemove && strings.HasSuffix(op.Path, "lost+found") {
-			return syscall.EACCES
-		}
-		return nil
-	})
+	failOn(r.disk, vfs.OpRemove, "lost+found", syscall.EACCES)
 	wantCode(t, "delete", r.deleteTopic("t"), nil)
-	r.wantLogged("lost+found")
+	r.log.want(t, "lost+found")
 	r.create("t", 1)
 	r.produce("t", batchOf("new"))
 	same(t, "records", r.values("t"), []string{"0=new"})
@@ -123,10 +120,8 @@ func (c client) createTogether(validateOnly bool, names ...string) (codes []int1
 }
 
 func TestNamesThatDifferOnlyInCaseAreRefusedWhereTheDiskIgnoresIt(t *testing.T) {
-	b, err := broker.Start(broker.Config{DataDir: "/data", Listen: "127.0.0.1:0", FS: caselessDisk{vfs.NewMemory()}})
-	must(t, err)
-	defer b.Close()
-	c, refused := dial(t, b.Addr()), kerr.InvalidTopicException.Code
+	c := startAndDial(t, broker.Config{DataDir: "/data", Listen: "127.0.0.1:0", FS: caselessDisk{vfs.NewMemory()}})
+	refused := kerr.InvalidTopicException.Code
 	for _, validateOnly := range []bool{true, false} {
 		same(t, "in one request", c.createTogether(validateOnly, "orders", "Orders"), []int16{0, refused})
 	}
@@ -165,4 +160,99 @@ func TestATopicWhoseDirectoryLinksToAnothersIsRefused(t *testing.T) {
 	same(t, "in one request", c.createTogether(false, "orders", "Orders"), []int16{0, refused})
 	same(t, "later", c.createTogether(false, "Orders", "alias"), []int16{refused, refused})
 	c.produce("orders", batchOf("v"))
+}
+
+// MirrorMaker only logs a refused creation, and then produces to the topic all the same.
+func TestATopicThatWasRefusedWithItsSettingsIsNotMadeWithout(t *testing.T) {
+	r := startRig(t)
+	refuse := func(request *kmsg.CreateTopicsRequest, want *kerr.Error) {
+		t.Helper()
+		wantCode(t, "the creation", ask[*kmsg.CreateTopicsResponse](r.client, request).Topics[0].ErrorCode, want)
+	}
+
+	refuse(creation("tiered", 1, "retention.ms=-1", "remote.storage.enable=true"), kerr.InvalidConfig)
+	wantCode(t, "after a refused setting", r.autoCreate(12, "tiered"), kerr.UnknownTopicOrPartition)
+	r.log.want(t, "tiered storage")
+
+	twoReplicas := creation("wide", 1, "retention.ms=-1")
+	twoReplicas.Topics[0].ReplicationFactor = 2
+	refuse(twoReplicas, kerr.InvalidReplicationFactor)
+	wantCode(t, "after a refused replication factor", r.autoCreate(12, "wide"), kerr.UnknownTopicOrPartition)
+
+	dryRun := creation("tried", 1, "remote.storage.enable=true")
+	dryRun.ValidateOnly = true
+	refuse(dryRun, kerr.InvalidConfig)
+	wantCode(t, "after a dry run", r.autoCreate(12, "tried"), nil)
+
+	r.create("tiered", 1)
+	wantCode(t, "the deletion", r.deleteTopic("tiered"), nil)
+	wantCode(t, "after a creation that was taken", r.autoCreate(12, "tiered"), nil)
+}
+
+func TestARefusedTopicIsNotMadeByAnotherNodeNorAfterARestart(t *testing.T) {
+	f := startFleet(t)
+	wantCode(t, "the creation", f.at(1).tryCreate("tiered", 1, "remote.storage.enable=true").ErrorCode, kerr.InvalidConfig)
+	f.stop(1)
+	f.start(1)
+	for id := int32(1); id <= 3; id++ {
+		wantCode(t, "the topic", f.at(id).autoCreate(12, "tiered"), kerr.UnknownTopicOrPartition)
+	}
+}
+
+func TestBadTopicsCreateNoFile(t *testing.T) {
+	r := startRig(t, "max.partitions=5")
+	r.create("a.b", 1)
+	before, err := r.disk.List("/data")
+	must(t, err)
+	for _, name := range []string{"..", ".", "a/b", "../x", `a\b`, "", "a\x00", "é", strings.Repeat("x", 250), "a_b"} {
+		wantCode(t, name, r.tryCreate(name, 1).ErrorCode, kerr.InvalidTopicException)
+		wantCode(t, name, r.autoCreate(1, name), kerr.InvalidTopicException)
+	}
+	wantCode(t, "ours", r.tryCreate("__kauri_metadata", 1).ErrorCode, kerr.InvalidRequest)
+	wantCode(t, "again", r.tryCreate("a.b", 1).ErrorCode, kerr.TopicAlreadyExists)
+	wantCode(t, "no partitions", r.tryCreate("t", 0).ErrorCode, kerr.InvalidPartitions)
+	wantCode(t, "too many", r.tryCreate("t", 1<<31-1).ErrorCode, kerr.PolicyViolation)
+	wantCode(t, "a setting that would not hold", r.tryCreate("t", 1, "remote.storage.enable=true").ErrorCode, kerr.InvalidConfig)
+	after, err := r.disk.List("/data")
+	must(t, err)
+	same(t, "files", after, before)
+	root, err := r.disk.List("/")
+	must(t, err)
+	same(t, "files above", root, []string{"data"})
+
+	same(t, "topics for a null list", len(r.metadata()), 1)
+	empty := &kmsg.MetadataRequest{Version: 1, Topics: []kmsg.MetadataRequestTopic{}}
+	same(t, "topics for an empty list", len(ask[*kmsg.MetadataResponse](r.client, empty).Topics), 0)
+}
+
+func TestBothCoordinatorsStartAtTheLimitOfPartitions(t *testing.T) {
+	r := startRig(t, "max.partitions=2")
+	r.create("t", 2)
+	for kind := range int8(2) {
+		request := &kmsg.FindCoordinatorRequest{Version: 3, CoordinatorKey: "k", CoordinatorType: kind}
+		wantCode(t, "find", ask[*kmsg.FindCoordinatorResponse](r.client, request).ErrorCode, nil)
+	}
+}
+
+func TestManyClientsCreateOneTopicAtOnce(t *testing.T) {
+	r := startRig(t)
+	for round := range 20 {
+		name := fmt.Sprint("t", round)
+		var clients sync.WaitGroup
+		for range 4 {
+			c := dial(t, r.broker.Addr())
+			clients.Go(func() {
+				if code := c.autoCreate(1, name); code != 0 || c.tryProduce(name, 0, batchOf("v")).ErrorCode != 0 {
+					t.Errorf("%s: %v", name, kerr.ErrorForCode(code))
+				}
+			})
+		}
+		clients.Wait()
+		wantCode(t, "delete", r.deleteTopic(name), nil)
+		_, err := r.disk.Stat(path.Join("/data", name+"-0"))
+		wantError(t, err, fs.ErrNotExist)
+	}
+	if slices.Contains(strings.Fields(r.log.String()), "level=ERROR") {
+		t.Error(r.log.String())
+	}
 }

@@ -180,8 +180,7 @@ func TestATransactionIsSeenWholeOrNotAtAll(t *testing.T) {
 }
 
 func TestAMarkerIsWrittenWhateverTheTopicsLimit(t *testing.T) {
-	r := startRig(t)
-	r.create("t", 1)
+	r := startRigWithTopic(t)
 	x := r.transactor("x", true, time.Minute)
 	x.write(0, "k", "v")
 	r.set("t", "max.message.bytes=0")
@@ -190,8 +189,7 @@ func TestAMarkerIsWrittenWhateverTheTopicsLimit(t *testing.T) {
 }
 
 func TestAClientCannotWriteACommitMarker(t *testing.T) {
-	r := startRig(t)
-	r.create("t", 1)
+	r := startRigWithTopic(t)
 	x := r.transactor("x", true, time.Minute)
 	x.write(0, "k", "open")
 	answer := ask[*kmsg.WriteTxnMarkersResponse](r.client, &kmsg.WriteTxnMarkersRequest{Version: 1, Markers: []kmsg.WriteTxnMarkersRequestMarker{{
@@ -243,8 +241,7 @@ func TestALateWriteHangsNoPartition(t *testing.T) {
 
 func TestATransactionThatTimesOutIsAborted(t *testing.T) {
 	underBothProtocols(t, func(t *testing.T, second bool) {
-		r := startRig(t)
-		r.create("t", 1)
+		r := startRigWithTopic(t)
 		x := r.transactor("x", second, time.Millisecond)
 		wantCode(t, "offsets", x.commitOffsetOrTimeOut(), nil)
 		r.restart()
@@ -265,8 +262,7 @@ func (x *transactor) commitOffsetOrTimeOut() int16 {
 }
 
 func TestAWaitingFetchListsEveryAbortItOverlaps(t *testing.T) {
-	r := startRig(t)
-	r.create("t", 1)
+	r := startRigWithTopic(t)
 	a, b, c := r.transactor("a", true, time.Minute), r.transactor("b", false, time.Minute), r.transactor("c", true, time.Minute)
 	a.write(0, "k", "aborted")
 	b.write(0, "k", "aborted")
@@ -368,4 +364,44 @@ func TestADecidedTransactionIsCompletedAfterAnyCrash(t *testing.T) {
 			t.Error(outcomes)
 		}
 	})
+}
+
+func TestTransactionsGoOnWhileSettingsChange(t *testing.T) {
+	const producers, changes = 4, 30
+	r := startRigWithTopic(t)
+	ctx, done := patient(t), make(chan struct{})
+	commit := func(c *kgo.Client) error {
+		if err := c.BeginTransaction(); err != nil {
+			return err
+		}
+		if err := c.ProduceSync(ctx, &kgo.Record{Topic: "t"}).FirstErr(); err != nil {
+			return err
+		}
+		return c.EndTransaction(ctx, kgo.TryCommit)
+	}
+	var all sync.WaitGroup
+	defer all.Wait()
+	defer close(done)
+	for i := range producers {
+		c := franz(t, r.broker.Addr(), kgo.TransactionalID(fmt.Sprint("x", i)))
+		must(t, commit(c))
+		all.Go(func() {
+			for {
+				select {
+				case <-done:
+					return
+				default:
+				}
+				if err := commit(c); err != nil {
+					t.Error(err)
+					return
+				}
+			}
+		})
+	}
+	for i := range changes {
+		end := r.offset("t", -1)
+		r.set("t", fmt.Sprint("retention.ms=", 1_000_000+i))
+		eventually(t, "more is written", func() bool { return t.Failed() || r.offset("t", -1) > end })
+	}
 }

@@ -3,9 +3,10 @@ package broker_test
 import (
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/kauri/kauri/broker"
 )
@@ -14,8 +15,7 @@ import (
 // log.retention.ms=-1. Its topic t has no settings, and one record of 1 November 2026.
 func releasedWithFlags(t *testing.T, ranUntil time.Time) broker.Config {
 	t.Helper()
-	dir := t.TempDir()
-	must(t, os.CopyFS(dir, os.DirFS("testdata/v1-with-flags")))
+	dir := copyFixture(t, "v1-with-flags")
 	must(t, os.Chtimes(filepath.Join(dir, "t-0", "kauri.mark"), ranUntil, ranUntil))
 	return broker.Config{DataDir: dir, Listen: "127.0.0.1:0"}
 }
@@ -27,18 +27,13 @@ func TestAnUpgradeThatForgetsTheRetentionDeletesNothing(t *testing.T) {
 	for _, given := range []string{cleanOften, "log.retention.hours=168"} {
 		config.Settings = settingsOf(allowDowngrade, given)
 		config.Sources = []broker.Source{{Name: "file", Settings: config.Settings}}
-		if err := tryStart(t, config); err == nil || !strings.Contains(err.Error(), "t-0 that the node kept when it last ran") {
-			t.Fatalf("with %s: got %v", given, err)
-		}
+		wantErrorSaying(t, "with "+given, tryStart(t, config), "t-0 that the node kept when it last ran")
 	}
 	config.Settings, config.Sources = settingsOf(allowDowngrade, "log.retention.ms=-1"), nil
 	must(t, tryStart(t, config))
 
 	config.Settings = settingsOf(cleanOften)
-	b, err := broker.Start(config)
-	must(t, err)
-	defer b.Close()
-	c := dial(t, b.Addr())
+	c := startAndDial(t, config)
 	c.awaitCleaning("witness")
 	same(t, "the records", c.values("t"), []string{"0=old"})
 }
@@ -60,4 +55,22 @@ func TestAnUpgradeThatForgetsMutualTLSIsRefused(t *testing.T) {
 	wantRefusal(t, "a plaintext listener", tryStart(t, config), "had the listener SSL")
 	config.Listen = "SASL_PLAINTEXT://127.0.0.1:0"
 	must(t, tryStart(t, config))
+}
+
+// testdata/v1 was written by the first release, and must never change.
+func TestADataDirectoryOfVersion1Opens(t *testing.T) {
+	dir := copyFixture(t, "v1")
+	const century = "3155760000000" // so that nothing in it expires
+	settings := settingsOf("offsets.retention.minutes="+century, "transactional.id.expiration.ms="+century)
+	r := &rig{client: startAndDial(t, broker.Config{DataDir: dir, Listen: "127.0.0.1:0", Settings: settings})}
+
+	same(t, "partitions", len(r.metadata("t")[0].Partitions), 2)
+	wantCode(t, "a deleted topic", r.metadata("gone")[0].ErrorCode, kerr.UnknownTopicOrPartition)
+	same(t, "committed records", r.committedValues(0), "plain idempotent committed")
+	same(t, "the offset", r.committedOffset("g", true).Offset, 2)
+	same(t, "a retry", r.produce("t", sequenced(900, 0, 0, "idempotent")), 1)
+	x := r.transactor("x", true, 1e9)
+	same(t, "the transactional producer", []int64{x.id, int64(x.epoch)}, []int64{0, 3})
+	same(t, "whether a new producer id is beyond Kafka's", r.newProducerID() >= beyondKafka, true)
+	wantCode(t, "the default that was changed", r.tryProduce("t", 1, batchOf(string(make([]byte, 5000)))).ErrorCode, kerr.MessageTooLarge)
 }

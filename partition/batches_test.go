@@ -10,8 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
-
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/retention"
@@ -169,9 +167,7 @@ func TestMarkersAreHiddenAndAbortsAreIndexedForKafka(t *testing.T) {
 	noError(t, err)
 	aborted, err := segment.ParseTxnIndex(txnIndex)
 	noError(t, err)
-	if diff := cmp.Diff([]segment.Aborted{{ProducerID: 1, FirstOffset: 0, LastOffset: 6, LastStableOffset: 2}}, aborted); diff != "" {
-		t.Fatal(diff)
-	}
+	wantSame(t, "the aborted transactions", aborted, []segment.Aborted{{ProducerID: 1, FirstOffset: 0, LastOffset: 6, LastStableOffset: 2}})
 }
 
 func TestNoRecordCheckSkipsTheRecordsButNotTheSize(t *testing.T) {

@@ -154,9 +154,7 @@ func (l *compactLog) words() []string {
 // want checks all that a scan gives, as in "0:a=1 3:b".
 func (l *compactLog) want(text string) {
 	l.t.Helper()
-	if got := strings.Join(l.words(), " "); got != text {
-		l.t.Fatalf("the log holds %q, want %q", got, text)
-	}
+	wantEqual(l.t, "what the log holds", strings.Join(l.words(), " "), text)
 }
 
 func (l *compactLog) names(suffix string) []string {
@@ -209,7 +207,5 @@ func (l *compactLog) wantBatches(text string) {
 		}
 		words = append(words, fmt.Sprintf("%d:%s", batch.BaseOffset(), kind))
 	}
-	if got := strings.Join(words, " "); got != text {
-		l.t.Fatalf("the batches are %q, want %q", got, text)
-	}
+	wantEqual(l.t, "the list of batches", strings.Join(words, " "), text)
 }

@@ -49,6 +49,20 @@ func wantError(t tester, err, want error) {
 	}
 }
 
+func wantErrorSaying(t tester, err error, text string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), text) {
+		t.Fatalf("got error %v, want one that says %q", err, text)
+	}
+}
+
+func wantSame[T any](t tester, what string, got, want T) {
+	t.Helper()
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Fatalf("%s (-want +got):\n%s", what, diff)
+	}
+}
+
 func wantEqual[T comparable](t tester, what string, got, want T) {
 	t.Helper()
 	if got != want {
@@ -159,9 +173,7 @@ func contentsOf(t tester, dir string) map[string]string {
 
 func wantContents(t tester, dir string, want map[string]string) {
 	t.Helper()
-	if diff := cmp.Diff(want, contentsOf(t, dir)); diff != "" {
-		t.Fatalf("the directory changed:\n%s", diff)
-	}
+	wantSame(t, "the directory", contentsOf(t, dir), want)
 }
 
 func rewriteFile(t tester, path string, edit func([]byte) []byte) {

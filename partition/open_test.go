@@ -286,17 +286,13 @@ func TestOpenNamesWhatIsWrongWithItsArguments(t *testing.T) {
 		"Codec":         {Codec: 9},
 		"MaxAge":        {Retention: retention.Policy{MaxAge: -1}},
 	} {
-		if _, err := partition.Open(dir, opts); err == nil || !strings.Contains(err.Error(), cause) {
-			t.Errorf("got error %v, want one that says %q", err, cause)
-		}
+		wantErrorSaying(t, errOf(partition.Open(dir, opts)), cause)
 	}
 	wantError(t, errOf(partition.Open(dir, partition.Options{ReadOnly: true})), fs.ErrNotExist)
 	wantError(t, errOf(os.Stat(dir)), fs.ErrNotExist)
 
 	noError(t, os.WriteFile(dir, nil, 0o666))
-	if _, err := partition.Open(dir, partition.Options{}); err == nil || !strings.Contains(err.Error(), "is a file") {
-		t.Errorf("opening a file gave %v", err)
-	}
+	wantErrorSaying(t, errOf(partition.Open(dir, partition.Options{})), "is a file")
 }
 
 func TestAClosedLogSaysSo(t *testing.T) {

@@ -1,13 +1,12 @@
 package partition_test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"testing"
 	"time"
-
-	"github.com/google/go-cmp/cmp"
 
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/record"
@@ -130,9 +129,7 @@ func (want releasedLog) check(t *testing.T, l *partition.Log) {
 	wantEqual(t, "the end", l.EndOffset(), want.end)
 
 	scanned := recordsFrom(t, l, partition.Oldest)
-	if diff := cmp.Diff(want.records, scanned); diff != "" {
-		t.Fatalf("the scan differs:\n%s", diff)
-	}
+	wantSame(t, "the scan", scanned, want.records)
 
 	for offset := want.start - 1; offset <= want.end; offset++ {
 		got, err := l.Get(offset)
@@ -144,9 +141,7 @@ func (want releasedLog) check(t *testing.T, l *partition.Log) {
 			wantError(t, err, partition.ErrNotFound)
 		default:
 			noError(t, err)
-			if diff := cmp.Diff(want.records[i], got); diff != "" {
-				t.Fatalf("Get(%d) differs:\n%s", offset, diff)
-			}
+			wantSame(t, fmt.Sprint("the record at ", offset), got, want.records[i])
 		}
 	}
 

@@ -90,3 +90,18 @@ func TestTheSegmentListStaysInProportionToTheLog(t *testing.T) {
 	}
 	wantFilled(t, openLog(t, "log", opts), 995, 1000)
 }
+
+// The first append after Open reads older segments to learn which transactions are open.
+func TestAnAppendIsNotFailedByADeletionOfOlderSegments(t *testing.T) {
+	l := compactOpen(t, partition.Options{SegmentBytes: 3 * cleanBatchBytes})
+	l.transact(7, "a=1")
+	l.put("b=1", "c=1", "d=1")
+	l.reopen()
+	onOp(l.fs, vfs.OpOpen, "00.log", func() error {
+		l.fs.Intercept(nil)
+		l.must(l.TruncateBefore(3))
+		return nil
+	})
+	l.put("e=1")
+	l.want("3:d=1 4:e=1")
+}

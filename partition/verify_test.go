@@ -12,6 +12,7 @@ import (
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/segment"
+	"github.com/kauri/kauri/vfs"
 )
 
 func verifyAll(l *partition.Log, step int64) (total int64, err error) {
@@ -107,5 +108,34 @@ func TestABatchLargerThanTheChecksBufferIsCheckedToItsLastByte(t *testing.T) {
 	damage, ok := errors.AsType[*partition.CorruptError](err)
 	if !ok || damage.Offset != 3 {
 		t.Fatalf("got the error %v, want damage at offset 3", err)
+	}
+}
+
+func TestEmptyingALogShowsNoDamageToAScrub(t *testing.T) {
+	for name, readOnly := range map[string]bool{"the writer": false, "ReadOnly": true} {
+		t.Run(name, func(t *testing.T) {
+			l := compactOpen(t, partition.Options{})
+			l.put("a=1", "b=1")
+			reader := l.Log
+			if readOnly {
+				reader = openLog(t, compactDir, partition.Options{FS: l.fs, ReadOnly: true})
+			}
+			scrubs, scrubbing := 0, false
+			l.fs.Intercept(func(op vfs.Op) error {
+				if op.Kind.Mutates() && !scrubbing {
+					scrubs, scrubbing = scrubs+1, true
+					defer func() { scrubbing = false }()
+					if _, _, err := reader.Verify(reader.StartOffset(), 1<<20, nil); err != nil {
+						t.Errorf("before %v: %v", op, err)
+					}
+				}
+				return nil
+			})
+			l.must(l.TruncateBefore(2))
+			l.fs.Intercept(nil)
+			if scrubs == 0 {
+				t.Error("nothing was verified")
+			}
+		})
 	}
 }
