@@ -18,11 +18,12 @@ import (
 // that they are, as a rule, still the same pages of the page cache.
 //
 // To forget a trusted range is always safe, and costs only a check.
+
 const (
 	// trustTime is how long batches are trusted at most.
 	trustTime = 10 * time.Second
 	// growthTime is how long one range goes on growing. A range expires as a whole, so
-	// the batches that joined it last are trusted for that much less than trustTime.
+	// the batches that joined it last are trusted for up to that much less than trustTime.
 	growthTime = trustTime / 4
 	// maxTrustedRanges bounds each of a checker's two lists.
 	maxTrustedRanges = 16
@@ -33,7 +34,7 @@ const (
 	maxCheckAheadBytes = 8 << 20
 )
 
-// A trustedRange is the offsets from one up to another.
+// A trustedRange is the offsets in [from, until).
 type trustedRange struct {
 	from, until int64
 	since       time.Time // when the first of its batches was written or checked
@@ -71,24 +72,25 @@ func (ranges trustedRanges) reach(offset int64, now time.Time) int64 {
 }
 
 // A checker reads one open log for fetches, and knows which offsets may be sent without a
-// check. It starts with none. The replica's mu guards its fields.
+// check. It starts with none. The replica's mu guards all its fields but r and log.
 type checker struct {
 	r   *Replica
 	log *openLog
 
-	// written is apart from checked, so that no number of consumers of old batches can
-	// displace the fresh tail. It stays true through a compaction, whose copies are fresher still.
+	// written has the ranges that the writer has just appended. It is a list of its own, so that no
+	// number of consumers of old batches can displace them. They stay trusted through a compaction,
+	// which checks each batch that it copies, and writes the copy later still.
 	written trustedRanges
 	// checked holds only for one generation of the log's files. A compaction begins the next.
 	checked    trustedRanges
 	generation uint64
 
 	indexesCheckedAt time.Time
-	// historyIsWrong is set once the batches have proved to be as they were written,
-	// although leader-epoch-checkpoint has other leader epochs for them.
+	// historyIsWrong is set once a segment has proved to be as it was written, although
+	// leader-epoch-checkpoint has another leader epoch for one of its batches.
 	historyIsWrong bool
 	checkingAhead  bool // a check of the batches after a fetch is waiting or running
-	rereading      bool // a failed read is being repeated
+	rereading      bool // a failed read is being repeated; see unreadable.go
 }
 
 // trusts needs mu.
@@ -106,8 +108,9 @@ func (c *checker) trusts(span partition.Span, now time.Time) bool {
 	return true
 }
 
-// read finds the batches for a fetch, and checks them unless they are trusted.
-// It leaves unchecked a batch that is too large for the fetch, which must not be sent.
+// read finds the batches for a fetch below the offset limit, and checks them unless they are trusted.
+// A first batch that does not fit the fetch is returned unchecked, so the caller must test
+// [Fetch.fits] before it sends anything.
 // aborted is as in [partition.Checks].
 func (c *checker) read(f Fetch, limit int64, aborted *[]segment.Aborted) (*zerocopy.Range, partition.Span, error) {
 	mu, now := &c.r.mu, time.Now()
@@ -132,15 +135,17 @@ func (c *checker) read(f Fetch, limit int64, aborted *[]segment.Aborted) (*zeroc
 		c.checked, c.generation = c.checked[:0], span.Generation
 	}
 	if span.Generation == c.generation {
-		// A gap that compaction left in front of the batches must not part them from the range before.
+		// The range begins at the offset asked for, so that it joins the previous range even across
+		// a gap that compaction has left.
 		c.checked.add(min(span.First, f.Offset), span.Next, now)
 	}
 	return records, span, nil
 }
 
-// checkAhead checks in the background what a fetch from offset would get, unless that is trusted.
-// A fetch sends nothing until all its partitions are checked, so otherwise a consumer that
-// catches up would wait for the disk before each answer, and the disk for the consumer after it.
+// checkAhead checks in the background what a fetch from offset would get, unless that offset seems
+// to be trusted; a wrong guess only costs time. A fetch sends nothing until all its partitions are
+// checked. Without this, a consumer that catches up and the disk would take turns, each idle
+// while the other works.
 func (c *checker) checkAhead(offset, limit, maxBytes int64) {
 	r, now := c.r, time.Now()
 	r.mu.Lock()
@@ -164,7 +169,7 @@ func (c *checker) checkAhead(offset, limit, maxBytes int64) {
 	})
 }
 
-// recheckIndexesIfDue trusts the indexes for no longer than the batches. A wrong
+// recheckIndexesIfDue has the log check its indexes again at their next use, once in each trustTime. A wrong
 // transaction index would have aborted records delivered as committed, and a wrong time
 // index would have a consumer start too late.
 func (c *checker) recheckIndexesIfDue(now time.Time) {
@@ -189,23 +194,26 @@ func (c *checker) epochCheck() func(header record.Batch) error {
 	r.mu.Unlock()
 	return func(header record.Batch) error {
 		got, want := header.LeaderEpoch(), history.at(header.LastOffset())
+		// Nothing can be said of a batch that was written without an epoch, or after this copy of the history.
 		if got == want || got == none || header.BaseOffset() >= end {
 			return nil
 		}
-		if !r.isCurrent(c.log) { // the log has been truncated since, and the history is out of date
+		if !r.isCurrent(c.log) { // the log has been truncated since, so the client must ask again
 			return errNotLeader
 		}
 		// Either the batch or the history is wrong. A copy from another replica mends both.
-		// Without another replica, sound records should not go offline for a fault of the history.
-		if replicated && want != none || c.segmentChanged(header.BaseOffset()) {
+		// Without another replica, or if the history has no epoch for the offset, sound records
+		// should not go offline for a fault of the history.
+		if (replicated && want != none) || c.segmentChanged(header.BaseOffset()) {
 			return fmt.Errorf("the batch has the leader epoch %d, and was written under %d", got, want)
 		}
 		return nil
 	}
 }
 
-// segmentChanged reports whether the segment that holds an offset differs from what was written.
-// That takes a read of the whole segment, so once a segment has proved sound no other is read.
+// segmentChanged reports whether the segment that holds an offset is known to differ from what was
+// written, by the checksum that the log keeps of its headers. That takes a read of the whole segment.
+// So once one segment has proved sound, the history is blamed for every later mismatch.
 func (c *checker) segmentChanged(offset int64) bool {
 	r := c.r
 	r.mu.Lock()

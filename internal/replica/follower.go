@@ -16,14 +16,16 @@ import (
 )
 
 // A follower's fetch names its log end offset and the leader epoch of its last batch. The leader
-// counts that as the acknowledgement of all below, so a follower fetches only when all it has is durable.
-// The leader answers in one of three ways:
+// counts that as the acknowledgement of all below, so a follower fetches only when all it has is synced,
+// or written if its topic does not sync. The leader answers in one of three ways:
 //
-//   - With batches, its high watermark and its log start offset, which the follower takes over.
+//   - With batches, and with its high watermark, last stable offset and log start offset. The
+//     follower takes over those offsets as far as its own log has come.
 //   - With a diverging epoch, if the follower has records that the leader lacks. The follower truncates
 //     to the end of that epoch in whichever log ends it sooner, and asks again. It never truncates to
 //     its own high watermark, which may be behind what is committed.
-//   - With OFFSET_OUT_OF_RANGE, if its log starts after the follower's ends. The follower starts again there.
+//   - With OFFSET_OUT_OF_RANGE, if the leader's log starts after the follower's ends. The follower
+//     empties its log, and starts again there.
 //
 // The role may change while a fetch is under way, so each step checks that the replica is still at the
 // position that it asked from.
@@ -31,8 +33,9 @@ import (
 // A follower acts on a leader's answers for one replica.
 type follower struct {
 	r *Replica
-	// wentBack says that the replica may lack records that it once had, from an old copy of its
-	// directory or a loss of unsynced records, and has not been in the ISR since. mu guards it.
+	// wentBack says that the replica may lack records that it once had, because its directory was
+	// restored from a backup or lost unsynced records. A start sets it, and [Replica.assign] clears
+	// it once the replica is in the ISR. The replica's mu guards it.
 	wentBack bool
 }
 
@@ -58,8 +61,9 @@ func (f *follower) position(leader int32) (position, bool) {
 	return at, f.isAt(at) && r.isr.Role.Leader == leader && r.durableEnd() == r.next
 }
 
-// isAt also reports false while the replica has file work to do, since the other partitions
-// of the fetch session would have to wait for that too. It needs mu.
+// isAt reports whether the replica still has a position's leader epoch and log end offset, and can
+// be written to. It cannot while a job is queued for its files, such as new settings, since the
+// other partitions of the fetch session would have to wait for that job too. It needs mu.
 func (f *follower) isAt(at position) bool {
 	r := f.r
 	return r.fault == nil && !r.mustOpen() && r.files.jobs == 0 && r.isr.Role.LeaderEpoch == at.leaderEpoch && r.next == at.end
@@ -89,14 +93,16 @@ func (f *follower) take(ctx context.Context, at position, got *kmsg.FetchRespons
 	if err := f.startOverIfCompacted(at, batches); err != nil {
 		return err
 	}
-	if len(batches) > 0 && batches[0].BaseOffset() < at.end { // the leader's log starts inside a batch
+	// This log ends inside the leader's first batch. That happens when it was started again at the
+	// leader's log start offset, which DeleteRecords can put in the middle of a batch.
+	if len(batches) > 0 && batches[0].BaseOffset() < at.end {
 		if err := f.truncate(at, batches[0].BaseOffset()); err != nil {
 			return err
 		}
 		at.end = batches[0].BaseOffset()
 	}
 	if len(batches) > 0 {
-		r.healer.watchForGaps(at, batches)
+		r.healer.watchForGaps(at, batches) // a healing replica keeps its old segments if the leader's log has gaps too
 		if at.end, err = f.copy(ctx, at, batches); err != nil {
 			return err
 		}
@@ -104,7 +110,8 @@ func (f *follower) take(ctx context.Context, at position, got *kmsg.FetchRespons
 	return f.takeOffsets(at, got)
 }
 
-// lastShared returns the offset up to which this log can match the leader's, in which an epoch ends as given.
+// lastShared returns the offset up to which this log can match the leader's, given a
+// leader epoch and the offset at which that epoch ends in the leader's log.
 func (f *follower) lastShared(leader EpochEnd) int64 {
 	r := f.r
 	r.mu.Lock()
@@ -116,8 +123,9 @@ func (f *follower) lastShared(leader EpochEnd) int64 {
 	return end
 }
 
-// splitBatches checks what a leader sent. The CRC skips a batch's base offset and leader epoch,
-// so damage to those shows only against the neighbouring batches.
+// splitBatches checks what a leader sent, which is always whole batches. The CRC skips a batch's
+// base offset and leader epoch, so damage to those shows only against the neighbouring batches.
+// The first batch's base offset has no neighbour here; the leader has checked it against its log.
 func splitBatches(data []byte, at position) (batches []record.Batch, _ error) {
 	for next, epoch := int64(0), at.lastEpoch; len(data) > 0; {
 		size, err := record.SizeOf(data)
@@ -128,7 +136,7 @@ func splitBatches(data []byte, at position) (batches []record.Batch, _ error) {
 		if err == nil && batch.BaseOffset() < next {
 			err = fmt.Errorf("%w: offset %d follows %d", record.ErrCorrupt, batch.BaseOffset(), next-1)
 		}
-		if err == nil && batch.LeaderEpoch() != none { // the library writes batches without a leader epoch
+		if err == nil && batch.LeaderEpoch() != none { // a program that imports partition writes batches without a leader epoch
 			if batch.LeaderEpoch() < epoch || batch.LeaderEpoch() > at.leaderEpoch {
 				err = fmt.Errorf("%w: leader epoch %d follows %d, under a leader of %d", record.ErrCorrupt, batch.LeaderEpoch(), epoch, at.leaderEpoch)
 			}
@@ -151,14 +159,15 @@ func (f *follower) copy(ctx context.Context, at position, batches []record.Batch
 		defer r.writer.lock.Unlock()
 		r.mu.Lock()
 		current := f.isAt(at) && r.log == log
-		p.term = r.term
+		p.term = r.term // so that the wait fails if these offsets are given out again
 		r.mu.Unlock()
 		if !current {
 			return errMovedOn
 		}
 		now := time.Now()
 		for _, batch := range batches {
-			_, flushed, err := r.writer.store(log, batch, true, now)
+			const keepOffsets = true
+			_, flushed, err := r.writer.store(log, batch, keepOffsets, now)
 			if err != nil {
 				return err
 			}
@@ -223,8 +232,10 @@ func (f *follower) truncate(at position, end int64) error {
 	return nil
 }
 
-// beginTruncation takes the log from the replica. It refuses to drop committed records for as long as
-// the controller might elect this replica for having them. That stops after an unclean election.
+// beginTruncation detaches the log from the replica, so that no request uses it meanwhile. It refuses
+// to drop committed records while this replica is in the ISR or eligible, since the controller might
+// then elect it for having them. The refusal fails only this fetch. After an unclean election the
+// replica is in neither set, and does truncate.
 func (f *follower) beginTruncation(at position, end int64) (*openLog, error) {
 	r := f.r
 	r.mu.Lock()
@@ -245,12 +256,13 @@ func (f *follower) beginTruncation(at position, end int64) (*openLog, error) {
 	return log, nil
 }
 
-// startOverIfCompacted empties a replica that went back, if the leader has compacted any of what it
-// lacks. The batches then no longer follow its log, which it reports as an error.
+// startOverIfCompacted empties a replica that has gone back, if the batches that it is sent have
+// gaps left by compaction. It then returns errMovedOn, since those batches follow the old log end.
 //
-// Compaction drops a tombstone once every replica has had it. A replica that then goes back would
-// never get that tombstone again, and would serve the deleted key once it leads. The replica waits
-// for this evidence before it drops anything, since without a leader its log may be the last one.
+// Compaction drops a tombstone once every replica has had that tombstone. A replica that then goes
+// back would never be sent the tombstone again, and would serve the deleted key once it leads.
+// The replica is not emptied at its start, but only when a leader sends such gaps, since without
+// a leader its log may be the only copy.
 func (f *follower) startOverIfCompacted(at position, batches []record.Batch) error {
 	r := f.r
 	r.mu.Lock()
@@ -259,7 +271,7 @@ func (f *follower) startOverIfCompacted(at position, batches []record.Batch) err
 	}
 	startsOver := f.wentBack && f.isAt(at) && !r.isr.Electable() && lacksRecords(at.end, batches)
 	if startsOver {
-		r.isr.HighWatermark = at.start
+		r.isr.HighWatermark = at.start // so that truncate does not warn of lost records as well
 	}
 	r.mu.Unlock()
 	if !startsOver {
@@ -269,7 +281,7 @@ func (f *follower) startOverIfCompacted(at position, batches []record.Batch) err
 	return cmp.Or(f.truncate(at, at.start), errMovedOn)
 }
 
-// lacksRecords reports whether any offset from next on lacks its record.
+// lacksRecords reports whether the batches hold fewer records than the offsets from next to their end.
 func lacksRecords(next int64, batches []record.Batch) bool {
 	return slices.ContainsFunc(batches, func(batch record.Batch) bool {
 		offsets := batch.LastOffset() + 1 - next
