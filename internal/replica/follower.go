@@ -166,8 +166,7 @@ func (f *follower) copy(ctx context.Context, at position, batches []record.Batch
 		}
 		now := time.Now()
 		for _, batch := range batches {
-			const keepOffsets = true
-			_, flushed, err := r.writer.store(log, batch, keepOffsets, now)
+			_, flushed, err := r.writer.store(log, batch, true, now) // at the leader's offsets
 			if err != nil {
 				return err
 			}
