@@ -199,13 +199,16 @@ var authorizeAddRaftVoter = onCluster(opAlter, func(_ *kmsg.AddRaftVoterRequest,
 
 // addRaftVoter needs only the node's id. The cluster knows its directory and address.
 func (a clusterAPI) addRaftVoter(call *wire.Call, request *kmsg.AddRaftVoterRequest) *kmsg.AddRaftVoterResponse {
-	err := error(kerr.InconsistentClusterID)
-	if request.ClusterID == nil || *request.ClusterID == a.Latest().ClusterID.String() {
-		_, err = a.ProposeWithin(call.Context, millis(request.TimeoutMillis), metadata.Promote{ID: request.VoterID})
+	code, message := a.changeVoters(call, request.ClusterID, request.TimeoutMillis, metadata.Promote{ID: request.VoterID})
+	return &kmsg.AddRaftVoterResponse{ErrorCode: code, ErrorMessage: message}
+}
+
+func (a clusterAPI) changeVoters(call *wire.Call, cluster *string, timeoutMillis int32, c metadata.Command) (code int16, message *string) {
+	if cluster != nil && *cluster != a.Latest().ClusterID.String() {
+		return kerrors.Describe(kerr.InconsistentClusterID)
 	}
-	response := kmsg.NewPtrAddRaftVoterResponse()
-	response.ErrorCode, response.ErrorMessage = kerrors.Describe(err)
-	return response
+	_, err := a.ProposeWithin(call.Context, millis(timeoutMillis), c)
+	return kerrors.Describe(err)
 }
 
 var authorizeRemoveRaftVoter = onCluster(opAlter, func(_ *kmsg.RemoveRaftVoterRequest, code int16) *kmsg.RemoveRaftVoterResponse {
@@ -213,13 +216,8 @@ var authorizeRemoveRaftVoter = onCluster(opAlter, func(_ *kmsg.RemoveRaftVoterRe
 })
 
 func (a clusterAPI) removeRaftVoter(call *wire.Call, request *kmsg.RemoveRaftVoterRequest) *kmsg.RemoveRaftVoterResponse {
-	err := error(kerr.InconsistentClusterID)
-	if request.ClusterID == nil || *request.ClusterID == a.Latest().ClusterID.String() {
-		_, err = a.Propose(call.Context, metadata.Demote{ID: request.VoterID})
-	}
-	response := kmsg.NewPtrRemoveRaftVoterResponse()
-	response.ErrorCode, response.ErrorMessage = kerrors.Describe(err)
-	return response
+	code, message := a.changeVoters(call, request.ClusterID, 0, metadata.Demote{ID: request.VoterID})
+	return &kmsg.RemoveRaftVoterResponse{ErrorCode: code, ErrorMessage: message}
 }
 
 var authorizeUnregisterBroker = onCluster(opAlter, func(_ *kmsg.UnregisterBrokerRequest, code int16) *kmsg.UnregisterBrokerResponse {

@@ -147,7 +147,7 @@ func flatten(response *kmsg.OffsetFetchResponse, request *kmsg.OffsetFetchReques
 	if sole.ErrorCode == 0 || request.Version >= 2 {
 		return
 	}
-	for _, topic := range request.Topics { // version 1 has no error but theirs
+	for _, topic := range request.Topics { // version 1 has no error code but those of the partitions
 		answer := kmsg.OffsetFetchResponseTopic{Topic: topic.Topic}
 		for _, index := range topic.Partitions {
 			answer.Partitions = append(answer.Partitions,

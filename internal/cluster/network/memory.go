@@ -50,7 +50,7 @@ func (m *Memory) DialContext(ctx context.Context, _, address string) (net.Conn, 
 	m.mu.Lock()
 	l := m.listeners[at]
 	m.mu.Unlock()
-	if l == nil {
+	if !l.isOpen() {
 		return nil, syscall.ECONNREFUSED
 	}
 	near, far := net.Pipe()
