@@ -62,7 +62,7 @@ type Store struct {
 	cache  cache
 
 	// Appends do not hold removing, so a reader never waits for their sync.
-	writing  iolock.Mutex // held for every change, and taken first
+	writing  iolock.Mutex   // held for every change, and taken first
 	removing iolock.RWMutex // held to remove entries, and shared to read them
 }
 
