@@ -63,8 +63,8 @@ func TestTheGoCodeOfTheDocumentationCompilesAndTheREADMEsRuns(t *testing.T) {
 		t.Fatal("the README has no Go code")
 	}
 	pages, err := filepath.Glob("docs/*.md")
-	if err != nil {
-		t.Fatal(err)
+	if len(pages) == 0 {
+		t.Fatal("no page was found:", err)
 	}
 	fragments := readme[1:]
 	for _, page := range append(pages, "examples/README.md") {

@@ -47,7 +47,8 @@ func TestMoveInAndBack(t *testing.T) {
 	payer := old.Producer(t, "payments", kafka.Settings{"transactional.id": "payer"})
 	for _, value := range []string{"committed", "aborted", "open"} {
 		payer.Begin(t)
-		if payer.Send(t, record.Record{Value: []byte(value)}); value != "open" {
+		payer.Send(t, record.Record{Value: []byte(value)})
+		if value != "open" {
 			payer.End(t, value == "committed")
 		}
 	}

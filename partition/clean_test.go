@@ -107,7 +107,8 @@ func TestCleanS14ReaderOnAnExpiredSegment(t *testing.T) {
 	var last error
 	var held int64
 	for r, err := range l.Scan(0) {
-		if last = err; r.Offset == 0 {
+		last = err
+		if r.Offset == 0 {
 			l.clean()
 			held = l.fs.Used()
 		} else if err == nil {

@@ -145,7 +145,8 @@ func (m *compactModel) cleanCutShort(t *rapid.T) {
 	m.beforeCleaning(m.drawBelow(t))
 	left := rapid.IntRange(0, 200).Draw(t, "operations")
 	m.fs.Intercept(func(vfs.Op) error {
-		if left--; left < 0 {
+		left--
+		if left < 0 {
 			return syscall.EIO
 		}
 		return nil
@@ -240,7 +241,8 @@ func (m *compactModel) finish(t *rapid.T) {
 		if e.marker || e.aborted || keys[string(e.Key)] {
 			continue
 		}
-		if keys[string(e.Key)] = true; e.Value != nil {
+		keys[string(e.Key)] = true
+		if e.Value != nil {
 			want = append(want, compactWord(e.Record))
 		}
 	}

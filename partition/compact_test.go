@@ -277,7 +277,8 @@ func TestCompactS14ReaderGoesOnAtTheNextSurvivor(t *testing.T) {
 	var seen []string
 	for r, err := range l.Scan(0) {
 		l.must(err)
-		if seen = append(seen, compactWord(r)); r.Offset == 0 {
+		seen = append(seen, compactWord(r))
+		if r.Offset == 0 {
 			l.clean()
 		}
 	}

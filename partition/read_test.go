@@ -175,7 +175,8 @@ func TestFollowWaitsForMoreUntilItIsStopped(t *testing.T) {
 			var ended error
 			go func() {
 				for r, err := range l.Follow(ctx, partition.Oldest) {
-					if ended = err; err == nil && string(r.Value) == valueAt(seen) {
+					ended = err
+					if err == nil && string(r.Value) == valueAt(seen) {
 						seen++
 					}
 				}

@@ -134,7 +134,8 @@ func TestEveryOperationFails(t *testing.T) {
 		for victim := 0; ; victim++ {
 			disk, calls := vfs.NewMemory(), 0
 			disk.Intercept(func(vfs.Op) error {
-				if calls++; calls == victim+1 {
+				calls++
+				if calls == victim+1 {
 					return fault
 				}
 				return nil

@@ -109,7 +109,8 @@ func TestSkipToSeesDamage(t *testing.T) {
 func TestCursorAfterAFailure(t *testing.T) {
 	var c Cursor
 	var r Record
-	if c.SkipTo(1); c.Next(&r) || c.Err() != nil {
+	c.SkipTo(1)
+	if c.Next(&r) || c.Err() != nil {
 		t.Fatalf("the zero Cursor is not at a sound end: %v", c.Err())
 	}
 	b := encode(t, Options{}, sample()...)
@@ -131,7 +132,8 @@ func TestRecordsEndsWithItsError(t *testing.T) {
 	}
 	b[posCRC]++
 	for r, err := range b.Records(0) {
-		if wantError(t, err, ErrCorrupt, "CRC"); r.Offset != -1 {
+		wantError(t, err, ErrCorrupt, "CRC")
+		if r.Offset != -1 {
 			t.Fatalf("offset beside an error is %d, want -1", r.Offset)
 		}
 	}

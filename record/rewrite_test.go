@@ -78,7 +78,8 @@ func TestRewriteEnd(t *testing.T) {
 	b := encode(t, Options{}, sample()...)
 	for _, end := range []int64{12, 13, 20, 11 + math.MaxInt32} {
 		got := rewrite(t, b, Rewrite{Keep: keepOffsets(10, 11), End: end})
-		if wantRecords(t, got, sample()[:2]); got.LastOffset() != end-1 {
+		wantRecords(t, got, sample()[:2])
+		if got.LastOffset() != end-1 {
 			t.Errorf("end %d: last offset is %d", end, got.LastOffset())
 		}
 	}

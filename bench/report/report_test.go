@@ -16,7 +16,8 @@ func TestBenchmarksKeepTheirUnitsAndRounds(t *testing.T) {
 	if got := f.Alone("Get/big", "ns/op", 1000); got != "3" || f.missing != nil {
 		t.Fatalf("got %s, %v", got, f.missing)
 	}
-	if f.Alone("Get/small", "ns/op", 1); f.missing == nil {
+	f.Alone("Get/small", "ns/op", 1)
+	if f.missing == nil {
 		t.Fatal("a figure that was not measured passed")
 	}
 }
@@ -38,7 +39,8 @@ func TestATableHasItsRowsOrFails(t *testing.T) {
 	if got := f.Beside("start", "Work"); !strings.HasSuffix(got, "| New | ms | 4000 | 8000 | 0.50 |\n") || f.missing != nil {
 		t.Fatalf("got %s, %v", got, f.missing)
 	}
-	if f.Beside("tools", "Work"); f.missing == nil {
+	f.Beside("tools", "Work")
+	if f.missing == nil {
 		t.Fatal("an empty table passed")
 	}
 }

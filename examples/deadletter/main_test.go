@@ -121,7 +121,8 @@ func TestStoppingLosesNothingAndBlamesNoRecord(t *testing.T) {
 		ctx, stop := context.WithCancel(demotest.Context(t))
 		calls := 0
 		err := consume(ctx, func(ctx context.Context, r *kgo.Record) error {
-			if calls++; calls >= last {
+			calls++
+			if calls >= last {
 				stop()
 				return ctx.Err()
 			}

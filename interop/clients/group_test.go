@@ -69,7 +69,8 @@ func (c *crew) awaitBalance(t testing.TB, partitions int) (shares [][]int32) {
 		even := !slices.ContainsFunc(shares, func(share []int32) bool {
 			return len(share) < partitions/len(shares) || len(share) > partitions/len(shares)+1
 		})
-		if slices.Sort(all); !even || len(all) != partitions || len(slices.Compact(all)) != partitions {
+		slices.Sort(all)
+		if !even || len(all) != partitions || len(slices.Compact(all)) != partitions {
 			return fmt.Errorf("the members own %v", shares)
 		}
 		return nil

@@ -105,7 +105,8 @@ func codesIn(v reflect.Value, path string) (codes []string) {
 		}
 	case reflect.Struct:
 		for field, value := range v.Fields() {
-			if codes = append(codes, codesIn(value, path+"."+field.Name)...); field.Name == "ErrorCode" && value.Int() != 0 {
+			codes = append(codes, codesIn(value, path+"."+field.Name)...)
+			if field.Name == "ErrorCode" && value.Int() != 0 {
 				codes = append(codes, fmt.Sprint(path, "=", value.Int()))
 			}
 		}

@@ -23,7 +23,8 @@ func enter(v int16, m member, topics ...string) beatRequest {
 }
 
 func owning(q beatRequest, t topic, partitions ...int32) beatRequest {
-	if q.Topics = []kmsg.ConsumerGroupHeartbeatRequestTopic{}; partitions != nil {
+	q.Topics = []kmsg.ConsumerGroupHeartbeatRequestTopic{}
+	if partitions != nil {
 		q.Topics = append(q.Topics, kmsg.ConsumerGroupHeartbeatRequestTopic{TopicID: t.id, Partitions: partitions})
 	}
 	return q
@@ -141,7 +142,8 @@ func consumerRefusals(s *script) {
 		s.ask("commit", commit(9, who, t.name, 1))
 		s.ask("commit too old", commit(8, who, t.name, 1))
 		s.ask("offsets", with(fetchOffsets(9, m.group, t.name), func(q *kmsg.OffsetFetchRequest) {
-			if q.Groups[0].MemberEpoch = who.generation; who.id != "" {
+			q.Groups[0].MemberEpoch = who.generation
+			if who.id != "" {
 				q.Groups[0].MemberID = &who.id
 			}
 		}))

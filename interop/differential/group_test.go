@@ -138,7 +138,8 @@ func classicVersions(s *script) {
 	s.needCoordinators()
 	for _, v := range versions(0, 9) {
 		m := outsider(named("classic", v))
-		if m = m.after(s.ask("join", join(v, m))); v >= 4 {
+		m = m.after(s.ask("join", join(v, m)))
+		if v >= 4 {
 			m = m.after(s.ask("join with the id", join(v, m)))
 		}
 		s.ask("describe before the sync", describeGroups(min(v, 6), m.group))

@@ -34,7 +34,8 @@ func TestKnownDifferencesAreDocumented(t *testing.T) {
 	check(t, err)
 	var listed, used int
 	for _, d := range known {
-		if listed += len(d.steps); !strings.Contains(string(page), "| "+d.reason+" |") {
+		listed += len(d.steps)
+		if !strings.Contains(string(page), "| "+d.reason+" |") {
 			t.Errorf("docs/compatibility.md lacks: %s", d.reason)
 		}
 	}

@@ -103,7 +103,8 @@ func (m masks) walk(a answer, path, name string, v reflect.Value) {
 		seen := map[string]int{}
 		for i := range v.Len() {
 			key := m.keyOf(v.Index(i))
-			if seen[key]++; seen[key] > 1 {
+			seen[key]++
+			if seen[key] > 1 {
 				key += fmt.Sprint(" again ", seen[key]-1)
 			}
 			m.walk(a, path+"["+key+"]", "", v.Index(i))

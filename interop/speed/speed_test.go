@@ -129,7 +129,8 @@ func (r *result) publish(t *testing.T) {
 	if r.Theirs != nil {
 		fmt.Printf(" Kafka %-28s %.2fx", spread(r.Theirs), median(r.Ours)/median(r.Theirs))
 	}
-	if fmt.Println(); *out != "" {
+	fmt.Println()
+	if *out != "" {
 		file, err := os.OpenFile(*out, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o666)
 		must(t, err)
 		must(t, json.NewEncoder(file).Encode(r))

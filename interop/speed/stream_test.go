@@ -115,7 +115,8 @@ func (st *stream) check(consumer *kgo.Client, until uint64, each func(number uin
 			if binary.BigEndian.Uint64(r.Key) != number || !slices.Equal(r.Value, st.value) {
 				st.t.Fatalf("record %d came back wrong", number)
 			}
-			if st.next[r.Partition], st.read = number+uint64(st.partitions), st.read+1; each != nil {
+			st.next[r.Partition], st.read = number+uint64(st.partitions), st.read+1
+			if each != nil {
 				each(number, arrived)
 			}
 		}
@@ -163,7 +164,8 @@ func streaming(shape shape, mode syncMode) work {
 			f := figures{}
 			st.timed(f, "produced", func() float64 { return st.flood(producer) })
 			f["resident MiB"] = s.residentMiB(t)
-			if st.catchUp(f); shape.replicas > 1 {
+			st.catchUp(f)
+			if shape.replicas > 1 {
 				f["elections"] = st.elections()
 			}
 			return f

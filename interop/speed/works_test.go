@@ -96,7 +96,8 @@ func (s *system) awaitQuiet(t *testing.T) {
 	const look, busyShare, patience = 200 * time.Millisecond, 0.15, 100
 	for range patience {
 		before := s.cpuSeconds(t)
-		if time.Sleep(look); s.cpuSeconds(t)-before <= busyShare*look.Seconds() {
+		time.Sleep(look)
+		if s.cpuSeconds(t)-before <= busyShare*look.Seconds() {
 			return
 		}
 	}

@@ -24,6 +24,7 @@ import (
 	"github.com/kauri/kauri/internal/cluster/network"
 	"github.com/kauri/kauri/internal/coordinator"
 	"github.com/kauri/kauri/internal/coordinator/group"
+	"github.com/kauri/kauri/internal/kafka/retry"
 	"github.com/kauri/kauri/internal/kafka/wire"
 	"github.com/kauri/kauri/internal/replica"
 	"github.com/kauri/kauri/internal/replica/datadir"
@@ -154,8 +155,5 @@ func serveProfile(w http.ResponseWriter, r *http.Request) {
 	}
 	defer pprof.StopCPUProfile()
 	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(2 * longest * time.Second)) // else the profile is cut short
-	select {
-	case <-time.After(time.Duration(min(seconds, longest)) * time.Second):
-	case <-r.Context().Done():
-	}
+	retry.Sleep(r.Context(), time.Duration(min(seconds, longest))*time.Second)
 }

@@ -75,7 +75,8 @@ func TestReplicasAreSpreadEvenlyAndOverRacks(t *testing.T) {
 				ids[id], used[brokers[id].Rack] = true, true
 				holds[id]++
 			}
-			if leads[chosen[0]]++; len(ids) != replicas || len(used) != min(racks, replicas) {
+			leads[chosen[0]]++
+			if len(ids) != replicas || len(used) != min(racks, replicas) {
 				t.Fatalf("replicas %v", chosen)
 			}
 		}

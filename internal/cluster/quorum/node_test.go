@@ -101,7 +101,8 @@ func TestACommandOfALaterReleaseHaltsTheNode(t *testing.T) {
 		m.Apply(&raft.Log{Index: 1, Data: []byte(data)})
 		known, err := metadata.EncodeCommand(metadata.TakeProducerIDs{Count: 1})
 		must(t, err)
-		if m.Apply(&raft.Log{Index: 2, Data: known}); !errors.Is(cause, manifest.ErrVersion) || m.image.Load().Index != 0 {
+		m.Apply(&raft.Log{Index: 2, Data: known})
+		if !errors.Is(cause, manifest.ErrVersion) || m.image.Load().Index != 0 {
 			t.Errorf("%s: %v", data, cause)
 		}
 	}

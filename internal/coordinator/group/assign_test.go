@@ -87,7 +87,8 @@ func score(assignees []assignee, owners map[records.TopicIDPartition]int) (resul
 	loads := make([]int, len(assignees))
 	for p, i := range owners {
 		result[0] += 2*loads[i] + 1 // the sum of the squares
-		if loads[i]++; !assignees[i].previous.Has(p) && slices.ContainsFunc(assignees, func(s assignee) bool { return s.previous.Has(p) }) {
+		loads[i]++
+		if !assignees[i].previous.Has(p) && slices.ContainsFunc(assignees, func(s assignee) bool { return s.previous.Has(p) }) {
 			result[1]++
 		}
 	}

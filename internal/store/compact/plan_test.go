@@ -11,7 +11,8 @@ import (
 
 func sized(base, next, size int64) Segment {
 	s := Segment{Summary: manifest.Empty(base).Summary, Until: next}
-	if s.Size = size; size > 0 {
+	s.Size = size
+	if size > 0 {
 		s.Next = next
 	}
 	return s

@@ -46,7 +46,8 @@ func TestKafkasOwnSideFilesAreRead(t *testing.T) {
 			entries, err := ReadSnapshot(dir, end)
 			check(t, err)
 			for _, e := range entries {
-				if producers++; e.LastOffset >= end || e.TransactionStart >= end {
+				producers++
+				if e.LastOffset >= end || e.TransactionStart >= end {
 					t.Errorf("%s: the snapshot at %d has %+v", path, end, e)
 				}
 			}

@@ -122,7 +122,8 @@ func (c *cluster) await(what string, step func(context.Context, *kadm.Client) er
 		ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 		err := step(ctx, admin)
 		cancel()
-		if admin.Close(); err == nil {
+		admin.Close()
+		if err == nil {
 			return
 		} else if time.Now().After(deadline) {
 			c.t.Fatalf("waiting for %s: %v", what, err)

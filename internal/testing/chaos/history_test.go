@@ -132,7 +132,8 @@ func (h *history) checkFinal(f findings) {
 			} else if e.number < latest[e.writer] {
 				f.add(reordered, "%v follows number %d in %v", e, latest[e.writer], p)
 			}
-			if seen[e.stamp], latest[e.writer] = true, e.number; p.topic == atomicTopic {
+			seen[e.stamp], latest[e.writer] = true, e.number
+			if p.topic == atomicTopic {
 				copies[e.stamp]++
 			}
 		}

@@ -65,7 +65,8 @@ func (s *simulated) cutPower(seed uint64) {
 	ended := make(chan struct{})
 	for _, disk := range s.disks {
 		disk.Intercept(func(op vfs.Op) error {
-			if <-ended; strings.Contains(op.Path, quorum.DirName) {
+			<-ended
+			if strings.Contains(op.Path, quorum.DirName) {
 				return nil // raft would panic, and can commit nothing in isolation
 			}
 			return context.Canceled

@@ -82,7 +82,8 @@ func (p *processes) signal(id int32, signal syscall.Signal) {
 func (p *processes) kill(id int32) {
 	if cmd := p.running[id-1]; cmd != nil {
 		_, _ = cmd.Process.Kill(), cmd.Wait() // the state tells
-		if p.running[id-1] = nil; cmd.ProcessState.Exited() {
+		p.running[id-1] = nil
+		if cmd.ProcessState.Exited() {
 			p.t.Errorf("node %d had ended by itself", id)
 		}
 	}

@@ -83,7 +83,8 @@ func failing(kind vfs.OpKind, suffix string, errno syscall.Errno, s step) step {
 			return errno
 		}
 		err := s(w)
-		if w.hook = nil; !struck {
+		w.hook = nil
+		if !struck {
 			return errors.Join(err, fmt.Errorf("the step made no %s of %s", kind, suffix))
 		}
 		return err

@@ -183,7 +183,8 @@ func (tr *trial) comeBack(disk *vfs.Memory, promised model, stranded []byte, seq
 		return err
 	}
 	for _, m := range moments {
-		if tr.passed++; m.quiet() || tr.passed%stride == 0 {
+		tr.passed++
+		if m.quiet() || tr.passed%stride == 0 {
 			if err := tr.cutPower(m, tr.seeds(seeds)); err != nil {
 				return err
 			}

@@ -94,7 +94,8 @@ func (r *faultRun) play(w *world) error {
 		if r.struck != nil || !r.fault.applies(op) {
 			return nil
 		}
-		if r.countdown--; r.countdown >= 0 {
+		r.countdown--
+		if r.countdown >= 0 {
 			return nil
 		}
 		r.struck = &op

@@ -127,7 +127,8 @@ func together(words string, store func(*partition.Log, ...record.Record) (int64,
 				done <- checkFirst(first, before.end, err)
 			}()
 			conclude := func() error { return w.conclude(before, end, <-done) }
-			if synctest.Wait(); len(done) > 0 {
+			synctest.Wait()
+			if len(done) > 0 {
 				errs = append(errs, conclude())
 			} else {
 				pending = append(pending, conclude)
@@ -376,7 +377,8 @@ func killedAt(matches func(vfs.Op) bool, s step) step {
 		}
 		err := s(w)
 		synctest.Wait()
-		if w.hook = outer; last == nil {
+		w.hook = outer
+		if last == nil {
 			last = w.moment(vfs.Op{})
 		}
 		w.moveTo(last.disk, last.promised)

@@ -87,7 +87,8 @@ func (k *kafka) register(id int32, release int16, protocol string) {
 func compact(text string) []byte { return kbin.AppendCompactString(nil, text) }
 
 func (k *kafka) check(err error) {
-	if k.Helper(); err != nil {
+	k.Helper()
+	if err != nil {
 		k.Fatal(err)
 	}
 }

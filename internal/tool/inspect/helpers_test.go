@@ -82,7 +82,8 @@ func read(reader *Reader, limit int) (got reading) {
 			break
 		}
 		for r, err := range batch.Records(0) {
-			if got.err = err; err == nil && r.Offset >= reader.Floor() {
+			got.err = err
+			if err == nil && r.Offset >= reader.Floor() {
 				got.offsets = append(got.offsets, r.Offset)
 				got.wrong = got.wrong || string(r.Value) != string(numbered(r.Offset).Value)
 			}

@@ -105,7 +105,8 @@ func (tr *trial) powerCuts(seeds uint64, skip int) (states, syncs int, err error
 	d := tr.damaged.clone()
 	cut := func(op vfs.Op) {
 		for seed := uint64(0); seed < seeds && err == nil; seed++ {
-			if states++; seed > 1 {
+			states++
+			if seed > 1 {
 				err = tr.judge(d.on(d.memory.Crash(uint64(states)+seed)), "/second")
 			} else {
 				err = tr.judge(d.on(d.memory.Crash(seed)), "/second")
@@ -120,7 +121,8 @@ func (tr *trial) powerCuts(seeds uint64, skip int) (states, syncs int, err error
 			cut(op)
 		}
 		if op.Kind == vfs.OpSync || op.Kind == vfs.OpSyncDir {
-			if syncs++; syncs == skip {
+			syncs++
+			if syncs == skip {
 				return vfs.ErrSkip
 			}
 		}
@@ -160,7 +162,8 @@ func TestPowerCutsNoticeAMissingSync(t *testing.T) {
 			}
 		}
 		// The rest order the indexes for Kafka's sake, or sync an empty file.
-		if t.Logf("%d of %d missing syncs noticed", noticed, syncs); noticed < syncs/2 {
+		t.Logf("%d of %d missing syncs noticed", noticed, syncs)
+		if noticed < syncs/2 {
 			t.Fail()
 		}
 	})
@@ -174,13 +177,15 @@ func TestEveryCallFails(t *testing.T) {
 			for failing := 1; ; failing++ {
 				d, calls := tr.damaged.clone(), 0
 				d.memory.Intercept(func(vfs.Op) error {
-					if calls++; calls == failing {
+					calls++
+					if calls == failing {
 						return fault
 					}
 					return nil
 				})
 				_, err := d.apply(tr.opts, "/backup")
-				if d.memory.Intercept(nil); calls < failing {
+				d.memory.Intercept(nil)
+				if calls < failing {
 					break
 				}
 				if !errors.Is(err, fault) || errors.Is(err, record.ErrCorrupt) || d.memory.OpenHandles() > 0 {

@@ -89,7 +89,8 @@ func foreign(t *testing.T, files segments) *disk {
 		for _, b := range batches {
 			d.end = max(d.end, b.LastOffset()+1)
 			for r, err := range b.Records(record.DefaultLimit) {
-				if check(t, err); !b.Control() {
+				check(t, err)
+				if !b.Control() {
 					d.want[r.Offset] = string(r.Value)
 				}
 			}

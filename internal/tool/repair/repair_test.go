@@ -78,7 +78,8 @@ func TestDamage(t *testing.T) {
 			d := marked(t, plain())
 			c.spoil(d)
 			before := d.files()
-			if d.plan(keepRest); !maps.Equal(d.files(), before) {
+			d.plan(keepRest)
+			if !maps.Equal(d.files(), before) {
 				t.Error("planning changed the directory")
 			}
 			cut := d.clone()
@@ -258,7 +259,8 @@ func TestUnfinishedChanges(t *testing.T) {
 			}
 			for _, d := range []*disk{d, withoutCut, withoutList} {
 				report, err := d.mend(keepRest)
-				if check(t, err); len(report.Lost) > 0 && d != withoutCut {
+				check(t, err)
+				if len(report.Lost) > 0 && d != withoutCut {
 					t.Fatalf("got %+v", report)
 				}
 			}

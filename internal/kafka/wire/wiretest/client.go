@@ -4,6 +4,7 @@ package wiretest
 
 import (
 	"bytes"
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
@@ -75,7 +77,8 @@ func (c *Client) TryReceive(request kmsg.Request) (kmsg.Response, error) {
 	if err := binary.Read(c, binary.BigEndian, &head); err != nil {
 		return nil, err
 	}
-	if c.read++; head.Correlation != c.read {
+	c.read++
+	if head.Correlation != c.read {
 		return nil, fmt.Errorf("got the answer to request %d, not %d", head.Correlation, c.read)
 	}
 	body := make([]byte, head.Size-4)
@@ -136,4 +139,17 @@ func Overlong(request kmsg.Request) []byte {
 	frame = bytes.Replace(frame, compact(Longest), compact(Longest+"l"), 1)
 	binary.BigEndian.PutUint32(frame, uint32(len(frame)-4))
 	return frame
+}
+
+// AwaitTopic must come between a client's first records for a topic and the end of
+// their transaction. franz-go may send them before it has noted the topic, and
+// would then find nothing to commit, abort, and report success.
+func AwaitTopic(ctx context.Context, client *kgo.Client, topic string) error {
+	for ctx.Err() == nil {
+		if leader, _, err := client.PartitionLeader(topic, 0); leader >= 0 || err != nil {
+			break
+		}
+		time.Sleep(time.Millisecond)
+	}
+	return ctx.Err()
 }
