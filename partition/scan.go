@@ -24,7 +24,8 @@ const Oldest int64 = -2
 //
 // On failure it yields one record with offset -1 beside the error, and stops.
 // If the log's end moves back past its place that is [ErrTruncated]; if the
-// start moves past it, [ErrOutOfRange].
+// start moves past it, [ErrOutOfRange]. A ReadOnly log knows only where the latest
+// truncation was, so several between two of its reads are always ErrTruncated.
 //
 // Neighbouring records share memory, so clone what you keep of a few for long.
 func (l *Log) Scan(from int64) iter.Seq2[record.Record, error] {

@@ -253,6 +253,8 @@ func (k *walk) advance(c *cursor, first bool) error {
 		return nil
 	case c.log != k.log && c.log != k.watcher:
 		return expect(err, partition.ErrClosed)
+	case errors.Is(err, partition.ErrTruncated) && c.log == k.watcher && len(c.cuts) > 1:
+		return nil // the mark has only the latest cut, so a ReadOnly log must assume that an earlier one went deeper
 	case err != nil:
 		return c.explain(err, k.now)
 	case !more && (i < 0 || k.now.records[i].offset >= c.end) && c.place >= min(k.now.start, c.end):
