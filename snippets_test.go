@@ -8,6 +8,8 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/kauri/kauri/internal/testing/slow"
 )
 
 var (
@@ -58,6 +60,7 @@ func goBlocks(t *testing.T, page string) (blocks []string) {
 // The README's program must run as it stands. The other pages' fragments are compiled
 // along with it, which saves linking a second time.
 func TestTheGoCodeOfTheDocumentationCompilesAndTheREADMEsRuns(t *testing.T) {
+	slow.Test(t)
 	readme := goBlocks(t, "README.md")
 	if len(readme) == 0 {
 		t.Fatal("the README has no Go code")

@@ -243,6 +243,7 @@ func TestALostPartitionOfOffsetsHidesOnlyItsOwnGroups(t *testing.T) {
 
 // Each round fails the next call on the metadata's files, until a start makes no more.
 func TestAnIOErrorInTheMetadataFailsTheStartAndNotTheProgram(t *testing.T) {
+	slow.Test(t)
 	r := startRigWithTopic(t)
 	r.produce("t", batchOf("kept"))
 	must(t, r.broker.Close())

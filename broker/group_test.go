@@ -99,6 +99,7 @@ func fillPartitions(c client, partitions, each int) {
 }
 
 func TestEachGroupGetsEachRecordOnce(t *testing.T) {
+	slow.Test(t)
 	for name, protocol := range protocols {
 		t.Run(name, func(t *testing.T) {
 			b := groupBroker(t, 3)
@@ -292,6 +293,7 @@ func TestCommitsShareSyncsAndNobodyHearsOfThemBefore(t *testing.T) {
 }
 
 func TestALoadingCoordinatorGivesNoOldOffset(t *testing.T) {
+	slow.Test(t)
 	r := startRigWithTopic(t, "log.cleaner.backoff.ms=10", "offsets.topic.num.partitions=1")
 	r.findCoordinators()
 	r.set("__consumer_offsets", "segment.ms=1", "min.cleanable.dirty.ratio=0")

@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kauri/kauri/broker"
+	"github.com/kauri/kauri/internal/testing/slow"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/vfs"
@@ -153,6 +154,7 @@ func TestAProducerWithALowIDLosesNothingToItsNamesake(t *testing.T) {
 
 // In testdata/v1 the transactional id x has the producer id 0, and next gets the epoch 3.
 func TestATransactionalIDWithALowIDIsNotHinderedByItsNamesake(t *testing.T) {
+	slow.Test(t)
 	for _, epoch := range []int16{1, 3, 50} {
 		t.Run(fmt.Sprint("epoch=", epoch), func(t *testing.T) {
 			dir := copyFixture(t, "v1")

@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kauri/kauri/internal/kafka/wire/wiretest"
+	"github.com/kauri/kauri/internal/testing/slow"
 )
 
 // served returns an empty request in every version that the broker advertises.
@@ -64,6 +65,7 @@ func seedRequests() []kmsg.Request {
 // FuzzRequests sends two requests to a new broker, which must then still serve,
 // stop cleanly, and start again on what they left.
 func FuzzRequests(f *testing.F) {
+	slow.Test(f)
 	settings := []string{"max.partitions=20", "offsets.topic.num.partitions=1", "transaction.state.log.num.partitions=1", "group.initial.rebalance.delay.ms=0"}
 	seeds := seedRequests()
 	body := func(request kmsg.Request) []byte { return wiretest.Frame(request, 1)[4:] }

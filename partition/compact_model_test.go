@@ -12,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	_ "github.com/kauri/kauri/internal/testing/seeded"
+	"github.com/kauri/kauri/internal/testing/slow"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/retention"
@@ -38,6 +39,7 @@ type compactModel struct {
 }
 
 func TestCompactModel(t *testing.T) {
+	slow.Test(t)
 	rapid.Check(t, func(t *rapid.T) {
 		rapid.SyncTest(t, func(t *rapid.T) {
 			m := &compactModel{}

@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/kauri/kauri/internal/testing/slow"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/segment"
@@ -131,6 +132,7 @@ func withoutDescriptors(disk *vfs.Memory, allowed int, call func()) (struck bool
 }
 
 func TestALackOfDescriptorsIsNeverFinal(t *testing.T) {
+	slow.Test(t)
 	changes := map[string]func(*compactLog) error{
 		"roll": func(l *compactLog) error {
 			_, err := l.Append(record.Record{Key: []byte("z"), Value: make([]byte, 300)})

@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/kauri/kauri/internal/testing/slow"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/retention"
@@ -78,6 +79,7 @@ func TestAFlippedBitIsReportedAndNothingIsCut(t *testing.T) {
 }
 
 func TestAWrongIndexIsRebuiltAndChangesNoAnswer(t *testing.T) {
+	slow.Test(t)
 	for name, spoil := range map[string]func([]byte) []byte{
 		"missing":       nil,
 		"empty":         func([]byte) []byte { return nil },

@@ -11,6 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/kauri/kauri/internal/testing/slow"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/vfs"
@@ -269,6 +270,7 @@ func TestReadOnlyKeepsUpWithEveryChange(t *testing.T) {
 }
 
 func TestReadersRacingEveryChangeSeeOnlyTrueRecords(t *testing.T) {
+	slow.Test(t)
 	dir := t.TempDir()
 	writer := openLog(t, dir, partition.Options{SegmentBytes: 6000, NoSync: true})
 	ctx, cancel := context.WithCancel(t.Context())

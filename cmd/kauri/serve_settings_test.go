@@ -17,6 +17,7 @@ import (
 	"github.com/kauri/kauri/internal/kafka/wire/wiretest"
 	"github.com/kauri/kauri/internal/security/auth/authtest"
 	"github.com/kauri/kauri/internal/settings"
+	"github.com/kauri/kauri/internal/testing/slow"
 )
 
 // serveWith runs serve in a new directory, with a server.properties of the given words.
@@ -77,6 +78,7 @@ func deployedVariables(t *testing.T, dataDir string) map[string][]string {
 const loopbackListener = "listeners=PLAINTEXT://127.0.0.1:0 "
 
 func TestWhatADeploymentSetsLosesToTheUsersFile(t *testing.T) {
+	slow.Test(t)
 	unused := filepath.Join(t.TempDir(), "unused")
 	for name, variables := range deployedVariables(t, unused) {
 		s := serveWith(t, "listeners=SASL_PLAINTEXT://127.0.0.1:0 log.dir=mine", variables)

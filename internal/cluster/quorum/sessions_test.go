@@ -15,6 +15,7 @@ import (
 	"github.com/kauri/kauri/internal/cluster/peer"
 	"github.com/kauri/kauri/internal/cluster/peer/peertest"
 	"github.com/kauri/kauri/internal/kafka/retry"
+	"github.com/kauri/kauri/internal/testing/slow"
 	"github.com/kauri/kauri/vfs"
 )
 
@@ -52,6 +53,7 @@ func servesAnew(s *sessions, now time.Time) {
 }
 
 func TestTheLeaderNoticesAClosedPort(t *testing.T) {
+	slow.Test(t)
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	start := func(id int32, join string) *Node {

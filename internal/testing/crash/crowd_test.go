@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/kauri/kauri/internal/testing/slow"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/vfs"
 )
@@ -156,6 +157,7 @@ func runVictim(dir string) {
 }
 
 func TestSIGKILLLosesNothingAndFreesTheLock(t *testing.T) {
+	slow.Test(t)
 	t.Parallel()
 	for _, noSync := range []bool{false, true} {
 		t.Run(fmt.Sprintf("NoSync=%v", noSync), func(t *testing.T) {

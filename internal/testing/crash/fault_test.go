@@ -49,6 +49,7 @@ func TestENOSPCAtEveryOperation(t *testing.T) {
 }
 
 func TestEMFILEAtEveryOpen(t *testing.T) {
+	slow.Test(t)
 	t.Parallel()
 	eachScenario(t, func(tr *trial) error { return tr.failEverywhere(noDescriptor) })
 }

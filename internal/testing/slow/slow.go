@@ -8,7 +8,7 @@ import (
 	"testing"
 )
 
-// Test skips a test under -short. It is for one that takes more than about a second.
+// Test skips a test under -short. It is for one that takes more than about half a second.
 func Test(t testing.TB) {
 	t.Helper()
 	if testing.Short() {

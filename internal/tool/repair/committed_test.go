@@ -9,6 +9,7 @@ import (
 
 	"github.com/kauri/kauri/internal/store/kafkadir"
 	"github.com/kauri/kauri/internal/store/manifest"
+	"github.com/kauri/kauri/internal/testing/slow"
 	"github.com/kauri/kauri/internal/tool/repair"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/record"
@@ -209,6 +210,7 @@ func randomStory(random *rand.Rand) string {
 }
 
 func TestNoLossShowsAnAbortedRecordOrLeavesATransactionOpen(t *testing.T) {
+	slow.Test(t)
 	seeds := uint64(200)
 	if *thorough {
 		seeds = 20_000
