@@ -53,11 +53,22 @@ func (b *Broker) host(m *member.Member) *api.Node {
 	})
 
 	m.Host(node.Replicas, func(was, image *metadata.Image) {
-		node.Groups.Lead(led(node, image.Topic(records.OffsetsTopic)))
-		node.Transactions.Lead(led(node, image.Topic(records.TransactionsTopic)))
-		if was != nil && was.Deletions() != image.Deletions() { // the offsets of a deleted topic go with it
+		var deleted []metadata.ID
+		for _, change := range image.ChangesSince(was) {
+			switch {
+			case change.Now == nil:
+				deleted = append(deleted, change.Was.ID)
+			case change.Now.Name == records.OffsetsTopic:
+				node.Groups.Lead(led(node, change.Now))
+			case change.Now.Name == records.TransactionsTopic:
+				node.Transactions.Lead(led(node, change.Now))
+			}
+		}
+		if deleted != nil {
 			// A coordinator may be waiting for its disk, which must not hold up the next image.
-			background.Go(func() { node.Groups.Tell(func(machine *group.Machine, now time.Time) { machine.SweepSoon(now) }) })
+			background.Go(func() {
+				node.Groups.Tell(func(machine *group.Machine, now time.Time) { machine.DropOffsetsOf(now, deleted) })
+			})
 		}
 	})
 	return node
@@ -66,14 +77,11 @@ func (b *Broker) host(m *member.Member) *api.Node {
 // led returns the partition count of a coordinator's topic, and the partitions that this broker
 // leads.
 func led(node *api.Node, topic *metadata.Topic) (partitions int, led map[int32]coordinator.Led) {
-	if topic == nil {
-		return 0, nil
-	}
 	led = map[int32]coordinator.Led{}
-	for i, p := range topic.Partitions {
-		if replica := node.Replicas.Replica(topic.ID, int32(i)); replica != nil && p.Leader == node.Self.ID {
-			led[int32(i)] = coordinator.Led{Replica: replica, Epoch: p.LeaderEpoch}
+	for i, p := range topic.Partitions.All() {
+		if replica := node.Replicas.Replica(topic.ID, i); replica != nil && p.Leader == node.Self.ID {
+			led[i] = coordinator.Led{Replica: replica, Epoch: p.LeaderEpoch}
 		}
 	}
-	return len(topic.Partitions), led
+	return topic.Partitions.Len(), led
 }

@@ -32,7 +32,7 @@ func (a clusterAPI) electLeaders(call *wire.Call, request *kmsg.ElectLeadersRequ
 	image, everything := a.Latest(), request.Topics == nil && refusal == nil
 	if everything {
 		for t := range image.Topics() {
-			request.Topics = append(request.Topics, kmsg.ElectLeadersRequestTopic{Topic: t.Name, Partitions: allIndexes(t)})
+			request.Topics = append(request.Topics, kmsg.ElectLeadersRequestTopic{Topic: t.Name, Partitions: t.Partitions.Indexes()})
 		}
 	}
 	elect := metadata.Elect{Unclean: request.ElectionType == unclean}
@@ -69,14 +69,6 @@ func (a clusterAPI) electLeaders(call *wire.Call, request *kmsg.ElectLeadersRequ
 		response.Topics = append(response.Topics, answer)
 	}
 	return response
-}
-
-func allIndexes(t *metadata.Topic) []int32 {
-	indexes := make([]int32, len(t.Partitions))
-	for i := range indexes {
-		indexes[i] = int32(i)
-	}
-	return indexes
 }
 
 var authorizeAlterPartitionAssignments = onCluster(opAlter, func(request *kmsg.AlterPartitionAssignmentsRequest, code int16) *kmsg.AlterPartitionAssignmentsResponse {
@@ -130,10 +122,10 @@ func (a clusterAPI) listReassignments(_ *wire.Call, request *kmsg.ListPartitionR
 	response := kmsg.NewPtrListPartitionReassignmentsResponse()
 	for topic := range image.Topics() {
 		answer := kmsg.ListPartitionReassignmentsResponseTopic{Topic: topic.Name}
-		for i, p := range topic.Partitions {
-			if p.Target != nil && (request.Topics == nil || asked[metadata.Ref{Topic: topic.ID, Index: int32(i)}]) {
+		for i, p := range topic.Partitions.All() {
+			if p.Target != nil && (request.Topics == nil || asked[metadata.Ref{Topic: topic.ID, Index: i}]) {
 				answer.Partitions = append(answer.Partitions, kmsg.ListPartitionReassignmentsResponseTopicPartition{
-					Partition: int32(i), Replicas: p.Replicas, AddingReplicas: p.Adding,
+					Partition: i, Replicas: p.Replicas, AddingReplicas: p.Adding,
 					RemovingReplicas: slices.DeleteFunc(slices.Clone(p.Replicas), func(id int32) bool { return slices.Contains(p.Target, id) }),
 				})
 			}

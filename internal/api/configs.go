@@ -95,7 +95,7 @@ func (a configAPI) describeResource(r resource) ([]settings.Description, error) 
 		if err != nil {
 			return nil, cmp.Or(metadata.CheckTopicName(r.name), err)
 		}
-		return settings.DescribeTopic(topic.Settings, a.Settings.TopicLayers(image, topic.Partitions[0].Factor())), nil
+		return settings.DescribeTopic(topic.Settings, a.Settings.TopicLayers(image, topic.Factor())), nil
 	case r.kind != kmsg.ConfigResourceTypeBroker:
 		return nil, errResourceKind
 	case r.name == "":

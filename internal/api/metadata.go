@@ -166,12 +166,12 @@ func describeAbsent(ref topicRef, err, refused error) kmsg.MetadataResponseTopic
 func (a clusterAPI) describeTopic(image *metadata.Image, topic *metadata.Topic) kmsg.MetadataResponseTopic {
 	answer := kmsg.NewMetadataResponseTopic()
 	answer.Topic, answer.TopicID, answer.IsInternal = &topic.Name, topic.ID, records.IsInternal(topic.Name)
-	answer.Partitions = make([]kmsg.MetadataResponseTopicPartition, len(topic.Partitions))
-	for i, p := range topic.Partitions {
+	answer.Partitions = make([]kmsg.MetadataResponseTopicPartition, topic.Partitions.Len())
+	for i, p := range topic.Partitions.All() {
 		described := &answer.Partitions[i]
-		*described = kmsg.MetadataResponseTopicPartition{Partition: int32(i), Leader: a.leaderOf(topic, int32(i)), LeaderEpoch: p.LeaderEpoch, Replicas: p.Replicas, ISR: p.ISR}
+		*described = kmsg.MetadataResponseTopicPartition{Partition: i, Leader: a.leaderOf(topic, i), LeaderEpoch: p.LeaderEpoch, Replicas: p.Replicas, ISR: p.ISR}
 		for _, id := range p.Replicas {
-			if !image.Usable(&p, id) || id == p.Leader && id != described.Leader {
+			if !image.Usable(p, id) || id == p.Leader && id != described.Leader {
 				described.OfflineReplicas = append(described.OfflineReplicas, id)
 			}
 		}
@@ -184,7 +184,7 @@ func (a clusterAPI) describeTopic(image *metadata.Image, topic *metadata.Topic) 
 
 // leaderOf returns a partition's leader, unless its files are offline.
 func (a clusterAPI) leaderOf(t *metadata.Topic, index int32) int32 {
-	leader := t.Partitions[index].Leader
+	leader := t.Partitions.At(index).Leader
 	if leader != a.Self.ID {
 		return leader
 	}
@@ -245,7 +245,7 @@ func (a clusterAPI) describeLogDirs(_ *wire.Call, request *kmsg.DescribeLogDirsR
 	}
 	for topic := range a.Image().Topics() {
 		answer := kmsg.DescribeLogDirsResponseDirTopic{Topic: topic.Name}
-		for index := range int32(len(topic.Partitions)) {
+		for index := range int32(topic.Partitions.Len()) {
 			hosted := a.Replicas.Replica(topic.ID, index)
 			if hosted == nil || request.Topics != nil && !asked[partitionRef{topicRef{name: topic.Name}, index}] {
 				continue
@@ -323,7 +323,7 @@ func (a clusterAPI) findCoordinator(call *wire.Call, request *kmsg.FindCoordinat
 var errNoCoordinator = kerrors.Refuse(kerr.CoordinatorNotAvailable, "the coordinator's partition has no leader")
 
 func (a clusterAPI) locateCoordinator(found *kmsg.FindCoordinatorResponseCoordinator, listener string, topic *metadata.Topic) error {
-	leader := a.leaderOf(topic, records.PartitionFor(found.Key, len(topic.Partitions)))
+	leader := a.leaderOf(topic, records.PartitionFor(found.Key, topic.Partitions.Len()))
 	endpoint, ok := a.Image().Brokers[leader].Endpoint(listener)
 	if !ok {
 		return errNoCoordinator

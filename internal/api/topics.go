@@ -190,9 +190,9 @@ func checkCase(image *metadata.Image, name string) error {
 			return errCase(name, own)
 		}
 	}
-	for topic := range image.Topics() {
-		if differsInCase(name, topic.Name) {
-			return errCase(name, topic.Name)
+	for other := range image.NamesLike(name) {
+		if differsInCase(name, other) {
+			return errCase(name, other)
 		}
 	}
 	return nil
@@ -307,7 +307,7 @@ func (a topicAPI) addPartitions(ctx context.Context, request *kmsg.CreatePartiti
 	if err = c.Check(image); err == nil {
 		inForce, conflict := a.Settings.Topic(image, topic)
 		err = a.Data.CheckVacant(image, datadir.NewPartitions{
-			Topic: topic.Name, From: int32(len(topic.Partitions)), To: c.Total, Assignment: c.Assignment,
+			Topic: topic.Name, From: int32(topic.Partitions.Len()), To: c.Total, Assignment: c.Assignment,
 			Adoption: cmp.Or(conflict, replica.CheckAdoption(topic.Settings, &inForce)),
 		})
 	}
@@ -336,7 +336,7 @@ func (n *Node) EnsureTopic(ctx context.Context, name string, count int32, values
 }
 
 func isAsAsked(topic *metadata.Topic, count int32, values settings.Values) bool {
-	alike := count == 0 || int(count) == len(topic.Partitions)
+	alike := count == 0 || int(count) == topic.Partitions.Len()
 	for name, value := range values {
 		alike = alike && topic.Settings[name] == value
 	}

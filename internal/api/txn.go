@@ -161,7 +161,7 @@ func (a txnAPI) addOffsetsToTxn(call *wire.Call, request *kmsg.AddOffsetsToTxnRe
 	topic, err := topicAPI(a).internalTopic(call.Context, records.OffsetsTopic)
 	if err == nil {
 		err = a.addToTransaction(call.Context, request.TransactionalID, txn.Producer{ID: request.ProducerID, Epoch: request.ProducerEpoch},
-			records.TopicPartition{Topic: topic.Name, Index: records.PartitionFor(request.Group, len(topic.Partitions))})
+			records.TopicPartition{Topic: topic.Name, Index: records.PartitionFor(request.Group, topic.Partitions.Len())})
 	}
 	return &kmsg.AddOffsetsToTxnResponse{ErrorCode: codeFor(err, request.Version >= 2)}
 }

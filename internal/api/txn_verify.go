@@ -64,7 +64,7 @@ const betweenBrokersVersion = 4
 func (a txnAPI) askCoordinator(ctx context.Context, id string, p txn.Producer, add bool, partitions []records.TopicPartition) []error {
 	leader := a.Self.ID
 	if topic := a.Image().Topic(records.TransactionsTopic); topic != nil {
-		leader = topic.Partitions[records.PartitionFor(id, len(topic.Partitions))].Leader
+		leader = topic.Partitions.At(records.PartitionFor(id, topic.Partitions.Len())).Leader
 	}
 	if leader == a.Self.ID {
 		return a.addOrVerify(ctx, id, p, add, partitions)

@@ -2,6 +2,7 @@ package replica
 
 import (
 	"slices"
+	"sync"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"golang.org/x/sync/errgroup"
@@ -27,47 +28,55 @@ var errDeleted = kerrors.Refuse(kerr.UnknownTopicOrPartition, "the topic has bee
 //  3. Requests can find the new replicas, whose opening is queued.
 //  4. The fetchers are told whom to follow.
 //
-// Apply waits for no disk, except that the first call sweeps the data directory, before the broker serves.
+// Apply looks only at the partitions that have changed, or whose settings may have. It waits for no disk,
+// except that the first call sweeps the data directory, before the broker serves.
 func (m *Manager) Apply(image *metadata.Image) {
 	starting := m.applied == nil
 	if starting {
 		m.sweep(image)
 	}
-	m.dropDeleted(image)
-	defaultsChanged := starting || m.applied.SettingsIndex != image.SettingsIndex
-	var changed []*hosted
-	var added []*Replica
-	for topic := range image.Topics() {
-		if was := m.topics[topic.ID]; was == nil || was.topic != topic || defaultsChanged {
-			h, fresh := m.host(image, topic, was)
-			changed, added = append(changed, h), append(added, fresh...)
+	changes := image.ChangesSince(m.applied)
+	for _, change := range changes {
+		if change.Now == nil {
+			m.dropDeleted(change.Was.ID)
 		}
 	}
-	m.created.expect(image.Index, added)
+	if !starting && m.applied.SettingsIndex != image.SettingsIndex {
+		changes = image.ChangesSince(nil) // the defaults reach every topic
+	}
+	var done applied
+	for _, change := range changes {
+		if change.Now != nil {
+			m.host(image, change, &done)
+		}
+	}
+	m.created.expect(image.Index, done.added)
 	m.mu.Lock()
-	for _, h := range changed {
+	for _, h := range done.topics {
 		m.topics[h.topic.ID] = h
 	}
 	m.mu.Unlock()
 	m.applied = image
 
-	m.openAdded(added, starting)
+	m.openAdded(done.added, starting)
 	m.forgetWentBack()
 	m.follow(image)
 }
 
-func (m *Manager) dropDeleted(image *metadata.Image) {
-	for id, h := range m.topics {
-		if image.TopicByID(id) != nil {
-			continue
-		}
-		m.mu.Lock()
-		delete(m.topics, id)
-		m.mu.Unlock()
-		for _, r := range h.replicas {
-			if r != nil {
-				m.remove(r, errDeleted, "could not remove all of a deleted topic; the next start tries again")
-			}
+// applied is what one call of [Manager.Apply] has changed.
+type applied struct {
+	topics []*hosted
+	added  []*Replica
+}
+
+func (m *Manager) dropDeleted(id metadata.ID) {
+	h := m.topics[id]
+	m.mu.Lock()
+	delete(m.topics, id)
+	m.mu.Unlock()
+	for _, r := range h.replicas {
+		if r != nil {
+			m.remove(r, errDeleted, "could not remove all of a deleted topic; the next start tries again")
 		}
 	}
 }
@@ -82,39 +91,59 @@ func (m *Manager) remove(r *Replica, reason error, failure string) {
 	})
 }
 
-// host returns a topic's replicas with their roles in an image, and lists those that are new.
-func (m *Manager) host(image *metadata.Image, topic *metadata.Topic, was *hosted) (h *hosted, added []*Replica) {
-	h = &hosted{topic: topic, replicas: make([]*Replica, len(topic.Partitions)), traffic: new(Traffic)}
-	if was != nil {
-		h.traffic = was.traffic
-		copy(h.replicas, was.replicas)
+// host gives the replicas of a topic that has changed their roles in an image.
+func (m *Manager) host(image *metadata.Image, change metadata.TopicChange, done *applied) {
+	topic, self := change.Now, m.config.Self.ID
+	was := m.topics[topic.ID]
+	if was == nil {
+		was = &hosted{traffic: new(Traffic)}
 	}
+	h := new(*was)
+	h.topic = topic
+	roles := change.Partitions()
+	if change.SettingsDiffer() {
+		h.settings = m.resolveSettings(image, topic)
+		h.adoption = CheckAdoption(topic.Settings, h.settings)
+		roles = topic.Partitions.All()
+	}
+	// Requests are reading the slice of replicas, so it is copied before the first write.
+	ownReplicas := sync.OnceFunc(func() {
+		h.replicas = make([]*Replica, topic.Partitions.Len())
+		copy(h.replicas, was.replicas)
+	})
+	wentBack := m.applied == nil && m.config.Data.Node().HasGoneBack(image.Brokers[self])
+	for index, role := range roles {
+		r, ours := was.replica(index), slices.Contains(role.Replicas, self)
+		// A replica may have moved away and back in images that this node has skipped.
+		if r != nil && (!ours || r.assignedAt != role.AssignedAt(self)) {
+			m.remove(r, errNotLeader, "could not remove a replica that has moved away; the next start tries again")
+			ownReplicas()
+			r, h.replicas[index] = nil, nil
+		}
+		if !ours {
+			continue
+		}
+		if r == nil {
+			r = newReplica(m, h, index)
+			if wentBack {
+				r.follower.wentBack, m.wentBack = true, append(m.wentBack, r)
+			}
+			ownReplicas()
+			h.replicas[index], done.added = r, append(done.added, r)
+		}
+		r.assign(*role, h.settings, h.adoption)
+	}
+	done.topics = append(done.topics, h)
+}
+
+func (m *Manager) resolveSettings(image *metadata.Image, topic *metadata.Topic) *settings.Topic {
 	resolved, err := m.config.TopicSettings(image, topic)
 	if err != nil {
 		// The topic's own settings and the broker's were each sound, and a change has made them conflict.
 		m.config.Logger.Error("a topic's settings cannot all hold, so nothing is cleaned from it", "topic", topic.Name, "error", err)
 		resolved, _ = settings.ResolveTopic(settings.Values{settings.CleanupPolicy: ""}, nil)
 	}
-	self, adoption := m.config.Self.ID, CheckAdoption(topic.Settings, &resolved)
-	wentBack := m.applied == nil && m.config.Data.Node().HasGoneBack(image.Brokers[self])
-	for i, role := range topic.Partitions {
-		r, ours := h.replicas[i], slices.Contains(role.Replicas, self)
-		// A replica may have moved away and back in images that this node has skipped.
-		if r != nil && (!ours || r.assignedAt != role.AssignedAt(self)) {
-			m.remove(r, errNotLeader, "could not remove a replica that has moved away; the next start tries again")
-			r, h.replicas[i] = nil, nil
-		}
-		if !ours {
-			continue
-		}
-		if r == nil {
-			r = newReplica(m, h, int32(i))
-			r.follower.wentBack = wentBack
-			h.replicas[i], added = r, append(added, r)
-		}
-		r.assign(role, &resolved, adoption)
-	}
-	return h, added
+	return &resolved
 }
 
 // openAdded queues the opening of new replicas' logs, but for those beyond logsAtStart.
@@ -149,9 +178,10 @@ func (m *Manager) forgetWentBack() {
 	if !data.Node().WentBack {
 		return
 	}
-	for r := range m.replicas() {
+	for ; len(m.wentBack) > 0; m.wentBack = m.wentBack[1:] {
+		r := m.wentBack[0]
 		r.mu.Lock()
-		wentBack := r.follower.wentBack
+		wentBack := r.follower.wentBack && !r.retired
 		r.mu.Unlock()
 		if wentBack {
 			return
@@ -174,7 +204,7 @@ func (m *Manager) Await(image *metadata.Image, topics []string) []metadata.Comma
 	var q requests
 	for _, name := range topics {
 		topic := image.Topic(name)
-		for i := 0; topic != nil && i < len(topic.Partitions); i++ {
+		for i := 0; topic != nil && i < topic.Partitions.Len(); i++ {
 			if r := m.Replica(topic.ID, int32(i)); r != nil {
 				r.mu.Lock()
 				q.addRaise(r)

@@ -24,6 +24,7 @@ type createdDirs struct {
 	mu      sync.Mutex
 	applied uint64                           // every replica assigned up to this index has been expected
 	lacking map[uint64]map[*Replica]struct{} // by the index of the assignment
+	order   []uint64                         // the keys of lacking, sorted, and after the first perhaps keys that it once had
 }
 
 // has reports whether a replica is recorded as having had a directory.
@@ -40,15 +41,18 @@ func (c *createdDirs) expect(index uint64, replicas []*Replica) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.applied = index
+	known := len(c.order)
 	for _, r := range replicas {
 		if records.IsInternal(r.topic) || c.has(r) {
 			continue
 		}
 		if c.lacking[r.assignedAt] == nil {
 			c.lacking[r.assignedAt] = map[*Replica]struct{}{}
+			c.order = append(c.order, r.assignedAt)
 		}
 		c.lacking[r.assignedAt][r] = struct{}{}
 	}
+	slices.Sort(c.order[known:]) // they were all assigned after the previous image
 }
 
 // add records that a replica has its directory.
@@ -82,11 +86,13 @@ func (c *createdDirs) completeWithout(r *Replica) uint64 {
 		return 0
 	}
 	delete(c.lacking, r.assignedAt)
-	index := c.applied
-	for assignedAt := range c.lacking {
-		index = min(index, assignedAt-1)
+	for len(c.order) > 0 && c.lacking[c.order[0]] == nil {
+		c.order = c.order[1:]
 	}
-	return index
+	if len(c.order) == 0 {
+		return c.applied
+	}
+	return c.order[0] - 1
 }
 
 // sweep removes, at a start, the directories of the topics that were deleted and the replicas that moved away
@@ -111,7 +117,7 @@ func (m *Manager) sweep(image *metadata.Image) {
 			if err := data.RemovePartition(name, id); err != nil {
 				m.config.Logger.Error("could not remove a deleted topic's directory", "error", err)
 			}
-		} else if topic := image.Topic(topicName); topic == nil || int(index) >= len(topic.Partitions) {
+		} else if topic := image.Topic(topicName); topic == nil || !topic.Partitions.Has(index) {
 			m.config.Logger.Warn("a directory belongs to no topic, and is left alone", "directory", data.Partition(name).Path)
 		}
 	}

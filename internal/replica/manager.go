@@ -73,7 +73,8 @@ type Manager struct {
 	stop       context.CancelFunc
 	background sync.WaitGroup
 
-	// Only Apply and Close use these two.
+	// Only Apply and Close use these.
+	wentBack []*Replica // may have yet to be in the ISR since a start that lacked records
 	applied  *metadata.Image
 	fetchers map[int32]*fetcher // by leader
 
@@ -84,8 +85,17 @@ type Manager struct {
 // hosted is a topic's replicas on this broker. It is replaced, and never changed.
 type hosted struct {
 	topic    *metadata.Topic
+	settings *settings.Topic
+	adoption error // what [CheckAdoption] says of them
 	traffic  *Traffic
-	replicas []*Replica // by partition; nil where this broker has none
+	replicas []*Replica // by partition; nil or too short where this broker has none
+}
+
+func (h *hosted) replica(index int32) *Replica {
+	if index < 0 || int(index) >= len(h.replicas) {
+		return nil
+	}
+	return h.replicas[index]
 }
 
 // NewManager returns a manager without replicas.
@@ -106,8 +116,8 @@ func NewManager(config Config) *Manager {
 func (m *Manager) Replica(topic metadata.ID, index int32) *Replica {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	if h := m.topics[topic]; h != nil && index >= 0 && int(index) < len(h.replicas) {
-		return h.replicas[index]
+	if h := m.topics[topic]; h != nil {
+		return h.replica(index)
 	}
 	return nil
 }
@@ -119,7 +129,7 @@ var errElsewhere = kerrors.Refuse(kerr.NotLeaderForPartition, "this broker has n
 
 // Lookup is [Manager.Replica] for a request, with the error that its client gets. The topic may be nil.
 func (m *Manager) Lookup(topic *metadata.Topic, index int32) (*Replica, error) {
-	if topic == nil || index < 0 || int(index) >= len(topic.Partitions) {
+	if topic == nil || !topic.Partitions.Has(index) {
 		return nil, ErrUnknownPartition
 	}
 	if r := m.Replica(topic.ID, index); r != nil {

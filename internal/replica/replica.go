@@ -104,7 +104,7 @@ func newReplica(m *Manager, h *hosted, index int32) *Replica {
 	self, name := m.config.Self.ID, datadir.PartitionName(h.topic.Name, index)
 	r := &Replica{
 		manager: m, topic: h.topic.Name, ref: metadata.Ref{Topic: h.topic.ID, Index: index}, traffic: h.traffic,
-		assignedAt: h.topic.Partitions[index].AssignedAt(self),
+		assignedAt: h.topic.Partitions.At(index).AssignedAt(self),
 		name:       name, dir: m.config.Data.Partition(name), logger: m.config.Logger.With("partition", name),
 	}
 	r.isr, r.producers = isr.New(self, r.ref, (*m.watermarks.Load())[watermarkKey(r.ref)]), producers.New()

@@ -64,8 +64,8 @@ func (r *Sources) collectCluster(s scrape) {
 		down += count(!image.Serves(id))
 	}
 	for topic := range image.Topics() {
-		for i := range topic.Partitions {
-			leaderless += count(topic.Partitions[i].Leader < 0)
+		for _, p := range topic.Partitions.All() {
+			leaderless += count(p.Leader < 0)
 		}
 	}
 	s.series("controller", "Whether this node is the controller.")(count(r.Member.Quorum.Leads()))

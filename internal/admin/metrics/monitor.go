@@ -120,9 +120,12 @@ func (r *Sources) readiness(inSync bool) error {
 	if leader, _ := r.Member.Quorum.Leader(); leader < 0 || !image.Serves(r.Member.Self.ID) {
 		return errors.New("out of touch with a majority of the voters")
 	}
+	if !inSync {
+		return nil
+	}
 	for topic := range image.Topics() {
-		for i := 0; inSync && i < len(topic.Partitions); i++ {
-			if p := &topic.Partitions[i]; slices.Contains(p.Replicas, r.Member.Self.ID) && !slices.Contains(p.ISR, r.Member.Self.ID) {
+		for _, p := range topic.Partitions.All() {
+			if slices.Contains(p.Replicas, r.Member.Self.ID) && !slices.Contains(p.ISR, r.Member.Self.ID) {
 				return errors.New("a replica is out of sync")
 			}
 		}

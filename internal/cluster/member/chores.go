@@ -1,6 +1,7 @@
 package member
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -27,8 +28,9 @@ func (c *chores) run(now time.Time) {
 	if !c.Quorum.Leads() || image == c.seen && !balance {
 		return
 	}
+	commands := c.plan(image, balance)
 	c.seen = image
-	for _, command := range c.plan(image, balance) {
+	for _, command := range commands {
 		if _, err := c.Propose(c.running, command); err != nil {
 			c.seen = nil
 		}
@@ -40,9 +42,10 @@ func (c *chores) run(now time.Time) {
 // cluster grows.
 func (c *chores) plan(image *metadata.Image, balance bool) (commands []metadata.Command) {
 	preferred, unclean, widen := metadata.Elect{}, metadata.Elect{Unclean: true}, metadata.Reassign{}
-	for topic := range image.Topics() {
-		for i := range topic.Partitions {
-			p, ref := &topic.Partitions[i], metadata.Ref{Topic: topic.ID, Index: int32(i)}
+	for _, change := range c.due(image, balance) {
+		topic := change.Now
+		for i, p := range change.Partitions() {
+			ref := metadata.Ref{Topic: topic.ID, Index: i}
 			if _, err := preferred.Winner(image, p); err == nil && balance {
 				preferred.Partitions = append(preferred.Partitions, ref)
 			}
@@ -56,7 +59,7 @@ func (c *chores) plan(image *metadata.Image, balance bool) (commands []metadata.
 				// Go from one replica straight to three: with two, min.insync.replicas is two,
 				// and the failure of either node would stop the coordinator.
 				count := c.Settings.InternalTopic(topic.Name).Replicas
-				if target := widened(image, p.Replicas, count, i); len(target) > len(p.Replicas) && len(target) >= min(count, 3) {
+				if target := widened(image, p.Replicas, count, int(i)); len(target) > len(p.Replicas) && len(target) >= min(count, 3) {
 					widen.Moves = append(widen.Moves, metadata.Move{Ref: ref, Target: target})
 				}
 			}
@@ -71,6 +74,26 @@ func (c *chores) plan(image *metadata.Image, balance bool) (commands []metadata.
 		commands = append(commands, widen)
 	}
 	return commands
+}
+
+// due returns what may call for a command: the partitions that have changed since the last run,
+// and all of those whose settings or brokers have.
+func (c *chores) due(image *metadata.Image, balance bool) (changes []metadata.TopicChange) {
+	since := c.seen
+	servesAlike := func(a, b metadata.Broker) bool { return a.ServingSince == b.ServingSince }
+	if balance || since == nil || since.SettingsIndex != image.SettingsIndex || !maps.EqualFunc(since.Brokers, image.Brokers, servesAlike) {
+		since = nil
+	}
+	for _, change := range image.ChangesSince(since) {
+		if change.Now == nil {
+			continue
+		}
+		if change.SettingsDiffer() {
+			change.Was = nil
+		}
+		changes = append(changes, change)
+	}
+	return changes
 }
 
 // widened adds unfenced brokers to replicas, up to a count. Each turn starts at another broker,

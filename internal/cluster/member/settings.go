@@ -118,7 +118,7 @@ func (s *Settings) TopicLayers(image *metadata.Image, replicas int) settings.Lay
 
 // Topic returns the settings in force for a topic.
 func (s *Settings) Topic(image *metadata.Image, t *metadata.Topic) (settings.Topic, error) {
-	return settings.ResolveTopic(t.Settings, s.TopicLayers(image, t.Partitions[0].Factor()))
+	return settings.ResolveTopic(t.Settings, s.TopicLayers(image, t.Factor()))
 }
 
 // ReplicationFactor returns the replication factor of a topic that names none. Only the built-in

@@ -58,8 +58,8 @@ func (s start) checkRetentionKept(image *metadata.Image) error {
 	var expired string
 	for topic := range image.Topics() {
 		retention := s.retentionByStart(image, topic)
-		for index := range topic.Partitions {
-			dir := s.Data.Partition(datadir.PartitionName(topic.Name, int32(index)))
+		for index := range topic.Partitions.All() {
+			dir := s.Data.Partition(datadir.PartitionName(topic.Name, index))
 			mark, err := dir.FS.Stat(dir.File(manifest.MarkName))
 			if err != nil { // the replica is elsewhere, or will report its own fault
 				continue

@@ -144,8 +144,10 @@ func (c UnregisterBroker) apply(m *Image) error {
 		return kerrors.Refuse(kerr.InvalidRequest, "node %d is up; stop it first, and before that demote it if it is one of two voters", c.ID)
 	}
 	for t := range m.Topics() {
-		if i := slices.IndexFunc(t.Partitions, func(p Partition) bool { return slices.Contains(p.Replicas, c.ID) }); i >= 0 {
-			return kerrors.Refuse(kerr.InvalidRequest, "node %d still has replicas, such as %s-%d; drain it first", c.ID, t.Name, i)
+		for index, p := range t.Partitions.All() {
+			if slices.Contains(p.Replicas, c.ID) {
+				return kerrors.Refuse(kerr.InvalidRequest, "node %d still has replicas, such as %s-%d; drain it first", c.ID, t.Name, index)
+			}
 		}
 	}
 	m.Brokers, m.Voters = without(m.Brokers, c.ID), minus(m.Voters, c.ID)

@@ -55,7 +55,8 @@ func (f *Founding) Image() (*Image, error) {
 		if err := (CreateTopic{Name: t.Name, ID: t.ID, Settings: t.Settings, Placement: placement}).apply(m); err != nil {
 			return nil, err
 		}
-		m.editPartitions(m.Topic(t.Name), func(index int32, p *Partition) { p.LeaderEpoch = t.Epochs[index] })
+		made := m.Topic(t.Name)
+		m.editPartitions(made, made.Partitions.Indexes(), func(index int32, p *Partition) { p.LeaderEpoch = t.Epochs[index] })
 	}
 	return m, nil
 }

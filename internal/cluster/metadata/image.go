@@ -9,6 +9,8 @@
 //     puts whatever it has chosen, such as a new topic's id, into the command.
 //   - An image never changes, so any goroutine may read it without a lock. The next image
 //     shares all that the command left alone, and copies the maps and slices that it edits.
+//   - A command about one topic or partition takes no longer for all the others, and neither
+//     does finding what it changed, with [Image.ChangesSince].
 //   - The JSON of commands and images is stored, and sent between nodes of different releases.
 //     Anything new needs a new version of the metadata, as version.go describes.
 //
@@ -18,8 +20,6 @@ package metadata
 
 import (
 	"cmp"
-	"encoding/json"
-	"fmt"
 	"iter"
 	"maps"
 	"slices"
@@ -29,7 +29,6 @@ import (
 
 	"github.com/kauri/kauri/internal/security/acl"
 	"github.com/kauri/kauri/internal/security/auth"
-	"github.com/kauri/kauri/internal/store/manifest"
 )
 
 // NoLeader is the leader of a partition that has none.
@@ -39,10 +38,10 @@ const NoLeader = -1
 type Image struct {
 	facts
 	byName, byID *btree.BTreeG[*Topic]
-	// deleted has the id of every topic ever deleted. A broker removes a partition's directory
-	// for these, and never because its topic is merely missing, as it is from an old image.
-	deleted    *btree.BTreeG[ID]
-	partitions int // of all topics
+	names        *btree.BTreeG[foldedName]
+	deleted      deletions
+	changes      *changeList
+	partitions   int // of all topics
 }
 
 // facts is the part of an image that each command copies. Its maps and slices stay shared.
@@ -73,6 +72,8 @@ type facts struct {
 	Starts map[int32]Start `json:"starts,omitempty"`
 	// RefusedTopics has, by name, the index of each [NoteRefusedTopic].
 	RefusedTopics map[string]uint64 `json:"refusedTopics,omitempty"`
+	// ForgottenDeletions counts the deleted topics whose ids are no longer kept.
+	ForgottenDeletions int `json:"forgottenDeletions,omitempty"`
 }
 
 // A Broker is a node as it last registered.
@@ -117,22 +118,31 @@ func (b Broker) Endpoint(listener string) (Endpoint, bool) {
 	return b.Endpoints[i], true
 }
 
-// A Topic is replaced whenever anything in it changes. So a reader finds what has changed
-// between two images by comparing pointers.
+// A Topic is replaced whenever anything in it changes, and so is a [Partition].
 type Topic struct {
-	Name       string            `json:"name"`
-	ID         ID                `json:"id"`
-	Settings   map[string]string `json:"settings,omitempty"`
-	Partitions []Partition       `json:"partitions"`
+	Name       string
+	ID         ID
+	Settings   map[string]string
+	Partitions Partitions
+
+	// moved has the indexes of the partitions for which [Partition.targetIsInSync] holds. An election
+	// can leave a partition so, and the next edit of any partition of the topic ends its reassignment.
+	moved []int32
 }
+
+// Factor returns the topic's replication factor, which is that of its first partition.
+func (t *Topic) Factor() int { return t.Partitions.At(0).Factor() }
+
+const treeDegree = 16
 
 // NewImage returns the image before any command.
 func NewImage() *Image {
-	const degree = 16
 	return &Image{
-		byName:  btree.NewG(degree, func(a, b *Topic) bool { return a.Name < b.Name }),
-		byID:    btree.NewG(degree, func(a, b *Topic) bool { return a.ID.less(b.ID) }),
-		deleted: btree.NewG(degree, ID.less),
+		byName:  btree.NewG(treeDegree, func(a, b *Topic) bool { return a.Name < b.Name }),
+		byID:    btree.NewG(treeDegree, func(a, b *Topic) bool { return a.ID.less(b.ID) }),
+		names:   btree.NewG(treeDegree, foldedName.less),
+		deleted: newDeletions(),
+		changes: new(changeList),
 	}
 }
 
@@ -153,40 +163,36 @@ func (m *Image) Topics() iter.Seq[*Topic] {
 	return func(yield func(*Topic) bool) { m.byName.Ascend(yield) }
 }
 
-// WasDeleted reports whether a topic with this id has been deleted.
-func (m *Image) WasDeleted(id ID) bool { return m.deleted.Has(id) }
-
-// Deletions counts the topics that have ever been deleted.
-func (m *Image) Deletions() int { return m.deleted.Len() }
-
 // SortedBrokers returns the brokers by id.
 func (m *Image) SortedBrokers() []Broker {
 	return slices.SortedFunc(maps.Values(m.Brokers), func(a, b Broker) int { return cmp.Compare(a.ID, b.ID) })
 }
 
-// collision returns a topic whose name differs from name only in '.' and '_',
-// which Kafka refuses because their metrics would share a name.
-func (m *Image) collision(name string) (found *Topic) {
-	if !strings.ContainsAny(name, "._") {
-		return nil
+// A foldedName sorts a topic's name beside those that differ from it only in case, or in '.' and '_'.
+type foldedName struct{ folded, name string }
+
+func fold(name string) foldedName { return foldedName{strings.ToLower(withoutDots(name)), name} }
+
+func withoutDots(name string) string { return strings.ReplaceAll(name, ".", "_") }
+
+func (a foldedName) less(b foldedName) bool {
+	return a.folded < b.folded || a.folded == b.folded && a.name < b.name
+}
+
+// NamesLike yields the topics' names that equal name, but for case and for '.' and '_'.
+func (m *Image) NamesLike(name string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		first := foldedName{folded: fold(name).folded}
+		m.names.AscendGreaterOrEqual(first, func(n foldedName) bool { return n.folded == first.folded && yield(n.name) })
 	}
-	flat, prefix := strings.ReplaceAll(name, ".", "_"), name[:strings.IndexAny(name, "._")]
-	for _, separator := range []string{".", "_"} {
-		m.byName.AscendGreaterOrEqual(&Topic{Name: prefix + separator}, func(t *Topic) bool {
-			if len(t.Name) == len(name) && strings.ReplaceAll(t.Name, ".", "_") == flat {
-				found = t
-			}
-			return found == nil && strings.HasPrefix(t.Name, prefix+separator)
-		})
-	}
-	return found
 }
 
 // cloneAt returns an image that a command may edit. Its maps, slices and topics are still
 // shared, and must be replaced and not written to. Cloning a btree writes to it, so only
 // the one goroutine that applies commands may call this on a shared image.
 func (m *Image) cloneAt(index uint64) *Image {
-	next := &Image{facts: m.facts, byName: m.byName.Clone(), byID: m.byID.Clone(), deleted: m.deleted.Clone(), partitions: m.partitions}
+	next := new(*m)
+	next.byName, next.byID, next.names, next.deleted = m.byName.Clone(), m.byID.Clone(), m.names.Clone(), m.deleted.clone()
 	next.Index = index
 	return next
 }
@@ -194,37 +200,54 @@ func (m *Image) cloneAt(index uint64) *Image {
 func (m *Image) put(t *Topic) {
 	m.byID.ReplaceOrInsert(t)
 	if old, replaced := m.byName.ReplaceOrInsert(t); replaced {
-		m.partitions -= len(old.Partitions)
+		m.partitions -= old.Partitions.Len()
+	} else {
+		m.names.ReplaceOrInsert(fold(t.Name))
 	}
-	m.partitions += len(t.Partitions)
+	m.partitions += t.Partitions.Len()
+	m.noteChange(t.ID)
 }
 
-// editPartitions gives edit a copy of each partition of a topic, and then restores that
-// partition's invariants. It replaces the topic if anything has changed. The copy shares
+func (m *Image) remove(t *Topic) {
+	m.byID.Delete(t)
+	m.byName.Delete(t)
+	m.names.Delete(fold(t.Name))
+	m.partitions -= t.Partitions.Len()
+	m.noteChange(t.ID)
+}
+
+// editPartitions gives edit a copy of each partition that indexes or [Topic.moved] names, and then restores
+// that partition's invariants. It replaces the topic if anything has changed. The copy shares
 // its slices, so edit must replace a slice and never write to it.
-func (m *Image) editPartitions(t *Topic, edit func(index int32, p *Partition)) {
-	edited := t
-	for i, p := range t.Partitions {
-		edit(int32(i), &p)
-		m.restoreInvariants(&p)
-		if p.equal(&t.Partitions[i]) {
+func (m *Image) editPartitions(t *Topic, indexes []int32, edit func(index int32, p *Partition)) {
+	changed := map[int32]*Partition{}
+	var moved []int32
+	var p Partition
+	for _, index := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(indexes, t.moved)))) {
+		if !t.Partitions.Has(index) {
 			continue
 		}
-		if edited == t {
-			edited = new(*t)
-			edited.Partitions = slices.Clone(t.Partitions)
+		p = *t.Partitions.At(index)
+		edit(index, &p)
+		m.restoreInvariants(&p)
+		if !p.equal(t.Partitions.At(index)) {
+			p.Version++
+			changed[index] = new(p)
 		}
-		p.Version++
-		edited.Partitions[i] = p
+		if p.targetIsInSync() {
+			moved = append(moved, index)
+		}
 	}
-	if edited != t {
-		m.put(edited)
+	if len(changed) > 0 {
+		edited := *t
+		edited.Partitions, edited.moved = t.Partitions.replacing(changed), moved
+		m.put(&edited)
 	}
 }
 
 func (m *Image) editAllPartitions(edit func(p *Partition)) {
 	for _, t := range slices.Collect(m.Topics()) {
-		m.editPartitions(t, func(_ int32, p *Partition) { edit(p) })
+		m.editPartitions(t, t.Partitions.Indexes(), func(_ int32, p *Partition) { edit(p) })
 	}
 }
 
@@ -247,8 +270,8 @@ func (m *Image) Ref(topic string, index int32) Ref {
 
 // Partition returns the partition that ref names, or nil.
 func (m *Image) Partition(ref Ref) *Partition {
-	if t := m.TopicByID(ref.Topic); t != nil && ref.Index >= 0 && int(ref.Index) < len(t.Partitions) {
-		return &t.Partitions[ref.Index]
+	if t := m.TopicByID(ref.Topic); t != nil && t.Partitions.Has(ref.Index) {
+		return t.Partitions.At(ref.Index)
 	}
 	return nil
 }
@@ -265,43 +288,11 @@ func editEach[T interface{ ref() Ref }](m *Image, items []T, edit func(T, *Parti
 	}
 	for id, byIndex := range byTopic { // in any order, since topics do not affect each other
 		if t := m.TopicByID(id); t != nil {
-			m.editPartitions(t, func(index int32, p *Partition) {
+			m.editPartitions(t, slices.Collect(maps.Keys(byIndex)), func(index int32, p *Partition) {
 				if item, ok := byIndex[index]; ok {
 					edit(item, p)
 				}
 			})
 		}
 	}
-}
-
-type storedImage struct {
-	facts
-	Topics  []*Topic `json:"topics"`
-	Deleted []ID     `json:"deleted"`
-}
-
-// MarshalJSON writes the image as a snapshot holds it.
-func (m *Image) MarshalJSON() ([]byte, error) {
-	deleted := func(yield func(ID) bool) { m.deleted.Ascend(yield) }
-	return json.Marshal(storedImage{m.facts, slices.Collect(m.Topics()), slices.Collect(deleted)})
-}
-
-// DecodeImage reads a snapshot. It gives [manifest.ErrVersion] for that of a later release.
-func DecodeImage(data []byte) (*Image, error) {
-	var stored storedImage
-	if err := decodeStrictly(data, &stored); err != nil {
-		return nil, err
-	}
-	if stored.RaisedTo > LatestVersion {
-		return nil, fmt.Errorf("%w: metadata of version %d, and this release reads %d", manifest.ErrVersion, stored.RaisedTo, LatestVersion)
-	}
-	m := NewImage()
-	m.facts = stored.facts
-	for _, t := range stored.Topics {
-		m.put(t)
-	}
-	for _, id := range stored.Deleted {
-		m.deleted.ReplaceOrInsert(id)
-	}
-	return m, nil
 }

@@ -161,7 +161,7 @@ func (p *Partition) setLeader(id int32) {
 // restoreInvariants follows every edit. It ends a reassignment whose target is all in sync,
 // elects a leader if the present one is not in the ISR, and drops the replicas that are no longer eligible.
 func (m *Image) restoreInvariants(p *Partition) {
-	if p.Target != nil && len(filter(p.Target, among(p.ISR))) == len(p.Target) {
+	if p.targetIsInSync() {
 		p.keepOnly(p.Target)
 	}
 	if !slices.Contains(p.ISR, p.Leader) {
@@ -180,6 +180,10 @@ func (m *Image) restoreInvariants(p *Partition) {
 	if p.CanCommit() {
 		p.Eligible = nil
 	}
+}
+
+func (p *Partition) targetIsInSync() bool {
+	return p.Target != nil && len(filter(p.Target, among(p.ISR))) == len(p.Target)
 }
 
 // keepOnly ends a reassignment with these replicas.

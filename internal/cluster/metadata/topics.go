@@ -101,11 +101,10 @@ func (m *Image) candidates(replicas int) (brokers []Broker) {
 	return brokers
 }
 
-func (m *Image) newPartitions(plan [][]int32, minISR int) []Partition {
-	made := make([]Partition, len(plan))
+func (m *Image) newPartitions(plan [][]int32, minISR int) []*Partition {
+	made := make([]*Partition, len(plan))
 	for i, replicas := range plan {
-		p := &made[i]
-		*p = Partition{Replicas: replicas, Since: slices.Repeat([]uint64{m.Index}, len(replicas)), MinISR: max(minISR, 1), Leader: NoLeader}
+		p := &Partition{Replicas: replicas, Since: slices.Repeat([]uint64{m.Index}, len(replicas)), MinISR: max(minISR, 1), Leader: NoLeader}
 		for _, id := range replicas { // with nothing written, even a fenced replica has every record
 			if m.Serves(id) {
 				p.ISR = append(p.ISR, id)
@@ -115,6 +114,7 @@ func (m *Image) newPartitions(plan [][]int32, minISR int) []Partition {
 		}
 		m.restoreInvariants(p)
 		p.LeaderEpoch = 0
+		made[i] = p
 	}
 	return made
 }
@@ -143,8 +143,10 @@ func (c CreateTopic) plan(m *Image) ([][]int32, error) {
 	if m.Topic(c.Name) != nil || m.TopicByID(c.ID) != nil || m.WasDeleted(c.ID) {
 		return nil, kerrors.Refuse(kerr.TopicAlreadyExists, "Topic '%s' already exists.", c.Name)
 	}
-	if other := m.collision(c.Name); other != nil {
-		return nil, kerrors.Refuse(kerr.InvalidTopicException, "%s differs from the topic %s only in '.' and '_'", c.Name, other.Name)
+	for other := range m.NamesLike(c.Name) {
+		if withoutDots(other) == withoutDots(c.Name) { // Kafka refuses these, because their metrics would share a name
+			return nil, kerrors.Refuse(kerr.InvalidTopicException, "%s differs from the topic %s only in '.' and '_'", c.Name, other)
+		}
 	}
 	return c.Placement.plan(m)
 }
@@ -154,7 +156,7 @@ func (c CreateTopic) apply(m *Image) error {
 	if err != nil {
 		return err
 	}
-	m.put(&Topic{Name: c.Name, ID: c.ID, Settings: c.Settings, Partitions: m.newPartitions(plan, c.Placement.MinISR)})
+	m.put(&Topic{Name: c.Name, ID: c.ID, Settings: c.Settings, Partitions: Partitions{}.plus(m.newPartitions(plan, c.Placement.MinISR))})
 	if m.WasRefused(c.Name) {
 		m.RefusedTopics = without(m.RefusedTopics, c.Name)
 	}
@@ -178,10 +180,9 @@ func (c DeleteTopic) apply(m *Image) error {
 	if err != nil {
 		return err
 	}
-	m.byName.Delete(t)
-	m.byID.Delete(t)
-	m.deleted.ReplaceOrInsert(t.ID)
-	m.partitions -= len(t.Partitions)
+	m.remove(t)
+	m.rememberDeletion(t.ID)
+	m.forgetOldDeletions()
 	return nil
 }
 
@@ -204,14 +205,14 @@ func (c AddPartitions) plan(m *Image) (*Topic, [][]int32, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	have := int32(len(t.Partitions))
+	have := int32(t.Partitions.Len())
 	switch {
 	case c.Total <= have:
 		return nil, nil, kerrors.Refuse(kerr.InvalidPartitions, "%s has %d partition(s), and the number can only rise", t.Name, have)
 	case c.Assignment != nil && len(c.Assignment) != int(c.Total-have):
 		return nil, nil, kerrors.Refuse(kerr.InvalidReplicaAssignment, "%d partition(s) are added, and %d assigned", c.Total-have, len(c.Assignment))
 	}
-	plan, err := Placement{Count: c.Total - have, Replicas: t.Partitions[0].Factor(), Assignment: c.Assignment, Limit: c.Limit}.plan(m)
+	plan, err := Placement{Count: c.Total - have, Replicas: t.Factor(), Assignment: c.Assignment, Limit: c.Limit}.plan(m)
 	return t, plan, err
 }
 
@@ -219,7 +220,7 @@ func (c AddPartitions) apply(m *Image) error {
 	t, plan, err := c.plan(m)
 	if err == nil {
 		grown := *t
-		grown.Partitions = slices.Concat(t.Partitions, m.newPartitions(plan, t.Partitions[0].MinISR))
+		grown.Partitions = t.Partitions.plus(m.newPartitions(plan, t.Partitions.At(0).MinISR))
 		m.put(&grown)
 	}
 	return err
@@ -262,7 +263,7 @@ func (c RaiseEpoch) apply(m *Image) error {
 	if c.Above > math.MaxInt32/2 {
 		return kerrors.Refuse(kerr.InvalidRequest, "the leader epoch %d leaves no room for elections", c.Above)
 	}
-	m.editPartitions(t, func(index int32, p *Partition) {
+	m.editPartitions(t, []int32{c.Partition}, func(index int32, p *Partition) {
 		if index == c.Partition {
 			p.LeaderEpoch = max(p.LeaderEpoch, c.Above+1)
 		}

@@ -75,7 +75,7 @@ func assignRange(assignees []assignee) []records.Assignment {
 	plan := make([]records.Assignment, len(assignees))
 	_, topics, poolOf := poolTopics(assignees)
 	for _, topic := range topics {
-		subscribers, total, next := poolOf[topic.ID].assignees, len(topic.Partitions), 0
+		subscribers, total, next := poolOf[topic.ID].assignees, topic.Partitions.Len(), 0
 		for rank, i := range subscribers[:min(total, len(subscribers))] {
 			count := total / len(subscribers)
 			if rank < total%len(subscribers) {
@@ -97,7 +97,7 @@ func assignRoundRobin(assignees []assignee) []records.Assignment {
 	for _, topic := range topics {
 		subscribers := poolOf[topic.ID].assignees
 		rank, _ := slices.BinarySearch(subscribers, turn)
-		for index := range topic.Partitions {
+		for index := range topic.Partitions.Len() {
 			i := subscribers[(rank+index)%len(subscribers)]
 			plan[i], turn = append(plan[i], records.TopicIDPartition{Topic: topic.ID, Index: int32(index)}), i+1
 		}

@@ -127,7 +127,7 @@ func checkAssignors(t *rapid.T) {
 	wants := rapid.SliceOfN(rapid.SliceOfDistinct(rapid.SampledFrom(names), rapid.ID), 1, 4).Draw(t, "subscriptions")
 	assignees, takers := m.assignees(wants...), map[records.TopicIDPartition][]int{}
 	for topic := range m.image.Topics() {
-		for index := range topic.Partitions {
+		for index := range topic.Partitions.Len() {
 			p := records.TopicIDPartition{Topic: topic.ID, Index: int32(index)}
 			if owner := rapid.IntRange(-1, len(assignees)-1).Draw(t, "owner"); owner >= 0 {
 				assignees[owner].previous = append(assignees[owner].previous, p)

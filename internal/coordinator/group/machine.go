@@ -68,7 +68,9 @@ type Machine struct {
 	timers statemachine.Timers // by group id; a timer may fire before its group has anything due
 	// inTransaction lists the groups in which each producer has offsets pending.
 	inTransaction map[int64][]*group
-	nextSweep     time.Time // for expired offsets
+	// committedTo has every topic of which there are offsets, and may have others.
+	committedTo map[metadata.ID]bool
+	nextSweep   time.Time // for expired offsets
 }
 
 // A group has at most one of classic and consumer. With neither it only stores offsets,
@@ -119,7 +121,7 @@ func (r *roster[M]) find(id string, instance *string) (*M, error) {
 
 // New returns a machine without groups.
 func New(config Config) *Machine {
-	return &Machine{config: config, groups: map[string]*group{}, inTransaction: map[int64][]*group{}}
+	return &Machine{config: config, groups: map[string]*group{}, inTransaction: map[int64][]*group{}, committedTo: map[metadata.ID]bool{}}
 }
 
 func (m *Machine) ensure(id string) *group {

@@ -51,6 +51,7 @@ func (g *group) applyOffset(at records.TopicPartition, v *kmsg.OffsetCommitValue
 			o.topicID = topic.ID
 		}
 	}
+	g.committedTo[o.topicID] = true
 	if producer == statemachine.NoProducer {
 		g.offsets[at] = o
 		return
@@ -89,7 +90,7 @@ func (m *Machine) Commit(now time.Time, q *kmsg.OffsetCommitRequest, transaction
 		answer, known := kmsg.OffsetCommitResponseTopic{Topic: topic.Topic}, image.Topic(topic.Topic)
 		for _, p := range topic.Partitions {
 			err := refusal
-			if known == nil || p.Partition < 0 || int(p.Partition) >= len(known.Partitions) {
+			if known == nil || !known.Partitions.Has(p.Partition) {
 				err = kerr.UnknownTopicOrPartition
 			} else if err == nil && len(text(p.Metadata)) > m.config.MaxOffsetMetadata {
 				err = kerr.OffsetMetadataTooLarge
@@ -156,7 +157,13 @@ func (m *Machine) checkCommitter(now time.Time, q *kmsg.OffsetCommitRequest, tra
 // live returns a committed offset, unless it is of a topic that has been deleted.
 func (g *group) live(at records.TopicPartition, image *metadata.Image) (offset, bool) {
 	o, ok := g.offsets[at]
-	return o, ok && !image.WasDeleted(o.topicID)
+	return o, ok && !o.topicIsGone(image)
+}
+
+// topicIsGone errs towards true, since an offset of a deleted topic would have a consumer
+// skip the records of a new topic with that name.
+func (o offset) topicIsGone(image *metadata.Image) bool {
+	return o.topicID != metadata.ID{} && image.MayHaveBeenDeleted(o.topicID)
 }
 
 func (g *group) isPending(at records.TopicPartition) bool {
@@ -244,7 +251,7 @@ func (m *Machine) DeleteOffsets(q *kmsg.OffsetDeleteRequest) *kmsg.OffsetDeleteR
 		for _, p := range topic.Partitions {
 			at, code := records.TopicPartition{Topic: topic.Topic, Index: p.Partition}, int16(0)
 			switch _, stored := g.offsets[at]; {
-			case exists == nil || p.Partition < 0 || int(p.Partition) >= len(exists.Partitions):
+			case exists == nil || !exists.Partitions.Has(p.Partition):
 				code = kerr.UnknownTopicOrPartition.Code
 			case subscribed[topic.Topic]:
 				code = kerr.GroupSubscribedToTopic.Code
@@ -259,8 +266,15 @@ func (m *Machine) DeleteOffsets(q *kmsg.OffsetDeleteRequest) *kmsg.OffsetDeleteR
 	return response
 }
 
-// SweepSoon brings the next sweep forward, so that the offsets of a deleted topic go at once.
-func (m *Machine) SweepSoon(now time.Time) { m.nextSweep = now }
+// DropOffsetsOf brings the next sweep forward if there may be offsets of some deleted topics.
+func (m *Machine) DropOffsetsOf(now time.Time, deleted []metadata.ID) {
+	for _, id := range deleted {
+		if m.committedTo[id] {
+			delete(m.committedTo, id)
+			m.nextSweep = now
+		}
+	}
+}
 
 // sweep drops the offsets that have expired or whose topic was deleted, and the groups
 // that are left with nothing.
@@ -271,7 +285,7 @@ func (m *Machine) sweep(now time.Time) {
 		subscribed, known := g.subscriptions()
 		kept := len(g.offsets)
 		for _, at := range slices.SortedFunc(maps.Keys(g.offsets), records.TopicPartition.Compare) {
-			if o := g.offsets[at]; image.WasDeleted(o.topicID) || known && !subscribed[at.Topic] && !g.isPending(at) && g.expired(o, now) {
+			if o := g.offsets[at]; o.topicIsGone(image) || known && !subscribed[at.Topic] && !g.isPending(at) && g.expired(o, now) {
 				g.deleteOffset(at)
 				kept--
 			}

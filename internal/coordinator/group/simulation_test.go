@@ -136,7 +136,7 @@ func TestNoPartitionHasTwoOwnersUnderTheConsumerProtocol(t *testing.T) {
 			"restart": func(t *rapid.T) { w.Restart(rapid.Bool().Draw(t, "compacted")) },
 			"grow": func(*rapid.T) {
 				u := w.image.Topic("u")
-				w.apply(metadata.AddPartitions{ID: u.ID, Total: int32(len(u.Partitions) + 1), Limit: 1000})
+				w.apply(metadata.AddPartitions{ID: u.ID, Total: int32(u.Partitions.Len() + 1), Limit: 1000})
 			},
 			"": func(t *rapid.T) {
 				owners := map[records.TopicIDPartition]string{}
@@ -166,7 +166,7 @@ func TestNoPartitionHasTwoOwnersUnderTheConsumerProtocol(t *testing.T) {
 		}
 		for topic := range w.image.Topics() {
 			if wanted[topic.Name] {
-				owned -= len(topic.Partitions)
+				owned -= topic.Partitions.Len()
 			}
 		}
 		if owned != 0 || len(live) > 0 && w.state() != "Stable" {

@@ -1,6 +1,7 @@
 package group
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"regexp"
@@ -93,7 +94,8 @@ func (all *subscriptions) unsubscribe(s *subscription) {
 }
 
 func (s *subscription) resolve(image *metadata.Image) {
-	if s.resolved == image {
+	if s.resolved == image || s.regex != nil && s.isUnaffectedBy(image) {
+		s.resolved = image
 		return
 	}
 	s.resolved, s.topics, s.hidden = image, nil, 0
@@ -116,6 +118,14 @@ func (s *subscription) resolve(image *metadata.Image) {
 	}
 }
 
+// isUnaffectedBy spares a pattern from being matched against every topic at each change of the metadata.
+func (s *subscription) isUnaffectedBy(image *metadata.Image) bool {
+	if s.resolved == nil || !image.SharesACLs(s.resolved) {
+		return false
+	}
+	return !slices.ContainsFunc(image.ChangesSince(s.resolved), func(c metadata.TopicChange) bool { return s.matches(cmp.Or(c.Now, c.Was).Name) })
+}
+
 // topicsHash resolves the subscriptions, and returns a hash that changes when their topics
 // or those topics' partition counts do. A change bumps the group epoch.
 func (all *subscriptions) topicsHash(image *metadata.Image) int64 {
@@ -131,7 +141,7 @@ func (all *subscriptions) topicsHash(image *metadata.Image) int64 {
 	slices.SortFunc(topics, byName)
 	var facts []byte
 	for _, topic := range slices.Compact(topics) {
-		facts = binary.BigEndian.AppendUint32(append(facts, topic.ID[:]...), uint32(len(topic.Partitions)))
+		facts = binary.BigEndian.AppendUint32(append(facts, topic.ID[:]...), uint32(topic.Partitions.Len()))
 	}
 	all.hash, all.hashed = int64(xxhash.Sum64(facts)+hidden), image
 	return all.hash

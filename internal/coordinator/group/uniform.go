@@ -84,7 +84,7 @@ func newBalance(assignees []assignee) *balance {
 	}
 	owned := map[metadata.ID][]bool{}
 	for _, topic := range topics {
-		owned[topic.ID] = make([]bool, len(topic.Partitions))
+		owned[topic.ID] = make([]bool, topic.Partitions.Len())
 	}
 	for i, assignee := range assignees {
 		for _, p := range assignee.previous {
