@@ -35,16 +35,16 @@ func (m *Manager) Apply(image *metadata.Image) {
 	if starting {
 		m.sweep(image)
 	}
+	var done applied
 	changes := image.ChangesSince(m.applied)
 	for _, change := range changes {
 		if change.Now == nil {
-			m.dropDeleted(change.Was.ID)
+			m.dropDeleted(change.Was.ID, &done)
 		}
 	}
 	if !starting && m.applied.SettingsIndex != image.SettingsIndex {
 		changes = image.ChangesSince(nil) // the defaults reach every topic
 	}
-	var done applied
 	for _, change := range changes {
 		if change.Now != nil {
 			m.host(image, change, &done)
@@ -60,16 +60,17 @@ func (m *Manager) Apply(image *metadata.Image) {
 
 	m.openAdded(done.added, starting)
 	m.forgetWentBack()
-	m.follow(image)
+	m.follow(image, done.changed)
 }
 
 // applied is what one call of [Manager.Apply] has changed.
 type applied struct {
-	topics []*hosted
-	added  []*Replica
+	topics  []*hosted
+	added   []*Replica
+	changed []*Replica // given a role or retired, which includes those added
 }
 
-func (m *Manager) dropDeleted(id metadata.ID) {
+func (m *Manager) dropDeleted(id metadata.ID, done *applied) {
 	h := m.topics[id]
 	m.mu.Lock()
 	delete(m.topics, id)
@@ -77,6 +78,7 @@ func (m *Manager) dropDeleted(id metadata.ID) {
 	for _, r := range h.replicas {
 		if r != nil {
 			m.remove(r, errDeleted, "could not remove all of a deleted topic; the next start tries again")
+			done.changed = append(done.changed, r)
 		}
 	}
 }
@@ -117,6 +119,7 @@ func (m *Manager) host(image *metadata.Image, change metadata.TopicChange, done 
 		// A replica may have moved away and back in images that this node has skipped.
 		if r != nil && (!ours || r.assignedAt != role.AssignedAt(self)) {
 			m.remove(r, errNotLeader, "could not remove a replica that has moved away; the next start tries again")
+			done.changed = append(done.changed, r)
 			ownReplicas()
 			r, h.replicas[index] = nil, nil
 		}
@@ -132,6 +135,7 @@ func (m *Manager) host(image *metadata.Image, change metadata.TopicChange, done 
 			h.replicas[index], done.added = r, append(done.added, r)
 		}
 		r.assign(*role, h.settings, h.adoption)
+		done.changed = append(done.changed, r)
 	}
 	done.topics = append(done.topics, h)
 }

@@ -51,20 +51,44 @@ type setback struct {
 	until  time.Time
 }
 
-// follow starts, changes and stops fetchers to match an image. It does not wait for a fetcher
-// to end, since that may be waiting for the disk.
-func (m *Manager) follow(image *metadata.Image) {
-	wanted, self := map[int32]map[*Replica]int32{}, m.config.Self.ID
-	for r := range m.replicas() {
-		if role := image.Partition(r.ref); role != nil && role.Leader != self && role.Leader != metadata.NoLeader {
-			if wanted[role.Leader] == nil {
-				wanted[role.Leader] = map[*Replica]int32{}
+// follow starts, changes and stops fetchers to match an image, in which some replicas have a new role
+// or are retired. It does not wait for a fetcher to end, since that may be waiting for the disk.
+func (m *Manager) follow(image *metadata.Image, changed []*Replica) {
+	wanted := map[int32]map[*Replica]int32{} // for the fetchers that change
+	edit := func(leader int32) map[*Replica]int32 {
+		if wanted[leader] == nil {
+			wanted[leader] = map[*Replica]int32{}
+			if f := m.fetchers[leader]; f != nil {
+				maps.Copy(wanted[leader], f.wanted)
 			}
-			wanted[role.Leader][r] = role.LeaderEpoch
+		}
+		return wanted[leader]
+	}
+	for _, r := range changed {
+		r.mu.Lock()
+		leader, epoch := r.isr.Role.Leader, r.isr.Role.LeaderEpoch
+		if r.retired || r.isr.Leads() {
+			leader = metadata.NoLeader
+		}
+		r.mu.Unlock()
+		isDue := leader != metadata.NoLeader
+		for id, f := range m.fetchers {
+			if was, has := f.wanted[r]; has && id == leader {
+				isDue = was != epoch
+			} else if has {
+				delete(edit(id), r)
+			}
+		}
+		if isDue {
+			edit(leader)[r] = epoch
 		}
 	}
 	for id, f := range m.fetchers {
-		if wanted[id] == nil || image.Brokers[id].Epoch != f.leader.Epoch {
+		replicas, edited := wanted[id]
+		if edited && len(replicas) == 0 || image.Brokers[id].Epoch != f.leader.Epoch {
+			if len(edit(id)) == 0 {
+				delete(wanted, id)
+			}
 			f.stop()
 			delete(m.fetchers, id)
 		}
