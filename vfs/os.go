@@ -37,7 +37,7 @@ func open(path string, flag int, mode fs.FileMode) (File, error) {
 	if err != nil {
 		return nil, err
 	}
-	return osFile{File: f, writeback: new(sync.Mutex)}, nil
+	return &osFile{File: f}, nil
 }
 
 func (osFS) Remove(path string) error     { return os.Remove(path) }
@@ -64,20 +64,20 @@ func (osFS) Stat(path string) (Info, error) {
 
 type osFile struct {
 	*os.File
-	writeback *sync.Mutex // held until a StartWriteback has reached the kernel
+	writeback sync.Mutex // held until a StartWriteback has reached the kernel
 }
 
-func (osFile) sealed() {}
+func (*osFile) sealed() {}
 
-func (f osFile) OSFile() *os.File { return f.File }
+func (f *osFile) OSFile() *os.File { return f.File }
 
-func (f osFile) Close() error {
+func (f *osFile) Close() error {
 	f.writeback.Lock()
 	defer f.writeback.Unlock()
 	return f.File.Close()
 }
 
-func (f osFile) Size() (int64, error) {
+func (f *osFile) Size() (int64, error) {
 	info, err := f.Stat()
 	if err != nil {
 		return 0, err
@@ -85,7 +85,7 @@ func (f osFile) Size() (int64, error) {
 	return info.Size(), nil
 }
 
-func (f osFile) Map() (Mapping, error) {
+func (f *osFile) Map() (Mapping, error) {
 	m, err := mmap.Map(f.File, mmap.RDONLY, 0)
 	if err != nil {
 		return nil, &fs.PathError{Op: "mmap", Path: f.Name(), Err: err}

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -22,6 +23,14 @@ func IsFull(err error) bool {
 }
 
 func openFile(path string, flag int, mode fs.FileMode) (*os.File, error) {
+	if flag&os.O_RDWR != 0 && runtime.GOOS == "linux" {
+		// There such an open never waits for a named pipe. A blocking descriptor spares Go's try to poll it.
+		if fd, err := unix.Open(path, flag|unix.O_CLOEXEC, uint32(mode.Perm())); err == nil {
+			return os.NewFile(uintptr(fd), path), nil
+		} else if !errors.Is(err, unix.EINTR) {
+			return nil, &fs.PathError{Op: "open", Path: path, Err: err}
+		}
+	}
 	// O_NONBLOCK does nothing to a file, and keeps a named pipe from hanging us.
 	return os.OpenFile(path, flag|unix.O_NONBLOCK, mode)
 }

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -17,7 +18,12 @@ const (
 	// One call sends no more than this, so that deadlines and the pin are checked often
 	// even when the peer keeps up.
 	maxSendfileBytes = 4 << 20
+	// A call that waits for the disk keeps its thread. Beyond this many, ranges are
+	// copied, so that the file system's own bound on threads applies.
+	maxSendfileCalls = 64
 )
+
+var sendfileCalls atomic.Int32
 
 // sendfile sends the rest of the range if the kernel can do so. When it returns
 // nil, whatever is left is for the caller to copy.
@@ -67,6 +73,10 @@ func (r *Range) sendSome(socket, file syscall.RawConn) error {
 }
 
 func (r *Range) sendOnce(out, in int) error {
+	defer sendfileCalls.Add(-1)
+	if sendfileCalls.Add(1) > maxSendfileCalls {
+		return errors.ErrUnsupported
+	}
 	// Given a position, the kernel leaves the file's shared one alone.
 	position := r.position + r.sent
 	n, err := unix.Sendfile(out, in, &position, int(min(r.length-r.sent, maxSendfileBytes)))

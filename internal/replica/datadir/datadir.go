@@ -87,6 +87,7 @@ type Dir struct {
 // Open locks a directory for a node, and creates it if need be.
 func Open(fsys vfs.FS, path string, nodeID int32) (*Dir, error) {
 	pool := fdpool.New(fsys, fdpool.ProcessLimit()/2) // the other half of the process's descriptors is for connections
+	pool.Favor(filepath.Join(path, quorum.DirName))
 	d := &Dir{dir: manifest.Dir{FS: quorum.WithReserve(pool, path), Path: path}, pool: pool, onOS: fsys == vfs.OS()}
 	d.node.Store(new(Node))
 	if err := d.dir.Make(); err != nil {

@@ -7,11 +7,10 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
-	"slices"
-	"sync/atomic"
+	"sync"
 	"time"
 
+	"github.com/kauri/kauri/internal/store/diskgate"
 	"github.com/kauri/kauri/internal/store/iolock"
 	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/vfs"
@@ -20,203 +19,241 @@ import (
 // A file is a vfs.File that may lose its descriptor between calls.
 type file struct {
 	vfs.File // nil; embedding it supplies the interface's unexported method
+	route
 	fs       *FS
 	path     string
-	reopen   opener
-	patience time.Duration // how long reopen may wait for a descriptor
-	dirty    atomic.Bool   // it was changed since the last sync
+	writable bool
 
-	mu        iolock.RWMutex // shared to use under, and held to open or close it
-	under     vfs.File       // nil while the file has no descriptor
-	identity  fs.FileInfo    // taken at eviction, to notice if the name is given to another file
-	lostWrite error          // from the sync or the close at an eviction
-	unusable  error          // why the file cannot be opened again
+	syncing iolock.Mutex // the kernel tells only one of two syncs of an error
+	writing iolock.Mutex // held to change the bytes, and to read them back
+
+	identified sync.Once
+	identity   identity // to notice if the name is given to another file
+
+	mu        sync.Mutex
+	idle      sync.Cond // switching has ended, or users has reached zero
+	under     vfs.File  // nil while the file has no descriptor
+	firstOpen opener    // nil once it has succeeded
+	switching bool      // the descriptor is being opened or closed
+	users     int       // calls that are using under
+	used      bool      // since the queue last looked at the file
 	pinned    bool
+	unusable  error // why the file cannot be opened again
 
-	idleEntry *list.Element // in fs.idle, or nil; guarded by fs.mu
+	unsynced    unsynced
+	changeCount int64
+	readsBack   bool  // if not, any change makes the file keep its descriptor until a sync
+	lostWrite   error // from a sync, read or close that no caller asked for
+
+	queued *list.Element // in fs.queue, or nil; guarded by fs.mu
 }
 
-// with calls use with the file's descriptor, after opening it again if it was evicted.
-func with[T any](f *file, use func(vfs.File) (T, error)) (none T, _ error) {
-	f.mu.RLock()
-	defer f.mu.RUnlock()
-	for f.under == nil {
-		f.mu.RUnlock()
-		f.fs.makeRoom()
-		err := f.fs.withDescriptor(f.patience, func() error {
-			f.mu.Lock()
-			defer f.mu.Unlock()
-			return f.reopenLocked()
-		})
-		f.mu.RLock()
-		if err != nil {
-			return none, err
-		}
+// enter passes the gate for opening or closing the file.
+func (f *file) enter() diskgate.Pass {
+	if f.writable {
+		return f.change()
 	}
-	f.touch()
-	return use(f.under)
+	return f.read()
 }
 
-// touch makes the file the last to be evicted.
-func (f *file) touch() {
-	s := f.fs
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if f.idleEntry != nil {
-		s.idle.MoveToBack(f.idleEntry)
+func (f *file) patience() time.Duration {
+	if f.writable {
+		return longPatience
 	}
+	return briefPatience
 }
 
-// reopenLocked gives the file a descriptor if it has none. The caller holds mu, so the name
-// cannot change meanwhile: a rename pins the file first.
-func (f *file) reopenLocked() error {
-	if f.under != nil || f.unusable != nil {
-		return f.unusable
-	}
-	under, err := f.reopen(f.path)
-	if err != nil {
+// acquire returns the file's descriptor, which stays open until release. The caller has passed a gate.
+func (f *file) acquire(patience time.Duration) (under vfs.File, err error) {
+	err = f.fs.withDescriptor(patience, func() (err error) {
+		under, err = f.tryAcquire()
 		return err
-	}
-	if f.identity != nil && !os.SameFile(f.identity, identify(under)) {
-		return errors.Join(fmt.Errorf("%s has been replaced by another program", f.path), under.Close())
-	}
-	s := f.fs
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	f.under, f.idleEntry = under, s.idle.PushBack(f)
-	s.open++
-	return nil
+	})
+	return under, err
 }
 
-func identify(under vfs.File) (info fs.FileInfo) {
-	if native := under.OSFile(); native != nil {
-		info, _ = native.Stat() // without it there is no check
-	}
-	return info
-}
-
-func (f *file) evict() {
+func (f *file) tryAcquire() (vfs.File, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.under == nil || f.pinned {
-		return
+	for f.switching {
+		f.idle.Wait()
 	}
-	// The mark is nearly always dirty, since it is advanced after each sync of its log. It
-	// needs no sync here: an advance is only a lower bound, and a commit syncs itself.
-	if f.dirty.Swap(false) && filepath.Base(f.path) != manifest.MarkName {
-		f.lostWrite = cmp.Or(f.lostWrite, f.under.Sync())
+	if f.unusable != nil {
+		return nil, f.unusable
 	}
-	f.identity = identify(f.under)
-	f.lostWrite = cmp.Or(f.lostWrite, f.release())
+	if f.under == nil {
+		f.switching = true
+		f.mu.Unlock()
+		under, err := f.open()
+		f.mu.Lock()
+		f.switching = false
+		f.idle.Broadcast()
+		if err != nil {
+			return nil, err
+		}
+		f.under, f.firstOpen = under, nil
+	}
+	f.users++
+	f.used = true
+	return f.under, nil
 }
 
-// release closes the descriptor. The caller holds mu.
-func (f *file) release() error {
-	under, s := f.under, f.fs
+func (f *file) release() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.users--
+	if f.users == 0 {
+		f.idle.Broadcast()
+	}
+}
+
+// open gets a descriptor. The name cannot change meanwhile, since a rename pins the file first.
+func (f *file) open() (under vfs.File, err error) {
+	s := f.fs
+	s.makeRoom()
+	switch {
+	case f.firstOpen != nil:
+		under, err = f.firstOpen(f.path)
+	case f.writable:
+		under, err = s.FS.Edit(f.path)
+	default:
+		under, err = s.FS.Open(f.path)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if f.firstOpen == nil && !f.identity.admits(identify(under.OSFile())) {
+		return nil, errors.Join(fmt.Errorf("%s has been replaced by another program", f.path), under.Close())
+	}
 	s.mu.Lock()
-	f.leaveIdle()
-	f.under = nil
-	s.open--
-	s.mu.Unlock()
-	return under.Close()
+	defer s.mu.Unlock()
+	f.queued = s.queue.PushBack(f)
+	s.open++
+	return under, nil
 }
 
-// leaveIdle takes the file off the list for eviction. The caller holds fs.mu.
-func (f *file) leaveIdle() {
-	if f.idleEntry != nil {
-		f.fs.idle.Remove(f.idleEntry)
-		f.idleEntry = nil
-	}
-}
-
-// forgetName takes the file out of fs.byPath. The caller holds fs.mu.
-func (f *file) forgetName() {
-	byPath := f.fs.byPath
-	byPath[f.path] = slices.DeleteFunc(byPath[f.path], func(other *file) bool { return other == f })
-	if len(byPath[f.path]) == 0 {
-		delete(byPath, f.path)
-	}
+func (f *file) identifyOnce(under vfs.File) {
+	f.identified.Do(func() { f.identity = identify(under.OSFile()) })
 }
 
 // pin gives the file a descriptor until it is closed. It fails only if no descriptor is
 // free. Any other failure to open the file is left for its next use to report.
 func (f *file) pin() error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	err := f.reopenLocked()
+	_, err := f.acquire(briefPatience)
 	if manifest.OutOfDescriptors(err) {
 		return err
 	}
-	f.unusable, f.pinned = err, true
-	f.fs.mu.Lock()
-	defer f.fs.mu.Unlock()
-	f.leaveIdle()
-	f.forgetName()
+	if err == nil {
+		defer f.release()
+	}
+	f.mu.Lock()
+	f.unusable, f.pinned = cmp.Or(f.unusable, err), true
+	f.mu.Unlock()
+	f.fs.forget(f)
 	return nil
 }
 
 func (f *file) Close() (err error) {
 	f.mu.Lock()
-	defer f.mu.Unlock()
-	if errors.Is(f.unusable, fs.ErrClosed) {
-		return f.unusable
+	for f.switching || f.users > 0 {
+		f.idle.Wait()
 	}
-	f.unusable = &fs.PathError{Op: "use", Path: f.path, Err: fs.ErrClosed}
-	if f.under != nil {
-		err = f.release()
+	under, lostWrite, was := f.under, f.lostWrite, f.unusable
+	f.under, f.unusable = nil, &fs.PathError{Op: "use", Path: f.path, Err: fs.ErrClosed}
+	f.mu.Unlock()
+	if errors.Is(was, fs.ErrClosed) {
+		return was
 	}
-	f.fs.mu.Lock()
-	defer f.fs.mu.Unlock()
-	f.forgetName()
-	return cmp.Or(f.lostWrite, err)
+	s := f.fs
+	s.forget(f)
+	if under != nil {
+		defer f.enter().Leave()
+		err = under.Close()
+		s.mu.Lock()
+		s.open--
+		s.mu.Unlock()
+	}
+	return cmp.Or(lostWrite, err)
 }
 
-func (f *file) do(use func(vfs.File) error) error {
-	_, err := with(f, func(under vfs.File) (struct{}, error) { return struct{}{}, use(under) })
-	return err
+// reading calls use with the file's descriptor.
+func reading[T any](f *file, use func(vfs.File) (T, error)) (none T, _ error) {
+	defer f.read().Leave()
+	under, err := f.acquire(f.patience())
+	if err != nil {
+		return none, err
+	}
+	defer f.release()
+	return use(under)
+}
+
+// changing calls use with the file's descriptor, while nothing else changes the file or reads it back.
+func (f *file) changing(use func(vfs.File) error) error {
+	defer f.change().Leave()
+	f.awaitRoom()
+	under, err := f.acquire(f.patience())
+	if err != nil {
+		return err
+	}
+	defer f.release()
+	f.writing.Lock()
+	defer f.writing.Unlock()
+	return use(under)
 }
 
 func (f *file) ReadAt(p []byte, position int64) (int, error) {
-	return with(f, func(under vfs.File) (int, error) { return under.ReadAt(p, position) })
+	return reading(f, func(under vfs.File) (int, error) { return under.ReadAt(p, position) })
 }
 
-func (f *file) WriteAt(p []byte, position int64) (int, error) {
-	return with(f, func(under vfs.File) (int, error) {
-		defer f.dirty.Store(true)
-		return under.WriteAt(p, position)
+func (f *file) WriteAt(p []byte, position int64) (n int, err error) {
+	err = f.changing(func(under vfs.File) (err error) {
+		was := f.unsyncedNow()
+		next, fits := was.after(p, position)
+		if !fits {
+			f.readBack(under)
+		}
+		n, err = under.WriteAt(p, position)
+		if err != nil && position == was.until {
+			f.readBack(under) // the run is as it was, and is about to be forgotten
+		}
+		f.noteChange(next, fits && err == nil)
+		return err
 	})
+	return n, err
 }
 
 func (f *file) Truncate(size int64) error {
-	return f.do(func(under vfs.File) error {
-		defer f.dirty.Store(true)
+	return f.changing(func(under vfs.File) error {
+		// A length is metadata, whose failed writes no descriptor is needed to hear of.
+		next := f.unsyncedNow()
+		fits := size >= next.until
+		if !fits {
+			f.readBack(under)
+		}
+		defer f.noteChange(next, fits)
 		return under.Truncate(size)
 	})
 }
 
-func (f *file) Sync() error {
-	return f.do(func(under vfs.File) error {
-		if onSync, began := f.fs.OnSync, time.Now(); onSync != nil {
-			defer func() { onSync(time.Since(began)) }()
-		}
-		f.dirty.Store(false)
-		return cmp.Or(f.lostWrite, under.Sync())
+func (f *file) Reserve(position, length int64) error {
+	return f.changing(func(under vfs.File) error { return under.Reserve(position, length) })
+}
+
+// StartWriteback has the file keep its descriptor until it is synced, since closing that would wait for the disk.
+func (f *file) StartWriteback(position, length int64) {
+	_ = f.changing(func(under vfs.File) error { // it is only a hint
+		f.readBack(under)
+		f.noteChange(unsynced{}, false)
+		under.StartWriteback(position, length)
+		return nil
 	})
 }
 
-func (f *file) Reserve(position, length int64) error {
-	return f.do(func(under vfs.File) error { return under.Reserve(position, length) })
-}
-
-func (f *file) StartWriteback(position, length int64) {
-	_ = f.do(func(under vfs.File) error { under.StartWriteback(position, length); return nil }) // it is only a hint
-}
-
-func (f *file) Size() (int64, error)      { return with(f, vfs.File.Size) }
-func (f *file) Map() (vfs.Mapping, error) { return with(f, vfs.File.Map) }
+func (f *file) Size() (int64, error)      { return reading(f, vfs.File.Size) }
+func (f *file) Map() (vfs.Mapping, error) { return reading(f, vfs.File.Map) }
 
 // OSFile returns a file that the pool may close at any time.
 func (f *file) OSFile() *os.File {
-	native, _ := with(f, func(under vfs.File) (*os.File, error) { return under.OSFile(), nil }) // the caller falls back to a read, which reports the error
+	native, _ := reading(f, func(under vfs.File) (*os.File, error) { return under.OSFile(), nil }) // the caller falls back to a read, which reports the error
 	return native
 }

@@ -9,17 +9,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/kauri/kauri/internal/store/groupsync"
 	"github.com/kauri/kauri/internal/store/lockfile"
 	"github.com/kauri/kauri/vfs"
 )
 
-// LockDataDir locks a broker's data directory, and so every partition directory in it, with one
-// descriptor. It takes Kafka's lock on the file .lock, which [vfs.FS.Lock] looks for in a
-// log's parent directory. Call it before any other method.
-func (s *FS) LockDataDir(dir string) (io.Closer, error) {
-	if s.FS != vfs.OS() {
-		return io.NopCloser(nil), nil
-	}
+func (s *FS) lockDataDir(dir string) (io.Closer, error) {
 	var held dirLock
 	err := lockfile.Use(filepath.Join(dir, ".lock"), os.O_RDWR|os.O_CREATE, func(file *os.File) (taken bool, err error) {
 		// Unlike a classic fcntl lock, an OFD lock survives the closing of the file's other descriptors.
@@ -36,14 +31,24 @@ func (s *FS) LockDataDir(dir string) (io.Closer, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.lockedDir = dir
+	s.locksAll = true
+	if canSyncVolume(held.file) {
+		held.group = groupsync.New(s.gates.syncs, func() error { return syncVolume(held.file) })
+		s.group, s.volume = held.group, identify(held.file).device
+	}
 	return held, nil
 }
 
-type dirLock struct{ file *os.File }
+type dirLock struct {
+	file  *os.File
+	group *groupsync.Group // uses file; may be nil
+}
 
 // Close unlocks first, since a child between fork and exec shares the descriptor.
 func (g dirLock) Close() error {
+	if g.group != nil {
+		g.group.Close()
+	}
 	return errors.Join(unix.FcntlFlock(g.file.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_UNLCK}), g.file.Close())
 }
 

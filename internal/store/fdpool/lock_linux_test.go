@@ -1,4 +1,4 @@
-package fdpool
+package fdpool_test
 
 import (
 	"errors"
@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/kauri/kauri/internal/store/fdpool"
 	"github.com/kauri/kauri/vfs"
 )
 
@@ -18,7 +19,7 @@ func TestARefusedDataDirLockLeavesTheProgramsOwnLock(t *testing.T) {
 	defer file.Close()
 	must(t, unix.FcntlFlock(file.Fd(), unix.F_SETLK, &unix.Flock_t{Type: unix.F_WRLCK}))
 	for try := range 2 {
-		if _, err := New(vfs.OS(), 10).LockDataDir(dir); !errors.Is(err, vfs.ErrLocked) {
+		if _, err := fdpool.New(vfs.OS(), 10).LockDataDir(dir); !errors.Is(err, vfs.ErrLocked) {
 			t.Fatalf("try %d: got %v", try, err)
 		}
 	}

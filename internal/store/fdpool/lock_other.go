@@ -4,7 +4,7 @@ package fdpool
 
 import "io"
 
-// LockDataDir does nothing here, so each directory's lock takes a descriptor.
-func (*FS) LockDataDir(string) (io.Closer, error) { return io.NopCloser(nil), nil }
+// lockDataDir does nothing here, so each directory's lock takes a descriptor.
+func (*FS) lockDataDir(string) (io.Closer, error) { return io.NopCloser(nil), nil }
 
 func isUnlocked(string) (bool, error) { return false, nil }

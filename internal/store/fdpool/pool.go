@@ -1,19 +1,3 @@
-// Package fdpool lets a broker have more files open than it has descriptors. It closes the
-// file that has been idle longest, and opens it again by name at its next use.
-//
-// The rules of [vfs] still hold, because of two precautions:
-//
-//   - A file is pinned before its name is removed or replaced. It then keeps its descriptor
-//     until it is closed, since it could not be opened again.
-//   - A file is synced before it loses its descriptor, since the kernel may forget a failed
-//     write along with the descriptor. If that sync fails, so does every later Sync, and
-//     Close.
-//
-// When the process has no free descriptor, the pool gives up one of its own, or waits a
-// while for one, before it lets a call fail.
-//
-// A directory's naming lock or a file's lock is taken before FS.mu. Only FS.mu is never
-// held across a call to the disk.
 package fdpool
 
 import (
@@ -22,57 +6,114 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/cespare/xxhash/v2"
-
-	"github.com/kauri/kauri/internal/store/iolock"
+	"github.com/kauri/kauri/internal/store/diskgate"
+	"github.com/kauri/kauri/internal/store/groupsync"
+	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/vfs"
 )
 
-// An FS is a file system with a bound on the descriptors of idle files.
+// These are the places that each gate has for one topic.
+const (
+	readsPerTopic   = 32
+	changesPerTopic = 16
+	syncsPerTopic   = 16
+)
+
+// An FS is a file system with bounds on its descriptors and threads.
 type FS struct {
 	vfs.FS
-	// OnSync, if set before any file is opened, hears how long each sync took.
+	// OnSync, if set before any file is opened, hears how long each sync of a file took.
 	OnSync func(took time.Duration)
 
 	limit     int
-	lockedDir string // the directory that LockDataDir has locked, or ""
+	readsBack bool // reading back finds a write that failed while its file was closed
+	gates     gates
+	favored   string
 
-	// naming keeps a file from being opened, unpinned, while its name is taken away. It is
-	// held to change a name, and shared to open one. Removing a large file takes long, so
-	// directories are spread over many locks by their hash.
-	naming [256]iolock.RWMutex
+	// LockDataDir sets these.
+	root     string           // the data directory with a final separator, or ""
+	locksAll bool             // its lock stands for those of the directories in it
+	group    *groupsync.Group // nil if syncs cannot be shared
+	volume   uint64           // the device that group syncs
 
-	directories chan struct{} // holds a token for each directory that is open
-
-	mu     sync.Mutex
-	byPath map[string][]*file // the open files that are not pinned
-	idle   list.List          // of the unpinned *file that have a descriptor, the longest unused first
-	open   int                // descriptors in use, those of pinned files included
+	mu       sync.Mutex
+	changed  sync.Cond          // a rename or the sync of a leaving file has ended
+	byPath   map[string][]*file // the open files that are not pinned
+	renaming map[string]bool    // the names that are being taken away or given
+	queue    list.List          // of the *file that may lose their descriptor, in the order in which they are looked at
+	open     int                // descriptors in use, those of pinned and leaving files included
+	leaving  int                // files that are being synced so that they can lose their descriptor
+	backedUp atomic.Bool        // no file can go until one of those has left
 }
+
+type gates struct{ reads, changes, syncs *diskgate.Gate }
 
 // New returns a file system that uses about limit descriptors of under at most. Pinned
-// files can exceed that.
+// files and calls in progress can exceed that.
 func New(under vfs.FS, limit int) *FS {
-	const leastDirectories = 16
-	return &FS{
-		FS: under, limit: limit, byPath: map[string][]*file{},
-		directories: make(chan struct{}, max(limit/8, leastDirectories)),
+	s := &FS{
+		FS: under, limit: limit, readsBack: under != vfs.OS() || kernelKeepsWriteErrors(),
+		gates:  gates{diskgate.New(readsPerTopic), diskgate.New(changesPerTopic), diskgate.New(syncsPerTopic)},
+		byPath: map[string][]*file{}, renaming: map[string]bool{},
 	}
+	s.changed.L = &s.mu
+	return s
 }
+
+// LockDataDir locks a data directory, and on Linux with it every directory in it, with one descriptor.
+// It takes Kafka's lock on the file .lock, which [vfs.FS.Lock] looks for in a log's parent directory.
+// Syncs on the directory's volume are shared until the lock is closed. No other call may run beside it.
+func (s *FS) LockDataDir(dir string) (io.Closer, error) {
+	const separator = string(filepath.Separator)
+	s.root = strings.TrimSuffix(filepath.Clean(dir), separator) + separator
+	if s.FS != vfs.OS() {
+		return io.NopCloser(nil), nil
+	}
+	return s.lockDataDir(dir)
+}
+
+// Favor lets the calls in one directory of the data directory wait behind no others. It is for a log
+// that must stay quick, and makes few calls at a time. No other call may run beside it.
+func (s *FS) Favor(dir string) { s.favored = filepath.Clean(dir) }
+
+// A route is how the calls in one directory reach the disk.
+type route struct {
+	gates
+	dir     string
+	favored bool // it has no gates
+}
+
+// routeTo returns the route for a file or directory.
+func (s *FS) routeTo(path string) route {
+	dir := path
+	if inRoot, ok := strings.CutPrefix(path, s.root); !ok || s.root == "" {
+		dir = filepath.Dir(path)
+	} else if end := strings.IndexByte(inRoot, filepath.Separator); end >= 0 {
+		dir = path[:len(s.root)+end]
+	}
+	if dir == s.favored {
+		return route{dir: dir, favored: true}
+	}
+	return route{gates: s.gates, dir: dir}
+}
+
+func (r route) read() diskgate.Pass   { return r.reads.Enter(r.dir) }
+func (r route) change() diskgate.Pass { return r.changes.Enter(r.dir) }
+func (r route) sync() diskgate.Pass   { return r.syncs.Enter(r.dir) }
 
 // Open implements [vfs.FS].
-func (s *FS) Open(path string) (vfs.File, error) {
-	return s.add(&file{path: path, reopen: s.FS.Open, patience: briefPatience}, s.FS.Open)
-}
+func (s *FS) Open(path string) (vfs.File, error) { return s.add(path, false, s.FS.Open) }
 
 // Edit implements [vfs.FS].
-func (s *FS) Edit(path string) (vfs.File, error) { return s.addWritable(path, s.FS.Edit) }
+func (s *FS) Edit(path string) (vfs.File, error) { return s.add(path, true, s.FS.Edit) }
 
 // Create implements [vfs.FS].
-func (s *FS) Create(path string) (vfs.File, error) { return s.addWritable(path, s.FS.Create) }
+func (s *FS) Create(path string) (vfs.File, error) { return s.add(path, true, s.FS.Create) }
 
 // CreateMode lets [vfs.CreateLike] give a file its mode as it is created.
 func (s *FS) CreateMode(path string, mode fs.FileMode) (vfs.File, error) {
@@ -82,69 +123,65 @@ func (s *FS) CreateMode(path string, mode fs.FileMode) (vfs.File, error) {
 	if !ok {
 		return s.Create(path)
 	}
-	return s.addWritable(path, func(path string) (vfs.File, error) { return under.CreateMode(path, mode) })
+	return s.add(path, true, func(path string) (vfs.File, error) { return under.CreateMode(path, mode) })
 }
 
 type opener func(path string) (vfs.File, error)
 
-func (s *FS) addWritable(path string, open opener) (vfs.File, error) {
-	return s.add(&file{path: path, reopen: s.FS.Edit, patience: longPatience}, open)
-}
-
-// add opens f for the first time.
-func (s *FS) add(f *file, open opener) (vfs.File, error) {
-	f.fs = s
-	s.makeRoom()
-	if err := s.withDescriptor(briefPatience, func() error { return s.tryAdd(f, open) }); err != nil {
+// add opens a file for the first time.
+func (s *FS) add(path string, writable bool, open opener) (vfs.File, error) {
+	f := &file{fs: s, route: s.routeTo(path), path: path, writable: writable, firstOpen: open}
+	f.idle.L = &f.mu
+	// The mark is nearly always unsynced, and is then only a lower bound, so it is never worth a sync.
+	f.readsBack = s.readsBack || filepath.Base(path) == manifest.MarkName
+	pass := f.enter()
+	if writable {
+		f.awaitRoom()
+	}
+	for _, other := range s.name(f) {
+		other.stopReadingBack()
+		f.stopReadingBack()
+	}
+	_, err := f.acquire(briefPatience)
+	pass.Leave()
+	if err != nil {
+		_ = f.Close() // it has no descriptor
 		return nil, err
 	}
+	f.release()
 	return f, nil
 }
 
-func (s *FS) tryAdd(f *file, open opener) error {
-	naming := s.namingOf(f.path)
-	naming.RLock()
-	defer naming.RUnlock()
-	under, err := open(f.path)
-	if err != nil {
-		return err
-	}
-	f.under = under
+// name enters a file under its path. If it is writable, name returns the others there that are.
+func (s *FS) name(f *file) (otherWriters []*file) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.byPath[f.path], f.idleEntry = append(s.byPath[f.path], f), s.idle.PushBack(f)
-	s.open++
-	return nil
-}
-
-func (s *FS) namingOf(path string) *iolock.RWMutex {
-	return &s.naming[xxhash.Sum64String(filepath.Dir(path))%uint64(len(s.naming))]
-}
-
-// makeRoom closes idle files until one more descriptor fits the limit. The caller holds no lock.
-func (s *FS) makeRoom() {
-	for s.evictOldest(s.limit) {
+	for s.renaming[f.path] {
+		s.changed.Wait()
 	}
+	for _, other := range s.byPath[f.path] {
+		if f.writable && other.writable {
+			otherWriters = append(otherWriters, other)
+		}
+	}
+	s.byPath[f.path] = append(s.byPath[f.path], f)
+	return otherWriters
 }
 
-// evictOldest closes the file that has been idle longest, unless fewer than least
-// descriptors are open. It reports whether it found one. The caller holds no lock.
-func (s *FS) evictOldest(least int) bool {
+// forget takes a file out of byPath and the queue.
+func (s *FS) forget(f *file) {
 	s.mu.Lock()
-	if s.open < least || s.idle.Len() == 0 {
-		s.mu.Unlock()
-		return false
+	defer s.mu.Unlock()
+	s.dequeue(f)
+	s.byPath[f.path] = slices.DeleteFunc(s.byPath[f.path], func(other *file) bool { return other == f })
+	if len(s.byPath[f.path]) == 0 {
+		delete(s.byPath, f.path)
 	}
-	oldest, _ := s.idle.Remove(s.idle.Front()).(*file)
-	oldest.idleEntry = nil
-	s.mu.Unlock()
-	oldest.evict()
-	return true
 }
 
 // Remove implements [vfs.FS].
 func (s *FS) Remove(path string) error {
-	return s.rename("", path, func() error { return s.FS.Remove(path) })
+	return s.rename(path, path, func() error { return s.FS.Remove(path) })
 }
 
 // Rename implements [vfs.FS].
@@ -152,39 +189,63 @@ func (s *FS) Rename(from, to string) error {
 	return s.rename(from, to, func() error { return s.FS.Rename(from, to) })
 }
 
-// rename runs a change that takes the name to away from its file, after pinning the files
-// of both names. It starts over if another file is opened under one of them meanwhile.
+// rename runs a change that takes names from their files, after pinning those files.
+// No file is opened under either name meanwhile.
 func (s *FS) rename(from, to string, change func() error) error {
-	for {
+	defer s.routeTo(to).change().Leave()
+	s.mu.Lock()
+	for s.renaming[from] || s.renaming[to] {
+		s.changed.Wait()
+	}
+	s.renaming[from], s.renaming[to] = true, true
+	named := slices.Concat(s.byPath[from], s.byPath[to])
+	s.mu.Unlock()
+	defer func() {
 		s.mu.Lock()
-		named := slices.Concat(s.byPath[from], s.byPath[to])
-		s.mu.Unlock()
-		for _, f := range named {
-			if err := s.withDescriptor(briefPatience, f.pin); err != nil {
-				return err
-			}
-		}
-		if done, err := s.changeIfUnused(from, to, change); done {
+		defer s.mu.Unlock()
+		delete(s.renaming, from)
+		delete(s.renaming, to)
+		s.changed.Broadcast()
+	}()
+	for _, f := range named {
+		if err := f.pin(); err != nil {
 			return err
 		}
 	}
+	return change()
 }
 
-func (s *FS) changeIfUnused(from, to string, change func() error) (bool, error) {
-	naming := s.namingOf(to)
-	naming.Lock()
-	defer naming.Unlock()
-	s.mu.Lock()
-	used := len(s.byPath[from])+len(s.byPath[to]) > 0
-	s.mu.Unlock()
-	if used {
-		return false, nil
-	}
-	return true, change()
+// Mkdir implements [vfs.FS].
+func (s *FS) Mkdir(path string) error {
+	defer s.routeTo(path).change().Leave()
+	return s.FS.Mkdir(path)
+}
+
+// Stat implements [vfs.FS].
+func (s *FS) Stat(path string) (vfs.Info, error) {
+	defer s.routeTo(path).read().Leave()
+	return s.FS.Stat(path)
+}
+
+// Space implements [vfs.FS].
+func (s *FS) Space(dir string) (vfs.Space, error) {
+	defer s.routeTo(dir).read().Leave()
+	return s.FS.Space(dir)
+}
+
+// List implements [vfs.FS].
+func (s *FS) List(dir string) (names []string, err error) {
+	defer s.routeTo(dir).read().Leave()
+	err = s.withDescriptor(briefPatience, func() (err error) {
+		names, err = s.FS.List(dir)
+		return err
+	})
+	return names, err
 }
 
 // Lock implements [vfs.FS].
 func (s *FS) Lock(dir string) (lock io.Closer, err error) {
+	defer s.routeTo(dir).read().Leave()
 	err = s.withDescriptor(briefPatience, func() (err error) {
 		lock, err = s.lock(dir)
 		return err
@@ -193,7 +254,7 @@ func (s *FS) Lock(dir string) (lock io.Closer, err error) {
 }
 
 func (s *FS) lock(dir string) (io.Closer, error) {
-	if s.lockedDir != "" && filepath.Dir(dir) == s.lockedDir {
+	if s.locksAll && filepath.Dir(dir) == filepath.Clean(s.root) {
 		if covered, err := isUnlocked(dir); covered || err != nil {
 			return io.NopCloser(nil), err
 		}

@@ -1,4 +1,4 @@
-package fdpool
+package fdpool_test
 
 import (
 	"errors"
@@ -14,8 +14,8 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/kauri/kauri/internal/store/fdpool"
 	_ "github.com/kauri/kauri/internal/testing/seeded"
-	"github.com/kauri/kauri/internal/testing/slow"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/vfs"
@@ -29,7 +29,7 @@ func must(t interface{ Fatal(...any) }, err error) {
 
 func TestFilesBehaveAsIfTheyStayedOpen(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		pool := New(vfs.NewMemory(), 2)
+		pool := fdpool.New(vfs.NewMemory(), 2)
 		systems, names := [2]vfs.FS{pool, vfs.NewMemory()}, rapid.SampledFrom([]string{"/a", "/b", "/c"})
 		var files [2][]vfs.File
 		both := func(t *rapid.T, do func(i int) (string, error)) {
@@ -69,7 +69,14 @@ func TestFilesBehaveAsIfTheyStayedOpen(t *testing.T) {
 				n, err := file.ReadAt(data, 0)
 				return string(data[:n]), err
 			}),
-			"close": using(func(file vfs.File, _ int) (string, error) { return "", file.Close() }),
+			"append": using(func(file vfs.File, n int) (string, error) {
+				size, _ := file.Size() // the write fails too
+				_, err := file.WriteAt(fmt.Append(nil, n), size)
+				return "", err
+			}),
+			"truncate": using(func(file vfs.File, n int) (string, error) { return "", file.Truncate(int64(n / 100)) }),
+			"sync":     using(func(file vfs.File, _ int) (string, error) { return "", file.Sync() }),
+			"close":    using(func(file vfs.File, _ int) (string, error) { return "", file.Close() }),
 			"remove": func(t *rapid.T) {
 				name := names.Draw(t, "name")
 				both(t, func(i int) (string, error) { return "", systems[i].Remove(name) })
@@ -79,61 +86,39 @@ func TestFilesBehaveAsIfTheyStayedOpen(t *testing.T) {
 				both(t, func(i int) (string, error) { return "", systems[i].Rename(from, to) })
 			},
 			"": func(t *rapid.T) {
-				if pool.idle.Len() > 2 {
-					t.Fatalf("%d descriptors are idle", pool.idle.Len())
+				pool.Settle()
+				if _, _, queued := pool.Counts(); queued > 2 {
+					t.Fatalf("%d descriptors are idle", queued)
 				}
 			},
 		})
 		for _, file := range files[0] {
 			_ = file.Close() // some are closed
 		}
-		if pool.open != 0 || len(pool.byPath) != 0 {
-			t.Fatalf("%d descriptors and %d names are left", pool.open, len(pool.byPath))
+		if open, names, _ := pool.Counts(); open != 0 || names != 0 {
+			t.Fatalf("%d descriptors and %d names are left", open, names)
 		}
 	})
-}
-
-func TestASyncThatFailsOnTheWayOutIsNotForgotten(t *testing.T) {
-	disk := vfs.NewMemory()
-	pool := New(disk, 1)
-	file, err := pool.Create("/a")
-	must(t, err)
-	_, err = file.WriteAt([]byte("x"), 0)
-	must(t, err)
-	disk.Intercept(func(op vfs.Op) error {
-		if op.Kind == vfs.OpSync {
-			return syscall.EIO
-		}
-		return nil
-	})
-	_, err = pool.Create("/b")
-	must(t, err)
-	disk.Intercept(nil)
-	if synced, closed := file.Sync(), file.Close(); !errors.Is(synced, syscall.EIO) || !errors.Is(closed, syscall.EIO) {
-		t.Fatalf("got %v and %v", synced, closed)
-	}
 }
 
 func TestARenameWithoutADescriptorSparesTheFile(t *testing.T) {
-	slow.Test(t)
-	pool := New(vfs.NewMemory(), 1)
-	a, err := pool.Create("/a")
-	must(t, err)
-	_, err = pool.Create("/b")
-	must(t, err)
-	f := a.(*file)
-	reopen := f.reopen
-	f.reopen = func(string) (vfs.File, error) { return nil, syscall.EMFILE }
-	if err := pool.Rename("/a", "/c"); !errors.Is(err, syscall.EMFILE) {
-		t.Errorf("got %v", err)
-	}
-	f.reopen = reopen
-	must(t, pool.Rename("/a", "/c"))
-	must(t, a.Sync())
+	synctest.Test(t, func(t *testing.T) {
+		disk := vfs.NewMemory()
+		pool := fdpool.New(disk, 1)
+		a := create(t, pool, "/a")
+		create(t, pool, "/b")
+		refuseOpens(disk, func() bool { return true })
+		if err := pool.Rename("/a", "/c"); !errors.Is(err, syscall.EMFILE) {
+			t.Errorf("got %v", err)
+		}
+		disk.Intercept(nil)
+		must(t, pool.Rename("/a", "/c"))
+		must(t, a.Sync())
+	})
 }
 
 func TestAFileThatAnotherProgramReplacesIsNotWritten(t *testing.T) {
-	pool, dir := New(vfs.OS(), 1), t.TempDir()
+	pool, dir := fdpool.New(vfs.OS(), 1), t.TempDir()
 	a, b := filepath.Join(dir, "a"), filepath.Join(dir, "b")
 	file, err := pool.Create(a)
 	must(t, err)
@@ -156,7 +141,7 @@ func shareDescriptors(t *testing.T) {
 		time.Sleep(time.Millisecond)
 		return nil
 	})
-	pool := New(disk, 4)
+	pool := fdpool.New(disk, 4)
 	var writers sync.WaitGroup
 	for i := range logs {
 		log, err := partition.Open(fmt.Sprint("/", i), partition.Options{FS: pool, SegmentBytes: 500})
@@ -187,7 +172,7 @@ func TestTheDataDirLockAndOtherWritersKeepEachOtherOut(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("each directory has its own lock")
 	}
-	pool, dir := New(vfs.OS(), 10), t.TempDir()
+	pool, dir := fdpool.New(vfs.OS(), 10), t.TempDir()
 	early, err := partition.Open(filepath.Join(dir, "early"), partition.Options{})
 	must(t, err)
 	defer early.Close()
@@ -221,7 +206,7 @@ func refuseOpens(disk *vfs.Memory, noneFree func() bool) {
 func TestThePoolGivesUpItsOwnDescriptorsWhenTheProcessHasNone(t *testing.T) {
 	disk := vfs.NewMemory()
 	refuseOpens(disk, func() bool { return disk.OpenHandles() >= 3 })
-	pool := New(disk, 100)
+	pool := fdpool.New(disk, 100)
 	var logs []*partition.Log
 	for i := range 5 {
 		log, err := partition.Open(fmt.Sprint("/", i), partition.Options{FS: pool, SegmentBytes: 150})
@@ -242,7 +227,7 @@ func TestThePoolGivesUpItsOwnDescriptorsWhenTheProcessHasNone(t *testing.T) {
 func TestAWriteWaitsForADescriptorAndAnOpenSoonGivesUp(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		disk := vfs.NewMemory()
-		pool := New(disk, 1)
+		pool := fdpool.New(disk, 1)
 		log, err := partition.Open("/log", partition.Options{FS: pool})
 		must(t, err)
 		defer log.Close()

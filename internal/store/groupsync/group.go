@@ -1,0 +1,165 @@
+// Package groupsync lets a crowd of syncs share one sync of their whole volume.
+//
+// A caller that the gate admits syncs its own file, and waits for nothing else. The others gather
+// for the next round. Once they are a crowd, the round syncs the volume, and that serves all who
+// came before it began. While it runs, newcomers gather for the round after it.
+//
+// A round writes other programs' data too, and may take long. So it holds callers back only for
+// about the time that their own syncs would take. After that they queue at the gate, and are served
+// by their own sync or by the round, whichever comes first.
+//
+// A round cannot say whose write failed, and the kernel reports each failure to one round only.
+// So the first failed round ends the sharing, and from then on each file's own sync tells its fate.
+package groupsync
+
+import (
+	"sync"
+	"time"
+
+	"github.com/kauri/kauri/internal/store/diskgate"
+)
+
+const (
+	// crowd is how many callers must be waiting for a round to be worth its cost.
+	crowd = 16
+	// ownSyncsAtOnce is about how many syncs the gate and a disk let overlap.
+	ownSyncsAtOnce = 16
+
+	leastPatience, mostPatience = 10 * time.Millisecond, time.Second
+	// A round that takes so many times its patience has met much foreign data.
+	dragFactor = 8
+)
+
+// A Group is the syncs of one volume.
+type Group struct {
+	gate       *diskgate.Gate
+	syncVolume func() error
+	rounds     sync.WaitGroup
+
+	mu        sync.Mutex
+	next      *round
+	running   bool
+	holding   chan struct{} // non-nil while the running round holds callers back, and closed after that
+	ended     bool
+	restUntil time.Time     // no round begins before this
+	ownTakes  time.Duration // a moving average of the callers' own syncs
+}
+
+type round struct {
+	waiting int
+	served  chan struct{} // closed if the round succeeds
+}
+
+func newRound() *round { return &round{served: make(chan struct{})} }
+
+// New returns a group whose callers pass gate for their own syncs. syncVolume must make every
+// earlier change on the volume durable, or fail. It must fail too if any write has failed since New.
+func New(gate *diskgate.Gate, syncVolume func() error) *Group {
+	return &Group{gate: gate, syncVolume: syncVolume, next: newRound()}
+}
+
+// Sync makes a file in dir durable, by calling own or else through a round.
+func (g *Group) Sync(dir string, own func() error) error {
+	r := g.join()
+	if g.holdBack(r) {
+		return nil
+	}
+	pass, admitted := g.gate.EnterUnless(dir, r.served)
+	if !admitted {
+		return nil
+	}
+	defer pass.Leave()
+	g.mu.Lock()
+	r.waiting--
+	g.mu.Unlock()
+	defer g.noteOwnSync(time.Now())
+	return own()
+}
+
+func (g *Group) join() *round {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	r := g.next
+	r.waiting++
+	g.beginIfDue()
+	return r
+}
+
+// holdBack waits while rounds are running on time, and reports whether r has served the caller.
+func (g *Group) holdBack(r *round) (served bool) {
+	for {
+		g.mu.Lock()
+		holding := g.holding
+		g.mu.Unlock()
+		select {
+		case <-r.served:
+			return true
+		default:
+		}
+		if holding == nil {
+			return false
+		}
+		<-holding
+	}
+}
+
+func (g *Group) noteOwnSync(began time.Time) {
+	const weight = 8
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.ownTakes += (time.Since(began) - g.ownTakes) / weight
+}
+
+// beginIfDue begins the next round if a crowd waits for it. It needs mu.
+func (g *Group) beginIfDue() {
+	r := g.next
+	if r.waiting < crowd || g.running || g.ended || time.Now().Before(g.restUntil) {
+		return
+	}
+	patience := min(max(g.ownTakes*time.Duration(r.waiting)/ownSyncsAtOnce, leastPatience), mostPatience)
+	holding := make(chan struct{})
+	g.next, g.running, g.holding = newRound(), true, holding
+	g.rounds.Go(func() { g.run(r, holding, patience) })
+}
+
+func (g *Group) run(r *round, holding chan struct{}, patience time.Duration) {
+	overdue := time.AfterFunc(patience, func() {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		g.stopHolding(holding)
+	})
+	began := time.Now()
+	err := g.syncVolume()
+	took := time.Since(began)
+	overdue.Stop()
+
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if err == nil {
+		close(r.served)
+	} else {
+		g.ended = true
+	}
+	if took > dragFactor*patience {
+		g.restUntil = time.Now().Add(took) // rounds without a break would slow the callers' own syncs
+	}
+	g.running = false
+	g.stopHolding(holding)
+	g.beginIfDue()
+}
+
+// stopHolding needs mu.
+func (g *Group) stopHolding(holding chan struct{}) {
+	if g.holding == holding {
+		close(holding)
+		g.holding = nil
+	}
+}
+
+// Close returns once no round runs. Later callers make their own syncs.
+func (g *Group) Close() {
+	g.mu.Lock()
+	g.ended = true
+	g.mu.Unlock()
+	g.rounds.Wait()
+}
