@@ -75,7 +75,7 @@ func TestOneTopicsFilesDelayNoOthersFailover(t *testing.T) {
 				blocked.Add(1)
 				reached := sync.OnceFunc(blocked.Done)
 				f.disk(id).Intercept(func(op vfs.Op) error {
-					if strings.HasPrefix(op.Path, "/data/slow-") && (name == "deleting" || op.Kind == vfs.OpLock) {
+					if strings.HasPrefix(op.Path, "/data/slow-") && (name == "deleting" || op.Kind == vfs.OpMkdir) {
 						reached()
 						<-goOn
 					}

@@ -51,8 +51,12 @@ func New(m *member.Member) *Node {
 	return &Node{Member: m, deniedLog: rate.Sometimes{Interval: time.Second}, notCreatedLog: rate.Sometimes{Interval: time.Second}}
 }
 
-// manyPartitionsBytes bounds a request that may name every partition.
-const manyPartitionsBytes = 4 << 20
+const (
+	// manyPartitionsBytes bounds a request that may name every partition.
+	manyPartitionsBytes = 4 << 20
+	// commitBytes also has room for the text that clients store with each offset.
+	commitBytes = 2 * manyPartitionsBytes
+)
 
 // Features are the feature levels that ApiVersions reports: the consumer protocol of KIP-848, and
 // the transactions of KIP-890.
@@ -73,9 +77,9 @@ func (n *Node) ForClients() []wire.API {
 		answer(0, 2, authorizeDeleteRecords, offsets.deleteRecords),
 		answer(0, 5, authorizeInitProducerID, txns.initProducerID),
 
-		answer(0, 13, authorizeMetadata, cluster.metadata),
+		answer(0, 13, authorizeMetadata, cluster.metadata).upTo(manyPartitionsBytes),
 		answer(0, 2, authorizeDescribeCluster, cluster.describeCluster),
-		answer(1, 4, authorizeDescribeLogDirs, cluster.describeLogDirs),
+		answer(1, 4, authorizeDescribeLogDirs, cluster.describeLogDirs).upTo(manyPartitionsBytes),
 		answer(2, 7, authorizeCreateTopics, current(n, topics.createTopics)),
 		answer(1, 6, authorizeDeleteTopics, current(n, topics.deleteTopics)),
 		answer(0, 3, authorizeCreatePartitions, current(n, topics.createPartitions)),
@@ -92,13 +96,13 @@ func (n *Node) ForClients() []wire.API {
 		answer(0, 0, authorizeUnregisterBroker, current(n, cluster.unregisterBroker)),
 
 		answer(0, 6, authorizeFindCoordinator, cluster.findCoordinator),
-		deferred(0, 9, authorizeJoinGroup, groups.joinGroup),
+		deferred(0, 9, authorizeJoinGroup, groups.joinGroup).upTo(manyPartitionsBytes),
 		deferred(0, 5, authorizeSyncGroup, groups.syncGroup).upTo(manyPartitionsBytes),
 		answer(0, 4, authorizeHeartbeat, groups.heartbeat),
 		answer(0, 5, authorizeLeaveGroup, groups.leaveGroup),
-		answer(0, 1, authorizeConsumerGroupHeartbeat, groups.consumerGroupHeartbeat),
-		deferred(2, 9, authorizeOffsetCommit, groups.offsetCommit).pipelined(),
-		answer(1, 9, authorizeOffsetFetch, groups.offsetFetch),
+		answer(0, 1, authorizeConsumerGroupHeartbeat, groups.consumerGroupHeartbeat).upTo(manyPartitionsBytes),
+		deferred(2, 9, authorizeOffsetCommit, groups.offsetCommit).upTo(commitBytes).pipelined(),
+		answer(1, 9, authorizeOffsetFetch, groups.offsetFetch).upTo(manyPartitionsBytes),
 		answer(0, 0, authorizeOffsetDelete, groups.offsetDelete),
 		answer(0, 5, authorizeListGroups, groups.listGroups),
 		answer(0, 6, authorizeDescribeGroups, groups.describeGroups),
@@ -106,12 +110,12 @@ func (n *Node) ForClients() []wire.API {
 		answer(0, 2, authorizeDeleteGroups, groups.deleteGroups),
 
 		// Later versions are between Kafka's brokers.
-		answer(0, 3, authorizeAddPartitionsToTxn, txns.addPartitionsToTxn),
+		answer(0, 3, authorizeAddPartitionsToTxn, txns.addPartitionsToTxn).upTo(manyPartitionsBytes),
 		answer(0, 4, authorizeAddOffsetsToTxn, txns.addOffsetsToTxn),
-		answer(0, 5, authorizeTxnOffsetCommit, txns.txnOffsetCommit),
+		answer(0, 5, authorizeTxnOffsetCommit, txns.txnOffsetCommit).upTo(commitBytes),
 		answer(0, 5, authorizeEndTxn, txns.endTxn),
 		answer(1, 1, authorizeWriteTxnMarkers, txns.writeTxnMarkers),
-		answer(0, 0, authorizeDescribeProducers, txns.describeProducers),
+		answer(0, 0, authorizeDescribeProducers, txns.describeProducers).upTo(manyPartitionsBytes),
 		answer(0, 0, authorizeDescribeTransactions, txns.describeTransactions),
 		answer(0, 2, authorizeListTransactions, txns.listTransactions),
 

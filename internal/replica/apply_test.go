@@ -105,3 +105,31 @@ func TestACleaningThatOverlapsAChangeOfSettingsDeletesNothingByTheOldOnes(t *tes
 		all.want("the log", a.log(everything), []string{"0:x"})
 	})
 }
+
+// Apply would wait for ever if it looked at a replica that the test has locked.
+func TestApplyingAnImageTouchesOnlyTheReplicasThatChanged(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		all, a, _, _ := three(t)
+		wide := metadata.Ref{Topic: metadata.ID{2}, Index: 1}
+		a.apply(metadata.CreateTopic{Name: "wide", ID: wide.Topic, Placement: metadata.Placement{Count: 3, Replicas: 3, Limit: 9}})
+		changed := a.manager.Replica(wide.Topic, wide.Index)
+		for r := range a.manager.replicas() {
+			if r != changed {
+				r.mu.Lock()
+				defer r.mu.Unlock()
+			}
+		}
+		for _, command := range []metadata.Command{
+			metadata.ChangeISRs{Changes: []metadata.ISRChange{{Ref: wide, Remove: []int32{0}}}},
+			metadata.AddPartitions{ID: wide.Topic, Total: 4, Limit: 9},
+			creation("new", 3), metadata.SetTopicSettings{ID: metadata.ID{3}, Now: map[string]string{"retention.ms": "-1"}}, metadata.DeleteTopic{ID: metadata.ID{3}},
+		} {
+			all.commit(command)
+			a.manager.Apply(all.image)
+		}
+		changed.mu.Lock()
+		defer changed.mu.Unlock()
+		all.want("whether it is in sync", changed.isr.InSync(), false)
+		all.want("whether the added partition is here", a.manager.Replica(wide.Topic, 3) != nil, true)
+	})
+}
