@@ -72,6 +72,7 @@ func TestTheLibraryLinksOnlyWhatItNeeds(t *testing.T) {
 		"github.com/google/btree",
 		"github.com/klauspost/compress",
 		"github.com/pierrec/lz4/v4",
+		"golang.org/x/sync",
 		"golang.org/x/sys",
 	}
 	for _, linked := range goList(t, "-deps", "-f", "{{with .Module}}{{.Path}}{{end}}", "./partition") {

@@ -27,6 +27,7 @@ import (
 	"github.com/kauri/kauri/internal/replica/datadir"
 	"github.com/kauri/kauri/internal/security/auth"
 	"github.com/kauri/kauri/internal/settings"
+	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/vfs"
 )
 
@@ -120,7 +121,7 @@ func (b *Broker) openDataDir(config *Config, s *member.Settings) (*datadir.Dir, 
 	if err := datadir.MakePrivate(config.FS, s.DataDir, s.Enforcement() != settings.Enforcement{}, config.Logger); err != nil {
 		return nil, err
 	}
-	data, err := datadir.Open(config.FS, s.DataDir, s.ID)
+	data, err := datadir.Open(s.DataDir, s.ID, partition.SetOptions{FS: config.FS, Logger: config.Logger, JournalBytes: s.JournalBytes})
 	if err != nil {
 		return nil, err
 	}

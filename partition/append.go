@@ -82,11 +82,7 @@ func (l *Log) enqueueEncoded(batch record.Batch, first, span int64) (int64, erro
 		return -1, fmt.Errorf("%w: the batch spans %d offsets", ErrOutOfRange, span)
 	}
 	a := arrival{end: anyOffset, first: first, span: span, bytes: int64(len(batch)), newest: batch.MaxTimestamp()}
-	first, direct, err := l.queue.addBatch(&a, batch)
-	if direct {
-		l.queue.writeDirect(batch)
-	}
-	return first, err
+	return l.queue.addBatch(&a, batch)
 }
 
 // WaitDurable waits until the record at offset is as safe as [Log.Append]

@@ -139,8 +139,13 @@ func TestEnqueueBlocksOnABoundedBacklog(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			fsys := vfs.NewMemory()
 			l := openLog(t, "log", partition.Options{FS: fsys, Codec: codec})
-			release := holdSyncs(fsys)
+			held := make(chan struct{})
+			release := sync.OnceFunc(func() { close(held) })
 			defer release()
+			onOp(fsys, vfs.OpWrite, ".log", func() error {
+				<-held
+				return nil
+			})
 			noError(t, errOf(l.Enqueue(record.Record{})))
 			synctest.Wait()
 
@@ -167,6 +172,42 @@ func TestEnqueueBlocksOnABoundedBacklog(t *testing.T) {
 			wantEqual(t, "the end", l.EndOffset(), 7)
 		})
 	}
+}
+
+func TestTheNextGroupIsWrittenDuringASyncAndShownOnlyAfterItsOwn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const size = 1 << 20
+		fsys := vfs.NewMemory()
+		l := openLog(t, "log", partition.Options{FS: fsys})
+		syncs := make(chan struct{})
+		defer close(syncs)
+		onOp(fsys, vfs.OpSync, ".log", func() error {
+			<-syncs
+			return nil
+		})
+		noError(t, errOf(l.Enqueue(record.Record{})))
+		synctest.Wait()
+		var enqueued atomic.Int64
+		go func() {
+			for range 10 {
+				if _, err := l.Enqueue(record.Record{Value: make([]byte, size)}); err == nil {
+					enqueued.Add(1)
+				}
+			}
+		}()
+		synctest.Wait()
+		info, err := fsys.Stat("log/00000000000000000000.log")
+		noError(t, err)
+		wantEqual(t, "the records written", info.Size/size, 4)
+		wantEqual(t, "the records written or gathered", enqueued.Load(), 8)
+
+		syncs <- struct{}{}
+		synctest.Wait()
+		wantEqual(t, "the end after one sync", l.EndOffset(), 1)
+		syncs <- struct{}{}
+		synctest.Wait()
+		wantEqual(t, "the end after two", l.EndOffset(), 9)
+	})
 }
 
 func TestOnlyOneOfRacingAppendAtsWins(t *testing.T) {

@@ -11,6 +11,10 @@ package partition
 // flusher of its own group, so a lone writer never changes goroutine. Whatever
 // gathers meanwhile, or is enqueued by a caller that does not wait, goes to a
 // goroutine that lives until no group is pending.
+//
+// While the segment is being synced the flusher only waits for the disk. So callers that do
+// not wait then take step 1 for the pending group themselves, a large piece at a time, and
+// the disk has the next group's bytes on their way before this group's sync is over.
 
 import (
 	"cmp"
@@ -24,7 +28,7 @@ import (
 type group struct {
 	data     *[]byte
 	end      int64    // the offset after its last record
-	written  bool     // its first batch is in the file already, and not in data
+	written  int      // how many of its first bytes are in the file already, and not in data
 	sync     bool     // sync it even under NoSync
 	gap      bool     // one of its batches starts above the offset that was next
 	promised bool     // a caller knows its offsets and is not waiting to hear of failure
@@ -46,7 +50,7 @@ func (o *outcome) wait(ownErr error) error {
 	return o.err
 }
 
-func (g *group) empty() bool { return g.data == nil && !g.sync && !g.written }
+func (g *group) empty() bool { return g.data == nil && !g.sync && g.written == 0 }
 
 func (g *group) join() *outcome {
 	if g.outcome == nil {
@@ -71,11 +75,15 @@ func (g *group) finish(err error) {
 		g.outcome.err = err
 		close(g.outcome.done)
 	}
-	if g.data != nil && cap(*g.data) <= 4*maxBacklogBytes {
-		*g.data = (*g.data)[:0]
-		groupBuffers.Put(g.data)
-	}
+	recycle(g.data)
 	*g = group{}
+}
+
+func recycle(buffer *[]byte) {
+	if buffer != nil && cap(*buffer) <= 4*maxBacklogBytes {
+		*buffer = (*buffer)[:0]
+		groupBuffers.Put(buffer)
+	}
 }
 
 // outcomeFor returns the outcome of the group that holds offset. If no group does,
@@ -143,19 +151,55 @@ func (q *queue) flushLater() {
 	}
 }
 
-// writeDirect writes a batch from the caller's own memory, as the start of the
-// pending group. Only a sync is worth leaving to a goroutine.
+// writeDirect has the caller of an idle queue write a batch from its own memory, as the
+// start of the pending group. Only a sync is worth leaving to a goroutine.
 func (q *queue) writeDirect(batch []byte) {
-	if err := q.tail.writer.Append(batch); err != nil {
-		_ = q.health.fail(err) // the flush reports it
-	}
-	if !q.settings.NoSync {
+	q.flushing = true
+	q.writeEarly(batch, false)
+	if q.settings.NoSync {
+		_ = q.flushOwn() // as in drain
+	} else {
 		go q.drain()
+	}
+}
+
+// mayWriteAhead reports whether an arrival may write to the tail while the group in flight is synced.
+func (q *queue) mayWriteAhead() bool {
+	return q.syncing && !q.writingEarly && q.pending.written < maxBacklogBytes
+}
+
+// writeAhead writes what the pending group has gathered, if that is much and the tail is free.
+func (q *queue) writeAhead() {
+	if !q.mayWriteAhead() || q.gathered() < writeAheadBytes || q.finishBatch() != nil {
 		return
 	}
+	data := q.pending.data
+	q.pending.data = nil
+	q.changed.Broadcast() // the backlog may have been full
+	q.writeEarly(*data, true)
+	recycle(data)
+}
+
+// writeEarly takes step 1 for bytes of the pending group that follow all that is written. The
+// caller leaves with its offsets, so a failure ends writing. It releases the mutex meanwhile.
+func (q *queue) writeEarly(bytes []byte, startWriteback bool) {
+	q.writingEarly, q.pending.promised = true, true
+	q.pending.written += len(bytes)
+	q.mu.Unlock()
+	if err := q.tail.writer.Append(bytes); err != nil {
+		_ = q.health.fail(err) // the flush reports it
+	} else if startWriteback {
+		q.tail.writer.StartWriteback()
+	}
+	q.mu.Lock()
+	q.writingEarly = false
+	q.changed.Broadcast()
+}
+
+func (q *queue) noteSyncing() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	_ = q.flushOwn() // as in drain
+	q.syncing = true
 }
 
 // drain flushes until no group is pending.
@@ -184,6 +228,9 @@ func (q *queue) stopFlushing() {
 
 // flush puts the pending group in flight and sees it through all four steps.
 func (q *queue) flush() error {
+	for q.writingEarly {
+		q.changed.Wait()
+	}
 	if q.backlogFull() { // asked first, since compression may shrink the backlog
 		q.changed.Broadcast()
 	}
@@ -195,6 +242,7 @@ func (q *queue) flush() error {
 		writeFailed, err = q.store(&q.inFlight)
 		return err
 	})
+	q.syncing = false
 	if writeFailed {
 		err = q.takeBack(err)
 	}
@@ -207,20 +255,23 @@ func (q *queue) store(g *group) (writeFailed bool, err error) {
 	if err := q.health.failed(); err != nil {
 		return false, err
 	}
+	var bytes []byte
 	if g.data != nil {
-		if err := q.tail.writer.Append(*g.data); err != nil {
+		bytes = *g.data
+		if err := q.tail.writer.Append(bytes); err != nil {
 			return true, err
 		}
 	}
+	stored, indexes := q.tail.written(), q.tail.indexer.Indexes()
 	// Recovery takes a gap in offsets above the mark for a torn write, so the mark
 	// must cover a gap durably before anyone is told, also under NoSync.
 	if !q.settings.NoSync || g.sync || g.gap {
-		if err := q.tail.makeDurable(g.gap); err != nil {
+		if err := q.tail.makeDurable(stored, bytes, g.gap, q.noteSyncing); err != nil {
 			return false, err
 		}
 	}
-	if g.data != nil || g.written {
-		q.tail.publishGrowth()
+	if g.data != nil || g.written > 0 {
+		q.tail.publishGrowth(&stored.Summary, indexes)
 	}
 	return false, nil
 }

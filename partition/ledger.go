@@ -16,9 +16,13 @@ package partition
 // by side and readers still see their changes in the order of the commits.
 
 import (
+	"cmp"
+	"path/filepath"
+
 	"github.com/google/btree"
 
 	"github.com/kauri/kauri/internal/store/iolock"
+	"github.com/kauri/kauri/internal/store/journal"
 	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/segment"
 )
@@ -26,6 +30,10 @@ import (
 type ledger struct {
 	dir   *directory
 	views *views
+
+	// Open sets these.
+	member *journal.Member // nil unless the log is in a Set; it hears of each mark
+	logID  uint64          // the Set's for the log, which the next commit stores if the mark has none
 
 	lock   iolock.Mutex // guards the rest
 	file   *manifest.MarkWriter
@@ -38,6 +46,13 @@ func (g *ledger) open(layout *manifest.Layout) (err error) {
 	g.add(layout.Sealed...)
 	g.file, err = g.dir.EditMark(layout.Slots)
 	return err
+}
+
+// join makes a log that has been recovered a member of its Set's journal.
+func (g *ledger) join(j *journal.Journal, log journal.Log) {
+	mark := g.file.Mark()
+	g.logID = cmp.Or(mark.LogID, journal.NewID())
+	g.member = j.Join(filepath.Base(g.dir.Path), log, mark, g.logID)
 }
 
 // mark returns the mark as last written.
@@ -59,9 +74,11 @@ func (g *ledger) change(prepare func(*manifest.Mark) error, publish func()) erro
 	if err := g.dir.failed(); err != nil {
 		return err
 	}
+	mark.LogID = cmp.Or(mark.LogID, g.logID)
 	if err := g.file.Commit(mark); err != nil {
 		return g.dir.fail(err)
 	}
+	g.tellJournal()
 	publish()
 	return nil
 }
@@ -86,7 +103,14 @@ func (g *ledger) advance(durable segment.Summary) error {
 	if err := g.file.Advance(durable); err != nil {
 		return g.dir.fail(err)
 	}
+	g.tellJournal()
 	return nil
+}
+
+func (g *ledger) tellJournal() {
+	if g.member != nil {
+		g.member.NoteMark(g.file.Mark())
+	}
 }
 
 // The methods below are for use within a change. Open and a truncation, beside

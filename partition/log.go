@@ -13,19 +13,21 @@ package partition
 //   - queue gives out offsets, and gathers records into groups that share a sync.
 //   - tail is the segment being written. It belongs to the one goroutine that
 //     flushes or has paused the queue.
+//   - syncer syncs the tail, for the flusher and for the checkpoints of a [Set].
 //   - ledger commits each change to the set of segments, by writing the mark.
 //   - views publishes snapshots to readers, and keeps segment files open for them.
 //   - cleaner applies the retention policy, and truncator removes records from either
 //     end. upkeep lets one such change run at a time.
 //   - watcher makes the views of a ReadOnly log, from another process's files.
 //
-// Locks nest in this order: upkeep, a pause of the queue, the ledger's lock, a
-// segment's load lock, and last the mutexes. A lock that is held across a wait for
+// Locks nest in this order: upkeep, a pause of the queue, the syncer's lock, the ledger's
+// lock, a segment's load lock, and last the mutexes. A lock that is held across a wait for
 // the disk is an [iolock.Mutex] or a state of the queue. A mutex guards only memory.
 
 import (
 	"errors"
 	"io"
+	"path/filepath"
 )
 
 // A Log is one partition directory, open.
@@ -34,10 +36,12 @@ type Log struct {
 	settings Settings // as last given, without defaults; guarded by upkeep
 	dir      directory
 	dirLock  io.Closer
+	set      *Set // nil for a log that was opened alone
 
 	intake    intake
 	queue     queue
 	tail      tail
+	syncer    syncer
 	ledger    ledger
 	views     views
 	upkeep    upkeep
@@ -75,6 +79,9 @@ func (l *Log) Close() error {
 		l.views.watcher.close()
 		return nil
 	}
+	if l.set != nil {
+		defer l.set.release(filepath.Base(l.dir.Path))
+	}
 	l.upkeep.lock.Lock()
 	defer l.upkeep.lock.Unlock()
 	l.cleaner.schedule.stop()
@@ -109,7 +116,10 @@ func (l *Log) release() error {
 	l.views.close()
 	errs := []error{l.tail.close()}
 	if l.ledger.file != nil {
-		errs = append(errs, l.ledger.file.Close())
+		errs = append(errs, l.syncer.takeOver(l.ledger.file.Close))
+	}
+	if l.ledger.member != nil {
+		l.ledger.member.Leave()
 	}
 	if l.dirLock != nil {
 		errs = append(errs, l.dirLock.Close())

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"github.com/kauri/kauri/internal/store/journal"
 	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/vfs"
@@ -19,7 +20,13 @@ import (
 // batch is in that tail, it saves the bytes first: see [Stats.SetAsideBytes]. After
 // Close it reads no record. If it finds damage it returns a [*CorruptError] and has
 // changed nothing. A second writer gets [ErrLocked].
-func Open(dir string, opts Options) (*Log, error) {
+//
+// A log that a [Set] left unclosed may need the Set's journal, which Open reads from the
+// directory above dir. If it is not there, that is damage too.
+func Open(dir string, opts Options) (*Log, error) { return open(dir, opts, nil) }
+
+// open opens a log alone if set is nil.
+func open(dir string, opts Options, set *Set) (*Log, error) {
 	given := Settings{opts.SegmentBytes, opts.SegmentAge, opts.NoSync, opts.Retention, opts.CleanInterval}
 	settings, err := given.withDefaults()
 	if err != nil {
@@ -28,18 +35,12 @@ func Open(dir string, opts Options) (*Log, error) {
 	if opts, err = opts.withDefaults(); err != nil {
 		return nil, err
 	}
-	if dir == "" {
-		return nil, errors.New("partition: the directory's name is empty")
-	}
-	if opts.FS == vfs.OS() {
-		// Files are opened for as long as the log is, so a chdir must not move it.
-		if dir, err = filepath.Abs(dir); err != nil {
-			return nil, err
-		}
+	if dir, err = resolve(dir, opts.FS); err != nil {
+		return nil, err
 	}
 
-	l := &Log{opts: opts, settings: given}
-	l.assemble(filepath.Clean(dir))
+	l := &Log{opts: opts, settings: given, set: set}
+	l.assemble(dir)
 	if opts.ReadOnly {
 		l.views.watcher = &watcher{dir: &l.dir, views: &l.views}
 		err = l.views.watcher.open(&l.aside)
@@ -51,6 +52,17 @@ func Open(dir string, opts Options) (*Log, error) {
 		return nil, err
 	}
 	return l, nil
+}
+
+// resolve returns a path that a chdir does not move, since files are opened for as long as a log is.
+func resolve(dir string, fsys vfs.FS) (string, error) {
+	switch {
+	case dir == "":
+		return "", errors.New("partition: the directory's name is empty")
+	case fsys == vfs.OS():
+		return filepath.Abs(dir)
+	}
+	return filepath.Clean(dir), nil
 }
 
 // assemble connects the parts of a log that has no files yet.
@@ -68,9 +80,14 @@ func (l *Log) assemble(path string) {
 	l.views.cache = segmentCache{dir: dir, views: &l.views, copyIndexes: opts.ReadOnly}
 	l.views.current = view{cache: &l.views.cache, sealed: newSealedSet(), cut: &cut{}}
 	l.ledger = ledger{dir: dir, views: &l.views, sealed: newSealedSet()}
-	l.tail = tail{dir: dir, ledger: &l.ledger, views: &l.views, cleaning: &l.cleaner.schedule, onAppend: opts.OnAppend}
+	l.syncer = syncer{dir: dir, ledger: &l.ledger}
+	l.tail = tail{dir: dir, ledger: &l.ledger, views: &l.views, syncer: &l.syncer, cleaning: &l.cleaner.schedule, onAppend: opts.OnAppend}
 	l.intake = intake{codec: opts.Codec, maxBytes: opts.MaxBatchBytes, trustsRecords: opts.NoRecordCheck}
 	l.queue = queue{health: &dir.health, tail: &l.tail, upkeep: &l.upkeep, codec: opts.Codec, mergeBytes: min(mergedBatchBytes, opts.MaxBatchBytes)}
+	l.queue.directBytes = directBytes
+	if l.set != nil {
+		l.queue.directBytes = journal.SmallBytes
+	}
 	l.queue.changed.L = &l.queue.mu
 	l.upkeep = upkeep{health: &dir.health, queue: &l.queue}
 	l.truncator = truncator{dir: dir, queue: &l.queue, tail: &l.tail, ledger: &l.ledger, views: &l.views, upkeep: &l.upkeep}
@@ -91,7 +108,11 @@ func (l *Log) openForWriting(settings Settings) (err error) {
 	if err != nil {
 		return err
 	}
-	found, err := findLog(&l.dir, layout, nil)
+	owed, err := l.owedByJournal(layout)
+	if err != nil {
+		return err
+	}
+	found, err := findLog(&l.dir, layout, owed, nil)
 	if err != nil {
 		return err
 	}
@@ -103,7 +124,7 @@ func (l *Log) openForWriting(settings Settings) (err error) {
 	}
 
 	if !layout.Marked {
-		err = l.dir.createMark(layout)
+		err = l.createMark(layout)
 	} else if found.mark().VouchesForNothing() {
 		// The Open that made this mark may have died before its name was durable.
 		err = l.dir.Sync()
@@ -117,6 +138,9 @@ func (l *Log) openForWriting(settings Settings) (err error) {
 	if err := l.recover(found); err != nil {
 		return err
 	}
+	if l.set != nil {
+		l.ledger.join(l.set.journal, &l.syncer)
+	}
 	l.ledger.publish(l.tail.show)
 	l.queue.align()
 	l.aside.noteEnd(l.EndOffset())
@@ -124,9 +148,36 @@ func (l *Log) openForWriting(settings Settings) (err error) {
 	return nil
 }
 
+func (l *Log) owedByJournal(layout *manifest.Layout) (journal.Owed, error) {
+	if l.set != nil {
+		return l.set.journal.Owed(layout)
+	}
+	return readOwed(layout)
+}
+
+// readOwed is for a log that is opened outside its Set. Such a log is whole
+// by itself unless its mark says otherwise.
+func readOwed(layout *manifest.Layout) (journal.Owed, error) {
+	if !layout.Slots.Mark.DependsOnJournal() {
+		return journal.Owed{}, nil
+	}
+	books, err := journal.Read(journal.SetOf(layout.Dir))
+	if err != nil {
+		return journal.Owed{}, err
+	}
+	return books.Owed(layout)
+}
+
 // createMark makes a new directory, or one that Kafka wrote, a log of kauri's.
-func (d *directory) createMark(layout *manifest.Layout) (err error) {
-	if err := syncParents(d.FS, d.Path); err != nil {
+func (l *Log) createMark(layout *manifest.Layout) (err error) {
+	d := &l.dir
+	if l.set == nil {
+		err = syncParents(d.FS, d.Path)
+	} else {
+		layout.Slots.Mark.LogID = journal.NewID()
+		err = d.FS.SyncDir(l.set.dir.Path) // OpenSet has synced those above
+	}
+	if err != nil {
 		return err
 	}
 	if len(layout.Tails) == 0 {

@@ -26,7 +26,8 @@ package partition
 // Arrivals also wait while the pending group is very large, and during a stall: a
 // moment in which one goroutine reserves disk space, or undoes a write that failed on a
 // full disk. A pause waits for a stall to end as it does for the flusher. Reserving space
-// changes none of the tail's bytes, so it is the one thing that an arrival may do to the tail.
+// changes none of the tail's bytes, so an arrival may do that beside the flusher. One arrival
+// at a time may also write to the tail while the flusher waits for a sync; see flush.go.
 //
 // These things always hold:
 //
@@ -64,23 +65,28 @@ const (
 	// directBytes is the size from which copying a batch into a group costs more
 	// than giving the batch a write of its own.
 	directBytes = 16 << 10
+	// writeAheadBytes is how much of the pending group is worth a write of its own during a sync.
+	writeAheadBytes = 256 << 10
 
 	minReserveBytes = 64 << 10
 	maxReserveBytes = 16 << 20
 )
 
 type queue struct {
-	health     *health
-	tail       *tail
-	upkeep     *upkeep
-	codec      record.Codec
-	mergeBytes int      // mergedBatchBytes, or MaxBatchBytes if that is less
-	settings   Settings // changes only during a pause
+	health      *health
+	tail        *tail
+	upkeep      *upkeep
+	codec       record.Codec
+	mergeBytes  int      // mergedBatchBytes, or MaxBatchBytes if that is less
+	directBytes int      // more than the constant in a Set, whose journal needs the copy
+	settings    Settings // changes only during a pause
 
 	mu      sync.Mutex // guards the rest
 	changed sync.Cond  // something that arrivals or a pause wait for has ended
 
 	flushing, paused, stalled bool
+	syncing                   bool // the flusher is done with the tail, but for the sync
+	writingEarly              bool // an arrival is writing the start of the pending group
 	pending, inFlight         group
 
 	batch    record.Builder // the unfinished batch at the end of pending.data
@@ -130,16 +136,16 @@ func (q *queue) addRecords(a *arrival, records []record.Record, now int64) (firs
 		joined, err = q.flushOrJoin()
 	} else {
 		q.flushLater()
+		q.writeAhead()
 	}
 	return first, joined, err
 }
 
 // addBatch admits an encoded batch, and returns its first offset. Usually it copies
-// the batch into the pending group. But if the queue is idle and the batch already has its
+// the batch into the pending group. But if the tail is free and the batch already has its
 // offsets, the copy is spared where no sharing would repay it: for a large batch, and under
-// NoSync, where there is no sync to share. It then reports direct: the caller has become the
-// flusher, and must call [queue.writeDirect].
-func (q *queue) addBatch(a *arrival, batch record.Batch) (first int64, direct bool, err error) {
+// NoSync, where there is no sync to share.
+func (q *queue) addBatch(a *arrival, batch record.Batch) (first int64, err error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	first, err = q.admit(a)
@@ -147,15 +153,21 @@ func (q *queue) addBatch(a *arrival, batch record.Batch) (first int64, direct bo
 		err = q.finishBatch()
 	}
 	if err != nil {
-		return -1, false, err
+		return -1, err
 	}
 	expected := q.next
 	q.size += a.bytes
 	q.next = first + a.span
 	q.pending.end = q.next
-	if !q.flushing && first == expected && batch.BaseOffset() == first && (q.settings.NoSync || len(batch) >= directBytes) {
-		q.flushing, q.pending.written, q.pending.promised = true, true, true
-		return first, true, nil
+	if first == expected && batch.BaseOffset() == first {
+		switch large := len(batch) >= q.directBytes; {
+		case !q.flushing && (large || q.settings.NoSync):
+			q.writeDirect(batch)
+			return first, nil
+		case large && q.pending.data == nil && q.mayWriteAhead():
+			q.writeEarly(batch, true)
+			return first, nil
+		}
 	}
 	data := q.pending.buffer()
 	*data = append(*data, batch...)
@@ -165,7 +177,8 @@ func (q *queue) addBatch(a *arrival, batch record.Batch) (first int64, direct bo
 	}
 	q.pending.gap = q.pending.gap || stored.BaseOffset() != expected
 	q.flushLater()
-	return first, false, nil
+	q.writeAhead()
+	return first, nil
 }
 
 // admit waits until the tail can take an arrival, and returns its first offset.
@@ -273,9 +286,15 @@ func (q *queue) end() int64 {
 	return q.size
 }
 
-func (q *queue) backlogFull() bool {
-	return q.pending.data != nil && int64(len(*q.pending.data))+q.end()-q.size >= maxBacklogBytes
+// gathered returns how many bytes of the pending group are in memory.
+func (q *queue) gathered() int64 {
+	if q.pending.data == nil {
+		return 0
+	}
+	return int64(len(*q.pending.data)) + q.end() - q.size
 }
+
+func (q *queue) backlogFull() bool { return q.gathered() >= maxBacklogBytes }
 
 // finishBatch encodes the unfinished batch, if there is one. Its offsets have been
 // given out, so an error ends writing.

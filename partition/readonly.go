@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/kauri/kauri/internal/store/iolock"
+	"github.com/kauri/kauri/internal/store/journal"
 	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/segment"
 )
@@ -34,6 +35,11 @@ type watcher struct {
 
 	lock iolock.Mutex
 	seen *finding // by the last look
+
+	// The journal is read only for the dependence that the first look finds. A later one
+	// began while this log was open, with no power cut since, so the segment shows all its bytes.
+	firstDependence *manifest.Dependence
+	owed            journal.Owed
 }
 
 // refresh brings the view up to date.
@@ -108,7 +114,7 @@ func (w *watcher) look(anew bool) error {
 		return ErrClosed
 	}
 	if w.seen != nil && !anew && w.seen.layout.CatchUp() {
-		if f, err := findLog(w.dir, w.seen.layout, w.seen.reusable()); err == nil {
+		if f, err := findLog(w.dir, w.seen.layout, w.seen.owed, w.seen.reusable()); err == nil {
 			w.show(f)
 			return nil
 		}
@@ -126,12 +132,34 @@ func (w *watcher) look(anew bool) error {
 		if len(layout.Tails) == 0 {
 			return fmt.Errorf("%s holds no log: %w", w.dir.Path, fs.ErrNotExist)
 		}
-		f, err := findLog(w.dir, layout, reused)
+		owed, err := w.owedByJournal(layout)
+		if err != nil {
+			return err
+		}
+		f, err := findLog(w.dir, layout, owed, reused)
 		if err == nil {
 			w.show(f)
 		}
 		return err
 	})
+}
+
+func (w *watcher) owedByJournal(layout *manifest.Layout) (journal.Owed, error) {
+	on := layout.Slots.Mark.Journal
+	if w.firstDependence == nil {
+		owed, err := readOwed(layout)
+		if err == nil {
+			owed, err = owed.Missing(layout)
+		}
+		if err != nil {
+			return owed, err
+		}
+		w.firstDependence, w.owed = &on, owed
+	}
+	if on != *w.firstDependence {
+		w.owed = journal.Owed{}
+	}
+	return w.owed, nil
 }
 
 // reusable returns f if a later look can go on from it, and otherwise nil. During a
@@ -193,7 +221,8 @@ func (w *watcher) show(f *finding) {
 
 // standsFor reports whether two logSegments mean the same content of the same file.
 func (seg *logSegment) standsFor(other *logSegment) bool {
-	return seg.live == other.live && seg.Segment == other.Segment && seg.name == other.name && bytes.Equal(seg.kept, other.kept)
+	return seg.live == other.live && seg.Segment == other.Segment && seg.name == other.name &&
+		bytes.Equal(seg.kept, other.kept) && (seg.owed == nil) == (other.owed == nil)
 }
 
 // tailSegment returns the tail, summary and indexes for a view of f.
@@ -204,7 +233,11 @@ func (f *finding) tailSegment() (*logSegment, segment.Summary, segment.Indexes) 
 	}
 	summary := f.tail.Summary()
 	if mark.Intent != manifest.Cut {
-		return &logSegment{Segment: manifest.Empty(summary.Base), live: true}, summary, f.tail.Indexes()
+		live := &logSegment{Segment: manifest.Empty(summary.Base), live: true}
+		if f.owed.HasBytes() {
+			live.owed = &f.owed
+		}
+		return live, summary, f.tail.Indexes()
 	}
 	summary.Next = mark.Target
 	return &logSegment{Segment: manifest.Describe(f.tail, mark.Target), kept: f.layout.Kept}, summary, segment.Indexes{}

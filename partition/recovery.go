@@ -9,6 +9,9 @@ package partition
 // sound, or it is damage. manifest.TailRule judges the bytes above the mark, unless a
 // committed cut removes them.
 //
+// In a Set, the tail is read with the journal's entries laid over it, and the log must
+// reach as far as the Set has seen it reach. [journal.Owed] has both.
+//
 // Segments after the mark's tail are another program's, as is all of a directory
 // without a mark. They are read in full and adopted.
 
@@ -17,6 +20,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/kauri/kauri/internal/store/journal"
 	"github.com/kauri/kauri/internal/store/kafkadir"
 	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/segment"
@@ -26,6 +30,7 @@ import (
 type finding struct {
 	dir      *directory
 	layout   *manifest.Layout
+	owed     journal.Owed
 	adopted  []manifest.Segment // sealed, but not yet in the segment list
 	tail     *segment.Indexer   // nil if the mark's Tail describes all of the tail
 	fileSize int64              // of the tail, with whatever follows its batches
@@ -61,22 +66,22 @@ func acceptLayout(layout *manifest.Layout) error {
 // findLog reads the segments that the mark does not vouch for in full. To read
 // less it goes on from earlier, if that is not nil: a finding of the same log, which
 // must only have grown since.
-func findLog(dir *directory, layout *manifest.Layout, earlier *finding) (*finding, error) {
-	f := &finding{dir: dir, layout: layout}
+func findLog(dir *directory, layout *manifest.Layout, owed journal.Owed, earlier *finding) (*finding, error) {
+	f := &finding{dir: dir, layout: layout, owed: owed.For(layout)}
 	if f.mark().Intent == manifest.Reset {
-		return f, nil
+		return f, f.owed.Check(layout, f.tailSummary())
 	}
 	for i, base := range layout.Tails {
 		info, err := dir.FS.Stat(dir.logPath(base))
 		if err != nil {
 			return nil, err
 		}
-		f.fileSize = info.Size
+		f.fileSize = f.owed.Size(info.Size)
 		if i == len(layout.Tails)-1 {
 			if err := f.scanTail(base, earlier); err != nil {
 				return nil, err
 			}
-			return f, f.checkKafkasStart()
+			return f, cmp.Or(f.owed.Check(layout, f.tailSummary()), f.checkKafkasStart())
 		}
 		if err := f.adopt(base, layout.Tails[i+1], earlier); err != nil {
 			return nil, err
@@ -85,14 +90,17 @@ func findLog(dir *directory, layout *manifest.Layout, earlier *finding) (*findin
 	return f, nil
 }
 
+func (f *finding) tailSummary() segment.Summary {
+	if f.tail == nil {
+		return f.mark().Tail.Summary
+	}
+	return f.tail.Summary()
+}
+
 // checkKafkasStart refuses a log that ends below the start in Kafka's checkpoint.
 // The checkpoint may be about other files, and taking its word would delete every record.
 func (f *finding) checkKafkasStart() error {
-	mark := f.mark()
-	end := mark.Tail.Next
-	if f.tail != nil {
-		end = f.tail.Summary().Next
-	}
+	mark, end := f.mark(), f.tailSummary().Next
 	if mark.Start <= end || !mark.VouchesForNothing() {
 		return nil
 	}
@@ -143,7 +151,7 @@ func (f *finding) scanUnlisted(base int64, earlier *finding, last bool) (*segmen
 		return nil, err
 	}
 	defer file.Close()
-	source := f.dir.source(file, path, base, f.fileSize)
+	source := f.dir.source(f.owed.Overlay(file), path, base, f.fileSize)
 	mark := f.mark()
 	if base == mark.Tail.Base && x.Summary().Size <= mark.Tail.Size {
 		err = scanUpTo(x, source, mark.Tail)

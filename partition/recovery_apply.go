@@ -67,7 +67,7 @@ func (t *tail) keepFound(f *finding) error {
 	}
 	err := t.dir.syncFound(kept, func(file vfs.File) error {
 		if f.rule() == manifest.Unsynced {
-			if err := writeAgain(file, f.mark().Tail.Size, kept.Size); err != nil {
+			if err := writeAgain(f.owed.Overlay(file), f.mark().Tail.Size, kept.Size); err != nil {
 				return err
 			}
 		} else if t.tornBytes == 0 {
@@ -92,6 +92,7 @@ func (t *tail) keepFound(f *finding) error {
 
 // writeAgain is for bytes whose sync may have failed. They read back from the
 // page cache, but the kernel has marked them clean, so no later sync would store them.
+// Through an overlay, it also replays the journal.
 func writeAgain(file vfs.File, from, until int64) error {
 	_, err := io.Copy(io.NewOffsetWriter(file, from), io.NewSectionReader(file, from, until-from))
 	return err

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/kauri/kauri/internal/store/iolock"
+	"github.com/kauri/kauri/internal/store/journal"
 	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/segment"
@@ -25,10 +26,11 @@ var errRetired = errors.New("the segment was replaced")
 // file: whatever seals, rewrites or removes the file retires the logSegment first,
 // so that no reader opens the name and finds something else.
 type logSegment struct {
-	manifest.Segment        // of a live segment only Base counts; the view has the rest
-	live             bool   // it is the awake tail, whose indexes are in the view
-	name             string // of the file, if that is not yet the usual one
-	kept             []byte // stands in for the file's last batch, during another process's cut
+	manifest.Segment               // of a live segment only Base counts; the view has the rest
+	live             bool          // it is the awake tail, whose indexes are in the view
+	name             string        // of the file, if that is not yet the usual one
+	kept             []byte        // stands in for the file's last batch, during another process's cut
+	owed             *journal.Owed // what the file lacks after a power cut, for a ReadOnly log; or nil
 
 	load    iolock.Mutex // held to open the files, to rename them, and to retire
 	retired bool         // guarded by load

@@ -87,7 +87,7 @@ func (l *Log) reconfigure(edit func(*Settings)) error {
 		}
 		return l.queue.whilePaused(func() error {
 			if l.settings.NoSync && !settings.NoSync && l.tail.awake() {
-				if err := l.tail.makeDurable(false); err != nil {
+				if err := l.tail.makeDurable(l.tail.written(), nil, false, func() {}); err != nil {
 					return err
 				}
 			}

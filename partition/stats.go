@@ -7,7 +7,7 @@ type Stats struct {
 	Segments    int
 	Bytes       int64 // of batches, without indexes
 
-	Syncs         int64 // of the last segment; a group of appends shares one
+	Syncs         int64 // of the last segment; a group of appends shares one, and in a Set may need none
 	Rolls         int64
 	IndexRebuilds int64
 	TornBytes     int64 // what Open cut from the end, zeros written ahead included
@@ -33,7 +33,7 @@ func (l *Log) Stats() Stats {
 	stats := Stats{
 		StartOffset:   v.start,
 		EndOffset:     v.summary.Next,
-		Syncs:         l.tail.syncs.Load(),
+		Syncs:         l.syncer.syncs.Load(),
 		Rolls:         l.tail.rolls.Load(),
 		IndexRebuilds: v.cache.indexRebuilds.Load(),
 		TornBytes:     l.tail.tornBytes,

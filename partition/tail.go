@@ -27,6 +27,7 @@ type tail struct {
 	dir      *directory
 	ledger   *ledger
 	views    *views
+	syncer   *syncer
 	cleaning *schedule
 	onAppend func(end int64) // may be nil
 
@@ -38,9 +39,10 @@ type tail struct {
 	file    vfs.File
 	indexer *segment.Indexer
 	writer  *segment.Writer
+	durable int64 // the position up to which the file or the journal has been synced
 
-	syncs, rolls atomic.Int64
-	tornBytes    int64 // what Open cut
+	rolls     atomic.Int64
+	tornBytes int64 // what Open cut
 }
 
 func (t *tail) awake() bool { return t.writer != nil }
@@ -54,6 +56,7 @@ func (t *tail) summary() segment.Summary {
 
 func (t *tail) open(file vfs.File, x *segment.Indexer) {
 	t.file, t.indexer, t.writer = file, x, segment.NewWriter(file, x)
+	t.durable = x.Summary().Size
 }
 
 func (t *tail) close() error {
@@ -62,43 +65,71 @@ func (t *tail) close() error {
 	}
 	file := t.file
 	t.file, t.indexer, t.writer = nil, nil, nil
-	return file.Close()
+	return t.syncer.takeOver(file.Close)
 }
 
-// makeDurable is the step after which all that has been written survives a power cut
-// and may be acknowledged. It syncs the segment, and then moves the mark up. Recovery
-// keeps sound batches above the mark, so the mark needs a sync of its own only if the
-// caller asks for one. Any error ends writing.
-func (t *tail) makeDurable(syncMark bool) error {
-	if err := t.writer.Sync(); err != nil {
-		return t.dir.fail(err)
+// makeDurable is the step after which w, which is all that has been written, survives a power cut
+// and may be acknowledged. bytes are the last of w, or nil if the journal is not to have them.
+// syncing is called if the segment is about to be synced, after which the tail may be appended
+// to again. Any error ends writing.
+func (t *tail) makeDurable(w written, bytes []byte, syncMark bool, syncing func()) error {
+	from := t.durable
+	if w.Size == from {
+		return nil
 	}
-	t.syncs.Add(1)
-	if syncMark {
-		return t.ledger.commit(func(mark *manifest.Mark) { mark.Tail = manifest.Segment{Summary: t.summary()} })
+	t.durable = w.Size
+	inPlace := func() error {
+		if err := t.writer.PrepareSync(); err != nil {
+			return t.dir.fail(err)
+		}
+		syncing()
+		return t.syncer.sync(w, syncMark)
 	}
-	return t.ledger.advance(t.indexer.Summary())
+	member := t.ledger.member
+	if member == nil {
+		return inPlace()
+	}
+	if syncMark || from+int64(len(bytes)) != w.Size {
+		bytes = nil
+	} else {
+		t.syncer.noteJournaled(w)
+	}
+	return member.MakeDurable(from, bytes, inPlace)
 }
 
-// publishGrowth makes the batches that have been written readable.
-func (t *tail) publishGrowth() {
-	summary := t.indexer.Summary()
-	t.views.grow(&summary, t.indexer.Indexes())
+func (t *tail) written() written { return written{t.file, t.indexer.Summary()} }
+
+// publishGrowth makes batches that have been written readable.
+func (t *tail) publishGrowth(summary *segment.Summary, indexes segment.Indexes) {
+	t.views.grow(summary, indexes)
 	if t.onAppend != nil {
 		t.onAppend(summary.Next)
 	}
 	t.cleaning.noteTailSize(summary.Size)
 }
 
+// trim cuts the file after its last batch, syncs it, and then has the mark written.
+func (t *tail) trim(writeMark func() error) error {
+	return t.syncer.takeOver(func() error {
+		if err := t.dir.failed(); err != nil {
+			return err
+		}
+		if err := t.writer.Trim(); err != nil {
+			return t.dir.fail(err)
+		}
+		t.durable = t.summary().Size
+		return writeMark()
+	})
+}
+
 // discardFailedWrite removes what a failed write left behind the last batch. That
 // counts as a cut, because a ReadOnly log may have seen whole batches in there.
 func (t *tail) discardFailedWrite() error {
-	if err := t.writer.Trim(); err != nil {
-		return t.dir.fail(err)
-	}
-	return t.ledger.commit(func(mark *manifest.Mark) {
-		mark.Tail.Summary = t.summary()
-		mark.Cuts, mark.LastCut = mark.Cuts+1, mark.Tail.Next
+	return t.trim(func() error {
+		return t.ledger.commit(func(mark *manifest.Mark) {
+			mark.Tail.Summary = t.summary()
+			mark.Cuts, mark.LastCut = mark.Cuts+1, mark.Tail.Next
+		})
 	})
 }
 
@@ -176,11 +207,8 @@ func (t *tail) rest() error {
 	if !t.awake() {
 		return nil
 	}
-	if err := t.writer.Trim(); err != nil {
-		return t.dir.fail(err)
-	}
 	summary := t.indexer.Summary()
-	if err := t.ledger.advance(summary); err != nil {
+	if err := t.trim(func() error { return t.ledger.advance(summary) }); err != nil {
 		return err
 	}
 	t.dir.saveIndexes(t.indexer)
@@ -192,8 +220,8 @@ func (t *tail) rest() error {
 	return nil
 }
 
-// commitRest commits a log that ends in the resting tail and has no change left to
-// carry out. sealed are the segments before the tail that the ledger does not yet have.
+// commitRest commits a log that ends in the resting tail, needs no journal, and has no change
+// left to carry out. sealed are the segments before the tail that the ledger does not yet have.
 func (t *tail) commitRest(sealed []manifest.Segment) error {
 	return t.ledger.change(func(mark *manifest.Mark) error {
 		if len(sealed) > 0 {
@@ -203,6 +231,11 @@ func (t *tail) commitRest(sealed []manifest.Segment) error {
 		}
 		mark.Tail, mark.AtRest = t.resting, t.stranded == nil
 		mark.Intent, mark.Target, mark.KeptSum = manifest.None, 0, 0
+		if mark.DependsOnJournal() && t.ledger.member == nil {
+			// This is recovery. It counts as a cut, since the journal may yet show an entry beyond this end whose sync had failed.
+			mark.Cuts, mark.LastCut = mark.Cuts+1, t.resting.Next
+		}
+		mark.Journal = manifest.Dependence{}
 		return t.dir.syncDir()
 	}, func() { t.ledger.add(sealed...) })
 }

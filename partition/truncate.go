@@ -146,12 +146,14 @@ func (t *truncator) reset(next int64) error {
 	}
 	old, empty := t.views.load(), manifest.Unmarked(next).Tail
 	cuts := next < old.summary.Next
-	err := t.ledger.commit(func(mark *manifest.Mark) {
-		mark.Start, mark.First, mark.Cleaned, mark.Tail = next, next, next, empty
-		mark.Intent, mark.Target = manifest.Reset, next
-		if cuts {
-			mark.Cuts, mark.LastCut = mark.Cuts+1, next
-		}
+	err := t.tail.syncer.takeOver(func() error {
+		return t.ledger.commit(func(mark *manifest.Mark) {
+			mark.Start, mark.First, mark.Cleaned, mark.Tail = next, next, next, empty
+			mark.Intent, mark.Target = manifest.Reset, next
+			if cuts {
+				mark.Cuts, mark.LastCut = mark.Cuts+1, next
+			}
+		})
 	})
 	if err != nil {
 		return err

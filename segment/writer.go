@@ -29,6 +29,7 @@ type Writer struct {
 
 	began       int64 // the size when the Writer was made
 	synced      int64 // the size at the last sync
+	prepared    int64 // the size at the last PrepareSync
 	zeroed      int64 // the file's length, if zeros follow the batches
 	writtenBack int64 // writeback has been started up to here
 }
@@ -36,7 +37,7 @@ type Writer struct {
 // NewWriter appends to a file that holds exactly the batches in indexer.
 func NewWriter(file vfs.File, indexer *Indexer) *Writer {
 	size := indexer.summary.Size
-	return &Writer{file: file, indexer: indexer, began: size, synced: size, writtenBack: size}
+	return &Writer{file: file, indexer: indexer, began: size, synced: size, prepared: size, writtenBack: size}
 }
 
 // Append writes whole batches whose offsets follow the segment's. It does not check their
@@ -59,10 +60,7 @@ func (w *Writer) Append(batches []byte) error {
 		}
 		batches = batches[size:]
 	}
-	if end := w.indexer.summary.Size &^ (writebackStep - 1); end > w.writtenBack {
-		w.file.StartWriteback(w.writtenBack, end-w.writtenBack)
-		w.writtenBack = end
-	}
+	w.writeBackTo(w.indexer.summary.Size &^ (writebackStep - 1))
 	return nil
 }
 
@@ -72,7 +70,21 @@ func (w *Writer) Sync() error {
 	if size == w.synced {
 		return nil
 	}
-	if size > w.zeroed && size-w.synced <= smallSync {
+	if err := w.PrepareSync(); err != nil {
+		return err
+	}
+	if err := w.file.Sync(); err != nil {
+		return err
+	}
+	w.synced = size
+	return nil
+}
+
+// PrepareSync is the first half of [Writer.Sync], for a caller that syncs the file itself
+// and goes on appending meanwhile.
+func (w *Writer) PrepareSync() error {
+	size := w.indexer.summary.Size
+	if size > w.zeroed && size-w.prepared <= smallSync {
 		// Grow with use, so that many quiet logs take little space.
 		end := (size + min(size-w.began, maxZerosAhead) + pageSize) &^ (pageSize - 1)
 		n, err := w.file.WriteAt(zeros[:end-size], size)
@@ -81,11 +93,18 @@ func (w *Writer) Sync() error {
 		}
 		w.zeroed = size + int64(n)
 	}
-	if err := w.file.Sync(); err != nil {
-		return err
-	}
-	w.synced, w.writtenBack = size, size
+	w.prepared, w.writtenBack = size, size
 	return nil
+}
+
+// StartWriteback sends the whole pages of the batches to the disk, so that the next sync has less to wait for.
+func (w *Writer) StartWriteback() { w.writeBackTo(w.indexer.summary.Size &^ (pageSize - 1)) }
+
+func (w *Writer) writeBackTo(end int64) {
+	if end > w.writtenBack {
+		w.file.StartWriteback(w.writtenBack, end-w.writtenBack)
+		w.writtenBack = end
+	}
 }
 
 // Trim cuts the file after the last batch, which frees zeros, failed writes and reserved
@@ -98,6 +117,6 @@ func (w *Writer) Trim() error {
 	if err := w.file.Sync(); err != nil {
 		return err
 	}
-	w.synced, w.writtenBack, w.zeroed = size, size, 0
+	w.synced, w.prepared, w.writtenBack, w.zeroed = size, size, size, 0
 	return nil
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/kauri/kauri/internal/replica"
 	"github.com/kauri/kauri/internal/replica/datadir"
 	"github.com/kauri/kauri/internal/settings"
+	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/vfs"
 )
@@ -49,7 +50,7 @@ func TestNothingIsAnsweredOnceTheReplicaFollowsAnother(t *testing.T) {
 	ref := metadata.Ref{Topic: metadata.ID{1}}
 	commit(metadata.CreateTopic{Name: "t", ID: ref.Topic, Placement: metadata.Placement{Assignment: [][]int32{{0, 1}}, MinISR: 1, Limit: 1}})
 
-	data, err := datadir.Open(vfs.NewMemory(), "/data", 0)
+	data, err := datadir.Open("/data", 0, partition.SetOptions{FS: vfs.NewMemory()})
 	must(err)
 	defer data.Close()
 	broker, _, err := settings.ResolveBroker(nil)

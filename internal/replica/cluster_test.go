@@ -137,7 +137,7 @@ func (n *node) self() metadata.Incarnation {
 
 func (n *node) start() {
 	var err error
-	n.data, err = datadir.Open(n.disk, "/data", n.id)
+	n.data, err = datadir.Open("/data", n.id, partition.SetOptions{FS: n.disk})
 	n.must(err)
 	n.commit(metadata.RegisterBroker{
 		Broker: metadata.Broker{ID: n.id, Directory: n.data.Node().Directory}, ClusterID: metadata.ID{9},

@@ -180,7 +180,7 @@ func (f *logFiles) openChecked(role *metadata.Partition, s partition.Settings, m
 	// The log starts cleaning at once, so its callbacks wait until the producer state is loaded.
 	var log *partition.Log
 	loaded := make(chan struct{})
-	log, err = partition.Open(r.dir.Path, partition.Options{
+	log, err = r.manager.config.Data.Logs().Open(r.name, partition.Options{
 		FS: withoutEpochFile{r.dir.FS}, Logger: r.manager.config.Logger, NoRecordCheck: true,
 		SegmentBytes: s.SegmentBytes, SegmentAge: s.SegmentAge, NoSync: s.NoSync, Retention: s.Retention, CleanInterval: s.CleanInterval,
 		ExpiryGrace: r.manager.config.Broker.RetentionCheck, OnAppend: r.onDurable,

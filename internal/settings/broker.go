@@ -35,6 +35,7 @@ type Broker struct {
 	RetentionCheck time.Duration
 	CleanerBackoff time.Duration
 	KeyMapBytes    int64
+	JournalBytes   int64
 
 	Expiry              Expiry
 	ProducerExpiryCheck time.Duration
@@ -87,6 +88,8 @@ func (b *Broker) serverTable() []definition {
 		setting("log.retention.check.interval.ms", "300000", millis(&b.RetentionCheck, 1), "How often retention is applied, besides at each new segment."),
 		setting("log.cleaner.backoff.ms", "15000", millis(&b.CleanerBackoff, 0), "How often a compacted partition is looked at."),
 		setting("log.cleaner.dedupe.buffer.size", "41943040", long(&b.KeyMapBytes, 1<<20), "The memory for keys while one partition is compacted."),
+		setting("journal.bytes", "268435456", long(&b.JournalBytes, 32<<10),
+			"The disk space of the journal, through which busy partitions share their syncs. Kafka has no such setting."),
 
 		setting("metrics.listener", "", text(&b.MetricsAddress), "The HOST:PORT of metrics and probes over HTTP. Kafka has no such setting."),
 		setting("metrics.pprof.enable", "false", boolean(&b.Profiling), "Serves Go's profiles there too. Kafka has no such setting."),

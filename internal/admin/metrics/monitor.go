@@ -67,7 +67,7 @@ func (m *Monitor) Listen(ctx context.Context, over network.Network, s *settings.
 		requests.WithLabelValues(kmsg.NameForKey(key)).Observe(took.Seconds())
 	}
 	m.data = data
-	data.Pool().OnSync = func(took time.Duration) { syncs.Observe(took.Seconds()) }
+	data.ObserveSyncs(func(took time.Duration) { syncs.Observe(took.Seconds()) })
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(requests, syncs, collector{m}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 

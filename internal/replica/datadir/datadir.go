@@ -9,11 +9,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"path/filepath"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/cluster/quorum"
@@ -21,6 +21,7 @@ import (
 	"github.com/kauri/kauri/internal/store/fdpool"
 	"github.com/kauri/kauri/internal/store/iolock"
 	"github.com/kauri/kauri/internal/store/manifest"
+	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/segment"
 	"github.com/kauri/kauri/vfs"
 )
@@ -30,10 +31,10 @@ const (
 	nodeMagic    = "kaurinod"
 	maxNodeBytes = 1 << 20
 
-	// The first release ignores fields that it does not know, and would serve a secured
-	// directory to everyone. So such a directory's file has a version that it refuses.
-	openNodeVersion    = 1
-	securedNodeVersion = 2
+	// The first release ignores fields that it does not know. It would serve a secured directory
+	// to everyone, and knows no journal. So such a directory's file has a version that it refuses.
+	firstNodeVersion   = 1
+	guardedNodeVersion = 2
 )
 
 // ImportName is the file that marks a data directory until an import has finished it.
@@ -52,6 +53,8 @@ type Node struct {
 	Settled uint64 `json:"settled"`
 	// Unsynced says that records may have been acknowledged that are not on disk.
 	Unsynced bool `json:"unsynced,omitempty"`
+	// Journaled says that acknowledged records may be only in the journal.
+	Journaled bool `json:"journaled,omitempty"`
 	// WentBack says that a start may have lacked records, and not every replica has caught up since.
 	WentBack bool `json:"wentBack,omitempty"`
 	// Rejoins says that the metadata was damaged, and is being copied under a new Directory.
@@ -65,51 +68,52 @@ type Node struct {
 }
 
 func (n *Node) formatVersion() int64 {
-	if n.Enforced != (settings.Enforcement{}) {
-		return securedNodeVersion
+	if n.Enforced != (settings.Enforcement{}) || n.Journaled {
+		return guardedNodeVersion
 	}
-	return openNodeVersion
+	return firstNodeVersion
 }
 
-// A Dir is a broker's directory, locked.
+// A Dir is a broker's directory, locked. The replicas' logs are one Set.
 type Dir struct {
-	dir  manifest.Dir
-	pool *fdpool.FS
-	onOS bool // its files have modes
-	lock io.Closer
-	// partitionLocks is one lock that stands for those of all the partitions, to save descriptors.
-	partitionLocks io.Closer
+	dir    manifest.Dir
+	logs   *partition.Set
+	onOS   bool // its files have modes
+	onSync atomic.Pointer[func(time.Duration)]
 
 	updating iolock.Mutex // held while kauri.node is written
 	node     atomic.Pointer[Node]
 }
 
-// Open locks a directory for a node, and creates it if need be.
-func Open(fsys vfs.FS, path string, nodeID int32) (*Dir, error) {
-	pool := fdpool.New(fsys, fdpool.ProcessLimit()/2) // the other half of the process's descriptors is for connections
-	pool.Favor(filepath.Join(path, quorum.DirName))
-	d := &Dir{dir: manifest.Dir{FS: quorum.WithReserve(pool, path), Path: path}, pool: pool, onOS: fsys == vfs.OS()}
+// Open locks a directory for a node, and creates it if need be. It fills in the callbacks of opts.
+// By default the logs take half of the process's descriptors, which leaves the rest for connections.
+func Open(path string, nodeID int32, opts partition.SetOptions) (*Dir, error) {
+	d := &Dir{dir: manifest.Dir{FS: opts.FS, Path: path}, onOS: opts.FS == vfs.OS()}
 	d.node.Store(new(Node))
-	if err := d.dir.Make(); err != nil {
+	if err := d.checkKind(); err != nil {
 		return nil, err
 	}
+	opts.BeforeJournal, opts.OnSync = d.noteJournaled, d.observeSync
 	var err error
-	if d.lock, err = fsys.Lock(path); errors.Is(err, vfs.ErrLocked) {
+	if d.logs, err = partition.OpenSet(path, opts); errors.Is(err, vfs.ErrLocked) {
 		return nil, fmt.Errorf("the data directory %s is in use: %w", path, vfs.ErrLocked)
 	} else if err != nil {
 		return nil, err
 	}
-	if err = d.identify(nodeID); err == nil {
-		d.partitionLocks, err = pool.LockDataDir(path)
-	}
-	if err != nil {
-		return nil, errors.Join(err, d.lock.Close())
+	pool, _ := d.logs.FS().(*fdpool.FS) // which a Set's file system always is
+	pool.Favor(filepath.Join(path, quorum.DirName))
+	d.dir.FS = quorum.WithReserve(pool, path)
+	if err := d.identify(nodeID); err != nil {
+		return nil, errors.Join(err, d.logs.Close())
 	}
 	return d, nil
 }
 
-// identify reads or creates kauri.node, and refuses a directory that is not this node's data directory.
-func (d *Dir) identify(nodeID int32) error {
+// checkKind refuses what is no data directory, before anything is written there.
+func (d *Dir) checkKind() error {
+	if err := d.dir.Make(); err != nil {
+		return err
+	}
 	names, err := d.dir.FS.List(d.dir.Path)
 	switch {
 	case err != nil:
@@ -123,10 +127,16 @@ func (d *Dir) identify(nodeID int32) error {
 		return fmt.Errorf("%s is one partition's directory. A data directory is the one above", d.dir.Path)
 	case !slices.Contains(names, nodeName) && slices.Contains(names, quorum.DirName):
 		return fmt.Errorf("%s is gone, and it says which node this is", d.dir.File(nodeName))
-	case !slices.Contains(names, nodeName):
+	}
+	return nil
+}
+
+// identify reads or creates kauri.node, and refuses another node's data directory.
+func (d *Dir) identify(nodeID int32) error {
+	node, err := readNode(d.dir)
+	if errors.Is(err, fs.ErrNotExist) {
 		return d.Update(func(n *Node) { *n = Node{ID: nodeID, Directory: metadata.NewID()} })
 	}
-	node, err := readNode(d.dir)
 	if corrupt, ok := errors.AsType[*segment.CorruptError](err); ok {
 		return fmt.Errorf("%s is damaged (%w). In a cluster, empty the directory and start again; alone, restore the file from a backup", corrupt.File, corrupt.Err)
 	}
@@ -143,7 +153,7 @@ func (d *Dir) identify(nodeID int32) error {
 func readNode(dir manifest.Dir) (node Node, _ error) {
 	block, err := dir.Read(nodeName, maxNodeBytes)
 	if err == nil {
-		block, err = dir.UnsealUpTo(securedNodeVersion, nodeName, nodeMagic, block)
+		block, err = dir.UnsealUpTo(guardedNodeVersion, nodeName, nodeMagic, block)
 	}
 	if err == nil {
 		err = json.Unmarshal(block, &node)
@@ -212,14 +222,35 @@ func (d *Dir) Has(name string) bool {
 	return !errors.Is(err, fs.ErrNotExist) || slices.Contains(d.Node().Used, name)
 }
 
-// Close unlocks the directory.
-func (d *Dir) Close() error { return errors.Join(d.partitionLocks.Close(), d.lock.Close()) }
+func (d *Dir) noteJournaled() error {
+	if d.Node().Journaled {
+		return nil
+	}
+	return d.Update(func(n *Node) { n.Journaled = true })
+}
+
+// Close unlocks the directory, whose logs have been closed.
+func (d *Dir) Close() error {
+	if d.Node().Journaled && d.logs.Stats().DependentLogs == 0 {
+		_ = d.Update(func(n *Node) { n.Journaled = false }) // if it stays set, only the first release is kept out
+	}
+	return d.logs.Close()
+}
 
 // FS returns the file system through which the directory must be used.
 func (d *Dir) FS() vfs.FS { return d.dir.FS }
 
-// Pool returns the part of that file system which holds the descriptors.
-func (d *Dir) Pool() *fdpool.FS { return d.pool }
+// Logs returns the Set in which the replicas' logs are opened.
+func (d *Dir) Logs() *partition.Set { return d.logs }
+
+// ObserveSyncs has observe told how long each sync of a file takes.
+func (d *Dir) ObserveSyncs(observe func(took time.Duration)) { d.onSync.Store(&observe) }
+
+func (d *Dir) observeSync(took time.Duration) {
+	if observe := d.onSync.Load(); observe != nil {
+		(*observe)(took)
+	}
+}
 
 // HasGoneBack reports whether the directory may lack records that it once had, given the
 // broker as it has just registered. A directory whose broker epoch is behind the last one that served is an old copy.

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,7 +14,6 @@ import (
 	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/store/kafkadir"
-	"github.com/kauri/kauri/vfs"
 )
 
 // ErrForeign refuses a log from elsewhere for a partition that has other replicas. One of those
@@ -38,16 +36,13 @@ func ParsePartitionName(name string) (topic string, index int32, ok bool) {
 // RemovePartition deletes a directory, unless it is another topic's or in use.
 func (d *Dir) RemovePartition(name string, topic metadata.ID) error {
 	err := d.EmptyPartition(name, topic)
-	if err == nil {
-		err = d.dir.Remove(name)
-	}
 	switch {
 	case errors.Is(err, errNotOurs):
 		return nil
 	case err != nil:
 		return err
 	}
-	return d.dir.Sync()
+	return d.logs.Remove(name)
 }
 
 var errNotOurs = errors.New("the directory is another topic's")
@@ -82,7 +77,7 @@ func (d *Dir) EmptyPartition(name string, topic metadata.ID) error {
 	var subfolderErr error
 	for _, name := range names {
 		if info, err := dir.FS.Stat(dir.File(name)); err == nil && info.IsDir {
-			subfolderErr = errors.Join(subfolderErr, removeTree(dir.FS, dir.File(name)))
+			subfolderErr = errors.Join(subfolderErr, dir.RemoveTree(name))
 		} else if name != kafkadir.TopicIDName {
 			files = append(files, name)
 		}
@@ -94,23 +89,6 @@ func (d *Dir) EmptyPartition(name string, topic metadata.ID) error {
 		return err
 	}
 	return errors.Join(dir.Remove(kafkadir.TopicIDName), dir.Sync(), subfolderErr)
-}
-
-// removeTree removes a file, a link, or a directory with all that is in it. It never
-// follows a link, since it looks into a path only once that has refused to go as not empty.
-func removeTree(fsys vfs.FS, path string) error {
-	err := fsys.Remove(path)
-	if !errors.Is(err, fs.ErrExist) { // which matches ENOTEMPTY
-		return err
-	}
-	names, err := fsys.List(path)
-	for _, name := range names {
-		err = cmp.Or(err, removeTree(fsys, filepath.Join(path, name)))
-	}
-	if err != nil {
-		return err
-	}
-	return fsys.Remove(path)
 }
 
 // NewPartitions are those that a request would give a topic.

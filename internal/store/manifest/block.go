@@ -26,11 +26,6 @@ var errCutShort = errors.New("the file is cut short")
 // ErrVersion reports a sound file in a format that this release does not know.
 var ErrVersion = errors.New("written by a newer release of kauri")
 
-// appendHead starts a block with its kind and format version.
-func appendHead(dst []byte, magic string) []byte {
-	return appendInts(append(dst, magic...), formatVersion)
-}
-
 // appendSum ends the block that starts at dst[from].
 func appendSum(dst []byte, from int) []byte {
 	return binary.BigEndian.AppendUint64(dst, xxhash.Sum64(dst[from:]))

@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -154,6 +155,24 @@ func (d Dir) Remove(name string) error {
 		return err
 	}
 	return nil
+}
+
+// RemoveTree removes a file, a link, or a directory with all that is in it, if it exists. It never
+// follows a link, since it looks into a path only once that has refused to go as not empty.
+func (d Dir) RemoveTree(name string) error {
+	err := d.Remove(name)
+	if !errors.Is(err, fs.ErrExist) { // which matches ENOTEMPTY
+		return err
+	}
+	tree := Dir{d.FS, d.File(name)}
+	names, err := d.FS.List(tree.Path)
+	for _, name := range names {
+		err = cmp.Or(err, tree.RemoveTree(name))
+	}
+	if err != nil {
+		return err
+	}
+	return d.Remove(name)
 }
 
 func (d Dir) corrupt(name string, position, offset int64, cause error) error {

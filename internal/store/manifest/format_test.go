@@ -73,7 +73,7 @@ func TestANewerFormatIsRefusedButIsNoDamage(t *testing.T) {
 	for name, blockSize := range map[string]int{MarkName: slotSize, ListName: listHeadSize} {
 		d := sampleDir(t)
 		data := readAll(t, d, name)
-		binary.BigEndian.PutUint64(data[magicSize:], formatVersion+1)
+		binary.BigEndian.PutUint64(data[magicSize:], dependentVersion+1)
 		appendSum(data[:blockSize-sumSize], 0)
 		noError(t, d.Replace(name, data))
 		if _, err := d.Survey(); !errors.Is(err, ErrVersion) || errors.Is(err, record.ErrCorrupt) {
@@ -91,7 +91,7 @@ func resum(data []byte, from, size int) {
 
 func FuzzSurvey(f *testing.F) {
 	d := sampleDir(f)
-	f.Add(readAll(f, d, MarkName)[:slotSize], readAll(f, d, ListName), appendSum(appendHead(nil, cutMagic), 0))
+	f.Add(readAll(f, d, MarkName)[:slotSize], readAll(f, d, ListName), Seal(cutMagic, nil))
 	f.Fuzz(func(t *testing.T, mark, list, cut []byte) {
 		mark, list, cut = slices.Clone(mark), slices.Clone(list), slices.Clone(cut)
 		resum(mark, 0, slotSize)

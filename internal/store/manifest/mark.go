@@ -36,7 +36,16 @@ type Mark struct {
 	Intent  Intent
 	Target  int64  // the offset that Intent refers to
 	KeptSum uint64 // the checksum of the batch in the cut file, or 0 if no Cut splits a batch
+
+	LogID   uint64     // random, so that a Set can tell an older copy from another log; 0 until the log is written in a Set
+	Journal Dependence // zero unless acknowledged records may be only in a journal
 }
+
+// A Dependence names the entries in a Set's journal that a log may need. Package journal has the rules.
+type Dependence struct{ Set, Token uint64 }
+
+// DependsOnJournal reports whether the directory by itself may lack acknowledged records.
+func (m Mark) DependsOnJournal() bool { return m.Journal != Dependence{} }
 
 // Intent is a committed change that the files may not show yet.
 type Intent int64
@@ -60,7 +69,7 @@ func Unmarked(first int64) Mark {
 
 // VouchesForNothing reports whether m is as the first Open of a directory creates it.
 func (m Mark) VouchesForNothing() bool {
-	m.Start = m.First
+	m.Start, m.LogID = m.First, 0
 	return m == Unmarked(m.First)
 }
 
@@ -75,6 +84,10 @@ const (
 	slotSize  = 512  // fixed for all format versions, so that any release can verify the checksum
 	slotApart = 4096 // a torn page takes one slot at most
 	markSize  = slotApart + slotSize
+
+	// dependentVersion is the format version of a mark that depends on a journal. The first
+	// release, which would take the directory for whole, refuses it.
+	dependentVersion = 2
 )
 
 func (m *Mark) encode(slot *[slotSize]byte, sequence int64) {
@@ -82,9 +95,13 @@ func (m *Mark) encode(slot *[slotSize]byte, sequence int64) {
 	if m.AtRest {
 		atRest = 1
 	}
-	body := appendInts(appendHead(slot[:0], markMagic), sequence, m.Start, m.First, m.Listed, atRest,
+	version := int64(formatVersion)
+	if m.DependsOnJournal() {
+		version = dependentVersion
+	}
+	body := appendInts(append(slot[:0], markMagic...), version, sequence, m.Start, m.First, m.Listed, atRest,
 		m.Cleaned, m.Cuts, m.LastCut, int64(m.Intent), m.Target, int64(m.KeptSum))
-	m.Tail.appendTo(body)
+	appendInts(m.Tail.appendTo(body), int64(m.LogID), int64(m.Journal.Set), int64(m.Journal.Token))
 	appendSum(slot[:slotSize-sumSize], 0)
 }
 
@@ -92,14 +109,17 @@ func decodeSlot(slot []byte) (m Mark, sequence int64, err error) {
 	if len(slot) < slotSize {
 		return m, 0, errCutShort
 	}
-	body, err := openBlock(formatVersion, slot[:slotSize], markMagic)
+	body, err := openBlock(dependentVersion, slot[:slotSize], markMagic)
 	if err != nil {
 		return m, 0, err
 	}
-	var atRest, keptSum int64
-	m.Tail.readFrom(readInts(body, &sequence, &m.Start, &m.First, &m.Listed, &atRest,
-		&m.Cleaned, &m.Cuts, &m.LastCut, (*int64)(&m.Intent), &m.Target, &keptSum))
+	var atRest, keptSum, logID, set, token int64
+	body = readInts(body, &sequence, &m.Start, &m.First, &m.Listed, &atRest,
+		&m.Cleaned, &m.Cuts, &m.LastCut, (*int64)(&m.Intent), &m.Target, &keptSum)
+	m.Tail.readFrom(body)
+	readInts(body[segmentSize:], &logID, &set, &token)
 	m.AtRest, m.KeptSum = atRest != 0, uint64(keptSum)
+	m.LogID, m.Journal = uint64(logID), Dependence{uint64(set), uint64(token)}
 	if m.First < 0 || m.First > m.Start || m.First > m.Tail.Base || m.Tail.Size < 0 || m.Listed < 0 ||
 		m.Intent < None || m.Intent > Swap {
 		return m, 0, errors.New("its fields contradict each other")

@@ -221,7 +221,7 @@ func (k *kafka) recovers(disk *vfs.Memory, orders string) {
 	names, _ := disk.List(k.DataDir)
 	if marked := slices.Contains(names, datadir.ImportName); marked || !slices.Contains(names, "orders-0") {
 		if marked {
-			if _, err := datadir.Open(disk, k.DataDir, 1); err == nil || !strings.Contains(err.Error(), "has not finished") {
+			if _, err := datadir.Open(k.DataDir, 1, partition.SetOptions{FS: disk}); err == nil || !strings.Contains(err.Error(), "has not finished") {
 				k.Fatalf("opening half an import: %v", err)
 			}
 		}
@@ -234,7 +234,7 @@ func (k *kafka) recovers(disk *vfs.Memory, orders string) {
 	if id, err := kafkadir.ReadTopicID(manifest.Dir{FS: disk, Path: k.DataDir + "/orders-0"}); id != ordersID.String() {
 		k.Fatalf("orders-0 has the topic id %q: %v", id, err)
 	}
-	data, err := datadir.Open(disk, k.DataDir, 1)
+	data, err := datadir.Open(k.DataDir, 1, partition.SetOptions{FS: disk})
 	k.check(err)
 	k.check(data.Close())
 	if _, err := disk.Stat(k.DataDir + "/" + quorum.DirName + "/kauri.image"); err != nil || data.Node().Cluster != clusterID {

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package journal
+
+import "github.com/kauri/kauri/vfs"
+
+func bypassCache(vfs.File) {}
