@@ -81,7 +81,11 @@ func (c *cleaner) cleanInBackground() (again time.Time) {
 // clean is one cleaning. asked is true for [Log.Clean], and false in the background.
 func (c *cleaner) clean(asked bool) error {
 	l, below := c.log, int64(noOffset)
-	if l.opts.CleanBelow != nil {
+	switch {
+	case l.opts.CleanBelow == nil:
+	case !asked && c.hasNothingToDropSoon():
+		below = 0 // an answer may cost the program a snapshot of its state
+	default:
 		below = l.opts.CleanBelow()
 	}
 	// Expiry comes first, because it needs no free space and makes some.
@@ -99,6 +103,17 @@ func (c *cleaner) clean(asked bool) error {
 		return err // which errGaveWay would keep from being reported
 	}
 	return errors.Join(err, compactErr)
+}
+
+// hasNothingToDropSoon reports whether the log is one segment, which neither this cleaning nor the next will touch.
+func (c *cleaner) hasNothingToDropSoon() bool {
+	v, policy := c.log.views.load(), c.settings.Retention
+	if policy.Compact || v.sealed.Len() > 0 {
+		return false
+	}
+	s, err := c.describe(&v, v.tail)
+	tail := []retention.Segment{{Base: s.Base, End: s.Until, Bytes: s.Size, Newest: s.Newest}}
+	return err == nil && policy.Expired(tail, time.Now().Add(c.settings.CleanInterval), noOffset) == 0
 }
 
 // expire drops the segments below an offset that are over MaxAge or MaxBytes.

@@ -37,8 +37,8 @@ type Options struct {
 	// it, however old its timestamps are (log.retention.check.interval.ms). The
 	// default is CleanInterval. MaxBytes and Clean do not wait for it.
 	ExpiryGrace time.Duration
-	// CleanBelow, if set, is asked before each cleaning for an offset at and
-	// above which nothing is dropped, such as a replica's high watermark.
+	// CleanBelow, if set, is asked before each cleaning that could drop records for an
+	// offset at and above which nothing is dropped, such as a replica's high watermark.
 	// It must not call Clean, Close, a truncation or a change of settings.
 	CleanBelow func() int64
 	// KeepTombstonesFrom, if set, is asked for an offset from which tombstones and

@@ -45,7 +45,7 @@ func (osFS) Rename(from, to string) error { return os.Rename(from, to) }
 func (osFS) Mkdir(path string) error      { return os.Mkdir(path, dirMode) }
 
 func (osFS) List(dir string) ([]string, error) {
-	d, err := os.Open(dir)
+	d, err := openDir(dir)
 	if err != nil {
 		return nil, err
 	}

@@ -43,8 +43,11 @@ func accessOf(info fs.FileInfo) access {
 	return access{known: true, mode: info.Mode().Perm(), owner: int(stat.Uid), group: int(stat.Gid)}
 }
 
+// openDir passes O_NONBLOCK, which Go would otherwise set and clear again in four calls.
+func openDir(dir string) (*os.File, error) { return os.OpenFile(dir, os.O_RDONLY|unix.O_NONBLOCK, 0) }
+
 func (osFS) SyncDir(dir string) error {
-	d, err := os.Open(dir)
+	d, err := openDir(dir)
 	if err != nil {
 		return err
 	}

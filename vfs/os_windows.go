@@ -28,6 +28,8 @@ func openFile(path string, flag int, mode fs.FileMode) (*os.File, error) {
 	return root.OpenFile(filepath.Base(path), flag, mode)
 }
 
+func openDir(dir string) (*os.File, error) { return os.Open(dir) }
+
 // accessOf returns the zero access: on Windows a new file takes its directory's access list.
 func accessOf(fs.FileInfo) access { return access{} }
 

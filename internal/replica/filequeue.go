@@ -9,8 +9,9 @@ import (
 )
 
 const (
-	// jobsPerTopic overlaps the syncs of logs that are opened or closed together.
-	jobsPerTopic = 16
+	// jobsPerTopic lets the logs that are opened or closed together share their syncs.
+	// The file system bounds the threads, so a job that waits is only a goroutine.
+	jobsPerTopic = 512
 	// jobsInAll leaves room for other topics while the files of a few are slow.
 	jobsInAll = 4 * jobsPerTopic
 )

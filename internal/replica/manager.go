@@ -25,7 +25,7 @@ import (
 )
 
 // concurrentSyncs bounds the appends of one request or response that wait for the disk side by side.
-const concurrentSyncs = 64
+const concurrentSyncs = 512
 
 // Config is what a Manager needs.
 type Config struct {

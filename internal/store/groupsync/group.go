@@ -25,9 +25,8 @@ const (
 	// ownSyncsAtOnce is about how many syncs the gate and a disk let overlap.
 	ownSyncsAtOnce = 16
 
-	leastPatience, mostPatience = 10 * time.Millisecond, time.Second
-	// A round that takes so many times its patience has met much foreign data.
-	dragFactor = 8
+	// A round holds callers back for at least and at most this long.
+	leastPatience, mostPatience = 20 * time.Millisecond, time.Second
 )
 
 // A Group is the syncs of one volume.
@@ -116,19 +115,26 @@ func (g *Group) beginIfDue() {
 	if r.waiting < crowd || g.running || g.ended || time.Now().Before(g.restUntil) {
 		return
 	}
-	patience := min(max(g.ownTakes*time.Duration(r.waiting)/ownSyncsAtOnce, leastPatience), mostPatience)
 	holding := make(chan struct{})
 	g.next, g.running, g.holding = newRound(), true, holding
-	g.rounds.Go(func() { g.run(r, holding, patience) })
+	g.rounds.Go(func() { g.run(r, holding) })
 }
 
-func (g *Group) run(r *round, holding chan struct{}, patience time.Duration) {
-	overdue := time.AfterFunc(patience, func() {
+func (g *Group) run(r *round, holding chan struct{}) {
+	began := time.Now()
+	g.mu.Lock()
+	var overdue *time.Timer
+	overdue = time.AfterFunc(leastPatience, func() {
 		g.mu.Lock()
 		defer g.mu.Unlock()
-		g.stopHolding(holding)
+		ownWouldTake := g.ownTakes * time.Duration(r.waiting+g.next.waiting) / ownSyncsAtOnce
+		if left := min(ownWouldTake, mostPatience) - time.Since(began); left > 0 && g.holding == holding {
+			overdue.Reset(left)
+		} else {
+			g.stopHolding(holding)
+		}
 	})
-	began := time.Now()
+	g.mu.Unlock()
 	err := g.syncVolume()
 	took := time.Since(began)
 	overdue.Stop()
@@ -140,7 +146,7 @@ func (g *Group) run(r *round, holding chan struct{}, patience time.Duration) {
 	} else {
 		g.ended = true
 	}
-	if took > dragFactor*patience {
+	if took > mostPatience {
 		g.restUntil = time.Now().Add(took) // rounds without a break would slow the callers' own syncs
 	}
 	g.running = false
