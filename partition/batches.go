@@ -2,7 +2,6 @@ package partition
 
 import (
 	"cmp"
-	"encoding/binary"
 	"errors"
 
 	"github.com/kauri/kauri/record"
@@ -24,16 +23,17 @@ import (
 // Between two calls, compaction may drop a record for a newer one at or after
 // until. To see every key, read on until next reaches the log's end.
 func (l *Log) ReadBatches(from, until, maxBytes int64) (found *zerocopy.Range, next int64, err error) {
+	var span Span
 	err = l.read(func(v view) (err error) {
 		discard(found)
-		found, next, err = v.locate(from, until, maxBytes)
+		found, span, err = v.locate(from, until, maxBytes)
 		return err
 	})
 	if err != nil {
 		discard(found)
 		return nil, -1, err
 	}
-	return found, next, nil
+	return found, span.Next, nil
 }
 
 // discard closes a range, if there is one, that will not be handed to the caller.
@@ -44,12 +44,12 @@ func discard(r *zerocopy.Range) {
 }
 
 // locate is ReadBatches within one view. It reads only the batches' headers.
-func (v *view) locate(from, until, maxBytes int64) (*zerocopy.Range, int64, error) {
+func (v *view) locate(from, until, maxBytes int64) (*zerocopy.Range, Span, error) {
 	if from == Oldest {
 		from = v.start
 	}
 	if from < v.start || from > v.summary.Next {
-		return nil, -1, outOfRange(from, v.start, v.summary.Next)
+		return nil, Span{}, outOfRange(from, v.start, v.summary.Next)
 	}
 	for seg := range v.segmentsFrom(from) {
 		summary, end := v.extent(seg)
@@ -61,26 +61,28 @@ func (v *view) locate(from, until, maxBytes int64) (*zerocopy.Range, int64, erro
 		}
 		batches, err := v.open(seg)
 		if err != nil {
-			return nil, -1, err
+			return nil, Span{}, err
 		}
-		position, err := batches.skipRange(summary, from, until, maxBytes)
+		position, first, err := batches.skipRange(summary, from, until, maxBytes)
 		if batches.Position() == position {
 			batches.close()
 			if err != nil {
-				return nil, -1, err
+				return nil, Span{}, err
 			}
 			break
 		}
 		// Damage after the first batch is left for the read that starts there.
 		batches.Release()
-		pin := &rangePin{cache: v.cache, handle: batches.handle, cut: v.cut, until: min(end, batches.NextOffset())}
-		return zerocopy.NewRange(batches.handle.file, position, batches.Position()-position, pin), pin.until, nil
+		span := Span{First: first, Next: min(end, batches.NextOffset()), Bytes: batches.Position() - position, Generation: v.version}
+		pin := &rangePin{cache: v.cache, handle: batches.handle, cut: v.cut, until: span.Next}
+		return zerocopy.NewRange(batches.handle.file, position, span.Bytes, pin), span, nil
 	}
-	return zerocopy.NewRange(nil, 0, 0, nil), from, nil
+	return zerocopy.NewRange(nil, 0, 0, nil), Span{First: from, Next: from, Generation: v.version}, nil
 }
 
-// skipRange steps over the batches of a range, and returns where they start.
-func (r *segmentReader) skipRange(summary *segment.Summary, from, until, maxBytes int64) (position int64, err error) {
+// skipRange steps over the batches of a range, and returns the position and the base
+// offset of the first.
+func (r *segmentReader) skipRange(summary *segment.Summary, from, until, maxBytes int64) (position, first int64, err error) {
 	stop := summary.Size
 	var stopErr error // damage at until leaves the batches in front of it readable
 	if until < summary.Next {
@@ -90,9 +92,16 @@ func (r *segmentReader) skipRange(summary *segment.Summary, from, until, maxByte
 	err = r.SeekOffset(from)
 	position = r.Position()
 	if err != nil || position >= stop {
-		return position, cmp.Or(err, stopErr)
+		return position, 0, cmp.Or(err, stopErr)
 	}
-	return position, r.SkipBytes(min(maxBytes, stop-position))
+	// The first batch may start well below from, even in an earlier segment if damage
+	// has made an old batch claim newer offsets. Only its own header tells where it starts.
+	header, err := r.Peek()
+	if err != nil {
+		return position, 0, err
+	}
+	first = header.BaseOffset()
+	return position, first, r.SkipBytes(min(maxBytes, stop-position))
 }
 
 // A rangePin keeps a range's file open, and tells whether a cut has reached its bytes.
@@ -103,7 +112,7 @@ type rangePin struct {
 	until  int64 // the offset after the range
 }
 
-func (p *rangePin) Release() { p.cache.release(p.handle) }
+func (p *rangePin) Release() { p.handle.release() }
 
 func (p *rangePin) Check() error {
 	if err := p.cache.views.watcher.refresh(); err != nil && !errors.Is(err, ErrClosed) {
@@ -147,7 +156,7 @@ type Checks struct {
 func (l *Log) ReadCheckedBatches(from, until, maxBytes int64, checks Checks) (found *zerocopy.Range, span Span, err error) {
 	find := func(v *view) (err error) {
 		discard(found)
-		found, span, err = v.locateSpan(from, until, maxBytes)
+		found, span, err = v.locate(from, until, maxBytes)
 		if err != nil || span.Bytes == 0 || checks.Skip != nil && checks.Skip(span) {
 			return err
 		}
@@ -156,7 +165,7 @@ func (l *Log) ReadCheckedBatches(from, until, maxBytes int64, checks Checks) (fo
 			return err
 		}
 		discard(found)
-		found, span, err = v.locateSpan(from, until, soundBytes)
+		found, span, err = v.locate(from, until, soundBytes)
 		return err
 	}
 	err = l.read(func(v view) error {
@@ -171,23 +180,6 @@ func (l *Log) ReadCheckedBatches(from, until, maxBytes int64, checks Checks) (fo
 		return nil, Span{}, err
 	}
 	return found, span, nil
-}
-
-func (v *view) locateSpan(from, until, maxBytes int64) (*zerocopy.Range, Span, error) {
-	found, next, err := v.locate(from, until, maxBytes)
-	if err != nil {
-		return nil, Span{}, err
-	}
-	span := Span{First: next, Next: next, Bytes: found.Len(), Generation: v.version}
-	if span.Bytes == 0 {
-		return found, span, nil
-	}
-	// The first batch may start well below from, even in an earlier segment if damage
-	// has made an old batch claim newer offsets. Only its own header tells where it starts.
-	var baseOffset [8]byte
-	_, err = found.ReadAt(baseOffset[:], 0)
-	span.First = int64(binary.BigEndian.Uint64(baseOffset[:]))
-	return found, span, err
 }
 
 // checkSpan returns how many of a span's bytes are sound, and what is wrong after those.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/kauri/kauri/internal/store/compact"
+	"github.com/kauri/kauri/internal/store/mapped"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/retention"
 )
@@ -17,8 +18,30 @@ import (
 // it leaves what a running scan still needs. Appends and reads go on meanwhile;
 // truncations wait, and Close ends it with [ErrClosed]. After a full disk or damage it
 // may be called again.
+//
+// If other logs' compactions have all the memory that they share, Clean waits its turn.
+// Truncations do not wait with it.
 func (l *Log) Clean() error {
-	return l.upkeep.run(func() error { return l.cleaner.clean(true) })
+	granted := make(chan struct{}, 1)
+	turn := &share{budget: l.cleaner.share.budget, wake: func() {
+		select {
+		case granted <- struct{}{}:
+		default:
+		}
+	}}
+	defer turn.release()
+	for {
+		turn.refused = false
+		err := l.upkeep.run(func() error { return l.cleaner.clean(true, turn) })
+		if err != nil || !turn.refused {
+			return err
+		}
+		select {
+		case <-granted:
+		case <-l.cleaner.closed:
+			return ErrClosed
+		}
+	}
 }
 
 // The cleaner applies the retention policy: it expires segments by age and size, and
@@ -28,6 +51,8 @@ type cleaner struct {
 	log      *Log
 	schedule schedule
 	holds    holds
+	share    share         // of the background
+	closed   chan struct{} // by Close
 
 	passes, readBytes, writtenBytes atomic.Int64 // of compaction
 
@@ -47,13 +72,30 @@ type policyState struct {
 	sweptTo int64
 }
 
+func (c *cleaner) assemble(l *Log, budget *compactionBudget) {
+	c.log, c.closed = l, make(chan struct{})
+	c.share = share{budget: budget, wake: c.schedule.soon}
+}
+
+// stop ends cleaning in the background. The caller holds the upkeep lock.
+func (c *cleaner) stop() {
+	c.schedule.stop()
+	c.share.release()
+}
+
+// close is stop for good. It also ends the calls of Clean that are waiting their turn.
+func (c *cleaner) close() {
+	c.stop()
+	close(c.closed)
+}
+
 // start puts settings into force, as if the log had just been opened.
 func (c *cleaner) start(settings Settings) {
 	c.policyState = policyState{settings: settings}
 	if settings.Retention.Compact {
 		c.holds.needed.Store(true)
 	}
-	c.schedule.stop()
+	c.stop()
 	if settings.Retention != (retention.Policy{}) && !c.log.opts.manualCleaning {
 		c.schedule.start(settings.CleanInterval, c.cleanInBackground)
 	}
@@ -62,12 +104,16 @@ func (c *cleaner) start(settings Settings) {
 // cleanInBackground returns the time by which it should run again, or zero if the
 // usual interval will do.
 func (c *cleaner) cleanInBackground() (again time.Time) {
+	c.share.refused = false
 	err := c.log.upkeep.run(func() error {
 		c.graceEnds = time.Time{}
-		err := c.clean(false)
+		err := c.clean(false, &c.share)
 		again = c.graceEnds
 		return err
 	})
+	if !c.share.refused {
+		c.share.release()
+	}
 	if errors.Is(err, errGaveWay) {
 		return time.Now()
 	}
@@ -79,7 +125,8 @@ func (c *cleaner) cleanInBackground() (again time.Time) {
 }
 
 // clean is one cleaning. asked is true for [Log.Clean], and false in the background.
-func (c *cleaner) clean(asked bool) error {
+// It leaves out a compaction for which turn is refused.
+func (c *cleaner) clean(asked bool, turn *share) error {
 	l, below := c.log, int64(noOffset)
 	switch {
 	case l.opts.CleanBelow == nil:
@@ -97,8 +144,11 @@ func (c *cleaner) clean(asked bool) error {
 	if !c.settings.Retention.Compact || l.dir.failed() != nil || l.upkeep.unfinished.Load() != nil {
 		return err
 	}
-	run := compaction{cleaner: c, asked: asked, below: below}
+	run := compaction{cleaner: c, asked: asked, below: below, turn: turn}
 	compactErr := run.runIfDue()
+	if errors.Is(compactErr, mapped.ErrFault) {
+		l.RecheckIndexes() // so that the next run finds that index rebuilt
+	}
 	if err != nil && errors.Is(compactErr, errGaveWay) {
 		return err // which errGaveWay would keep from being reported
 	}

@@ -19,8 +19,9 @@ var errGaveWay = errors.New("compaction gave way")
 //  1. Seal the tail, if the policy wants its records compacted too.
 //  2. Choose the limit, the offset below which to clean. It stays below
 //     [Options.CleanBelow], the end of every running scan, and any open transaction.
-//  3. Read how the transactions below the limit ended.
-//  4. Make passes until all is clean below the limit. A pass maps the newest offset
+//  3. Claim a share of the [compactionBudget], or end here until that is granted.
+//  4. Read how the transactions below the limit ended.
+//  5. Make passes until all is clean below the limit. A pass maps the newest offset
 //     of as many keys as fit in memory, and then rewrites the segments, a group at a
 //     time and oldest first. Each group's output replaces the group in one [swap].
 //
@@ -30,6 +31,7 @@ type compaction struct {
 	*cleaner
 	asked bool  // by Clean, and not by the schedule
 	below int64 // from [Options.CleanBelow]
+	turn  *share
 
 	view  view
 	facts compact.Log // of view
@@ -43,7 +45,7 @@ func (c *compaction) runIfDue() error {
 		return err
 	}
 	limit := c.due(c.facts.Limit())
-	if limit <= c.facts.Start {
+	if limit <= c.facts.Start || !c.turn.claim(c.facts.Policy.KeyMapBytes) {
 		return nil
 	}
 	if err := c.steadyTail(); err != nil {

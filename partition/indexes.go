@@ -8,13 +8,16 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"runtime/debug"
 
 	"github.com/kauri/kauri/index"
 	"github.com/kauri/kauri/internal/store/manifest"
+	"github.com/kauri/kauri/internal/store/mapped"
 	"github.com/kauri/kauri/segment"
 	"github.com/kauri/kauri/timeindex"
 )
+
+// smallIndexBytes is the size up to which an index file is cheaper to read than to map.
+const smallIndexBytes = 8 << 10
 
 // errStaleIndex reports index files that their sums do not vouch for.
 var errStaleIndex = errors.New("an index is missing or does not match its sum")
@@ -26,7 +29,7 @@ func (l *Log) RecheckIndexes() {
 	v := l.views.load()
 	for seg := range v.segmentsFrom(0) {
 		if !seg.live {
-			v.cache.evict(seg)
+			v.cache.open.evict(seg)
 		}
 	}
 }
@@ -78,8 +81,12 @@ func (c *segmentCache) loadIndexes(h *handle, want manifest.Segment) (err error)
 			return err
 		}
 	}
-	if !vouchesUnlessFault(want, files) {
+	var vouched bool
+	if mapped.Guard(func() { vouched = want.Vouches(files) }) != nil || !vouched {
 		return errStaleIndex
+	}
+	for _, mapping := range h.mappings {
+		mapping.DropPages() // the sums touched every page, and lookups need few
 	}
 	h.indexes = segment.Indexes{
 		Offsets: index.View(want.Base, files.Index), Times: timeindex.View(want.Base, files.TimeIndex), Aborts: files.TxnIndex,
@@ -102,7 +109,8 @@ func (c *segmentCache) loadIndex(h *handle, want manifest.Segment, ext string) (
 		return nil, err
 	case size > want.Size:
 		return nil, errStaleIndex // an entry is smaller than a batch, so no index outgrows its segment
-	case c.copyIndexes:
+	case c.copyIndexes || size <= smallIndexBytes:
+		h.heapBytes += int(size)
 		data := make([]byte, size)
 		if _, err := file.ReadAt(data, 0); err != nil {
 			return nil, errStaleIndex
@@ -117,14 +125,6 @@ func (c *segmentCache) loadIndex(h *handle, want manifest.Segment, ext string) (
 	return mapping.Bytes(), nil
 }
 
-// vouchesUnlessFault compares index files with their sums. It is the first to touch
-// their mappings, so it is where a bad sector shows, as a memory fault.
-func vouchesUnlessFault(want manifest.Segment, files segment.Files) (vouches bool) {
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() { _ = recover() }()
-	return want.Vouches(files)
-}
-
 func (c *segmentCache) rebuildIndexes(h *handle, want manifest.Segment) error {
 	v := c.views.load()
 	x, err := v.reindex(h, want)
@@ -132,6 +132,7 @@ func (c *segmentCache) rebuildIndexes(h *handle, want manifest.Segment) error {
 		return err
 	}
 	h.indexes = x.Indexes()
+	h.heapBytes = len(h.indexes.Offsets.Bytes()) + len(h.indexes.Times.Bytes()) + len(h.indexes.Aborts)
 	c.indexRebuilds.Add(1)
 	c.dir.logger.Warn("rebuilt a segment's indexes", "file", h.path)
 	// Until a swap is carried out, the segment's usual name holds other batches.

@@ -84,7 +84,7 @@ func (l *Log) Close() error {
 	}
 	l.upkeep.lock.Lock()
 	defer l.upkeep.lock.Unlock()
-	l.cleaner.schedule.stop()
+	l.cleaner.close()
 	l.queue.pause()
 	defer l.queue.resume()
 	return errors.Join(l.comeToRest(), l.release())

@@ -77,7 +77,8 @@ func (l *Log) assemble(path string) {
 		go l.report(err)               // the caller holds locks that OnError may need
 	}}
 
-	l.views.cache = segmentCache{dir: dir, views: &l.views, copyIndexes: opts.ReadOnly}
+	budgets := budgetsFor(opts)
+	l.views.cache = segmentCache{dir: dir, views: &l.views, open: &budgets.segments, copyIndexes: opts.ReadOnly}
 	l.views.current = view{cache: &l.views.cache, sealed: newSealedSet(), cut: &cut{}}
 	l.ledger = ledger{dir: dir, views: &l.views, sealed: newSealedSet()}
 	l.syncer = syncer{dir: dir, ledger: &l.ledger}
@@ -91,7 +92,7 @@ func (l *Log) assemble(path string) {
 	l.queue.changed.L = &l.queue.mu
 	l.upkeep = upkeep{health: &dir.health, queue: &l.queue}
 	l.truncator = truncator{dir: dir, queue: &l.queue, tail: &l.tail, ledger: &l.ledger, views: &l.views, upkeep: &l.upkeep}
-	l.cleaner.log = l
+	l.cleaner.assemble(l, &budgets.compaction)
 	l.aside.dir = dir
 }
 

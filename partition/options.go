@@ -73,7 +73,7 @@ type Options struct {
 	// FS is the file system. The default is the operating system's.
 	FS vfs.FS
 
-	budgets        *budgets            // of its Set; nil means those of the process
+	budgets        *budgets            // of its Set; for nil, see budgetsFor
 	manualCleaning bool                // for tests that count file-system calls
 	keyHash        func([]byte) uint64 // for tests that make keys collide
 }

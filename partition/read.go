@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/kauri/kauri/internal/store/manifest"
+	"github.com/kauri/kauri/internal/store/mapped"
 	"github.com/kauri/kauri/record"
 )
 
@@ -30,15 +31,19 @@ func (v *view) get(offset int64, found *record.Record) error {
 	if offset < v.start || offset >= v.summary.Next {
 		return outOfRange(offset, v.start, v.summary.Next)
 	}
-	batches, err := v.open(v.segmentAt(offset))
+	seg := v.segmentAt(offset)
+	batches, err := v.open(seg)
 	if err != nil {
 		return err
 	}
 	defer batches.close()
-	if err := batches.SeekOffset(offset); err != nil {
-		return err
+	var batch record.Batch
+	if v.isMapped(seg, &batches, offset) {
+		batch, _ = batches.Lookup(offset, &batches.handle.batches)
 	}
-	batch, err := batches.Next()
+	if batch == nil { // also after a failure, of which only a read of the file tells the cause
+		batch, err = batches.Lookup(offset, nil)
+	}
 	if err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
@@ -57,6 +62,22 @@ func (v *view) get(offset int64, found *record.Record) error {
 		}
 	}
 	return fmt.Errorf("%w: %d", ErrNotFound, offset)
+}
+
+// isMapped reports whether the batch that holds offset is best copied from a mapping of
+// its segment. Only Get asks. Other reads take many batches for each system call, and
+// would only add their bytes to the process's resident memory.
+func (v *view) isMapped(seg *logSegment, batches *segmentReader, offset int64) bool {
+	summary, _ := v.extent(seg)
+	mapping := &batches.handle.batches
+	if batches.watched != nil || !mapping.Ready(batches.handle.file, summary.Size, seg.live) {
+		return false
+	}
+	if summary.Size > mapping.Len() {
+		v.cache.open.evict(seg) // the tail has outgrown its mapping, and the next handle makes a larger one
+		return false
+	}
+	return mapping.Cached(func() (from, until int64) { return batches.Around(offset) })
 }
 
 // detach copies a record's bytes out of the buffer it was read into.
@@ -110,7 +131,10 @@ func (v *view) offsetIn(seg *logSegment, millis int64) (int64, error) {
 		return 0, err
 	}
 	defer batches.close()
-	from := max(v.start, batches.indexes.TimeFloor(millis))
+	from := v.start
+	if err := mapped.Guard(func() { from = max(from, batches.indexes.TimeFloor(millis)) }); err != nil {
+		return 0, err
+	}
 	if err := batches.SeekOffset(from); err != nil {
 		return 0, err
 	}
@@ -177,6 +201,10 @@ func (l *Log) readable() (view, error) {
 // error is in doubt, since it may come from a file that has just gone.
 func (l *Log) overtaken(v *view, err error) bool {
 	if errors.Is(err, errRetired) {
+		return true
+	}
+	if errors.Is(err, mapped.ErrFault) {
+		l.RecheckIndexes() // which rebuilds the one that could not be read
 		return true
 	}
 	l.views.watcher.recheck(err)

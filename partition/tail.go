@@ -19,6 +19,7 @@ import (
 	"sync/atomic"
 
 	"github.com/kauri/kauri/internal/store/manifest"
+	"github.com/kauri/kauri/internal/store/mapped"
 	"github.com/kauri/kauri/segment"
 	"github.com/kauri/kauri/vfs"
 )
@@ -188,9 +189,11 @@ func (t *tail) resumeIndexer() (*segment.Indexer, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer v.cache.release(h)
-	if x, ok := segment.Resume(want.Summary, h.indexes); ok {
-		return x, nil
+	defer h.release()
+	var resumed *segment.Indexer
+	_ = mapped.Guard(func() { resumed, _ = segment.Resume(want.Summary, h.indexes) }) // the batches say the same
+	if resumed != nil {
+		return resumed, nil
 	}
 	for {
 		x, err := v.reindex(h, want)

@@ -5,6 +5,7 @@ import (
 	"io/fs"
 
 	"github.com/kauri/kauri/internal/store/manifest"
+	"github.com/kauri/kauri/internal/store/mapped"
 	"github.com/kauri/kauri/internal/store/txnindex"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/segment"
@@ -52,15 +53,18 @@ func (v *view) collectAborted(seg *logSegment, from, until int64, found *[]segme
 		return false, err
 	}
 	defer batches.close()
-	for aborted := range txnindex.From(batches.indexes.Aborts, from) {
-		if aborted.FirstOffset < until {
-			*found = append(*found, segment.Aborted(aborted))
+	err = mapped.Guard(func() {
+		for aborted := range txnindex.From(batches.indexes.Aborts, from) {
+			if aborted.FirstOffset < until {
+				*found = append(*found, segment.Aborted(aborted))
+			}
+			if aborted.LastStableOffset >= until {
+				complete = true
+				return
+			}
 		}
-		if aborted.LastStableOffset >= until {
-			return true, nil
-		}
-	}
-	return false, nil
+	})
+	return complete, err
 }
 
 // An abortFilter tells which of a run of transactional batches below until were aborted. It

@@ -59,7 +59,7 @@ func (l *Log) VerifySegment(offset int64) error {
 		if err != nil {
 			return err
 		}
-		defer v.cache.release(h)
+		defer h.release()
 		written, _ := v.extent(seg)
 		source := l.dir.source(h.file, h.path, written.Base, written.Size)
 		return scanUpTo(segment.NewIndexer(written.Base, nil), source, manifest.Segment{Summary: *written})

@@ -43,9 +43,12 @@ type keyedSegment struct {
 	*logSegment
 }
 
+// noFreeNodes spares each set a free list of its own, which thousands of logs would pay for.
+var noFreeNodes = btree.NewFreeListG[keyedSegment](0)
+
 func newSealedSet() *btree.BTreeG[keyedSegment] {
 	const degree = 16
-	return btree.NewG(degree, func(a, b keyedSegment) bool { return a.base < b.base })
+	return btree.NewWithFreeListG(degree, func(a, b keyedSegment) bool { return a.base < b.base }, noFreeNodes)
 }
 
 // A cut is one removal of records from the log's end. Cuts form a chain, so a

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/kauri/kauri/index"
+	"github.com/kauri/kauri/internal/store/mapped"
 	"github.com/kauri/kauri/record"
 )
 
@@ -35,6 +36,7 @@ type Reader struct {
 	entry     int         // the first index entry at or after position
 	upcoming  index.Entry // that entry; its position is MaxInt64 if there is none
 	batchSize int         // of the batch that Peek last accepted
+	indexErr  error       // the index is a mapping that faulted, so no more batches can be checked
 }
 
 // NewReader starts at the first batch. It checks that offsets rise.
@@ -44,10 +46,18 @@ func NewReader(source Source) *Reader {
 }
 
 // UseIndex gives the Reader an index that an [Indexer] made of this file. SeekOffset
-// then bisects it, and every batch's offsets are checked exactly.
+// then bisects it, and every batch's offsets are checked exactly. The index may be a
+// mapped file: if that cannot be read, the Reader's calls fail from then on.
 func (r *Reader) UseIndex(offsets index.Index) {
 	r.indexed, r.offsets = true, offsets
-	r.MoveTo(0, r.source.Base)
+	r.withIndex(func() { r.moveToEntry(-1) })
+}
+
+// withIndex runs a step that reads the index.
+func (r *Reader) withIndex(step func()) {
+	if err := mapped.Guard(step); err != nil {
+		r.indexErr = fmt.Errorf("the index of %s: %w", r.source.Path, err)
+	}
 }
 
 // GiveAway makes the batches read from now on the caller's to keep, which is
@@ -71,7 +81,7 @@ func (r *Reader) NextOffset() int64 { return r.next }
 func (r *Reader) MoveTo(position, next int64) {
 	r.position, r.next = position, next
 	if r.indexed {
-		r.expect(r.offsets.Search(next - 1))
+		r.withIndex(func() { r.expect(r.offsets.Search(next - 1)) })
 	}
 }
 
@@ -126,6 +136,9 @@ func (r *Reader) Skip() (record.Batch, error) {
 // Peek returns the next batch's header and stays in front of it. It checks the length and
 // the offsets, but not the CRC.
 func (r *Reader) Peek() (record.Batch, error) {
+	if r.indexErr != nil {
+		return nil, r.indexErr
+	}
 	left := r.source.Size - r.position
 	if left <= 0 {
 		return nil, io.EOF
@@ -171,7 +184,7 @@ func (r *Reader) checkOffsets(first, last int64) error {
 
 func (r *Reader) advance(header record.Batch) {
 	if r.indexed && r.position == r.upcoming.Position {
-		r.expect(r.entry + 1)
+		r.withIndex(func() { r.expect(r.entry + 1) })
 	}
 	r.position += int64(r.batchSize)
 	r.next = header.LastOffset() + 1

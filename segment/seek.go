@@ -17,12 +17,11 @@ import (
 // end if there is none. Without an index it walks on from where the Reader is.
 func (r *Reader) SeekOffset(offset int64) error {
 	if r.indexed {
-		n := r.offsets.Search(offset - 1)
-		if r.tryEntry(n, offset) {
+		var found bool
+		r.withIndex(func() { found = r.bisect(offset) })
+		if found {
 			return nil
 		}
-		r.moveToEntry(n - 1)
-		r.window.ahead = r.likelyReach(n, offset)
 	}
 
 	previous, previousNext := int64(-1), int64(0)
@@ -50,6 +49,42 @@ func (r *Reader) SeekOffset(offset int64) error {
 	}
 }
 
+// Lookup is SeekOffset and then Next, for a Reader with an index. If memory is not nil, it
+// is read in place of the file. It must have the same bytes and cost nothing for each call,
+// as a mapping does, since only the bytes that are needed are then copied.
+func (r *Reader) Lookup(offset int64, memory io.ReaderAt) (batch record.Batch, err error) {
+	if memory != nil {
+		r.window.use(memory, true)
+		defer r.window.use(r.source.File, false)
+	}
+	if err := r.SeekOffset(offset); err != nil {
+		return nil, err
+	}
+	return r.Next()
+}
+
+// Around returns two positions between which the index puts the batch that holds offset.
+func (r *Reader) Around(offset int64) (from, until int64) {
+	r.withIndex(func() {
+		n := r.offsets.Search(offset - 1)
+		from, until = r.entryPosition(n-1), r.entryPosition(n+1)
+	})
+	return from, until
+}
+
+// bisect moves as near to offset as the index tells, and reports whether the next batch holds it.
+func (r *Reader) bisect(offset int64) bool {
+	n := r.offsets.Search(offset - 1)
+	if r.tryEntry(n, offset) {
+		return true
+	}
+	r.moveToEntry(n - 1)
+	if !r.window.exact {
+		r.window.ahead = r.likelyReach(n, offset)
+	}
+	return false
+}
+
 // tryEntry moves to the batch of index entry n, the first entry at or after offset, and
 // reports whether that batch holds offset. Large batches each have an entry, so this saves
 // reading the batch before.
@@ -58,7 +93,10 @@ func (r *Reader) tryEntry(n int, offset int64) bool {
 		return false
 	}
 	entry := r.offsets.At(n)
-	if entry.Offset != offset && entry.Position-r.entryPosition(n-1) <= 2*indexInterval {
+	likely := entry.Offset == offset || entry.Position-r.entryPosition(n-1) > 2*indexInterval
+	// In memory a wrong try costs only one header, and a right one saves several.
+	worthTrying := r.window.exact && n > 0 && 3*(entry.Offset-offset) < entry.Offset-r.offsets.At(n-1).Offset
+	if !likely && !worthTrying {
 		return false
 	}
 	r.moveToEntry(n)
@@ -107,17 +145,7 @@ func (r *Reader) SkipBytes(maxBytes int64) error {
 		return err
 	}
 	if r.indexed {
-		// Jump ahead by the index. Entry n-1 is the last within reach, and its batch may
-		// end beyond it. The batch of entry n-2 fits, and stepping over that makes r.next
-		// exact.
-		n := sort.Search(r.offsets.Len(), func(i int) bool { return r.offsets.At(i).Position > end })
-		if r.entryPosition(n-2) > r.position {
-			position, next := r.position, r.next
-			r.moveToEntry(n - 2)
-			if _, err := r.Peek(); err != nil {
-				r.MoveTo(position, next) // walk to the damage instead, to report its exact offset
-			}
-		}
+		r.withIndex(func() { r.jumpTowards(end) })
 	}
 	for {
 		header, err := r.Peek()
@@ -128,6 +156,20 @@ func (r *Reader) SkipBytes(maxBytes int64) error {
 			return err
 		}
 		r.advance(header)
+	}
+}
+
+// jumpTowards moves ahead by the index, to a batch that ends by the position end.
+func (r *Reader) jumpTowards(end int64) {
+	// Entry n-1 is the last within reach, and its batch may end beyond it. The batch of
+	// entry n-2 fits, and stepping over that makes r.next exact.
+	n := sort.Search(r.offsets.Len(), func(i int) bool { return r.offsets.At(i).Position > end })
+	if r.entryPosition(n-2) > r.position {
+		position, next := r.position, r.next
+		r.moveToEntry(n - 2)
+		if _, err := r.Peek(); err != nil {
+			r.MoveTo(position, next) // walk to the damage instead, to report its exact offset
+		}
 	}
 }
 

@@ -26,7 +26,11 @@ type window struct {
 	pooled *[fullRead]byte
 	large  []byte // for a batch that outgrows pooled
 	given  bool   // the caller keeps what it is given, so every read gets new memory
+	exact  bool   // a read costs only its bytes, so none reads ahead
 }
+
+// use empties the window, and has it read from file.
+func (w *window) use(file io.ReaderAt, exact bool) { w.file, w.exact, w.data = file, exact, nil }
 
 // at returns length bytes from position, or as many as the file has.
 func (w *window) at(position int64, length int) ([]byte, error) {
@@ -44,7 +48,7 @@ func (w *window) at(position int64, length int) ([]byte, error) {
 // those of one more read. It returns none if the file ends at position.
 func (w *window) upTo(position, end int64) ([]byte, error) {
 	if position < w.start || position >= w.start+int64(len(w.data)) {
-		if err := w.fill(position, 1); err != nil {
+		if err := w.fill(position, int(min(end-position, firstRead))); err != nil {
 			return nil, err
 		}
 	}
@@ -60,7 +64,9 @@ func (w *window) fill(position int64, length int) error {
 	}
 	w.ahead = min(max(w.ahead, firstRead), fullRead)
 	size := max(length, w.ahead)
-	if w.given && length > record.HeaderSize {
+	if w.exact {
+		size = length
+	} else if w.given && length > record.HeaderSize {
 		// Whatever is read of a later batch must be copied to the next buffer. To keep that
 		// small, guess that all batches have this length, and end the read just after a
 		// header.

@@ -171,6 +171,7 @@ type memoryMapping struct {
 }
 
 func (*memoryMapping) sealed()         {}
+func (*memoryMapping) DropPages()      {}
 func (m *memoryMapping) Bytes() []byte { return m.bytes }
 
 func (m *memoryMapping) Close() error {

@@ -63,3 +63,6 @@ func (f *osFile) call(name string, syscall func(fd int) error) error {
 	}
 	return nil
 }
+
+// DropPages leaves the pages in the page cache.
+func (m *osMapping) DropPages() { _ = unix.Madvise(m.mapped, unix.MADV_DONTNEED) }

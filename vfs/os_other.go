@@ -6,3 +6,5 @@ package vfs
 
 func (*osFile) Reserve(_, _ int64) error  { return nil }
 func (*osFile) StartWriteback(_, _ int64) {}
+
+func (*osMapping) DropPages() {}

@@ -104,6 +104,9 @@ type File interface {
 type Mapping interface {
 	// Bytes is valid until Close.
 	Bytes() []byte
+	// DropPages hints that the bytes read so far need not count as resident memory.
+	// They stay readable.
+	DropPages()
 	io.Closer
 
 	sealed()

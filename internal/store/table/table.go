@@ -102,16 +102,30 @@ func (t Table) Search(l Layout, target int64) int {
 	// Most readers are at the tail, and should not fault in the cold pages
 	// that a bisection would cross.
 	low, high := 0, t.Len(l)-1
-	if key(l, t[high*int(l):]) <= target {
+	last := key(l, t[high*int(l):])
+	if last <= target {
 		return high + 1
 	}
-	for low < high {
-		middle := int(uint(low+high) >> 1)
-		if key(l, t[middle*int(l):]) <= target {
-			low = middle + 1
+	narrow := func(row int) {
+		if key(l, t[row*int(l):]) <= target {
+			low = row + 1
 		} else {
-			high = middle
+			high = row
 		}
+	}
+	// Keys mostly rise evenly. A look at each side of where that would put the target
+	// then spares most of the bisection's cache misses.
+	if first := key(l, t); first <= target {
+		const margin = 2
+		guess := int(float64(uint64(target-first)) / float64(uint64(last-first)) * float64(high))
+		for _, row := range [...]int{guess - margin, guess + margin} {
+			if low <= row && row < high {
+				narrow(row)
+			}
+		}
+	}
+	for low < high {
+		narrow(int(uint(low+high) >> 1))
 	}
 	return low
 }
