@@ -25,6 +25,8 @@
 // every change to the set of files, so after a crash [Open] finds either the state
 // before a change or a record of what is left to do.
 //
+// A program with many logs opens them in a [Set], where they share their syncs and descriptors.
+//
 // docs/durability.md gives the contract in full, with its limits. The comment that
 // opens log.go is the map of the source.
 package partition

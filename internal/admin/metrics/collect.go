@@ -49,12 +49,22 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 		s.series("disk_bytes", "The size of the data directory's disk.")(space.Total)
 		s.series("disk_free_bytes", "What is free of it.")(space.Free)
 	}
+	c.collectJournal(s)
 	if r == nil {
 		return
 	}
 	s.series("connections", "Clients' open connections.")(int64(r.Server.Connections()))
 	r.collectCluster(s)
 	r.collectGroups(s, r.collectReplicas(s))
+}
+
+func (c collector) collectJournal(s scrape) {
+	stats := c.data.Logs().Stats()
+	s.series("journal_partitions", "Replicas whose newest records may be only in the journal.")(int64(stats.DependentLogs))
+	s.series("journal_appends_total", "Writes to a partition that became durable through the journal.")(stats.JournalGroups)
+	s.series("journal_syncs_total", "The syncs that they shared.")(stats.JournalSyncs)
+	s.series("journal_bytes_total", "What was written for them.")(stats.JournalBytes)
+	s.series("journal_checkpoints_total", "Checkpoints, which sync the partitions and free the journal's space.")(stats.Checkpoints)
 }
 
 func (r *Sources) collectCluster(s scrape) {

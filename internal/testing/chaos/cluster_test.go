@@ -35,6 +35,8 @@ type cluster struct {
 
 	isolation kgo.IsolationLevel
 	planted   bool // a promise is broken on purpose, so clients may fail
+
+	journaledCrashes int // how often a node has ended while a partition depended on its journal
 }
 
 func newCluster(t *testing.T) *cluster {

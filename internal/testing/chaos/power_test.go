@@ -34,6 +34,7 @@ func startSimulated(c *cluster) *simulated {
 	for i := range s.disks {
 		s.disks[i] = vfs.NewMemory()
 	}
+	c.set("journal.bytes", smallJournal)
 	c.t.Cleanup(s.stop)
 	s.start()
 	s.createTopics()
@@ -43,6 +44,13 @@ func startSimulated(c *cluster) *simulated {
 func (s *simulated) start() {
 	ctx := s.patient()
 	s.everywhere(func(id int32) (err error) {
+		// Partitions use the journal only if their syncs take long enough to meet.
+		s.disks[id-1].Intercept(func(op vfs.Op) error {
+			if op.Kind == vfs.OpSync {
+				time.Sleep(time.Millisecond)
+			}
+			return nil
+		})
 		s.brokers[id-1], err = broker.StartContext(ctx, broker.Config{
 			DataDir: "/data", FS: s.disks[id-1], Settings: s.settings[id-1], Logger: slog.New(slog.NewTextHandler(s.log, nil)).With("node", id),
 		})
@@ -77,6 +85,7 @@ func (s *simulated) cutPower(seed uint64) {
 	}
 	for i, disk := range s.disks {
 		s.disks[i] = disk.Crash(seed)
+		s.noteJournal(s.disks[i], "/data")
 	}
 	close(ended)
 	s.everywhere(func(id int32) error { _ = s.brokers[id-1].Close(); return nil }) // its disk fails
@@ -89,14 +98,18 @@ func TestPowerCutsEverywhereLoseNothing(t *testing.T) {
 	slow.Test(t)
 	s := startSimulated(newCluster(t))
 	w := s.startWork()
-	for range *powerCuts {
+	for cut := range *powerCuts {
 		w.awaitProgress()
+		if cut%2 == 0 {
+			s.awaitJournal(s.disks[s.random.IntN(nodes)], "/data")
+		}
 		time.Sleep(time.Duration(s.random.Int64N(int64(300 * time.Millisecond))))
 		s.cutPower(s.random.Uint64N(100))
 		s.awaitWhole()
 		w.sightCommits()
 	}
 	w.awaitProgress()
+	t.Log("disks whose partitions depended on the journal at a cut:", s.journaledCrashes)
 	s.wantSound(w)
 }
 

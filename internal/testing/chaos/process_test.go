@@ -17,8 +17,10 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 
+	"github.com/kauri/kauri/internal/store/journal"
 	"github.com/kauri/kauri/internal/testing/slow"
 	"github.com/kauri/kauri/record"
+	"github.com/kauri/kauri/vfs"
 )
 
 var faultCount = flag.Int("faults", len(faults), "how many faults the processes meet; each kind comes once in a round")
@@ -87,6 +89,16 @@ func (p *processes) kill(id int32) {
 			p.t.Errorf("node %d had ended by itself", id)
 		}
 	}
+}
+
+// killWithJournal gives a node some time to begin using its journal. On a disk whose syncs
+// take no time, it never does.
+func (p *processes) killWithJournal(id int32) {
+	for deadline := time.Now().Add(3 * time.Second); !dependsOnJournal(vfs.OS(), p.dir(id)) && time.Now().Before(deadline); {
+		time.Sleep(20 * time.Millisecond)
+	}
+	p.kill(id)
+	p.noteJournal(vfs.OS(), p.dir(id))
 }
 
 func (p *processes) terminate(id int32) error {
@@ -179,6 +191,19 @@ var faults = map[string]func(p *processes, w *workload, id int32){
 		p.start(id)
 	},
 	"flipped bit": func(p *processes, _ *workload, id int32) { p.awaitRepair(p.flip(id, "[a-z]*-?")) },
+	"SIGKILL while the journal is in use": func(p *processes, _ *workload, id int32) {
+		p.killWithJournal(id)
+		p.start(id)
+	},
+	"lost file of the journal": func(p *processes, _ *workload, id int32) {
+		p.killWithJournal(id)
+		files, err := filepath.Glob(filepath.Join(p.dir(id), journal.TableName+"*"))
+		p.must(err)
+		if len(files) > 0 {
+			p.must(os.Remove(files[p.random.IntN(len(files))]))
+		}
+		p.start(id)
+	},
 	"flipped bit in the metadata": func(p *processes, _ *workload, id int32) {
 		p.kill(id)
 		repaired := p.flip(id, metadataDir)
@@ -190,6 +215,7 @@ var faults = map[string]func(p *processes, w *workload, id int32){
 func TestProcessesKeepEveryPromiseThroughFaults(t *testing.T) {
 	slow.Sweep(t)
 	p := newProcesses(t)
+	p.set("journal.bytes", smallJournal)
 	p.startAll()
 	w, kinds, met := p.startWork(), slices.Sorted(maps.Keys(faults)), map[string]int{}
 	w.awaitProgress()
@@ -208,6 +234,7 @@ func TestProcessesKeepEveryPromiseThroughFaults(t *testing.T) {
 		met[kind]++
 	}
 	t.Log("faults:", met)
+	t.Log("kills while partitions depended on the journal, at least:", p.journaledCrashes)
 	p.wantSound(w)
 	p.wantEqualReplicas()
 }
