@@ -196,7 +196,11 @@ func (c *cleaner) expire(below int64, asked bool) error {
 	}
 	start := segments[n-1].End
 	c.log.dir.logger.Info("segments expired", "segments", n, "start", start)
-	return c.log.truncator.dropBefore(start)
+	err := c.log.truncator.dropBefore(start)
+	if onExpire := c.log.opts.OnExpire; onExpire != nil && c.log.StartOffset() > v.start {
+		onExpire()
+	}
+	return err
 }
 
 // describe returns the facts about a segment. As in Kafka, a segment whose records

@@ -67,6 +67,9 @@ type Options struct {
 	// readable, before their writers hear. It holds up the next write, and may
 	// call only StartOffset and EndOffset.
 	OnAppend func(end int64)
+	// OnExpire, if set, is called once retention has raised the start offset. It
+	// holds up cleaning, and may call only StartOffset and EndOffset.
+	OnExpire func()
 	// OnError, if set, is called with each error of background cleaning, and
 	// with the failure that ends writing. It may call any method of the log.
 	OnError func(error)

@@ -138,7 +138,7 @@ func (n *Node) ForPeers() []wire.API {
 	const sessions = 10_000
 	fetch := fetchAPI{n, newFetchSessions(sessions, math.MaxInt)}
 	return []wire.API{
-		wire.Defer(replica.FollowerFetchVersion, replica.FollowerFetchVersion, fetch.followerFetch).UpTo(MaxPeerRequestBytes),
+		wire.Defer(replica.FollowerFetchVersion, replica.FollowerFetchVersion, fetch.followerFetch).UpTo(MaxPeerRequestBytes).Yielding(),
 		wire.Answer(1, 1, n.Markers.AnswerPeer).UpTo(MaxPeerRequestBytes),
 		wire.Answer(betweenBrokersVersion, betweenBrokersVersion, txnAPI{n}.addOrVerifyForPeer).UpTo(MaxPeerRequestBytes),
 	}

@@ -14,11 +14,12 @@ import (
 	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/wire"
 	"github.com/kauri/kauri/internal/replica"
+	"github.com/kauri/kauri/zerocopy"
 )
 
-// fetchAPI serves Fetch, to consumers or to followers. A fetch collects a range of each
-// partition's log. With fewer bytes than its minimum, it waits until a replica signals or its time
-// is up, and collects again. The response holds the ranges, which the server sends from their files.
+// fetchAPI serves Fetch, to consumers or to followers. A fetch collects a range of the log of each partition
+// that is due in its [fetchSession]. With fewer bytes than its minimum, it waits until a replica changes or its
+// time is up, and collects again. The response holds the ranges, which the server sends from their files.
 type fetchAPI struct {
 	*Node
 	sessions *fetchSessions
@@ -27,29 +28,15 @@ type fetchAPI struct {
 // readCommitted is that isolation level on the wire.
 const readCommitted = 1
 
-// A fetchPosition is what a client asks of one partition.
-type fetchPosition struct {
-	partitionRef
-	offset, logStart       int64 // logStart is a follower's own log start offset
-	maxBytes               int32
-	leaderEpoch, lastEpoch int32
-}
-
-// A fetchedPartition is one partition of a Fetch that is being served.
-type fetchedPartition struct {
-	fetchPosition
-	replica *replica.Replica
-	got     replica.Fetched
-	err     error
-}
-
-// A fetch is a Fetch request, with its session's partitions filled in.
+// A fetch is a Fetch request that is being served.
 type fetch struct {
-	partitions         []fetchedPartition
+	api                fetchAPI
+	call               *wire.Call // nil for a follower
+	session            *fetchSession
 	version            int16
 	committed          bool
 	minBytes, maxBytes int64
-	follower           *replica.Follower // nil for a consumer
+	holding            []*fetchedPartition // those that have a range
 }
 
 // authorizeFetch leaves the check to [fetchAPI.readable], since a session holds partitions that
@@ -68,117 +55,110 @@ func (a fetchAPI) readable(call *wire.Call, ref partitionRef) (*replica.Replica,
 }
 
 func (a fetchAPI) fetch(call *wire.Call, request *kmsg.FetchRequest) wire.Wait {
-	return a.beginFetch(call, request, nil)
+	return a.beginFetch(call, request, sessionOwner{principal: call.Principal})
 }
 
 // followerFetch is served only between nodes.
 func (a fetchAPI) followerFetch(_ *wire.Call, request *kmsg.FetchRequest) wire.Wait {
 	who := metadata.Incarnation{ID: request.ReplicaState.ID, Epoch: uint64(request.ReplicaState.Epoch)}
-	return a.beginFetch(nil, request, &replica.Follower{Incarnation: who})
+	return a.beginFetch(nil, request, sessionOwner{isFollower: true, broker: who})
 }
 
-func (a fetchAPI) beginFetch(call *wire.Call, request *kmsg.FetchRequest, follower *replica.Follower) wire.Wait {
-	var owner string
-	if call != nil {
-		owner = call.Principal
-	}
-	partitions, session, err := a.sessions.resolve(owner, request, time.Now())
+func (a fetchAPI) beginFetch(call *wire.Call, request *kmsg.FetchRequest, owner sessionOwner) wire.Wait {
+	now, response := time.Now(), kmsg.NewPtrFetchResponse()
+	session, err := a.sessions.acquire(owner, request, now)
 	if err != nil {
-		response := kmsg.NewPtrFetchResponse()
 		response.ErrorCode = kerrors.Code(err)
 		return wire.Now(response)
 	}
+	if owner.isFollower {
+		session.follower.Requested(now)
+	} else if a.Settings.Security.ACLs {
+		session.reauthorize(call.Host, a.Latest().ACLs)
+	}
 	limit := int64(a.Settings.MaxFetchBytes)
 	f := fetch{
-		partitions: partitions, follower: follower, version: request.Version, committed: request.IsolationLevel == readCommitted,
+		api: a, call: call, session: session, version: request.Version, committed: request.IsolationLevel == readCommitted,
 		minBytes: min(int64(request.MinBytes), limit), maxBytes: min(int64(request.MaxBytes), limit),
 	}
-	for i := range f.partitions {
-		p := &f.partitions[i]
-		p.replica, p.err = a.readable(call, p.partitionRef)
-	}
-	maxWait, incremental := min(millis(request.MaxWaitMillis), a.Settings.IdleTime), request.SessionEpoch > 0
+	maxWait := min(millis(request.MaxWaitMillis), a.Settings.IdleTime)
 	return func(ctx context.Context) wire.Reply {
-		if !f.collect() && maxWait > 0 {
+		session.takeChanges()
+		if !f.collect(inTurn(session.due)) && maxWait > 0 {
 			f.park(ctx, maxWait)
 		}
-		response := kmsg.NewPtrFetchResponse()
-		if session != nil {
-			response.SessionID, f.partitions = session.id, a.sessions.answered(session, f.partitions, incremental)
-		}
-		return f.reply(response)
+		reply := f.reply(response)
+		session.answered()
+		response.SessionID = a.sessions.release(session)
+		return reply
 	}
 }
 
-// collect reads each partition's current range, and reports whether the result is worth sending.
-func (f *fetch) collect() (enough bool) {
+// collect reads the current range of some partitions, which include all that hold one.
+// It reports whether the result is worth sending.
+func (f *fetch) collect(partitions []*fetchedPartition) (enough bool) {
 	var total int64
-	for i := range f.partitions {
-		p := &f.partitions[i]
+	follower := f.session.follower
+	f.holding = nil
+	for _, p := range partitions {
 		if p.got.Records != nil {
 			_ = p.got.Records.Close() // it only releases the segment
 		}
-		if f.follower != nil {
-			f.follower.Start = p.logStart
+		if follower != nil {
+			follower.Start = p.logStart
+		}
+		if p.replica == nil {
+			p.replica, p.err = f.api.readable(f.call, p.partitionRef)
 		}
 		if p.replica != nil {
 			p.got, p.err = p.replica.Fetch(replica.Fetch{
 				Offset: p.offset, MaxBytes: min(int64(p.maxBytes), f.maxBytes-total), Oversize: total == 0,
-				Committed: f.committed, LeaderEpoch: p.leaderEpoch, LastEpoch: p.lastEpoch, Follower: f.follower,
+				Committed: f.committed, LeaderEpoch: p.leaderEpoch, LastEpoch: p.lastEpoch, Follower: follower, Watch: &p.watch,
 			})
 		}
 		if p.got.Records != nil {
 			total += p.got.Records.Len()
+			f.holding = append(f.holding, p)
 		}
 		// If a partition has more than fits, waiting would add nothing.
 		enough = enough || p.err != nil || p.got.Diverging != nil || p.got.More
 	}
-	if f.follower != nil {
-		f.follower.Again = true
+	if follower != nil {
+		follower.Again = true
 	}
-	return enough || total >= f.minBytes || len(f.partitions) == 0
+	return enough || total >= f.minBytes || len(f.session.partitions) == 0
 }
 
-// park waits, and collects again whenever a partition changes.
+// park waits, and collects again whenever a partition changes. The ranges that it holds are collected again
+// too, even when the time is up, since a replica vouches for a range's CRCs only for a few seconds.
 func (f *fetch) park(ctx context.Context, maxWait time.Duration) {
-	moved := make(replica.Watcher, 1)
-	for _, p := range f.partitions {
-		moved.Watch(p.replica)
-	}
-	defer func() {
-		for _, p := range f.partitions {
-			moved.Unwatch(p.replica)
-		}
-	}()
-	timeout := time.NewTimer(maxWait)
-	defer timeout.Stop()
-	// The first collect finds what was appended before the watches began.
-	for !f.collect() {
-		select {
-		case <-moved:
-		case <-timeout.C:
-			// A replica vouches for a range's CRCs only for a few seconds, and the wait may have been longer.
-			if slices.ContainsFunc(f.partitions, func(p fetchedPartition) bool { return p.got.Records != nil }) {
-				f.collect()
-			}
-			return
-		case <-ctx.Done():
+	ctx, cancel := context.WithTimeout(ctx, maxWait)
+	defer cancel()
+	for {
+		inTime := f.session.changes.Await(ctx)
+		if f.collect(inTurn(append(f.holding, f.session.takeChanges()...))) || !inTime {
 			return
 		}
 	}
 }
 
 func (f *fetch) reply(response *kmsg.FetchResponse) wire.Reply {
-	reply := wire.Reply{Message: response}
-	for i := range f.partitions {
-		p := &f.partitions[i]
-		if i == 0 || p.topicRef != f.partitions[i-1].topicRef {
+	due := inTurn(f.session.due)
+	reply := wire.Reply{Message: response, Records: make([]*zerocopy.Range, 0, len(due))}
+	answers := make([]kmsg.FetchResponseTopicPartition, 0, len(due)) // the topics share it
+	var last *fetchedPartition
+	for _, p := range due {
+		if !p.hasNews() {
+			continue
+		}
+		if last == nil || p.topicRef != last.topicRef {
 			response.Topics = append(response.Topics, kmsg.FetchResponseTopic{Topic: p.name, TopicID: p.id})
 		}
+		last, answers = p, append(answers, f.answer(p))
 		topic := &response.Topics[len(response.Topics)-1]
-		topic.Partitions = append(topic.Partitions, f.answer(p))
+		topic.Partitions = answers[len(answers)-1-len(topic.Partitions):]
 		reply.Records = append(reply.Records, p.got.Records)
-		if p.got.Records != nil && f.follower == nil {
+		if p.got.Records != nil && f.session.follower == nil {
 			p.replica.Sent(p.got.Records.Len())
 		}
 	}
@@ -194,7 +174,7 @@ func (f *fetch) answer(p *fetchedPartition) kmsg.FetchResponseTopicPartition {
 		if f.version < 6 {
 			answer.ErrorCode = beforeStorageErrors(answer.ErrorCode)
 		}
-		if f.follower != nil && errors.Is(p.err, kerr.OffsetOutOfRange) {
+		if f.session.follower != nil && errors.Is(p.err, kerr.OffsetOutOfRange) {
 			answer.LogStartOffset = p.got.Start
 		}
 		if p.replica == nil { // Kafka has null only for a partition that it knows

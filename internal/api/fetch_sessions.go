@@ -10,13 +10,15 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/kauri/kauri/internal/replica"
+	"github.com/kauri/kauri/internal/cluster/metadata"
 )
 
 const (
 	// A session used within sessionGrace is not evicted for a new one. Otherwise too many
 	// clients would keep evicting each other, and all would send full requests.
 	sessionGrace = 2 * time.Minute
+	// After sessionExpiry without a request, a session makes way for a new one even if there is room.
+	sessionExpiry = 15 * time.Minute
 	// sessionsPerPartition times max.partitions bounds the entries of all sessions.
 	sessionsPerPartition = 4
 
@@ -38,175 +40,125 @@ func newFetchSessions(slots, room int) *fetchSessions {
 	return &fetchSessions{byID: map[int32]*fetchSession{}, slots: slots, room: room}
 }
 
-type fetchSession struct {
-	id, epoch int32
-	owner     string // a principal
-	byTopicID bool
+// A sessionOwner is a consumer's principal, or one run of a follower.
+type sessionOwner struct {
+	principal  string
+	isFollower bool
+	broker     metadata.Incarnation
+}
+
+// A sessionSlot is what [fetchSessions] knows of a session. Its mu guards the fields.
+type sessionSlot struct {
+	id, epoch int32 // id is 0 unless the session is kept for another request
+	owner     sessionOwner
 	used      time.Time
 	place     *list.Element // in byUse
-	weight    int
-
-	order   list.List // of *sessionEntry, in the order of serving
-	entries map[partitionRef]*list.Element
+	charged   int           // the weight that room has been charged
+	resting   bool          // no request is using the session
 }
 
-type sessionEntry struct {
-	fetchPosition
-	told replica.Marks // the offsets in the last response, which need not be sent again
-}
-
-// untold differs from any real offsets, so the partition is in the next response.
-var untold = replica.Marks{HighWatermark: -1}
-
-// weight is an entry's share of the sessions' memory. A long topic name counts as several entries.
-func (ref partitionRef) weight() int { return 1 + len(ref.name)/128 }
-
-// resolve returns the partitions to serve, and the session if there is one.
-func (s *fetchSessions) resolve(owner string, request *kmsg.FetchRequest, now time.Time) ([]fetchedPartition, *fetchSession, error) {
-	named := namedPartitions(request)
+// acquire returns a request's session, with the request's changes made. The caller must release it.
+func (s *fetchSessions) acquire(owner sessionOwner, request *kmsg.FetchRequest, now time.Time) (*fetchSession, error) {
 	if request.Version < 7 || request.SessionEpoch == noSession && request.SessionID == 0 {
-		return named, nil, nil
+		return newFetchSession(owner, request), nil
 	}
+	if request.SessionEpoch == noSession || request.SessionEpoch == newSession {
+		session := newFetchSession(owner, request)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if old := s.byID[request.SessionID]; old != nil && old.owner == owner {
+			s.drop(old)
+		}
+		if request.SessionEpoch == newSession {
+			s.keep(session, now)
+		}
+		return session, nil
+	}
+	session, err := s.resume(owner, request, now)
+	if err != nil {
+		return nil, err
+	}
+	session.add(request.Topics)
+	session.forget(request.ForgottenTopics)
+	if !s.recharge(session) {
+		s.release(session)
+		return nil, kerr.FetchSessionIDNotFound
+	}
+	return session, nil
+}
+
+func (s *fetchSessions) resume(owner sessionOwner, request *kmsg.FetchRequest, now time.Time) (*fetchSession, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	session := s.byID[request.SessionID]
-	if session != nil && session.owner != owner {
-		session = nil
-	}
 	switch {
-	case request.SessionEpoch == noSession || request.SessionEpoch == newSession:
-		s.drop(session)
-		if request.SessionEpoch == noSession {
-			return named, nil, nil
-		}
-		return named, s.open(owner, named, request.Version >= 13, now), nil
-	case session == nil:
-		return nil, nil, kerr.FetchSessionIDNotFound
-	case session.epoch != request.SessionEpoch:
-		return nil, nil, kerr.InvalidFetchSessionEpoch
+	case session == nil || session.owner != owner:
+		return nil, kerr.FetchSessionIDNotFound
+	case session.epoch != request.SessionEpoch || !session.resting: // a client moves to the next epoch only with a response
+		return nil, kerr.InvalidFetchSessionEpoch
 	case session.byTopicID != (request.Version >= 13):
-		return nil, nil, kerr.FetchSessionTopicIDError
+		return nil, kerr.FetchSessionTopicIDError
 	}
-
-	s.update(session, named, now)
-	for _, topic := range request.ForgottenTopics {
-		for _, index := range topic.Partitions {
-			s.forget(session, partitionRef{topicRef{topic.Topic, topic.TopicID, session.byTopicID}, index})
-		}
-	}
-	if s.room < 0 {
-		s.drop(session)
-		return nil, nil, kerr.FetchSessionIDNotFound
-	}
-	if len(session.entries) == 0 {
-		s.drop(session)
-		return nil, nil, nil
-	}
-	partitions := make([]fetchedPartition, 0, len(session.entries))
-	for e := session.order.Front(); e != nil; e = e.Next() {
-		partitions = append(partitions, fetchedPartition{fetchPosition: e.Value.(*sessionEntry).fetchPosition})
-	}
-	return partitions, session, nil
+	session.epoch, session.used, session.resting = session.epoch%math.MaxInt32+1, now, false
+	s.byUse.MoveToBack(session.place)
+	return session, nil
 }
 
-// namedPartitions lists a request's partitions. For a partition that is named twice, the last
-// mention counts.
-func namedPartitions(request *kmsg.FetchRequest) []fetchedPartition {
-	var partitions []fetchedPartition
-	places := map[partitionRef]int{}
-	for _, topic := range request.Topics {
-		for _, p := range topic.Partitions {
-			ref := partitionRef{topicRef{topic.Topic, topic.TopicID, request.Version >= 13}, p.Partition}
-			if _, ok := places[ref]; !ok {
-				places[ref], partitions = len(partitions), append(partitions, fetchedPartition{})
-			}
-			partitions[places[ref]].fetchPosition = fetchPosition{
-				ref, p.FetchOffset, p.LogStartOffset, p.PartitionMaxBytes, max(p.CurrentLeaderEpoch, replica.AnyEpoch), max(p.LastFetchedEpoch, replica.AnyEpoch),
-			}
-		}
+// recharge accounts for a session's new weight, and reports false if there is no room for it.
+func (s *fetchSessions) recharge(session *fetchSession) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if session.id == 0 {
+		return false
 	}
-	return partitions
+	s.room -= session.weight - session.charged
+	session.charged = session.weight
+	fits := s.room >= 0
+	if !fits || session.weight == 0 {
+		s.drop(session)
+	}
+	return fits
 }
 
-// open starts a session, or returns nil if there is no room.
-func (s *fetchSessions) open(owner string, partitions []fetchedPartition, byTopicID bool, now time.Time) *fetchSession {
-	var weight int
-	for _, p := range partitions {
-		weight += p.weight()
-	}
-	for len(s.byID) >= s.slots || weight > s.room {
-		oldest := s.byUse.Front()
-		if oldest == nil || now.Sub(oldest.Value.(*fetchSession).used) < sessionGrace {
-			return nil
+// keep gives a new session an id, if there is room. It needs mu.
+func (s *fetchSessions) keep(session *fetchSession, now time.Time) {
+	full := func() bool { return len(s.byID) >= s.slots || session.weight > s.room }
+	for s.byUse.Len() > 0 {
+		oldest := s.byUse.Front().Value.(*fetchSession)
+		if unused := now.Sub(oldest.used); unused < sessionGrace || unused < sessionExpiry && !full() {
+			break
 		}
-		s.drop(oldest.Value.(*fetchSession))
+		s.drop(oldest)
 	}
-	if len(partitions) == 0 {
-		return nil
+	if full() || session.weight == 0 {
+		return
 	}
-	session := &fetchSession{owner: owner, byTopicID: byTopicID, entries: map[partitionRef]*list.Element{}}
 	for session.id == 0 || s.byID[session.id] != nil {
 		session.id = rand.Int32()
 	}
+	session.epoch, session.used, session.charged = 1, now, session.weight
 	s.byID[session.id], session.place = session, s.byUse.PushBack(session)
-	s.update(session, partitions, now)
-	return session
+	s.room -= session.charged
 }
 
-func (s *fetchSessions) update(session *fetchSession, partitions []fetchedPartition, now time.Time) {
-	session.epoch, session.used = session.epoch%math.MaxInt32+1, now
-	s.byUse.MoveToBack(session.place)
-	for _, p := range partitions {
-		if e := session.entries[p.partitionRef]; e != nil {
-			e.Value.(*sessionEntry).fetchPosition = p.fetchPosition
-			continue
-		}
-		session.entries[p.partitionRef] = session.order.PushBack(&sessionEntry{p.fetchPosition, untold})
-		session.weight += p.weight()
-		s.room -= p.weight()
-	}
-}
-
-func (s *fetchSessions) forget(session *fetchSession, ref partitionRef) {
-	if e := session.entries[ref]; e != nil {
-		session.order.Remove(e)
-		delete(session.entries, ref)
-		session.weight -= ref.weight()
-		s.room += ref.weight()
-	}
-}
-
+// drop leaves a session that is in use for its request to end. It needs mu.
 func (s *fetchSessions) drop(session *fetchSession) {
-	if session != nil {
-		delete(s.byID, session.id)
-		s.byUse.Remove(session.place)
-		s.room += session.weight
+	delete(s.byID, session.id)
+	s.byUse.Remove(session.place)
+	s.room += session.charged
+	session.id = 0
+	if session.resting {
+		session.end()
 	}
 }
 
-// answered returns the partitions that a response must name, and notes what the client is told of
-// them. A partition that gave records moves to the back, so that a busy one starves no other.
-func (s *fetchSessions) answered(session *fetchSession, partitions []fetchedPartition, incremental bool) []fetchedPartition {
+// release ends a request's use of a session. It returns the session's id, or 0 if it is not kept.
+func (s *fetchSessions) release(session *fetchSession) (id int32) {
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	told := partitions[:0]
-	for _, p := range partitions {
-		hasRecords := p.got.Records != nil && p.got.Records.Len() > 0
-		news := !incremental || p.got.Records != nil || p.got.Diverging != nil || p.err != nil
-		if e := session.entries[p.partitionRef]; e != nil {
-			entry := e.Value.(*sessionEntry)
-			news = news || entry.told != p.got.Marks
-			entry.told = p.got.Marks
-			if p.err != nil {
-				entry.told = untold
-			}
-			if hasRecords {
-				session.order.MoveToBack(e)
-			}
-		}
-		if news {
-			told = append(told, p)
-		}
+	id, session.resting = session.id, true
+	s.mu.Unlock()
+	if id == 0 {
+		session.end()
 	}
-	return told
+	return id
 }

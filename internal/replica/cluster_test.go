@@ -264,7 +264,10 @@ func (n *node) fetch() {
 		return
 	}
 	leaderID := n.known.Partition(n.replica().ref).Leader
-	at, ok := n.replica().follower.position(leaderID)
+	var watch Watch
+	watch.OnChange = func() {}
+	defer watch.Stop()
+	at, ok := n.replica().follower.position(leaderID, &watch)
 	if !ok || leaderID == metadata.NoLeader || leaderID == n.id || n.nodes[leaderID].manager == nil || n.nodes[leaderID].replica() == nil {
 		return
 	}
@@ -282,7 +285,11 @@ func (n *node) fetch() {
 		_, readErr := got.Records.ReadAt(answer.RecordBatches, 0)
 		n.must(errors.Join(readErr, got.Records.Close()))
 	}
-	if err := n.replica().follower.take(context.Background(), at, &answer); err != nil && !errors.Is(err, record.ErrCorrupt) && !errors.Is(err, errMovedOn) && !kerr.IsRetriable(err) && !errors.Is(err, kerr.FencedLeaderEpoch) {
+	copied, err := n.replica().follower.take(at, &answer)
+	if err == nil {
+		err = copied.finish(context.Background())
+	}
+	if err != nil && !errors.Is(err, record.ErrCorrupt) && !errors.Is(err, errMovedOn) && !kerr.IsRetriable(err) && !errors.Is(err, kerr.FencedLeaderEpoch) {
 		n.must(err)
 	}
 }

@@ -302,8 +302,9 @@ func TestOldSegmentsStayIfTheLeadersCopyHasAGap(t *testing.T) {
 		batch, err := record.Encode(2, record.Options{}, record.Record{Key: []byte("y")})
 		all.must(err)
 		batch.SetLeaderEpoch(all.role().LeaderEpoch)
-		_, err = n.replica().follower.copy(t.Context(), position{leaderEpoch: all.role().LeaderEpoch, end: 1}, []record.Batch{batch})
+		copied, err := n.replica().follower.copy(position{leaderEpoch: all.role().LeaderEpoch, end: 1}, []record.Batch{batch})
 		all.must(err)
+		all.must(copied.Wait(t.Context()))
 	}
 	all.converge()
 	c.flip(65)

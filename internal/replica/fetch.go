@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -40,6 +41,15 @@ type Follower struct {
 	Start int64 // its log start offset
 	// Again says that the leader has already counted this request, which then waited for records.
 	Again bool
+
+	requestedAt atomic.Pointer[time.Time]
+}
+
+// Requested notes a new request of the follower's session. It stands for a fetch of each partition whose
+// last answer was [Fetched.Idle], and whose watch has neither fired nor been stopped.
+func (f *Follower) Requested(now time.Time) {
+	f.Again = false
+	f.requestedAt.Store(&now)
 }
 
 // A Fetch asks for batches.
@@ -55,6 +65,8 @@ type Fetch struct {
 	LeaderEpoch, LastEpoch int32
 	// Follower, if set, reads past the high watermark.
 	Follower *Follower
+	// Watch, unless it is nil or the fetch fails, is set to fire once the answer may be another.
+	Watch *Watch
 }
 
 func (f Fetch) fits(bytes int64) bool { return f.Oversize || bytes <= f.MaxBytes }
@@ -67,6 +79,8 @@ type Fetched struct {
 	Aborted []segment.Aborted
 	// Diverging, if set, is where the client's log and this one part.
 	Diverging *EpochEnd
+	// Idle says that until the watch fires, to repeat the fetch would neither find nor change anything.
+	Idle bool
 }
 
 // Fetch finds batches, which have been written or checked a short while ago. The batches in
@@ -86,6 +100,9 @@ func (r *Replica) Fetch(f Fetch) (Fetched, error) {
 
 // locate answers all of a fetch but its records, and returns the offset up to which it may read.
 func (f Fetch) locate(r *Replica) (got Fetched, limit int64, err error) {
+	if f.Watch != nil && f.Watch.on.Load() != r {
+		f.Watch.Stop() // its topic may have been deleted and made again
+	}
 	if f.Follower == nil {
 		r.lockOpened()
 	} else {
@@ -96,21 +113,42 @@ func (f Fetch) locate(r *Replica) (got Fetched, limit int64, err error) {
 	if got.Marks, err = r.marks(f.LeaderEpoch); err != nil {
 		return got, 0, err
 	}
-	got.Diverging, err = f.checkOffset(r, got.Start)
-	if f.Follower == nil {
-		return got, got.limit(f.Committed), err
+	if got.Diverging, err = f.checkOffset(r, got.Start); err != nil {
+		return got, 0, err
 	}
-	limit = r.durableEnd()
-	switch {
-	case err != nil:
-	case got.Diverging == nil:
-		err = f.acknowledge(r, limit)
-	case f.Offset <= limit && !f.Follower.Again:
+	var idleFollower *Follower
+	if f.Follower == nil {
+		limit = got.limit(f.Committed)
+		got.Idle = got.Diverging == nil && f.Offset >= limit
+	} else {
+		limit = r.durableEnd()
+		err = f.answerFollower(r, limit, &got)
+		if got.Idle {
+			idleFollower = f.Follower
+		}
+	}
+	if err == nil && f.Watch != nil {
+		f.Watch.set(r, idleFollower)
+	}
+	return got, limit, err
+}
+
+// answerFollower needs mu.
+func (f Fetch) answerFollower(r *Replica, durableEnd int64, got *Fetched) error {
+	from := f.Follower
+	if got.Diverging == nil {
+		log := isr.Log{End: durableEnd, EpochStart: r.epochStart()}
+		if err := f.acknowledge(r, log); err != nil {
+			return err
+		}
+		got.Idle = r.isr.Idle(from.Incarnation, from.Start, f.Offset, log)
+	} else if f.Offset <= durableEnd && !from.Again {
 		r.scrubSoon(f.Offset-1, 0) // the follower may have copied a batch whose leader epoch is damaged
 	}
+	got.HighWatermark = max(got.HighWatermark, r.isr.HighWatermark) // this fetch may have raised it
 	// A follower has no use for the last stable offset, so this travels in its place.
 	got.LastStable = r.isr.ReplicatedEverywhere()
-	return got, limit, err
+	return nil
 }
 
 // checkOffset checks that a fetch goes on from a point of this log. If the client has records that this
@@ -136,14 +174,14 @@ func (f Fetch) checkOffset(r *Replica, logStart int64) (diverging *EpochEnd, _ e
 }
 
 // acknowledge takes a follower's fetch as its word that it has stored all below the offset. It needs mu.
-func (f Fetch) acknowledge(r *Replica, durableEnd int64) error {
+func (f Fetch) acknowledge(r *Replica, log isr.Log) error {
 	from := f.Follower
 	if err := r.isr.CheckFollower(from.Incarnation, f.LeaderEpoch); err != nil || from.Again {
 		return err
 	}
-	effects := r.isr.Fetched(from.Incarnation, from.Start, f.Offset, isr.Log{End: durableEnd, EpochStart: r.epochStart()}, time.Now())
+	effects := r.isr.Fetched(from.Incarnation, from.Start, f.Offset, log, time.Now())
 	if effects.Moved {
-		r.producers.Committed(r.isr.HighWatermark)
+		r.noteHighWatermark()
 		r.waiters.wake()
 	}
 	if effects.MayJoin {

@@ -2,19 +2,28 @@ package replica
 
 import (
 	"context"
-	"maps"
 	"math"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/kafka/retry"
 	"github.com/kauri/kauri/internal/kafka/wire"
 )
+
+// A fetcher copies all the partitions that one broker leads, over one fetch session (KIP-227). It
+// repeats three steps: name the positions that have changed since the last request, wait for the
+// answer, and have each replica store its share, which fetcher_store.go describes.
+//
+// It looks only at the partitions that are due: those that were in the last response, are new to it, or whose
+// [Watch] has fired. A change during the wait has the leader answer at once, which keeps the session.
+//
+// The leader takes every request as the follower's word for all the positions in the session. So a partition
+// is in the session only while it can take records from its position. One that fails leaves for a pause, also
+// so that its error does not end each wait at once.
 
 const (
 	// FollowerFetchVersion is the one version of Fetch that brokers send each other.
@@ -24,113 +33,123 @@ const (
 	firstFetchRetry, lastFetchRetry = 5 * time.Millisecond, 500 * time.Millisecond
 )
 
-// A fetcher copies all the partitions that one broker leads, over one fetch session (KIP-227). It
-// repeats three steps: name the positions that have changed since the last request, wait for the
-// answer, and have each replica store its share. A partition that fails leaves the session for a
-// pause, so that its error does not end each wait at once.
 type fetcher struct {
-	manager *Manager
-	leader  metadata.Broker
-	stop    context.CancelFunc
-
-	mu        sync.Mutex
-	wanted    map[*Replica]int32 // with the leader epoch; replaced, never changed
-	interrupt context.CancelFunc // ends the fetch that is waiting at the leader
+	manager  *Manager
+	leader   metadata.Broker
+	stop     context.CancelFunc
+	assigned map[*Replica]*followed // only [Manager.Apply] uses it
+	changes  Changes[*followed]
+	// enqueuing holds a token for each response whose batches are not all in their logs' queues.
+	enqueuing chan struct{}
 
 	// Only the fetcher's goroutine uses the rest.
 	client       *wire.Client
 	session      int32
 	sessionEpoch int32
-	sent         map[*Replica]position // as the session has them
-	failed       map[*Replica]setback
+	partitions   map[metadata.Ref]*followed
+	inSession    int // how many of them are
+	due          []*followed
+	paused       map[*followed]time.Time   // until when
+	forgotten    map[metadata.Ref]struct{} // for the next request to take out of the session
 }
 
-// A setback keeps a partition out of the session until a time.
-type setback struct {
-	pauses *retry.Backoff
-	until  time.Time
+// A followed partition is one that a fetcher copies.
+type followed struct {
+	replica *Replica
+	dropped atomic.Bool // the replica has another leader, or is retired
+
+	// Only the fetcher's goroutine uses the rest.
+	watch          Watch
+	due, inSession bool
+	sent           position       // as the session has it
+	storing        *share         // nil unless its share of a response is being stored
+	pauses         *retry.Backoff // nil unless it has failed since it last stored a share
 }
 
-// follow starts, changes and stops fetchers to match an image, in which some replicas have a new role
-// or are retired. It does not wait for a fetcher to end, since that may be waiting for the disk.
-func (m *Manager) follow(image *metadata.Image, changed []*Replica) {
-	wanted := map[int32]map[*Replica]int32{} // for the fetchers that change
-	edit := func(leader int32) map[*Replica]int32 {
-		if wanted[leader] == nil {
-			wanted[leader] = map[*Replica]int32{}
-			if f := m.fetchers[leader]; f != nil {
-				maps.Copy(wanted[leader], f.wanted)
+// follow starts, changes and stops fetchers, for the replicas whose roles have changed in an image. It does
+// not wait for a fetcher to end.
+func (m *Manager) follow(image *metadata.Image, reassigned []*Replica) {
+	for id, f := range m.fetchers {
+		if image.Brokers[id].Epoch != f.leader.Epoch {
+			f.stop()
+			delete(m.fetchers, id)
+			for r := range f.assigned {
+				reassigned = append(reassigned, r)
 			}
 		}
-		return wanted[leader]
 	}
-	for _, r := range changed {
+	for _, r := range reassigned {
 		r.mu.Lock()
-		leader, epoch := r.isr.Role.Leader, r.isr.Role.LeaderEpoch
-		if r.retired || r.isr.Leads() {
-			leader = metadata.NoLeader
-		}
+		leader, retired := r.isr.Role.Leader, r.retired
 		r.mu.Unlock()
-		isDue := leader != metadata.NoLeader
-		for id, f := range m.fetchers {
-			if was, has := f.wanted[r]; has && id == leader {
-				isDue = was != epoch
-			} else if has {
-				delete(edit(id), r)
-			}
+		if retired || leader == metadata.NoLeader || leader == m.config.Self.ID {
+			r.follower.moveTo(nil)
+			continue
 		}
-		if isDue {
-			edit(leader)[r] = epoch
+		if m.fetchers[leader] == nil {
+			m.fetchers[leader] = m.startFetcher(image.Brokers[leader])
 		}
+		r.follower.moveTo(m.fetchers[leader])
 	}
 	for id, f := range m.fetchers {
-		replicas, edited := wanted[id]
-		if edited && len(replicas) == 0 || image.Brokers[id].Epoch != f.leader.Epoch {
-			if len(edit(id)) == 0 {
-				delete(wanted, id)
-			}
+		if len(f.assigned) == 0 {
 			f.stop()
 			delete(m.fetchers, id)
 		}
 	}
-	for id, replicas := range wanted {
-		if f := m.fetchers[id]; f != nil {
-			f.want(replicas)
-			continue
-		}
-		ctx, stop := context.WithCancel(m.running)
-		f := &fetcher{manager: m, leader: image.Brokers[id], stop: stop, wanted: replicas, interrupt: func() {}, failed: map[*Replica]setback{}}
-		m.fetchers[id] = f
-		m.background.Go(func() { f.run(ctx) })
+}
+
+// moveTo has the replica copied by a fetcher, or by none. Only [Manager.Apply] calls it.
+func (f *follower) moveTo(next *fetcher) {
+	if f.fetcher == next {
+		return
+	}
+	if last := f.fetcher; last != nil {
+		p := last.assigned[f.r]
+		delete(last.assigned, f.r)
+		p.dropped.Store(true)
+		last.changes.Add(p)
+	}
+	f.fetcher = next
+	if next != nil {
+		p := &followed{replica: f.r}
+		p.watch.OnChange = func() { next.changes.Add(p) }
+		next.assigned[f.r] = p
+		next.changes.Add(p)
 	}
 }
 
-func (f *fetcher) want(replicas map[*Replica]int32) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if !maps.Equal(f.wanted, replicas) {
-		f.wanted = replicas
-		f.interrupt()
+func (m *Manager) startFetcher(leader metadata.Broker) *fetcher {
+	ctx, stop := context.WithCancel(m.running)
+	f := &fetcher{
+		manager: m, leader: leader, stop: stop, assigned: map[*Replica]*followed{}, enqueuing: make(chan struct{}, maxResponsesEnqueuing),
+		partitions: map[metadata.Ref]*followed{}, paused: map[*followed]time.Time{}, forgotten: map[metadata.Ref]struct{}{},
 	}
+	m.background.Go(func() { f.run(ctx) })
+	return f
 }
 
 func (f *fetcher) run(ctx context.Context) {
-	defer f.disconnect()
 	pauses := retry.Doubling(firstFetchRetry, lastFetchRetry)
 	for ctx.Err() == nil {
-		round, interrupt := context.WithCancel(ctx)
-		f.mu.Lock()
-		wanted := f.wanted
-		f.interrupt = interrupt
-		f.mu.Unlock()
-		if err := f.fetch(ctx, round, wanted); err == nil {
+		if err := f.fetch(ctx); err == nil {
 			pauses.Reset()
 		} else {
 			f.disconnect()
-			retry.Sleep(round, pauses.NextBackOff())
+			f.sleep(ctx, pauses.NextBackOff())
 		}
-		interrupt()
 	}
+	f.disconnect()
+	for _, p := range f.partitions {
+		p.watch.Stop()
+	}
+}
+
+// sleep ends early if a partition changes.
+func (f *fetcher) sleep(ctx context.Context, pause time.Duration) {
+	ctx, cancel := context.WithTimeout(ctx, pause)
+	defer cancel()
+	f.changes.Await(ctx)
 }
 
 // disconnect keeps the session's id, so that the next full fetch closes it.
@@ -141,113 +160,167 @@ func (f *fetcher) disconnect() {
 	f.client, f.sessionEpoch = nil, 0
 }
 
-// fetch takes the three steps once. Only the wait ends with round; storing ends with ctx.
-func (f *fetcher) fetch(ctx, round context.Context, wanted map[*Replica]int32) (err error) {
-	request := f.request(wanted, time.Now())
-	wait := time.Duration(request.MaxWaitMillis) * time.Millisecond
-	if len(f.sent) == 0 {
-		f.sessionEpoch = 0
-		retry.Sleep(round, wait)
-		return nil
-	}
+// fetch takes the three steps once.
+func (f *fetcher) fetch(ctx context.Context) (err error) {
 	if f.client == nil {
-		if f.client, err = f.manager.config.Dial(round, f.leader); err != nil {
+		// The positions are read afterwards, since they must be fresh when they are sent.
+		if f.client, err = f.manager.config.Dial(ctx, f.leader); err != nil {
+			f.review(ctx)
 			return err
 		}
 	}
-	round, cancel := context.WithTimeout(round, wait+max(f.manager.config.Broker.Cluster.MaxLag/2, time.Second))
-	defer cancel()
-	answer, err := f.client.Ask(round, request)
-	if err != nil {
-		return err
+	f.review(ctx)
+	request := f.request(time.Now())
+	if f.inSession == 0 {
+		f.sessionEpoch = 0
+		f.sleep(ctx, time.Duration(request.MaxWaitMillis)*time.Millisecond)
+		return nil
 	}
-	response := answer.(*kmsg.FetchResponse)
-	if err := kerr.ErrorForCode(response.ErrorCode); err != nil {
+	response, err := f.ask(ctx, request)
+	if err != nil {
 		return err
 	}
 	f.session, f.sessionEpoch = response.SessionID, f.sessionEpoch%math.MaxInt32+1
 	if f.session == 0 { // the leader keeps no session, so each request must name every partition
 		f.sessionEpoch = 0
 	}
-	f.distribute(ctx, response)
+	f.store(ctx, response)
 	return nil
 }
 
-// request names what has changed since the last request, and notes that in sent.
-func (f *fetcher) request(wanted map[*Replica]int32, now time.Time) *kmsg.FetchRequest {
-	cluster, self := &f.manager.config.Broker.Cluster, f.manager.config.Self
+func (f *fetcher) ask(ctx context.Context, request *kmsg.FetchRequest) (*kmsg.FetchResponse, error) {
+	unchanged, stopWatching := f.changes.UntilNext(ctx)
+	defer stopWatching()
+	wait := time.Duration(request.MaxWaitMillis) * time.Millisecond
+	ctx, cancel := context.WithTimeout(ctx, wait+max(f.manager.config.Broker.Cluster.MaxLag/2, time.Second))
+	defer cancel()
+	answer, err := f.client.Poll(ctx, unchanged, request)
+	if err != nil {
+		return nil, err
+	}
+	response := answer.(*kmsg.FetchResponse)
+	return response, kerr.ErrorForCode(response.ErrorCode)
+}
+
+// review takes in the partitions that have changed.
+func (f *fetcher) review(ctx context.Context) {
+	for _, p := range f.changes.Take() {
+		switch ref := p.replica.ref; {
+		case p.dropped.Load():
+			f.drop(p)
+			continue
+		case p.storing != nil:
+			f.finishIfDurable(ctx, p)
+		case !p.inSession:
+			f.partitions[ref] = p
+		}
+		f.markDue(p)
+	}
+}
+
+func (f *fetcher) drop(p *followed) {
+	p.watch.Stop()
+	f.forget(p)
+	delete(f.paused, p)
+	if ref := p.replica.ref; f.partitions[ref] == p {
+		delete(f.partitions, ref)
+	}
+}
+
+func (f *fetcher) markDue(p *followed) {
+	if !p.due {
+		p.due, f.due = true, append(f.due, p)
+	}
+}
+
+func (f *fetcher) forget(p *followed) {
+	if p.inSession {
+		p.inSession = false
+		f.inSession--
+		f.forgotten[p.replica.ref] = struct{}{}
+	}
+}
+
+// pause keeps a partition that has failed out of the session for a while.
+func (f *fetcher) pause(p *followed, now time.Time) {
+	if p.pauses == nil {
+		p.pauses = retry.Doubling(firstFetchRetry, lastFetchRetry)
+	}
+	f.paused[p] = now.Add(p.pauses.NextBackOff())
+	f.forget(p)
+}
+
+// request names what has changed since the last request.
+func (f *fetcher) request(now time.Time) *kmsg.FetchRequest {
+	self := f.manager.config.Self
 	q := kmsg.NewPtrFetchRequest()
 	q.Version, q.MinBytes, q.MaxBytes, q.SessionID, q.SessionEpoch = FollowerFetchVersion, 1, maxFetchBytes, f.session, f.sessionEpoch
 	q.ReplicaState.ID, q.ReplicaState.Epoch = self.ID, int64(self.Epoch)
 	if f.sessionEpoch == 0 {
-		f.sent = map[*Replica]position{}
+		for _, p := range f.partitions {
+			f.forget(p)
+			f.markDue(p)
+		}
+		clear(f.forgotten)
 	}
-	forget := func(r *Replica) {
-		if _, inSession := f.sent[r]; inSession {
-			delete(f.sent, r)
-			q.ForgottenTopics = append(q.ForgottenTopics, kmsg.FetchRequestForgottenTopic{TopicID: r.ref.Topic, Partitions: []int32{r.ref.Index}})
+	for p, until := range f.paused {
+		if !until.After(now) {
+			delete(f.paused, p)
+			f.markDue(p)
 		}
 	}
-	for r := range f.sent {
-		if _, ok := wanted[r]; !ok {
-			forget(r)
-		}
+	f.nameDue(q, now)
+	for ref := range f.forgotten {
+		q.ForgottenTopics = append(q.ForgottenTopics, kmsg.FetchRequestForgottenTopic{TopicID: ref.Topic, Partitions: []int32{ref.Index}})
 	}
-	maps.DeleteFunc(f.failed, func(r *Replica, _ setback) bool { _, ok := wanted[r]; return !ok })
-	wait := cluster.FetchWait
-	for r := range wanted {
-		at, ok := r.follower.position(f.leader.ID)
-		if !ok && !f.failed[r].until.After(now) {
-			f.fail(r, now)
-		}
-		if left := f.failed[r].until.Sub(now); left > 0 {
-			forget(r)
-			wait = min(wait, left)
-		} else if old, inSession := f.sent[r]; !inSession || old != at {
-			f.sent[r] = at
-			p := kmsg.NewFetchRequestTopicPartition()
-			p.Partition, p.PartitionMaxBytes = r.ref.Index, int32(cluster.FetchBytes)
-			p.CurrentLeaderEpoch, p.LastFetchedEpoch, p.LogStartOffset, p.FetchOffset = at.leaderEpoch, at.lastEpoch, at.start, at.end
-			q.Topics = append(q.Topics, kmsg.FetchRequestTopic{TopicID: r.ref.Topic, Partitions: []kmsg.FetchRequestTopicPartition{p}})
-		}
+	clear(f.forgotten)
+
+	wait := f.manager.config.Broker.Cluster.FetchWait
+	for _, until := range f.paused {
+		wait = min(wait, until.Sub(now))
 	}
 	q.MaxWaitMillis = int32(wait.Milliseconds()) + 1
 	return q
 }
 
-func (f *fetcher) fail(r *Replica, now time.Time) {
-	pauses := f.failed[r].pauses
-	if pauses == nil {
-		pauses = retry.Doubling(firstFetchRetry, lastFetchRetry)
+// nameDue adds the due partitions whose positions the session lacks.
+func (f *fetcher) nameDue(q *kmsg.FetchRequest, now time.Time) {
+	named := make([]kmsg.FetchRequestTopicPartition, 0, len(f.due)) // the topics share it
+	for _, p := range f.due {
+		p.due = false
+		if !f.reposition(p, now) {
+			continue
+		}
+		ref, entry := p.replica.ref, kmsg.NewFetchRequestTopicPartition()
+		entry.Partition, entry.PartitionMaxBytes = ref.Index, int32(f.manager.config.Broker.Cluster.FetchBytes)
+		entry.CurrentLeaderEpoch, entry.LastFetchedEpoch, entry.LogStartOffset, entry.FetchOffset = p.sent.leaderEpoch, p.sent.lastEpoch, p.sent.start, p.sent.end
+		named = append(named, entry)
+		if len(q.Topics) == 0 || q.Topics[len(q.Topics)-1].TopicID != ref.Topic {
+			q.Topics = append(q.Topics, kmsg.FetchRequestTopic{TopicID: ref.Topic})
+		}
+		topic := &q.Topics[len(q.Topics)-1]
+		topic.Partitions = named[len(named)-1-len(topic.Partitions):]
 	}
-	f.failed[r] = setback{pauses, now.Add(pauses.NextBackOff())}
+	clear(f.due)
+	f.due = f.due[:0]
 }
 
-// distribute has the replicas store their shares side by side, so that their syncs overlap.
-func (f *fetcher) distribute(ctx context.Context, response *kmsg.FetchResponse) {
-	type share struct {
-		replica *Replica
-		got     *kmsg.FetchResponseTopicPartition
-		err     error
+// reposition decides whether a partition is in the session, and reports whether it has a new position there.
+func (f *fetcher) reposition(p *followed, now time.Time) (moved bool) {
+	if _, paused := f.paused[p]; paused || p.storing != nil || p.dropped.Load() {
+		f.forget(p)
+		return false
 	}
-	var shares []*share
-	var work errgroup.Group
-	work.SetLimit(concurrentSyncs)
-	for _, topic := range response.Topics {
-		for i := range topic.Partitions {
-			p := &share{replica: f.manager.Replica(topic.TopicID, topic.Partitions[i].Partition), got: &topic.Partitions[i]}
-			if at, asked := f.sent[p.replica]; asked {
-				shares = append(shares, p)
-				work.Go(func() error { p.err = p.replica.follower.take(ctx, at, p.got); return nil })
-			}
-		}
+	at, ok := p.replica.follower.position(f.leader.ID, &p.watch)
+	// A request cannot both forget a partition and name it, as it would for a replica that has left and come back.
+	if _, leaving := f.forgotten[p.replica.ref]; leaving || !ok {
+		f.pause(p, now)
+		return false
 	}
-	_ = work.Wait() // each share has its own error
-	for _, p := range shares {
-		if p.err == nil {
-			delete(f.failed, p.replica)
-		} else {
-			f.fail(p.replica, time.Now())
-		}
+	moved = !p.inSession || p.sent != at
+	if !p.inSession {
+		f.inSession++
 	}
+	p.inSession, p.sent = true, at
+	return moved
 }

@@ -37,6 +37,7 @@ type follower struct {
 	// restored from a backup or lost unsynced records. A start sets it, and [Replica.assign] clears
 	// it once the replica is in the ISR. The replica's mu guards it.
 	wentBack bool
+	fetcher  *fetcher // nil unless the replica follows; only [Manager.Apply] uses it
 }
 
 // A position is where a follower fetches from.
@@ -49,11 +50,12 @@ var errMovedOn = kerrors.Refuse(kerr.FencedLeaderEpoch, "the replica has moved o
 
 var errElectable = fmt.Errorf("%w: the leader lacks committed records, and this replica could still be elected for having them", record.ErrCorrupt)
 
-// position reports false while the replica cannot follow that leader.
-func (f *follower) position(leader int32) (position, bool) {
+// position reports false while the replica cannot follow that leader. It sets the watch.
+func (f *follower) position(leader int32, watch *Watch) (position, bool) {
 	r := f.r
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	watch.set(r, nil)
 	at := position{r.isr.Role.LeaderEpoch, AnyEpoch, r.logStart(), r.next}
 	if at.start < at.end {
 		at.lastEpoch = r.epochs.below(r.next).latest()
@@ -69,45 +71,70 @@ func (f *follower) isAt(at position) bool {
 	return r.fault == nil && !r.mustOpen() && r.files.jobs == 0 && r.isr.Role.LeaderEpoch == at.leaderEpoch && r.next == at.end
 }
 
-// take acts on the leader's answer to a fetch from a position.
-func (f *follower) take(ctx context.Context, at position, got *kmsg.FetchResponseTopicPartition) error {
+// copying is what is left to do of a leader's answer once its batches are in the log's queue.
+// The zero value has nothing left.
+type copying struct {
+	follower *follower
+	at       position // with the log end offset after the batches
+	batches  Pending  // zero if there were none
+	leaders  Marks
+}
+
+// onlyAwaitsLog reports whether there are batches, and finish will not block once the log has stored them.
+func (c *copying) onlyAwaitsLog() bool {
+	return c.batches.replica != nil && c.batches.flushed == nil && c.leaders.Start <= c.batches.LogStart
+}
+
+// finish waits until the batches are as safe as the settings ask, and takes the leader's offsets.
+func (c *copying) finish(ctx context.Context) error {
+	if c.follower == nil {
+		return nil
+	}
+	if c.batches.replica != nil {
+		if err := c.batches.Wait(ctx); err != nil {
+			return err
+		}
+	}
+	return c.follower.takeOffsets(c.at, c.leaders)
+}
+
+// take acts on the leader's answer to a fetch from a position. It keeps none of the answer's bytes.
+func (f *follower) take(at position, got *kmsg.FetchResponseTopicPartition) (copying, error) {
 	r := f.r
 	r.mu.Lock()
 	current := f.isAt(at)
 	r.mu.Unlock()
 	switch err := kerr.ErrorForCode(got.ErrorCode); {
 	case !current:
-		return errMovedOn
+		return copying{}, errMovedOn
 	case errors.Is(err, kerr.OffsetOutOfRange) && got.LogStartOffset > at.end:
-		return f.truncate(at, got.LogStartOffset)
+		return copying{}, f.truncate(at, got.LogStartOffset)
 	case err != nil:
-		return err
+		return copying{}, err
 	case got.DivergingEpoch.EndOffset >= 0:
-		return f.truncate(at, f.lastShared(EpochEnd{got.DivergingEpoch.Epoch, got.DivergingEpoch.EndOffset}))
+		return copying{}, f.truncate(at, f.lastShared(EpochEnd{got.DivergingEpoch.Epoch, got.DivergingEpoch.EndOffset}))
 	}
 	batches, err := splitBatches(got.RecordBatches, at)
 	if err != nil {
 		r.manager.warnSeldom(r.logger, "the leader sent damaged records", err)
-		return err
+		return copying{}, err
 	}
-	if err := f.startOverIfCompacted(at, batches); err != nil {
-		return err
+	c := copying{follower: f, at: at, leaders: Marks{got.LogStartOffset, got.LastStableOffset, got.HighWatermark}}
+	if err := f.startOverIfCompacted(at, batches); err != nil || len(batches) == 0 {
+		return c, err
 	}
 	// This log ends inside the leader's first batch. That happens when it was started again at the
 	// leader's log start offset, which DeleteRecords can put in the middle of a batch.
-	if len(batches) > 0 && batches[0].BaseOffset() < at.end {
+	if batches[0].BaseOffset() < at.end {
 		if err := f.truncate(at, batches[0].BaseOffset()); err != nil {
-			return err
+			return copying{}, err
 		}
 		at.end = batches[0].BaseOffset()
 	}
-	if len(batches) > 0 {
-		r.healer.watchForGaps(at, batches) // a healing replica keeps its old segments if the leader's log has gaps too
-		if at.end, err = f.copy(ctx, at, batches); err != nil {
-			return err
-		}
-	}
-	return f.takeOffsets(at, got)
+	r.healer.watchForGaps(at, batches) // a healing replica keeps its old segments if the leader's log has gaps too
+	c.batches, err = f.copy(at, batches)
+	c.at.end = c.batches.last + 1
+	return c, err
 }
 
 // lastShared returns the offset up to which this log can match the leader's, given a
@@ -150,8 +177,8 @@ func splitBatches(data []byte, at position) (batches []record.Batch, _ error) {
 	return batches, nil
 }
 
-// copy stores batches, and returns the new log end offset once they are as safe as the settings ask.
-func (f *follower) copy(ctx context.Context, at position, batches []record.Batch) (end int64, _ error) {
+// copy puts batches in the log's queue.
+func (f *follower) copy(at position, batches []record.Batch) (Pending, error) {
 	r := f.r
 	p := Pending{replica: r, last: batches[len(batches)-1].LastOffset()}
 	err := r.use(func(log *openLog) error {
@@ -164,6 +191,7 @@ func (f *follower) copy(ctx context.Context, at position, batches []record.Batch
 		if !current {
 			return errMovedOn
 		}
+		p.LogStart = log.StartOffset()
 		now := time.Now()
 		for _, batch := range batches {
 			_, flushed, err := r.writer.store(log, batch, true, now) // at the leader's offsets
@@ -174,23 +202,20 @@ func (f *follower) copy(ctx context.Context, at position, batches []record.Batch
 		}
 		return nil
 	})
-	if err == nil {
-		err = p.Wait(ctx)
-	}
-	return p.last + 1, err
+	return p, err
 }
 
 // takeOffsets takes the leader's high watermark and log start offset, from an answer that did not diverge.
-func (f *follower) takeOffsets(at position, got *kmsg.FetchResponseTopicPartition) error {
+func (f *follower) takeOffsets(at position, leaders Marks) error {
 	r := f.r
 	r.mu.Lock()
 	if !f.isAt(at) {
 		r.mu.Unlock()
 		return errMovedOn
 	}
-	r.isr.Follow(got.HighWatermark, got.LastStableOffset, r.durableEnd())
-	r.producers.Committed(r.isr.HighWatermark)
-	start := min(got.LogStartOffset, r.isr.HighWatermark)
+	r.isr.Follow(leaders.HighWatermark, leaders.LastStable, r.durableEnd())
+	r.noteHighWatermark()
+	start := min(leaders.Start, r.isr.HighWatermark)
 	moves := start > r.logStart()
 	r.mu.Unlock()
 	if !moves {

@@ -183,7 +183,7 @@ func (f *logFiles) openChecked(role *metadata.Partition, s partition.Settings, m
 	log, err = r.manager.config.Data.Logs().Open(r.name, partition.Options{
 		FS: withoutEpochFile{r.dir.FS}, Logger: r.manager.config.Logger, NoRecordCheck: true,
 		SegmentBytes: s.SegmentBytes, SegmentAge: s.SegmentAge, NoSync: s.NoSync, Retention: s.Retention, CleanInterval: s.CleanInterval,
-		ExpiryGrace: r.manager.config.Broker.RetentionCheck, OnAppend: r.onDurable,
+		ExpiryGrace: r.manager.config.Broker.RetentionCheck, OnAppend: r.onDurable, OnExpire: r.onStartMoved,
 		OnError: func(err error) {
 			<-loaded
 			f.onError(log, err, func(current *openLog) bool { return current.Log == log })

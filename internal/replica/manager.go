@@ -66,6 +66,7 @@ type Manager struct {
 	created           createdDirs
 	attention         attention
 	watermarks        atomic.Pointer[map[string]int64] // as last saved
+	watermarksMoved   atomic.Bool                      // since then
 	turnedAway        turnedAway
 	highestProducerID atomic.Int64
 

@@ -148,7 +148,9 @@ func (r *Replica) DeleteBefore(ctx context.Context, offset int64) (int64, error)
 	case offset < 0 || offset > marks.HighWatermark:
 		return none, kerrors.Refuse(kerr.OffsetOutOfRange, "offset %d is not from 0 to the high watermark, %d", offset, marks.HighWatermark)
 	case offset > marks.Start:
-		if err := r.files.deleteBefore(offset); err != nil {
+		err := r.files.deleteBefore(offset)
+		r.onStartMoved()
+		if err != nil {
 			return none, err
 		}
 	}

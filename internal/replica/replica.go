@@ -154,7 +154,22 @@ func (r *Replica) retire(reason error) {
 // advance raises the high watermark if it can, and wakes whoever waits for a change. It needs mu.
 func (r *Replica) advance(durableEnd int64) {
 	r.isr.Advance(durableEnd)
+	r.noteHighWatermark()
+	r.waiters.wake()
+}
+
+// noteHighWatermark follows whatever may have moved the high watermark. It needs mu.
+func (r *Replica) noteHighWatermark() {
 	r.producers.Committed(r.isr.HighWatermark)
+	if moved := &r.manager.watermarksMoved; r.isr.Replicated() && !moved.Load() {
+		moved.Store(true)
+	}
+}
+
+// onStartMoved has fetch sessions pass on a new log start offset.
+func (r *Replica) onStartMoved() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	r.waiters.wake()
 }
 

@@ -76,6 +76,7 @@ func (q *requests) add(r *Replica, image *metadata.Image, now time.Time) {
 	if offline {
 		return
 	}
+	r.waiters.countIdleFetches()
 	log := isr.Log{End: r.durableEnd(), EpochStart: r.epochStart()}
 	if change := r.isr.Propose(image, log, r.manager.config.Broker.Cluster.MaxLag, now); change != nil {
 		q.changes.Changes = append(q.changes.Changes, *change)

@@ -9,56 +9,12 @@ import (
 	"github.com/kauri/kauri/internal/kafka/kerrors"
 )
 
-// waiters are the requests that wait for a replica's offsets or role to change. The replica's mu guards them.
-type waiters struct {
-	changed  chan struct{} // closed at the next change; nil while nobody waits for it
-	watchers map[Watcher]struct{}
-}
-
-func (w *waiters) nextChange() <-chan struct{} {
-	if w.changed == nil {
-		w.changed = make(chan struct{})
-	}
-	return w.changed
-}
-
-func (w *waiters) wake() {
-	if w.changed != nil {
-		close(w.changed)
-		w.changed = nil
-	}
-	for watcher := range w.watchers {
-		signal(watcher)
-	}
-}
-
 // signal leaves a signal in a channel of one slot, unless one is already there.
 func signal(c chan<- struct{}) {
 	select {
 	case c <- struct{}{}:
 	default:
 	}
-}
-
-// A Watcher lets one fetch wait for many replicas. It is signalled when the fetch might
-// get another answer, and needs room for one signal.
-type Watcher chan struct{}
-
-// Watch has a replica signal w until [Watcher.Unwatch].
-func (w Watcher) Watch(r *Replica) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.waiters.watchers == nil {
-		r.waiters.watchers = map[Watcher]struct{}{}
-	}
-	r.waiters.watchers[w] = struct{}{}
-}
-
-// Unwatch ends a Watch.
-func (w Watcher) Unwatch(r *Replica) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	delete(r.waiters.watchers, w)
 }
 
 // Pending is a batch that has its offsets, and may not be durable or committed yet.
@@ -107,18 +63,40 @@ func (p *Pending) poll() (changed <-chan struct{}, durable bool, err error) {
 	r := p.replica
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	over, durable, err := p.outcome()
+	if over {
+		return nil, durable, err
+	}
+	return r.waiters.nextChange(), durable, nil
+}
+
+// overElseWatch reports whether the wait for the log and the followers is over. If it is not, it sets a watch.
+func (p *Pending) overElseWatch(watch *Watch) bool {
+	r := p.replica
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	over, _, _ := p.outcome()
+	if !over {
+		watch.set(r, nil)
+	}
+	return over
+}
+
+// outcome needs mu.
+func (p *Pending) outcome() (over, durable bool, err error) {
+	r := p.replica
 	durable = r.durableEnd() > p.last
 	switch {
 	case r.fault != nil:
-		return nil, durable, r.fault
+		return true, durable, r.fault
 	case r.term != p.term:
-		return nil, durable, errNotLeader
+		return true, durable, errNotLeader
 	case durable && (!p.allReplicas || r.isr.HighWatermark > p.last):
-		return nil, durable, nil
+		return true, durable, nil
 	case durable && r.isr.UnderMinISR():
-		return nil, durable, kerrors.Refuse(kerr.NotEnoughReplicasAfterAppend, "the batch is in the log, but too few replicas are now in sync")
+		return true, durable, kerrors.Refuse(kerr.NotEnoughReplicasAfterAppend, "the batch is in the log, but too few replicas are now in sync")
 	}
-	return r.waiters.nextChange(), durable, nil
+	return false, durable, nil
 }
 
 // Committed waits until all that the leader has now is committed.

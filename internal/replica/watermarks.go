@@ -32,7 +32,10 @@ func readWatermarks(dir manifest.Dir) (saved map[string]int64) {
 
 // saveWatermarks stores the high watermarks of the partitions that have other replicas. Calls must not overlap.
 func (m *Manager) saveWatermarks() {
-	now := map[string]int64{}
+	if !m.watermarksMoved.Swap(false) {
+		return
+	}
+	now := make(map[string]int64, len(*m.watermarks.Load()))
 	for r := range m.replicas() {
 		r.mu.Lock()
 		if r.isr.Replicated() && r.isr.HighWatermark > 0 {
@@ -48,6 +51,7 @@ func (m *Manager) saveWatermarks() {
 		err = m.config.Data.Root().Replace(watermarksName, manifest.Seal(watermarksMagic, body))
 	}
 	if err != nil {
+		m.watermarksMoved.Store(true)
 		m.warnSeldom(m.config.Logger, "could not save the high watermarks", err)
 		return
 	}

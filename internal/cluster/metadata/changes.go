@@ -68,7 +68,7 @@ func (m *Image) mayDiffer(was *Image) (ids []ID) {
 
 // SharesACLs reports whether no command has changed the ACLs since an earlier image.
 func (m *Image) SharesACLs(was *Image) bool {
-	return len(m.ACLs) == len(was.ACLs) && (len(m.ACLs) == 0 || &m.ACLs[0] == &was.ACLs[0])
+	return m.ACLs.Is(was.ACLs)
 }
 
 // Partitions yields the partitions that are new or have changed, of a topic that exists.

@@ -30,7 +30,9 @@ type API struct {
 	maxBytes int
 	// pipelined lets a request begin while earlier pipelined requests are unanswered.
 	pipelined bool
-	begin     func(*Call, kmsg.Request) Wait
+	// yielding ends a request's wait when the next request arrives.
+	yielding bool
+	begin    func(*Call, kmsg.Request) Wait
 }
 
 // A Call tells a handler who is asking.
@@ -90,5 +92,12 @@ func (a API) UpTo(maxBytes int) API {
 // client has gone.
 func (a API) Pipelined() API {
 	a.pipelined = true
+	return a
+}
+
+// Yielding returns an API whose second step's context also ends when the connection's next request
+// arrives. A client can then cut a long poll short without losing its answer; see [Client.Poll].
+func (a API) Yielding() API {
+	a.yielding = true
 	return a
 }

@@ -5,7 +5,8 @@ import (
 	"sync"
 )
 
-const minBufferShift, maxBufferShift = 12, 22
+// The largest buffer holds the response to a follower's fetch.
+const minBufferShift, maxBufferShift = 12, 24
 
 // buffers has a pool for each power of two, so that an idle connection need keep no buffer.
 var buffers [maxBufferShift + 1]sync.Pool

@@ -59,7 +59,7 @@ const (
 
 var errRefused = errors.New("refused")
 
-// A conn is one client's connection. Only the reader uses in and pipelining.
+// A conn is one client's connection. Only the reader uses in, pipelining and endWait.
 type conn struct {
 	socket
 	in   *bufio.Reader
@@ -69,6 +69,8 @@ type conn struct {
 	unanswered atomic.Int32          // the jobs that are queued or with the responder
 	answering  sync.WaitGroup        // counts the same, to be waited for
 	pipelining bool                  // the unanswered requests are of a pipelined API
+	waits      context.Context       // ends when the reader stops
+	endWait    context.CancelFunc    // of the last request, if its API is yielding
 	failure    atomic.Pointer[error] // why the responder has stopped writing
 }
 
@@ -76,6 +78,7 @@ type conn struct {
 type job struct {
 	head
 	wait      Wait
+	waitUntil context.Context
 	pipelined bool
 	held      int64 // of the budget
 	began     time.Time
@@ -98,8 +101,9 @@ func (c *conn) serve() {
 	defer context.AfterFunc(s.stopping, func() { _ = c.SetReadDeadline(time.Now()) })()
 
 	waits, cancelWaits := context.WithCancel(s.stopping)
+	c.waits = waits
 	var responder sync.WaitGroup
-	responder.Go(func() { c.respond(waits) })
+	responder.Go(c.respond)
 	var err error
 	for err == nil {
 		err = c.receive()
@@ -153,12 +157,21 @@ func (c *conn) receive() error {
 	case h.size > api.maxBytes:
 		return fmt.Errorf("%w: a %s request has %d bytes, and the limit is %d", errRefused, kmsg.NameForKey(h.key), h.size, api.maxBytes)
 	}
+	if c.endWait != nil {
+		c.endWait()
+		c.endWait = nil
+	}
 	if !api.pipelined || !c.pipelining {
 		c.answering.Wait()
 	}
 	c.pipelining = api.pipelined
 
-	j := &job{head: h, pipelined: api.pipelined, began: time.Now()}
+	j := &job{head: h, pipelined: api.pipelined, began: time.Now(), waitUntil: c.waits}
+	if api.pipelined {
+		j.waitUntil = c.server.stopped
+	} else if api.yielding {
+		j.waitUntil, c.endWait = context.WithCancel(c.waits)
+	}
 	f, start := c.openFrame(j)
 	if h.key != int16(kmsg.Produce) {
 		start = f.extend(start, h.size) // only a Produce is decoded as it arrives
@@ -287,13 +300,9 @@ func (c *conn) fill(b []byte) error {
 }
 
 // respond is the responder. It finishes every job, even once no reply can be sent.
-func (c *conn) respond(waits context.Context) {
+func (c *conn) respond() {
 	for j := range c.jobs {
-		ctx := waits
-		if j.pipelined {
-			ctx = c.server.stopped
-		}
-		reply := j.wait(ctx)
+		reply := j.wait(j.waitUntil)
 		c.give(j.held)
 		if c.failure.Load() == nil {
 			if err := c.write(j.head, reply); err != nil {

@@ -175,7 +175,8 @@ func (s *State) CheckFollower(from metadata.Incarnation, leaderEpoch int32) erro
 
 // Effects are what the leader has to do about a follower's fetch.
 type Effects struct {
-	// Moved says that the high watermark or the follower's log start offset has changed.
+	// Moved says that the high watermark, the follower's log start offset or
+	// [State.ReplicatedEverywhere] may have changed.
 	Moved bool
 	// MayJoin says that [State.Propose] may now add the follower to the ISR.
 	MayJoin bool
@@ -199,12 +200,36 @@ func (s *State) Fetched(from metadata.Incarnation, logStart, logEnd int64, log L
 	} else {
 		f.stuck = 0
 	}
-	startMoved := f.logStart != logStart
+	moved := f.logStart != logStart || f.logEnd != logEnd && min(f.logEnd, logEnd) < s.HighWatermark
 	f.logStart, f.logEnd, f.brokerEpoch, f.fetched, f.leaderEnd = logStart, logEnd, from.Epoch, now, log.End
 	return Effects{
-		Moved:   s.Advance(log.End) || startMoved,
-		MayJoin: !s.mayBeInISR(from.ID) && s.hasAllCommitted(f, log) && !slices.Contains(s.Role.Offline, from.ID),
+		Moved:   s.Advance(log.End) || moved,
+		MayJoin: s.mayJoin(from.ID, log),
 		Stuck:   f.stuck == stuckFetches,
+	}
+}
+
+func (s *State) mayJoin(id int32, log Log) bool {
+	return !s.mayBeInISR(id) && s.hasAllCommitted(s.followers[id], log) && !slices.Contains(s.Role.Offline, id)
+}
+
+// Idle reports whether a fetch that has passed [State.CheckFollower] only repeats one that found the follower
+// with the whole log. Until the log or the role changes, such fetches can be left to [State.FetchedAgain].
+func (s *State) Idle(from metadata.Incarnation, logStart, logEnd int64, log Log) bool {
+	f := s.followers[from.ID]
+	repeats := f.brokerEpoch == from.Epoch && f.logStart == logStart && f.logEnd == logEnd && f.leaderEnd == log.End
+	return repeats && logEnd >= log.End && !s.mayJoin(from.ID, log)
+}
+
+// FetchedAgain stands for any number of idle fetches, of which the last came at the given time.
+func (s *State) FetchedAgain(from metadata.Incarnation, at time.Time) {
+	f := s.followers[from.ID]
+	if f == nil || f.brokerEpoch != from.Epoch || f.logEnd < f.leaderEnd || !at.After(f.fetched) {
+		return
+	}
+	f.fetched = at
+	if at.After(f.caughtUp) {
+		f.caughtUp = at
 	}
 }
 

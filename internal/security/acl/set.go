@@ -11,6 +11,11 @@ import (
 // A Set is rules without duplicates, sorted by resource type and then name. It is immutable.
 type Set []Rule
 
+// Is reports, without comparing rules, whether two sets are copies of one. Sets that were made apart differ, unless empty.
+func (s Set) Is(other Set) bool {
+	return len(s) == len(other) && (len(s) == 0 || &s[0] == &other[0])
+}
+
 // With returns the set with some rules removed, and then others added.
 func (s Set) With(added, removed []Rule) Set {
 	gone := make(map[Rule]bool, len(removed))
