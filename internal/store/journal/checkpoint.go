@@ -20,6 +20,10 @@ import (
 // system bounds the threads that they take, and may let them share their syncs.
 const maxAtOnce = 256
 
+// leisurePerLog is the time between checkpoints, for each log, below which they are not paced. Single
+// syncs would then keep the disk busy for much of the time, and shared ones cost far less.
+const leisurePerLog = 4 * time.Millisecond
+
 func byName(a, b *Member) int { return strings.Compare(a.account.name, b.account.name) }
 
 func (m *Member) token() uint64 {
@@ -86,15 +90,20 @@ func (k *keeper) needingRing() (needing []*account) {
 func (k *keeper) checkpoint() error {
 	j := k.journal
 	var members []*Member
+	var period time.Duration
 	k.locked(func() {
-		k.lastCheckpoint = time.Now()
+		period, k.lastCheckpoint = time.Since(k.lastCheckpoint), time.Now()
 		for _, a := range k.needingRing() {
 			if m := j.members[a.name]; m != nil {
 				members = append(members, m)
 			}
 		}
 	})
-	k.each(len(members), k.paced, func(i int) {
+	width := k.paced
+	if period < time.Duration(len(members))*leisurePerLog {
+		width = k.widest
+	}
+	k.each(len(members), width, func(i int) {
 		if m := members[i]; m.log.SyncSegment() != nil {
 			k.locked(m.stopEntries)
 		}

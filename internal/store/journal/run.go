@@ -10,6 +10,7 @@ package journal
 
 import (
 	"errors"
+	"runtime"
 	"sync"
 	"time"
 
@@ -116,6 +117,11 @@ func (r *run) drain() {
 	r.journal.mu.Lock()
 	defer r.journal.mu.Unlock()
 	for r.pending != nil {
+		// Let the logs that are ready to run join this frame. With idle processors that takes no
+		// time, and with busy ones it spares them many small writes.
+		r.journal.mu.Unlock()
+		runtime.Gosched()
+		r.journal.mu.Lock()
 		r.flush()
 	}
 	r.stopFlushing()
