@@ -28,7 +28,7 @@ func inLoops(t *testing.T, p99 string, steps []func() (time.Duration, error)) fi
 	began := time.Now()
 	for _, step := range steps {
 		clients.Go(func() {
-			for time.Since(began) < turnTime {
+			for time.Since(began) < *turnTime {
 				took, err := step()
 				if err != nil {
 					t.Error(err)
@@ -46,7 +46,7 @@ func inLoops(t *testing.T, p99 string, steps []func() (time.Duration, error)) fi
 
 func committing(clients int) work {
 	name := fmt.Sprintf("Offset commits, %d client(s) of one group", clients)
-	return work{section: "coordinators", name: name, nodes: 1, setUp: func(t *testing.T, s *system) func() figures {
+	return work{section: "coordinators", name: name, nodes: 1, length: turnTime.String(), setUp: func(t *testing.T, s *system) func() figures {
 		topic, ctx := s.createTopic(t, clients, true), bounded(t)
 		var steps []func() (time.Duration, error)
 		for partition := range int32(clients) {

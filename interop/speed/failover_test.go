@@ -33,6 +33,18 @@ func (s *system) awaitPreferredLeaders(t *testing.T, admin *kadm.Client, topic s
 	s.awaitQuiet(t)
 }
 
+// handOver makes a node the leader of a topic's first partition.
+func (s *system) handOver(t *testing.T, admin *kadm.Client, topic string, leader int32) {
+	var move kadm.AlterPartitionAssignmentsReq
+	move.Assign(topic, 0, []int32{leader, leader%3 + 1, (leader+1)%3 + 1})
+	moved, err := admin.AlterPartitionAssignments(bounded(t), move)
+	must(t, err)
+	must(t, moved.Error())
+	for ctx := bounded(t); s.awaitInSync(t, topic)[0].Leader != leader; s.awaitPreferredLeaders(t, admin, topic) {
+		must(t, ctx.Err())
+	}
+}
+
 // failing signals a node while records go round all partitions, and gives the longest wait for an
 // acknowledgement. Both brokers have their defaults. The client gives a silent broker 0.6 s.
 func failing(name string, signal syscall.Signal, partitions int, controller bool) work {
@@ -47,6 +59,9 @@ func failing(name string, signal syscall.Signal, partitions int, controller bool
 				id = id%3 + 1
 			}
 			victim := s.nodes[id-1]
+			if partitions == 1 {
+				s.handOver(t, kadm.NewClient(client), st.topic, id)
+			}
 			// The client's request for metadata may queue behind a dozen greetings to a paused broker, each of which takes the overhead.
 			// Once Kafka's short listen queue is full, each takes the dial's timeout instead.
 			const greeting = 100 * time.Millisecond

@@ -10,7 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -23,15 +23,27 @@ import (
 	"github.com/kauri/kauri/interop/kafka"
 )
 
+// The names of the systems that take turns.
+const (
+	thisBuild  = "kauri"
+	otherBuild = "other"
+	realKafka  = "Kafka"
+)
+
 // A system is kauri or Kafka, on one node or several. It syncs, unless a topic says otherwise.
 type system struct {
 	name     string
+	binary   string        // of kauri
 	nodes    []*node       // the first has the id 1
 	firstAck time.Duration // from the start of the processes, on new directories
+	loadedAt time.Time     // when it last took records
+	// disposable means that the system ends with the work, so its topics need no deleting.
+	disposable bool
 }
 
 type node struct {
 	address, peer, dir string
+	metrics            string // where it serves profiles, if it does
 	command            []string
 	process            *exec.Cmd
 }
@@ -55,15 +67,21 @@ func newSystem(t *testing.T, name string, nodes int) (s *system, voters string) 
 	return s, voters[1:]
 }
 
-// startKauri puts wrapper before each command.
-func startKauri(t *testing.T, nodes int, wrapper ...string) *system {
-	s, voters := newSystem(t, "kauri", nodes)
-	binary := filepath.Join(t.TempDir(), "kauri")
+func buildKauri(t *testing.T) (binary string) {
+	binary = filepath.Join(t.TempDir(), "kauri")
 	run(t, "go", "build", "-C", "../..", "-o", binary, "./cmd/kauri")
+	return binary
+}
+
+// startKauri puts wrapper before each command.
+func startKauri(t *testing.T, name, binary string, nodes int, wrapper ...string) *system {
+	s, voters := newSystem(t, name, nodes)
+	s.binary = binary
 	for i, n := range s.nodes {
-		n.command = append(wrapper, binary, "serve", "--data-dir", n.dir, "--listen", n.address, "--set", "group.initial.rebalance.delay.ms=0")
-		if *profiles > 0 && wrapper == nil {
-			n.command = append(n.command, "--pprof", "--metrics", fmt.Sprint("127.0.0.1:", *profiles+i))
+		n.command = slices.Concat(wrapper, []string{binary, "serve", "--data-dir", n.dir, "--listen", n.address, "--set", "group.initial.rebalance.delay.ms=0"})
+		if *profiles != "" {
+			n.metrics = peertest.FreeAddress(t)
+			n.command = append(n.command, "--pprof", "--metrics", n.metrics)
 		}
 		if nodes > 1 {
 			n.command = append(n.command, "--node-id", fmt.Sprint(i+1), "--controllers", voters)
@@ -72,11 +90,30 @@ func startKauri(t *testing.T, nodes int, wrapper ...string) *system {
 	return s.launch(t)
 }
 
+// startAnother starts new nodes of the same build of kauri, for one work alone.
+func (s *system) startAnother(t *testing.T, nodes int, wrapper ...string) *system {
+	another := startKauri(t, s.name, s.binary, nodes, wrapper...)
+	another.disposable = true
+	return another
+}
+
+// fewDescriptors is a wrapper for a node's command.
+var fewDescriptors = []string{"sh", "-c", `ulimit -n 4096 && exec "$@"`, "sh"}
+
+// kafkaVersion is that of the jars in use.
+func kafkaVersion(t *testing.T) string {
+	found, err := filepath.Glob(filepath.Join(os.Getenv("KAFKA_LIBS"), "kafka-clients-*.jar"))
+	if err != nil || len(found) != 1 {
+		t.Fatal("KAFKA_LIBS does not hold one release of Kafka; unset it and use interop/run")
+	}
+	return strings.TrimSuffix(strings.TrimPrefix(filepath.Base(found[0]), "kafka-clients-"), ".jar")
+}
+
 func jars() string { return filepath.Join(os.Getenv("KAFKA_LIBS"), "*") }
 
 // startKafka uses the heap and collector of Kafka's own start script.
 func startKafka(t *testing.T, nodes int) *system {
-	s, voters := newSystem(t, "Kafka", nodes)
+	s, voters := newSystem(t, realKafka, nodes)
 	for i, n := range s.nodes {
 		config := filepath.Join(t.TempDir(), "server.properties")
 		must(t, os.WriteFile(config, fmt.Appendf(nil, `process.roles=broker,controller
@@ -158,34 +195,6 @@ func (s *system) client(t *testing.T, opts ...kgo.Opt) *kgo.Client {
 	}, opts...)...)
 	must(t, err)
 	return c
-}
-
-// sum adds up a field of a file in /proc, over the nodes.
-func (s *system) sum(t *testing.T, file string, field int) (sum float64) {
-	for _, n := range s.nodes {
-		data, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", n.process.Process.Pid, file))
-		must(t, err)
-		value, err := strconv.ParseFloat(strings.Fields(string(data))[field], 64)
-		must(t, err)
-		sum += value
-	}
-	return sum
-}
-
-// residentMiB is the mean of the nodes.
-func (s *system) residentMiB(t *testing.T) float64 {
-	return s.sum(t, "statm", 1) * float64(os.Getpagesize()) / (1 << 20) / float64(len(s.nodes))
-}
-
-// cpuSeconds is the user and system time of all nodes, which /proc counts in hundredths.
-func (s *system) cpuSeconds(t *testing.T) float64 {
-	return (s.sum(t, "stat", 13) + s.sum(t, "stat", 14)) / 100
-}
-
-func ownCPUSeconds(t *testing.T) float64 {
-	var usage syscall.Rusage
-	must(t, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
-	return float64(usage.Utime.Nano()+usage.Stime.Nano()) / 1e9
 }
 
 // dropCache makes the kernel forget the records, though a hypervisor may still have them.

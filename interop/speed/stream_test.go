@@ -46,7 +46,7 @@ type stream struct {
 
 func newStream(t *testing.T, s *system, shape shape, mode syncMode) *stream {
 	st := &stream{shape: shape, t: t, system: s, value: make([]byte, shape.size)}
-	st.topic = s.createTopic(t, shape.partitions, mode == bothSync || mode == defaults && s.name == "kauri")
+	st.topic = s.createTopic(t, shape.partitions, mode == bothSync || mode == defaults && s.name != realKafka)
 	_, _ = rand.Read(st.value)
 	for i := range uint64(shape.partitions) {
 		st.next = append(st.next, i)
@@ -64,6 +64,7 @@ func (st *stream) producer(opts ...kgo.Opt) *kgo.Client {
 		st.send(producer)
 	}
 	must(st.t, producer.Flush(bounded(st.t)))
+	st.system.loadedAt = time.Now()
 	return producer
 }
 
@@ -83,10 +84,10 @@ func (st *stream) acknowledged(_ *kgo.Record, err error) {
 	}
 }
 
-// flood sends as fast as it can for a turn, and returns how many.
-func (st *stream) flood(producer *kgo.Client) float64 {
+// flood sends as fast as it can for a time, and returns how many.
+func (st *stream) flood(producer *kgo.Client, length time.Duration) float64 {
 	first := st.sent
-	for began := time.Now(); time.Since(began) < turnTime; {
+	for began := time.Now(); time.Since(began) < length; {
 		for range 100 {
 			st.send(producer)
 		}
@@ -156,18 +157,50 @@ func (st *stream) elections() (count float64) {
 	return count
 }
 
+// leadIn is the load before a turn's clock starts, so that the turn measures a steady state.
+func leadIn() time.Duration { return min(time.Second, *turnTime) }
+
+func afterLeadIn(length, leadIn time.Duration) string {
+	return fmt.Sprintf("%v, after %v of the same load", length, leadIn)
+}
+
+// atFullLoad is one turn of a producer. flood returns how many records it has had acknowledged.
+func (st *stream) atFullLoad(flood func(time.Duration) (records float64)) figures {
+	f := figures{}
+	st.metered(f, func() (records float64) {
+		untimed := flood(leadIn())
+		defer st.system.profile(st.t, *turnTime)()
+		st.timed(f, "produced", func() float64 {
+			records = flood(*turnTime)
+			return records
+		})
+		return untimed + records
+	})
+	f["resident MiB"] = st.system.residentMiB(st.t)
+	if st.replicas > 1 {
+		f["elections"] = st.elections()
+	}
+	return f
+}
+
+// metered adds the bytes that reach the disk for each byte of the values that are produced. What a
+// broker has left in the page cache is flushed, and counts too.
+func (st *stream) metered(f figures, produce func() (records float64)) {
+	before, known := st.system.diskBytesWritten(st.t)
+	records := produce()
+	st.system.loadedAt = time.Now()
+	if after, _ := st.system.diskBytesWritten(st.t); known {
+		f["disk bytes a byte"] = (after - before) / (records * float64(st.size))
+	}
+}
+
 func streaming(shape shape, mode syncMode) work {
-	return work{section: string(mode), name: shape.String(), nodes: shape.replicas, setUp: func(t *testing.T, s *system) func() figures {
+	return work{section: string(mode), name: shape.String(), nodes: shape.replicas, length: afterLeadIn(*turnTime, leadIn()), setUp: func(t *testing.T, s *system) func() figures {
 		st := newStream(t, s, shape, mode)
 		producer := st.producer()
 		return func() figures {
-			f := figures{}
-			st.timed(f, "produced", func() float64 { return st.flood(producer) })
-			f["resident MiB"] = s.residentMiB(t)
+			f := st.atFullLoad(func(length time.Duration) float64 { return st.flood(producer, length) })
 			st.catchUp(f)
-			if shape.replicas > 1 {
-				f["elections"] = st.elections()
-			}
 			return f
 		}
 	}}
@@ -207,7 +240,7 @@ func catchingUp(shape shape, records int) work {
 // Kafka checks none either way, and is left running so that it keeps its compiled code.
 func (s *system) forgetWhatIsSound(t *testing.T, topic string) {
 	syscall.Sync()
-	if s.name != "kauri" {
+	if s.name == realKafka {
 		return
 	}
 	for _, n := range s.nodes {
@@ -233,7 +266,7 @@ func dueTime(began time.Time, rate float64, number uint64) time.Time {
 
 // tailing offers half of Kafka's top rate, and times each record from when it was due until a consumer has it.
 func tailing(shape shape) work {
-	return work{section: "latency", name: shape.String(), nodes: shape.replicas, setUp: func(t *testing.T, s *system) func() figures {
+	return work{section: "latency", name: shape.String(), nodes: shape.replicas, length: (2 * *turnTime).String(), setUp: func(t *testing.T, s *system) func() figures {
 		top := results[[3]string{string(neitherSyncs), shape.String(), "produced a second"}]
 		if top == nil || top.Theirs == nil {
 			t.Skip("it needs Kafka's rate at the same work")
@@ -280,9 +313,9 @@ func kafkasTools(size, count int) work {
 		return func() figures {
 			cpu := s.cpuSeconds(t)
 			f := figures{"produced a second": tool(fmt.Sprint(`(?m)^`, count, ` records sent, ([\d.]+) records/sec.*99.9th`), "ProducerPerformance",
-				"--num-records", fmt.Sprint(count), "--record-size", fmt.Sprint(size), "--throughput", "-1", "--producer-props", "bootstrap.servers="+address)}
+				"--num-records", fmt.Sprint(count), "--record-size", fmt.Sprint(size), "--throughput", "-1", "--bootstrap-server", address)}
 			f["produced: broker's ns"] = (s.cpuSeconds(t) - cpu) * 1e9 / float64(count)
-			f["consumed a second"] = tool(`, ([\d.]+)\s*$`, "ConsumerPerformance", "--bootstrap-server", address, "--messages", fmt.Sprint(count))
+			f["consumed a second"] = tool(`, ([\d.]+)\s*$`, "ConsumerPerformance", "--bootstrap-server", address, "--num-records", fmt.Sprint(count))
 			return f
 		}
 	}}
@@ -294,7 +327,7 @@ func (s *system) warmUp(t *testing.T) {
 		st := newStream(t, s, shape{100, 64, len(s.nodes)}, mode)
 		producer := st.producer(kgo.ProducerLinger(0))
 		for began := time.Now(); time.Since(began) < *warmTime*time.Duration(len(s.nodes))/2; {
-			st.flood(producer)
+			st.flood(producer, *turnTime)
 			st.catchUp(figures{})
 		}
 	}

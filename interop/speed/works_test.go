@@ -16,7 +16,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-const turnTime = 1500 * time.Millisecond
+// shrunk is a large count, as -shrink leaves it.
+func shrunk(count int) int { return max(2, count / *shrink) }
 
 func allWorks() (works []work) {
 	works = append(works, work{section: "start", name: "A new node", nodes: 1, setUp: func(t *testing.T, s *system) func() figures {
@@ -29,25 +30,33 @@ func allWorks() (works []work) {
 	for _, replicas := range []int{1, 3} {
 		for _, mode := range []syncMode{neitherSyncs, bothSync, defaults} {
 			for _, size := range []int{1 << 10, 100} {
-				for _, partitions := range []int{1, 64, 1000} {
-					if (size > 100 || mode != defaults) && (replicas == 1 || partitions < 1000 || size > 100) {
+				for _, partitions := range []int{1, 64, shrunk(1000)} {
+					if (size > 100 || mode != defaults) && (replicas == 1 || partitions != shrunk(1000) || size > 100) {
 						works = append(works, streaming(shape{size, partitions, replicas}, mode))
 					}
 				}
 			}
 		}
+		// The one partition gets the largest batch that both brokers take by default. The others
+		// get that of the Java client's default batch.size.
+		works = append(works, readyMade(shape{1 << 10, 1, replicas}, 1000),
+			readyMade(shape{1 << 10, 64, replicas}, 16), readyMade(shape{1 << 10, shrunk(1000), replicas}, 16))
 	}
+	works = append(works, acknowledging(1), acknowledging(64), acknowledging(shrunk(1000)), withSlowSyncs(1), withSlowSyncs(shrunk(1000)))
 	for _, s := range []shape{{100, 1, 1}, {1 << 10, 1, 1}, {1 << 10, 64, 1}, {1 << 10, 1, 3}} {
 		works = append(works, tailing(s))
 	}
 	return append(works,
 		catchingUp(shape{100, 1, 1}, 2_000_000), catchingUp(shape{1 << 10, 1, 1}, 400_000), catchingUp(shape{1 << 10, 64, 1}, 400_000),
 		kafkasTools(100, 3_000_000), kafkasTools(1<<10, 500_000),
-		crowded(100), crowded(1000), crowded(10_000), committing(1), committing(32), transacting(1), transacting(16),
+		crowded(shrunk(100)), crowded(shrunk(1000)), crowded(shrunk(10_000)), manyPartitions(shrunk(50_000)), manySegments(shrunk(1000), shrunk(500)),
+		newTopicBeside(shrunk(10_000)), replicatedProduceBeside(shrunk(3000)),
+		committing(1), committing(32), transacting(1), transacting(16),
 		settling("classic", kgo.Balancers(kgo.CooperativeStickyBalancer())), settling("consumer", kgo.ServerSideBalancer()),
 		failing("Stopped cleanly", syscall.SIGTERM, 3, false), failing("Killed", syscall.SIGKILL, 3, false),
 		failing("Killed, and it was the controller", syscall.SIGKILL, 3, true), failing("Paused", syscall.SIGSTOP, 3, false),
-		failing("Killed, with 1,000 partitions", syscall.SIGKILL, 1000, false),
+		failing("Killed, with 1 partition", syscall.SIGKILL, 1, false),
+		failing(fmt.Sprintf("Killed, with %d partitions", shrunk(1000)), syscall.SIGKILL, shrunk(1000), false),
 	)
 }
 
@@ -56,7 +65,7 @@ func (s *system) createTopic(t *testing.T, partitions int, syncs bool) string {
 	admin, settings := kadm.NewClient(s.client(t)), map[string]*string{}
 	if !syncs {
 		settings["flush.messages"] = new("9223372036854775807")
-		if s.name != "Kafka" { // which does not know the setting
+		if s.name != realKafka { // which does not know the setting
 			settings["no.sync"] = new("true")
 		}
 	}
@@ -66,11 +75,15 @@ func (s *system) createTopic(t *testing.T, partitions int, syncs bool) string {
 	must(t, err)
 	t.Cleanup(func() {
 		defer admin.Close()
+		if s.disposable {
+			return
+		}
 		ctx, cancel := context.WithTimeout(context.Background(), 5*time.Minute)
 		defer cancel()
 		_, err := admin.DeleteTopic(ctx, topic)
 		must(t, err)
 		s.awaitQuiet(t)
+		s.loadedAt = time.Time{}
 	})
 	s.awaitInSync(t, topic)
 	return topic
@@ -103,43 +116,13 @@ func (s *system) awaitQuiet(t *testing.T) {
 	}
 }
 
-// crowded has a node of its own, with 4,096 file descriptors, and writes to each of its partitions.
-func crowded(partitions int) work {
-	return work{section: "partitions", name: fmt.Sprint(partitions), nodes: 1, oursOnly: true, noWarmUp: true, setUp: func(t *testing.T, _ *system) func() figures {
-		s := startKauri(t, 1, "sh", "-c", `ulimit -n 4096 && exec "$@"`, "sh")
-		n, began := s.nodes[0], time.Now()
-		st := newStream(t, s, shape{100, partitions, 1}, defaults)
-		creating := time.Since(began)
-
-		// restart times an acknowledgement from the last partition, and then the end offset of every one.
-		restart := func(signal syscall.Signal) (stopped, first, all float64) {
-			st.producer().Close()
-			began := time.Now()
-			n.stop(signal)
-			stopped, began = millis(time.Since(began)), time.Now()
-			n.start(t)
-			n.awaitListener(t)
-			client := s.client(t, kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0), kgo.DefaultProduceTopic(st.topic))
-			defer client.Close()
-			must(t, client.ProduceSync(bounded(t), st.nextRecord()).FirstErr())
-			first = millis(time.Since(began))
-			ends, err := kadm.NewClient(client).ListEndOffsets(bounded(t), st.topic)
-			must(t, err)
-			must(t, ends.Error())
-			return stopped, first, millis(time.Since(began))
-		}
-		return func() figures {
-			const idleTime = 5 * time.Second
-			f := figures{"ms to create": millis(creating)}
-			f["ms to stop"], f["ms to serve after a stop"], f["ms to serve all after a stop"] = restart(syscall.SIGTERM)
-			_, f["ms to serve after a kill"], f["ms to serve all after a kill"] = restart(syscall.SIGKILL)
-			st.producer().Close()
-			st.catchUp(figures{})
-			f["resident MiB"] = s.residentMiB(t)
-			cpu := s.cpuSeconds(t)
-			time.Sleep(idleTime)
-			f["% of a core when idle"] = 100 * (s.cpuSeconds(t) - cpu) / idleTime.Seconds()
-			return f
-		}
-	}}
+// awaitRest also waits for the checkpoint that kauri takes once its logs have been quiet for 5 s.
+func (s *system) awaitRest(t *testing.T) {
+	const checkpointDue = 5500 * time.Millisecond
+	if s.name == realKafka || s.loadedAt.IsZero() {
+		return
+	}
+	time.Sleep(time.Until(s.loadedAt.Add(checkpointDue)))
+	s.awaitQuiet(t)
+	s.loadedAt = time.Time{}
 }
