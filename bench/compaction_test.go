@@ -22,6 +22,8 @@ const (
 	compactionValueBytes = 64
 	compactionBatch      = 100
 	compactionMemoryMiB  = 128
+	// compactionDiskBytes is for a key: its two records, and their copies while a pass runs.
+	compactionDiskBytes = 400
 )
 
 // BenchmarkCompaction cleans a log that holds each key twice, with the default
@@ -30,19 +32,18 @@ const (
 func BenchmarkCompaction(b *testing.B) {
 	for _, millions := range []int64{1, 10} {
 		b.Run(fmt.Sprintf("keys=%dM", millions), func(b *testing.B) {
-			if millions > 1 && testing.Short() {
-				b.Skip("takes minutes and 4 GB of disk")
-			}
 			for range b.N {
-				compactionRun(b, millions*1e6)
+				dir := newScratch(b, millions*1e6*compactionDiskBytes)
+				compactionRun(b, dir.path, millions*1e6)
+				dir.check()
+				dir.remove()
 			}
 		})
 	}
 }
 
-func compactionRun(b *testing.B, keys int64) {
+func compactionRun(b *testing.B, dir string, keys int64) {
 	b.StopTimer()
-	dir := b.TempDir()
 	compactionFill(b, dir, keys)
 	var below atomic.Int64 // holds the background back until the clock runs
 	log, err := partition.Open(dir, partition.Options{Retention: retention.Policy{Compact: true}, CleanBelow: below.Load})

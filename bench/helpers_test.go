@@ -3,7 +3,6 @@ package bench
 import (
 	"flag"
 	"fmt"
-	"os"
 	"testing"
 
 	"github.com/kauri/kauri/bench/internal/rig"
@@ -11,12 +10,10 @@ import (
 )
 
 var (
+	diskMiB   = flag.Int64("disk-mib", 512, "the most disk that a benchmark may use")
 	logMiB    = flag.Int64("log-mib", 128, "size of the logs that are read, and of the file that is overwritten")
-	reopenMiB = flag.Int64("reopen-mib", 512, "size of the log that is reopened")
+	reopenMiB = flag.Int64("reopen-mib", 400, "size of the log that is reopened")
 )
-
-// lapBytes is how much a benchmark writes before it starts over on new files.
-const lapBytes = 512 << 20
 
 func must(b *testing.B, err error) {
 	if err != nil {
@@ -44,39 +41,45 @@ func eachMode(b *testing.B, sizes []int, run func(b *testing.B, size int, sync b
 	}
 }
 
-// inLaps divides b.N writes into laps, each in a new directory, to bound the
+// inLaps divides b.N writes to so many logs into laps, each in a new directory, to bound the
 // disk used. The timer is stopped but for what lap passes to timed.
-func inLaps(b *testing.B, bytesPerOp int, lap func(dir string, ops int)) {
+func inLaps(b *testing.B, logs, bytesPerOp int, lap func(dir scratch, ops int)) {
 	b.StopTimer()
 	b.ReportAllocs()
 	b.SetBytes(int64(bytesPerOp))
-	root := b.TempDir()
-	const framingBytes = 72 // of a batch with one record
-	perLap := lapBytes / (bytesPerOp + framingBytes)
-	for left := b.N; left > 0; left -= perLap {
-		dir, err := os.MkdirTemp(root, "")
-		must(b, err)
-		lap(dir, min(left, perLap))
-		must(b, os.RemoveAll(dir))
+	for left := b.N; left > 0; {
+		dir, ops := newLap(b, int64(logs)*logOverheadBytes, bytesPerOp)
+		lap(dir, min(left, ops))
+		dir.remove()
+		left -= ops
 	}
 }
 
-func timed(b *testing.B, dir string, work func()) {
-	must(b, rig.FlushDisk(dir))
+// timed also checks the disk used, while the logs are open and hold their reserved space.
+func timed(b *testing.B, dir scratch, work func()) {
+	must(b, rig.FlushDisk(dir.path))
 	b.StartTimer()
 	work()
 	b.StopTimer()
+	dir.check()
 }
 
 func reportRecords(b *testing.B, perOp int) {
 	b.ReportMetric(float64(b.N)*float64(perOp)/b.Elapsed().Seconds(), "records/s")
 }
 
+// filled returns the directory of a new log that is closed.
+func filled(b *testing.B, opts partition.Options, count int64, size, perCall int) string {
+	dir := newScratch(b, count*int64(size+framingBytes)+reservedBytes)
+	must(b, rig.Fill(dir.path, opts, count, size, perCall))
+	return dir.path
+}
+
 // filledLog opens a log of -log-mib in four or five segments, so that reads
 // meet sealed ones and the last.
 func filledLog(b *testing.B, size, perCall int) *partition.Log {
-	dir, opts := b.TempDir(), partition.Options{SegmentBytes: *logMiB << 18}
-	must(b, rig.Fill(dir, opts, *logMiB<<20/int64(size), size, perCall))
+	count, opts := *logMiB<<20/int64(size), partition.Options{SegmentBytes: *logMiB << 18}
+	dir := filled(b, opts, count, size, perCall)
 	log, err := partition.Open(dir, opts)
 	must(b, err)
 	b.Cleanup(func() { must(b, log.Close()) })

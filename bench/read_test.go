@@ -68,8 +68,7 @@ func BenchmarkOffsetAt(b *testing.B) {
 // it again; the other figures do not.
 func BenchmarkReopen(b *testing.B) {
 	const size = 1 << 10
-	dir := b.TempDir()
-	must(b, rig.Fill(dir, partition.Options{}, *reopenMiB<<20/size, size, 16))
+	dir := filled(b, partition.Options{}, *reopenMiB<<20/size, size, 16)
 	b.ReportAllocs()
 	var spent time.Duration
 	var readBytes, heapBytes int64
@@ -89,8 +88,8 @@ func BenchmarkGrowth(b *testing.B) {
 	const size, perCall = 1 << 10, 16
 	for _, mib := range []int64{40, 400, 4000} {
 		b.Run(fmt.Sprint(mib), func(b *testing.B) {
-			dir, count := b.TempDir(), mib<<20/size
-			must(b, rig.Fill(dir, partition.Options{}, count, size, perCall))
+			count := mib << 20 / size
+			dir := filled(b, partition.Options{}, count, size, perCall)
 			cost, err := rig.Reopen(dir)
 			must(b, err)
 			log, err := partition.Open(dir, partition.Options{})

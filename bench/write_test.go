@@ -38,8 +38,8 @@ func BenchmarkAppendWriters(b *testing.B) {
 }
 
 func appendFrom(b *testing.B, writers, perCall, size int, durable bool) {
-	inLaps(b, perCall*size, func(dir string, calls int) {
-		log, err := partition.Open(dir, partition.Options{NoSync: !durable})
+	inLaps(b, 1, perCall*size, func(dir scratch, calls int) {
+		log, err := partition.Open(dir.path, partition.Options{NoSync: !durable})
 		must(b, err)
 		timed(b, dir, func() {
 			var group sync.WaitGroup
@@ -68,8 +68,8 @@ func appendFrom(b *testing.B, writers, perCall, size int, durable bool) {
 // for the last.
 func BenchmarkEnqueue(b *testing.B) {
 	eachMode(b, smallSizes, func(b *testing.B, size int, sync bool) {
-		inLaps(b, size, func(dir string, calls int) {
-			log, err := partition.Open(dir, partition.Options{NoSync: !sync})
+		inLaps(b, 1, size, func(dir scratch, calls int) {
+			log, err := partition.Open(dir.path, partition.Options{NoSync: !sync})
 			must(b, err)
 			timed(b, dir, func() {
 				var last int64
@@ -89,8 +89,8 @@ func BenchmarkEnqueue(b *testing.B) {
 // fdatasync, of the same bytes to a plain file.
 func BenchmarkRawAppend(b *testing.B) {
 	eachMode(b, allSizes, func(b *testing.B, size int, sync bool) {
-		inLaps(b, size, func(dir string, calls int) {
-			file, err := rig.CreateRaw(dir, sync)
+		inLaps(b, 1, size, func(dir scratch, calls int) {
+			file, err := rig.CreateRaw(dir.path, sync)
 			must(b, err)
 			timed(b, dir, func() {
 				for i := range int64(calls) {
@@ -103,37 +103,13 @@ func BenchmarkRawAppend(b *testing.B) {
 	})
 }
 
-// BenchmarkScatterInFile writes BenchmarkRawAppend's bytes to random positions
-// of a file of -log-mib, as a store that updates in place would. The file is
-// written beforehand and cached, which is such a store's best case.
-func BenchmarkScatterInFile(b *testing.B) {
-	eachMode(b, allSizes, func(b *testing.B, size int, sync bool) {
-		dir := b.TempDir()
-		file, err := rig.CreateRaw(dir, sync)
-		must(b, err)
-		fileBytes := *logMiB << 20
-		for i := range *logMiB {
-			must(b, file.Append(rig.Payload(i, 1<<20)))
-		}
-		must(b, rig.FlushDisk(dir))
-		random := rand.New(rand.NewPCG(1, 1))
-		b.ReportAllocs()
-		b.SetBytes(int64(size))
-		for i := int64(0); b.Loop(); i++ {
-			must(b, file.Overwrite(rig.Payload(i, size), random.Int64N(fileBytes/int64(size))*int64(size)))
-		}
-		reportRecords(b, 1)
-		must(b, file.Close())
-	})
-}
-
 // BenchmarkScatterOverPartitions gives each of BenchmarkAppend's records to a
 // random log.
 func BenchmarkScatterOverPartitions(b *testing.B) {
 	for _, count := range []int{16, 128} {
 		b.Run(fmt.Sprintf("partitions=%d", count), func(b *testing.B) {
 			eachMode(b, smallSizes, func(b *testing.B, size int, sync bool) {
-				inLaps(b, size, func(dir string, calls int) {
+				inLaps(b, count, size, func(dir scratch, calls int) {
 					scatterOver(b, dir, count, calls, size, sync)
 				})
 				reportRecords(b, 1)
@@ -142,10 +118,10 @@ func BenchmarkScatterOverPartitions(b *testing.B) {
 	}
 }
 
-func scatterOver(b *testing.B, dir string, count, calls, size int, sync bool) {
+func scatterOver(b *testing.B, dir scratch, count, calls, size int, sync bool) {
 	logs := make([]*partition.Log, count)
 	for i := range logs {
-		log, err := partition.Open(filepath.Join(dir, strconv.Itoa(i)), partition.Options{NoSync: !sync})
+		log, err := partition.Open(filepath.Join(dir.path, strconv.Itoa(i)), partition.Options{NoSync: !sync})
 		must(b, err)
 		_, err = log.Append(record.Record{}) // opens its files
 		must(b, err)

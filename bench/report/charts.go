@@ -6,7 +6,6 @@ import (
 	"image/color"
 	"math"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -88,12 +87,18 @@ func curves(title, across string, steps []string, all ...curve) *plot.Plot {
 	return p
 }
 
-func save(path string, rowHeight vg.Length, rows ...[]*plot.Plot) error {
-	image := vgimg.NewWith(vgimg.UseWH(700, rowHeight*vg.Length(len(rows))), vgimg.UseDPI(110))
-	tiles := draw.Tiles{Rows: len(rows), Cols: len(rows[0]), PadX: 20, PadY: 14, PadTop: 8, PadBottom: 8, PadLeft: 8, PadRight: 8}
-	for i, places := range plot.Align(rows, tiles, draw.New(image)) {
+// A chart is rows of plots.
+type chart struct {
+	rowHeight vg.Length
+	rows      [][]*plot.Plot
+}
+
+func (c chart) save(path string) error {
+	image := vgimg.NewWith(vgimg.UseWH(700, c.rowHeight*vg.Length(len(c.rows))), vgimg.UseDPI(110))
+	tiles := draw.Tiles{Rows: len(c.rows), Cols: len(c.rows[0]), PadX: 20, PadY: 14, PadTop: 8, PadBottom: 8, PadLeft: 8, PadRight: 8}
+	for i, places := range plot.Align(c.rows, tiles, draw.New(image)) {
 		for j, place := range places {
-			rows[i][j].Draw(place)
+			c.rows[i][j].Draw(place)
 		}
 	}
 	file, err := os.Create(path)
@@ -104,32 +109,53 @@ func save(path string, rowHeight vg.Length, rows ...[]*plot.Plot) error {
 	return errors.Join(err, file.Close())
 }
 
-func (f *figures) drawAll(dir string) error {
+// Chart links to a chart, which is drawn if its section is written. So the section also needs the
+// chart's figures.
+func (f *figures) Chart(name, description string) (string, error) {
 	plot.DefaultFont = font.Font{Typeface: "Liberation", Variant: "Sans"}
 	plotter.DefaultFont = plot.DefaultFont
-	at := func(name string) string { return filepath.Join(dir, name+".png") }
-	return errors.Join(os.MkdirAll(dir, 0o777),
-		save(at("sequential"), 130, []*plot.Plot{f.sequential(false), f.sequential(true)}),
-		save(at("peers"), 120,
-			[]*plot.Plot{f.peers("enqueue 100", "One goroutine, 100 B; only kauri syncs"), f.peers("writers 100", "64 writers, 100 B; all sync")},
-			[]*plot.Plot{f.peers("single 100", "One record a call, 100 B; none syncs"), f.peers("scan 1024", "Scan, 1 KiB")}),
-		save(at("kafka"), 170,
-			[]*plot.Plot{f.kafka("neither syncs", "produced a second", "Records a second, neither syncs"), f.kafka("both sync", "produced a second", "Records a second, both sync")},
-			[]*plot.Plot{f.kafka("only kauri syncs", "produced a second", "Records a second on defaults: only kauri syncs"), f.kafka("only kauri syncs", "resident MiB", "Resident MiB on defaults (less is better)")}),
-		save(at("latency"), 190,
-			[]*plot.Plot{f.latency("100 B, 1 partition(s), 1 replica(s)"), f.latency("1024 B, 1 partition(s), 1 replica(s)")},
-			[]*plot.Plot{f.latency("1024 B, 64 partition(s), 1 replica(s)"), f.latency("1024 B, 1 partition(s), 3 replica(s)")}),
-		save(at("growth"), 240, f.growth()),
-	)
+	switch name {
+	case "kafka":
+		f.charts[name] = chart{170, [][]*plot.Plot{
+			{f.kafka("produced a second", "Records a second; only kauri syncs"), f.kafka("produced: broker's ns", "CPU ns a record (less is better)")},
+			{f.kafka("consumed a second", "Records consumed a second"), f.kafka("resident MiB", "Resident MiB (less is better)")},
+		}}
+	case "latency":
+		f.charts[name] = chart{190, [][]*plot.Plot{
+			{f.latency("100 B, 1 partition(s), 1 replica(s)"), f.latency("1024 B, 1 partition(s), 1 replica(s)")},
+			{f.latency("1024 B, 64 partition(s), 1 replica(s)"), f.latency("1024 B, 1 partition(s), 3 replica(s)")},
+		}}
+	case "growth":
+		f.charts[name] = chart{240, [][]*plot.Plot{f.growth()}}
+	case "peers":
+		f.charts[name] = chart{120, [][]*plot.Plot{
+			{f.peers("enqueue 100", "One goroutine, 100 B; only kauri syncs"), f.peers("writers 100", "64 writers, 100 B; all sync")},
+			{f.peers("single 100", "One record a call, 100 B; none syncs"), f.peers("scan 1024", "Scan, 1 KiB")},
+		}}
+	case "sequential":
+		f.charts[name] = chart{120, [][]*plot.Plot{{f.sequential(false), f.sequential(true)}, {f.scattered(128), f.scattered(2000)}}}
+	default:
+		return "", fmt.Errorf("there is no chart %q", name)
+	}
+	return fmt.Sprintf("![%s](charts/%s.png)", description, name), nil
+}
+
+// rate is the bar for a benchmark's records a second.
+func (f *figures) rate(name, benchmark string, color color.Color) bar {
+	return bar{name, median(f.get("alone", benchmark, "records/s").Ours), color}
 }
 
 func (f *figures) sequential(syncs bool) *plot.Plot {
-	of := func(name string, benchmark string, color color.Color) bar {
-		return bar{name, median(f.get("alone", fmt.Sprintf("%s/sync=%t/size=100B", benchmark, syncs), "records/s").Ours), color}
-	}
-	return bars("100 B records a second, "+map[bool]string{false: "unsynced", true: "each synced"}[syncs],
-		of("Append, one log", "Append", green), of("Append, 128 logs", "ScatterOverPartitions/partitions=128", green),
-		of("write, at the end", "RawAppend", grey), of("write, at random", "ScatterInFile", grey))
+	mode := fmt.Sprintf("/sync=%t/size=4KiB", syncs)
+	return bars("4 KiB writes a second, "+map[bool]string{false: "unsynced", true: "each synced"}[syncs],
+		f.rate("sequential", "SequentialWrite"+mode, grey), f.rate("random", "RandomWrite"+mode, grey), f.rate("kauri's Append", "Append"+mode, green))
+}
+
+func (f *figures) scattered(logs int) *plot.Plot {
+	const benchmark = "ScatteredAppend/logs=%d/set=%t/size=100B"
+	return bars(fmt.Sprintf("Durable 100 B appends a second over %d logs", logs),
+		f.rate("opened alone", fmt.Sprintf(benchmark, logs, false), blue), f.rate("in a Set", fmt.Sprintf(benchmark, logs, true), green),
+		f.rate("all to one log", fmt.Sprintf(benchmark, 1, false), grey))
 }
 
 func (f *figures) peers(work, title string) *plot.Plot {
@@ -143,10 +169,10 @@ func (f *figures) peers(work, title string) *plot.Plot {
 	return bars(title, all...)
 }
 
-func (f *figures) kafka(section, unit, title string) *plot.Plot {
+func (f *figures) kafka(unit, title string) *plot.Plot {
 	var all []bar
 	for _, partitions := range []int{1, 64, 1000} {
-		r := f.get(section, fmt.Sprintf("1024 B, %d partition(s), 1 replica(s)", partitions), unit)
+		r := f.beside("only kauri syncs", fmt.Sprintf("1024 B, %d partition(s), 1 replica(s)", partitions), unit)
 		all = append(all, bar{strings.Replace(fmt.Sprint(partitions, " partitions, kauri"), "1 partitions", "1 partition", 1), median(r.Ours), green}, bar{"Kafka", median(r.Theirs), orange})
 	}
 	return bars(title, all...)
@@ -155,7 +181,7 @@ func (f *figures) kafka(section, unit, title string) *plot.Plot {
 func (f *figures) latency(work string) *plot.Plot {
 	steps, ours, theirs := []string{"p50", "p90", "p99", "p99.9"}, curve{name: "kauri", color: green}, curve{name: "Kafka", color: orange}
 	for _, step := range steps {
-		r := f.get("latency", work, step+" ms")
+		r := f.beside("latency", work, step+" ms")
 		ours.values, theirs.values = append(ours.values, median(r.Ours)), append(theirs.values, median(r.Theirs))
 	}
 	p := curves(strings.NewReplacer("1024 B", "1 KiB", ", 1 partition(s)", "", "1 replica(s)", "1 replica", "(s)", "s").Replace(work), "", steps, ours, theirs)

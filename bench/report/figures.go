@@ -2,10 +2,9 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -18,40 +17,67 @@ import (
 type result struct {
 	Section, Work, Unit string
 	Ours, Theirs        []float64
+
+	Kafka  string   // its version
+	Length string   // of a turn
+	Works  []string // all that the section has, measured or not
 }
 
-// figures is all that a run measured.
+// figures is all that a run measured. Its exported methods are for the page's template.
 type figures struct {
 	results []*result
-	Peers   string // as bench/peers printed it
-	CPU     string
+	texts   map[string]string // what each part printed, by its name
+
+	// These are of the section that is being written.
 	missing error // what was asked for and not measured
-	absent  error // the raw files that are not there
+	charts  map[string]chart
 }
 
+// load reads JSON lines of results from the files *.jsonl, and what go test and the other parts printed
+// from *.txt. If a figure was measured twice, the later one counts.
 func load(dir string) (*figures, error) {
-	f, files := new(figures), map[string][]byte{}
-	for _, name := range []string{"peers.txt", "peers.jsonl", "alone.txt", "kafka.jsonl"} {
-		var err error
-		if files[name], err = os.ReadFile(filepath.Join(dir, name)); errors.Is(err, fs.ErrNotExist) {
-			f.absent = errors.Join(f.absent, err)
-		} else if err != nil {
-			return nil, err
+	f := &figures{texts: map[string]string{}}
+	files, err := os.ReadDir(dir)
+	if err != nil {
+		return nil, err
+	}
+	for _, file := range files {
+		name, kind, _ := strings.Cut(file.Name(), ".")
+		if kind != "jsonl" && kind != "txt" {
+			continue
+		}
+		data, err := os.ReadFile(filepath.Join(dir, file.Name()))
+		if err == nil && kind == "jsonl" {
+			err = f.addResults(data)
+		} else if err == nil {
+			f.texts[name] = string(data)
+			err = f.addBenchmarks(data)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", file.Name(), err)
 		}
 	}
-	f.Peers = string(files["peers.txt"])
-	for lines := json.NewDecoder(bytes.NewReader(slices.Concat(files["peers.jsonl"], files["kafka.jsonl"]))); lines.More(); {
-		f.results = append(f.results, new(result))
-		if err := lines.Decode(f.results[len(f.results)-1]); err != nil {
-			return nil, err
+	return f, nil
+}
+
+func (f *figures) addResults(data []byte) error {
+	for lines := json.NewDecoder(bytes.NewReader(data)); lines.More(); {
+		r := new(result)
+		if err := lines.Decode(r); err != nil {
+			return err
+		}
+		if earlier := f.find(r.Section, r.Work, r.Unit); earlier != nil {
+			*earlier = *r
+		} else {
+			f.results = append(f.results, r)
 		}
 	}
-	return f, f.addBenchmarks(files["alone.txt"])
+	return nil
 }
 
 // addBenchmarks puts what go test printed in the section "alone".
 func (f *figures) addBenchmarks(output []byte) error {
-	lines := benchfmt.NewReader(bytes.NewReader(output), "alone.txt")
+	lines := benchfmt.NewReader(bytes.NewReader(output), "")
 	for lines.Scan() {
 		line, ok := lines.Result().(*benchfmt.Result)
 		if !ok {
@@ -61,7 +87,6 @@ func (f *figures) addBenchmarks(output []byte) error {
 		if cores := strings.LastIndexByte(name, '-'); cores > 0 {
 			name = name[:cores]
 		}
-		f.CPU = line.GetConfig("cpu")
 		for _, v := range line.Values {
 			if v.OrigUnit != "" {
 				v.Value, v.Unit = v.OrigValue, v.OrigUnit
@@ -86,22 +111,43 @@ func (f *figures) find(section, work, unit string) *result {
 	return nil
 }
 
-// get returns a placeholder for a figure that was not measured, and notes it in missing, so that
-// one run reports every gap.
+// miss notes that the section which is being written lacks a figure.
+func (f *figures) miss(what ...string) {
+	f.missing = cmp.Or(f.missing, fmt.Errorf("%s was not measured", strings.Join(what, ": ")))
+}
+
+// get returns a placeholder for a figure that was not measured, and notes it as missing.
 func (f *figures) get(section, work, unit string) *result {
 	if r := f.find(section, work, unit); r != nil {
 		return r
 	}
-	f.missing = errors.Join(f.missing, fmt.Errorf("%s: %s: %s was not measured", section, work, unit))
+	f.miss(section, work, unit)
 	return &result{Ours: []float64{1}, Theirs: []float64{1}}
 }
 
-// works lists a section's workloads in the order in which they ran.
+// beside is get for a figure that needs Kafka's too.
+func (f *figures) beside(section, work, unit string) *result {
+	r := f.get(section, work, unit)
+	if r.Theirs == nil {
+		f.miss(section, work, "Kafka")
+		return &result{Ours: r.Ours, Theirs: []float64{1}}
+	}
+	return r
+}
+
+// of returns a section's results, in the order in which they ran.
+func (f *figures) of(section string) []*result {
+	results := slices.DeleteFunc(slices.Clone(f.results), func(r *result) bool { return r.Section != section })
+	if len(results) == 0 {
+		f.miss(section)
+	}
+	return results
+}
+
+// works lists all of a section's works, whether they were measured or not.
 func (f *figures) works(section string) (works []string) {
-	for _, r := range f.results {
-		if r.Section == section && !slices.Contains(works, r.Work) {
-			works = append(works, r.Work)
-		}
+	for _, r := range f.of(section) {
+		works = r.Works
 	}
 	return works
 }

@@ -1,16 +1,18 @@
 // Report turns the raw figures of bench/run into docs/benchmarks.md and its charts:
 //
-//	go run . RAW-DIR DOCS-DIR [HEADING]
+//	go run . RAW-DIR DOCS-DIR
 //
-// Given a heading's line, it rewrites only the text from there to the next heading,
-// and needs only the figures that this text shows.
+// It writes the page from page.md, a section at a time. A section is the text from one heading to the
+// next. One that lacks any of its figures keeps its text and its charts, and is left out if the page
+// does not have it yet. So a section must say itself how it was measured.
 package main
 
 import (
-	"bytes"
 	_ "embed"
 	"errors"
 	"fmt"
+	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -18,15 +20,12 @@ import (
 )
 
 //go:embed page.md
-var page string
+var pageTemplate string
 
 func main() {
 	err := errors.New("give the directory of the raw figures, and that of the docs")
-	switch len(os.Args) {
-	case 3:
-		err = run(os.Args[1], os.Args[2])
-	case 4:
-		err = rewriteSection(os.Args[1], os.Args[2], os.Args[3])
+	if len(os.Args) == 3 {
+		err = rewrite(pageTemplate, os.Args[1], os.Args[2], os.Stderr)
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "report:", err)
@@ -34,54 +33,67 @@ func main() {
 	}
 }
 
-func run(raw, docs string) error {
-	f, err := load(raw)
-	if err != nil {
-		return err
-	}
-	if f.absent != nil {
-		return f.absent
-	}
-	var text bytes.Buffer
-	if err := template.Must(template.New("page").Parse(page)).Execute(&text, f); err != nil {
-		return err
-	}
-	if err := errors.Join(f.drawAll(filepath.Join(docs, "charts")), f.missing); err != nil {
-		return err
-	}
-	return os.WriteFile(filepath.Join(docs, "benchmarks.md"), text.Bytes(), 0o666)
-}
-
-func rewriteSection(raw, docs, heading string) error {
+// rewrite tells notes which sections it keeps as they are, and why.
+func rewrite(pageTemplate, raw, docs string, notes io.Writer) error {
 	f, err := load(raw)
 	if err != nil {
 		return err
 	}
 	path := filepath.Join(docs, "benchmarks.md")
-	written, err := os.ReadFile(path)
-	if err != nil {
+	oldPage, err := os.ReadFile(path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	_, section, _, inTemplate := cutSection(page, heading)
-	before, _, after, inPage := cutSection(string(written), heading)
-	if !inTemplate || !inPage {
-		return fmt.Errorf("page.md and %s do not both have the heading %q", path, heading)
+	old := map[string]string{}
+	for _, section := range sections(string(oldPage)) {
+		old[firstLine(section)] = section
 	}
-	text := bytes.NewBufferString(before)
-	if err := errors.Join(template.Must(template.New("section").Parse(section)).Execute(text, f), f.missing); err != nil {
-		return err
+
+	var page strings.Builder
+	for _, section := range sections(pageTemplate) {
+		text, err := f.render(section)
+		if err != nil {
+			return err
+		}
+		if f.missing != nil {
+			fmt.Fprintf(notes, "%s is not rewritten: %v\n", firstLine(section), f.missing)
+			page.WriteString(old[firstLine(section)])
+			continue
+		}
+		page.WriteString(text)
+		for name, chart := range f.charts {
+			if err := chart.save(filepath.Join(docs, "charts", name+".png")); err != nil {
+				return err
+			}
+		}
 	}
-	text.WriteString(after)
-	return os.WriteFile(path, text.Bytes(), 0o666)
+	return os.WriteFile(path, []byte(page.String()), 0o666)
 }
 
-// cutSection cuts a page around the text between a heading's line and the next heading.
-func cutSection(page, heading string) (before, section, after string, found bool) {
-	line := "\n" + heading + "\n"
-	before, rest, found := strings.Cut(page, line)
-	end := strings.Index(rest, "\n#")
-	if end < 0 {
-		end = len(rest)
+// render returns a section's text, and leaves in f its charts and what it lacks.
+func (f *figures) render(section string) (string, error) {
+	f.missing, f.charts = nil, map[string]chart{}
+	parsed, err := template.New(firstLine(section)).Parse(section)
+	if err != nil {
+		return "", err
 	}
-	return before + line, rest[:end], rest[end:], found
+	var text strings.Builder
+	err = parsed.Execute(&text, f)
+	return text.String(), err
+}
+
+// sections cuts a page before each heading.
+func sections(page string) (all []string) {
+	for {
+		end := strings.Index(page, "\n#") + 1
+		if end == 0 {
+			return append(all, page)
+		}
+		all, page = append(all, page[:end]), page[end:]
+	}
+}
+
+func firstLine(text string) string {
+	line, _, _ := strings.Cut(text, "\n")
+	return line
 }

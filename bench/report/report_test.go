@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -25,52 +26,65 @@ func TestBenchmarksKeepTheirUnitsAndRounds(t *testing.T) {
 func TestAStreamsRowHasRatiosAndMarksABusyClient(t *testing.T) {
 	f := new(figures)
 	for unit, ours := range map[string]float64{
-		"produced a second": 110, "produced: broker's ns": 40, "produced: client's cores": 1, "consumed a second": 1, "resident MiB": 20,
+		"produced a second": 110, "produced: broker's ns": 40, "produced: client's cores": 1, "disk bytes a byte": 2, "consumed a second": 1, "resident MiB": 20,
 	} {
-		f.results = append(f.results, &result{"s", "w", unit, []float64{ours}, []float64{100}})
+		f.results = append(f.results, &result{Section: "s", Work: "w", Unit: unit, Ours: []float64{ours}, Theirs: []float64{100}, Works: []string{"w"}})
 	}
-	if got, want := f.Streams("s"), "| w | 110 † | 100 | 1.10 | 40 / 100 | 0.40 | 1 / 100 | 20 / 100 | 0.20 |\n"; !strings.HasSuffix(got, want) {
+	if got, want := f.Streams("s"), "| w | 110 † | 100 | 1.10 | 40 / 100 | 0.40 | 2 / 100 | 1 / 100 | 20 / 100 |\n"; !strings.HasSuffix(got, want) {
 		t.Fatalf("got %s", got)
 	}
 }
 
-func TestATableHasItsRowsOrFails(t *testing.T) {
-	f := &figures{results: []*result{{"start", "New", "ms", []float64{4000}, []float64{8000}}}}
-	if got := f.Beside("start", "Work"); !strings.HasSuffix(got, "| New | ms | 4000 | 8000 | 0.50 |\n") || f.missing != nil {
-		t.Fatalf("got %s, %v", got, f.missing)
-	}
-	f.Beside("tools", "Work")
-	if f.missing == nil {
-		t.Fatal("an empty table passed")
-	}
-}
-
-func TestOneSectionIsRewrittenFromItsOwnFigures(t *testing.T) {
-	const heading, before, after = "### Catching up", "# Page\n\nkept\n\n### Catching up\n", "\n\n### Next\n\nalso kept\n"
+// rewritten returns what becomes of a page, given the broker's raw figures.
+func rewritten(t *testing.T, pageTemplate, page, raw string) string {
 	dir := t.TempDir()
-	write := func(name, text string) {
+	for name, text := range map[string]string{"benchmarks.md": page, "broker.jsonl": raw, "machine.txt": "2 cores\n"} {
 		if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600); err != nil {
 			t.Fatal(err)
 		}
 	}
-	write("benchmarks.md", before+"\nstale"+after)
-	if rewriteSection(dir, dir, heading) == nil {
-		t.Fatal("a section without figures passed")
-	}
-
-	var raw strings.Builder
-	for _, how := range []string{"fresh", "cached", "from disk"} {
-		for _, unit := range []string{" a second", ": broker's ns"} {
-			fmt.Fprintf(&raw, `{"section":"catching up","work":"w","unit":%q,"ours":[90],"theirs":[100]}`, how+unit)
-		}
-	}
-	write("kafka.jsonl", raw.String())
-	if err := rewriteSection(dir, dir, heading); err != nil {
+	if err := rewrite(pageTemplate, dir, dir, io.Discard); err != nil {
 		t.Fatal(err)
 	}
 	written, err := os.ReadFile(filepath.Join(dir, "benchmarks.md"))
-	const lastRow = "|  | from disk | 90 | 100 | 0.90 | 90 / 100 | 0.90 |"
-	if got := string(written); err != nil || !strings.HasPrefix(got, before) || !strings.HasSuffix(got, lastRow+after) || strings.Contains(got, "stale") {
-		t.Fatalf("got %s, %v", got, err)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(written)
+}
+
+func TestASectionIsRewrittenOnlyFromAllOfItsFigures(t *testing.T) {
+	const (
+		pageTemplate = "# Page\nnew prose\n## Start\n{{.Beside `start` `Work`}}{{.Method `start`}}\n## Never measured\n{{.Beside `tools` `Work`}}"
+		page         = "# Page\nold prose\n## Start\nold figures\n"
+		kept         = "# Page\nnew prose\n## Start\nold figures\n"
+		renewed      = "# Page\nnew prose\n## Start\n| Work | Figure | kauri | Kafka | Ratio |\n| --- | --- | --- | --- | --- |\n" +
+			"| a | ms | 1 | 2 | 0.50 |\n| b | ms | 1 | 2 | 0.50 |\n*On 2 cores: one turn, beside Kafka 4.4.0.*\n"
+	)
+	line := func(work, rest string) string {
+		return fmt.Sprintf(`{"section":"start","work":%q,"unit":"ms","works":["a","b"],"ours":[1],%s}`, work, rest)
+	}
+	const besideKafka, besideAnotherBuild = `"theirs":[2],"kafka":"4.4.0"`, `"other":[2]`
+	for name, c := range map[string]struct{ raw, want string }{
+		"nothing":          {"", kept},
+		"one work of two":  {line("a", besideKafka), kept},
+		"without Kafka":    {line("a", besideKafka) + line("b", besideAnotherBuild), kept},
+		"all":              {line("b", besideKafka) + line("a", besideKafka), renewed},
+		"all, a few twice": {line("a", `"theirs":[9]`) + line("a", besideKafka) + line("b", besideKafka), renewed},
+	} {
+		if got := rewritten(t, pageTemplate, page, c.raw); got != c.want {
+			t.Errorf("%s: got\n%s", name, got)
+		}
+	}
+}
+
+// This also shows that every section of the template runs.
+func TestThePageHasTheProseOfItsTemplate(t *testing.T) {
+	page, err := os.ReadFile("../../docs/benchmarks.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if rewritten(t, pageTemplate, string(page), "") != string(page) {
+		t.Fatal("docs/benchmarks.md differs from page.md where it has no figures; edit page.md, and run bench/run DIR page")
 	}
 }
