@@ -4,7 +4,7 @@ package speed
 
 import (
 	"fmt"
-	"os"
+	"os/exec"
 	"slices"
 	"testing"
 	"time"
@@ -22,14 +22,21 @@ func acknowledging(partitions int) work {
 		setUp: func(t *testing.T, s *system) func() figures { return newStream(t, s, shape, defaults).steadily() }}
 }
 
+// slowSyncs is a wrapper for a node's command. It holds the thread of every sync for 2 ms, and stops
+// the node for no other system call. With -D the node keeps the process id that was started.
+var slowSyncs = []string{
+	"strace", "-D", "-f", "--seccomp-bpf", "-qq", "-o", "/dev/null",
+	"-e", "trace=fsync,fdatasync,syncfs", "-e", "inject=fsync,fdatasync,syncfs:delay_enter=2000",
+}
+
 // withSlowSyncs is the same on a node whose syncs take as long as those of a network disk.
 func withSlowSyncs(partitions int) work {
-	return work{section: "slow syncs", name: fmt.Sprint(partitions), nodes: 1, field: thisBuildOnly, noWarmUp: true, length: afterLeadIn(*steadyTime, steadyLeadIn()),
-		setUp: func(t *testing.T, _ *system) func() figures {
-			self, err := os.Executable()
-			must(t, err)
-			s := startKauri(t, thisBuild, self, 1)
-			s.disposable = true
+	return work{section: "slow syncs", name: fmt.Sprint(partitions), nodes: 1, field: everyBuild, noWarmUp: true, length: afterLeadIn(*steadyTime, steadyLeadIn()),
+		setUp: func(t *testing.T, build *system) func() figures {
+			if _, err := exec.LookPath(slowSyncs[0]); err != nil {
+				t.Skip(err)
+			}
+			s := build.startAnother(t, 1, slowSyncs...)
 			return newStream(t, s, shape{1 << 10, partitions, 1}, defaults).steadily()
 		}}
 }

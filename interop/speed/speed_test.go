@@ -94,10 +94,10 @@ func TestTheWorksRun(t *testing.T) {
 	if *measure {
 		t.Skip("it would change the measurement's flags")
 	}
-	*only = `^(ready-made|acknowledgement|slow syncs|limits): (1024 B, 1 partition.*1 replica|1$|.*segments)`
+	*only = `^(ready-made|acknowledgement|limits): (1024 B, 1 partition.*1 replica|.*segments)`
 	*alone, *rounds, *shrink, *turnTime, *steadyTime = true, 1, 50, 50*time.Millisecond, 100*time.Millisecond
 	runWorks(t)
-	for _, section := range []string{"ready-made", "acknowledgement", "slow syncs", "limits"} {
+	for _, section := range []string{"ready-made", "acknowledgement", "limits"} {
 		if !slices.ContainsFunc(slices.Collect(maps.Values(results)), func(r *result) bool { return r.Section == section && median(r.Ours) > 0 }) {
 			t.Errorf("%s gave no figure", section)
 		}
