@@ -50,6 +50,7 @@ type fetcher struct {
 	inSession    int // how many of them are
 	due          []*followed
 	paused       map[*followed]time.Time   // until when
+	nextResume   time.Time                 // when paused is next looked at
 	forgotten    map[metadata.Ref]struct{} // for the next request to take out of the session
 }
 
@@ -61,6 +62,7 @@ type followed struct {
 	// Only the fetcher's goroutine uses the rest.
 	watch          Watch
 	due, inSession bool
+	unready        bool           // it is paused for the replica's own state, so a change of that ends the pause
 	sent           position       // as the session has it
 	storing        *share         // nil unless its share of a response is being stored
 	pauses         *retry.Backoff // nil unless it has failed since it last stored a share
@@ -213,6 +215,9 @@ func (f *fetcher) review(ctx context.Context) {
 			f.finishIfDurable(ctx, p)
 		case !p.inSession:
 			f.partitions[ref] = p
+			if p.unready {
+				delete(f.paused, p)
+			}
 		}
 		f.markDue(p)
 	}
@@ -241,13 +246,37 @@ func (f *fetcher) forget(p *followed) {
 	}
 }
 
-// pause keeps a partition that has failed out of the session for a while.
-func (f *fetcher) pause(p *followed, now time.Time) {
+// fail keeps a partition out of the session, for longer each time in a row.
+func (f *fetcher) fail(p *followed, now time.Time) {
 	if p.pauses == nil {
 		p.pauses = retry.Doubling(firstFetchRetry, lastFetchRetry)
 	}
-	f.paused[p] = now.Add(p.pauses.NextBackOff())
+	f.pause(p, now.Add(p.pauses.NextBackOff()))
+}
+
+func (f *fetcher) pause(p *followed, until time.Time) {
+	if len(f.paused) == 0 || until.Before(f.nextResume) {
+		f.nextResume = until
+	}
+	f.paused[p] = until
 	f.forget(p)
+}
+
+// resume makes the partitions due whose pauses are over. However many are paused, it looks at them only so often.
+func (f *fetcher) resume(now time.Time) {
+	if now.Before(f.nextResume) {
+		return
+	}
+	wait := lastFetchRetry
+	for p, until := range f.paused {
+		if until.After(now) {
+			wait = min(wait, until.Sub(now))
+		} else {
+			delete(f.paused, p)
+			f.markDue(p)
+		}
+	}
+	f.nextResume = now.Add(max(wait, firstFetchRetry))
 }
 
 // request names what has changed since the last request.
@@ -257,18 +286,9 @@ func (f *fetcher) request(now time.Time) *kmsg.FetchRequest {
 	q.Version, q.MinBytes, q.MaxBytes, q.SessionID, q.SessionEpoch = FollowerFetchVersion, 1, maxFetchBytes, f.session, f.sessionEpoch
 	q.ReplicaState.ID, q.ReplicaState.Epoch = self.ID, int64(self.Epoch)
 	if f.sessionEpoch == 0 {
-		for _, p := range f.partitions {
-			f.forget(p)
-			f.markDue(p)
-		}
-		clear(f.forgotten)
+		f.startSession()
 	}
-	for p, until := range f.paused {
-		if !until.After(now) {
-			delete(f.paused, p)
-			f.markDue(p)
-		}
-	}
+	f.resume(now)
 	f.nameDue(q, now)
 	for ref := range f.forgotten {
 		q.ForgottenTopics = append(q.ForgottenTopics, kmsg.FetchRequestForgottenTopic{TopicID: ref.Topic, Partitions: []int32{ref.Index}})
@@ -276,11 +296,25 @@ func (f *fetcher) request(now time.Time) *kmsg.FetchRequest {
 	clear(f.forgotten)
 
 	wait := f.manager.config.Broker.Cluster.FetchWait
-	for _, until := range f.paused {
-		wait = min(wait, until.Sub(now))
+	if len(f.paused) > 0 {
+		wait = min(wait, f.nextResume.Sub(now))
 	}
 	q.MaxWaitMillis = int32(wait.Milliseconds()) + 1
 	return q
+}
+
+// startSession has the next request name every partition that the last session had.
+func (f *fetcher) startSession() {
+	for _, p := range f.partitions {
+		if f.inSession == 0 {
+			break
+		}
+		if p.inSession {
+			f.forget(p)
+			f.markDue(p)
+		}
+	}
+	clear(f.forgotten)
 }
 
 // nameDue adds the due partitions whose positions the session lacks.
@@ -312,9 +346,14 @@ func (f *fetcher) reposition(p *followed, now time.Time) (moved bool) {
 		return false
 	}
 	at, ok := p.replica.follower.position(f.leader.ID, &p.watch)
+	p.unready = !ok
+	if !ok {
+		f.pause(p, now.Add(lastFetchRetry))
+		return false
+	}
 	// A request cannot both forget a partition and name it, as it would for a replica that has left and come back.
-	if _, leaving := f.forgotten[p.replica.ref]; leaving || !ok {
-		f.pause(p, now)
+	if _, leaving := f.forgotten[p.replica.ref]; leaving {
+		f.fail(p, now)
 		return false
 	}
 	moved = !p.inSession || p.sent != at

@@ -128,7 +128,7 @@ func (f *fetcher) finishIfDurable(ctx context.Context, p *followed) {
 	if s.err == nil {
 		p.pauses = nil
 	} else {
-		f.pause(p, time.Now())
+		f.fail(p, time.Now())
 	}
 }
 

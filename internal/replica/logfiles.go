@@ -125,6 +125,7 @@ func (f *logFiles) work() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	f.jobs--
+	r.waiters.wake() // a follower fetches only while it has no job
 }
 
 // openNow opens an unopened log on the caller's goroutine, or waits for whoever is opening or
