@@ -153,20 +153,16 @@ func (l *Log) owedByJournal(layout *manifest.Layout) (journal.Owed, error) {
 	if l.set != nil {
 		return l.set.journal.Owed(layout)
 	}
-	return readOwed(layout)
+	return readOwed(&journal.Finder{ForWriting: true}, layout)
 }
 
 // readOwed is for a log that is opened outside its Set. Such a log is whole
 // by itself unless its mark says otherwise.
-func readOwed(layout *manifest.Layout) (journal.Owed, error) {
+func readOwed(finder *journal.Finder, layout *manifest.Layout) (journal.Owed, error) {
 	if !layout.Slots.Mark.DependsOnJournal() {
 		return journal.Owed{}, nil
 	}
-	books, err := journal.Read(journal.SetOf(layout.Dir))
-	if err != nil {
-		return journal.Owed{}, err
-	}
-	return books.Owed(layout)
+	return finder.Owed(layout)
 }
 
 // createMark makes a new directory, or one that Kafka wrote, a log of kauri's.

@@ -147,10 +147,7 @@ func (w *watcher) look(anew bool) error {
 func (w *watcher) owedByJournal(layout *manifest.Layout) (journal.Owed, error) {
 	on := layout.Slots.Mark.Journal
 	if w.firstDependence == nil {
-		owed, err := readOwed(layout)
-		if err == nil {
-			owed, err = owed.Missing(layout)
-		}
+		owed, err := readOwed(new(journal.Finder), layout)
 		if err != nil {
 			return owed, err
 		}

@@ -158,7 +158,7 @@ func (s *Set) claim(name string) error {
 	if !filepath.IsLocal(name) || name == "." || strings.ContainsAny(name, "/\\\x00") {
 		return fmt.Errorf("partition: %q cannot name a log in a Set, since it is not one element of a path", name)
 	}
-	if journal.OwnsName(name) || strings.HasPrefix(name, removedPrefix) || name == ".lock" {
+	if journal.OwnsName(name) || strings.HasPrefix(name, manifest.RemovedPrefix) || name == ".lock" {
 		return fmt.Errorf("partition: %q cannot name a log in a Set, which keeps that name for its own files", name)
 	}
 	s.mu.Lock()

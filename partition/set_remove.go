@@ -8,10 +8,8 @@ import (
 	"strings"
 
 	"github.com/kauri/kauri/internal/store/journal"
+	"github.com/kauri/kauri/internal/store/manifest"
 )
-
-// removedPrefix starts the name of a directory that is being deleted. No Kafka topic can have it.
-const removedPrefix = "kauri.removed+"
 
 // Remove durably deletes a log's directory with all that is in it, and first closes the
 // log if it is open. After a crash the log is whole or gone. A new log of that name starts
@@ -37,7 +35,7 @@ func (s *Set) Remove(name string) error {
 
 // takeName durably renames a log's directory, which is the one step that removes the log.
 func (s *Set) takeName(name string) (removed string, _ error) {
-	removed = fmt.Sprintf("%s%016x", removedPrefix, journal.NewID())
+	removed = fmt.Sprintf("%s%016x", manifest.RemovedPrefix, journal.NewID())
 	info, err := s.dir.FS.Stat(s.dir.File(name))
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
@@ -60,7 +58,7 @@ func (s *Set) takeName(name string) (removed string, _ error) {
 // finishRemovals deletes what a crash has left of removed logs.
 func (s *Set) finishRemovals(names []string) {
 	for _, name := range names {
-		if !strings.HasPrefix(name, removedPrefix) {
+		if !strings.HasPrefix(name, manifest.RemovedPrefix) {
 			continue
 		}
 		if err := s.dir.RemoveTree(name); err != nil {

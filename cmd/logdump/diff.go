@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kauri/kauri/internal/store/journal"
 	"github.com/kauri/kauri/internal/tool/inspect"
 	"github.com/kauri/kauri/internal/tool/terminal"
 	"github.com/kauri/kauri/record"
@@ -37,7 +38,7 @@ func runDiff(out *output, args []string) error {
 		if len(places) > 1 {
 			return fmt.Errorf("%s holds %d partitions; give one, such as %s", path, len(places), places[0].Path)
 		}
-		if logs[i], err = inspect.Open(places[0]); err != nil {
+		if logs[i], err = inspect.Open(places[0], new(journal.Finder)); err != nil {
 			return err
 		}
 	}

@@ -56,7 +56,7 @@ func (l *listing) drain(out *output, skipDamaged bool, wanted func() bool, show 
 		if errors.Is(err, inspect.ErrUndecided) {
 			batch.Batch = slices.Clone(batch.Batch)
 			l.undecided = &batch
-			return true
+			break
 		}
 		if err != nil {
 			out.fail(err)
@@ -75,5 +75,5 @@ func (l *listing) drain(out *output, skipDamaged bool, wanted func() bool, show 
 		out.Warn(repairAdvice(l.log))
 	}
 	l.damaged = false
-	return alive && !l.reader.Finished()
+	return alive && (l.undecided != nil || !l.reader.Finished())
 }

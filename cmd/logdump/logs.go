@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/kauri/kauri/internal/store/journal"
 	"github.com/kauri/kauri/internal/tool/inspect"
 )
 
@@ -22,8 +23,9 @@ func openLogs(out *output, verb string, args []string) ([]*inspect.Log, error) {
 		places = append(places, found...)
 	}
 	var logs []*inspect.Log
+	var journals journal.Finder
 	for _, place := range places {
-		if log, err := inspect.Open(place); err != nil {
+		if log, err := inspect.Open(place, &journals); err != nil {
 			out.fail(err)
 		} else {
 			logs = append(logs, log)

@@ -175,6 +175,9 @@ func printSummary(out *output, r *inspect.Report) {
 	case r.Marked:
 		row("writer", "kauri, open now or not closed cleanly")
 	}
+	if r.Log.DependsOnJournal() {
+		row("journal", "needed: the newest records may be only in the kauri.journal* files beside the directory, so copy those with it")
+	}
 	_, health := healthOf(r)
 	row("health", health)
 	for _, fault := range r.Faults[:min(len(r.Faults), summaryFaults)] {

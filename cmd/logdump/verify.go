@@ -16,10 +16,10 @@ func verifyCommand() *cobra.Command {
 		Use:   "verify PATH...",
 		Short: "Check every byte, and report each fault",
 		Long: `Check CRCs, that records decode, the order of offsets, kauri's mark and segment
-list, and the three indexes. Segments are read in parallel, and each fault is
-reported with its file, byte and offset. A missing index is no damage, nor is a
-torn tail with no sound batch in it. It is safe beside a running kauri or
-Kafka.`,
+list, the three indexes, and what the journal beside a log says of it. Segments
+are read in parallel, and each fault is reported with its file, byte and offset.
+A missing index is no damage, nor is a torn tail with no sound batch in it. It
+is safe beside a running kauri or Kafka.`,
 		Example: "  logdump verify /var/lib/kafka/data",
 		Args:    somePaths,
 		RunE: withOutput(func(out *output, args []string) error {
@@ -81,6 +81,7 @@ type verified struct {
 	Segments    int             `json:"segments"`
 	Bytes       int64           `json:"bytes"`
 	TornBytes   int64           `json:"torn_bytes"`
+	Dependent   bool            `json:"depends_on_journal,omitempty"`
 	Faults      []inspect.Fault `json:"faults"`
 	Notes       []string        `json:"notes"`
 }
@@ -90,7 +91,7 @@ func verifiedOf(r *inspect.Report) verified {
 	return verified{
 		Path: r.Log.Path, origin: originOf(r.Log), Health: health, StartOffset: r.Log.Start(), EndOffset: r.End,
 		Records: r.Records, Batches: r.Batches, Segments: r.Segments, Bytes: r.Log.Size(), TornBytes: r.Torn,
-		Faults: append([]inspect.Fault{}, r.Faults...), Notes: append([]string{}, r.Notes...),
+		Dependent: r.Log.DependsOnJournal(), Faults: append([]inspect.Fault{}, r.Faults...), Notes: append([]string{}, r.Notes...),
 	}
 }
 

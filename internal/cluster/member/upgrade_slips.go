@@ -105,6 +105,8 @@ func newestInOldestSegment(dir manifest.Dir) (_ time.Time, known bool) {
 	oldest := layout.Slots.Mark.Tail
 	if len(layout.Sealed) > 0 {
 		oldest = layout.Sealed[0]
+	} else if layout.Slots.Mark.DependsOnJournal() { // which may have newer records than the mark knows of
+		return time.Time{}, false
 	}
 	return time.UnixMilli(oldest.MaxTimestamp), oldest.MaxTimestamp != record.NoTimestamp
 }

@@ -21,11 +21,6 @@ type Books struct {
 	ringDamaged bool
 }
 
-// SetOf returns the directory in which a log's journal would lie.
-func SetOf(log manifest.Dir) manifest.Dir {
-	return manifest.Dir{FS: log.FS, Path: filepath.Join(log.Path, "..")}
-}
-
 // Read reads the table and the ring in a Set's directory, which need have neither. It takes
 // no lock and changes nothing, and works beside a live writer. Its error means that it could not
 // look. Damage is left for [Books.Owed] to report, for the logs that it may have touched.
@@ -45,6 +40,15 @@ func Read(dir manifest.Dir) (*Books, error) {
 }
 
 func readOnce(dir manifest.Dir) (*Books, error) {
+	b, err := readRows(dir)
+	if err == nil && b.head.Salt != 0 {
+		b.ringDamaged, err = scanRun(dir, b.head, b.accounts)
+	}
+	return b, err
+}
+
+// readRows returns books that have the table, and none of the ring's entries.
+func readRows(dir manifest.Dir) (*Books, error) {
 	b := &Books{dir: dir, accounts: map[string]*account{}}
 	t, err := readTable(dir)
 	if errors.Is(err, record.ErrCorrupt) {
@@ -56,11 +60,7 @@ func readOnce(dir manifest.Dir) (*Books, error) {
 	for _, r := range t.rows {
 		b.accounts[r.name] = &account{row: r}
 	}
-	if b.head.Salt == 0 {
-		return b, nil
-	}
-	b.ringDamaged, err = scanRun(dir, b.head, b.accounts)
-	return b, err
+	return b, nil
 }
 
 // Owed returns what the journal holds for the log with this layout. It returns a
@@ -83,8 +83,12 @@ type claim struct {
 
 // claimOf returns the zero claim for a log of which the Set knows nothing.
 func (b *Books) claimOf(layout *manifest.Layout) (claim, error) {
+	return b.claimAs(filepath.Base(layout.Dir.Path), layout)
+}
+
+func (b *Books) claimAs(name string, layout *manifest.Layout) (claim, error) {
 	mark := layout.Slots.Mark
-	a := b.accounts[filepath.Base(layout.Dir.Path)]
+	a := b.accounts[name]
 	switch {
 	case mark.DependsOnJournal():
 		return b.claimByToken(layout, a)
@@ -97,7 +101,6 @@ func (b *Books) claimOf(layout *manifest.Layout) (claim, error) {
 	return claim{}, nil
 }
 
-// claimByToken tries named first. It is another log's account if the directory has been renamed or copied.
 func (b *Books) claimByToken(layout *manifest.Layout, named *account) (claim, error) {
 	on := layout.Slots.Mark.Journal
 	switch {
@@ -107,18 +110,43 @@ func (b *Books) claimByToken(layout *manifest.Layout, named *account) (claim, er
 		return claim{}, markError(layout, fmt.Errorf("the log's newest records may be only in the journal of its Set, and %s is missing or is another Set's. "+
 			"Use the directory where it was written, or copy it together with that Set's %s* files", b.dir.File(TableName), TableName))
 	}
-	if named == nil || named.Token != on.Token {
-		named = nil
-		for _, a := range b.accounts {
-			if a.Token == on.Token {
-				named = a
-			}
-		}
-	}
+	named = b.byToken(on.Token, named)
 	if named == nil {
 		return claim{}, markError(layout, errors.New("the log needs records that its Set's journal no longer has, so one of the two is an older copy"))
 	}
 	return claim{account{named.row, slices.Clip(named.entries)}, b.dir, b.head}, nil
+}
+
+// byToken tries named first. It is another log's account if the directory has been renamed or copied.
+func (b *Books) byToken(token uint64, named *account) *account {
+	if named != nil && named.Token == token {
+		return named
+	}
+	for _, a := range b.accounts {
+		if a.Token == token {
+			return a
+		}
+	}
+	return nil
+}
+
+// salvage is collect for a directory without a mark, which has only its name to show whose it is.
+// The entries count if they go on from its last segment, and contradict no byte there.
+func (c *claim) salvage(layout *manifest.Layout) (Owed, error) {
+	reach := c.end()
+	if n := len(layout.Tails); n == 0 || layout.Tails[n-1] != reach.Base {
+		return Owed{}, nil
+	}
+	patches, err := c.patches(c.dir, c.head)
+	if err != nil && !errors.Is(err, record.ErrCorrupt) {
+		return Owed{}, err
+	}
+	reach.Cuts = 0 // as a layout without a mark has it
+	owed := Owed{reach, patches}
+	if fits, err := owed.fits(layout); !fits {
+		return Owed{}, err
+	}
+	return owed, nil
 }
 
 func (c *claim) collect(layout *manifest.Layout) (Owed, error) {

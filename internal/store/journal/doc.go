@@ -15,7 +15,7 @@
 //   - The ring, kauri.journal.0 to .7, holds frames of entries. A frame is one write and one sync,
 //     and an entry is one group of one log.
 //   - The journal's mark, kauri.journal.mark, says how much of the ring is durable. Like a log's
-//     mark it is not synced, and so is a lower bound.
+//     mark it is not synced, and so is a lower bound. Its lock shows a [Finder] that the writer is alive.
 //   - The table, kauri.journal, says where the ring starts, and has a row for each log. It is
 //     replaced whole, which commits every change other than an append.
 //   - A saved file, kauri.journal.TOKEN.saved, holds the entries of a log that had failed or was

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"slices"
 	"sort"
@@ -70,27 +71,73 @@ func (o Owed) Size(fileSize int64) int64 {
 // Missing returns o without the patches that the segment's file already shows. Only a power cut
 // leaves any. It is for a reader: a writer cannot tell whether what it reads is on the disk.
 func (o Owed) Missing(layout *manifest.Layout) (Owed, error) {
-	if !o.HasBytes() {
-		return o, nil
-	}
-	file, err := layout.Dir.FS.Open(layout.Dir.Segment(o.reach.Base, segment.LogExt))
-	if err != nil {
-		return o, err
-	}
-	defer file.Close()
 	var missing []patch
-	for _, p := range o.patches {
-		stored := make([]byte, len(p.bytes))
-		n, err := file.ReadAt(stored, p.position)
-		if err != nil && !errors.Is(err, io.EOF) {
-			return o, err
-		}
-		if !bytes.Equal(stored[:n], p.bytes) {
+	err := o.compare(layout, func(p patch, stored []byte) {
+		if !bytes.Equal(stored, p.bytes) {
 			missing = append(missing, p)
 		}
-	}
+	})
 	o.patches = missing
-	return o, nil
+	return o, err
+}
+
+// fits reports whether the segment's file differs from the patches only where no write has reached it.
+func (o Owed) fits(layout *manifest.Layout) (bool, error) {
+	info, err := layout.Dir.FS.Stat(layout.Dir.Segment(o.reach.Base, segment.LogExt))
+	if err != nil || !o.HasBytes() {
+		return false, err
+	}
+	fits := o.patches[0].position <= info.Size
+	err = o.compare(layout, func(p patch, stored []byte) {
+		for i, b := range stored {
+			fits = fits && (b == 0 || b == p.bytes[i])
+		}
+	})
+	return fits && err == nil, err
+}
+
+// compare calls visit with each patch, and as many of its bytes as the segment's file has.
+func (o Owed) compare(layout *manifest.Layout, visit func(p patch, stored []byte)) error {
+	if !o.HasBytes() {
+		return nil
+	}
+	var source io.ReaderAt = bytes.NewReader(nil)
+	file, err := layout.Dir.FS.Open(layout.Dir.Segment(o.reach.Base, segment.LogExt))
+	if err == nil {
+		defer file.Close()
+		source = file
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	for _, p := range o.patches {
+		stored := make([]byte, len(p.bytes))
+		n, err := source.ReadAt(stored, p.position)
+		if err != nil && !errors.Is(err, io.EOF) {
+			return err
+		}
+		visit(p, stored[:n])
+	}
+	return nil
+}
+
+// DurableSize returns the position up to which the Set has seen the log's last segment durable, or 0.
+// A bad batch below it is damage, and no torn write.
+func (o Owed) DurableSize(layout *manifest.Layout) int64 {
+	if n := len(layout.Tails); n == 0 || !o.reach.sameSegment(Place{Cuts: layout.Slots.Mark.Cuts, Base: layout.Tails[n-1]}) {
+		return 0
+	}
+	return o.reach.Size
+}
+
+// leavesHole reports whether some durable byte is neither below the mark nor in a patch.
+func (o Owed) leavesHole(layout *manifest.Layout) bool {
+	covered := layout.Slots.Mark.Tail.Size
+	for _, p := range o.patches {
+		if p.position <= covered {
+			covered = max(covered, p.end())
+		}
+	}
+	return covered < o.DurableSize(layout)
 }
 
 // Check returns a *segment.CorruptError if the log, whose last segment was found to be tail, is

@@ -69,6 +69,7 @@ func newRun(j *Journal) (*run, error) {
 	if err := writeMark(r.mark, r.salt, 0); err != nil {
 		return nil, errors.Join(err, r.mark.Close())
 	}
+	showLive(r.mark, r.salt)
 	return r, nil
 }
 

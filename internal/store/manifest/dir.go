@@ -21,6 +21,9 @@ const (
 	CutName  = "kauri.cut"
 )
 
+// RemovedPrefix starts the name of a log's directory while its Set deletes it. No Kafka topic can have it.
+const RemovedPrefix = "kauri.removed+"
+
 // EpochsName is Kafka's file of leader epochs. kauri replaces it through a temporary file,
 // which a crash may leave behind.
 const EpochsName = "leader-epoch-checkpoint"

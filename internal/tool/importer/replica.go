@@ -115,6 +115,11 @@ func (r *kafkaReplica) listFiles() error {
 	if err != nil {
 		return err
 	}
+	if slices.Contains(names, manifest.MarkName) {
+		if err := checkWhole(dir); err != nil {
+			return err
+		}
+	}
 	r.lastBase = -1
 	for _, name := range names {
 		switch base, ext, _ := segment.ParseName(name); {
@@ -133,6 +138,19 @@ func (r *kafkaReplica) listFiles() error {
 		r.bytes += info.Size
 	}
 	r.epochs, _, err = kafkadir.ReadEpochs(dir)
+	return err
+}
+
+// checkWhole refuses a directory that was copied to Kafka while it depended on a journal of kauri's.
+func checkWhole(dir manifest.Dir) error {
+	slots, err := dir.ReadMark()
+	switch {
+	case errors.Is(err, record.ErrCorrupt): // the mark is not imported, and Kafka has done without it
+		return nil
+	case err == nil && slots.Mark.DependsOnJournal():
+		return fmt.Errorf("%s was copied from kauri while its newest records may have been only in the journal beside it. "+
+			"Copy it again after a clean stop of that kauri, or remove %s to import what is there", dir.Path, dir.File(manifest.MarkName))
+	}
 	return err
 }
 

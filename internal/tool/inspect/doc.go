@@ -8,6 +8,9 @@
 //   - [Verify] reads everything, and holds the indexes against the batches.
 //   - [Diff] compares two copies of a log.
 //
+// A log in a Set is read with the journal's entries laid over its last segment, and must
+// reach as far as the Set has seen it reach. [journal.Owed] has both.
+//
 // Damage is a [Fault]. A torn tail is none, and [manifest.TailRule] draws that line for
 // this package as it does for partition.Open.
 //

@@ -43,7 +43,7 @@ func Find(path string) ([]Place, error) {
 	}
 	for _, entry := range entries {
 		// A stray segment in a data directory must not hide its partitions.
-		if isLog && !partitionName.MatchString(entry.Name()) {
+		if isLog && !partitionName.MatchString(entry.Name()) || strings.HasPrefix(entry.Name(), manifest.RemovedPrefix) {
 			continue
 		}
 		child := filepath.Join(path, entry.Name())

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/kauri/kauri/internal/store/journal"
 	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/record"
@@ -51,7 +52,7 @@ func unmark(t testing.TB, dir string) {
 
 func open(t testing.TB, dir string) *Log {
 	t.Helper()
-	log, err := Open(Place{Path: dir})
+	log, err := Open(Place{Path: dir}, new(journal.Finder))
 	check(t, err)
 	return log
 }

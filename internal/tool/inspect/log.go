@@ -1,7 +1,6 @@
 package inspect
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kauri/kauri/internal/store/journal"
 	"github.com/kauri/kauri/internal/store/kafkadir"
 	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/record"
@@ -25,6 +25,7 @@ type Log struct {
 	// OnRead, if set, is told the size of each read from a segment, on any goroutine.
 	OnRead func(bytes int64)
 
+	journals *journal.Finder
 	dir      manifest.Dir
 	marked   bool
 	mark     manifest.Mark
@@ -47,13 +48,16 @@ type segmentFile struct {
 	summed bool              // stored holds the checksums of the indexes
 	beyond manifest.TailRule // for the bytes past stored.Size
 	kept   record.Batch      // follows the file's batches during a cut
+
+	owed    journal.Owed // has the bytes that only the Set's journal holds; size counts them
+	durable int64        // the log's Set has seen this many bytes durable
 }
 
 // maxRelooks bounds how often a fault in a changing file is put down to a live writer.
 const maxRelooks = 5
 
 func (l *Log) reopen() (*Log, error) {
-	fresh, err := Open(l.Place)
+	fresh, err := Open(l.Place, l.journals)
 	if err == nil {
 		fresh.OnRead = l.OnRead
 	}
@@ -75,14 +79,19 @@ func (l *Log) Start() int64 { return l.start }
 func (l *Log) Dir() string { return l.dir.Path }
 
 // Open surveys a place. Its error means that it could not look; damage shows when the log is read.
-func Open(place Place) (*Log, error) {
-	if !place.IsFile {
-		return surveyDir(place, place.Path)
+// Logs that share a Finder share the reading of their Set's journal.
+func Open(place Place, journals *journal.Finder) (*Log, error) {
+	if err := RefuseSetsOwn(place.Path); err != nil {
+		return nil, err
 	}
-	if _, ext, _ := segment.ParseName(filepath.Base(place.Path)); ext == segment.LogExt {
+	if !place.IsFile {
+		return surveyDir(place, place.Path, journals)
+	}
+	dir := filepath.Dir(place.Path)
+	if _, ext, _ := segment.ParseName(filepath.Base(place.Path)); ext == segment.LogExt && !isRemoved(dir) {
 		// The directory's mark applies to the file, but the file can be read without it.
-		l, err := surveyDir(place, filepath.Dir(place.Path))
-		if errors.Is(err, manifest.ErrVersion) {
+		l, err := surveyDir(place, dir, journals)
+		if _, mayBeShort := errors.AsType[journalError](err); mayBeShort || errors.Is(err, manifest.ErrVersion) {
 			return nil, err
 		}
 		if err == nil && l.keepOnly(place.Path) {
@@ -92,7 +101,7 @@ func Open(place Place) (*Log, error) {
 	return surveyFile(place)
 }
 
-func surveyDir(place Place, path string) (*Log, error) {
+func surveyDir(place Place, path string, journals *journal.Finder) (*Log, error) {
 	dir := manifest.Dir{FS: vfs.OS(), Path: path}
 	for _, name := range [...]string{manifest.MarkName, manifest.ListName, manifest.CutName, filepath.Join("..", kafkadir.LogStartName)} {
 		if _, err := statRegular(dir.File(name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -102,8 +111,11 @@ func surveyDir(place Place, path string) (*Log, error) {
 	var l *Log
 	var failure error
 	err := dir.Look(func(layout *manifest.Layout) error {
-		l, failure = newLog(place, layout)
-		return cmp.Or(failure, errors.Join(layout.Damage...))
+		l, failure = newLog(place, layout, journals)
+		if failure == nil && len(l.damage) > 0 {
+			return l.damage[0]
+		}
+		return failure
 	})
 	if failure == nil && err != nil && !errors.Is(err, record.ErrCorrupt) {
 		return nil, plain(err)
@@ -111,19 +123,30 @@ func surveyDir(place Place, path string) (*Log, error) {
 	return l, failure
 }
 
-func newLog(place Place, layout *manifest.Layout) (*Log, error) {
+func newLog(place Place, layout *manifest.Layout, journals *journal.Finder) (*Log, error) {
 	kafkasStart, err := kafkadir.LogStart(layout)
 	if err != nil {
 		return nil, err
 	}
 	mark := layout.Slots.Mark
-	l := &Log{Place: place, dir: layout.Dir, marked: layout.Marked, mark: mark, start: max(mark.Start, kafkasStart), notes: notesOn(layout)}
+	l := &Log{
+		Place: place, journals: journals, dir: layout.Dir, marked: layout.Marked, mark: mark,
+		start: max(mark.Start, kafkasStart), notes: notesOn(layout),
+	}
 	for _, damage := range layout.Damage {
 		fault, _ := asFault(damage)
 		l.damage = append(l.damage, fault)
 	}
+	// The sizes are taken after the journal is read, so a live log is never shorter than that says.
+	owed, err := journals.Owed(layout)
+	if fault, damaged := asFault(err); damaged {
+		l.damage = append(l.damage, fault)
+	} else if err != nil {
+		return nil, journalError{err}
+	}
 	if mark.Intent == manifest.Reset {
 		l.start = mark.Target
+		l.checkReach(layout, owed, mark.Tail.Summary)
 		return l, nil
 	}
 	for _, sealed := range layout.Sealed {
@@ -146,6 +169,7 @@ func newLog(place Place, layout *manifest.Layout) (*Log, error) {
 			p.size = min(p.size, p.stored.Size)
 		}
 	}
+	l.takeOwed(layout, owed)
 	return l, nil
 }
 
@@ -211,7 +235,7 @@ func surveyFile(place Place) (*Log, error) {
 		p.base, p.named = offset, true
 	}
 	p.stored = manifest.Empty(p.base)
-	l := &Log{Place: place, start: p.base, segments: []*segmentFile{p}}
+	l := &Log{Place: place, journals: new(journal.Finder), start: p.base, segments: []*segmentFile{p}}
 	if aside {
 		return l, nil // a set-aside file starts with a bad batch
 	}

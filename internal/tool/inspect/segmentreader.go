@@ -46,6 +46,7 @@ type segmentReader struct {
 	exact    bool  // reader has a trusted index
 	stopped  bool  // nothing more will be returned
 	stranded bool  // the reader is among manifest.Stranded bytes, which are not the log's
+	pastHole bool  // the reader has passed damage above the mark, in bytes that were durable
 
 	torn, zeros int64 // bytes after the last batch; at most one is set
 }
@@ -69,9 +70,10 @@ func (l *Log) openSegment(p *segmentFile) (*segmentReader, error) {
 	if err != nil {
 		return nil, plain(err)
 	}
-	b := &segmentReader{segmentFile: p, file: file, source: segment.Source{File: file, Path: p.path, Base: p.base, Size: p.size}}
+	whole := p.owed.Overlay(file)
+	b := &segmentReader{segmentFile: p, file: whole, source: segment.Source{File: whole, Path: p.path, Base: p.base, Size: p.size}}
 	if l.OnRead != nil {
-		b.source.File = countingReader{file, l.OnRead}
+		b.source.File = countingReader{whole, l.OnRead}
 	}
 	b.moveTo(0, p.base)
 	if now, err := file.OSFile().Stat(); err != nil || !os.SameFile(now, p.info) {
@@ -109,6 +111,8 @@ func (b *segmentReader) rule() manifest.TailRule {
 		return manifest.Strict
 	case b.stranded:
 		return manifest.Foreign // as when the bytes are read from their set-aside file
+	case b.pastHole && b.reader.Position() < b.durable:
+		return manifest.Strict // which admits the gap in offsets
 	}
 	return b.beyond
 }
@@ -190,6 +194,10 @@ func (b *segmentReader) diagnose(err error) error {
 	if !ok {
 		return plain(err)
 	}
+	if !b.inStored() && fault.Position < b.durable {
+		b.pastHole = true
+		return b.skipDamage(fault, fmt.Sprintf(", though the log's Set has seen the segment durable up to byte %d", b.durable))
+	}
 	verdict, err := b.judge(fault.Position, b.reader.NextOffset())
 	if err != nil {
 		return plain(err)
@@ -207,7 +215,7 @@ func (b *segmentReader) diagnose(err error) error {
 		fault.Cause += fmt.Sprintf("; the log ends here after a crash, but the %d bytes from here hold sound batches that may have been acknowledged, "+
 			"which a repair or the next open sets aside", rest)
 	}
-	return b.skipDamage(fault)
+	return b.skipDamage(fault, "")
 }
 
 // judge applies the tail rule to the bad batch at position.
@@ -228,8 +236,9 @@ func (b *segmentReader) judge(position, next int64) (manifest.Verdict, error) {
 	return manifest.Torn, err
 }
 
-// skipDamage moves to the next sound batch, or to the end, and returns the completed fault.
-func (b *segmentReader) skipDamage(fault Fault) error {
+// skipDamage moves to the next sound batch, or to the end, and returns the completed fault,
+// whose cause ends in remark.
+func (b *segmentReader) skipDamage(fault Fault, remark string) error {
 	b.exact = false
 	zeros, err := manifest.OnlyZeros(b.file, fault.Position, b.end)
 	found := false
@@ -241,6 +250,7 @@ func (b *segmentReader) skipDamage(fault Fault) error {
 	if err != nil && !errors.Is(err, record.ErrCorrupt) {
 		return plain(err)
 	}
+	fault.Cause += remark
 	if !found {
 		b.reader.MoveTo(b.end, b.reader.NextOffset())
 	} else if header, err := b.reader.Peek(); err == nil {
