@@ -30,7 +30,7 @@ func (b *Broker) host(m *member.Member) *api.Node {
 
 	node.Groups = coordinator.New(m.Logger.With("topic", records.OffsetsTopic), func(lease coordinator.Lease) *group.Machine {
 		return group.New(group.Config{
-			Groups: s.Groups, Journal: lease.Journal, Image: m.Image,
+			Groups: s.Groups, Effects: lease.Effects, Image: m.Image,
 			OffsetRetention: func() time.Duration { return s.Expiry(m.Latest()).Offsets },
 			NewID:           func() string { return metadata.NewID().String() },
 		})
@@ -38,7 +38,7 @@ func (b *Broker) host(m *member.Member) *api.Node {
 	var background sync.WaitGroup
 	node.Transactions = coordinator.New(m.Logger.With("topic", records.TransactionsTopic), func(lease coordinator.Lease) *txn.Machine {
 		return txn.New(txn.Config{
-			Transactions: s.Transactions, Journal: lease.Journal,
+			Transactions: s.Transactions, Effects: lease.Effects,
 			IDExpiry: func() time.Duration { return s.Expiry(m.Latest()).TransactionalIDs },
 			Finish:   func(d txn.Decision) { background.Go(func() { node.Markers.Finish(lease, d) }) },
 		})

@@ -4,7 +4,7 @@
 // is built by replaying the partition's log.
 //
 // A machine does no I/O and reads no clock. It is given one event at a time, such as a
-// request or a deadline, and leaves the records to store in a journal. This package
+// request or a deadline, and leaves the records to store in its Effects. This package
 // appends them, waits for the ISR, and only then lets the replies go.
 //
 // These things always hold:
@@ -51,7 +51,7 @@ type Lease struct {
 	Context   context.Context
 	Partition int32
 	Epoch     int32 // the partition's leader epoch, which Kafka calls the coordinator epoch
-	Journal   *statemachine.Journal
+	Effects   *statemachine.Effects
 }
 
 // A Coordinator has a machine for each partition of a topic that this broker leads.
@@ -173,7 +173,7 @@ func Begin[M statemachine.Machine, R any](c *Coordinator[M], partition int32, ev
 func begin[M statemachine.Machine, R any](s *shard[M], err error, event func(m M, now time.Time, reply func(R))) func(context.Context) (R, error) {
 	answer := make(chan R, 1)
 	if err == nil {
-		reply := func(result R) { s.journal.Then(func() { answer <- result }) }
+		reply := func(result R) { s.effects.Then(func() { answer <- result }) }
 		err = s.run(func(now time.Time) { event(s.machine, now, reply) })
 	}
 	return func(ctx context.Context) (none R, _ error) {
@@ -228,7 +228,7 @@ func (c *Coordinator[M]) Tell(event func(m M, now time.Time)) {
 func (c *Coordinator[M]) WriteMarker(partition int32, marker record.Batch) func(context.Context) error {
 	s, err := c.loadedShard(partition)
 	wait := begin(s, err, func(_ M, _ time.Time, reply func(struct{})) {
-		s.journal.Marker = marker
+		s.effects.Marker = marker
 		reply(struct{}{})
 	})
 	return func(ctx context.Context) error {

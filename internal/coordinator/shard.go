@@ -19,7 +19,7 @@ import (
 // A shard is one lease of one partition. Its goroutine replays the log, and then ticks
 // the machine until the lease ends. Each event runs on its caller's goroutine, in turn:
 //
-//  1. The machine handles the event and fills the journal.
+//  1. The machine handles the event and fills in its effects.
 //  2. The noted records are appended. The machine is already ahead of the log, so a
 //     failure ends the lease.
 //  3. The proposed records or the marker are appended, and then applied. A failed append
@@ -50,7 +50,7 @@ type shard[M statemachine.Machine] struct {
 
 	mu      iolock.Mutex // guards the rest, and is held while an append waits for the disk
 	machine M
-	journal statemachine.Journal
+	effects statemachine.Effects
 	// uncommitted are the writes that wait for the ISR. While there are any, awaitCommits runs.
 	uncommitted []*write
 	timer       *time.Timer
@@ -65,7 +65,7 @@ type write struct {
 
 // load builds the machine from the log. If it cannot, it ends the lease and reports false.
 func (s *shard[M]) load() bool {
-	s.machine = s.owner.newMachine(Lease{s.lease, s.index, s.led.Epoch, &s.journal})
+	s.machine = s.owner.newMachine(Lease{s.lease, s.index, s.led.Epoch, &s.effects})
 	err := s.led.Replica.Replay(s.led.Epoch, s.apply)
 	if err == nil { // a new leader's log may reach past the high watermark
 		err = s.led.Replica.Committed(s.lease)
@@ -136,23 +136,23 @@ func (s *shard[M]) run(event func(now time.Time)) error {
 	}
 	now := time.Now()
 	event(now)
-	effects := s.journal
-	s.journal = statemachine.Journal{}
-	if err := s.store(effects.Done, nil, false); err != nil {
+	taken := s.effects
+	s.effects = statemachine.Effects{}
+	if err := s.store(taken.Done, nil, false); err != nil {
 		s.cancel()
 		return errUnavailable
 	}
-	err := s.store(effects.Proposed, effects.Transaction, true)
-	if effects.Marker != nil {
-		err = s.append(effects.Marker, nil, true)
+	err := s.store(taken.Proposed, taken.Transaction, true)
+	if taken.Marker != nil {
+		err = s.append(taken.Marker, nil, true)
 	}
 	if err != nil {
 		s.wakeAt(now.Add(retryPause))
 		return refusalOrUnavailable(err)
 	}
 	// Applying a proposal may have answered someone who was waiting for it.
-	actions := append(effects.Committed, s.journal.Committed...)
-	s.journal.Committed = nil
+	actions := append(taken.Committed, s.effects.Committed...)
+	s.effects.Committed = nil
 	if len(s.uncommitted) > 0 {
 		last := s.uncommitted[len(s.uncommitted)-1]
 		last.then = append(last.then, actions...)

@@ -18,8 +18,8 @@ type World[M statemachine.Machine] struct {
 	// Full makes proposals fail.
 	Full bool
 
-	build   func(*statemachine.Journal) M
-	journal statemachine.Journal
+	build   func(*statemachine.Effects) M
+	effects statemachine.Effects
 	log     []entry
 	next    int64
 }
@@ -31,7 +31,7 @@ type entry struct {
 }
 
 // New returns a world whose machine has loaded an empty log.
-func New[M statemachine.Machine](build func(*statemachine.Journal) M) *World[M] {
+func New[M statemachine.Machine](build func(*statemachine.Effects) M) *World[M] {
 	w := &World[M]{Now: time.UnixMilli(1_800_000_000_000), build: build}
 	w.Restart(false)
 	return w
@@ -40,23 +40,23 @@ func New[M statemachine.Machine](build func(*statemachine.Journal) M) *World[M] 
 // Do runs an event, and reports whether its records were stored.
 func (w *World[M]) Do(event func(m M)) bool {
 	event(w.Machine)
-	effects := w.journal
-	w.journal = statemachine.Journal{}
-	for _, r := range effects.Done {
+	taken := w.effects
+	w.effects = statemachine.Effects{}
+	for _, r := range taken.Done {
 		w.append(entry{Record: r, producer: statemachine.NoProducer})
 	}
-	if w.Full && len(effects.Proposed) > 0 {
+	if w.Full && len(taken.Proposed) > 0 {
 		return false
 	}
 	producer := int64(statemachine.NoProducer)
-	if effects.Transaction != nil {
-		producer = effects.Transaction.Producer.ID
+	if taken.Transaction != nil {
+		producer = taken.Transaction.Producer.ID
 	}
-	for _, r := range effects.Proposed {
+	for _, r := range taken.Proposed {
 		w.apply(w.append(entry{Record: r, producer: producer}))
 	}
-	actions := append(effects.Committed, w.journal.Committed...)
-	w.journal.Committed = nil
+	actions := append(taken.Committed, w.effects.Committed...)
+	w.effects.Committed = nil
 	for _, action := range actions {
 		action()
 	}
@@ -105,7 +105,7 @@ func (w *World[M]) Restart(compact bool) {
 		}
 		w.log = slices.DeleteFunc(w.log, func(e entry) bool { return e.Value == nil || last[string(e.Key)] != e.Offset })
 	}
-	w.Machine = w.build(&w.journal)
+	w.Machine = w.build(&w.effects)
 	for _, e := range w.log {
 		w.apply(e)
 	}

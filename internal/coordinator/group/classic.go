@@ -228,7 +228,7 @@ func (c *classicGroup) subscriptions() (topics map[string]bool, known bool) {
 	return topics, true
 }
 
-// store notes the group in the journal. The group must be Stable or Empty.
+// store notes the group's record. The group must be Stable or Empty.
 func (c *classicGroup) store(now time.Time) {
 	stored := kmsg.GroupMetadataValue{
 		Version: 3, ProtocolType: c.protocolType, Generation: c.generation,

@@ -72,9 +72,9 @@ func newWorld(t rapid.TB, overrides settings.Values) *world {
 	}
 	w, ids := &world{answered: func(string, kmsg.Response) {}}, 0
 	w.create("t", 7)
-	w.World = coordinatortest.New(func(journal *statemachine.Journal) *Machine {
+	w.World = coordinatortest.New(func(effects *statemachine.Effects) *Machine {
 		return New(Config{
-			Groups: broker.Groups, Journal: journal, OffsetRetention: func() time.Duration { return broker.Expiry.Offsets },
+			Groups: broker.Groups, Effects: effects, OffsetRetention: func() time.Duration { return broker.Expiry.Offsets },
 			Image: func() *metadata.Image { return w.image }, NewID: func() string { ids++; return fmt.Sprintf("%04d", ids) },
 		})
 	})

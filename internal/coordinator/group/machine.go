@@ -13,7 +13,7 @@
 //
 //   - A member that has been removed or is behind, by its generation or its member epoch,
 //     cannot commit offsets.
-//   - Changes of membership are made first and noted in the journal. Offsets and deletions
+//   - Changes of membership are made first and then noted. Offsets and deletions
 //     are proposed, and take effect only in Apply, so a failed commit changes nothing.
 //   - Deadlines are not stored. After a replay each member has a whole session again.
 package group
@@ -46,7 +46,7 @@ const (
 // Config is what a Machine needs.
 type Config struct {
 	settings.Groups
-	Journal *statemachine.Journal
+	Effects *statemachine.Effects
 	// Image returns the latest metadata.
 	Image func() *metadata.Image
 	// OffsetRetention returns offsets.retention.minutes, which the cluster may change at any time.
@@ -167,7 +167,7 @@ func (g *group) note(kind records.Kind, member string, value records.Value) {
 	if value != nil {
 		data = value.AppendTo(nil)
 	}
-	g.config.Journal.Note(records.Key{Kind: kind, Group: g.id, Member: member}.Encode(), data)
+	g.config.Effects.Note(records.Key{Kind: kind, Group: g.id, Member: member}.Encode(), data)
 }
 
 // protocolKinds returns the kinds of record that a group without members has besides its
@@ -185,7 +185,7 @@ func (g *group) protocolKinds() []records.Kind {
 // proposeDeletion deletes a group that has no members, apart from its offsets.
 func (g *group) proposeDeletion() {
 	for _, kind := range g.protocolKinds() {
-		g.config.Journal.Propose(records.Key{Kind: kind, Group: g.id}.Encode(), nil)
+		g.config.Effects.Propose(records.Key{Kind: kind, Group: g.id}.Encode(), nil)
 	}
 }
 

@@ -85,7 +85,7 @@ func (m *Machine) EndTransaction(producer int64, commit bool) {
 func (m *Machine) Commit(now time.Time, q *kmsg.OffsetCommitRequest, transaction *statemachine.Transaction) *kmsg.OffsetCommitResponse {
 	refusal := cmp.Or(m.admit(q.Group), m.checkCommitter(now, q, transaction != nil), checkCommitSize(q))
 	response, image := new(kmsg.OffsetCommitResponse), m.config.Image()
-	m.config.Journal.Transaction = transaction
+	m.config.Effects.Transaction = transaction
 	for _, topic := range q.Topics {
 		answer, known := kmsg.OffsetCommitResponseTopic{Topic: topic.Topic}, image.Topic(topic.Topic)
 		for _, p := range topic.Partitions {
@@ -105,7 +105,7 @@ func (m *Machine) Commit(now time.Time, q *kmsg.OffsetCommitRequest, transaction
 			if q.Version <= 4 && q.RetentionTimeMillis != -1 { // only version 1 of the value has an expiry time
 				value.Version, value.ExpireTimestamp = 1, now.UnixMilli()+min(q.RetentionTimeMillis, 1<<62)
 			}
-			m.config.Journal.Propose(offsetKey(q.Group, records.TopicPartition{Topic: topic.Topic, Index: p.Partition}), value.AppendTo(nil))
+			m.config.Effects.Propose(offsetKey(q.Group, records.TopicPartition{Topic: topic.Topic, Index: p.Partition}), value.AppendTo(nil))
 		}
 		response.Topics = append(response.Topics, answer)
 	}
@@ -229,7 +229,7 @@ func (g *group) subscriptions() (topics map[string]bool, known bool) {
 }
 
 func (g *group) deleteOffset(at records.TopicPartition) {
-	g.config.Journal.Propose(offsetKey(g.id, at), nil)
+	g.config.Effects.Propose(offsetKey(g.id, at), nil)
 }
 
 // DeleteOffsets answers OffsetDelete, which may not touch a topic that a member subscribes to.

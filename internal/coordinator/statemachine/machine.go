@@ -27,11 +27,11 @@ type Machine interface {
 	Tick(now time.Time)
 }
 
-// A Journal collects the effects of one event. A machine can store a change in two ways.
-// With [Journal.Note] it changes itself first, and is thrown away if the record cannot be
-// appended. With [Journal.Propose] it changes only when the record comes back to Apply,
+// Effects collect what one event is to store and to answer. A machine can store a change in two ways.
+// With [Effects.Note] it changes itself first, and is thrown away if the record cannot be
+// appended. With [Effects.Propose] it changes only when the record comes back to Apply,
 // so a failed append fails only the event.
-type Journal struct {
+type Effects struct {
 	// Done are the records of changes that the machine has already made.
 	Done []record.Record
 	// Proposed are the records that Apply will be given once they are appended.
@@ -52,14 +52,14 @@ type Transaction struct {
 }
 
 // Note records a change that has been made. A nil value is a tombstone.
-func (j *Journal) Note(key, value []byte) {
-	j.Done = append(j.Done, record.Record{Key: key, Value: value})
+func (e *Effects) Note(key, value []byte) {
+	e.Done = append(e.Done, record.Record{Key: key, Value: value})
 }
 
 // Propose asks for a change. A nil value is a tombstone.
-func (j *Journal) Propose(key, value []byte) {
-	j.Proposed = append(j.Proposed, record.Record{Key: key, Value: value})
+func (e *Effects) Propose(key, value []byte) {
+	e.Proposed = append(e.Proposed, record.Record{Key: key, Value: value})
 }
 
 // Then runs an action once the event's records, and all before, are committed.
-func (j *Journal) Then(action func()) { j.Committed = append(j.Committed, action) }
+func (e *Effects) Then(action func()) { e.Committed = append(e.Committed, action) }

@@ -54,7 +54,7 @@ const (
 // Config is what a Machine needs.
 type Config struct {
 	settings.Transactions
-	Journal *statemachine.Journal
+	Effects *statemachine.Effects
 	// IDExpiry returns transactional.id.expiration.ms, which the cluster may change at any time.
 	IDExpiry func() time.Duration
 	// Finish starts to write a decision's markers, and has [Machine.Complete] called when
@@ -132,13 +132,13 @@ func (m *Machine) propose(now time.Time, id string, s state) {
 		LastUpdateTimestamp: now.UnixMilli(), StartTimestamp: s.started,
 		PreviousProducerID: s.previousID, NextProducerID: s.nextID, ClientTransactionVersion: s.version, NextProducerEpoch: none,
 	}
-	m.config.Journal.Propose(records.TransactionKey(id), value.AppendTo(nil))
+	m.config.Effects.Propose(records.TransactionKey(id), value.AppendTo(nil))
 	m.finishIfDecided(id, s)
 }
 
 func (m *Machine) finishIfDecided(id string, s state) {
 	if s.deciding() {
-		m.config.Journal.Then(func() { m.config.Finish(Decision{id, s.Producer, s.status == prepareCommit, s.partitions}) })
+		m.config.Effects.Then(func() { m.config.Finish(Decision{id, s.Producer, s.status == prepareCommit, s.partitions}) })
 	}
 }
 
@@ -219,7 +219,7 @@ func (m *Machine) Tick(now time.Time) {
 		} else if expires := m.deadline(e); expires.After(now) { // the expiry was raised after the timer was set
 			m.timers.Set(id, expires)
 		} else {
-			m.config.Journal.Propose(records.TransactionKey(id), nil)
+			m.config.Effects.Propose(records.TransactionKey(id), nil)
 		}
 	}
 }

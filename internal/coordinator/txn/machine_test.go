@@ -30,12 +30,12 @@ type world struct {
 
 func newWorld(t rapid.TB) *world {
 	w := &world{t: t, onDecision: func(Decision) {}}
-	w.World = coordinatortest.New(func(journal *statemachine.Journal) *Machine {
+	w.World = coordinatortest.New(func(effects *statemachine.Effects) *Machine {
 		w.decided = nil
 		return New(Config{
 			Transactions: settings.Transactions{MaxTimeout: time.Hour},
 			IDExpiry:     func() time.Duration { return 24 * time.Hour },
-			Journal:      journal,
+			Effects:      effects,
 			Finish: func(d Decision) {
 				w.decided = append(w.decided, d)
 				w.onDecision(d)
