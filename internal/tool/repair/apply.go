@@ -31,14 +31,14 @@ func (p *Plan) Apply(backup string) error {
 	return nil
 }
 
-// begin saves the originals, stages the new files and commits the journal. Nothing after it
+// begin saves the originals, stages the new files and commits the plan file. Nothing after it
 // needs disk space.
 func (p *Plan) begin(path string) error {
 	b, err := p.newBackup(path)
 	if err != nil {
 		return err
 	}
-	entry, err := journal{Report: p.Report, Backup: b.path, Logs: p.logs}.encode()
+	entry, err := planFile{Report: p.Report, Backup: b.path, Logs: p.logs}.encode()
 	if err != nil {
 		return err
 	}
@@ -50,7 +50,7 @@ func (p *Plan) begin(path string) error {
 		err = p.stage(entry)
 	}
 	if err == nil {
-		err = p.dir.FS.Rename(p.dir.File(journalName), p.dir.File(manifest.MarkName))
+		err = p.dir.FS.Rename(p.dir.File(planFileName), p.dir.File(manifest.MarkName))
 	}
 	if err != nil {
 		// Empty the backup too, so that the same command can be tried again.
@@ -65,7 +65,7 @@ func (p *Plan) begin(path string) error {
 // finish puts the staged files in place. It can start over from any point, since a staged
 // name exists exactly until its rename is done.
 //
-// Kafka ignores the journal, and trusts all of a segment's indexes if .index is there. So
+// Kafka ignores the plan file, and trusts all of a segment's indexes if .index is there. So
 // that it never meets a segment with the indexes of other contents, the phases are:
 //
 //  1. Remove the old .index files.
@@ -100,7 +100,7 @@ func (p *Plan) finish() (err error) {
 	if err := p.dir.Sync(); err != nil {
 		return err
 	}
-	// A directory that had no mark gets none, so there the journal is only removed.
+	// A directory that had no mark gets none, so there the plan file is only removed.
 	if err := p.putIf(Change{File: manifest.MarkName, Action: Remove}, true); err != nil {
 		return err
 	}

@@ -107,11 +107,11 @@ func sameDir(fsys vfs.FS, a, b string) bool {
 	return aErr == nil && bErr == nil && os.SameFile(aInfo, bInfo)
 }
 
-func (p *Plan) checkSpace(b *backup, journalBytes int64) error {
+func (p *Plan) checkSpace(b *backup, planBytes int64) error {
 	const blockSize = 4096
 	slack := int64(len(p.Changes)+4) * blockSize
 	inBackup, inDir := p.Space()
-	inBackup, inDir = inBackup+slack, inDir+journalBytes+slack
+	inBackup, inDir = inBackup+slack, inDir+planBytes+slack
 
 	here, err := b.fs.Space(p.dir.Path)
 	if err != nil {
@@ -229,7 +229,7 @@ cd -- "$(dirname -- "$0")/%s"
 dir=%s
 echo 'undo in progress' >"$dir"/%s
 rm -f -- "$dir"/%s
-`, originalsName, Quote(dir), manifest.MarkName, journalName)
+`, originalsName, Quote(dir), manifest.MarkName, planFileName)
 	last := fmt.Sprintf("rm -f -- \"$dir\"/%s\n", manifest.MarkName)
 	for _, c := range changes {
 		name := Quote(c.File)

@@ -35,7 +35,7 @@
 //  1. It copies each file that will change to the backup, with a script that undoes the
 //     repair (backup.go).
 //  2. It writes each new file beside the old one, under a staged name (stage.go).
-//  3. It renames a journal over the mark (journal.go). This is the commit: from here the
+//  3. It renames a plan file over the mark (planfile.go). This is the commit: from here the
 //     log does not open, and another repair finishes the same changes.
 //  4. It renames the staged files into place, the mark last.
 package repair

@@ -17,8 +17,8 @@ import (
 	"github.com/kauri/kauri/vfs"
 )
 
-// stage durably writes every new file beside the one that it is to replace, and the journal.
-func (p *Plan) stage(journal []byte) error {
+// stage durably writes every new file beside the one that it is to replace, and the plan file.
+func (p *Plan) stage(plan []byte) error {
 	if err := p.unstage(); err != nil {
 		return err
 	}
@@ -39,7 +39,7 @@ func (p *Plan) stage(journal []byte) error {
 			return err
 		}
 	}
-	if err := writeFile(p.dir.FS, p.dir.File(journalName), p.like(manifest.MarkName), writeBytes(journal)); err != nil {
+	if err := writeFile(p.dir.FS, p.dir.File(planFileName), p.like(manifest.MarkName), writeBytes(plan)); err != nil {
 		return err
 	}
 	return p.dir.Sync()
