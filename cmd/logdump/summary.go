@@ -176,7 +176,7 @@ func printSummary(out *output, r *inspect.Report) {
 		row("writer", "kauri, open now or not closed cleanly")
 	}
 	if r.Log.DependsOnJournal() {
-		row("journal", "needed: the newest records may be only in the kauri.journal* files beside the directory, so copy those with it")
+		row("journal", "needed: "+journalNote)
 	}
 	_, health := healthOf(r)
 	row("health", health)

@@ -39,6 +39,13 @@ func minuteOf(offset int64) time.Time {
 	return time.Date(2026, 3, 4, 0, int(offset), 0, 0, time.UTC)
 }
 
+func recordAt(offset int64) record.Record {
+	return record.Record{
+		Timestamp: minuteOf(offset), Key: fmt.Appendf(nil, "k%d", offset%3), Value: fmt.Appendf(nil, "v%03d", offset),
+		Headers: []record.Header{{Key: "odd", Value: fmt.Appendf(nil, "%d", offset%2)}},
+	}
+}
+
 // fill DIR N [batch=N] [segment=MINUTES] [codec=N] [start=OFFSET] [open=1] appends
 // records whose key, value, header and minute follow from their offsets.
 func fillVerb(ts *testscript.TestScript, _ bool, args []string) {
@@ -54,10 +61,7 @@ func fillVerb(ts *testscript.TestScript, _ bool, args []string) {
 	for end := log.EndOffset() + numberArg(ts, args[1]); log.EndOffset() < end; {
 		var records []record.Record
 		for offset := log.EndOffset(); offset < min(end, log.EndOffset()+settings["batch"]); offset++ {
-			records = append(records, record.Record{
-				Timestamp: minuteOf(offset), Key: fmt.Appendf(nil, "k%d", offset%3), Value: fmt.Appendf(nil, "v%03d", offset),
-				Headers: []record.Header{{Key: "odd", Value: fmt.Appendf(nil, "%d", offset%2)}},
-			})
+			records = append(records, recordAt(offset))
 		}
 		_, err = log.Append(records...)
 		ts.Check(err)

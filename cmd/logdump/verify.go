@@ -106,6 +106,8 @@ func healthOf(r *inspect.Report) (word, text string) {
 	return "sound", "sound"
 }
 
+const journalNote = "the newest records may be only in the Set's kauri.journal* files, so the directory is not whole without them"
+
 func printVerified(out *output, r *inspect.Report) {
 	if out.JSON {
 		out.Object(verifiedOf(r))
@@ -116,6 +118,9 @@ func printVerified(out *output, r *inspect.Report) {
 		terminal.Count(r.Records, "record", "records"), terminal.Count(int64(r.Segments), "segment", "segments"), byteSize(r.Log.Size()))
 	for _, fault := range r.Faults {
 		out.Line("  " + fault.Error())
+	}
+	if r.Log.DependsOnJournal() {
+		out.Line("  note: " + journalNote)
 	}
 	for _, note := range r.Notes {
 		out.Line("  note: " + note)

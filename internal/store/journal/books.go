@@ -41,10 +41,13 @@ func Read(dir manifest.Dir) (*Books, error) {
 
 func readOnce(dir manifest.Dir) (*Books, error) {
 	b, err := readRows(dir)
-	if err == nil && b.head.Salt != 0 {
-		b.ringDamaged, err = scanRun(dir, b.head, b.accounts)
+	if err != nil || b.head.Salt == 0 {
+		return b, err
 	}
-	return b, err
+	if b.ringDamaged, err = scanRun(dir, b.head, b.accounts); err != nil {
+		return nil, err // books with only some of the entries would make logs look short
+	}
+	return b, nil
 }
 
 // readRows returns books that have the table, and none of the ring's entries.
@@ -153,7 +156,7 @@ func (c *claim) collect(layout *manifest.Layout) (Owed, error) {
 	patches, err := c.patches(c.dir, c.head)
 	owed := Owed{c.end(), patches}.For(layout)
 	if err == nil && c.Lost {
-		return owed, markError(layout, fmt.Errorf("the files %s.* are damaged where they may have held this log's newest records", c.dir.File(TableName)))
+		return owed, markError(layout, fmt.Errorf("the files %s.* are not all there, or are damaged where they may have held this log's newest records", c.dir.File(TableName)))
 	}
 	return owed, blameLog(layout, err)
 }

@@ -94,9 +94,11 @@ func (f *Finder) find(layout *manifest.Layout, refresh bool) (Owed, error) {
 	books := set.table
 	if f.needsRing(set, name, layout.Slots.Mark) {
 		if set.whole == nil {
-			if set.whole, err = Read(books.dir); err != nil {
+			whole, err := Read(books.dir)
+			if err != nil {
 				return Owed{}, err
 			}
+			set.whole = whole
 		}
 		books = set.whole
 	}

@@ -195,6 +195,11 @@ func TestRefusals(t *testing.T) {
 		"middle of a compaction":            func(k *kafka) { k.write("2/prices-0", firstLog+".swap", "") },
 		"not a topic, a partition and an":   func(k *kafka) { k.write("1", kafkadir.LogStartName, "0\n1\norders 1\n") },
 		"had stored it up to 5":             func(k *kafka) { k.write("1", kafkadir.RecoveryPointName, "0\n1\norders 0 5\n") },
+		"after a clean stop of that kauri": func(k *kafka) {
+			mark := manifest.Unmarked(0)
+			mark.Journal = manifest.Dependence{Set: 1, Token: 1}
+			k.write("1/orders-0", manifest.MarkName, string(manifest.EncodeMark(mark)))
+		},
 		"/kafka/1/orders-0/" + secondLog: func(k *kafka) {
 			k.edit("1/orders-0", secondLog, func(b []byte) []byte { b[16] = 9; return b })
 			k.segment("2/orders-0", ordersID, 2, 4, "c")
