@@ -38,6 +38,10 @@ With --truncate the log ends at the first lost offset, as a write-ahead log must
 A transaction's lost marker is written again. If nothing shows whether it was a
 commit or an abort, the transaction counts as aborted, and the plan says so.
 
+A log that depends on the kauri.journal* files beside it gets its records from
+them first. If those are missing or damaged, or the directory is an older copy,
+the plan says from which offset on acknowledged records may be lost.
+
 Exit status: 0 sound or repaired, 1 there is something to repair, 2 could not run.`,
 		Example: `  logdump repair data/orders-0
   logdump repair data/orders-0 --apply --backup /var/tmp/orders-0.before`,
@@ -106,7 +110,7 @@ func runRepair(out *output, dir string, flags repairFlags) error {
 
 func printRepairJSON(out *output, dir string, plan *repair.Plan, applied bool) {
 	result := repairJSON{Dir: dir, Sound: plan.Sound(), Report: plan.Report, Applied: applied, Backup: plan.Backup}
-	if len(plan.Lost) > 0 {
+	if len(plan.Lost) > 0 || plan.MayBeLostFrom != nil {
 		result.Advice = replicaAdvice
 	}
 	if plan.Backup != "" {
@@ -137,14 +141,24 @@ func printRepairPlan(out *output, dir string, plan *repair.Plan) {
 }
 
 func printRepairLosses(out *output, plan *repair.Report) {
-	if len(plan.Lost) == 0 && plan.SetAside != "" {
+	if len(plan.Lost) == 0 && plan.MayBeLostFrom == nil {
+		if plan.SetAside == "" {
+			out.Line("")
+			out.Line("This repair drops no record.")
+		}
 		return
 	}
 	out.Line("")
-	if len(plan.Lost) == 0 {
-		out.Line("This repair drops no record.")
-		return
+	if len(plan.Lost) > 0 {
+		printLostOffsets(out, plan)
 	}
+	if from := plan.MayBeLostFrom; from != nil {
+		out.linef("May be lost: acknowledged records from offset %d on. Nothing tells how many, so their offsets will be given out again.", *from)
+	}
+	out.Line(replicaAdvice)
+}
+
+func printLostOffsets(out *output, plan *repair.Report) {
 	var total int64
 	for _, lost := range plan.Lost {
 		total += lost.Last - lost.First + 1
@@ -159,7 +173,6 @@ func printRepairLosses(out *output, plan *repair.Report) {
 	if more := plan.MarkerCount - int64(len(plan.Markers)); more > 0 {
 		out.Line("  and " + terminal.Count(more, "more marker", "more markers"))
 	}
-	out.Line(replicaAdvice)
 }
 
 func printRepairSetAside(out *output, dir string, plan *repair.Report) {

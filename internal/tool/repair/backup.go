@@ -112,6 +112,9 @@ func (p *Plan) checkSpace(b *backup, planBytes int64) error {
 	slack := int64(len(p.Changes)+4) * blockSize
 	inBackup, inDir := p.Space()
 	inBackup, inDir = inBackup+slack, inDir+planBytes+slack
+	if in := p.replayed; in != nil {
+		inBackup += in.size - in.fileSize
+	}
 
 	here, err := b.fs.Space(p.dir.Path)
 	if err != nil {
@@ -154,8 +157,11 @@ func (p *Plan) save(b *backup) error {
 		if err != nil {
 			return err
 		}
-		like := model{path: from, keepTime: true, optional: true}
-		if err := b.write(filepath.Join(originals, c.File), like, writeCopy(b.fs, from, 0, info.Size)); err != nil {
+		like, fill := model{path: from, keepTime: true, optional: true}, writeCopy(b.fs, from, 0, info.Size)
+		if p.replayed != nil && c.File == p.replayed.name {
+			fill = p.writeReplayed
+		}
+		if err := b.write(filepath.Join(originals, c.File), like, fill); err != nil {
 			return err
 		}
 	}
@@ -175,6 +181,18 @@ func (p *Plan) save(b *backup) error {
 		return err
 	}
 	return b.fs.SyncDir(b.path)
+}
+
+// writeReplayed writes the last segment with the journal's copies. The Set drops those once it
+// has opened the repaired log, and an undo must not lose them then.
+func (p *Plan) writeReplayed(w io.Writer) error {
+	file, err := p.replayed.open(p.dir)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	_, err = io.CopyN(w, io.NewSectionReader(file, 0, p.replayed.size), p.replayed.size)
+	return err
 }
 
 func (b *backup) mkdir(path string) error {

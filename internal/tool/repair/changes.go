@@ -112,7 +112,8 @@ func (p *planner) planSideFiles() (obsolete []string, err error) {
 	return obsolete, err
 }
 
-// planMark encodes a mark at rest and a segment list for the outputs.
+// planMark encodes a mark at rest and a segment list for the outputs. The mark has no log id
+// and no dependence, so nothing that a Set knew of the log applies any longer.
 func (p *planner) planMark() {
 	entries := make([]manifest.Segment, len(p.outputs))
 	for i, out := range p.outputs {

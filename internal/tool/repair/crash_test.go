@@ -23,6 +23,7 @@ type trial struct {
 	opts          repair.Options
 	report        repair.Report
 	before, after map[string]string
+	originals     map[string]string // before, but with a journal's records
 }
 
 func eachTrial(t *testing.T, run func(*testing.T, *trial)) {
@@ -41,6 +42,11 @@ func eachTrial(t *testing.T, run func(*testing.T, *trial)) {
 		"truncate":         {func(t *testing.T) *disk { return spoil(marked(t, plain())) }, truncate},
 		"truncate Kafka's": {func(t *testing.T) *disk { return spoil(foreign(t, plain())) }, truncate},
 		"set aside":        {func(t *testing.T) *disk { return rottenAboveTheMark(t, 65) }, keepRest},
+		"journal": {func(t *testing.T) *disk {
+			d := journaled(t)
+			d.overwrite(ringFile, frameBytes+100, 0xff)
+			return d
+		}, keepRest},
 		"split": {func(t *testing.T) *disk {
 			return foreign(t, segments{0: {batch(0, 1), batch(1<<31, 1), batch(1<<31+1, 1)}, 1<<31 + 2: nil})
 		}, keepRest},
@@ -52,6 +58,10 @@ func eachTrial(t *testing.T, run func(*testing.T, *trial)) {
 			tr.report, err = undisturbed.mend(c.opts)
 			check(t, err)
 			tr.before, tr.after = tr.damaged.files(), undisturbed.files()
+			tr.originals = maps.Clone(tr.before)
+			if name == "journal" {
+				tr.originals[logName(4)] = string(undisturbed.read("../backup/originals/" + logName(4)))
+			}
 			run(t, tr)
 		})
 	}
@@ -84,7 +94,7 @@ func (tr *trial) judge(d *disk, backup string) error {
 
 func (tr *trial) checkBackup(d *disk) error {
 	saved := manifest.Dir{FS: d.FS, Path: "/backup/originals"}
-	for name, original := range tr.before {
+	for name, original := range tr.originals {
 		if after, kept := tr.after[name]; kept && after == original {
 			continue
 		}

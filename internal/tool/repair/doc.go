@@ -7,6 +7,7 @@
 //     its offsets.
 //   - No aborted record becomes visible to read_committed, and no transaction that had
 //     ended is left open.
+//   - The plan names every acknowledged record that is lost, or the offset from which some may be.
 //   - A half-repaired log does not open, and the originals are saved before anything
 //     changes.
 //   - Memory grows with the largest batch and the largest index, not with the log.
@@ -14,7 +15,8 @@
 // # Planning
 //
 // [Prepare] decides everything and writes nothing. A planner lists the segments
-// (gather.go), and then for each of them, oldest first (examine.go):
+// (gather.go), lays a Set's journal over the last (journal.go), and then for each of them,
+// oldest first (examine.go):
 //
 //  1. A walker divides the file into stretches, each either a run of sound batches or
 //     damaged bytes (walk.go, salvage.go).

@@ -125,7 +125,7 @@ func (p *planner) examineFile(in *input, indexes segment.Files) error {
 		if dropped != nil {
 			p.lose(max(p.next, in.base), s.base, headersOf(dropped))
 		}
-		dropped = nil
+		dropped, in.soundSize = nil, s.end()
 		if s.mended != "" {
 			p.find(in.name, s.position, s.mended)
 		}
@@ -245,7 +245,8 @@ func anyChanged(all []stretch) bool {
 func (p *planner) hasSums(in *input) bool { return in.stored != nil && (!in.tail || p.mark.AtRest) }
 
 // withoutTornTail leaves out the stretches from the first bad batch above the mark, if
-// [manifest.Unsynced] applies. next is then the offset at which the log ends.
+// [manifest.Unsynced] applies. next is then the offset at which the log ends. A bad batch in bytes
+// that the log's Set has seen durable is damage instead, which reaches to the next sound batch.
 //
 // The torn tail of a [manifest.Foreign] segment is treated as damage instead. Open would
 // cut it, but it may be a rotted batch that can be mended, or whose offsets should be
@@ -259,8 +260,13 @@ func (p *planner) withoutTornTail(in *input, all []stretch) (kept []stretch, nex
 		return all, 0
 	}
 	next = in.stored.Next
-	for ; i < len(all) && !all[i].changed() && !all[i].gaps && manifest.Unsynced.Admits(all[i].base, next); i++ {
-		next = all[i].next
+	for inDamage := false; i < len(all); i++ {
+		s := &all[i]
+		continues := !s.changed() && !s.gaps && manifest.Unsynced.Admits(s.base, next)
+		if !continues && !inDamage && s.position >= in.durable {
+			break
+		}
+		next, inDamage = s.next, s.fault != ""
 	}
 	return all[:i], next
 }

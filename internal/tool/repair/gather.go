@@ -60,6 +60,7 @@ func (p *planner) gather(layout *manifest.Layout) error {
 			in.later, in.merged = next.later, p.goneWhole(next)
 		}
 	}
+	p.replayJournal()
 	return p.takeIntent()
 }
 

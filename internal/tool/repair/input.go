@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"strings"
 
+	"github.com/kauri/kauri/internal/store/journal"
 	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/segment"
@@ -19,6 +20,10 @@ type input struct {
 	fileSize int64        // on disk
 	size     int64        // of the bytes to read: the part of the file that counts, plus kept
 	kept     record.Batch // the batch that an unfinished cut has yet to write
+	owed     journal.Owed // has the bytes that the Set's journal holds; size counts them
+
+	durable   int64 // the log's Set has seen this many bytes durable
+	soundSize int64 // where its last sound batch ends, once it has been examined
 
 	stored *manifest.Segment // what the list or the mark says it holds, if either does
 	tail   bool              // stored is the mark's Tail
@@ -31,7 +36,7 @@ func (in *input) asStored() bool {
 	return in.stored != nil && !in.merged && (in.size == in.stored.Size || in.tail && in.size > in.stored.Size)
 }
 
-// content is an input's open file, as an unfinished cut will leave it.
+// content is an input's open file, as the journal's replay or an unfinished cut will leave it.
 type content struct {
 	vfs.File
 	in *input
@@ -39,7 +44,16 @@ type content struct {
 
 func (in *input) open(dir manifest.Dir) (content, error) {
 	file, err := dir.FS.Open(dir.File(in.name))
-	return content{manifest.AfterCut(file, in.size-int64(len(in.kept)), in.kept), in}, err
+	if errors.Is(err, fs.ErrNotExist) && in.owed.HasBytes() {
+		file, err = vfs.NewMemory().Create(in.name) // an empty file, to lay the journal's copies over
+	}
+	return content{manifest.AfterCut(in.owed.Overlay(file), in.size-int64(len(in.kept)), in.kept), in}, err
+}
+
+// mayBeUnsynced reports whether some of the first size bytes may be only in the page cache or the
+// journal. A new mark must not vouch for those in the file as it is.
+func (in *input) mayBeUnsynced(size int64, mark manifest.Mark) bool {
+	return in.owed.HasBytes() || in.tail && !mark.AtRest && size > in.stored.Size
 }
 
 // read returns length bytes, or as many as there are.

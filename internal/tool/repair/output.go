@@ -206,7 +206,7 @@ func (p *planner) finishOutput(reported bool) {
 	in, files := b.from, b.indexer.Files()
 	b.entry = manifest.Describe(b.indexer, 0)
 	b.inPlace = in.name == manifest.LogName(b.entry.Base) && in.kept == nil && b.entry.Size == in.fileSize &&
-		(len(b.pieces) == 0 || len(b.pieces) == 1 && !b.pieces[0].changed())
+		(len(b.pieces) == 0 || len(b.pieces) == 1 && !b.pieces[0].changed()) && !in.mayBeUnsynced(b.entry.Size, p.mark)
 	b.indexSizes = [...]int{len(files.Index), len(files.TimeIndex), len(files.TxnIndex)}
 
 	wrong := b.check.wrongFiles(b.entry.Summary, files, in.later != nil)

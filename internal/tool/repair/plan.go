@@ -30,6 +30,8 @@ type Plan struct {
 	outputs   []*output         // the segments of the repaired log
 	sideFiles map[string][]byte // the contents of each new file that is no segment and no index
 
+	set      setEvidence
+	replayed *input   // the segment that the journal has bytes for, or nil
 	stranded stranded // the bytes for SetAside
 }
 
@@ -57,6 +59,9 @@ func (p *Plan) prepare(opts Options) error {
 		return err
 	}
 	if resumed, err := p.resume(); resumed || err != nil {
+		return err
+	}
+	if p.set, err = readSetEvidence(layout); err != nil {
 		return err
 	}
 	notes := p.Notes // of a repair that cannot be resumed
@@ -90,6 +95,7 @@ func (p *Plan) pass(layout *manifest.Layout, opts Options, restored *restoration
 			return nil, err
 		}
 	}
+	planner.checkEnd()
 	return planner, planner.conclude()
 }
 

@@ -13,6 +13,10 @@ type Report struct {
 	Transactions []Transaction `json:"open_transactions"`
 	Written      []Marker      `json:"written_markers"`
 
+	// MayBeLostFrom is set if the log may have been longer, by a number of records that nothing
+	// tells. It is the first of their offsets, which will be given out again.
+	MayBeLostFrom *int64 `json:"may_be_lost_from,omitempty"`
+
 	// SetAside names the file that gets a bad batch above the mark and the sound ones after it.
 	SetAside string `json:"set_aside,omitempty"`
 

@@ -95,6 +95,12 @@ func (t *tracker) lose(from, until int64, headers []record.Batch) {
 	}
 }
 
+// loseEnd notes that anything may have followed an offset, where the log now ends. Each open
+// transaction may have ended there, so the hole has room for a marker of each.
+func (t *tracker) loseEnd(from int64) {
+	t.holes = append(t.holes, hole{from: from, until: from + int64(len(t.open)), aborts: &abortEvidence{}})
+}
+
 // passHoles makes a gap of what is lost between the last sound batch and an offset.
 // A hole may reach further, if a segment that overlaps has some of its offsets.
 func (t *tracker) passHoles(until int64) {
