@@ -3,6 +3,7 @@ package partition
 import (
 	"errors"
 	"io"
+	"slices"
 
 	"github.com/kauri/kauri/internal/store/kafkadir"
 	"github.com/kauri/kauri/internal/store/manifest"
@@ -10,9 +11,9 @@ import (
 	"github.com/kauri/kauri/vfs"
 )
 
-// recover is the second half of recovery: it makes the files match a finding, and
-// leaves the tail at rest. Every step can be repeated and only the last one commits,
-// so a crash during recovery does no harm.
+// recover is the second half of recovery: it makes the files match a finding, and leaves
+// the tail at rest, unless [Log.resumesAwake]. Every step can be repeated and only the last
+// one commits, so a crash during recovery does no harm.
 func (l *Log) recover(f *finding) error {
 	if !f.layout.Slots.Settled {
 		// The mark that was read may be only in the page cache, and is about to be acted on.
@@ -36,14 +37,63 @@ func (l *Log) recover(f *finding) error {
 	if err := l.dir.RemoveAll(f.layout.Leftovers); err != nil {
 		return err
 	}
+	if l.resumesAwake(f) {
+		return l.tail.resumeFound(f)
+	}
 	if f.tail != nil {
-		if err := l.tail.keepFound(f); err != nil {
+		if err := l.tail.restFound(f); err != nil {
 			return err
 		}
 	} else if mark.Intent == manifest.None {
 		return nil // the log was closed cleanly
 	}
 	return l.tail.commitRest(f.adopted)
+}
+
+// resumesAwake reports whether the log is in a Set, and a crash found it doing nothing but append. Its tail
+// then stays awake, since thousands of logs would otherwise write indexes that their next append removes.
+func (l *Log) resumesAwake(f *finding) bool {
+	if l.set == nil || f.tail == nil || f.rule() != manifest.Unsynced {
+		return false
+	}
+	hasIndex := slices.ContainsFunc(manifest.IndexNames(f.mark().Tail.Base), f.layout.Has)
+	return !hasIndex && f.mark().Intent == manifest.None && len(f.adopted) == 0 && l.tail.stranded == nil
+}
+
+// resumeFound makes what was found the awake tail.
+func (t *tail) resumeFound(f *finding) error {
+	if err := t.keepFound(f); err != nil {
+		return err
+	}
+	// Zeros after the last batch count as torn, so a crash leaves this to say of most logs of a Set.
+	t.dir.logger.Debug("recovered the end of the log", "end", t.resting.Next, "torn_bytes", t.tornBytes)
+	file, err := t.dir.FS.Edit(t.dir.logPath(t.resting.Base))
+	if err != nil {
+		return err
+	}
+	t.open(file, f.tail)
+	return t.ledger.change(func(mark *manifest.Mark) error {
+		mark.Tail = manifest.Segment{Summary: t.summary()}
+		t.endDependence(mark)
+		return t.dir.syncDir() // as waking does, so that no removed index or segment comes back
+	}, func() {})
+}
+
+// restFound makes what was found the resting tail.
+func (t *tail) restFound(f *finding) error {
+	if err := t.keepFound(f); err != nil {
+		return err
+	}
+	t.dir.logger.Info("recovered the end of the log", "end", t.resting.Next, "adopted_segments", len(f.adopted), "torn_bytes", t.tornBytes)
+	err := t.setAside()
+	if t.dir.onlyFull(err) {
+		t.dir.logger.Warn("the log takes no appends until there is room", "error", err)
+		return nil
+	}
+	if err == nil {
+		t.dir.saveIndexes(f.tail)
+	}
+	return err
 }
 
 // keepFound makes the batches that were found above the mark durable, and cuts the
@@ -65,7 +115,7 @@ func (t *tail) keepFound(f *finding) error {
 	if t.stranded != nil {
 		size = f.fileSize // truncating to it still frees the space reserved beyond
 	}
-	err := t.dir.syncFound(kept, func(file vfs.File) error {
+	return t.dir.syncFound(kept, func(file vfs.File) error {
 		if f.rule() == manifest.Unsynced {
 			if err := writeAgain(f.owed.Overlay(file), f.mark().Tail.Size, kept.Size); err != nil {
 				return err
@@ -75,19 +125,6 @@ func (t *tail) keepFound(f *finding) error {
 		}
 		return file.Truncate(size)
 	})
-	if err != nil {
-		return err
-	}
-	t.dir.logger.Info("recovered the end of the log", "end", kept.Next, "adopted_segments", len(f.adopted), "torn_bytes", t.tornBytes)
-	err = t.setAside()
-	if t.dir.onlyFull(err) {
-		t.dir.logger.Warn("the log takes no appends until there is room", "error", err)
-		return nil
-	}
-	if err == nil {
-		t.dir.saveIndexes(f.tail)
-	}
-	return err
 }
 
 // writeAgain is for bytes whose sync may have failed. They read back from the

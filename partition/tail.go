@@ -4,7 +4,7 @@ package partition
 //
 // At rest it is like a sealed segment: trimmed to its last batch, synced, closed, and
 // with its indexes on disk. Open and Close leave it so, and a log that is only read
-// holds no file open for writing.
+// holds no file open for writing. The exception is [Log.resumesAwake].
 //
 // The first append wakes it. It then has an open file, which may end in zeros or a
 // torn write, and its indexes are in memory only, so that none on disk is ever stale.
@@ -234,13 +234,18 @@ func (t *tail) commitRest(sealed []manifest.Segment) error {
 		}
 		mark.Tail, mark.AtRest = t.resting, t.stranded == nil
 		mark.Intent, mark.Target, mark.KeptSum = manifest.None, 0, 0
-		if mark.DependsOnJournal() && t.ledger.member == nil {
-			// This is recovery. It counts as a cut, since the journal may yet show an entry beyond this end whose sync had failed.
-			mark.Cuts, mark.LastCut = mark.Cuts+1, t.resting.Next
-		}
-		mark.Journal = manifest.Dependence{}
+		t.endDependence(mark)
 		return t.dir.syncDir()
 	}, func() { t.ledger.add(sealed...) })
+}
+
+// endDependence edits a mark whose Tail is all of the log's end, and is synced in place.
+func (t *tail) endDependence(mark *manifest.Mark) {
+	if mark.DependsOnJournal() && t.ledger.member == nil {
+		// This is recovery. It counts as a cut, since the journal may yet show an entry beyond this end whose sync had failed.
+		mark.Cuts, mark.LastCut = mark.Cuts+1, mark.Tail.Next
+	}
+	mark.Journal = manifest.Dependence{}
 }
 
 // roll seals the tail and starts a segment at base. If there is no room or no
