@@ -20,8 +20,10 @@ type SetOptions struct {
 	// MaxOpenFiles bounds the descriptors of all the logs. The default is half of the process's limit.
 	MaxOpenFiles int
 	// MaxOpenSegments bounds the segments that stay open, with their indexes, while nobody reads them.
+	// Each has at most four mappings. The default is 4,096.
 	MaxOpenSegments int
-	// CompactionBytes bounds the memory of all compactions together.
+	// CompactionBytes bounds the key maps of all compactions together, and the others wait their turn.
+	// A larger key map runs alone, and at most 8 run at once. The default is 128 MiB.
 	CompactionBytes int64
 
 	// EagerJournal sends every small append through the journal, even that of a lone log, and has
