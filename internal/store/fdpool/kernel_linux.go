@@ -11,13 +11,14 @@ import (
 func kernelKeepsWriteErrors() bool { return kernelIsAtLeast(4, 17) }
 
 // canSyncVolume reports whether syncVolume works on the volume of a file. Before Linux 5.8, syncfs
-// reports no failed write. On other file systems, nothing is known to make the disk flush its cache.
+// reports no failed write, and before 5.17 no failed commit of the file system's own journal.
+// On other file systems, nothing is known to make the disk flush its cache.
 func canSyncVolume(file *os.File) bool {
 	var volume unix.Statfs_t
 	if unix.Fstatfs(int(file.Fd()), &volume) != nil {
 		return false
 	}
-	return (volume.Type == unix.EXT4_SUPER_MAGIC || volume.Type == unix.XFS_SUPER_MAGIC) && kernelIsAtLeast(5, 8)
+	return (volume.Type == unix.EXT4_SUPER_MAGIC || volume.Type == unix.XFS_SUPER_MAGIC) && kernelIsAtLeast(5, 17)
 }
 
 // syncVolume makes all of a regular file's volume durable. It fails if any write to the volume
