@@ -79,8 +79,9 @@ func (t *tail) makeDurable(w written, bytes []byte, syncMark bool, syncing func(
 		return nil
 	}
 	t.durable = w.Size
-	inPlace := func() error {
-		if err := t.writer.PrepareSync(); err != nil {
+	inPlace := func(crowded bool) error {
+		// Zeros ahead speed up the next syncs in place, which a log in a crowd leaves to the journal.
+		if err := t.writer.PrepareSync(!crowded); err != nil {
 			return t.dir.fail(err)
 		}
 		syncing()
@@ -88,7 +89,7 @@ func (t *tail) makeDurable(w written, bytes []byte, syncMark bool, syncing func(
 	}
 	member := t.ledger.member
 	if member == nil {
-		return inPlace()
+		return inPlace(false)
 	}
 	if syncMark || from+int64(len(bytes)) != w.Size {
 		bytes = nil

@@ -70,7 +70,7 @@ func (w *Writer) Sync() error {
 	if size == w.synced {
 		return nil
 	}
-	if err := w.PrepareSync(); err != nil {
+	if err := w.PrepareSync(true); err != nil {
 		return err
 	}
 	if err := w.file.Sync(); err != nil {
@@ -81,10 +81,10 @@ func (w *Writer) Sync() error {
 }
 
 // PrepareSync is the first half of [Writer.Sync], for a caller that syncs the file itself
-// and goes on appending meanwhile.
-func (w *Writer) PrepareSync() error {
+// and goes on appending meanwhile. It writes zeros after the batches only if zerosAhead allows it.
+func (w *Writer) PrepareSync(zerosAhead bool) error {
 	size := w.indexer.summary.Size
-	if size > w.zeroed && size-w.prepared <= smallSync {
+	if zerosAhead && size > w.zeroed && size-w.prepared <= smallSync {
 		// Grow with use, so that many quiet logs take little space.
 		end := (size + min(size-w.began, maxZerosAhead) + pageSize) &^ (pageSize - 1)
 		n, err := w.file.WriteAt(zeros[:end-size], size)

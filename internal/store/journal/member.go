@@ -80,13 +80,14 @@ func (m *Member) becomeIndependent() { m.phase, m.missed, m.account.Token = inde
 
 // MakeDurable makes a group durable whose bytes have just been written at a position of the log's last
 // segment, and all before which is durable. It does so through the journal, or else by calling inPlace,
-// whose error it returns. Pass no bytes for a group that must be synced in place.
-func (m *Member) MakeDurable(position int64, bytes []byte, inPlace func() error) error {
+// whose error it returns. inPlace is told whether other logs are competing for the disk. Pass no bytes
+// for a group that must be synced in place.
+func (m *Member) MakeDurable(position int64, bytes []byte, inPlace func(crowded bool) error) error {
 	j := m.journal
 	crowded := j.crowd.enter()
 	defer j.crowd.leave()
 	if len(bytes) == 0 || len(bytes) >= SmallBytes || !crowded && !j.config.Eager {
-		return inPlace()
+		return inPlace(crowded)
 	}
 	e := entry{from: Place{Size: position}, bytes: bytes, sum: xxhash.Sum64(bytes)}
 	if m.write(&e) {
@@ -98,7 +99,7 @@ func (m *Member) MakeDurable(position int64, bytes []byte, inPlace func() error)
 			return nil
 		}
 	}
-	return inPlace()
+	return inPlace(crowded)
 }
 
 // write reports whether it has made an entry durable.
