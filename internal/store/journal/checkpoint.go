@@ -10,15 +10,15 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-
 	"time"
 
 	"github.com/kauri/kauri/internal/store/manifest"
 )
 
-// maxAtOnce is how many logs the keeper works on when it is in a hurry. A Set's file
-// system bounds the threads that they take, and may let them share their syncs.
-const maxAtOnce = 256
+// maxAtOnce is how many logs the keeper works on when it is in a hurry. A Set's file system bounds
+// the threads that they take, and may let them share a sync of the volume. Each such sync writes
+// the tails of all busy logs, so fewer at once would write each tail in more and smaller pieces.
+const maxAtOnce = 4096
 
 // leisurePerLog is the time between checkpoints, for each log, below which they are not paced. Single
 // syncs would then keep the disk busy for much of the time, and shared ones cost far less.
