@@ -74,3 +74,17 @@ func TestADataDirectoryOfVersion1Opens(t *testing.T) {
 	same(t, "whether a new producer id is beyond Kafka's", r.newProducerID() >= beyondKafka, true)
 	wantCode(t, "the default that was changed", r.tryProduce("t", 1, batchOf(string(make([]byte, 5000)))).ErrorCode, kerr.MessageTooLarge)
 }
+
+// testdata/v1-killed is what the first release left when it was killed with a transaction of x open,
+// less the empty space of kauri.reserve. It must never change.
+func TestADataDirectoryOfVersion1OpensAfterAKill(t *testing.T) {
+	const century = "3155760000000" // so that nothing in it expires
+	settings := settingsOf("offsets.retention.minutes="+century, "transactional.id.expiration.ms="+century)
+	r := &rig{client: startAndDial(t, broker.Config{DataDir: copyFixture(t, "v1-killed"), Listen: "127.0.0.1:0", Settings: settings})}
+
+	same(t, "the producer id of x", r.transactor("x", true, 1e9).id, 1) // which aborts its transaction, unless the timeout has
+	eventually(t, "the open transaction ends", func() bool { return r.lastStable() == 8 })
+	same(t, "committed records", []string{r.committedValues(0), r.committedValues(1)}, []string{"plain committed last", "other"})
+	same(t, "the offset", r.committedOffset("g", true).Offset, 2)
+	same(t, "a new record", r.produce("t", batchOf("new")), 8)
+}
