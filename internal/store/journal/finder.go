@@ -54,7 +54,7 @@ func (f *Finder) Owed(layout *manifest.Layout) (Owed, error) {
 	f.lock.Lock()
 	defer f.lock.Unlock()
 	owed, err := f.find(marked, false)
-	if errors.Is(err, record.ErrCorrupt) || err == nil && owed.leavesHole(marked) {
+	if errors.Is(err, record.ErrCorrupt) || errors.Is(err, fs.ErrPermission) || err == nil && owed.leavesHole(marked) {
 		owed, err = f.find(marked, true)
 	}
 	// Callers count cuts by the layout that they gave.

@@ -34,6 +34,16 @@ func TestOnlyACrashedSetNeedsItsRingRead(t *testing.T) {
 	for offset := range int64(5) {
 		check(t, log.AppendAt(offset, numbered(offset)))
 	}
+	mode := func(path string) fs.FileMode {
+		info, err := os.Stat(filepath.Join(live, path))
+		check(t, err)
+		return info.Mode()
+	}
+	for _, needed := range []string{journal.TableName, journal.TableName + ".mark"} {
+		if mode(needed) != mode("a/kauri.mark") {
+			t.Errorf("%s has the mode %v, which is not that of the log's files", needed, mode(needed))
+		}
+	}
 	check(t, os.CopyFS(crashed, os.DirFS(live)))
 	for _, dir := range []string{live, crashed} {
 		check(t, os.Chmod(filepath.Join(dir, journal.TableName+".0"), 0))

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -266,6 +267,43 @@ func TestNoFlippedByteOfTheJournalCostsARecordUnsaid(t *testing.T) {
 	}
 	if losses["[offsets 1 to 2]"] == 0 || losses["[] and from 3"] == 0 {
 		t.Errorf("the flips missed the entries: %v", losses)
+	}
+}
+
+// A power cut may keep, lose or garble each unsynced write to the segment, so the journal is needed for some records only.
+func TestRandomPowerCutsWithADamagedJournal(t *testing.T) {
+	slow.Sweep(t)
+	cases := uint64(150)
+	if *thorough {
+		cases = 10_000
+	}
+	for seed := range cases {
+		random, d := rand.New(rand.NewPCG(seed, 0)), emptyDisk(t)
+		set := d.openSet()
+		log, err := set.Open("log", partition.Options{SegmentBytes: 1024})
+		check(t, err)
+		for range 1 + random.IntN(20) {
+			if random.IntN(8) == 0 && d.end > 0 {
+				d.end = random.Int64N(d.end)
+				check(t, log.TruncateFrom(d.end))
+				maps.DeleteFunc(d.want, func(offset int64, _ string) bool { return offset >= d.end })
+			}
+			d.append(log, batch(d.end, 1+random.Int64N(9)))
+		}
+		cut, frames := d.on(d.memory.Crash(seed)), int(set.Stats().JournalSyncs)
+		cut.write(tableFile+".mark", d.read(tableFile+".mark"))
+		check(t, set.Close())
+
+		for range random.IntN(3) {
+			at := random.IntN(min(frames, 16))*frameBytes + random.IntN(200)
+			cut.overwrite(ringFile, at, make([]byte, 1+random.IntN(200))...)
+		}
+		if random.IntN(8) == 0 {
+			check(t, cut.Remove(tableFile))
+		}
+		if _, err := cut.mendInSet([]repair.Options{keepRest, truncate}[random.IntN(2)]); err != nil {
+			t.Fatalf("seed %d: %v", seed, err)
+		}
 	}
 }
 
