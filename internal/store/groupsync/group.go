@@ -2,7 +2,8 @@
 //
 // A caller that the gate admits syncs its own file, and waits for nothing else. The others gather
 // for the next round. Once they are a crowd, the round syncs the volume, and that serves all who
-// came before it began. While it runs, newcomers gather for the round after it.
+// came before it began. While it runs, newcomers gather for the round after it. A crowd that has
+// just been served is likely to come back, so for a moment a round begins for the first of them.
 //
 // A round writes other programs' data too, and may take long. So it holds callers back only for
 // about the time that their own syncs would take. After that they queue at the gate, and are served
@@ -13,6 +14,7 @@
 package groupsync
 
 import (
+	"runtime"
 	"sync"
 	"time"
 
@@ -21,7 +23,9 @@ import (
 
 const (
 	// crowd is how many callers must be waiting for a round to be worth its cost.
-	crowd = 16
+	crowd = 32
+	// crowdReturnsWithin is how long after a crowd's round its next syncs are expected.
+	crowdReturnsWithin = 20 * time.Millisecond
 	// ownSyncsAtOnce is about how many syncs the gate and a disk let overlap.
 	ownSyncsAtOnce = 16
 
@@ -35,13 +39,15 @@ type Group struct {
 	syncVolume func() error
 	rounds     sync.WaitGroup
 
-	mu        sync.Mutex
-	next      *round
-	running   bool
-	holding   chan struct{} // non-nil while the running round holds callers back, and closed after that
-	ended     bool
-	restUntil time.Time     // no round begins before this
-	ownTakes  time.Duration // a moving average of the callers' own syncs
+	mu         sync.Mutex
+	next       *round
+	lastDir    string // of the latest caller
+	running    bool
+	holding    chan struct{} // non-nil while the running round holds callers back, and closed after that
+	ended      bool
+	eagerUntil time.Time     // before this, one caller is enough for a round
+	restUntil  time.Time     // no round begins before this
+	ownTakes   time.Duration // a moving average of the callers' own syncs
 }
 
 type round struct {
@@ -59,7 +65,12 @@ func New(gate *diskgate.Gate, syncVolume func() error) *Group {
 
 // Sync makes a file in dir durable, by calling own or else through a round.
 func (g *Group) Sync(dir string, own func() error) error {
-	r := g.join()
+	r, alone := g.join(dir)
+	if !alone {
+		// Go lets a short system call keep its processor. So on a quick disk a crowd would wait
+		// unseen among the runnable goroutines, and sync one after the other.
+		runtime.Gosched()
+	}
 	if g.holdBack(r) {
 		return nil
 	}
@@ -75,13 +86,15 @@ func (g *Group) Sync(dir string, own func() error) error {
 	return own()
 }
 
-func (g *Group) join() *round {
+// join enters a caller for the next round. It reports whether the caller before was from the same directory.
+func (g *Group) join(dir string) (r *round, alone bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	r := g.next
+	r, alone = g.next, dir == g.lastDir
+	g.lastDir = dir
 	r.waiting++
 	g.beginIfDue()
-	return r
+	return r, alone
 }
 
 // holdBack waits while rounds are running on time, and reports whether r has served the caller.
@@ -109,10 +122,11 @@ func (g *Group) noteOwnSync(began time.Time) {
 	g.ownTakes += (time.Since(began) - g.ownTakes) / weight
 }
 
-// beginIfDue begins the next round if a crowd waits for it. It needs mu.
+// beginIfDue begins the next round if a crowd waits for it, or is on its way. It needs mu.
 func (g *Group) beginIfDue() {
 	r := g.next
-	if r.waiting < crowd || g.running || g.ended || time.Now().Before(g.restUntil) {
+	due := r.waiting >= crowd || r.waiting > 0 && time.Now().Before(g.eagerUntil)
+	if !due || g.running || g.ended || time.Now().Before(g.restUntil) {
 		return
 	}
 	holding := make(chan struct{})
@@ -145,6 +159,9 @@ func (g *Group) run(r *round, holding chan struct{}) {
 		close(r.served)
 	} else {
 		g.ended = true
+	}
+	if r.waiting >= crowd {
+		g.eagerUntil = time.Now().Add(crowdReturnsWithin)
 	}
 	if took > mostPatience {
 		g.restUntil = time.Now().Add(took) // rounds without a break would slow the callers' own syncs

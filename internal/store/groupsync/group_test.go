@@ -86,6 +86,21 @@ func TestAFewCallersMakeTheirOwnSyncs(t *testing.T) {
 	})
 }
 
+func TestALoneCallerGetsARoundOnlyJustAfterACrowd(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		v := newVolume(quickRound)
+		defer v.Close()
+		v.writeAndSync(t, callers, nil)
+		for i, want := range []bool{true, false} {
+			before := v.rounds.Load()
+			v.writeAndSync(t, 1, nil)
+			if got := v.rounds.Load() > before; got != want {
+				t.Errorf("lone caller %d had a round: %v", i, got)
+			}
+		}
+	})
+}
+
 func TestAfterAFailedRoundEveryCallerHearsItsOwnSync(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		failure := error(syscall.EIO)
