@@ -5,7 +5,6 @@ import (
 	"sync"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/kafka/kerrors"
@@ -167,12 +166,9 @@ func (m *Manager) openAdded(added []*Replica, starting bool) {
 	}
 	m.background.Go(func() {
 		m.queue.awaitAll() // the logs that the start waits for come first
-		var opening errgroup.Group
-		opening.SetLimit(jobsPerTopic)
-		for _, r := range optional[logsAtStart:] {
-			opening.Go(func() error { r.files.openNow(false); return nil })
-		}
-		_ = opening.Wait() // a replica keeps its own fault
+		// After a clean stop no open waits for a sync, and a crowd of them would only keep requests from the cores.
+		rest := optional[logsAtStart:]
+		sideBySide(len(rest), func(i int) { rest[i].files.openNow(false) })
 	})
 }
 

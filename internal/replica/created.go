@@ -103,22 +103,25 @@ func (m *Manager) sweep(image *metadata.Image) {
 	if err != nil {
 		m.config.Logger.Warn("could not look for leftovers", "error", err)
 	}
-	for _, name := range names {
-		topicName, index, ok := datadir.ParsePartitionName(name)
-		if !ok || name == quorum.DirName {
-			continue
+	sideBySide(len(names), func(i int) { m.sweepDirectory(image, names[i]) })
+}
+
+func (m *Manager) sweepDirectory(image *metadata.Image, name string) {
+	data := m.config.Data
+	topicName, index, ok := datadir.ParsePartitionName(name)
+	if !ok || name == quorum.DirName {
+		return
+	}
+	var id metadata.ID
+	text, _ := kafkadir.ReadTopicID(data.Partition(name)) // without an id it stays
+	hasID := id.UnmarshalText([]byte(text)) == nil
+	role := image.Partition(metadata.Ref{Topic: id, Index: index})
+	movedAway := role != nil && !slices.Contains(role.Replicas, m.config.Self.ID)
+	if hasID && (image.WasDeleted(id) || movedAway) {
+		if err := data.RemovePartition(name, id); err != nil {
+			m.config.Logger.Error("could not remove a deleted topic's directory", "error", err)
 		}
-		var id metadata.ID
-		text, _ := kafkadir.ReadTopicID(data.Partition(name)) // without an id it stays
-		hasID := id.UnmarshalText([]byte(text)) == nil
-		role := image.Partition(metadata.Ref{Topic: id, Index: index})
-		movedAway := role != nil && !slices.Contains(role.Replicas, m.config.Self.ID)
-		if hasID && (image.WasDeleted(id) || movedAway) {
-			if err := data.RemovePartition(name, id); err != nil {
-				m.config.Logger.Error("could not remove a deleted topic's directory", "error", err)
-			}
-		} else if topic := image.Topic(topicName); topic == nil || !topic.Partitions.Has(index) {
-			m.config.Logger.Warn("a directory belongs to no topic, and is left alone", "directory", data.Partition(name).Path)
-		}
+	} else if topic := image.Topic(topicName); topic == nil || !topic.Partitions.Has(index) {
+		m.config.Logger.Warn("a directory belongs to no topic, and is left alone", "directory", data.Partition(name).Path)
 	}
 }
