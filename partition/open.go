@@ -168,6 +168,11 @@ func readOwed(finder *journal.Finder, layout *manifest.Layout) (journal.Owed, er
 // createMark makes a new directory, or one that Kafka wrote, a log of kauri's.
 func (l *Log) createMark(layout *manifest.Layout) (err error) {
 	d := &l.dir
+	if len(layout.Tails) == 0 {
+		if err := d.createEmpty(manifest.LogName(0)); err != nil {
+			return err
+		}
+	}
 	if l.set == nil {
 		err = syncParents(d.FS, d.Path)
 	} else {
@@ -176,11 +181,6 @@ func (l *Log) createMark(layout *manifest.Layout) (err error) {
 	}
 	if err != nil {
 		return err
-	}
-	if len(layout.Tails) == 0 {
-		if err := d.createEmpty(manifest.LogName(0)); err != nil {
-			return err
-		}
 	}
 	if err := d.Sync(); err != nil {
 		return err

@@ -68,6 +68,7 @@ const (
 	// writeAheadBytes is how much of the pending group is worth a write of its own during a sync.
 	writeAheadBytes = 256 << 10
 
+	blockBytes      = 4 << 10 // the least that a file system gives a file
 	minReserveBytes = 64 << 10
 	maxReserveBytes = 16 << 20
 )
@@ -262,6 +263,10 @@ func (q *queue) reserve(bytes int64) error {
 	}
 	step := min(max(need, minReserveBytes), maxReserveBytes)
 	want := max(need, min(need+step, q.settings.SegmentBytes))
+	if need <= blockBytes {
+		// Thousands of logs that hold next to nothing then take no space that a stop or a recovery must free.
+		want = min(want, blockBytes)
+	}
 	err := q.stall(func() error {
 		err := q.tail.file.Reserve(from, want-from)
 		if vfs.IsFull(err) && want > need {

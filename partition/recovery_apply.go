@@ -131,7 +131,8 @@ func (t *tail) keepFound(f *finding) error {
 // page cache, but the kernel has marked them clean, so no later sync would store them.
 // Through an overlay, it also replays the journal.
 func writeAgain(file vfs.File, from, until int64) error {
-	_, err := io.Copy(io.NewOffsetWriter(file, from), io.NewSectionReader(file, from, until-from))
+	// Unlike Copy, CopyN takes no larger a buffer than it needs.
+	_, err := io.CopyN(io.NewOffsetWriter(file, from), io.NewSectionReader(file, from, until-from), until-from)
 	return err
 }
 
