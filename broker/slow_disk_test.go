@@ -51,7 +51,7 @@ func TestAStartDoesNotWaitForManyLogs(t *testing.T) {
 }
 
 func TestOneTopicsFilesDelayNoOthersFailover(t *testing.T) {
-	const partitions = 70 // more than a broker works on at once
+	const partitions = 70 // more than the calls that the file system lets one topic have in progress
 	for name, request := range map[string]kmsg.Request{
 		"creating": creation("slow", partitions),
 		"deleting": &kmsg.DeleteTopicsRequest{Version: 5, TopicNames: []string{"slow"}},

@@ -93,7 +93,7 @@ func manyPartitions(count int) work {
 }
 
 // segmentValues fill one segment. The first is long enough for the second to get an index entry, so
-// that both indexes have to be mapped.
+// that both indexes have to be loaded.
 var segmentValues = [][]byte{bytes.Repeat([]byte("a"), 4200), bytes.Repeat([]byte("b"), 100)}
 
 // manySegments has the node adopt partitions of many segments each, and reads every record.
@@ -146,8 +146,7 @@ func writeSegments(t *testing.T, segments int) (dir string) {
 }
 
 // cloneLog makes hard links of the sealed segments, which nobody writes to, and copies the rest.
-// That is many times quicker than writing them. The broker still opens and maps each name by itself,
-// and a page counts as resident once for each mapping.
+// That is many times quicker than writing them. The broker still opens each name by itself.
 func cloneLog(t *testing.T, from, to string) {
 	segments, err := filepath.Glob(filepath.Join(from, "*.log"))
 	must(t, err)
