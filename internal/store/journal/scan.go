@@ -49,6 +49,10 @@ func scanRun(dir manifest.Dir, h head, accounts map[string]*account) (damaged bo
 	for at := h.Start; at < s.limit && err == nil; {
 		at, err = s.step(at)
 	}
+	if s.marked > s.limit { // the table is older than the ring, and does not lead to its newest frames
+		s.damaged = true
+		s.doubtBelow(s.marked)
+	}
 	return s.damaged, err
 }
 
