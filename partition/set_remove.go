@@ -25,6 +25,9 @@ func (s *Set) Remove(name string) error {
 		return err
 	}
 	defer s.release(name)
+	if err := s.journal.Doom(name); err != nil {
+		return err
+	}
 	removed, err := s.takeName(name)
 	if err != nil {
 		return err

@@ -45,6 +45,8 @@ type Journal struct {
 	members map[string]*Member
 	run     *run // nil if none has begun since the last one ended, or since Open
 	changed bool // an account may differ from its row in the table
+	// awaited names the logs for which the table on disk may keep entries, even if their directories are missing.
+	awaited map[string]bool
 	stats   Stats
 }
 
@@ -56,7 +58,7 @@ type Stats struct {
 
 // Open reads the journal in a directory. It makes no file until logs compete for the disk.
 func Open(config Config) (*Journal, error) {
-	// The table that is about to be acted on may have a name that is only in the page cache.
+	// The table and the removals that are about to be acted on may have names that are only in the page cache.
 	if err := config.Dir.Sync(); err != nil {
 		return nil, err
 	}
@@ -67,7 +69,7 @@ func Open(config Config) (*Journal, error) {
 	if books.tableDamage != nil || books.ringDamaged {
 		config.Logger.Error("the journal is damaged, and the logs that may have lost records in it will not open", "file", config.Dir.File(TableName))
 	}
-	j := &Journal{config: config, books: *books, members: map[string]*Member{}}
+	j := &Journal{config: config, books: *books, members: map[string]*Member{}, awaited: map[string]bool{}}
 	j.keeper.journal = j
 	if j.books.head.Set == 0 {
 		j.books.head = head{Set: NewID(), FileBytes: j.fileBytes()}
@@ -86,9 +88,13 @@ func (j *Journal) tidy() error {
 	}
 	saved := map[string]bool{}
 	maps.DeleteFunc(j.books.accounts, func(name string, a *account) bool {
-		saved[savedName(a.Token)] = a.Saved
 		_, present := slices.BinarySearch(names, name)
-		return !present && a.Token == 0
+		gone := !present && !a.awaitsLog()
+		saved[savedName(a.Token)] = a.Saved && !gone
+		if a.awaitsLog() {
+			j.awaited[name] = true
+		}
+		return gone
 	})
 	for _, name := range names {
 		// Without a table nobody can tell which files are needed, and somebody may yet restore it.
@@ -123,6 +129,30 @@ func (j *Journal) Owed(layout *manifest.Layout) (Owed, error) {
 		return now.collect(layout)
 	}
 	return owed, err
+}
+
+// Doom must come before a closed log's directory is removed. A directory that is only missing may be
+// put back, so after a crash the journal would otherwise keep the log's records for ever.
+func (j *Journal) Doom(name string) error {
+	k := &j.keeper
+	awaited := func() bool { return j.awaited[name] }
+	k.locked(func() {
+		if a := j.books.accounts[name]; a != nil {
+			a.Doomed = true
+		}
+	})
+	if !k.is(awaited) {
+		return nil
+	}
+	k.round.Lock()
+	defer k.round.Unlock()
+	if !k.is(awaited) {
+		return nil // logs that are removed together share a commit
+	}
+	if err := k.commit(func(*head) {}); !vfs.IsFull(err) {
+		return err
+	}
+	return nil // removing a log is how a full disk gets room
 }
 
 // Forget drops the account of a log whose directory is durably gone.

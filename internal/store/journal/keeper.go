@@ -47,6 +47,7 @@ type keeper struct {
 	round    iolock.Mutex   // held for a round, and so whenever the table is written
 	running  sync.WaitGroup // of the goroutine that runs rounds
 	warnedAt time.Time      // guarded by round
+	unsure   bool           // the last commit failed, so either table may be on disk; guarded by round
 
 	// The journal's mutex guards the rest.
 	awake, again, closed bool
@@ -249,6 +250,12 @@ func (k *keeper) growRing() error {
 	j := k.journal
 	dir := manifest.Dir{FS: j.config.RingFS, Path: j.config.Dir.Path}
 	for k.is(k.needsFile) {
+		// A commit that failed may have counted the next file, and making that anew would then look like damage.
+		if k.unsure {
+			if err := k.commit(func(*head) {}); err != nil {
+				return err
+			}
+		}
 		h := j.books.head // only a round changes it
 		if err := checkSpace(dir, h.FileBytes); err != nil {
 			return err
@@ -313,6 +320,7 @@ func (k *keeper) admitApplicants() error {
 func (k *keeper) commit(edit func(*head)) error {
 	j := k.journal
 	var t table
+	awaited := map[string]bool{}
 	k.locked(func() {
 		t = table{j.books.head, make([]row, 0, len(j.books.accounts))}
 		if j.run != nil {
@@ -323,20 +331,25 @@ func (k *keeper) commit(edit func(*head)) error {
 			case len(a.entries) > 0:
 				a.Since = a.entries[0].frameAt
 				t.Start = min(t.Start, a.Since)
+			case a.Lost && !a.Saved: // the next scan must doubt it again
 			case j.members[a.name] == nil:
 				a.Since = math.MaxInt64
 			case j.run != nil:
 				a.Since = j.run.durable
 			}
 			t.rows = append(t.rows, a.row)
+			if a.awaitsLog() {
+				awaited[a.name], j.awaited[a.name] = true, true
+			}
 		}
 		j.changed = false
 	})
 	edit(&t.head)
 	err := writeTable(j.config.Dir, &t)
+	k.unsure = err != nil
 	k.locked(func() {
 		if err == nil {
-			j.books.head = t.head
+			j.books.head, j.awaited = t.head, awaited
 		}
 		j.changed = j.changed || err != nil
 	})

@@ -53,7 +53,11 @@ type standing struct {
 	Since   int64  // no earlier frame holds an entry that the log needs
 	Saved   bool   // the log's entries are in a saved file, and it needs nothing in the ring
 	Lost    bool   // damage in the ring may have taken some of its entries
+	Doomed  bool   // the log was about to be removed, so if its directory is missing it will not be back
 }
+
+// awaitsLog reports whether the row must be kept while its log's directory is missing.
+func (s standing) awaitsLog() bool { return s.Token != 0 && !s.Doomed }
 
 // encode returns the same block twice, so that damage to one copy costs no log its entries.
 func (t *table) encode() []byte {
