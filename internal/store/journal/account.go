@@ -34,6 +34,9 @@ func (a *account) add(from Place, l locator) {
 	if !a.Reached.sameSegment(from) {
 		a.reach(Place{from.Cuts, from.Base, 0})
 	}
+	if n := len(a.entries); n > 0 && int64(l.position) < a.entries[n-1].end() {
+		return // no writer of ours goes back, and an overlay needs its patches in order
+	}
 	a.entries = append(a.entries, l)
 }
 
