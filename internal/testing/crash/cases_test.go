@@ -48,7 +48,7 @@ func checkTornTail(t *testing.T, f files, want state, debris []byte, stride int)
 	must(t, l.Close())
 	tr := newTrial(t, &scenario{opts: roomy})
 	tr.passed = len(debris)
-	must(t, tr.comeBack(f.disk(), model{want}, nil, put("b"), stride, 1))
+	must(t, tr.comeBack(f.disk(), models{firstLog: {want}}, nil, put("b"), stride, 1))
 }
 
 func TestATornTailOfAnyLengthIsCut(t *testing.T) {
@@ -73,8 +73,12 @@ func TestZerosEndTheLogAndWhatFollowsThemStaysGone(t *testing.T) {
 // failing takes a step in which the first matching call fails. A reservation is
 // tried again in a smaller size, so all of those fail.
 func failing(kind vfs.OpKind, suffix string, errno syscall.Errno, s step) step {
+	return failingNth(1, kind, suffix, errno, s)
+}
+
+func failingNth(n int, kind vfs.OpKind, suffix string, errno syscall.Errno, s step) step {
 	return func(w *world) error {
-		matches, struck := nth(1, kind, suffix), false
+		matches, struck := nth(n, kind, suffix), false
 		w.hook = func(op vfs.Op) error {
 			if again := struck && kind == vfs.OpReserve && op.Kind == kind; !again && (struck || !matches(op)) {
 				return nil
@@ -93,7 +97,7 @@ func failing(kind vfs.OpKind, suffix string, errno syscall.Errno, s step) step {
 
 // survives checks the model against power cuts now.
 func survives(w *world) error {
-	j := newJudge()
+	j := newJudge("single cases")
 	return j.cutPower(w.moment(vfs.Op{}), j.seeds(10))
 }
 
@@ -179,9 +183,9 @@ func afterEachCut(t *testing.T, sc scenario, check step) {
 	must(t, err)
 	for _, m := range moments {
 		for _, seed := range append(tr.seeds(effort(1, 30)), keepAll) {
-			tried.crashes.Add(1)
+			tried.crash(t.Name(), false, false)
 			err := bubble(t, func() error {
-				w := newWorld(m.disk.Crash(seed), m.promised.unpowered(), sc.opts)
+				w := newMachine(m.disk.Crash(seed), m.promised.unpowered(), &sc)
 				defer w.abandon()
 				w.serial = 1000
 				return w.run(check)

@@ -2,6 +2,7 @@ package crash
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 	"testing/synctest"
 
@@ -26,17 +27,35 @@ type trial struct {
 }
 
 func newTrial(t *testing.T, sc *scenario) *trial {
-	return &trial{scenario: sc, judge: newJudge(), t: t}
+	return &trial{scenario: sc, judge: newJudge(t.Name()), t: t}
 }
 
+// eachScenario runs a sweep. The quick run takes only some of the Sets' scenarios: others
+// for each sweep, and for each -seed.
 func eachScenario(t *testing.T, test func(*trial) error) {
-	for i := range scenarios {
-		t.Run(scenarios[i].name, func(t *testing.T) {
+	all, stride := slices.Clone(scenarios), effort(5, 1)
+	for i := (len(t.Name()) + firstOfEvery(stride)) % stride; i < len(setScenarios); i += stride {
+		all = append(all, setScenarios[i])
+	}
+	for _, sc := range all {
+		t.Run(sc.name, func(t *testing.T) {
 			t.Parallel()
-			must(t, test(newTrial(t, &scenarios[i])))
+			must(t, test(newTrial(t, &sc)))
 		})
 	}
 }
+
+// effort is the function of that name, with another pair of settings for a Set. A Set
+// makes more calls than a log, and each of its states takes longer to judge.
+func (tr *trial) effort(quick, thorough, quickInSet, thoroughInSet int) int {
+	if tr.set != nil {
+		return effort(quickInSet, thoroughInSet)
+	}
+	return effort(quick, thorough)
+}
+
+// firstOfEvery returns where to start taking one call in every stride, which -seed shifts.
+func firstOfEvery(stride int) int { return int(*seed % uint64(stride)) }
 
 // bubble runs body with a fake clock, and returns its error.
 func bubble(t *testing.T, body func() error) (err error) {
@@ -47,17 +66,17 @@ func bubble(t *testing.T, body func() error) (err error) {
 // play runs body on a world that has been through the setup.
 func (tr *trial) play(body func(*world) error) error {
 	return bubble(tr.t, func() error {
-		w := newWorld(vfs.NewMemory(), model{{}}, tr.opts)
+		w := newMachine(vfs.NewMemory(), nil, tr.scenario)
 		defer w.abandon()
 		if p := tr.prepared; p != nil {
-			w.moveTo(p.disk.Clone(), p.promised)
+			w.resume(p.disk.Clone(), p.promised)
 			w.serial, w.exact, w.stranded = tr.serial, p.exact, p.stranded
 			return body(w)
 		}
 		if err := w.runAll(tr.setup...); err != nil {
 			return fmt.Errorf("setup: %w", err)
 		}
-		if w.log == nil && w.opts.Retention == small.Retention { // otherwise the clock matters
+		if w.log == nil && w.set == nil && w.opts.Retention == small.Retention { // otherwise the clock matters
 			tr.prepared, tr.serial = w.moment(vfs.Op{}), w.serial
 		}
 		return body(w)
@@ -72,11 +91,14 @@ func (tr *trial) film(w *world, steps []step) ([]*moment, error) {
 		if !op.Kind.Mutates() {
 			return nil
 		}
-		moments = append(moments, w.moment(op))
-		if tr.skip != nil {
-			return tr.skip(op)
+		m := w.moment(op)
+		moments = append(moments, m)
+		if tr.skip == nil {
+			return nil
 		}
-		return nil
+		err := tr.skip(op)
+		m.skipped = err != nil
+		return err
 	}
 	for i, s := range append(do(func(*world) error { return nil }), steps...) {
 		if err := w.run(s); err != nil {
@@ -92,6 +114,7 @@ func (tr *trial) film(w *world, steps []step) ([]*moment, error) {
 
 func (tr *trial) moments() (moments []*moment, err error) {
 	err = tr.play(func(w *world) error {
+		w.undisturbed = true
 		moments, err = tr.film(w, tr.steps)
 		return err
 	})
@@ -101,15 +124,44 @@ func (tr *trial) moments() (moments []*moment, err error) {
 func TestPowerCutAtEveryOperation(t *testing.T) {
 	slow.Sweep(t)
 	t.Parallel()
-	eachScenario(t, func(tr *trial) error { return tr.cutEverywhere(effort(4, 150)) })
+	eachScenario(t, func(tr *trial) error { return tr.cutEverywhere(tr.effort(4, 150, 1, 15)) })
+}
+
+// This is the one sweep that takes every Set's scenario in the quick run too.
+func TestPowerCutAfterEveryStepOfASet(t *testing.T) {
+	slow.Sweep(t)
+	t.Parallel()
+	for _, sc := range setScenarios {
+		t.Run(sc.name, func(t *testing.T) {
+			t.Parallel()
+			tr := newTrial(t, &sc)
+			moments, err := tr.moments()
+			must(t, err)
+			for _, m := range moments {
+				if m.quiet() {
+					must(t, tr.cutPower(m, tr.seeds(0)))
+				}
+			}
+			if !tr.journaled && !sc.sparesJournal {
+				t.Error("no power cut left a record only in the journal")
+			}
+		})
+	}
 }
 
 func (tr *trial) cutEverywhere(seeds int) error {
+	return tr.cutWhere(seeds, func(*moment) bool { return true })
+}
+
+func (tr *trial) cutWhere(seeds int, picks func(*moment) bool) error {
 	moments, err := tr.moments()
 	if err != nil {
 		return err
 	}
 	for _, m := range moments {
+		if !picks(m) {
+			continue
+		}
 		if err := tr.cutPower(m, append(tr.seeds(seeds), keepAll)); err != nil {
 			return err
 		}
@@ -127,22 +179,34 @@ var sequels = []step{
 	clean,
 }
 
+// setSequels are for the log b, whose entries may be waiting, and for the journal itself.
+var setSequels = slices.Concat(sequels, do(on("b", put("ab")), recreate("b"), sleep(quietTime), closeSet))
+
 // A killed process leaves unsynced changes that read back as if they were safe.
 func TestKillAtEveryOperationThenCutPower(t *testing.T) {
 	slow.Sweep(t)
 	t.Parallel()
-	eachScenario(t, func(tr *trial) error { return tr.killEverywhere(effort(1, len(sequels)), effort(8, 1), effort(1, 4)) })
+	eachScenario(t, func(tr *trial) error {
+		return tr.killEverywhere(tr.effort(1, 1, 7, 1), tr.effort(1, len(sequels), 1, 1), tr.effort(8, 1, 16, 4), tr.effort(1, 4, 1, 1))
+	})
 }
 
-func (tr *trial) killEverywhere(variants, stride, seeds int) error {
+// killEverywhere kills the process at one in every killStride of its operations, and goes on
+// in so many ways. stride and seeds are for [trial.comeBack].
+func (tr *trial) killEverywhere(killStride, variants, stride, seeds int) error {
 	moments, err := tr.moments()
 	if err != nil {
 		return err
 	}
-	for i, m := range moments {
+	sequels := sequels
+	if tr.set != nil {
+		sequels = setSequels
+	}
+	for i := firstOfEvery(killStride); i < len(moments); i += killStride {
+		m := moments[i]
 		for v := range variants {
 			tried.kills.Add(1)
-			sequel := (i + v) % len(sequels)
+			sequel := (i + v + firstOfEvery(len(sequels))) % len(sequels)
 			if err := tr.comeBack(m.disk.Clone(), m.promised, m.stranded, sequels[sequel], stride, seeds); err != nil {
 				return fmt.Errorf("killed %v, sequel %d: %w", m, sequel, err)
 			}
@@ -156,10 +220,11 @@ func TestPowerCutDuringRecoveryFromAPowerCut(t *testing.T) {
 	t.Parallel()
 	eachScenario(t, func(tr *trial) error {
 		moments, err := tr.moments()
-		for i := 0; i < len(moments) && err == nil; i += effort(5, 1) {
+		cutStride, stride, seeds := tr.effort(5, 1, 17, 2), tr.effort(4, 1, 16, 4), tr.effort(1, 3, 1, 1)
+		for i := firstOfEvery(cutStride); i < len(moments) && err == nil; i += cutStride {
 			m := moments[i]
-			for _, seed := range tr.seeds(effort(1, 4))[1:] {
-				if err := tr.comeBack(m.disk.Crash(seed), m.promised.unpowered(), m.stranded, put("a"), effort(4, 1), effort(1, 3)); err != nil {
+			for _, seed := range tr.seeds(tr.effort(1, 4, 1, 1))[1:] {
+				if err := tr.comeBack(m.disk.Crash(seed), m.promised.unpowered(), m.stranded, thenOnly(put("a"), openAll), stride, seeds); err != nil {
 					return fmt.Errorf("power cut %v, seed %d: %w", m, seed, err)
 				}
 			}
@@ -170,10 +235,10 @@ func TestPowerCutDuringRecoveryFromAPowerCut(t *testing.T) {
 
 // comeBack opens a disk and takes a step. It then cuts the power after each of
 // the two, and at one in every stride of their operations.
-func (tr *trial) comeBack(disk *vfs.Memory, promised model, stranded []byte, sequel step, stride, seeds int) error {
+func (tr *trial) comeBack(disk *vfs.Memory, promised models, stranded []byte, sequel step, stride, seeds int) error {
 	var moments []*moment
 	err := bubble(tr.t, func() (err error) {
-		w := newWorld(disk, promised, tr.opts)
+		w := newMachine(disk, promised, tr.scenario)
 		defer w.abandon()
 		w.serial, w.exact, w.stranded = 1000, false, stranded
 		moments, err = tr.film(w, do(sequel))

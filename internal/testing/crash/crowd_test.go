@@ -241,7 +241,7 @@ func TestPowerCutsUnderACrowdOfWriters(t *testing.T) {
 	must(t, l.Close())
 
 	for _, c := range cuts {
-		tried.crashes.Add(1)
+		tried.crash(t.Name(), false, false)
 		l, err := partition.Open(logDir, partition.Options{FS: c.disk})
 		must(t, err)
 		must(t, checkCrowd(l, c.promises))

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/kauri/kauri/internal/testing/slow"
+	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/segment"
 	"github.com/kauri/kauri/vfs"
 )
@@ -61,7 +62,8 @@ func TestDiskFillsAtEveryOperation(t *testing.T) {
 }
 
 func (tr *trial) failEverywhere(f fault) error {
-	for n := 0; ; n++ {
+	stride := tr.effort(1, 1, 7, 1)
+	for n := firstOfEvery(stride); ; n += stride {
 		run := faultRun{trial: tr, fault: f, countdown: n}
 		err := tr.play(run.play)
 		if run.struck == nil {
@@ -69,7 +71,7 @@ func (tr *trial) failEverywhere(f fault) error {
 		}
 		tried.faults.Add(1)
 		for i := 0; i < len(run.moments) && err == nil; i++ {
-			err = tr.cutPower(run.moments[i], tr.seeds(effort(0, 3)))
+			err = tr.cutPower(run.moments[i], tr.seeds(tr.effort(0, 3, 0, 0)))
 		}
 		if err != nil {
 			return fmt.Errorf("%s at call %d, %v: %w", f.name, n, *run.struck, err)
@@ -89,7 +91,7 @@ type faultRun struct {
 func (r *faultRun) play(w *world) error {
 	opened := !r.foreign
 	w.hook = func(op vfs.Op) error {
-		if r.struck != nil && *long && opened && op.Kind.Mutates() {
+		if r.struck != nil && *long && opened && op.Kind.Mutates() && r.takesMoment() {
 			r.moments = append(r.moments, w.moment(op))
 		}
 		if r.struck != nil || !r.fault.applies(op) {
@@ -103,15 +105,17 @@ func (r *faultRun) play(w *world) error {
 		return r.fault.strike(w)
 	}
 	for i, s := range r.steps {
-		early, before := r.struck == nil, w.log
+		early, before := r.struck == nil, w.soundLogs()
 		err := w.run(s)
 		if w.full && r.needsRoom && errors.Is(err, syscall.ENOSPC) {
 			break
 		}
 		if err == nil && r.struck != nil {
 			r.moments, opened = append(r.moments, w.moment(vfs.Op{})), true
-			if w.log != nil && w.log == before && (early || w.full) {
-				err = r.checkFinality(w)
+			for w, l := range before {
+				if w.log == l && (early || w.full) {
+					err = errors.Join(err, r.checkFinality(w))
+				}
 			}
 		}
 		if err != nil {
@@ -127,14 +131,31 @@ func (r *faultRun) play(w *world) error {
 	return nil
 }
 
-// checkFinality checks that a failed sync ends writing, and that a full disk or
-// a lack of descriptors does not.
+// takesMoment picks the calls after the fault at which the power is cut.
+func (r *faultRun) takesMoment() bool {
+	r.passed++
+	return r.passed%r.effort(1, 1, 37, 37) == 0
+}
+
+// soundLogs returns the logs that are open and have not failed.
+func (m *machine) soundLogs() map[*world]*partition.Log {
+	logs := map[*world]*partition.Log{}
+	for _, w := range m.worlds {
+		if w.log != nil && !w.failedForGood() {
+			logs[w] = w.log
+		}
+	}
+	return logs
+}
+
+// checkFinality checks that a failed sync ends writing, and that a full disk, a lack
+// of descriptors or a fault in another's file does not.
 func (r *faultRun) checkFinality(w *world) error {
 	op, name := *r.struck, path.Base(r.struck.Path)
 	lostSync := op.Kind == vfs.OpSyncDir || op.Kind == vfs.OpSync && (name == markName || strings.HasSuffix(name, segment.LogExt))
 	filled := r.fault.name == diskFills.name
 	switch failure := w.log.Stats().Err; {
-	case r.fault.name == noDescriptor.name:
+	case r.fault.name == noDescriptor.name, !filled && !w.owns(op.Path):
 		return failure
 	case filled && failure != nil && !r.needsRoom:
 		return fmt.Errorf("a full disk ended writing: %w", failure)
@@ -154,17 +175,41 @@ func (r *faultRun) goOn(w *world) error {
 	}
 	w.disk.SetCapacity(0)
 	w.full, w.excuses = false, nil
-	if w.failedForGood() {
-		w.excuses = append(w.excuses, w.log.Stats().Err)
-		if err := w.restart(); err != nil {
+	for _, w := range w.all() {
+		if w.failedForGood() {
+			w.excuses = append(w.excuses, w.log.Stats().Err)
+			if err := w.restart(); err != nil {
+				return err
+			}
+			w.excuses = nil
+		}
+	}
+	if r.set != nil {
+		if err := w.run(journalsAgain); err != nil {
 			return err
 		}
-		w.excuses = nil
 	}
-	if err := w.runAll(put("yz"), syncLog); err != nil {
-		return err
+	for _, w := range w.all() {
+		if err := w.runAll(put("yz"), syncLog); err != nil {
+			return err
+		}
 	}
 	w.starved = false
 	r.moments = append(r.moments, w.moment(vfs.Op{}))
-	return errors.Join(shows(w.log, w.now), w.close())
+	for _, w := range w.all() {
+		if err := errors.Join(shows(w.log, w.now), w.close()); err != nil {
+			return err
+		}
+	}
+	return w.closeSet()
+}
+
+// journalsAgain checks that no fault keeps the journal out of use for good.
+func journalsAgain(w *world) error {
+	before := w.set.Stats().JournalGroups
+	err := w.runAll(sleep(retryTime), put("x"))
+	if err == nil && !w.opts.NoSync && w.set.Stats().JournalGroups == before {
+		return errors.New("the journal takes no append")
+	}
+	return err
 }

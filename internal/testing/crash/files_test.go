@@ -8,6 +8,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -15,56 +16,136 @@ import (
 	"github.com/kauri/kauri/vfs"
 )
 
-// logDir has a parent that Open must make too.
-const logDir = "/data/log-0"
+const (
+	dataDir  = "/data" // Open must make it too
+	firstLog = "log-0" // the only one, but in a Set
+	logDir   = dataDir + "/" + firstLog
+)
 
 const (
-	markName   = "kauri.mark"
-	listName   = "kauri.segments"
-	cutName    = "kauri.cut"
-	epochsName = "leader-epoch-checkpoint"
+	markName        = "kauri.mark"
+	listName        = "kauri.segments"
+	cutName         = "kauri.cut"
+	tableName       = "kauri.journal"
+	journalMarkName = "kauri.journal.mark"
+	epochsName      = "leader-epoch-checkpoint"
 
 	snapshotExt = ".snapshot"
 	asideExt    = ".aside"
+	savedExt    = ".saved"
 )
 
-// files is the contents of logDir, by name.
+// files is the contents of a directory, by name.
 type files map[string][]byte
 
-// readFiles reads a clone, so that no hook sees the calls.
+// readFiles reads logDir from a clone, so that no hook sees the calls.
 func readFiles(disk *vfs.Memory) files {
-	disk = disk.Clone()
-	names, err := disk.List(logDir)
+	f, _ := readDir(disk.Clone(), logDir)
+	return f
+}
+
+// readDir returns the files in a directory that need not exist, and the names of its directories.
+func readDir(disk *vfs.Memory, dir string) (all files, dirs []string) {
+	names, err := disk.List(dir)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil
+		return nil, nil
 	}
 	sure(err)
-	all := files{}
+	all = files{}
 	for _, name := range names {
-		file, err := disk.Open(path.Join(logDir, name))
+		file, err := disk.Open(path.Join(dir, name))
+		if errors.Is(err, syscall.EISDIR) {
+			dirs = append(dirs, name)
+			continue
+		}
 		sure(err)
 		size, err := file.Size()
 		sure(err)
 		all[name] = make([]byte, size)
 		_, err = file.ReadAt(all[name], 0)
-		sure(err)
+		sure(errors.Join(err, file.Close()))
 	}
-	return all
+	return all, dirs
 }
 
-// disk returns a file system on which exactly f is durable.
-func (f files) disk() *vfs.Memory {
+// A tree is the contents of dataDir.
+type tree struct {
+	own  files            // the journal's
+	dirs map[string]files // the logs', and those of removed logs
+}
+
+// readTree reads a disk that has no hook.
+func readTree(disk *vfs.Memory) tree {
+	own, dirs := readDir(disk, dataDir)
+	t := tree{own, map[string]files{}}
+	for _, name := range dirs {
+		t.dirs[name], _ = readDir(disk, path.Join(dataDir, name))
+	}
+	return t
+}
+
+func (t tree) sum() uint64 {
+	sum := t.own.sum()
+	for name, f := range t.dirs {
+		sum += xxhash.Sum64String(name) * (f.sum()*2 + 1)
+	}
+	return sum
+}
+
+func (t tree) String() string {
+	text := t.own.String()
+	for _, name := range slices.Sorted(maps.Keys(t.dirs)) {
+		text += fmt.Sprintf(" %s/{%v }", name, t.dirs[name])
+	}
+	return text
+}
+
+// disk returns a file system on which exactly t is durable, in dataDir.
+func (t tree) disk() *vfs.Memory {
 	disk := vfs.NewMemory()
-	sure(errors.Join(disk.Mkdir(path.Dir(logDir)), disk.Mkdir(logDir)))
-	for name, data := range f {
-		writeFile(disk, name, data)
+	write := func(dir string, f files) {
+		sure(disk.Mkdir(dir))
+		for name, data := range f {
+			writeFile(disk, path.Join(dir, name), data)
+		}
+	}
+	write(dataDir, t.own)
+	for name, f := range t.dirs {
+		write(path.Join(dataDir, name), f)
 	}
 	return disk.Crash(keepAll)
 }
 
+// with returns t with another file of the journal, or without that file if data is nil.
+func (t tree) with(name string, data []byte) tree {
+	t.own = maps.Clone(t.own)
+	t.own[name] = data
+	if data == nil {
+		delete(t.own, name)
+	}
+	return t
+}
+
+// flipped returns a copy of a disk, with some bits of one byte of a file inverted.
+func flipped(disk *vfs.Memory, name string, position int, bits byte) *vfs.Memory {
+	disk = disk.Clone()
+	file, err := disk.Edit(name)
+	sure(err)
+	var b [1]byte
+	_, err = file.ReadAt(b[:], int64(position))
+	sure(err)
+	b[0] ^= bits
+	_, err = file.WriteAt(b[:], int64(position))
+	sure(errors.Join(err, file.Sync(), file.Close()))
+	return disk
+}
+
+// disk returns a file system on which exactly f is durable, in logDir.
+func (f files) disk() *vfs.Memory { return tree{dirs: map[string]files{firstLog: f}}.disk() }
+
 // writeFile syncs nothing.
 func writeFile(disk *vfs.Memory, name string, data []byte) {
-	file, err := disk.Create(path.Join(logDir, name))
+	file, err := disk.Create(name)
 	sure(err)
 	_, err = file.WriteAt(data, 0)
 	sure(errors.Join(err, file.Close()))

@@ -56,8 +56,7 @@ func (r rot) flipAll() error {
 	for _, name := range r.files.names() {
 		data := r.files[name]
 		for position := range data {
-			// The quick run samples long stretches of padding.
-			padding := position >= 32 && !slices.ContainsFunc(data[position-32:position+1], func(b byte) bool { return b != 0 })
+			padding := isPadding(data, position) // which the quick run samples
 			masks := []byte{1 << (position % 8)}
 			if *long && !padding {
 				masks = []byte{1, 2, 4, 8, 16, 32, 64, 128, 255}
@@ -75,14 +74,21 @@ func (r rot) flipAll() error {
 	return nil
 }
 
+// isPadding reports whether a position is well inside a stretch of zeros.
+func isPadding(data []byte, position int) bool {
+	return position >= 32 && !slices.ContainsFunc(data[position-32:position+1], func(b byte) bool { return b != 0 })
+}
+
+// blames reports whether err lays damage to the named file. An index is never worth an error.
+func blames(err error, name string) bool {
+	corrupt, ok := errors.AsType[*partition.CorruptError](err)
+	return ok && errors.Is(err, partition.ErrCorrupt) && filepath.Base(corrupt.File) == name &&
+		(name == listName || filepath.Ext(name) == segment.LogExt)
+}
+
 func (r rot) check(name string, position int, mask byte) error {
 	disk := r.files.flipped(name, position, mask).disk()
-	// Damage must be laid to the right file. An index is never worth an error.
-	reported := func(err error) bool {
-		var corrupt *partition.CorruptError
-		return errors.Is(err, partition.ErrCorrupt) && errors.As(err, &corrupt) && filepath.Base(corrupt.File) == name &&
-			(name == listName || filepath.Ext(name) == segment.LogExt)
-	}
+	reported := func(err error) bool { return blames(err, name) }
 	for _, readOnly := range []bool{true, false} {
 		changed := watchChanges(disk)
 		l, err := partition.Open(logDir, partition.Options{FS: disk, ReadOnly: readOnly})

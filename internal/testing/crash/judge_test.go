@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"path"
 	"slices"
 	"sync/atomic"
 	"syscall"
@@ -15,19 +16,21 @@ import (
 // A moment is the disk just before a call, and what had been promised by then.
 type moment struct {
 	disk     *vfs.Memory
-	promised model
+	promised models
 	op       vfs.Op // zero between steps
+	inSet    bool
 	exact    bool
+	skipped  bool // op is a sync that was left out
 	stranded []byte
 	lacking  bool // space or a descriptor, so a new file may have had to wait
 }
 
 // moment is called from a hook, or between steps.
-func (w *world) moment(op vfs.Op) *moment {
-	disk := w.disk.Clone()
+func (m *machine) moment(op vfs.Op) *moment {
+	disk := m.disk.Clone()
 	disk.SetCapacity(0)
-	lacking := w.full || slices.Contains(w.excuses, error(syscall.ENOSPC)) || w.starved
-	return &moment{disk: disk, promised: w.promised, op: op, exact: w.exact, stranded: w.stranded, lacking: lacking}
+	lacking := m.full || slices.Contains(m.excuses, error(syscall.ENOSPC)) || m.starved
+	return &moment{disk: disk, promised: m.models(), op: op, inSet: m.setOpts != nil, exact: m.exact, stranded: m.stranded, lacking: lacking}
 }
 
 func (m *moment) quiet() bool { return m.op == vfs.Op{} }
@@ -42,17 +45,24 @@ func (m *moment) String() string {
 // A verdict is what one directory turned out to hold.
 type verdict struct {
 	state
-	kafkaEnd int64
+	kafkaEnd  int64
+	dependent bool // on its Set's journal, which Kafka cannot read
 }
 
 // A judge checks what power cuts leave. Many leave the same bytes, so it opens
 // each directory once, and holds the outcome against each moment's model.
 type judge struct {
+	test     string // for which it counts
 	verdicts map[uint64]verdict
+	sets     map[uint64]setVerdict
 	draws    uint64
+
+	journaled bool // it has seen a log whose segments lacked some of its records
 }
 
-func newJudge() *judge { return &judge{verdicts: map[uint64]verdict{}, draws: *seed << 32} }
+func newJudge(test string) *judge {
+	return &judge{test: test, verdicts: map[uint64]verdict{}, sets: map[uint64]setVerdict{}, draws: *seed << 32}
+}
 
 // seeds returns the seed that loses everything, and n fresh ones.
 func (j *judge) seeds(n int) []uint64 {
@@ -67,66 +77,94 @@ func (j *judge) seeds(n int) []uint64 {
 // cutPower checks a moment under each seed.
 func (j *judge) cutPower(m *moment, seeds []uint64) error {
 	for _, seed := range seeds {
-		tried.crashes.Add(1)
 		disk := m.disk.Crash(seed)
-		f := readFiles(disk)
-		if err := j.check(m, disk, f, seed); err != nil {
-			return fmt.Errorf("power cut %v, seed %d, leaving%v: %w", m, seed, f, err)
+		left := readTree(disk)
+		if err := j.check(m, disk, left, seed); err != nil {
+			return fmt.Errorf("power cut %v, seed %d, leaving%v: %w", m, seed, left, err)
 		}
 	}
 	return nil
 }
 
-func (j *judge) check(m *moment, disk *vfs.Memory, f files, seed uint64) error {
-	if err := f.keeps(m.stranded); err != nil {
+func (j *judge) check(m *moment, disk *vfs.Memory, left tree, seed uint64) error {
+	if err := left.dirs[firstLog].keeps(m.stranded); err != nil {
 		return err
 	}
-	v, err := j.verdict(disk, f)
+	found, err := j.admit(m, disk, left)
 	if err != nil {
 		return err
 	}
-	if err := m.promised.admit(v.state); err != nil {
-		return err
+	for name := range m.promised {
+		if err := j.checkFiles(m, name, found[name], left.dirs[name], seed); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
 	}
+	return nil
+}
+
+// admit returns what each log holds, if its model allows that. It changes the disk.
+func (j *judge) admit(m *moment, disk *vfs.Memory, left tree) (found map[string]verdict, err error) {
+	if m.inSet {
+		found, err = j.verdictsInSet(m, disk, left)
+	} else {
+		found, err = j.verdictsAlone(disk, left.dirs[firstLog])
+	}
+	if err != nil {
+		return nil, err
+	}
+	for name, promised := range m.promised {
+		if err := promised.admit(found[name].state); err != nil {
+			return nil, fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	return found, nil
+}
+
+// checkFiles checks what a log's files show to those who do not open it as kauri does.
+func (j *judge) checkFiles(m *moment, name string, v verdict, f files, seed uint64) error {
 	// A full disk has no room for a new name before the old ones go. Without a
 	// descriptor, a reset that returned an error is committed but not carried out.
-	if !f.splitting() && !m.lacking && v.kafkaEnd < m.promised.lowestEnd() {
-		return fmt.Errorf("Kafka would go on at offset %d, below %d", v.kafkaEnd, m.promised.lowestEnd())
+	if end := m.promised[name].lowestEnd(); !f.splitting() && !m.lacking && !v.dependent && v.kafkaEnd < end {
+		return fmt.Errorf("Kafka would go on at offset %d, below %d", v.kafkaEnd, end)
 	}
 	if !m.quiet() || !m.exact {
 		return nil
 	}
-	if got, want := f.kafkaNames(), readFiles(m.disk).kafkaNames(); got != want {
+	before, _ := readDir(m.disk, path.Join(dataDir, name))
+	if got, want := f.kafkaNames(), before.kafkaNames(); got != want {
 		return fmt.Errorf("the call had returned, yet Kafka would find %s and not %s", got, want)
 	}
-	if seed == loseAll && len(f[markName]) > 0 {
-		return j.checkSlots(m, f)
+	if size := len(f[markName]); seed == loseAll && size > 0 {
+		return j.checkSlots(m, path.Join(dataDir, name, markName), size)
 	}
 	return nil
 }
 
 // checkSlots shows that a finished change does not hang on one slot of the mark.
-func (j *judge) checkSlots(m *moment, f files) error {
-	for _, position := range []int{0, len(f[markName]) - 1} {
-		rotten := f.flipped(markName, position, 1)
-		v, err := j.verdict(rotten.disk(), rotten)
-		if err == nil {
-			err = m.promised.admit(v.state)
-		}
-		if err != nil {
+func (j *judge) checkSlots(m *moment, mark string, size int) error {
+	for _, position := range []int{0, size - 1} {
+		rotten := flipped(m.disk.Crash(loseAll), mark, position, 1)
+		if _, err := j.admit(m, rotten, readTree(rotten)); err != nil {
 			return fmt.Errorf("with byte %d of the mark flipped: %w", position, err)
 		}
 	}
 	return nil
 }
 
-func (j *judge) verdict(disk *vfs.Memory, f files) (v verdict, err error) {
+func (j *judge) verdictsAlone(disk *vfs.Memory, f files) (map[string]verdict, error) {
+	_, known := j.verdicts[f.sum()]
+	tried.crash(j.test, false, !known)
+	v, err := j.verdict(f, func() *vfs.Memory { return disk })
+	return map[string]verdict{firstLog: v}, err
+}
+
+// verdict judges a log by itself. disk has its files in logDir.
+func (j *judge) verdict(f files, disk func() *vfs.Memory) (v verdict, err error) {
 	sum := f.sum()
 	if v, known := j.verdicts[sum]; known {
 		return v, nil
 	}
-	tried.distinct.Add(1)
-	if v.state, err = examine(disk); err != nil {
+	if v.state, err = examine(disk(), logDir); err != nil {
 		return v, err
 	}
 	if v.kafkaEnd, err = f.kafkaEnd(v.records); err == nil {
@@ -135,41 +173,54 @@ func (j *judge) verdict(disk *vfs.Memory, f files) (v verdict, err error) {
 	return v, err
 }
 
-// examine returns what a disk holds. A reader and a writer must agree on it,
+// examine returns what a directory holds. A reader and a writer must agree on it,
 // and the log must then work and clean up after itself.
-func examine(disk *vfs.Memory) (state, error) {
-	seen, setAside, err := readOnly(disk)
+func examine(disk *vfs.Memory, dir string) (state, error) {
+	seen, setAside, err := readOnly(disk, dir)
 	if err != nil {
 		return seen, fmt.Errorf("read-only: %w", err)
 	}
-	l, err := partition.Open(logDir, partition.Options{FS: disk})
+	l, err := partition.Open(dir, partition.Options{FS: disk})
 	if err != nil {
 		return seen, err
 	}
 	if got := l.Stats().SetAsideBytes; got != setAside {
 		return seen, errors.Join(fmt.Errorf("a writer has %d bytes set aside, and a reader %d", got, setAside), l.Close())
 	}
+	if err := useAndClose(l, seen, disk, dir); err != nil {
+		return seen, err
+	}
+	return seen, noHandles(disk)
+}
+
+// useAndClose checks that a log holds what a reader has seen, takes an append, and leaves no stray file.
+func useAndClose(l *partition.Log, seen state, disk *vfs.Memory, dir string) error {
 	next := seen.plus(seen.end, []entry{{key: "z", value: "last", millis: 1}})
-	err = l.AppendAt(seen.end, next.records[len(seen.records)].record())
+	err := l.AppendAt(seen.end, next.records[len(seen.records)].record())
 	if err == nil {
 		err = shows(l, next)
 	}
 	segments := l.Stats().Segments
 	if err := errors.Join(err, l.Close()); err != nil {
-		return seen, fmt.Errorf("after a read-only log showed %v: %w", seen, err)
+		return fmt.Errorf("after a read-only log showed %v: %w", seen, err)
 	}
+	f, _ := readDir(disk, dir)
+	return f.tidy(segments)
+}
+
+func noHandles(disk *vfs.Memory) error {
 	if n := disk.OpenHandles(); n > 0 {
-		return seen, fmt.Errorf("%d handles are left open", n)
+		return fmt.Errorf("%d handles are left open", n)
 	}
-	return seen, readFiles(disk).tidy(segments)
+	return nil
 }
 
 // readOnly reads a log through a ReadOnly one, which must change nothing. No
 // log at all counts as an empty one.
-func readOnly(disk *vfs.Memory) (seen state, setAsideBytes int64, err error) {
+func readOnly(disk *vfs.Memory, dir string) (seen state, setAsideBytes int64, err error) {
 	changed := watchChanges(disk)
 	defer disk.Intercept(nil)
-	l, err := partition.Open(logDir, partition.Options{FS: disk, ReadOnly: true})
+	l, err := partition.Open(dir, partition.Options{FS: disk, ReadOnly: true})
 	if errors.Is(err, fs.ErrNotExist) {
 		return state{}, 0, changed()
 	}

@@ -7,6 +7,9 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
+	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 )
@@ -25,8 +28,60 @@ func effort(quick, thorough int) int {
 	return quick
 }
 
-var tried struct {
-	crashes, distinct, kills, faults, flips, syncs, sigkills atomic.Int64
+var tried tally
+
+type tally struct {
+	kills, faults, flips, setFlips, syncs, sigkills atomic.Int64
+
+	mu      sync.Mutex
+	crashes map[crashKind]crashCount
+}
+
+type crashKind struct {
+	test  string
+	inSet bool
+}
+
+// A crashCount counts as distinct the states that are new to their scenario. A Set's
+// random tokens make that so of every state that another pass leaves.
+type crashCount struct{ all, distinct int }
+
+func (t *tally) crash(test string, inSet, distinct bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	test, _, _ = strings.Cut(test, "/")
+	kind := crashKind{test, inSet}
+	count := t.crashes[kind]
+	count.all++
+	if distinct {
+		count.distinct++
+	}
+	if t.crashes == nil {
+		t.crashes = map[crashKind]crashCount{}
+	}
+	t.crashes[kind] = count
+}
+
+func (t *tally) total(inSet bool) (total crashCount) {
+	for kind, count := range t.crashes {
+		if kind.inSet == inSet {
+			total.all, total.distinct = total.all+count.all, total.distinct+count.distinct
+		}
+	}
+	return total
+}
+
+func (t *tally) print() {
+	var lines []string
+	for kind, count := range t.crashes {
+		of := map[bool]string{false: "a log", true: "a Set"}[kind.inSet]
+		lines = append(lines, fmt.Sprintf("%s: %d crash states of %s (%d distinct)", kind.test, count.all, of, count.distinct))
+	}
+	slices.Sort(lines)
+	alone, inSets := t.total(false), t.total(true)
+	fmt.Println(strings.Join(lines, "\n"))
+	fmt.Printf("crash states of a log %d (%d distinct), of a Set %d (%d distinct), kills %d, injected faults %d, flips in a log %d, in a Set %d, syncs removed %d, SIGKILLs %d\n",
+		alone.all, alone.distinct, inSets.all, inSets.distinct, t.kills.Load(), t.faults.Load(), t.flips.Load(), t.setFlips.Load(), t.syncs.Load(), t.sigkills.Load())
 }
 
 func TestMain(m *testing.M) {
@@ -38,13 +93,11 @@ func TestMain(m *testing.M) {
 	slog.SetDefault(slog.New(slog.DiscardHandler)) // thousands of recoveries set bytes aside, and say so
 	code := m.Run()
 	if testing.Verbose() || *long {
-		fmt.Printf("crash states %d (%d distinct), kills %d, injected faults %d, flips %d, syncs removed %d, SIGKILLs %d\n",
-			tried.crashes.Load(), tried.distinct.Load(), tried.kills.Load(), tried.faults.Load(),
-			tried.flips.Load(), tried.syncs.Load(), tried.sigkills.Load())
+		tried.print()
 	}
 	const promised = 100_000
-	if *long && code == 0 && flag.Lookup("test.run").Value.String() == "" && tried.distinct.Load() < promised {
-		fmt.Printf("the long run must reach %d distinct crash states\n", promised)
+	if *long && code == 0 && flag.Lookup("test.run").Value.String() == "" && tried.total(false).distinct < promised {
+		fmt.Printf("the long run must reach %d distinct crash states of a log\n", promised)
 		code = 1
 	}
 	os.Exit(code)

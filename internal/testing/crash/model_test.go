@@ -117,6 +117,20 @@ func compactsTo(all, kept []entry) bool {
 // place, so a copy keeps what was promised at one moment.
 type model []state
 
+// noLog is the model of a log that is empty or was never created.
+var noLog = model{{}}
+
+// models has the model of each log on a disk, by name.
+type models map[string]model
+
+func (all models) unpowered() models {
+	next := models{}
+	for name, m := range all {
+		next[name] = m.unpowered()
+	}
+	return next
+}
+
 func (m model) with(more ...state) model { return slices.Concat(m, more) }
 
 func (m model) edited(change edit) model {

@@ -41,7 +41,7 @@ func TestRandomUseMatchesTheModel(t *testing.T) {
 	t.Parallel()
 	rapid.Check(t, func(t *rapid.T) {
 		rapid.SyncTest(t, func(t *rapid.T) {
-			k := walk{world: newWorld(vfs.NewMemory(), model{{}}, drawOptions(t)), judge: newJudge()}
+			k := walk{world: newMachine(vfs.NewMemory(), nil, &scenario{opts: drawOptions(t), set: drawSet(t)}), judge: newJudge(t.Name())}
 			defer k.abandon()
 			defer k.dropReaders()
 			t.Repeat(k.actions())
@@ -58,6 +58,12 @@ func drawOptions(t *rapid.T) partition.Options {
 			{}, {MaxAge: time.Hour}, {MaxBytes: 500}, merging.Retention,
 		}).Draw(t, "Retention"),
 	}
+}
+
+// drawSet leaves most logs alone, since a Set takes longer to judge.
+func drawSet(t *rapid.T) *partition.SetOptions {
+	alone := make([]*partition.SetOptions, effort(12, 4))
+	return rapid.SampledFrom(append(alone, smallRing, fewFiles)).Draw(t, "Set")
 }
 
 // A walk is a world with readers beside its writer.
@@ -78,7 +84,27 @@ func drawKeys(t *rapid.T) string {
 	return strings.Join(rapid.SliceOfN(rapid.SampledFrom([]string{"a", "b", "c", "d", "A", "B", "a+"}), 1, 4).Draw(t, "keys"), "")
 }
 
+// drawStep may choose the Set's other log, or the Set itself.
 func (k *walk) drawStep(t *rapid.T) step {
+	if k.setOpts == nil {
+		return k.drawOwnStep(t)
+	}
+	switch rapid.SampledFrom(strings.Fields("own own own other other put put remove tick close")).Draw(t, "whose") {
+	case "own":
+		return k.drawOwnStep(t)
+	case "other":
+		return on("b", func(w *world) error { return (&walk{world: w}).drawOwnStep(t)(w) })
+	case "put":
+		return on("b", put("a b c"))
+	case "remove":
+		return removeLog("b")
+	case "tick":
+		return sleep(tick)
+	}
+	return closeSet
+}
+
+func (k *walk) drawOwnStep(t *rapid.T) step {
 	switch rapid.SampledFrom(strings.Fields("put put put putAt enqueue copy sync before from reset clean clean close")).Draw(t, "step") {
 	case "put":
 		return put(drawKeys(t) + " " + drawKeys(t))
@@ -133,7 +159,7 @@ func (k *walk) actions() map[string]func(*rapid.T) {
 		"kill":  func(t *rapid.T) error { return k.run(killedAt(afterOps(t), k.drawStep(t))) },
 		"cut power": func(t *rapid.T) error {
 			err := k.run(killedAt(afterOps(t), k.drawStep(t)))
-			k.moveTo(k.disk.Crash(rapid.Uint64().Draw(t, "seed")), k.promised.unpowered())
+			k.resume(k.disk.Crash(rapid.Uint64().Draw(t, "seed")), k.models().unpowered())
 			return err
 		},
 		"fail":   k.failOneCall,

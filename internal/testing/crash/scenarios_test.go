@@ -12,17 +12,20 @@ import (
 	"github.com/kauri/kauri/vfs"
 )
 
-// A scenario is a short life of a log. The sweeps disturb its steps, and leave
+// A scenario is a short life of a log, or of a Set. The sweeps disturb its steps, and leave
 // its setup alone.
 type scenario struct {
 	name         string
 	opts         partition.Options
+	set          *partition.SetOptions // nil for a log alone
 	setup, steps []step
 	// needsRoom is set where Open has to make files, and so may fail on a full disk.
 	needsRoom bool
 	// foreign is set where another program left bytes unsynced. A power cut may
 	// do anything to those, so it is tried only once Open has returned.
 	foreign bool
+	// sparesJournal is set where no record of a Set is ever only in the journal.
+	sparesJournal bool
 }
 
 // smallSegment takes two batches of two records.
@@ -63,6 +66,7 @@ var scenarios = []scenario{
 		steps: do(put("bc a+b"), syncLog, put("a+ d"), closeLog)},
 	{name: "append together", opts: roomy, setup: do(put("a")), steps: do(putTogether("ab c+ de"), put("f"))},
 	{name: "enqueue", opts: roomy, setup: do(put("a")), steps: do(enqueueTogether("ab c+ de"), enqueueThen("f", closeLog))},
+	{name: "write during a sync", opts: roomy, setup: do(put("a")), steps: do(enqueueDuringSync("b c** d"))},
 	{name: "write a caller's batch", opts: roomy, setup: do(put("a")), steps: do(copyAfter(0, "b+++++++++++"), put("c"))},
 	{name: "write a caller's batch without sync", opts: unsynced, setup: do(put("a")), steps: do(copyAfter(0, "bc"), copyAfter(0, "de"), put("f"))},
 	{name: "copy with gaps", opts: unsynced, setup: do(put("a")),
@@ -190,7 +194,7 @@ func copyIn(w *world) error {
 	f, disk := readFiles(w.disk), files{}.disk()
 	remove(markName, listName, segment.IndexExt, segment.TimeIndexExt)(f)
 	for _, name := range f.names() {
-		writeFile(disk, name, f[name])
+		writeFile(disk, logDir+"/"+name, f[name])
 	}
 	w.moveTo(disk, w.promised)
 	return nil

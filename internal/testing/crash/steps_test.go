@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"strings"
 	"syscall"
@@ -16,13 +17,15 @@ import (
 	"github.com/kauri/kauri/vfs"
 )
 
-// entries makes a record of each letter, which is its key. A capital is a
-// tombstone, and a + after a letter makes the value span several sectors.
+// entries makes a record of each letter, which is its key. A capital is a tombstone. A + after
+// a letter makes the value span several sectors, and a * makes it too large for a journal.
 func (w *world) entries(keys string) []entry {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	var entries []entry
 	for _, key := range strings.Split(keys, "") {
-		if key == "+" {
-			entries[len(entries)-1].value += strings.Repeat("~", 1500)
+		if padding := map[string]int{"+": 1500, "*": 128 << 10}[key]; padding > 0 {
+			entries[len(entries)-1].value += strings.Repeat("~", padding)
 			continue
 		}
 		w.serial++
@@ -53,6 +56,9 @@ func (w *world) offer(next state) (before state) {
 
 // conclude tells the model how the append from before up to end turned out.
 func (w *world) conclude(before state, end int64, err error) error {
+	if cause, ok := errors.AsType[*fs.PathError](err); ok && !w.owns(cause.Path) {
+		return fmt.Errorf("an append failed for a file that is not its log's: %w", err)
+	}
 	switch {
 	case err == nil:
 		w.promise(w.promised.acknowledged(end, !w.opts.NoSync))
@@ -80,7 +86,7 @@ func put(words string) step {
 			if err := w.conclude(before, w.now.end, checkFirst(first, before.end, err)); err != nil || w.failedForGood() {
 				return err
 			}
-			synctest.Wait()
+			w.settle()
 		}
 		return nil
 	}
@@ -100,25 +106,56 @@ func putAt(end int64, keys string) step {
 
 // putTogether appends each word from its own goroutine. All but the first share
 // a flush. They must fit in the segment, or their order would be left to chance.
-func putTogether(words string) step { return together(words, (*partition.Log).Append) }
+func putTogether(words string) step { return together(words, (*partition.Log).Append, writesSegment) }
 
 // enqueueTogether is putTogether by Enqueue and WaitDurable.
-func enqueueTogether(words string) step {
-	return together(words, func(l *partition.Log, records ...record.Record) (int64, error) {
-		first, err := l.Enqueue(records...)
-		if err != nil {
-			return first, err
-		}
-		return first, l.WaitDurable(context.Background(), first+int64(len(records))-1)
-	})
+func enqueueTogether(words string) step { return together(words, enqueueAndWait, writesSegment) }
+
+func enqueueAndWait(l *partition.Log, records ...record.Record) (int64, error) {
+	first, err := l.Enqueue(records...)
+	if err != nil {
+		return first, err
+	}
+	return first, l.WaitDurable(context.Background(), first+int64(len(records))-1)
 }
 
-func together(words string, store func(*partition.Log, ...record.Record) (int64, error)) step {
+// enqueueDuringSync is enqueueTogether with the first word's sync held. The other words
+// must be large enough to be written meanwhile.
+func enqueueDuringSync(words string) step {
+	return func(w *world) error {
+		var syncing, wroteAhead bool
+		err := together(words, enqueueAndWait, func(op vfs.Op) bool {
+			syncing = syncing || syncsSegment(op)
+			wroteAhead = wroteAhead || syncing && writesSegment(op)
+			return syncsSegment(op)
+		})(w)
+		if w.undisturbed && !wroteAhead {
+			return errors.Join(err, errors.New("nothing was written during the sync"))
+		}
+		return err
+	}
+}
+
+func writesSegment(op vfs.Op) bool {
+	return op.Kind == vfs.OpWrite && strings.HasSuffix(op.Path, segment.LogExt)
+}
+
+func syncsSegment(op vfs.Op) bool {
+	return op.Kind == vfs.OpSync && strings.HasSuffix(op.Path, segment.LogExt)
+}
+
+// together stores each word from its own goroutine, while the matching calls are held.
+// A word such as b:cd is for the log of that name.
+func together(words string, store func(*partition.Log, ...record.Record) (int64, error), held func(vfs.Op) bool) step {
 	return func(w *world) error {
 		var errs []error
 		var pending []func() error
-		release := w.holdWrites()
+		release := w.hold(held)
 		for keys := range strings.FieldsSeq(words) {
+			w := w
+			if name, rest, named := strings.Cut(keys, ":"); named {
+				w, keys = w.world(name), rest
+			}
 			entries, done := w.entries(keys), make(chan error, 1)
 			before := w.offer(w.now.plus(w.now.end, entries))
 			end := w.now.end
@@ -311,7 +348,8 @@ func clean(w *world) error {
 
 // allowedStarts returns the offsets that retention may make the log's start.
 func (w *world) allowedStarts() []int64 {
-	policy, f := w.opts.Retention, readFiles(w.disk)
+	policy := w.opts.Retention
+	f, _ := readDir(w.disk.Clone(), w.dir())
 	starts, bytes := []int64{w.now.start}, w.log.Stats().Bytes
 	bases := f.bases()
 	bases = append(bases[len(bases)-w.log.Stats().Segments:], w.now.end)
@@ -381,7 +419,7 @@ func killedAt(matches func(vfs.Op) bool, s step) step {
 		if last == nil {
 			last = w.moment(vfs.Op{})
 		}
-		w.moveTo(last.disk, last.promised)
+		w.resume(last.disk, last.promised)
 		w.exact = false
 		return err
 	}

@@ -22,7 +22,11 @@ var passOn = []string{
 	"manifest.Dir.Sync", "manifest.Dir.Replace", "manifest.Dir.RemoveAll", "manifest.Dir.RemoveIndexes", "manifest.Dir.RemoveSegment",
 	"manifest.MarkWriter.writeSynced", "segment.Writer.Trim",
 	"partition.directory.syncDir", "partition.directory.syncFound", "partition.directory.cutFile",
+	"partition.syncParents", "partition.syncer.syncLocked",
 }
+
+// notOfTheEngine starts the one function with a sync that only other programs call.
+const notOfTheEngine = "func (w *Writer) Sync()"
 
 // pacing ends the line of a sync that promises nothing. It only spreads out the
 // work of a later one.
@@ -46,13 +50,13 @@ func callers(op vfs.Op) (sites []site) {
 	if op.Kind != vfs.OpSync && op.Kind != vfs.OpSyncDir {
 		return nil
 	}
-	var stack [32]uintptr
+	var stack [48]uintptr
 	frames := runtime.CallersFrames(stack[:runtime.Callers(1, stack[:])])
 	for more := true; more; {
 		var frame runtime.Frame
 		frame, more = frames.Next()
 		function := withoutPointer.Replace(path.Base(frame.Function))
-		if !strings.HasPrefix(function, "crash.") && !strings.HasPrefix(function, "vfs.") {
+		if pkg, _, _ := strings.Cut(function, "."); !slices.Contains([]string{"crash", "vfs", "fdpool", "runtime"}, pkg) {
 			sites = append(sites, site{function, placeOf(frame.File, frame.Line), op.Kind})
 		}
 	}
@@ -69,13 +73,14 @@ func siteOf(op vfs.Op) (site, bool) {
 }
 
 // syncSites returns each sync that the scenarios reach, with those that reach
-// it. It fails if the source has a sync that none reaches.
+// it: a Set's only if no lone log does. It fails if the source has a sync that none reaches.
 func syncSites(t *testing.T) map[site][]*trial {
 	sites, unreached := map[site][]*trial{}, syncsInSource(t)
-	for i := range scenarios {
-		tr := newTrial(t, &scenarios[i])
+	for _, sc := range slices.Concat(scenarios, setScenarios) {
+		tr := newTrial(t, &sc)
 		tr.skip = func(op vfs.Op) error {
-			if s, ok := siteOf(op); ok && !slices.Contains(sites[s], tr) {
+			s, ok := siteOf(op)
+			if known := sites[s]; ok && !slices.Contains(known, tr) && (sc.set == nil || len(known) == 0 || known[0].set != nil) {
 				sites[s] = append(sites[s], tr)
 			}
 			for _, caller := range callers(op) {
@@ -95,15 +100,17 @@ func syncSites(t *testing.T) map[site][]*trial {
 func syncsInSource(t *testing.T) map[string]bool {
 	call := regexp.MustCompile(`(\w\w|d)\.Sync\(\)|\.[sS]yncDir\(`)
 	places := map[string]bool{}
-	for _, pattern := range []string{"../../../partition/*.go", "../../../segment/*.go", "../../store/manifest/*.go"} {
+	for _, pattern := range []string{"../../../partition/*.go", "../../../segment/*.go", "../../store/manifest/*.go", "../../store/journal/*.go"} {
 		names, err := filepath.Glob(pattern)
 		must(t, err)
 		before := len(places)
 		for _, name := range slices.DeleteFunc(names, func(name string) bool { return strings.HasSuffix(name, "_test.go") }) {
 			source, err := os.ReadFile(name)
 			must(t, err)
+			exempt := false
 			for i, line := range strings.Split(string(source), "\n") {
-				if call.MatchString(line) && !strings.HasSuffix(line, pacing) {
+				exempt = exempt && line != "}" || strings.HasPrefix(line, notOfTheEngine)
+				if call.MatchString(line) && !strings.HasSuffix(line, pacing) && !exempt {
 					places[placeOf(name, i+1)] = true
 				}
 			}
@@ -130,12 +137,25 @@ func TestEverySyncIsMissed(t *testing.T) {
 	}
 }
 
+// soonAfterASkip picks the moments at which a sync is most likely to be missed.
+func soonAfterASkip() func(*moment) bool {
+	left := 0
+	return func(m *moment) bool {
+		left--
+		if m.skipped {
+			left = 8
+		}
+		return left > 0 || m.quiet()
+	}
+}
+
 // without returns the first check that fails once a sync is left out.
 func without(removed site, trials []*trial) error {
 	for _, sweep := range []func(*trial) error{
-		func(tr *trial) error { return tr.cutEverywhere(2) },
+		func(tr *trial) error { return tr.cutWhere(1, soonAfterASkip()) },
+		func(tr *trial) error { return tr.cutWhere(12, soonAfterASkip()) },
 		func(tr *trial) error { return tr.cutEverywhere(40) },
-		func(tr *trial) error { return tr.killEverywhere(1, 1, 2) },
+		func(tr *trial) error { return tr.killEverywhere(1, 1, 1, 2) },
 	} {
 		for _, tr := range trials {
 			tr.skip = func(op vfs.Op) error {

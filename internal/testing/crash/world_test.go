@@ -4,140 +4,55 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"strings"
-	"sync"
+	"path"
 	"sync/atomic"
-	"syscall"
-	"testing/synctest"
 
 	"github.com/kauri/kauri/partition"
-	"github.com/kauri/kauri/segment"
 	"github.com/kauri/kauri/vfs"
 )
 
-// The two seeds of [vfs.Memory.Crash] that leave nothing to chance.
-const (
-	loseAll = 0
-	keepAll = 1
-)
-
-// A world is a log on a memory disk, and the model of what it has promised. It
-// lives in a synctest bubble, so its clock and goroutines repeat exactly.
+// A world is one log on a machine, and the model of what it has promised.
 type world struct {
-	disk *vfs.Memory
+	*machine
+	name string
 	opts partition.Options
 	log  *partition.Log // nil while closed
 	now  state          // what the open log shows once its queue is empty
 
-	sharedDisk bool        // readers hold handles of their own
-	serial     int         // makes each value unique
-	mayClean   atomic.Bool // keeps the background from cleaning
-	stranded   []byte      // sound batches behind a bad one, which some file must always hold
-	exact      bool        // no call has failed or been cut short, so the files are just as the log says
-
-	mu       sync.Mutex // guards the rest against the flushing goroutine
+	mayClean atomic.Bool // keeps the background from cleaning
 	promised model
-	hook     func(vfs.Op) error // runs with mu held
-	gate     chan struct{}      // while it is set, writes to a segment wait for it
-	excuses  []error            // errors that were injected and not yet returned
-	starved  bool               // an open has found no descriptor, and no append has succeeded since
-	full     bool               // the disk has been filled
 }
 
-func newWorld(disk *vfs.Memory, promised model, opts partition.Options) *world {
-	w := &world{opts: opts, exact: true}
+// world returns the world of a log, which need not have been created.
+func (m *machine) world(name string) *world {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if w := m.worlds[name]; w != nil {
+		return w
+	}
+	w := &world{machine: m, name: name, opts: m.logOpts, promised: noLog}
 	w.opts.CleanBelow = func() int64 {
 		if w.mayClean.Swap(false) {
 			return math.MaxInt64
 		}
 		return 0
 	}
-	w.moveTo(disk, promised)
+	m.worlds[name] = w
 	return w
 }
 
-// moveTo abandons the log and goes on with another disk.
-func (w *world) moveTo(disk *vfs.Memory, promised model) {
-	w.abandon()
-	w.disk, w.opts.FS, w.promised, w.sharedDisk = disk, disk, promised, false
-	disk.Intercept(w.intercept)
-}
+func (w *world) dir() string { return path.Join(dataDir, w.name) }
 
-func (w *world) abandon() {
-	if w.log != nil {
-		w.disk.Intercept(nil)
-		_ = w.log.Close() // nobody looks at this disk again
-		w.log = nil
-	}
-}
+// owns reports whether a path is the log's directory, or lies in it.
+func (w *world) owns(name string) bool { return name == w.dir() || path.Dir(name) == w.dir() }
 
-func (w *world) intercept(op vfs.Op) error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if gate := w.gate; gate != nil && op.Kind == vfs.OpWrite && strings.HasSuffix(op.Path, segment.LogExt) {
-		w.mu.Unlock()
-		<-gate
-		w.mu.Lock()
-	}
-	if w.hook == nil {
-		return nil
-	}
-	err := w.hook(op)
-	if err != nil && !errors.Is(err, vfs.ErrSkip) {
-		w.excuses, w.exact = append(w.excuses, err), false
-	}
-	return err
-}
-
-// holdWrites stalls the next flush, so that a group gathers behind it.
-func (w *world) holdWrites() (release func()) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.gate = make(chan struct{})
-	return func() {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		close(w.gate)
-		w.gate = nil
-	}
-}
+// moveTo goes on with a disk that has only this log.
+func (w *world) moveTo(disk *vfs.Memory, promised model) { w.resume(disk, models{w.name: promised}) }
 
 func (w *world) promise(m model) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.promised = m
-}
-
-// fill leaves no free space. It is called from a hook, or between steps.
-func (w *world) fill() {
-	w.disk.SetCapacity(max(w.disk.Used(), 1))
-	w.full, w.exact = true, false
-}
-
-func (w *world) isFull() bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.full
-}
-
-// injected reports whether the test itself caused err.
-func (w *world) injected(err error) bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for _, excuse := range w.excuses {
-		if errors.Is(err, excuse) && !errors.Is(err, partition.ErrCorrupt) {
-			return true
-		}
-	}
-	return false
-}
-
-// excuse passes over an injected error, and a full disk if the call needs room.
-func (w *world) excuse(err error, needsRoom bool) error {
-	if w.injected(err) || needsRoom && errors.Is(err, syscall.ENOSPC) && w.isFull() {
-		return nil
-	}
-	return err
 }
 
 func (w *world) failedForGood() bool { return w.log != nil && w.log.Stats().Err != nil }
@@ -156,18 +71,15 @@ func (w *world) open() error {
 	if w.log != nil {
 		return nil
 	}
-	l, err := partition.Open(logDir, w.opts)
-	if w.injected(err) {
-		if n := w.disk.OpenHandles(); n > 0 && !w.sharedDisk {
-			return fmt.Errorf("a failed Open left %d handles open", n)
-		}
-		l, err = partition.Open(logDir, w.opts)
+	if err := w.openSet(); err != nil {
+		return fmt.Errorf("open the Set: %w", err)
 	}
+	l, err := tryTwice(w.machine, w.openOnce)
 	if err != nil {
 		return fmt.Errorf("open: %w", err)
 	}
 	w.log = l
-	synctest.Wait()
+	w.settle()
 	if w.now, err = w.observe(); err != nil {
 		return err
 	}
@@ -181,22 +93,30 @@ func (w *world) open() error {
 	return nil
 }
 
+func (w *world) openOnce() (*partition.Log, error) {
+	if w.set != nil {
+		return w.set.Open(w.name, w.opts)
+	}
+	opts := w.opts
+	opts.FS = w.disk
+	return partition.Open(w.dir(), opts)
+}
+
 func (w *world) close() error {
 	if w.log == nil {
 		return nil
 	}
 	failed := w.failedForGood()
 	err := w.log.Close()
-	w.log = nil
-	switch n := w.disk.OpenHandles(); {
-	case n > 0 && !w.sharedDisk:
-		return fmt.Errorf("Close left %d handles open", n)
-	case err == nil && failed:
-		return errors.New("Close hid the failure that ended writing")
-	case err == nil:
+	w.noteClosed(err)
+	return w.checkClose(err, failed)
+}
+
+func (w *world) noteClosed(err error) {
+	if w.log != nil && err == nil {
 		w.promise(w.promised.acknowledged(w.now.end, true))
 	}
-	return w.excuse(err, failed)
+	w.log = nil
 }
 
 // restart checks that a log which has failed for good takes nothing more, and
@@ -232,7 +152,7 @@ func (w *world) run(s step) error {
 	if err := w.open(); err != nil {
 		return err
 	}
-	defer synctest.Wait()
+	defer w.settle()
 	return s(w)
 }
 
