@@ -33,6 +33,7 @@ func (s *FS) withDescriptor(patience time.Duration, call func() error) error {
 		case err == nil || !manifest.OutOfDescriptors(err):
 			return err
 		case deadline.IsZero():
+			s.scarce.Store(true)
 			deadline = time.Now().Add(patience)
 		case time.Now().After(deadline):
 			return err

@@ -50,6 +50,32 @@ func TestEvictingAppendsAndOverwritesCostsNoSync(t *testing.T) {
 	}
 }
 
+func TestLargeAppendsCostOneSyncEachAsDescriptorsFirstRunOut(t *testing.T) {
+	const limit, fileCount, rounds = 8, 32, 10
+	disk := vfs.NewMemory()
+	var syncs atomic.Int64
+	disk.Intercept(func(op vfs.Op) error {
+		if op.Kind == vfs.OpSync {
+			syncs.Add(1)
+		}
+		return nil
+	})
+	pool, batch := fdpool.New(disk, limit), string(make([]byte, 16<<10))
+	files := make([]vfs.File, fileCount)
+	for round := range int64(rounds) {
+		for i := range files {
+			if round == 0 {
+				files[i] = create(t, pool, fmt.Sprint("/", i))
+			}
+			write(t, files[i], batch, round*int64(len(batch)))
+			pool.Settle()
+		}
+	}
+	if got := syncs.Load(); got != limit/2 {
+		t.Fatalf("%d syncs, want one for each file that was written while descriptors were plenty", got)
+	}
+}
+
 func TestAWriteThatIsLostWhileItsFileIsClosedFailsTheSync(t *testing.T) {
 	losses := map[string]func(vfs.File){
 		"old bytes":  func(f vfs.File) { write(t, f, "\x00", 3) },

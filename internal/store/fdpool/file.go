@@ -129,6 +129,9 @@ func (f *file) open() (under vfs.File, err error) {
 	defer s.mu.Unlock()
 	f.queued = s.queue.PushBack(f)
 	s.open++
+	if s.open > s.limit/2 {
+		s.scarce.Store(true)
+	}
 	return under, nil
 }
 
@@ -208,7 +211,7 @@ func (f *file) ReadAt(p []byte, position int64) (int, error) {
 func (f *file) WriteAt(p []byte, position int64) (n int, err error) {
 	err = f.changing(func(under vfs.File) (err error) {
 		was := f.unsyncedNow()
-		next, fits := was.after(p, position)
+		next, fits := was.after(p, position, f.fs.scarce.Load())
 		if !fits {
 			f.readBack(under)
 		}

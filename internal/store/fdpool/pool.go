@@ -49,6 +49,7 @@ type FS struct {
 	open     int                // descriptors in use, those of pinned and leaving files included
 	leaving  int                // files that are being synced so that they can lose their descriptor
 	backedUp atomic.Bool        // no file can go until one of those has left
+	scarce   atomic.Bool        // at some time half of the limit was in use, or the process had no descriptor left
 }
 
 type gates struct{ reads, changes, syncs *diskgate.Gate }

@@ -13,6 +13,8 @@ const (
 	// A larger write, or more bytes than this since a sync, are worth a sync of their own.
 	maxSummedWrite = 256 << 10
 	maxSummedBytes = 8 << 20
+	// cheapSummedWrite is the bound on a write while descriptors are plenty, and its sum is unlikely to be needed.
+	cheapSummedWrite = 4 << 10
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -36,11 +38,12 @@ func (u *unsynced) needsDescriptor() bool { return u.unknown }
 
 func (u *unsynced) noteClosed() { u.unwatched = u.from < u.until }
 
-// after returns the state that follows a successful write. It reports false if the write does not fit the run.
-func (u unsynced) after(p []byte, position int64) (_ unsynced, fits bool) {
+// after returns the state that follows a successful write. It reports false if the write does not
+// fit the run, or is not worth its sum. scarce says whether descriptors have been.
+func (u unsynced) after(p []byte, position int64, scarce bool) (_ unsynced, fits bool) {
 	end := position + int64(len(p))
 	switch {
-	case u.unknown || len(p) > maxSummedWrite:
+	case u.unknown || len(p) > maxSummedWrite || len(p) > cheapSummedWrite && !scarce:
 		return u, false
 	case u.from == u.until || position <= u.from && end >= u.until: // the latter as a mark is written
 		return unsynced{from: position, until: end, sum: crc32.Checksum(p, castagnoli)}, true
