@@ -106,11 +106,11 @@ func (s *system) awaitInSync(t *testing.T, topic string) (partitions []kadm.Part
 
 // awaitQuiet keeps one system's aftermath, such as deleting or compiling, out of the other's turn.
 func (s *system) awaitQuiet(t *testing.T) {
-	const look, busyShare, patience = 200 * time.Millisecond, 0.15, 100
+	const look, busyShare, patience = 200 * time.Millisecond, 0.15, 100 // the share is of a core, for each node
 	for range patience {
 		before := s.cpuSeconds(t)
 		time.Sleep(look)
-		if s.cpuSeconds(t)-before <= busyShare*look.Seconds() {
+		if s.cpuSeconds(t)-before <= busyShare*look.Seconds()*float64(len(s.nodes)) {
 			return
 		}
 	}
