@@ -17,6 +17,9 @@ import (
 // are opened in the background or by their first request, since they have nothing to tell the controller.
 const logsAtStart = 256
 
+// concurrentReads is how many directories a start reads side by side.
+const concurrentReads = 8
+
 var errDeleted = kerrors.Refuse(kerr.UnknownTopicOrPartition, "the topic has been deleted")
 
 // Apply gives the replicas their roles and settings in an image, and queues the file work that follows:
@@ -166,10 +169,18 @@ func (m *Manager) openAdded(added []*Replica, starting bool) {
 	}
 	m.background.Go(func() {
 		m.queue.awaitAll() // the logs that the start waits for come first
-		// After a clean stop no open waits for a sync, and a crowd of them would only keep requests from the cores.
 		rest := optional[logsAtStart:]
-		sideBySide(len(rest), func(i int) { rest[i].files.openNow(false) })
+		sideBySide(len(rest), m.opensAtOnce(), func(i int) { rest[i].files.openNow(false) })
 	})
+}
+
+// opensAtOnce returns how many of a start's logs the background opens side by side. Those that a crash has
+// left share their syncs. Others are only read, and a crowd of them would just keep requests from the cores.
+func (m *Manager) opensAtOnce() int {
+	if node := m.config.Data.Node(); node.Journaled || node.Unsynced || node.WentBack {
+		return jobsPerTopic
+	}
+	return concurrentReads
 }
 
 // forgetWentBack clears [datadir.Node.WentBack] once every replica has been in the ISR since the start.

@@ -57,7 +57,7 @@ func (f *fetcher) store(ctx context.Context, response *kmsg.FetchResponse) {
 	f.enqueuing <- struct{}{}
 	release, enqueued := f.client.KeepResponse(), make(chan struct{})
 	f.manager.background.Go(func() {
-		sideBySide(len(shares), func(i int) {
+		sideBySide(len(shares), concurrentSyncs, func(i int) {
 			shares[i].enqueue(ctx)
 			f.changes.Add(shares[i].of)
 		})
@@ -133,13 +133,13 @@ func (f *fetcher) finishIfDurable(ctx context.Context, p *followed) {
 }
 
 // sideBySide runs n steps that seldom block. Each goroutine starts one more before it takes steps itself, and
-// that one gets to run only when a core is free. So there are about as many as there are cores and blocked steps.
-func sideBySide(n int, step func(i int)) {
+// that one gets to run only when a core is free. So there are about as many as there are cores and blocked steps, up to most.
+func sideBySide(n, most int, step func(i int)) {
 	var taken atomic.Int64
 	var helpers sync.WaitGroup
 	var work func(running int)
 	work = func(running int) {
-		if running < min(n, concurrentSyncs) && taken.Load() < int64(n) {
+		if running < min(n, most) && taken.Load() < int64(n) {
 			helpers.Go(func() { work(running + 1) })
 		}
 		for i := taken.Add(1) - 1; i < int64(n); i = taken.Add(1) - 1 {
