@@ -128,3 +128,11 @@ func TestManyLogsShareFewDescriptorsAndSyncs(t *testing.T) {
 		}
 	})
 }
+
+func TestALogThatHoldsNextToNothingReservesOneBlock(t *testing.T) {
+	disk := vfs.NewMemory()
+	l := openLog(t, "/log", partition.Options{FS: disk})
+	empty := disk.Used()
+	fill(t, l, 5, 1)
+	wantEqual(t, "the space that five small records take", disk.Used()-empty, 4<<10)
+}
