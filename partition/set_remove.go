@@ -33,7 +33,10 @@ func (s *Set) Remove(name string) error {
 		return err
 	}
 	s.journal.Forget(name)
-	return s.dir.RemoveTree(removed)
+	if err := s.dir.RemoveTree(removed); err != nil {
+		return err
+	}
+	return s.journal.Doom(name) // if the disk was too full to note it before, it has room now
 }
 
 // takeName durably renames a log's directory, which is the one step that removes the log.

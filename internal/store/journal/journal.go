@@ -133,6 +133,7 @@ func (j *Journal) Owed(layout *manifest.Layout) (Owed, error) {
 
 // Doom must come before a closed log's directory is removed. A directory that is only missing may be
 // put back, so after a crash the journal would otherwise keep the log's records for ever.
+// On a full disk it notes nothing, so call it again once the directory is gone.
 func (j *Journal) Doom(name string) error {
 	k := &j.keeper
 	awaited := func() bool { return j.awaited[name] }

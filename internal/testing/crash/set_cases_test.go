@@ -69,6 +69,13 @@ func TestAMissingOrForeignJournalIsNoticed(t *testing.T) {
 				}
 			}
 		}
+		// Even if the journal's mark is lost too, the table says which files there must be.
+		image = imageOf(t, sc, whenCut)
+		for name := range image.own {
+			if _, err := image.wholeOrReported(image.with(name, nil), anyDamage); err != nil {
+				t.Errorf("%s, with a mark that trails and without %s: %v", sc.name, name, err)
+			}
+		}
 	}
 }
 
@@ -139,6 +146,13 @@ func cutAllThrough(t *testing.T, names ...string) {
 func TestACrashWhileALogIsRemovedLeavesNoCopyOfItsRecords(t *testing.T) {
 	t.Parallel()
 	cutAllThrough(t, "Set: remove a saved log", "Set: remove and create a log")
+}
+
+func TestALogThatIsRemovedFromAFullDiskLeavesNoCopyOfItsRecords(t *testing.T) {
+	t.Parallel()
+	must(t, newTrial(t, &scenario{set: smallRing, setup: savedLog}).play(func(w *world) error {
+		return w.runAll(fillDisk, removeLog("b"), freeDisk, survives)
+	}))
 }
 
 func TestARingFileThatTheTableMayCountIsNotMadeAnew(t *testing.T) {
