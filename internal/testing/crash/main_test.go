@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -90,6 +91,8 @@ func TestMain(m *testing.M) {
 	}
 	flag.Parse()
 	seedRapid()
+	// The quick run keeps little in memory, and would spend a quarter of its time collecting garbage.
+	debug.SetGCPercent(effort(400, 100))
 	slog.SetDefault(slog.New(slog.DiscardHandler)) // thousands of recoveries set bytes aside, and say so
 	code := m.Run()
 	if testing.Verbose() || *long {
