@@ -104,3 +104,14 @@ func TestAMergedSegmentIsAsPrivateAsTheMostPrivateOfItsSources(t *testing.T) {
 	l.must(err)
 	wantEqual(t, "the mode", info.Mode().Perm(), 0o600)
 }
+
+func TestOnlyItsOwnerCanReadTheJournalsRing(t *testing.T) {
+	type wrapped struct{ vfs.FS }
+	for _, fsys := range []vfs.FS{vfs.OS(), wrapped{vfs.OS()}} {
+		dir := t.TempDir()
+		fill(t, openIn(t, eagerSet(t, dir, fsys), "a"), 1, 1)
+		info, err := os.Stat(filepath.Join(dir, "kauri.journal.0"))
+		noError(t, err)
+		wantEqual(t, "the mode", info.Mode().Perm(), 0o600)
+	}
+}

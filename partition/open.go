@@ -2,6 +2,7 @@ package partition
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"path/filepath"
 	"syscall"
@@ -22,7 +23,7 @@ import (
 // changed nothing. A second writer gets [ErrLocked].
 //
 // A log that a [Set] left unclosed may need the Set's journal, which Open reads from the
-// directory above dir. If it is not there, that is damage too.
+// directory above dir. If it is not there, that is damage too, and so is a log that its Set knows to be longer.
 func Open(dir string, opts Options) (*Log, error) { return open(dir, opts, nil) }
 
 // open opens a log alone if set is nil.
@@ -109,6 +110,9 @@ func (l *Log) openForWriting(settings Settings) (err error) {
 	if err != nil {
 		return err
 	}
+	if !layout.Marked && len(layout.Tails) == 0 && layout.Has(journal.TableName) {
+		return fmt.Errorf("%s has a %s, so it is a Set's directory, and its logs are the directories in it", l.dir.Path, journal.TableName)
+	}
 	owed, err := l.owedByJournal(layout)
 	if err != nil {
 		return err
@@ -156,10 +160,10 @@ func (l *Log) owedByJournal(layout *manifest.Layout) (journal.Owed, error) {
 	return readOwed(&journal.Finder{ForWriting: true}, layout)
 }
 
-// readOwed is for a log that is opened outside its Set. Such a log is whole
-// by itself unless its mark says otherwise.
+// readOwed is for a log that is opened alone. One that has never been in a Set has no LogID,
+// and nothing is read for it. The Set of any other may know it to be an older copy.
 func readOwed(finder *journal.Finder, layout *manifest.Layout) (journal.Owed, error) {
-	if !layout.Slots.Mark.DependsOnJournal() {
+	if mark := layout.Slots.Mark; mark.LogID == 0 && !mark.DependsOnJournal() {
 		return journal.Owed{}, nil
 	}
 	return finder.Owed(layout)

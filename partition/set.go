@@ -10,7 +10,6 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -27,8 +26,8 @@ import (
 //
 // While several logs are busy, their small appends become durable through one journal,
 // which lies beside their directories. A log's directory is then not whole by itself, and
-// says so: a copy of it is refused, unless the journal is copied too. It is whole
-// again once the log is closed, or the Set has been quiet for some seconds.
+// says so: a copy of it is refused. It is whole again once the log is closed, or the Set has been
+// quiet for some seconds. So close a log before you copy it, or after a crash copy the Set's whole directory.
 //
 // Its methods are safe for concurrent use.
 type Set struct {
@@ -84,7 +83,7 @@ func (s *Set) prepare(pool *fdpool.FS, opts SetOptions) error {
 		return err
 	}
 	if slices.Contains(names, manifest.MarkName) {
-		return fmt.Errorf("%s is one log's directory, and a Set is the directory above its logs", s.dir.Path)
+		return fmt.Errorf("%s has a %s, so it is one log's directory, and a Set is the directory above its logs", s.dir.Path, manifest.MarkName)
 	}
 	if lock, err = pool.LockDataDir(s.dir.Path); err != nil {
 		return err
@@ -94,7 +93,7 @@ func (s *Set) prepare(pool *fdpool.FS, opts SetOptions) error {
 		return err
 	}
 	s.journal, err = journal.Open(journal.Config{
-		Dir: s.dir, RingFS: opts.FS, Bytes: opts.JournalBytes, Eager: opts.EagerJournal,
+		Dir: s.dir, RingFS: pool.Unpooled(), Bytes: opts.JournalBytes, Eager: opts.EagerJournal,
 		Logger: opts.Logger, BeforeRun: opts.BeforeJournal, OnSync: opts.OnSync,
 	})
 	if err == nil {
@@ -110,14 +109,20 @@ func (s *Set) unlock() (err error) {
 	return err
 }
 
-// Open is [Open] for the log in the Set's directory of that name, which is made if need be. The
-// name is one element of a path. A log that is open already is [ErrLocked]. Closing the log frees the name.
+// Open is [Open] for the log in the Set's directory of that name, which is made if need be. A log
+// that is open already is [ErrLocked]. Closing the log frees the name.
+//
+// The name is one element of a path, has no backslash, and is as short as the file system demands.
+// The names of kauri's own files are refused: .lock, log-start-offset-checkpoint, a segment's, and
+// some that begin with "kauri.".
 //
 // Leave Options.FS nil, or pass a file system that wraps [Set.FS]. To read beside the Set,
 // also from another process, use [Open] with [Options.ReadOnly].
 //
 // The Set remembers how far each log had come at its last checkpoint or Close. A directory that has
-// been replaced by an older copy of itself is a [*CorruptError], and is not silently short.
+// been replaced by an older copy of itself is a [*CorruptError], and is not silently short. If a
+// directory is missing while the journal has its log's newest records, Open fails with
+// [fs.ErrNotExist] until it is back, or [Set.Remove] has given the log up.
 func (s *Set) Open(name string, opts Options) (*Log, error) {
 	if opts.ReadOnly {
 		return nil, errors.New("partition: a Set opens its logs for writing; for ReadOnly, use Open")
@@ -142,24 +147,28 @@ func (s *Set) Open(name string, opts Options) (*Log, error) {
 }
 
 // openClaimed frees the name if it fails.
-func (s *Set) openClaimed(name string, opts Options) (*Log, error) {
-	opts.FS, opts.budgets = cmp.Or(opts.FS, s.dir.FS), s.budgets
-	l, err := open(s.dir.File(name), opts, s)
-	if err != nil {
-		s.release(name)
+func (s *Set) openClaimed(name string, opts Options) (_ *Log, err error) {
+	defer func() {
+		if err != nil {
+			s.release(name)
+		}
+	}()
+	if s.journal.Awaits(name) {
+		// A new log would take the place of the records in the journal.
+		if _, err := s.dir.FS.Stat(s.dir.File(name)); errors.Is(err, fs.ErrNotExist) {
+			return nil, fmt.Errorf("partition: the Set's journal has the newest records of %q. Put its directory back, or give them up with Remove: %w", name, err)
+		}
 	}
-	return l, err
+	opts.FS, opts.budgets = cmp.Or(opts.FS, s.dir.FS), s.budgets
+	return open(s.dir.File(name), opts, s)
 }
 
 var errSetClosed = fmt.Errorf("%w, along with its Set", ErrClosed)
 
 // claim takes a name until [Set.release].
 func (s *Set) claim(name string) error {
-	if !filepath.IsLocal(name) || name == "." || strings.ContainsAny(name, "/\\\x00") {
-		return fmt.Errorf("partition: %q cannot name a log in a Set, since it is not one element of a path", name)
-	}
-	if journal.OwnsName(name) || strings.HasPrefix(name, manifest.RemovedPrefix) || name == ".lock" {
-		return fmt.Errorf("partition: %q cannot name a log in a Set, which keeps that name for its own files", name)
+	if err := checkLogName(name); err != nil {
+		return err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -186,14 +195,15 @@ func (s *Set) release(name string) {
 func (s *Set) FS() vfs.FS { return s.dir.FS }
 
 // Close closes the logs that are open, and recovers those that a crash has left depending
-// on the journal. Each sound log's directory is then whole by itself.
+// on the journal. Each sound log's directory is then whole by itself. One that cannot be recovered is
+// no error here: the Logger hears of it, its records are kept in a file, and opening it tells the cause.
 func (s *Set) Close() error {
 	s.mu.Lock()
 	closed, logs := s.closed, maps.Clone(s.logs)
 	s.closed = true
 	s.mu.Unlock()
 	if closed {
-		return ErrClosed
+		return errSetClosed
 	}
 	err := forEach(slices.Sorted(maps.Keys(logs)), func(name string) error {
 		if logs[name] == nil {

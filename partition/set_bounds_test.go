@@ -1,11 +1,15 @@
 package partition_test
 
 import (
+	"bytes"
 	"fmt"
+	"log/slog"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/record"
@@ -135,4 +139,50 @@ func TestALogThatHoldsNextToNothingReservesOneBlock(t *testing.T) {
 	empty := disk.Used()
 	fill(t, l, 5, 1)
 	wantEqual(t, "the space that five small records take", disk.Used()-empty, 4<<10)
+}
+
+func TestASetClosesWhileTheProcessHasFewDescriptorsLeft(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const logs, free = 300, 3
+		disk := vfs.NewMemory()
+		s := openSet(t, "/set", partition.SetOptions{FS: disk, MaxOpenFiles: 512})
+		disk.Intercept(func(op vfs.Op) error {
+			switch op.Kind {
+			case vfs.OpSync:
+				time.Sleep(time.Millisecond) // so that the gates fill
+			case vfs.OpOpen, vfs.OpEdit, vfs.OpCreate:
+				if disk.OpenHandles() >= free {
+					return syscall.EMFILE
+				}
+			default:
+			}
+			return nil
+		})
+		for i := range logs {
+			fill(t, openIn(t, s, fmt.Sprint("t-", i)), 1, 1)
+		}
+		noError(t, s.Close())
+	})
+}
+
+func TestTheJournalTakesItsDescriptorsFromIdleLogs(t *testing.T) {
+	const logs, free = 20, 16
+	var logged bytes.Buffer
+	disk := vfs.NewMemory()
+	s := openSet(t, "/set", partition.SetOptions{
+		FS: disk, MaxOpenFiles: 512, EagerJournal: true, JournalBytes: smallJournal, Logger: slog.New(slog.NewTextHandler(&logged, nil)),
+	})
+	disk.Intercept(func(op vfs.Op) error {
+		if opens := op.Kind == vfs.OpOpen || op.Kind == vfs.OpEdit || op.Kind == vfs.OpCreate; opens && disk.OpenHandles() >= free {
+			return syscall.EMFILE
+		}
+		return nil
+	})
+	var last *partition.Log
+	for i := range logs {
+		last = openIn(t, s, fmt.Sprint("t-", i))
+	}
+	fill(t, last, 100, 1)
+	noError(t, s.Close())
+	wantEqual(t, "the warnings", logged.String(), "")
 }

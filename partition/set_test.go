@@ -227,10 +227,52 @@ func TestAnOlderCopyPutBackIsDamage(t *testing.T) {
 		fill(t, l, 10, 1)
 		noError(t, s.Close())
 		copyDir(t, old, filepath.Join(dir, "a"))
-		_, err := eagerSet(t, dir, nil).Open("a", partition.Options{})
-		wantError(t, err, partition.ErrCorrupt)
-		wantErrorSaying(t, err, "older copy")
+		alone := errOf(partition.Open(filepath.Join(dir, "a"), partition.Options{}))
+		readOnly := errOf(partition.Open(filepath.Join(dir, "a"), partition.Options{ReadOnly: true}))
+		for _, err := range []error{alone, readOnly, errOf(eagerSet(t, dir, nil).Open("a", partition.Options{}))} {
+			wantError(t, err, partition.ErrCorrupt)
+			wantErrorSaying(t, err, "older copy")
+		}
 	}
+}
+
+func TestABackupOpensOnceItsLogHasBeenRemoved(t *testing.T) {
+	dir, backup := t.TempDir(), filepath.Join(t.TempDir(), "a")
+	s := eagerSet(t, dir, nil)
+	l := openIn(t, s, "a")
+	fill(t, l, 10, 1)
+	noError(t, l.Close())
+	copyDir(t, filepath.Join(dir, "a"), backup)
+	fill(t, openIn(t, s, "a"), 10, 1)
+	noError(t, s.Close())
+	s = eagerSet(t, dir, nil)
+	noError(t, errors.Join(s.Remove("a"), s.Close()))
+	copyDir(t, backup, filepath.Join(dir, "a"))
+	wantFilled(t, openLog(t, filepath.Join(dir, "a"), partition.Options{ReadOnly: true}), 0, 10)
+	wantFilled(t, openIn(t, eagerSet(t, dir, nil), "a"), 0, 10)
+}
+
+func TestAMissingDirectoryIsAwaitedUntilItIsBackOrRemoved(t *testing.T) {
+	disk := vfs.NewMemory()
+	s := eagerSet(t, "/set", disk)
+	fill(t, openIn(t, s, "moved"), 10, 1)
+	fill(t, openIn(t, s, "given up"), 10, 1)
+	disk = disk.Crash(0)
+	noError(t, errors.Join(disk.Rename("/set/moved", "/set/away"), disk.Rename("/set/given up", "/set/gone")))
+	for range 2 {
+		s = eagerSet(t, "/set", disk)
+		wantError(t, errOf(s.Open("moved", partition.Options{})), fs.ErrNotExist)
+		noError(t, s.Close())
+	}
+	noError(t, disk.Rename("/set/away", "/set/moved"))
+	s = eagerSet(t, "/set", disk)
+	wantFilled(t, openIn(t, s, "moved"), 0, 10)
+	noError(t, s.Remove("given up"))
+	wantFilled(t, openIn(t, s, "given up"), 0, 0)
+	noError(t, s.Close())
+	names, err := disk.List("/set")
+	noError(t, err)
+	wantSame(t, "the Set's files", names, []string{"given up", "gone", "kauri.journal", "moved"})
 }
 
 func TestReplayUndoesNoTruncationAndFeedsNoNewLog(t *testing.T) {
@@ -321,7 +363,8 @@ func TestNoAppendWaitsForACheckpoint(t *testing.T) {
 func TestASetRefusesWhatItCannotHold(t *testing.T) {
 	dir := t.TempDir()
 	s := openSet(t, dir, partition.SetOptions{})
-	for _, name := range []string{"", ".", "..", "../a", "a/b", "/a", `a\b`, "a\x00", ".lock", "kauri.journal", "kauri.journal.3", "kauri.removed+1"} {
+	for _, name := range []string{"", ".", "..", "../a", "a/b", "/a", `a\b`, "a\x00", ".lock", "kauri.journal", "kauri.journal.3", "kauri.removed+1",
+		"kauri.mark", "Kauri.Mark", "kauri.segments", "00000000000000000000.log", "log-start-offset-checkpoint"} {
 		wantErrorSaying(t, errOf(s.Open(name, partition.Options{})), "cannot name a log")
 		wantErrorSaying(t, s.Remove(name), "cannot name a log")
 	}
@@ -337,6 +380,8 @@ func TestASetRefusesWhatItCannotHold(t *testing.T) {
 	wantError(t, errOf(s.Open("a", partition.Options{})), partition.ErrClosed)
 	wantError(t, s.Close(), partition.ErrClosed)
 	wantErrorSaying(t, errOf(partition.OpenSet(filepath.Join(dir, "kauri.journal.x-0"), partition.SetOptions{})), "one log's directory")
+	wantErrorSaying(t, errOf(partition.Open(dir, partition.Options{})), "it is a Set's directory")
+	noError(t, openSet(t, dir, partition.SetOptions{}).Close())
 }
 
 func TestRemoveLeavesNoFile(t *testing.T) {

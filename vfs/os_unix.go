@@ -91,7 +91,7 @@ func checkNoBroker(dir string) error {
 			return false, &fs.PathError{Op: "fcntl", Path: path, Err: err}
 		}
 		if lock.Type != unix.F_UNLCK {
-			return false, &fs.PathError{Op: "lock", Path: dir, Err: fmt.Errorf("%w: a broker holds %s", ErrLocked, path)}
+			return false, &fs.PathError{Op: "lock", Path: dir, Err: fmt.Errorf("%w: a broker or a Set holds %s", ErrLocked, path)}
 		}
 		return false, nil
 	})

@@ -82,6 +82,9 @@ func (d *directory) check(role *metadata.Partition, adoption error) (marked bool
 		return false, fmt.Errorf("%s %w", r.dir.Path, adoption)
 	case missing && r.manager.created.has(r) || id != "" && !hasLog:
 		return false, fmt.Errorf("the log in %s %w", r.dir.Path, errGone)
+	case missing:
+		// A replica that was lost is copied anew, whatever the Set's journal still has of it.
+		return false, r.dir.Make()
 	}
 	return id != "", nil
 }

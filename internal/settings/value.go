@@ -62,8 +62,10 @@ func parseNumber(text string, least, most int64) (int64, error) {
 	return n, nil
 }
 
-func long(into *int64, least int64) field {
-	return parsed(kmsg.ConfigTypeLong, into, func(text string) (int64, error) { return parseNumber(text, least, math.MaxInt64) })
+func long(into *int64, least int64) field { return longWithin(into, least, math.MaxInt64) }
+
+func longWithin(into *int64, least, most int64) field {
+	return parsed(kmsg.ConfigTypeLong, into, func(text string) (int64, error) { return parseNumber(text, least, most) })
 }
 
 func integer(into *int, least int64) field { return bounded(into, least, math.MaxInt32) }

@@ -150,7 +150,7 @@ func (f *file) closeEvicted(under vfs.File) {
 // leave syncs a file, and has the queue look at it next.
 func (f *file) leave() {
 	s := f.fs
-	f.syncUnasked()
+	f.syncUnasked(f.free())
 	s.mu.Lock()
 	f.mu.Lock()
 	if !f.pinned {

@@ -48,7 +48,7 @@ type file struct {
 	queued *list.Element // in fs.queue, or nil; guarded by fs.mu
 }
 
-// enter passes the gate for opening or closing the file.
+// enter passes the gate for opening the file.
 func (f *file) enter() diskgate.Pass {
 	if f.writable {
 		return f.change()
@@ -170,7 +170,9 @@ func (f *file) Close() (err error) {
 	s := f.fs
 	s.forget(f)
 	if under != nil {
-		defer f.enter().Leave()
+		if f.writable { // closing any other file waits for no disk
+			defer f.free().Leave()
+		}
 		err = under.Close()
 		s.mu.Lock()
 		s.open--

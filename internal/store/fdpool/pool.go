@@ -2,6 +2,7 @@ package fdpool
 
 import (
 	"container/list"
+	"errors"
 	"io"
 	"io/fs"
 	"path/filepath"
@@ -52,14 +53,18 @@ type FS struct {
 	scarce   atomic.Bool        // at some time half of the limit was in use, or the process had no descriptor left
 }
 
-type gates struct{ reads, changes, syncs *diskgate.Gate }
+type gates struct {
+	reads, changes, syncs *diskgate.Gate
+	// releases is for the calls that free a descriptor. The other gates may be full of calls that wait for one.
+	releases *diskgate.Gate
+}
 
 // New returns a file system that uses about limit descriptors of under at most. Pinned
 // files and calls in progress can exceed that.
 func New(under vfs.FS, limit int) *FS {
 	s := &FS{
 		FS: under, limit: limit, readsBack: under != vfs.OS() || kernelKeepsWriteErrors(),
-		gates:  gates{diskgate.New(readsPerTopic), diskgate.New(changesPerTopic), diskgate.New(syncsPerTopic)},
+		gates:  gates{diskgate.New(readsPerTopic), diskgate.New(changesPerTopic), diskgate.New(syncsPerTopic), diskgate.New(syncsPerTopic)},
 		byPath: map[string][]*file{}, renaming: map[string]bool{},
 	}
 	s.changed.L = &s.mu
@@ -106,6 +111,7 @@ func (s *FS) routeTo(path string) route {
 func (r route) read() diskgate.Pass   { return r.reads.Enter(r.dir) }
 func (r route) change() diskgate.Pass { return r.changes.Enter(r.dir) }
 func (r route) sync() diskgate.Pass   { return r.syncs.Enter(r.dir) }
+func (r route) free() diskgate.Pass   { return r.releases.Enter(r.dir) }
 
 // Open implements [vfs.FS].
 func (s *FS) Open(path string) (vfs.File, error) { return s.add(path, false, s.FS.Open) }
@@ -118,16 +124,29 @@ func (s *FS) Create(path string) (vfs.File, error) { return s.add(path, true, s.
 
 // CreateMode lets [vfs.CreateLike] give a file its mode as it is created.
 func (s *FS) CreateMode(path string, mode fs.FileMode) (vfs.File, error) {
-	under, ok := s.FS.(interface {
-		CreateMode(path string, mode fs.FileMode) (vfs.File, error)
-	})
-	if !ok {
-		return s.Create(path)
-	}
-	return s.add(path, true, func(path string) (vfs.File, error) { return under.CreateMode(path, mode) })
+	return s.add(path, true, s.creator(mode))
 }
 
 type opener func(path string) (vfs.File, error)
+
+// creator gives new files a mode. A file system that wraps the real one hides CreateMode, so there it comes just after.
+func (s *FS) creator(mode fs.FileMode) opener {
+	return func(path string) (vfs.File, error) {
+		if under, ok := s.FS.(interface {
+			CreateMode(path string, mode fs.FileMode) (vfs.File, error)
+		}); ok {
+			return under.CreateMode(path, mode)
+		}
+		file, err := s.FS.Create(path)
+		if err != nil || file.OSFile() == nil {
+			return file, err
+		}
+		if err := file.OSFile().Chmod(mode); err != nil {
+			return nil, errors.Join(err, file.Close())
+		}
+		return file, nil
+	}
+}
 
 // add opens a file for the first time.
 func (s *FS) add(path string, writable bool, open opener) (vfs.File, error) {

@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"time"
 
+	"github.com/kauri/kauri/internal/store/diskgate"
 	"github.com/kauri/kauri/vfs"
 )
 
@@ -86,8 +87,9 @@ func (f *file) syncAlone(unasked bool) error {
 	return err
 }
 
-func (f *file) syncUnasked() {
-	defer f.sync().Leave()
+// syncUnasked leaves the gate that pass is for.
+func (f *file) syncUnasked(pass diskgate.Pass) {
+	defer pass.Leave()
 	_ = f.syncAlone(true) // the next Sync reports it
 }
 
@@ -99,7 +101,7 @@ func (f *file) stopReadingBack() {
 	hasRun := f.unsynced.from < f.unsynced.until
 	f.mu.Unlock()
 	if hasRun {
-		f.syncUnasked()
+		f.syncUnasked(f.sync())
 	}
 }
 

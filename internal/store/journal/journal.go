@@ -18,7 +18,7 @@ import (
 // Config describes a Set's journal.
 type Config struct {
 	Dir manifest.Dir
-	// RingFS writes the ring. It lies below the file system of Dir, so that the
+	// RingFS writes the ring. It goes round the gates of Dir's file system, so that the
 	// journal's sync never waits in line with those of the logs.
 	RingFS vfs.FS
 	// Bytes is the size of the ring, from MinBytes to MaxBytes.
@@ -74,7 +74,13 @@ func Open(config Config) (*Journal, error) {
 	if j.books.head.Set == 0 {
 		j.books.head = head{Set: NewID(), FileBytes: j.fileBytes()}
 	}
-	return j, j.tidy()
+	if err := j.tidy(); err != nil {
+		return nil, err
+	}
+	if len(j.awaited) > 0 {
+		config.Logger.Info("some logs were not closed, and take their newest records from the journal as they open", "logs", len(j.awaited))
+	}
+	return j, nil
 }
 
 func (j *Journal) fileBytes() int64 { return j.config.Bytes / ringFiles &^ (blockBytes - 1) }
@@ -129,6 +135,14 @@ func (j *Journal) Owed(layout *manifest.Layout) (Owed, error) {
 		return now.collect(layout)
 	}
 	return owed, err
+}
+
+// Awaits reports whether the journal may hold records for a log of this name, and has not been told of its removal.
+func (j *Journal) Awaits(name string) bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	a := j.books.accounts[name]
+	return a != nil && a.awaitsLog()
 }
 
 // Doom must come before a closed log's directory is removed. A directory that is only missing may be

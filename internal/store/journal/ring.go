@@ -123,14 +123,7 @@ func createPrivate(dir manifest.Dir, name string) (vfs.File, error) {
 	}); ok {
 		return creator.CreateMode(dir.File(name), privateMode)
 	}
-	file, err := dir.FS.Create(dir.File(name))
-	if err != nil || file.OSFile() == nil {
-		return file, err
-	}
-	if err := file.OSFile().Chmod(privateMode); err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return file, nil
+	return dir.FS.Create(dir.File(name)) // a file system without modes
 }
 
 const privateMode = 0o600
