@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/kauri/kauri/internal/store/journal"
 	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/segment"
 )
@@ -41,9 +42,10 @@ func Find(path string) ([]Place, error) {
 	if isLog {
 		places = append(places, placeIn(path, path))
 	}
+	isSet := slices.ContainsFunc(entries, func(entry os.DirEntry) bool { return entry.Name() == journal.TableName })
 	for _, entry := range entries {
-		// A stray segment in a data directory must not hide its partitions.
-		if isLog && !partitionName.MatchString(entry.Name()) || strings.HasPrefix(entry.Name(), manifest.RemovedPrefix) {
+		// A stray segment in a data directory or a Set must not hide its logs.
+		if isLog && !isSet && !partitionName.MatchString(entry.Name()) || strings.HasPrefix(entry.Name(), manifest.RemovedPrefix) {
 			continue
 		}
 		child := filepath.Join(path, entry.Name())
