@@ -106,7 +106,7 @@ type asideFile struct {
 func (a *asideFiles) survey(layout *manifest.Layout, s *stranded) error {
 	if s != nil {
 		// A possible loss of acknowledged records is too grave to discard.
-		logger := a.dir.logger
+		logger := a.dir.logger()
 		if !logger.Enabled(context.Background(), slog.LevelError) {
 			logger = slog.Default().With("log", a.dir.Path)
 		}
@@ -127,7 +127,7 @@ func (a *asideFiles) survey(layout *manifest.Layout, s *stranded) error {
 		if err != nil {
 			return err
 		}
-		a.dir.logger.Warn("bytes that an earlier recovery set aside are still there; remove the file once they are not needed", "file", a.dir.File(name))
+		a.dir.logger().Warn("bytes that an earlier recovery set aside are still there; remove the file once they are not needed", "file", a.dir.File(name))
 		a.files = append(a.files, asideFile{name, info.Size, info.ModTime})
 		a.bytes.Add(info.Size)
 	}
@@ -154,7 +154,7 @@ func (a *asideFiles) expire(maxAge time.Duration) error {
 		err := a.dir.FS.Remove(a.dir.File(file.name))
 		if err == nil {
 			a.bytes.Add(-file.size)
-			a.dir.logger.Info("set-aside bytes expired", "file", a.dir.File(file.name))
+			a.dir.logger().Info("set-aside bytes expired", "file", a.dir.File(file.name))
 		} else if !errors.Is(err, fs.ErrNotExist) {
 			errs = append(errs, err)
 		}

@@ -195,7 +195,7 @@ func (c *cleaner) expire(below int64, asked bool) error {
 		return nil
 	}
 	start := segments[n-1].End
-	c.log.dir.logger.Info("segments expired", "segments", n, "start", start)
+	c.log.dir.logger().Info("segments expired", "segments", n, "start", start)
 	err := c.log.truncator.dropBefore(start)
 	if onExpire := c.log.opts.OnExpire; onExpire != nil && c.log.StartOffset() > v.start {
 		onExpire()
@@ -230,7 +230,7 @@ func (c *cleaner) lookAhead(kept []retention.Segment, now time.Time) {
 	policy, oldest := c.settings.Retention, kept[0]
 	if policy.MaxAge > 0 && oldest.Newest.Sub(now) > clockSlack && oldest.Newest.UnixMilli() != c.warnedOf {
 		c.warnedOf = oldest.Newest.UnixMilli()
-		c.log.dir.logger.Warn("a record dated in the future holds back retention by age", "segment", oldest.Base, "timestamp", oldest.Newest)
+		c.log.dir.logger().Warn("a record dated in the future holds back retention by age", "segment", oldest.Base, "timestamp", oldest.Newest)
 	}
 	if policy.MaxBytes > 0 && len(kept) > 1 {
 		// The oldest segment goes once the others, with the growing tail, reach MaxBytes.

@@ -173,7 +173,7 @@ func (c *compaction) run(config compact.Config) error {
 		done = c.facts.Dirty >= config.Limit && (!c.asked || !c.canMerge(config.Limit))
 	}
 	c.sweptAt, c.sweptTo = began, config.Limit
-	c.log.dir.logger.Info("compacted", "below", config.Limit, "passes", c.passes.Load()-passes,
+	c.log.dir.logger().Info("compacted", "below", config.Limit, "passes", c.passes.Load()-passes,
 		"dropped_records", c.holds.dropped.Load()-dropped, "took", time.Since(began))
 	return nil
 }

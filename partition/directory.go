@@ -15,9 +15,12 @@ import (
 type directory struct {
 	manifest.Dir
 	health
-	logger    *slog.Logger
-	readLimit int // the largest batch that is read, in bytes, stored or decompressed
+	sharedLogger *slog.Logger
+	readLimit    int // the largest batch that is read, in bytes, stored or decompressed
 }
+
+// logger names the log in each line. It is made anew, since thousands of logs that each kept one would take megabytes.
+func (d *directory) logger() *slog.Logger { return d.sharedLogger.With("log", d.Path) }
 
 func (d *directory) syncDir() error { return d.failIfUnsure(d.Sync()) }
 

@@ -134,7 +134,7 @@ func (c *segmentCache) rebuildIndexes(h *handle, want manifest.Segment) error {
 	h.indexes = x.Indexes()
 	h.heapBytes = len(h.indexes.Offsets.Bytes()) + len(h.indexes.Times.Bytes()) + len(h.indexes.Aborts)
 	c.indexRebuilds.Add(1)
-	c.dir.logger.Warn("rebuilt a segment's indexes", "file", h.path)
+	c.dir.logger().Warn("rebuilt a segment's indexes", "file", h.path)
 	// Until a swap is carried out, the segment's usual name holds other batches.
 	if c.dir.writable() == nil && h.path == c.dir.logPath(want.Base) {
 		c.dir.saveIndexes(x)
@@ -149,7 +149,7 @@ func (d *directory) saveIndexes(x *segment.Indexer) {
 	err := d.WriteIndexes(base, x.Files())
 	if err != nil && !errors.Is(err, manifest.ErrUnsure) {
 		err = errors.Join(err, d.RemoveIndexes(base))
-		d.logger.Warn("could not write a segment's indexes", "error", err)
+		d.logger().Warn("could not write a segment's indexes", "error", err)
 	}
 	_ = d.failIfUnsure(err) // the next change reports it
 }

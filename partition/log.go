@@ -129,7 +129,7 @@ func (l *Log) release() error {
 
 // report hands on an error that no caller is waiting for.
 func (l *Log) report(err error) {
-	l.dir.logger.Error("the log met an error", "error", err)
+	l.dir.logger().Error("the log met an error", "error", err)
 	if l.opts.OnError != nil {
 		l.opts.OnError(err)
 	}

@@ -70,7 +70,7 @@ func resolve(dir string, fsys vfs.FS) (string, error) {
 func (l *Log) assemble(path string) {
 	opts, dir := &l.opts, &l.dir
 	dir.Dir = manifest.Dir{FS: opts.FS, Path: path}
-	dir.logger = opts.Logger.With("log", path)
+	dir.sharedLogger = opts.Logger
 	// Lowering MaxBatchBytes must leave what is stored readable.
 	dir.readLimit = max(opts.MaxBatchBytes, record.DefaultLimit)
 	dir.health = health{name: path, readOnly: opts.ReadOnly, onFailure: func(err error) {

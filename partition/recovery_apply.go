@@ -66,7 +66,7 @@ func (t *tail) resumeFound(f *finding) error {
 		return err
 	}
 	// Zeros after the last batch count as torn, so a crash leaves this to say of most logs of a Set.
-	t.dir.logger.Debug("recovered the end of the log", "end", t.resting.Next, "torn_bytes", t.tornBytes)
+	t.dir.logger().Debug("recovered the end of the log", "end", t.resting.Next, "torn_bytes", t.tornBytes)
 	file, err := t.dir.FS.Edit(t.dir.logPath(t.resting.Base))
 	if err != nil {
 		return err
@@ -84,10 +84,10 @@ func (t *tail) restFound(f *finding) error {
 	if err := t.keepFound(f); err != nil {
 		return err
 	}
-	t.dir.logger.Info("recovered the end of the log", "end", t.resting.Next, "adopted_segments", len(f.adopted), "torn_bytes", t.tornBytes)
+	t.dir.logger().Info("recovered the end of the log", "end", t.resting.Next, "adopted_segments", len(f.adopted), "torn_bytes", t.tornBytes)
 	err := t.setAside()
 	if t.dir.onlyFull(err) {
-		t.dir.logger.Warn("the log takes no appends until there is room", "error", err)
+		t.dir.logger().Warn("the log takes no appends until there is room", "error", err)
 		return nil
 	}
 	if err == nil {

@@ -70,7 +70,7 @@ func adopt(r *Replica, log *partition.Log, found *recovered) error {
 	entries := found.producers.Snapshot()
 	for i, e := range entries {
 		if i == 0 || entries[i-1].ID != e.ID {
-			r.logger.Warn("an adopted log has a transaction open, which holds read_committed consumers back; end it with 'kauri txn abort'",
+			r.logger().Warn("an adopted log has a transaction open, which holds read_committed consumers back; end it with 'kauri txn abort'",
 				"producer", e.ID, "offset", e.TransactionStart)
 		}
 	}

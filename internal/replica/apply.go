@@ -90,7 +90,7 @@ func (m *Manager) remove(r *Replica, reason error, failure string) {
 	r.retire(reason)
 	m.queue.add(r.topic, r.ref.Index, func() {
 		if err := r.files.close(false); err != nil {
-			r.logger.Error(failure, "error", err)
+			r.logger().Error(failure, "error", err)
 		}
 	})
 }

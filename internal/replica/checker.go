@@ -225,7 +225,7 @@ func (c *checker) segmentChanged(offset int64) bool {
 	if err := c.log.VerifySegment(offset); err != nil {
 		return errors.Is(err, partition.ErrCorrupt)
 	}
-	r.logger.Warn("leader-epoch-checkpoint does not match the log's batches, which are sound; "+
+	r.logger().Warn("leader-epoch-checkpoint does not match the log's batches, which are sound; "+
 		"remove that file while the broker is stopped, and it is rebuilt", "offset", offset)
 	r.mu.Lock()
 	defer r.mu.Unlock()

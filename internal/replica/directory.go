@@ -130,7 +130,7 @@ func (d *directory) dropEarlierAssignment(role *metadata.Partition) error {
 	}
 	earlier, err := d.isFromEarlierAssignment(role)
 	if earlier {
-		r.logger.Warn("copying a replica anew, since its files may be from before it was assigned here")
+		r.logger().Warn("copying a replica anew, since its files may be from before it was assigned here")
 		err = r.manager.config.Data.EmptyPartition(r.name, r.ref.Topic)
 	}
 	d.current = err == nil

@@ -116,7 +116,7 @@ func (f *follower) take(at position, got *kmsg.FetchResponseTopicPartition) (cop
 	}
 	batches, err := splitBatches(got.RecordBatches, at)
 	if err != nil {
-		r.manager.warnSeldom(r.logger, "the leader sent damaged records", err)
+		r.manager.warnSeldom(r.logger(), "the leader sent damaged records", err)
 		return copying{}, err
 	}
 	c := copying{follower: f, at: at, leaders: Marks{got.LogStartOffset, got.LastStableOffset, got.HighWatermark}}
@@ -270,10 +270,10 @@ func (f *follower) beginTruncation(at position, end int64) (*openLog, error) {
 	case !f.isAt(at):
 		return nil, errMovedOn
 	case losesCommitted && r.isr.Electable():
-		r.manager.warnSeldom(r.logger, "a replica is not following its leader", errElectable)
+		r.manager.warnSeldom(r.logger(), "a replica is not following its leader", errElectable)
 		return nil, errElectable
 	case losesCommitted:
-		r.logger.Warn("cutting committed records, which the leader lacks", "from", end, "until", committed)
+		r.logger().Warn("cutting committed records, which the leader lacks", "from", end, "until", committed)
 	}
 	r.term++
 	r.log, r.isr.HighWatermark = nil, min(committed, end)
@@ -301,7 +301,7 @@ func (f *follower) startOverIfCompacted(at position, batches []record.Batch) err
 	if !startsOver {
 		return nil
 	}
-	r.logger.Warn("copying a replica anew, since it had gone back and may have missed tombstones")
+	r.logger().Warn("copying a replica anew, since it had gone back and may have missed tombstones")
 	return cmp.Or(f.truncate(at, at.start), errMovedOn)
 }
 

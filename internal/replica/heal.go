@@ -70,17 +70,17 @@ func (h *healer) nextStep() func() {
 // resume opens an unreadable replica again, since the replicas that it counted on
 // have failed too. What it can still read is then better than nothing.
 func (h *healer) resume() {
-	h.r.logger.Warn("no other replica is in sync, so the unreadable one is opened again")
+	h.r.logger().Warn("no other replica is in sync, so the unreadable one is opened again")
 	h.r.files.open()
 }
 
 func (h *healer) startAfresh() {
 	r := h.r
 	if err := setSegmentsAside(r.dir); err != nil {
-		r.logger.Error("could not set a damaged replica aside", "error", err)
+		r.logger().Error("could not set a damaged replica aside", "error", err)
 		return
 	}
-	r.logger.Warn("copying a damaged replica anew")
+	r.logger().Warn("copying a damaged replica anew")
 	r.mu.Lock()
 	r.isr.HighWatermark = 0
 	r.mu.Unlock()
@@ -135,7 +135,7 @@ func (h *healer) removeOldSegments() {
 		err = h.r.dir.RemoveAll(names)
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		h.r.logger.Warn("could not remove the damaged copy of a replica", "error", err)
+		h.r.logger().Warn("could not remove the damaged copy of a replica", "error", err)
 	}
 }
 
@@ -145,10 +145,10 @@ func (h *healer) keepOldSegments(leaderEpoch int32) {
 	for _, name := range names {
 		kept := r.dir.File(manifest.KeptAsideName(name, leaderEpoch))
 		err = errors.Join(err, r.dir.FS.Rename(r.dir.File(name), kept))
-		r.logger.Error("the other replicas are damaged too, so this one keeps an old segment, which may hold records that a repair drops", "file", kept)
+		r.logger().Error("the other replicas are damaged too, so this one keeps an old segment, which may hold records that a repair drops", "file", kept)
 	}
 	if err = errors.Join(err, r.dir.Sync()); err != nil {
-		r.logger.Error("could not rename the old segments of a damaged replica", "error", err)
+		r.logger().Error("could not rename the old segments of a damaged replica", "error", err)
 	}
 }
 

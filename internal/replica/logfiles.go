@@ -331,7 +331,7 @@ func (f *logFiles) onError(log *partition.Log, err error, concerns func(current 
 	r := f.r
 	_, corrupt := errors.AsType[*partition.CorruptError](err)
 	if log == nil || !corrupt && !errors.Is(err, errUnreadable) && log.Stats().Err == nil {
-		r.manager.warnSeldom(r.logger, "a partition's files could not be used", err)
+		r.manager.warnSeldom(r.logger(), "a partition's files could not be used", err)
 		return
 	}
 	f.lock.Lock()
@@ -381,14 +381,14 @@ func (f *logFiles) goOffline(cause error) {
 		if damage, ok := errors.AsType[*partition.CorruptError](cause); ok && len(r.isr.Role.ISR) > 1 {
 			cause = fmt.Errorf("%s: byte %d: %w", damage.File, damage.Position, damage.Err) // without the advice to repair it
 		}
-		r.logger.Error("the replica is offline, and will be copied anew if another is in sync", "error", cause)
+		r.logger().Error("the replica is offline, and will be copied anew if another is in sync", "error", cause)
 	case f.awaitsAdoption:
-		r.logger.Error("the partition is offline until its topic's settings change", "error", cause)
+		r.logger().Error("the partition is offline until its topic's settings change", "error", cause)
 	case h.damaged || errors.Is(cause, errNeedsOperator):
-		r.logger.Error("the partition is offline until it is mended and the broker restarts", "error", pasteable(cause, r.dir.Path))
+		r.logger().Error("the partition is offline until it is mended and the broker restarts", "error", pasteable(cause, r.dir.Path))
 	default:
 		if f.reopenPauses == nil {
-			r.logger.Error("the partition is offline, and will be opened again", "error", cause)
+			r.logger().Error("the partition is offline, and will be opened again", "error", cause)
 			f.reopenPauses = retry.Doubling(firstReopenPause, longestReopenPause)
 		}
 		r.spawnAfter(f.reopenPauses.NextBackOff(), f.reopen)
@@ -409,7 +409,7 @@ func (f *logFiles) reopen() {
 	defer f.lock.Unlock()
 	f.open()
 	if !f.r.Offline() {
-		f.r.logger.Info("the partition is back")
+		f.r.logger().Info("the partition is back")
 	}
 }
 

@@ -68,7 +68,6 @@ type Replica struct {
 	assignedAt uint64 // the metadata index at which this broker was given the replica
 	name       string // of the directory
 	dir        manifest.Dir
-	logger     *slog.Logger
 	traffic    *Traffic
 
 	files    logFiles
@@ -105,7 +104,7 @@ func newReplica(m *Manager, h *hosted, index int32) *Replica {
 	r := &Replica{
 		manager: m, topic: h.topic.Name, ref: metadata.Ref{Topic: h.topic.ID, Index: index}, traffic: h.traffic,
 		assignedAt: h.topic.Partitions.At(index).AssignedAt(self),
-		name:       name, dir: m.config.Data.Partition(name), logger: m.config.Logger.With("partition", name),
+		name:       name, dir: m.config.Data.Partition(name),
 	}
 	r.isr, r.producers = isr.New(self, r.ref, (*m.watermarks.Load())[watermarkKey(r.ref)]), producers.New()
 	r.files = logFiles{r: r, directory: directory{r: r}}
@@ -113,6 +112,9 @@ func newReplica(m *Manager, h *hosted, index int32) *Replica {
 	r.flusher.r, r.follower.r, r.healer.r = r, r, r
 	return r
 }
+
+// logger names the partition in each line.
+func (r *Replica) logger() *slog.Logger { return r.manager.config.Logger.With("partition", r.name) }
 
 // assign gives the replica its role and settings, and queues the file work that follows.
 // adoption is what [CheckAdoption] says of those settings.

@@ -79,7 +79,7 @@ func readSnapshot(r *Replica, logStart, logEnd int64) (entries []kafkadir.Produc
 		if !errors.Is(err, kafkadir.ErrBadSnapshot) {
 			return entries, at, err
 		}
-		r.logger.Warn("replaying the log instead of a snapshot", "error", err)
+		r.logger().Warn("replaying the log instead of a snapshot", "error", err)
 	}
 	return nil, logStart, err
 }
@@ -133,7 +133,7 @@ func (s *snapshotter) take() {
 	r.mu.Unlock()
 	err := s.write(end, entries)
 	if err != nil {
-		r.manager.warnSeldom(r.logger, "could not write a producer snapshot", err)
+		r.manager.warnSeldom(r.logger(), "could not write a producer snapshot", err)
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()

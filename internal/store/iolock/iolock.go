@@ -7,20 +7,50 @@ package iolock
 
 import "sync"
 
-// Mutex is used like [sync.Mutex]. It is a channel with one slot.
+// Mutex is used like [sync.Mutex]. Goroutines get it in the order in which they came.
+// It allocates only for those that wait, since each partition has a dozen.
 type Mutex struct {
-	made sync.Once
-	slot chan struct{}
+	mu          sync.Mutex
+	held        bool
+	first, last *waiter
+}
+
+type waiter struct {
+	turn chan struct{} // closed once the lock is the waiter's
+	next *waiter
 }
 
 // Lock takes the lock.
 func (m *Mutex) Lock() {
-	m.made.Do(func() { m.slot = make(chan struct{}, 1) })
-	m.slot <- struct{}{}
+	m.mu.Lock()
+	if !m.held {
+		m.held = true
+		m.mu.Unlock()
+		return
+	}
+	w := &waiter{turn: make(chan struct{})}
+	if m.first == nil {
+		m.first = w
+	} else {
+		m.last.next = w
+	}
+	m.last = w
+	m.mu.Unlock()
+	<-w.turn
 }
 
 // Unlock undoes Lock.
-func (m *Mutex) Unlock() { <-m.slot }
+func (m *Mutex) Unlock() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	w := m.first
+	if w == nil {
+		m.held, m.last = false, nil
+		return
+	}
+	m.first = w.next
+	close(w.turn)
+}
 
 // RWMutex is used like [sync.RWMutex]. Goroutines get it in the order in which they came.
 type RWMutex struct {

@@ -1,11 +1,35 @@
 package iolock
 
 import (
+	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 )
+
+func TestWaitersGetTheLockInTheOrderInWhichTheyCame(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var lock Mutex
+		for range 2 { // the second time, the line forms again after it has been empty
+			var order []int
+			lock.Lock()
+			for i := range 4 {
+				go func() {
+					lock.Lock()
+					defer lock.Unlock()
+					order = append(order, i)
+				}()
+				synctest.Wait()
+			}
+			lock.Unlock()
+			synctest.Wait()
+			if !slices.Equal(order, []int{0, 1, 2, 3}) {
+				t.Errorf("they got it in the order %v", order)
+			}
+		}
+	})
+}
 
 func TestTimePassesWhileReadersAndWritersTakeTurns(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {

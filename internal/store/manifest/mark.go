@@ -3,6 +3,7 @@ package manifest
 import (
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/kauri/kauri/segment"
 	"github.com/kauri/kauri/vfs"
@@ -187,8 +188,10 @@ func (d Dir) CreateMark(m Mark) (Slots, error) {
 type MarkWriter struct {
 	file  vfs.File
 	slots Slots
-	slot  [slotSize]byte
 }
+
+// slotBuffers spare each open log a buffer of its own.
+var slotBuffers = sync.Pool{New: func() any { return new([slotSize]byte) }}
 
 // EditMark opens the mark that was read or created as slots.
 func (d Dir) EditMark(slots Slots) (*MarkWriter, error) {
@@ -228,8 +231,11 @@ func (w *MarkWriter) writeSynced() error {
 
 func (w *MarkWriter) write() error {
 	w.slots.sequence++
-	w.slots.Mark.encode(&w.slot, w.slots.sequence)
-	_, err := w.file.WriteAt(w.slot[:], int64(w.slots.running)*slotApart)
+	slot, _ := slotBuffers.Get().(*[slotSize]byte)
+	defer slotBuffers.Put(slot)
+	clear(slot[:])
+	w.slots.Mark.encode(slot, w.slots.sequence)
+	_, err := w.file.WriteAt(slot[:], int64(w.slots.running)*slotApart)
 	return err
 }
 
