@@ -28,7 +28,7 @@ type run struct {
 	flushing   bool
 	pending    *frame    // nil if no entry is waiting
 	spare      [][]byte  // the buffers that no frame has
-	frameBytes int64     // their size
+	frameBytes int64     // the most that a frame holds
 	frameTaken sync.Cond // the pending frame has gone in flight, or flushing has stopped
 
 	durable   int64 // the position after the last frame that was synced
@@ -54,7 +54,7 @@ func newRun(j *Journal) (*run, error) {
 	dir := manifest.Dir{FS: j.config.RingFS, Path: j.config.Dir.Path}
 	r := &run{journal: j, salt: salt(NewID()), frameBytes: min(maxFrameBytes, 2*j.fileBytes()), lastWrite: time.Now()}
 	r.frameTaken.L = &j.mu
-	r.spare = [][]byte{alignedBuffer(r.frameBytes), alignedBuffer(r.frameBytes)}
+	r.spare = [][]byte{alignedBuffer(blockBytes), alignedBuffer(blockBytes)}
 	r.ring = ring{dir: dir, fileBytes: j.fileBytes(), open: func(path string) (vfs.File, error) {
 		file, err := dir.FS.Edit(path)
 		if err == nil {
@@ -98,6 +98,9 @@ func (r *run) add(m *Member, e *entry) *frame {
 		r.spare = r.spare[:last]
 	}
 	f := r.pending
+	if blocks := wholeBlocks(length); blocks > int64(cap(f.data)) { // append alone would lose the alignment
+		f.data = append(alignedBuffer(min(2*blocks, r.frameBytes))[:0], f.data...)
+	}
 	f.entries = append(f.entries, frameEntry{m, e.from, locator{r.next, uint32(len(f.data)), uint32(e.from.Size), uint32(len(e.bytes))}})
 	f.data = r.salt.appendEntry(f.data, r.next, e)
 	m.inFlight = true
