@@ -220,7 +220,7 @@ func TestPowerCutDuringRecoveryFromAPowerCut(t *testing.T) {
 	t.Parallel()
 	eachScenario(t, func(tr *trial) error {
 		moments, err := tr.moments()
-		cutStride, stride, seeds := tr.effort(5, 1, 17, 2), tr.effort(4, 1, 16, 4), tr.effort(1, 3, 1, 1)
+		cutStride, stride, seeds := tr.effort(5, 1, 17, 1), tr.effort(4, 1, 16, 4), tr.effort(1, 3, 1, 1)
 		for i := firstOfEvery(cutStride); i < len(moments) && err == nil; i += cutStride {
 			m := moments[i]
 			for _, seed := range tr.seeds(tr.effort(1, 4, 1, 1))[1:] {
