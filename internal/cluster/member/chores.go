@@ -20,12 +20,13 @@ type chores struct {
 
 // run proposes what is due. A command that fails is planned again at the next run.
 func (c *chores) run(now time.Time) {
-	cluster, image := &c.Settings.Cluster, c.Latest()
+	cluster := &c.Settings.Cluster
 	balance := cluster.PreferLeaders && now.Sub(c.balanced) >= cluster.LeaderCheck
 	if balance {
 		c.balanced = now
 	}
-	if !c.Quorum.Leads() || image == c.seen && !balance {
+	image, err := c.Quorum.ControllersImage()
+	if err != nil || image == c.seen && !balance {
 		return
 	}
 	commands := c.plan(image, balance)

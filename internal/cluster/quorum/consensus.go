@@ -40,6 +40,8 @@ type consensus struct {
 	calls *semaphore.Weighted
 	// lastIndexes has, by directory id, where each follower last told this node that its log ends.
 	lastIndexes sync.Map
+	// caughtUpIn is the last term in which this node, as the leader, has applied all that was committed before.
+	caughtUpIn atomic.Uint64
 }
 
 const allCalls = math.MaxInt64
@@ -145,6 +147,30 @@ func isNotLeader(err error) bool {
 
 // Image returns the latest metadata that this node has applied.
 func (c *consensus) Image() *metadata.Image { return c.machine.image.Load() }
+
+// ControllersImage is Image for decisions that only the controller takes, and fails on any other node.
+// A node can be elected before it has applied its log, and its image is then that of some earlier day.
+func (c *consensus) ControllersImage() (*metadata.Image, error) {
+	if !c.Leads() {
+		return nil, raft.ErrNotLeader
+	}
+	if c.caughtUpIn.Load() != c.raft.CurrentTerm() {
+		if err := c.barrier(); err != nil {
+			return nil, err
+		}
+	}
+	return c.Image(), nil
+}
+
+// barrier returns once this node has applied all that is committed. It works only on the leader.
+func (c *consensus) barrier() error {
+	term := c.raft.CurrentTerm()
+	err := c.call(func() raft.Future { return c.raft.Barrier(patience) })
+	if err == nil {
+		c.caughtUpIn.Store(term)
+	}
+	return err
+}
 
 // Watch returns the latest image, and a channel that closes when there is a later one.
 func (c *consensus) Watch() (*metadata.Image, <-chan struct{}) { return c.machine.watch() }

@@ -113,11 +113,11 @@ func (s *controlServer) answer(request Request) (a Answer) {
 		}
 	case request.Heartbeat != nil:
 		s.sessions.renew(*request.Heartbeat, time.Now())
-		a.Index = s.Image().Index
+		s.tellIndex(&a)
 	case request.Join != nil:
 		a.setErr(s.members.admit(request.Join, request.Supports))
 	case request.Latest:
-		a.Index = s.Image().Index
+		s.tellIndex(&a)
 	case request.Progress:
 		a.Progress = map[metadata.ID]uint64{}
 		for _, m := range s.Members() {
@@ -127,6 +127,15 @@ func (s *controlServer) answer(request Request) (a Answer) {
 		a.Progress[s.self.Directory] = s.raft.LastIndex()
 	}
 	return a
+}
+
+// tellIndex says where the metadata ends, or has the asker try again.
+func (s *controlServer) tellIndex(a *Answer) {
+	if image, err := s.ControllersImage(); err == nil {
+		a.Index = image.Index
+	} else {
+		a.NotLeader = true
+	}
 }
 
 // serve returns once the node closes and every request has been answered.

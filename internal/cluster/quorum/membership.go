@@ -99,8 +99,7 @@ type membership struct {
 // admit adds an applicant as a non-voter, or notes the new address of a member.
 // supports is the applicant's highest version of the metadata.
 func (s membership) admit(a *Application, supports int) error {
-	// A new controller may not have applied all that is committed.
-	if err := s.call(func() raft.Future { return s.raft.Barrier(patience) }); err != nil {
+	if err := s.barrier(); err != nil {
 		return err
 	}
 	image := s.Image()
@@ -128,8 +127,8 @@ func (s membership) answers(node peer.Target) bool {
 
 func (s membership) keepAligned() {
 	for retry.Sleep(s.running, s.config.Session/4) {
-		if s.Leads() {
-			_ = s.align(s.Image()) // the next round tries again
+		if image, err := s.ControllersImage(); err == nil {
+			_ = s.align(image) // the next round tries again
 		}
 	}
 }

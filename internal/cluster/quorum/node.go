@@ -69,17 +69,22 @@ type Node struct {
 // Open starts a node, and waits until it is part of a cluster that has a controller.
 // Its image may be old until [Node.CatchUp] or [Node.Propose] has returned.
 func Open(ctx context.Context, config Config) (*Node, error) {
+	n := newNode(config)
+	if err := n.open(ctx); err != nil {
+		_ = n.Close() // err says more
+		return nil, err
+	}
+	return n, nil
+}
+
+func newNode(config Config) *Node {
 	n := &Node{consensus: newConsensus(config)}
 	n.running, n.stop = context.WithCancel(context.Background())
 	n.halted, n.machine.halt = context.WithCancelCause(context.Background())
 	n.server = &controlServer{consensus: n.consensus}
 	n.client = newControlClient(config, n.server.answer)
 	n.server.members = membership{n.consensus, n.client}
-	if err := n.open(ctx); err != nil {
-		_ = n.Close() // err says more
-		return nil, err
-	}
-	return n, nil
+	return n
 }
 
 func (n *Node) open(ctx context.Context) error {

@@ -22,11 +22,15 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func openNode(disk vfs.FS, fresh bool) (*Node, error) {
+	return Open(context.Background(), loneConfig(disk, fresh))
+}
+
+func loneConfig(disk vfs.FS, fresh bool) Config {
 	config := Config{DataDir: "/data", FS: disk, Logger: slog.New(slog.DiscardHandler), DirectoryID: metadata.ID{1}, Port: peer.NewPort(network.OS(), nil, 0, metadata.ID{1}, nil), Session: time.Second}
 	if !fresh {
 		config.Cluster = metadata.ID{2}
 	}
-	return Open(context.Background(), config)
+	return config
 }
 
 func TestASnapshotStandsInForTheLog(t *testing.T) {
@@ -62,6 +66,31 @@ func TestASnapshotStandsInForTheLog(t *testing.T) {
 	defer n.Close()
 	if image, err := n.Propose(t.Context(), metadata.TakeProducerIDs{Count: 1}); err != nil || image.NextProducerID != commands+1 {
 		t.Fatal(image, err)
+	}
+}
+
+// By an old image it would remove a voter for having another disk, and let nodes delete by old settings.
+func TestANewControllerGoesByNoImageThatIsOlderThanItsLog(t *testing.T) {
+	for name, request := range map[string]Request{"a heartbeat": {Heartbeat: &metadata.Incarnation{}}, "a question": {Latest: true}} {
+		disk := vfs.NewMemory()
+		n, err := openNode(disk, true)
+		must(t, err)
+		last, err := n.Propose(t.Context(), metadata.TakeProducerIDs{Count: 1})
+		must(t, errors.Join(err, n.Close()))
+
+		n = newNode(loneConfig(disk, false))
+		n.machine.mu.Lock() // so that it is elected before it has applied anything
+		opened := make(chan error)
+		go func() { opened <- n.open(t.Context()) }()
+		for !n.started.Load() || !n.Leads() {
+			time.Sleep(100 * time.Microsecond)
+		}
+		time.AfterFunc(5*time.Millisecond, n.machine.mu.Unlock)
+		request.Supports = metadata.LatestVersion
+		if a := n.server.answer(request); a.Index != last.Index {
+			t.Errorf("it answers %s with the index %d, and its log has %d", name, a.Index, last.Index)
+		}
+		must(t, errors.Join(<-opened, n.Close()))
 	}
 }
 
