@@ -83,7 +83,7 @@ func TestATailThatOutgrowsItsMappingIsMappedAgain(t *testing.T) {
 		noError(t, errOf(l.Append(large)))
 	}
 	fill(t, l, 1, 1)
-	for range 100 {
+	for range 5000 { // more than one for each 16 KiB
 		noError(t, errOf(l.Get(1065)))
 	}
 	wantMappedGet(t, l, fsys, 1065)

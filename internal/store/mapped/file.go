@@ -10,8 +10,10 @@ import (
 )
 
 const (
-	// A mapping costs more than it saves for a file that gets only a few lookups.
-	lookupsBeforeMapping = 32
+	// A mapping costs more than it saves until the file has had leastLookups, and one for each
+	// bytesPerLookup: the first touch of every 64 KiB is a page fault, as dear as several reads.
+	leastLookups   = 32
+	bytesPerLookup = 16 << 10
 	// Asking the kernel whether pages are cached costs a system call. Once it has said yes
 	// trustAfter times in a row, it is asked about only one lookup in sampleEvery.
 	trustAfter  = 64
@@ -26,7 +28,7 @@ const (
 // A File decides when lookups in one file go through a mapping, and makes that mapping.
 // The zero File has none yet. It is safe for concurrent use, but for Close.
 type File struct {
-	lookups atomic.Int32 // counted up to lookupsBeforeMapping
+	lookups atomic.Int64 // counted until the file is mapped
 	cached  atomic.Int32 // how many checks in a row found their pages, up to trustAfter
 	mapping sync.Once
 	bytes   atomic.Pointer[[]byte] // nil if the file is not mapped
@@ -35,11 +37,7 @@ type File struct {
 // Ready counts a lookup in the first size bytes of file, and reports whether the file is
 // mapped. Only the operating system's files ever are, and only on Linux.
 func (f *File) Ready(file vfs.File, size int64, growing bool) bool {
-	if f.lookups.Load() < lookupsBeforeMapping {
-		f.lookups.Add(1)
-		return false
-	}
-	if f.bytes.Load() == nil && file != nil {
+	if f.bytes.Load() == nil && file != nil && f.lookups.Add(1) > max(leastLookups, size/bytesPerLookup) {
 		native := file.OSFile() // which may wait for the disk, so not within Do
 		f.mapping.Do(func() {
 			if growing {

@@ -30,13 +30,16 @@ func ready(t *testing.T) (*mapped.File, vfs.File) {
 	}
 	f := new(mapped.File)
 	t.Cleanup(f.Close)
-	for range 100 {
+	const lookupsThatPayForItsFaults = 4096
+	for range lookupsThatPayForItsFaults {
 		if f.Ready(file, size, false) {
-			return f, file
+			t.Fatal("the file was mapped too soon")
 		}
 	}
-	t.Fatal("the file was not mapped")
-	return nil, nil
+	if !f.Ready(file, size, false) {
+		t.Fatal("the file was not mapped")
+	}
+	return f, file
 }
 
 func TestAFileThatIsCutShortIsAnError(t *testing.T) {
