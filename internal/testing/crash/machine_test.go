@@ -146,6 +146,14 @@ func (m *machine) settle() {
 	}
 }
 
+// idle lets time pass, in which timers may start work that calls the hook.
+func (m *machine) idle(d time.Duration) {
+	m.mu.Lock()
+	m.mu.Unlock() //nolint:staticcheck,gocritic // a sleep alone would not order the step's writes before the hook's reads
+	time.Sleep(d)
+	m.settle()
+}
+
 // fill leaves no free space. It is called from a hook, or between steps.
 func (m *machine) fill() {
 	m.disk.SetCapacity(max(m.disk.Used(), 1))

@@ -103,10 +103,10 @@ func duringCheckpoint(steps ...step) step {
 			return first
 		})
 		time.AfterFunc(2*tick, release)
-		time.Sleep(tick + tick/2)
+		w.idle(tick + tick/2)
 		err := w.runAll(steps...)
 		during := w.set.Stats().Checkpoints
-		time.Sleep(tick)
+		w.idle(tick)
 		if w.undisturbed && (during != before || w.set.Stats().Checkpoints == before) {
 			return errors.Join(err, errors.New("the steps did not fall within a checkpoint"))
 		}

@@ -367,7 +367,7 @@ func (w *world) allowedStarts() []int64 {
 }
 
 func sleep(d time.Duration) step {
-	return func(*world) error { time.Sleep(d); return nil }
+	return func(w *world) error { w.idle(d); return nil }
 }
 
 func closeLog(w *world) error { return w.close() }
