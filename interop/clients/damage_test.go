@@ -3,10 +3,10 @@ package clients_test
 import (
 	"bufio"
 	"bytes"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
@@ -32,21 +32,23 @@ func TestKcatGetsTheRecordsBeforeADamagedOneAndNeverThat(t *testing.T) {
 
 	consumer := exec.CommandContext(bounded(t), need(t, "kcat", "the package kcat, with apt-get or brew"),
 		"-F", os.DevNull, "-b", b.Addr(), "-C", "-t", "payments", "-o", "beginning", "-e", "-u", "-d", "fetch")
-	output, err := consumer.StdoutPipe()
+	records, err := consumer.StdoutPipe()
 	check(t, err)
-	consumer.Stderr = consumer.Stdout
+	diagnostics, err := consumer.StderrPipe()
+	check(t, err)
 	check(t, consumer.Start())
-	defer func() { _, _ = consumer.Process.Kill(), consumer.Wait() }() // it would try again for ever
+	defer func() { _, _ = consumer.Process.Kill(), consumer.Wait() }()
 
-	var delivered []string
+	output := bufio.NewReader(records)
+	_, _ = output.Peek(len("pay 050\n")) // what is missing shows below
 	var refused bool
-	for lines := bufio.NewScanner(output); (!refused || delivered == nil) && lines.Scan(); {
-		if strings.HasPrefix(lines.Text(), "pay ") {
-			delivered = append(delivered, lines.Text())
-		}
-		refused = refused || strings.Contains(lines.Text(), "Disk error")
+	for lines := bufio.NewScanner(diagnostics); !refused && lines.Scan(); {
+		refused = strings.Contains(lines.Text(), "Disk error")
 	}
-	if !refused || !slices.Equal(delivered, []string{"pay 050"}) {
+	_ = consumer.Process.Kill() // it would try again for ever
+	delivered, err := io.ReadAll(output)
+	check(t, err)
+	if !refused || string(delivered) != "pay 050\n" {
 		t.Fatalf("kcat delivered %q, and met the broker's error: %t", delivered, refused)
 	}
 }
