@@ -3,6 +3,7 @@
 package partition_test
 
 import (
+	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -114,4 +115,16 @@ func TestOnlyItsOwnerCanReadTheJournalsRing(t *testing.T) {
 		noError(t, err)
 		wantEqual(t, "the mode", info.Mode().Perm(), 0o600)
 	}
+}
+
+func TestTheUmaskHoldsInASetOnAWrappedFileSystem(t *testing.T) {
+	type wrapped struct{ vfs.FS }
+	dir := t.TempDir()
+	first := filepath.Join(dir, "a", "00000000000000000000.log")
+	noError(t, errors.Join(os.Mkdir(filepath.Dir(first), 0o700), os.WriteFile(first, nil, 0o600), os.Chmod(first, 0o644)))
+	defer syscall.Umask(syscall.Umask(0o077))
+	openIn(t, eagerSet(t, dir, wrapped{vfs.OS()}), "a")
+	info, err := os.Stat(filepath.Join(dir, "a", "kauri.mark"))
+	noError(t, err)
+	wantEqual(t, "the mode", info.Mode().Perm(), 0o600)
 }

@@ -24,6 +24,7 @@ import (
 	"sync/atomic"
 
 	"github.com/kauri/kauri/internal/store/iolock"
+	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/vfs"
 )
 
@@ -78,13 +79,8 @@ func (s *reservedFS) Create(path string) (vfs.File, error) {
 
 // CreateMode is passed on for [vfs.CreateLike], so that a private file is never open to others.
 func (s *reservedFS) CreateMode(path string, mode fs.FileMode) (vfs.File, error) {
-	under, ok := s.FS.(interface {
-		CreateMode(path string, mode fs.FileMode) (vfs.File, error)
-	})
-	if !ok {
-		return s.Create(path)
-	}
-	return s.open(func(path string) (vfs.File, error) { return under.CreateMode(path, mode) }, path, s.floorOf(path, recordsFloor))
+	create := func(path string) (vfs.File, error) { return manifest.CreateMode(s.FS, path, mode) }
+	return s.open(create, path, s.floorOf(path, recordsFloor))
 }
 
 func (s *reservedFS) Edit(path string) (vfs.File, error) {

@@ -2,7 +2,6 @@ package fdpool
 
 import (
 	"container/list"
-	"errors"
 	"io"
 	"io/fs"
 	"path/filepath"
@@ -129,23 +128,8 @@ func (s *FS) CreateMode(path string, mode fs.FileMode) (vfs.File, error) {
 
 type opener func(path string) (vfs.File, error)
 
-// creator gives new files a mode. A file system that wraps the real one hides CreateMode, so there it comes just after.
 func (s *FS) creator(mode fs.FileMode) opener {
-	return func(path string) (vfs.File, error) {
-		if under, ok := s.FS.(interface {
-			CreateMode(path string, mode fs.FileMode) (vfs.File, error)
-		}); ok {
-			return under.CreateMode(path, mode)
-		}
-		file, err := s.FS.Create(path)
-		if err != nil || file.OSFile() == nil {
-			return file, err
-		}
-		if err := file.OSFile().Chmod(mode); err != nil {
-			return nil, errors.Join(err, file.Close())
-		}
-		return file, nil
-	}
+	return func(path string) (vfs.File, error) { return manifest.CreateMode(s.FS, path, mode) }
 }
 
 // add opens a file for the first time.

@@ -118,12 +118,7 @@ func makeRingFile(dir manifest.Dir, number, size int64) error {
 
 // createPrivate makes a file that only its owner can read, since it may hold the records of any log.
 func createPrivate(dir manifest.Dir, name string) (vfs.File, error) {
-	if creator, ok := dir.FS.(interface {
-		CreateMode(path string, mode fs.FileMode) (vfs.File, error)
-	}); ok {
-		return creator.CreateMode(dir.File(name), privateMode)
-	}
-	return dir.FS.Create(dir.File(name)) // a file system without modes
+	return manifest.CreateMode(dir.FS, dir.File(name), privateMode)
 }
 
 const privateMode = 0o600

@@ -120,6 +120,26 @@ func (d Dir) Create(name string, originals ...string) (vfs.File, error) {
 	return vfs.CreateLike(d.FS, d.File(name), paths...)
 }
 
+// CreateMode is [vfs.FS.Create] for a file that gets mode, less the umask. A file system that wraps the
+// real one may hide its CreateMode method. The other rights are then removed before the file is returned.
+func CreateMode(fsys vfs.FS, path string, mode fs.FileMode) (vfs.File, error) {
+	if creator, ok := fsys.(interface {
+		CreateMode(path string, mode fs.FileMode) (vfs.File, error)
+	}); ok {
+		return creator.CreateMode(path, mode)
+	}
+	file, err := fsys.Create(path)
+	if err != nil || file.OSFile() == nil {
+		return file, err
+	}
+	info, err := file.OSFile().Stat()
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	_ = file.OSFile().Chmod(info.Mode().Perm() & mode) // a file system that refuses this ignores a mode at creation too
+	return file, nil
+}
+
 // Replace puts data under name, whole or not at all. The name is durable after the next [Dir.Sync].
 //
 // The new file is as private as the file that it replaces, and as the originals from which
