@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/kauri/kauri/internal/store/journal"
 )
 
 // Broker is the settings that a broker starts with. The tables give each field's name in Kafka and its meaning.
@@ -88,7 +90,7 @@ func (b *Broker) serverTable() []definition {
 		setting("log.retention.check.interval.ms", "300000", millis(&b.RetentionCheck, 1), "How often retention is applied, besides at each new segment."),
 		setting("log.cleaner.backoff.ms", "15000", millis(&b.CleanerBackoff, 0), "How often a compacted partition is looked at."),
 		setting("log.cleaner.dedupe.buffer.size", "41943040", long(&b.KeyMapBytes, 1<<20), "The memory for keys while one partition is compacted."),
-		setting("journal.bytes", "268435456", longWithin(&b.JournalBytes, 32<<10, 1<<40),
+		setting("journal.bytes", "268435456", longWithin(&b.JournalBytes, journal.MinBytes, journal.MaxBytes),
 			"The disk space of the journal, through which busy partitions share their syncs. Kafka has no such setting."),
 
 		setting("metrics.listener", "", text(&b.MetricsAddress), "The HOST:PORT of metrics and probes over HTTP. Kafka has no such setting."),
