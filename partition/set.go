@@ -112,7 +112,7 @@ func (s *Set) unlock() (err error) {
 // Open is [Open] for the log in the Set's directory of that name, which is made if need be. A log
 // that is open already is [ErrLocked]. Closing the log frees the name.
 //
-// The name is one element of a path, has no backslash, and is as short as the file system demands.
+// The name is one element of a path, has no backslash, and is within the file system's limit on length.
 // The names of kauri's own files are refused: .lock, log-start-offset-checkpoint, a segment's, and
 // some that begin with "kauri.".
 //

@@ -149,7 +149,7 @@ func isNotLeader(err error) bool {
 func (c *consensus) Image() *metadata.Image { return c.machine.image.Load() }
 
 // ControllersImage is Image for decisions that only the controller takes, and fails on any other node.
-// A node can be elected before it has applied its log, and its image is then that of some earlier day.
+// A node can be elected before it has applied its log, so this first waits until it has.
 func (c *consensus) ControllersImage() (*metadata.Image, error) {
 	if !c.Leads() {
 		return nil, raft.ErrNotLeader

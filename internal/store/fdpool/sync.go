@@ -87,7 +87,7 @@ func (f *file) syncAlone(unasked bool) error {
 	return err
 }
 
-// syncUnasked leaves the gate that pass is for.
+// syncUnasked is a sync that no caller waits for. The caller has entered a gate, and it leaves that gate.
 func (f *file) syncUnasked(pass diskgate.Pass) {
 	defer pass.Leave()
 	_ = f.syncAlone(true) // the next Sync reports it

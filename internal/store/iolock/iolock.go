@@ -8,7 +8,7 @@ package iolock
 import "sync"
 
 // Mutex is used like [sync.Mutex]. Goroutines get it in the order in which they came.
-// It allocates only for those that wait, since each partition has a dozen.
+// It allocates only for those that wait, since each open partition has several.
 type Mutex struct {
 	mu          sync.Mutex
 	held        bool
