@@ -22,11 +22,13 @@ import (
 	"time"
 
 	"github.com/kauri/kauri/internal/admin/metrics"
+	"github.com/kauri/kauri/internal/cluster/diskwatch"
 	"github.com/kauri/kauri/internal/cluster/member"
 	"github.com/kauri/kauri/internal/cluster/network"
 	"github.com/kauri/kauri/internal/replica/datadir"
 	"github.com/kauri/kauri/internal/security/auth"
 	"github.com/kauri/kauri/internal/settings"
+	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/vfs"
 )
@@ -78,6 +80,10 @@ func (b *Broker) start(ctx context.Context, config *Config) error {
 	if err != nil {
 		return err
 	}
+	disk := diskwatch.Start(diskwatch.Config{
+		Dir: manifest.Dir{FS: config.FS, Path: s.DataDir}, Logger: config.Logger, StallTime: s.DiskStallTime, Headroom: s.DiskHeadroom,
+	})
+	b.onClose(func() error { disk.Close(); return nil })
 	if s.MetricsAddress != "" {
 		if err := b.monitor.Listen(ctx, config.Network, &s.Broker, data, config.Logger); err != nil {
 			return err
@@ -90,13 +96,16 @@ func (b *Broker) start(ctx context.Context, config *Config) error {
 	}
 	b.address = listeners[0].Addr().String()
 	b.member, err = member.Join(ctx, member.Config{
-		Settings: s, Data: data, Logger: config.Logger, Network: config.Network, Trust: b.security.nodeTrust,
+		Settings: s, Data: data, Disk: disk, Logger: config.Logger, Network: config.Network, Trust: b.security.nodeTrust,
 		Endpoints: endpoints, ClientAddress: b.address, InitialUser: b.security.initialUser,
 	})
 	if err != nil {
 		return err
 	}
 	b.onClose(b.member.Close)
+	if b.member.HasPeers() {
+		disk.ProbeWhileIdle()
+	}
 
 	node := b.host(b.member)
 	b.servePeers(node)

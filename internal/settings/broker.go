@@ -39,6 +39,9 @@ type Broker struct {
 	KeyMapBytes    int64
 	JournalBytes   int64
 
+	DiskStallTime time.Duration
+	DiskHeadroom  int64 // bytes; -1 chooses by the disk's size
+
 	Expiry              Expiry
 	ProducerExpiryCheck time.Duration
 
@@ -92,6 +95,11 @@ func (b *Broker) serverTable() []definition {
 		setting("log.cleaner.dedupe.buffer.size", "41943040", long(&b.KeyMapBytes, 1<<20), "The memory for keys while one partition is compacted."),
 		setting("journal.bytes", "268435456", longWithin(&b.JournalBytes, journal.MinBytes, journal.MaxBytes),
 			"The disk space of the journal, through which busy partitions share their syncs. Kafka has no such setting."),
+
+		setting("disk.stall.timeout.ms", "5000", millis(&b.DiskStallTime, 100),
+			"A disk that takes this long over a small sync counts as stalled. Kafka has no such setting."),
+		setting("disk.headroom.bytes", "-1", long(&b.DiskHeadroom, -1),
+			"The free space that producers cannot use; -1 is a twentieth of the disk, up to 512 MiB. Kafka has no such setting."),
 
 		setting("metrics.listener", "", text(&b.MetricsAddress), "The HOST:PORT of metrics and probes over HTTP. Kafka has no such setting."),
 		setting("metrics.pprof.enable", "false", boolean(&b.Profiling), "Serves Go's profiles there too. Kafka has no such setting."),

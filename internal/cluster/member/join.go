@@ -60,7 +60,8 @@ func (s start) openMetadata(ctx context.Context) (err error) {
 		isNew := node.Cluster == metadata.ID{} || node.Rejoins
 		s.Data.HideMetadata(isNew, s.Logger)
 		config := quorum.Config{
-			DataDir: s.Settings.DataDir, FS: s.Data.FS(), Logger: s.Logger, NodeID: s.Settings.ID, DirectoryID: node.Directory, Cluster: node.Cluster, Rejoins: node.Rejoins,
+			DataDir: s.Settings.DataDir, FS: s.Data.FS(), Disk: s.Disk, Logger: s.Logger,
+			NodeID: s.Settings.ID, DirectoryID: node.Directory, Cluster: node.Cluster, Rejoins: node.Rejoins,
 			Port: s.Peers.port, Address: s.Peers.address, Controllers: voters, Join: join, Session: s.Settings.Cluster.Session, Start: s.thisStart(),
 		}
 		s.Quorum, err = quorum.Open(ctx, config)

@@ -28,6 +28,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/kauri/kauri/internal/cluster/diskwatch"
 	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/cluster/network"
 	"github.com/kauri/kauri/internal/cluster/peer"
@@ -44,6 +45,7 @@ const leastChangeTime = 10 * time.Second
 type Config struct {
 	Settings *Settings
 	Data     *datadir.Dir
+	Disk     *diskwatch.Watch
 	Logger   *slog.Logger
 	Network  network.Network
 	// Trust secures the port between nodes. Nil leaves it plaintext.

@@ -42,13 +42,16 @@ type consensus struct {
 	lastIndexes sync.Map
 	// caughtUpIn is the last term in which this node, as the leader, has applied all that was committed before.
 	caughtUpIn atomic.Uint64
+
+	bulletins bulletins
+	withdrawn atomic.Bool // see withdrawal.go
 }
 
 const allCalls = math.MaxInt64
 
 func newConsensus(config Config) *consensus {
 	self := Member{ID: config.NodeID, Directory: config.DirectoryID, Address: config.Address}
-	return &consensus{config: config, self: self, machine: newMachine(), calls: semaphore.NewWeighted(allCalls)}
+	return &consensus{config: config, self: self, machine: newMachine(), calls: semaphore.NewWeighted(allCalls), bulletins: bulletins{lifetime: config.Session}}
 }
 
 // start runs raft. onRefusal is told of each node whose host refuses raft's connection.

@@ -47,6 +47,8 @@ type failStopLog struct {
 	// cutTail is set from a deletion of the last entries until the next append. Raft corrects
 	// its last index only if that append succeeds, and would otherwise claim entries that are gone.
 	cutTail atomic.Bool
+	// lacksSpace says that a full disk has refused the last write.
+	lacksSpace atomic.Bool
 }
 
 // failure returns why the log has failed, or nil.
@@ -64,6 +66,7 @@ func (l *failStopLog) change(mayBeRefused bool, write func() error) error {
 		return err
 	}
 	err := write()
+	l.lacksSpace.Store(vfs.IsFull(err))
 	if err != nil && (!mayBeRefused || !vfs.IsFull(err) || l.Err() != nil) {
 		l.fail(err)
 	}

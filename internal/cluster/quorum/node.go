@@ -32,6 +32,7 @@ type Config struct {
 	DataDir string
 	FS      vfs.FS
 	Logger  *slog.Logger
+	Disk    Disk
 
 	NodeID      int32
 	DirectoryID metadata.ID

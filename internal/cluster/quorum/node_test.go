@@ -10,6 +10,7 @@ import (
 	"github.com/hashicorp/raft"
 	"go.uber.org/goleak"
 
+	"github.com/kauri/kauri/internal/cluster/diskwatch"
 	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/cluster/network"
 	"github.com/kauri/kauri/internal/cluster/peer"
@@ -25,8 +26,13 @@ func openNode(disk vfs.FS, fresh bool) (*Node, error) {
 	return Open(context.Background(), loneConfig(disk, fresh))
 }
 
+type wellDisk struct{}
+
+func (wellDisk) Status() diskwatch.Status { return diskwatch.Status{} }
+func (wellDisk) InDoubt() bool            { return false }
+
 func loneConfig(disk vfs.FS, fresh bool) Config {
-	config := Config{DataDir: "/data", FS: disk, Logger: slog.New(slog.DiscardHandler), DirectoryID: metadata.ID{1}, Port: peer.NewPort(network.OS(), nil, 0, metadata.ID{1}, nil), Session: time.Second}
+	config := Config{DataDir: "/data", FS: disk, Disk: wellDisk{}, Logger: slog.New(slog.DiscardHandler), DirectoryID: metadata.ID{1}, Port: peer.NewPort(network.OS(), nil, 0, metadata.ID{1}, nil), Session: time.Second}
 	if !fresh {
 		config.Cluster = metadata.ID{2}
 	}

@@ -189,6 +189,7 @@ func reading[T any](f *file, use func(vfs.File) (T, error)) (none T, _ error) {
 		return none, err
 	}
 	defer f.release()
+	defer f.fs.calls.begin().end()
 	return use(under)
 }
 
@@ -203,6 +204,7 @@ func (f *file) changing(use func(vfs.File) error) error {
 	defer f.release()
 	f.writing.Lock()
 	defer f.writing.Unlock()
+	defer f.fs.calls.begin().end()
 	return use(under)
 }
 

@@ -33,6 +33,7 @@ type FS struct {
 	limit     int
 	readsBack bool // reading back finds a write that failed while its file was closed
 	gates     gates
+	calls     calls
 	favored   string
 
 	// LockDataDir sets these.

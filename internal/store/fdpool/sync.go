@@ -17,6 +17,7 @@ func (s *FS) SyncDir(dir string) error {
 		return identifyDir(dir)
 	}
 	return s.sync(route, identify, func() error {
+		defer s.calls.begin().end()
 		return s.withDescriptor(briefPatience, func() error { return s.FS.SyncDir(dir) })
 	})
 }
@@ -73,6 +74,7 @@ func (f *file) syncAlone(unasked bool) error {
 	under, err := f.acquire(f.patience())
 	if err == nil {
 		defer f.release()
+		defer f.fs.calls.begin().end()
 		f.writing.Lock()
 		f.readBack(under)
 		f.mu.Lock()

@@ -32,5 +32,24 @@ func (u unpooled) open(path string, open opener) (file vfs.File, err error) {
 		file, err = open(path)
 		return err
 	})
-	return file, err
+	if err != nil {
+		return nil, err
+	}
+	return unpooledFile{file, &u.pool.calls}, nil
+}
+
+// An unpooledFile has its writes and syncs counted for [FS.LongestCall].
+type unpooledFile struct {
+	vfs.File
+	calls *calls
+}
+
+func (f unpooledFile) WriteAt(p []byte, position int64) (int, error) {
+	defer f.calls.begin().end()
+	return f.File.WriteAt(p, position)
+}
+
+func (f unpooledFile) Sync() error {
+	defer f.calls.begin().end()
+	return f.File.Sync()
 }
