@@ -1,8 +1,10 @@
 package partition
 
 import (
+	"context"
 	"errors"
 	"io"
+	"log/slog"
 	"slices"
 
 	"github.com/kauri/kauri/internal/store/kafkadir"
@@ -65,8 +67,7 @@ func (t *tail) resumeFound(f *finding) error {
 	if err := t.keepFound(f); err != nil {
 		return err
 	}
-	// Zeros after the last batch count as torn, so a crash leaves this to say of most logs of a Set.
-	t.dir.logger().Debug("recovered the end of the log", "end", t.resting.Next, "torn_bytes", t.tornBytes)
+	t.logRecovery(slog.LevelDebug) // a crash leaves this to say of most logs of a Set
 	file, err := t.dir.FS.Edit(t.dir.logPath(t.resting.Base))
 	if err != nil {
 		return err
@@ -84,7 +85,7 @@ func (t *tail) restFound(f *finding) error {
 	if err := t.keepFound(f); err != nil {
 		return err
 	}
-	t.dir.logger().Info("recovered the end of the log", "end", t.resting.Next, "adopted_segments", len(f.adopted), "torn_bytes", t.tornBytes)
+	t.logRecovery(slog.LevelInfo, "adopted_segments", len(f.adopted))
 	err := t.setAside()
 	if t.dir.onlyFull(err) {
 		t.dir.logger().Warn("the log takes no appends until there is room", "error", err)
@@ -96,8 +97,16 @@ func (t *tail) restFound(f *finding) error {
 	return err
 }
 
-// keepFound makes the batches that were found above the mark durable, and cuts the
-// torn bytes after them. Stranded bytes stay if the disk has no room to save them.
+// logRecovery speaks of torn bytes only if there were any, since they read as a loss.
+func (t *tail) logRecovery(level slog.Level, details ...any) {
+	if t.tornBytes > 0 {
+		level, details = slog.LevelInfo, append(details, "torn_bytes", t.tornBytes)
+	}
+	t.dir.logger().With("end", t.resting.Next).Log(context.Background(), level, "recovered the end of the log", details...)
+}
+
+// keepFound makes the batches that were found above the mark durable, and cuts the torn
+// bytes and the zeros after them. Stranded bytes stay if the disk has no room to save them.
 func (t *tail) keepFound(f *finding) error {
 	for _, adopted := range f.adopted {
 		if err := t.dir.syncFound(adopted.Summary, func(vfs.File) error { return nil }); err != nil {
@@ -105,8 +114,9 @@ func (t *tail) keepFound(f *finding) error {
 		}
 	}
 	kept := f.tail.Summary()
-	t.resting, t.tornBytes = manifest.Describe(f.tail, kept.Next), f.fileSize-kept.Size
-	if t.tornBytes > 0 {
+	t.resting = manifest.Describe(f.tail, kept.Next)
+	cuts := f.fileSize > kept.Size
+	if cuts {
 		if err := kafkadir.Rewind(t.dir.Dir, f.layout.Names, kept.Next); err != nil {
 			return err
 		}
@@ -115,12 +125,15 @@ func (t *tail) keepFound(f *finding) error {
 	if t.stranded != nil {
 		size = f.fileSize // truncating to it still frees the space reserved beyond
 	}
-	return t.dir.syncFound(kept, func(file vfs.File) error {
+	return t.dir.syncFound(kept, func(file vfs.File) (err error) {
+		if t.tornBytes, err = manifest.TornBytes(f.owed.Overlay(file), kept.Size, f.fileSize); err != nil {
+			return err
+		}
 		if f.rule() == manifest.Unsynced {
 			if err := writeAgain(f.owed.Overlay(file), f.mark().Tail.Size, kept.Size); err != nil {
 				return err
 			}
-		} else if t.tornBytes == 0 {
+		} else if !cuts {
 			return nil
 		}
 		return file.Truncate(size)

@@ -10,7 +10,7 @@ type Stats struct {
 	Syncs         int64 // of the last segment; a group of appends shares one, and in a Set may need none
 	Rolls         int64
 	IndexRebuilds int64
-	TornBytes     int64 // what Open cut from the end, zeros written ahead included
+	TornBytes     int64 // what Open cut of an unfinished write, up to its last byte that is not zero
 	// SetAsideBytes is the size of the directory's kauri.*.aside files, as Open found
 	// or made them. Each holds a bad batch and the sound ones after it, which a
 	// recovery took from the log's end and which may have been acknowledged.

@@ -43,7 +43,7 @@ type tail struct {
 	durable int64 // the position up to which the file or the journal has been synced
 
 	rolls     atomic.Int64
-	tornBytes int64 // what Open cut
+	tornBytes int64 // [Stats.TornBytes]
 }
 
 func (t *tail) awake() bool { return t.writer != nil }

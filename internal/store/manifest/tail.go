@@ -55,8 +55,8 @@ const (
 	Damaged Verdict = iota
 	// Torn bytes are an unfinished write. The log ends before them, and they can be cut.
 	Torn
-	// Zeros are Torn bytes that no write has reached. Both kauri and Kafka extend files
-	// ahead of their batches.
+	// Zeros are bytes that no write has reached, since both kauri and Kafka extend files
+	// ahead of their batches. They are cut too, but are never reported as torn.
 	Zeros
 	// Stranded bytes hold a sound batch, or may. Either a power cut stored an unacknowledged write
 	// out of order, or the batches were acknowledged, the mark had yet to reach the disk,
@@ -177,6 +177,25 @@ func OnlyZeros(file io.ReaderAt, position, end int64) (bool, error) {
 		}
 	}
 	return true, nil
+}
+
+// TornBytes returns how much of a file from position up to end an unfinished write has reached:
+// all up to the last byte that is not zero. The zeros after it were written ahead, or were never
+// written at all, so nothing is lost with them.
+func TornBytes(file io.ReaderAt, position, end int64) (int64, error) {
+	chunk := make([]byte, min(64<<10, end-position))
+	for end > position {
+		from := max(end-int64(len(chunk)), position)
+		n, err := file.ReadAt(chunk[:end-from], from)
+		if err != nil && !errors.Is(err, io.EOF) {
+			return 0, err
+		}
+		if bytes.Count(chunk[:n], []byte{0}) < n { // far faster than trimming
+			return from + int64(len(bytes.TrimRight(chunk[:n], "\x00"))) - position, nil
+		}
+		end = from
+	}
+	return 0, nil
 }
 
 func isCorrupt(err error) bool { return errors.Is(err, record.ErrCorrupt) }

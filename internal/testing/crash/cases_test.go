@@ -1,6 +1,7 @@
 package crash
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"maps"
@@ -42,8 +43,8 @@ func checkTornTail(t *testing.T, f files, want state, debris []byte, stride int)
 	f[firstSegment] = append(f[firstSegment], debris...)
 	l, err := partition.Open(logDir, partition.Options{FS: f.disk()})
 	must(t, err)
-	if torn := l.Stats().TornBytes; torn != int64(len(debris)) {
-		t.Errorf("Open says that it cut %d bytes, want %d", torn, len(debris))
+	if torn, want := l.Stats().TornBytes, len(bytes.TrimRight(debris, "\x00")); torn != int64(want) {
+		t.Errorf("Open says that %d bytes were torn, want %d", torn, want)
 	}
 	must(t, l.Close())
 	tr := newTrial(t, &scenario{opts: roomy})

@@ -205,7 +205,10 @@ func (b *segmentReader) diagnose(err error) error {
 	rest := b.end - fault.Position
 	switch verdict {
 	case manifest.Torn:
-		b.stopped, b.torn = true, rest
+		if b.torn, err = manifest.TornBytes(b.source.File, fault.Position, b.end); err != nil {
+			return plain(err)
+		}
+		b.stopped = true
 		return io.EOF
 	case manifest.Zeros:
 		b.stopped, b.zeros = true, rest

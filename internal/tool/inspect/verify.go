@@ -107,7 +107,7 @@ func (l *Log) report(next func() *segmentReport) *Report {
 			r.Notes = append(r.Notes, fmt.Sprintf(
 				"%s ends in a torn tail of %d bytes: a write under way, or one that a crash broke off and the next open cuts", name, f.torn))
 		case f.zeros > 0:
-			r.Notes = append(r.Notes, fmt.Sprintf("%s ends in %d bytes of zeros, which no batch has filled", name, f.zeros))
+			r.Notes = append(r.Notes, fmt.Sprintf("%s ends in %d bytes of zeros that were written ahead of its batches, and are no loss", name, f.zeros))
 		case len(f.faults) == 0 && f.next < p.until && p.until != math.MaxInt64 && p.stored.Size == 0 && !p.summed:
 			r.Notes = append(r.Notes, fmt.Sprintf(
 				"no segment has offsets %d to %d: compaction leaves such gaps, and so does a lost file", f.next, p.until-1))
