@@ -15,12 +15,13 @@ const module = "github.com/kauri/kauri"
 var parts = [][]string{
 	{"internal/store", "vfs", "record", "index", "timeindex", "zerocopy", "segment", "retention", "partition", "raftlog"},
 	{"internal/tool/inspect", "internal/tool/repair"}, // so they need only the library
-	{"internal/security"},
+	{"internal/security", "internal/release"},
 	{"internal/settings"},
 	{"internal/kafka"},
 	{"internal/cluster", "internal/replica/datadir"},
 	{"internal/replica"},
 	{"internal/coordinator"},
+	{"internal/health"},
 	{"internal/api"},
 	{"internal/admin"},
 	{"broker"},

@@ -85,10 +85,12 @@ func (b *Broker) start(ctx context.Context, config *Config) error {
 	})
 	b.onClose(func() error { disk.Close(); return nil })
 	if s.MetricsAddress != "" {
-		if err := b.monitor.Listen(ctx, config.Network, &s.Broker, data, config.Logger); err != nil {
+		b.monitor.Keys = b.security.watchedKeys
+		if err := b.monitor.Listen(ctx, config.Network, &s.Broker, disk, config.Logger); err != nil {
 			return err
 		}
 		b.onClose(b.monitor.Close)
+		data.ObserveSyncs(b.monitor.OnSync)
 	}
 	listeners, endpoints, err := b.listen(ctx, config.Network, &s.Broker)
 	if err != nil {

@@ -15,6 +15,7 @@ import (
 	"github.com/kauri/kauri/internal/api"
 	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/cluster/network"
+	"github.com/kauri/kauri/internal/health"
 	"github.com/kauri/kauri/internal/kafka/wire"
 	"github.com/kauri/kauri/internal/security/auth"
 	"github.com/kauri/kauri/internal/settings"
@@ -74,8 +75,9 @@ func (b *Broker) serveClients(node *api.Node, listeners []net.Listener) {
 	if inFlight <= 0 {
 		inFlight = math.MaxInt64
 	}
+	node.Health, node.OnDenial = health.Start(node.Member, node.Replicas), b.monitor.OnDenial
 	server := wire.NewServer(wire.Config{
-		APIs: node.ForClients(), Features: api.Features, Logger: node.Logger, OnAnswer: b.monitor.OnAnswer,
+		APIs: node.ForClients(), Features: api.Features, Logger: node.Logger, OnAnswer: b.monitor.OnAnswer, OnFailedLogin: b.monitor.OnFailedLogin,
 		MaxConnections: s.MaxConnections, MaxRequestBytes: s.MaxRequestBytes, MaxBytesInFlight: inFlight, IdleTime: s.IdleTime,
 	})
 	for i, listener := range listeners {
@@ -83,9 +85,10 @@ func (b *Broker) serveClients(node *api.Node, listeners []net.Listener) {
 		warnIfExposed(node.Logger, name, s.Security.ByListener[name], network.BoundTo(listener))
 		server.ServeBehind(b.security.gates[name], name, listener)
 	}
-	b.monitor.Serving.Store(&metrics.Sources{Member: node.Member, Replicas: node.Replicas, Groups: node.Groups, Server: server})
+	b.monitor.Serving.Store(&metrics.Sources{Node: node, Server: server})
 	b.onClose(func() error {
 		b.monitor.Serving.Store(nil)
+		node.Health.Close()
 		node.HandOver() // while clients can still ask who leads instead
 		server.Close()
 		return nil

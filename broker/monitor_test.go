@@ -71,7 +71,7 @@ func TestANodeThatWaitsForOthersIsAliveAndNotReady(t *testing.T) {
 	}()
 	defer func() { cancel(); <-ended }()
 	eventually(t, "it is alive", func() bool { return get(t, address, "/healthz") == "200 ok\n" })
-	same(t, "readiness", get(t, address, "/readyz"), "503 starting or stopping\n")
+	same(t, "readiness", get(t, address, "/readyz"), "503 not-serving: starting or stopping\n")
 	same(t, "whether the metrics say so", strings.Contains(get(t, address, "/metrics"), "\nkauri_ready 0\n"), true)
 	same(t, "a profile", get(t, address, "/debug/pprof/goroutine?debug=1")[:21], "200 goroutine profile")
 }
@@ -85,5 +85,5 @@ func TestANodeThatIsCutOffIsNotReady(t *testing.T) {
 	f.start(1)
 	eventually(t, "it is in sync", func() bool { return get(t, address, "/readyz?in-sync") == "200 ok\n" })
 	f.isolate(1)
-	eventually(t, "it is not ready", func() bool { return strings.HasPrefix(get(t, address, "/readyz"), "503 out of touch") })
+	eventually(t, "it is not ready", func() bool { return strings.HasPrefix(get(t, address, "/readyz"), "503 no-controller: out of touch") })
 }

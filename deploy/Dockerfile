@@ -7,7 +7,7 @@ COPY . .
 ARG TARGETOS TARGETARCH VERSION
 RUN export CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH && \
     go build -trimpath -buildvcs=false -o /out/usr/local/bin/ \
-        -ldflags "-s -w -X $(go list -m)/internal/tool/terminal.release=$VERSION" ./cmd/... && \
+        -ldflags "-s -w -X $(go list -m)/internal/release.name=$VERSION" ./cmd/... && \
     cp LICENSE /out && deploy/notices >/out/THIRD-PARTY-NOTICES && \
     mkdir /out/data
 
@@ -25,6 +25,6 @@ ENV KAURI_FALLBACK_LISTENERS=PLAINTEXT://:9092
 ENV KAURI_KAFKA_ENV=true
 VOLUME /data
 EXPOSE 9092
-HEALTHCHECK --interval=10s --timeout=10s --start-period=5m CMD ["kauri", "health"]
+HEALTHCHECK --interval=10s --timeout=10s --start-period=5m CMD ["kauri", "health", "--ready"]
 ENTRYPOINT ["kauri"]
 CMD ["serve"]

@@ -20,7 +20,7 @@ services:
     volumes:
       - data:/data
     healthcheck:
-      test: ["CMD", "kauri", "health"]
+      test: ["CMD", "kauri", "health", "--ready"]
       interval: 2s
       timeout: 10s
       start_period: 5m

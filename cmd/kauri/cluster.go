@@ -22,7 +22,7 @@ import (
 
 func clusterCommand() *cobra.Command {
 	return family("cluster", "Show the nodes, and change what each does",
-		&cobra.Command{Use: "status", Short: "Show each node, and the partitions that need attention", Args: noArguments, RunE: withCluster(printStatus)},
+		statusCommand(),
 		&cobra.Command{Use: "promote NODE", Short: "Make a node vote on the metadata", Args: oneNode, RunE: withCluster(promote)},
 		&cobra.Command{Use: "demote NODE", Short: "Take a node's vote", Args: oneNode, RunE: withCluster(demote)},
 		rebalanceCommand(), drainCommand(),
@@ -44,36 +44,6 @@ func nodeID(text string) int32 {
 		return -1
 	}
 	return int32(id)
-}
-
-func printStatus(ctx context.Context, c *cluster, out *terminal.Output, _ []string) error {
-	const mostShown = 20
-	s, err := c.Status(ctx)
-	if err != nil {
-		return err
-	}
-	if out.JSON {
-		out.Object(s)
-		return nil
-	}
-	out.Line("cluster " + s.ID)
-	controller := fmt.Sprint(s.Controller)
-	if s.Controller < 0 {
-		controller = "none; a majority of the voters must be up, and until then what follows may be old"
-	}
-	printFact(out, "controller", controller)
-	printFact(out, "partitions", fmt.Sprintf("%d, of which %d need attention", s.Partitions, len(s.Troubled)))
-	printSection(out, s.Nodes, "NODE ADDRESS RACK STATE VOTES LEADS REPLICAS OUT-OF-SYNC", func(n *admin.NodeStatus) []any {
-		return []any{n.ID, n.Address, n.Rack, map[bool]string{true: "up", false: "down"}[n.Up], n.Votes, n.Leads, n.Replicas, n.OutOfSync}
-	})
-	worstFirst := slices.SortedStableFunc(slices.Values(s.Troubled), func(a, b admin.TroubledPartition) int { return cmp.Compare(len(a.ISR), len(b.ISR)) })
-	printSection(out, worstFirst[:min(len(worstFirst), mostShown)], "TOPIC PARTITION STATE REPLICAS ISR", func(t admin.TroubledPartition) []any {
-		return []any{t.Topic, t.Partition, t.State, t.Replicas, t.ISR}
-	})
-	if len(worstFirst) > mostShown {
-		out.Line(fmt.Sprintf("and %d more, which --json lists", len(worstFirst)-mostShown))
-	}
-	return nil
 }
 
 // A nodeChange is what promote, demote and remove print for --json.
@@ -219,7 +189,7 @@ func (c *cluster) reassign(ctx context.Context, out *terminal.Output, moves []ad
 	progress.Do(func() {}) // the first note is due only after an interval
 	for ; err == nil; time.Sleep(pollInterval) {
 		var moving map[admin.TopicPartition]bool
-		moving, _, err = c.Reassigning(ctx)
+		moving, err = c.Reassigning(ctx)
 		if moves = slices.DeleteFunc(moves, func(m admin.Reassignment) bool { return !moving[m.TopicPartition] }); len(moves) == 0 {
 			break
 		}
@@ -242,32 +212,4 @@ func (c *cluster) electPreferred(ctx context.Context) error {
 		}
 	}
 	return admin.Cannot(err, "hand the partitions to their preferred leaders")
-}
-
-func healthCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "health",
-		Short: "Check that a broker serves, for a container's health check",
-		Long: `Exit with 0 if the broker answers and counts itself among those that serve,
-and with 1 otherwise. Only the given address is dialled, not the advertised one.`,
-		Args: noArguments,
-		RunE: withCluster(health),
-	}
-}
-
-func health(ctx context.Context, c *cluster, out *terminal.Output, _ []string) error {
-	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
-	defer cancel()
-	noTopics := kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{}}
-	answer, err := noTopics.RequestWith(ctx, c.Kgo.SeedBrokers()[0])
-	if err != nil {
-		return admin.Cannot(err, "ask %s for its brokers", c.address)
-	}
-	// A kauri node gives its own id as the controller's, and leaves itself out of the brokers
-	// while it is fenced.
-	if !slices.ContainsFunc(answer.Brokers, func(b kmsg.MetadataResponseBroker) bool { return b.NodeID == answer.ControllerID }) {
-		return fmt.Errorf("%s answers, but does not serve; see 'kauri cluster status'", c.address)
-	}
-	report(out, map[string]string{"address": c.address}, "%s is healthy", c.address)
-	return nil
 }

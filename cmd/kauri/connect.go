@@ -94,6 +94,7 @@ func connect(ctx context.Context, addresses []string, login []kgo.Opt) (*cluster
 			}
 		}()
 		c := &cluster{address: address, login: login, Client: admin.Client{Kgo: client, Kadm: kadm.NewClient(client)}}
+		c.Dial = func(address string) (*kgo.Client, error) { return c.newClient(kgo.SeedBrokers(address)) }
 		go func() { answers <- answer{c, client.Ping(ctx)} }()
 	}
 

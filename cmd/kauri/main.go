@@ -25,6 +25,9 @@ func main() {
 	root.SetErr(&standardStream{file: os.Stderr})
 	if err := root.Execute(); err != nil && !terminal.IsBrokenPipe(err) {
 		printError(root, err)
+		if errors.Is(err, errNeedsAttention) {
+			os.Exit(2)
+		}
 		os.Exit(1)
 	}
 }

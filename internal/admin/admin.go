@@ -3,7 +3,8 @@
 // move replicas.
 //
 // It speaks only Kafka's protocol, through an ordinary client, so it works with Apache Kafka
-// too. It changes nothing in the cluster and prints nothing. The JSON form of its types is
+// too, where it only lacks the nodes' own reports. It changes nothing in the cluster and prints nothing.
+// The JSON form of its types is
 // what "kauri --json" prints, and its errors are worded for an operator (see [Cannot]).
 package admin
 
@@ -28,6 +29,8 @@ const retryTimeout = 5 * time.Second
 type Client struct {
 	Kgo  *kgo.Client
 	Kadm *kadm.Client // wraps Kgo
+	// Dial makes another client like Kgo, which starts at an address. Only [Client.Status] needs it.
+	Dial func(address string) (*kgo.Client, error)
 }
 
 // retrying repeats try while it fails with a retriable error code, as it does while a partition

@@ -92,6 +92,9 @@ func (t tally) evens(topic string, from, to int32) bool {
 
 // newLayout does steps 1 and 2 for the partitions that movable picks.
 func newLayout(s *ClusterStatus, leaving int32, factor int, movable func(kadm.PartitionDetail) bool) (*layout, error) {
+	if s.Stale {
+		return nil, errors.New("no controller confirms where the replicas are; see 'kauri cluster status'")
+	}
 	l := &layout{racks: map[int32]string{}, replicas: tally{}, leaders: tally{}}
 	for _, n := range s.Nodes {
 		l.racks[n.ID] = n.Rack
@@ -102,7 +105,7 @@ func newLayout(s *ClusterStatus, leaving int32, factor int, movable func(kadm.Pa
 		}
 	}
 	for _, t := range s.Troubled {
-		if t.State == "moving" {
+		if t.moving {
 			return nil, errors.New("earlier moves have not ended; see 'kauri cluster status'")
 		}
 		if len(t.ISR) == 0 && slices.Contains(t.Replicas, leaving) {

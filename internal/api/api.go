@@ -26,6 +26,7 @@ import (
 	"github.com/kauri/kauri/internal/coordinator/txn"
 	"github.com/kauri/kauri/internal/coordinator/txn/markers"
 	"github.com/kauri/kauri/internal/coordinator/txn/producerids"
+	"github.com/kauri/kauri/internal/health"
 	"github.com/kauri/kauri/internal/kafka/wire"
 	"github.com/kauri/kauri/internal/replica"
 	"github.com/kauri/kauri/internal/store/iolock"
@@ -40,6 +41,9 @@ type Node struct {
 	Transactions *coordinator.Coordinator[*txn.Machine]
 	Markers      *markers.Writer
 	ProducerIDs  *producerids.Allocator
+	Health       *health.Watch
+	// OnDenial, if set, hears of each right that a request needed and the ACLs denied.
+	OnDenial func(kmsg.ACLOperation, kmsg.ACLResourceType)
 
 	naming iolock.Mutex // held to create a topic where the file system ignores case
 	// A client can cause these log lines at will, so each is logged once a second at most.
@@ -141,6 +145,7 @@ func (n *Node) ForPeers() []wire.API {
 		wire.Defer(replica.FollowerFetchVersion, replica.FollowerFetchVersion, fetch.followerFetch).UpTo(MaxPeerRequestBytes).Yielding(),
 		wire.Answer(1, 1, n.Markers.AnswerPeer).UpTo(MaxPeerRequestBytes),
 		wire.Answer(betweenBrokersVersion, betweenBrokersVersion, txnAPI{n}.addOrVerifyForPeer).UpTo(MaxPeerRequestBytes),
+		wire.Answer(endsVersion, endsVersion, offsetAPI{n}.listEndsForPeer).UpTo(MaxPeerRequestBytes),
 	}
 }
 

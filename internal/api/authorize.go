@@ -115,6 +115,9 @@ func (c caller) need(op kmsg.ACLOperation, what acl.Resource) error {
 	if c.may(op, what) {
 		return nil
 	}
+	if c.node.OnDenial != nil {
+		c.node.OnDenial(op, what.Kind)
+	}
 	c.node.deniedLog.Do(func() {
 		name := what.Name[:min(len(what.Name), 256)] // the caller chose it
 		c.node.Logger.Info("denied a request", "principal", c.Principal, "host", c.Host, "operation", op.String(), "kind", what.Kind.String(), "name", name)

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kauri/kauri/internal/cluster/metadata"
+	"github.com/kauri/kauri/internal/health"
 	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/records"
 	"github.com/kauri/kauri/internal/kafka/wire"
@@ -223,6 +224,13 @@ func (a clusterAPI) describeCluster(call *wire.Call, request *kmsg.DescribeClust
 	}
 	if request.IncludeClusterAuthorizedOperations {
 		response.ClusterAuthorizedOperations = clusterOperations
+	}
+	if health.IsAsked(request) {
+		report := a.Health.Report()
+		if !a.caller(call).may(opDescribe, theCluster) { // a container's health check needs no rights
+			report = report.WithoutDetails()
+		}
+		report.Attach(response)
 	}
 	return response
 }

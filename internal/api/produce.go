@@ -47,7 +47,7 @@ func authorizeProduce(c caller, request *kmsg.ProduceRequest, handle func() wire
 	case request.Acks == 0:
 		return func(ctx context.Context) wire.Reply {
 			wait(ctx)
-			return wire.Reply{Hangup: fmt.Errorf("a produce with acks=0 was denied to %s", c.Principal)}
+			return wire.Reply{Hangup: kerrors.Refuse(kerr.TopicAuthorizationFailed, "a produce with acks=0 was denied to %s", c.Principal)}
 		}
 	default:
 		return amended(wait, func(response *kmsg.ProduceResponse) { response.Topics = append(response.Topics, refused...) })

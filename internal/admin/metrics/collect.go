@@ -1,17 +1,15 @@
 package metrics
 
 import (
-	"context"
+	"runtime"
 	"strconv"
 	"strings"
-	"time"
 	"unicode/utf8"
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/kauri/kauri/internal/coordinator"
-	"github.com/kauri/kauri/internal/coordinator/group"
-	"github.com/kauri/kauri/internal/kafka/records"
+	"github.com/kauri/kauri/internal/health"
+	"github.com/kauri/kauri/internal/release"
 )
 
 // A collector reads the metrics off the broker at each scrape, so that serving keeps no counts for them.
@@ -44,22 +42,32 @@ func count(holds bool) int64 {
 
 func (c collector) Collect(metrics chan<- prometheus.Metric) {
 	s, r := scrape(metrics), c.Serving.Load()
-	s.series("ready", "Whether /readyz succeeds.")(count(r.readiness(false) == nil))
-	if space, err := c.data.FS().Space(c.data.Root().Path); err == nil {
+	report := c.report(r)
+	s.series("build_info", "Always 1. Its labels name this build.", "version", "go_version")(1, asLabel(release.Version()), runtime.Version())
+	s.series("ready", "Whether /readyz succeeds.")(count(report.Ready()))
+	problem := s.series("problem", "Whether the node has this kind of problem.", "kind")
+	for _, kind := range health.Kinds {
+		problem(count(report.Has(kind)), string(kind))
+	}
+	if space := c.disk.Status().Space; space.Total > 0 {
 		s.series("disk_bytes", "The size of the data directory's disk.")(space.Total)
 		s.series("disk_free_bytes", "What is free of it.")(space.Free)
 	}
-	c.collectJournal(s)
+	c.collectCertificates(s)
 	if r == nil {
 		return
 	}
 	s.series("connections", "Clients' open connections.")(int64(r.Server.Connections()))
-	r.collectCluster(s)
-	r.collectGroups(s, r.collectReplicas(s))
+	r.collectJournal(s)
+	r.collectCluster(s, report)
+	r.collectTraffic(s)
+	r.collectReplicas(s, report)
+	r.collectGroups(s)
+	r.collectTransactions(s)
 }
 
-func (c collector) collectJournal(s scrape) {
-	stats := c.data.Logs().Stats()
+func (r *Sources) collectJournal(s scrape) {
+	stats := r.Node.Data.Logs().Stats()
 	s.series("journal_partitions", "Replicas whose newest records may be only in the journal.")(int64(stats.DependentLogs))
 	s.series("journal_appends_total", "Writes to a partition that became durable through the journal.")(stats.JournalGroups)
 	s.series("journal_syncs_total", "The syncs that they shared.")(stats.JournalSyncs)
@@ -67,36 +75,36 @@ func (c collector) collectJournal(s scrape) {
 	s.series("journal_checkpoints_total", "Checkpoints, which sync the partitions and free the journal's space.")(stats.Checkpoints)
 }
 
-func (r *Sources) collectCluster(s scrape) {
-	image := r.Member.Image()
-	var down, leaderless int64
+func (r *Sources) collectCluster(s scrape, report health.Report) {
+	s.series("controller", "Whether this node is the controller.")(count(r.Node.Quorum.Leads()))
+	if report.IsStale() {
+		return // a 0 by old metadata would read as "all is well"
+	}
+	image := r.Node.Image()
+	var down int64
 	for _, id := range image.Nodes() {
 		down += count(!image.Serves(id))
 	}
-	for topic := range image.Topics() {
-		for _, p := range topic.Partitions.All() {
-			leaderless += count(p.Leader < 0)
-		}
-	}
-	s.series("controller", "Whether this node is the controller.")(count(r.Member.Quorum.Leads()))
+	leaderless, _ := report.Find(health.Leaderless)
 	s.series("nodes_down", "Nodes of the cluster that do not serve.")(down)
-	s.series("leaderless_partitions", "Partitions of the cluster without a leader.")(leaderless)
+	s.series("leaderless_partitions", "Partitions of the cluster without a leader.")(int64(leaderless.Count))
+}
 
+func (r *Sources) collectTraffic(s scrape) {
 	recordsIn, bytesIn := s.series("produced_records_total", "Records appended here as leader.", "topic"), s.series("produced_bytes_total", "Their bytes.", "topic")
 	bytesOut := s.series("fetched_bytes_total", "Bytes given to consumers.", "topic")
-	for topic, t := range r.Replicas.Traffic() {
+	for topic, t := range r.Node.Replicas.Traffic() {
 		recordsIn(t.RecordsIn.Load(), topic)
 		bytesIn(t.BytesIn.Load(), topic)
 		bytesOut(t.BytesOut.Load(), topic)
 	}
-	scrubbing := &r.Replicas.Scrubbing
+	scrubbing := &r.Node.Replicas.Scrubbing
 	s.series("scrubbed_bytes_total", "Bytes checked for damage.")(scrubbing.Bytes.Load())
 	s.series("scrub_end_timestamp_seconds", "When the last whole scrub ended, or 0.")(scrubbing.EndedAt.Load())
 	s.series("damaged_replicas_total", "Replicas found damaged or missing.")(scrubbing.Damaged.Load())
 }
 
-// collectReplicas also returns the high watermarks, from which groups' lag is counted.
-func (r *Sources) collectReplicas(s scrape) map[records.TopicPartition]int64 {
+func (r *Sources) collectReplicas(s scrape, report health.Report) {
 	of := func(name, help string) func(int64, ...string) {
 		return s.series("partition_"+name, help, "topic", "partition")
 	}
@@ -104,14 +112,12 @@ func (r *Sources) collectReplicas(s scrape) map[records.TopicPartition]int64 {
 	inSync, lag := of("in_sync_replicas", "The size of the ISR, at the leader."), of("follower_lag", "The most offsets by which a follower trails, at the leader.")
 	passes, dropped := of("compactions_total", "Passes of compaction."), of("compacted_records_total", "Records that they dropped.")
 	var short, stalled, offline int64
-	ends := map[records.TopicPartition]int64{}
-	for _, replica := range r.Replicas.Statuses() {
+	for _, replica := range r.Node.Replicas.Statuses() {
 		labels := []string{replica.Topic, strconv.Itoa(int(replica.Index))}
 		offline += count(replica.Offline)
 		if replica.Offline {
 			continue
 		}
-		ends[records.TopicPartition{Topic: replica.Topic, Index: replica.Index}] = replica.HighWatermark
 		size(replica.Log.Bytes, labels...)
 		end(replica.HighWatermark, labels...)
 		if replica.Compacts {
@@ -124,29 +130,12 @@ func (r *Sources) collectReplicas(s scrape) map[records.TopicPartition]int64 {
 			short, stalled = short+count(len(role.ISR) < role.Factor()), stalled+count(!role.CanCommit())
 		}
 	}
-	s.series("under_replicated_partitions", "Partitions led here with a replica out of sync.")(short)
-	s.series("under_min_isr_partitions", "Those that therefore refuse acks=all.")(stalled)
+	uncommitted, _ := report.Find(health.Uncommitted)
+	s.series("uncommitted_partitions", "Partitions led here whose records have waited long to be committed.")(int64(uncommitted.Count))
 	s.series("offline_replicas", "Replicas here whose files cannot be used.")(offline)
-	return ends
-}
-
-func (r *Sources) collectGroups(s scrape, ends map[records.TopicPartition]int64) {
-	committed := s.series("group_committed_offset", "A group's offset, at its coordinator.", "group", "topic", "partition")
-	lag := s.series("group_lag", "The offsets from there to the end, if this node has a replica.", "group", "topic", "partition")
-	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-	defer cancel()
-	if r.Member.Image().Topic(records.OffsetsTopic) == nil {
-		return
-	}
-	for _, index := range r.Groups.Led() {
-		offsets, _ := coordinator.Do(ctx, r.Groups, index, func(m *group.Machine, _ time.Time) []group.Committed { return m.AllOffsets() }) // a coordinator that is loading has none yet
-		for _, o := range offsets {
-			labels := []string{asLabel(o.Group), asLabel(o.Topic), strconv.Itoa(int(o.Index))}
-			committed(o.Offset, labels...)
-			if end, here := ends[records.TopicPartition{Topic: o.Topic, Index: o.Index}]; here {
-				lag(max(end-o.Offset, 0), labels...)
-			}
-		}
+	if !report.IsStale() {
+		s.series("under_replicated_partitions", "Partitions led here with a replica out of sync.")(short)
+		s.series("under_min_isr_partitions", "Those that therefore refuse acks=all.")(stalled)
 	}
 }
 

@@ -286,3 +286,14 @@ func (m *Machine) List() (all []kmsg.DescribeTransactionsResponseTransactionStat
 	}
 	return all
 }
+
+// OldestOpen returns when the oldest transaction began that is ongoing or lacks markers, and
+// false if there is none.
+func (m *Machine) OldestOpen() (began time.Time, found bool) {
+	for _, e := range m.byID {
+		if (e.status == ongoing || e.deciding()) && (!found || e.started < began.UnixMilli()) {
+			began, found = time.UnixMilli(e.started), true
+		}
+	}
+	return began, found
+}

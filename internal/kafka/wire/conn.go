@@ -316,7 +316,7 @@ func (c *conn) respond() {
 			}
 		}
 		if onAnswer := c.server.config.OnAnswer; onAnswer != nil {
-			onAnswer(j.key, time.Since(j.began))
+			onAnswer(j.key, time.Since(j.began), reply)
 		}
 		c.unanswered.Add(-1)
 		c.answering.Done()

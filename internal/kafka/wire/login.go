@@ -62,6 +62,9 @@ func (c *conn) pass(g *Gate) bool {
 	if !errors.Is(err, io.EOF) && c.server.stopping.Err() == nil { // a probe of the port is no news
 		c.server.warnOfRefusal("refused a connection", slog.String("client", raw.RemoteAddr().String()),
 			slog.String("listener", c.call.Listener), slog.Any("reason", err))
+		if onFailedLogin := c.server.config.OnFailedLogin; onFailedLogin != nil {
+			onFailedLogin(c.call.Listener)
+		}
 	}
 	c.Conn = raw
 	c.linger() // so that the reply with the reason arrives

@@ -25,7 +25,10 @@ type Config struct {
 	Logger   *slog.Logger
 
 	// OnAnswer, if set, hears how long each request took, from its turn to its reply's last byte.
-	OnAnswer func(key int16, took time.Duration)
+	// It must keep nothing of the reply.
+	OnAnswer func(key int16, took time.Duration, reply Reply)
+	// OnFailedLogin, if set, hears of each connection that a listener's [Gate] has refused.
+	OnFailedLogin func(listener string)
 
 	MaxConnections   int
 	MaxRequestBytes  int // of any API

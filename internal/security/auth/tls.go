@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"os"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/kauri/kauri/internal/store/iolock"
@@ -83,6 +84,8 @@ type Keys struct {
 	files  Files
 	logger *slog.Logger
 
+	expiries atomic.Pointer[map[string]time.Time] // of the contents in use
+
 	mu        iolock.Mutex // guards the rest, and is held while the files are read
 	config    *tls.Config
 	loaded    contents
@@ -121,6 +124,7 @@ func (k *Keys) reload() error {
 	// A resumed session shows no certificate, so it would outlive a change of the truststore.
 	config.SessionTicketsDisabled = true
 	k.config, k.loaded = config, c
+	k.expiries.Store(new(k.files.expiries(c)))
 	return nil
 }
 

@@ -22,11 +22,33 @@ type waiter struct {
 
 // Lock takes the lock.
 func (m *Mutex) Lock() {
+	if w := m.takeOrQueue(); w != nil {
+		<-w.turn
+	}
+}
+
+// LockUnless is Lock for a caller that waits only until giveUp is closed. It reports whether
+// it has the lock. A lock that is free is taken even then.
+func (m *Mutex) LockUnless(giveUp <-chan struct{}) bool {
+	w := m.takeOrQueue()
+	if w == nil {
+		return true
+	}
+	select {
+	case <-w.turn:
+		return true
+	case <-giveUp:
+		return !m.leaveQueue(w)
+	}
+}
+
+// takeOrQueue takes a free lock and returns nil, or else returns the caller's place in the queue.
+func (m *Mutex) takeOrQueue() *waiter {
 	m.mu.Lock()
+	defer m.mu.Unlock()
 	if !m.held {
 		m.held = true
-		m.mu.Unlock()
-		return
+		return nil
 	}
 	w := &waiter{turn: make(chan struct{})}
 	if m.first == nil {
@@ -35,8 +57,24 @@ func (m *Mutex) Lock() {
 		m.last.next = w
 	}
 	m.last = w
-	m.mu.Unlock()
-	<-w.turn
+	return w
+}
+
+// leaveQueue reports false if it comes too late, and the lock is already the waiter's.
+func (m *Mutex) leaveQueue(w *waiter) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	var before *waiter
+	for link := &m.first; *link != nil; before, link = *link, &(*link).next {
+		if *link == w {
+			*link = w.next
+			if m.last == w {
+				m.last = before
+			}
+			return true
+		}
+	}
+	return false
 }
 
 // Unlock undoes Lock.

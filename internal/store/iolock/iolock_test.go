@@ -57,3 +57,33 @@ func TestTimePassesWhileReadersAndWritersTakeTurns(t *testing.T) {
 		users.Wait()
 	})
 }
+
+func TestAWaiterThatGivesUpLeavesTheOthersInLine(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var lock Mutex
+		var order []int
+		giveUp := make(chan struct{})
+		wait := func(i int, giveUp chan struct{}) {
+			go func() {
+				if lock.LockUnless(giveUp) {
+					order = append(order, i)
+					lock.Unlock()
+				}
+			}()
+			synctest.Wait()
+		}
+		lock.Lock()
+		for i, c := range []chan struct{}{giveUp, nil, giveUp, nil, giveUp} {
+			wait(i, c)
+		}
+		close(giveUp)
+		synctest.Wait()
+		wait(5, nil)
+		lock.Unlock()
+		synctest.Wait()
+		wait(6, giveUp) // a free lock is taken all the same
+		if !slices.Equal(order, []int{1, 3, 5, 6}) {
+			t.Errorf("they got it in the order %v", order)
+		}
+	})
+}

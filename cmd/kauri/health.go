@@ -1,0 +1,87 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/kauri/kauri/internal/admin"
+	"github.com/kauri/kauri/internal/health"
+	"github.com/kauri/kauri/internal/tool/terminal"
+)
+
+func healthCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "health",
+		Short: "Check one broker, and print its problems",
+		Long: `Exit with 0 if the broker serves and knows of no problem, and with 1 otherwise.
+Only the given address is dialled, not the advertised one.
+
+Every node knows of a stuck partition. So give --ready wherever a failure takes the
+node out of service, as in a container's health check.`,
+		Args: noArguments,
+	}
+	onlyReady := cmd.Flags().Bool("ready", false, "fail only if this node should get no clients, as /readyz does")
+	cmd.RunE = withCluster(func(ctx context.Context, c *cluster, out *terminal.Output, _ []string) error {
+		return checkHealth(ctx, c, out, *onlyReady)
+	})
+	return cmd
+}
+
+// A checkup is what health prints for --json.
+type checkup struct {
+	Address  string           `json:"address"`
+	Problems []health.Problem `json:"problems,omitempty"`
+}
+
+func checkHealth(ctx context.Context, c *cluster, out *terminal.Output, onlyReady bool) error {
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	found, err := c.Health(ctx)
+	if err != nil {
+		return admin.Cannot(err, "ask %s for its health", c.address)
+	}
+	if found == nil {
+		if err := c.checkServes(ctx); err != nil {
+			return err
+		}
+		found = new(health.Report)
+	}
+	result := checkup{c.address, found.Problems}
+	if len(found.Problems) == 0 {
+		report(out, result, "%s is healthy", c.address)
+		return nil
+	}
+	if out.JSON {
+		out.Object(result)
+	} else {
+		for _, p := range found.Problems {
+			out.Line(p.String())
+		}
+	}
+	switch {
+	case !found.Ready():
+		return fmt.Errorf("%s is not ready for clients; see 'kauri cluster status'", c.address)
+	case !onlyReady:
+		return fmt.Errorf("%s serves, but is not healthy; see 'kauri cluster status'", c.address)
+	}
+	return nil
+}
+
+// checkServes is for a broker that sends no report of its health.
+func (c *cluster) checkServes(ctx context.Context) error {
+	noTopics := kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{}}
+	answer, err := noTopics.RequestWith(ctx, c.Kgo.SeedBrokers()[0])
+	if err != nil {
+		return admin.Cannot(err, "ask %s for its brokers", c.address)
+	}
+	// A node of the first release gives its own id as the controller's, and leaves itself out of
+	// the brokers while it is fenced.
+	if !slices.ContainsFunc(answer.Brokers, func(b kmsg.MetadataResponseBroker) bool { return b.NodeID == answer.ControllerID }) {
+		return fmt.Errorf("%s answers, but does not serve; see 'kauri cluster status'", c.address)
+	}
+	return nil
+}
