@@ -13,9 +13,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kauri/kauri/internal/cluster/peer/peertest"
+	"github.com/kauri/kauri/internal/testing/workload"
 )
 
 const (
@@ -30,6 +30,7 @@ type cluster struct {
 	random    *rand.Rand
 	network   *peertest.Network
 	addresses []string
+	clients   *workload.Clients
 	settings  []map[string]string
 	log       *os.File
 
@@ -64,6 +65,7 @@ func newCluster(t *testing.T) *cluster {
 			"auto.create.topics.enable": "false",
 		})
 	}
+	c.clients = &workload.Clients{Addresses: c.addresses, Poll: 30 * time.Millisecond, Patience: patience}
 	c.set("controller.quorum.voters", strings.Join(voters, ","))
 	return c
 }
@@ -103,74 +105,29 @@ func (c *cluster) everywhere(do func(id int32) error) {
 	c.must(errors.Join(errs...))
 }
 
-func (c *cluster) client(opts ...kgo.Opt) *kgo.Client {
-	client, err := kgo.NewClient(append([]kgo.Opt{
-		kgo.SeedBrokers(c.addresses...), kgo.MetadataMinAge(20 * time.Millisecond), kgo.RecordPartitioner(kgo.ManualPartitioner()),
-		kgo.RetryBackoffFn(func(int) time.Duration { return 30 * time.Millisecond }), kgo.UnknownTopicRetries(-1),
-		kgo.ProducerLinger(0), kgo.ProduceRequestTimeout(time.Second), kgo.FetchMaxWait(200 * time.Millisecond),
-		kgo.AlwaysRetryEOF(), // a node may end while it is greeted
-	}, opts...)...)
-	if err != nil {
-		panic(err)
-	}
-	return client
-}
-
-// await repeats a step until it succeeds. Each try has a client that knows nothing yet.
 func (c *cluster) await(what string, step func(context.Context, *kadm.Client) error) {
 	c.t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(30 * time.Millisecond) {
-		admin := kadm.NewClient(c.client())
-		ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
-		err := step(ctx, admin)
-		cancel()
-		admin.Close()
-		if err == nil {
-			return
-		} else if time.Now().After(deadline) {
-			c.t.Fatalf("waiting for %s: %v", what, err)
-		}
-	}
+	c.must(c.clients.Await(what, step))
 }
 
 func (c *cluster) createTopics() {
-	c.await("the topics", func(ctx context.Context, admin *kadm.Client) error {
-		_, _ = admin.CreateTopics(ctx, partitions, nodes, nil, plainTopic, atomicTopic) // the list tells
-		topics, err := admin.ListTopics(ctx, plainTopic, atomicTopic)
-		return errors.Join(err, topics.Error())
-	})
+	c.t.Helper()
+	c.must(c.clients.CreateTopics())
 }
 
-// awaitWhole waits until each node says that all of them vote and are in sync.
 func (c *cluster) awaitWhole() {
 	c.t.Helper()
-	for _, address := range c.addresses {
-		client := c.client(kgo.SeedBrokers(address))
-		c.await("a whole cluster, at "+address, func(ctx context.Context, _ *kadm.Client) error { return isWhole(ctx, client.SeedBrokers()[0]) })
-		client.Close()
-	}
+	c.must(c.clients.AwaitWhole())
 }
 
-func isWhole(ctx context.Context, node *kgo.Broker) error {
-	metadata, err := kmsg.NewPtrMetadataRequest().RequestWith(ctx, node)
-	if err != nil {
-		return err
+func (c *cluster) startWork() *workload.Workload {
+	config := workload.Config{Clients: c.clients, Isolation: c.isolation, Slowdown: 1}
+	if !c.planted {
+		config.OnFailure = func(err error) { c.t.Error(err) }
 	}
-	for _, topic := range metadata.Topics {
-		for _, p := range topic.Partitions {
-			if len(p.ISR) < nodes {
-				return fmt.Errorf("%s-%d has the leader %d and the ISR %v", *topic.Topic, p.Partition, p.Leader, p.ISR)
-			}
-		}
-	}
-	quorum, err := (&kmsg.DescribeQuorumRequest{Topics: []kmsg.DescribeQuorumRequestTopic{{Topic: "__cluster_metadata"}}}).RequestWith(ctx, node)
-	if err != nil {
-		return err
-	}
-	if q := quorum.Topics[0].Partitions[0]; len(q.CurrentVoters) != nodes || len(q.Observers) > 0 {
-		return fmt.Errorf("%d nodes vote, and %d do not", len(q.CurrentVoters), len(q.Observers))
-	}
-	return nil
+	w := workload.Start(config)
+	c.t.Cleanup(w.Stop)
+	return w
 }
 
 func (c *cluster) isolate(id int32) {
@@ -180,22 +137,13 @@ func (c *cluster) isolate(id int32) {
 	}
 }
 
-func (c *cluster) wantSound(w *workload) {
+func (c *cluster) wantSound(w *workload.Workload) {
 	c.t.Helper()
-	for kind, example := range w.finish() {
+	found, err := w.Finish()
+	c.must(err)
+	for kind, example := range found {
 		c.t.Errorf("%s: %s", kind, example)
 	}
-	var acknowledged, committed, reads int
-	for _, entries := range w.acknowledged {
-		acknowledged += len(entries)
-	}
-	for _, commit := range w.outcomes {
-		if commit {
-			committed++
-		}
-	}
-	for _, s := range w.stretches {
-		reads += len(s.entries)
-	}
-	c.t.Logf("checked %d acknowledged records, %d committed and %d aborted transactions, and %d reads", acknowledged, committed, len(w.outcomes)-committed, reads)
+	n := w.Count()
+	c.t.Logf("checked %d acknowledged records, %d committed and %d aborted transactions, and %d reads", n.Acknowledged, n.Committed, n.Aborted, n.Read)
 }

@@ -13,7 +13,9 @@ import (
 
 	"github.com/kauri/kauri/broker"
 	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/testing/history"
 	"github.com/kauri/kauri/internal/testing/slow"
+	"github.com/kauri/kauri/internal/testing/workload"
 	"github.com/kauri/kauri/vfs"
 )
 
@@ -99,16 +101,16 @@ func TestPowerCutsEverywhereLoseNothing(t *testing.T) {
 	s := startSimulated(newCluster(t))
 	w := s.startWork()
 	for cut := range *powerCuts {
-		w.awaitProgress()
+		s.must(w.AwaitProgress())
 		if cut%2 == 0 {
 			s.awaitJournal(s.disks[s.random.IntN(nodes)], "/data")
 		}
 		time.Sleep(time.Duration(s.random.Int64N(int64(300 * time.Millisecond))))
 		s.cutPower(s.random.Uint64N(100))
 		s.awaitWhole()
-		w.sightCommits()
+		s.must(w.SightCommits())
 	}
-	w.awaitProgress()
+	s.must(w.AwaitProgress())
 	t.Log("disks whose partitions depended on the journal at a cut:", s.journaledCrashes)
 	s.wantSound(w)
 }
@@ -116,24 +118,24 @@ func TestPowerCutsEverywhereLoseNothing(t *testing.T) {
 func TestPlantedFaultsAreCaught(t *testing.T) {
 	slow.Test(t)
 	for name, planted := range map[string]struct {
-		want   []anomaly
+		want   []history.Anomaly
 		before func(*cluster)
-		during func(*simulated, *workload)
+		during func(*simulated, *workload.Workload)
 	}{
 		"a power cut without syncs": {
-			want:   []anomaly{lost, wentBack},
+			want:   []history.Anomaly{history.Lost, history.WentBack},
 			before: func(c *cluster) { c.set("log.no.sync", "true") },
-			during: func(s *simulated, _ *workload) { s.cutPower(0); s.awaitWhole() },
+			during: func(s *simulated, _ *workload.Workload) { s.cutPower(0); s.awaitWhole() },
 		},
 		"a reader of everything, and a retry without idempotence": {
-			want:   []anomaly{aborted, duplicated},
+			want:   []history.Anomaly{history.Aborted, history.Duplicated},
 			before: func(c *cluster) { c.isolation = kgo.ReadUncommitted() },
-			during: func(s *simulated, w *workload) {
-				w.awaitProgress("transactor")
+			during: func(s *simulated, w *workload.Workload) {
+				s.must(w.AwaitProgress("transactor"))
 				s.await("the retry", func(ctx context.Context, _ *kadm.Client) error {
-					client := s.client(kgo.DisableIdempotentWrite())
+					client := s.clients.New(kgo.DisableIdempotentWrite())
 					defer client.Close()
-					return client.ProduceSync(ctx, stamp{"first", 0}.record(plainTopic, 0)).FirstErr()
+					return client.ProduceSync(ctx, workload.Record(history.Stamp{Writer: "first"}, history.PlainTopic, 0)).FirstErr()
 				})
 			},
 		},
@@ -144,9 +146,10 @@ func TestPlantedFaultsAreCaught(t *testing.T) {
 			planted.before(c)
 			s := startSimulated(c)
 			w := s.startWork()
-			w.awaitProgress()
+			s.must(w.AwaitProgress())
 			planted.during(s, w)
-			found := w.finish()
+			found, err := w.Finish()
+			s.must(err)
 			for _, kind := range planted.want {
 				if found[kind] == "" {
 					t.Errorf("found %v, and nothing %q", found, kind)

@@ -19,6 +19,7 @@ import (
 
 	"github.com/kauri/kauri/internal/store/journal"
 	"github.com/kauri/kauri/internal/testing/slow"
+	"github.com/kauri/kauri/internal/testing/workload"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/vfs"
 )
@@ -157,14 +158,14 @@ func (p *processes) awaitRepair(repaired func() bool) {
 }
 
 // Each fault takes a node, and returns with the cause removed.
-var faults = map[string]func(p *processes, w *workload, id int32){
-	"SIGKILL": func(p *processes, _ *workload, id int32) { p.kill(id); p.linger(); p.start(id) },
-	"SIGKILL until a failover": func(p *processes, w *workload, id int32) {
+var faults = map[string]func(p *processes, w *workload.Workload, id int32){
+	"SIGKILL": func(p *processes, _ *workload.Workload, id int32) { p.kill(id); p.linger(); p.start(id) },
+	"SIGKILL until a failover": func(p *processes, w *workload.Workload, id int32) {
 		p.kill(id)
-		w.awaitProgress("first", "transactor")
+		p.must(w.AwaitProgress("first", "transactor"))
 		p.start(id)
 	},
-	"SIGKILL of two in turn": func(p *processes, _ *workload, id int32) {
+	"SIGKILL of two in turn": func(p *processes, _ *workload.Workload, id int32) {
 		p.kill(id)
 		p.linger()
 		p.kill(id%nodes + 1)
@@ -172,30 +173,30 @@ var faults = map[string]func(p *processes, w *workload, id int32){
 		p.linger()
 		p.start(id%nodes + 1)
 	},
-	"SIGTERM": func(p *processes, _ *workload, id int32) { p.must(p.terminate(id)); p.start(id) },
-	"pause": func(p *processes, _ *workload, id int32) {
+	"SIGTERM": func(p *processes, _ *workload.Workload, id int32) { p.must(p.terminate(id)); p.start(id) },
+	"pause": func(p *processes, _ *workload.Workload, id int32) {
 		p.signal(id, syscall.SIGSTOP)
 		p.linger()
 		p.signal(id, syscall.SIGCONT)
 	},
-	"one-way partition": func(p *processes, _ *workload, id int32) {
+	"one-way partition": func(p *processes, _ *workload.Workload, id int32) {
 		p.network.Cut(id, (id+p.random.Int32N(2))%nodes+1)
 		p.linger()
 		p.linger()
 	},
-	"full partition": func(p *processes, _ *workload, id int32) { p.isolate(id); p.linger(); p.linger() },
-	"wiped disk": func(p *processes, _ *workload, id int32) {
+	"full partition": func(p *processes, _ *workload.Workload, id int32) { p.isolate(id); p.linger(); p.linger() },
+	"wiped disk": func(p *processes, _ *workload.Workload, id int32) {
 		p.kill(id)
 		p.must(os.RemoveAll(p.dir(id)))
 		p.linger()
 		p.start(id)
 	},
-	"flipped bit": func(p *processes, _ *workload, id int32) { p.awaitRepair(p.flip(id, "[a-z]*-?")) },
-	"SIGKILL while the journal is in use": func(p *processes, _ *workload, id int32) {
+	"flipped bit": func(p *processes, _ *workload.Workload, id int32) { p.awaitRepair(p.flip(id, "[a-z]*-?")) },
+	"SIGKILL while the journal is in use": func(p *processes, _ *workload.Workload, id int32) {
 		p.killWithJournal(id)
 		p.start(id)
 	},
-	"lost file of the journal": func(p *processes, _ *workload, id int32) {
+	"lost file of the journal": func(p *processes, _ *workload.Workload, id int32) {
 		p.killWithJournal(id)
 		files, err := filepath.Glob(filepath.Join(p.dir(id), journal.TableName+"*"))
 		p.must(err)
@@ -204,7 +205,7 @@ var faults = map[string]func(p *processes, w *workload, id int32){
 		}
 		p.start(id)
 	},
-	"flipped bit in the metadata": func(p *processes, _ *workload, id int32) {
+	"flipped bit in the metadata": func(p *processes, _ *workload.Workload, id int32) {
 		p.kill(id)
 		repaired := p.flip(id, metadataDir)
 		p.start(id)
@@ -218,7 +219,7 @@ func TestProcessesKeepEveryPromiseThroughFaults(t *testing.T) {
 	p.set("journal.bytes", smallJournal)
 	p.startAll()
 	w, kinds, met := p.startWork(), slices.Sorted(maps.Keys(faults)), map[string]int{}
-	w.awaitProgress()
+	p.must(w.AwaitProgress())
 	for i := 0; i < *faultCount && !t.Failed(); i++ {
 		if i%len(kinds) == 0 {
 			p.random.Shuffle(len(kinds), func(a, b int) { kinds[a], kinds[b] = kinds[b], kinds[a] })
@@ -228,9 +229,9 @@ func TestProcessesKeepEveryPromiseThroughFaults(t *testing.T) {
 		faults[kind](p, w, id)
 		p.network.Mend()
 		p.say("mended")
-		w.awaitProgress()
+		p.must(w.AwaitProgress())
 		p.awaitWhole()
-		w.sightCommits()
+		p.must(w.SightCommits())
 		met[kind]++
 	}
 	t.Log("faults:", met)

@@ -18,6 +18,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/kauri/kauri/internal/testing/history"
+	"github.com/kauri/kauri/internal/testing/workload"
 	"github.com/kauri/kauri/partition"
 )
 
@@ -33,19 +35,19 @@ func (p *processes) buildRelease(commit string) string {
 }
 
 // restartAs restarts a node with a program, and waits until all is in sync and every client works.
-func (p *processes) restartAs(program string, id int32, w *workload) {
+func (p *processes) restartAs(program string, id int32, w *workload.Workload) {
 	p.say("restarting node", id, "as", program)
 	p.must(p.terminate(id))
 	p.programs[id-1] = program
 	p.start(id)
 	p.awaitWhole()
-	w.awaitProgress()
-	w.sightCommits()
+	p.must(w.AwaitProgress())
+	p.must(w.SightCommits())
 }
 
 // askNode sends a request to one node, whichever is the controller.
 func (p *processes) askNode(ctx context.Context, id int32, request kmsg.Request) (kmsg.Response, error) {
-	client := p.client(kgo.SeedBrokers(p.addresses[id-1]))
+	client := p.clients.New(kgo.SeedBrokers(p.addresses[id-1]))
 	defer client.Close()
 	return client.SeedBrokers()[0].Request(ctx, request)
 }
@@ -54,7 +56,7 @@ func (p *processes) awaitRetention(id int32, want string) {
 	p.t.Helper()
 	p.await(fmt.Sprintf("node %d to keep %s ms", id, want), func(ctx context.Context, _ *kadm.Client) error {
 		response, err := p.askNode(ctx, id, &kmsg.DescribeConfigsRequest{Resources: []kmsg.DescribeConfigsRequestResource{
-			{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: plainTopic, ConfigNames: []string{"retention.ms"}},
+			{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: history.PlainTopic, ConfigNames: []string{"retention.ms"}},
 		}})
 		if err != nil {
 			return err
@@ -69,7 +71,7 @@ func (p *processes) awaitRetention(id int32, want string) {
 // setJitter has a node store a topic's setting that the first release does not know.
 func (p *processes) setJitter(id int32) error {
 	response, err := p.askNode(p.patient(), id, &kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
-		ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: plainTopic,
+		ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: history.PlainTopic,
 		Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: "segment.jitter.ms", Value: new("60000")}},
 	}}})
 	if err != nil {
@@ -96,7 +98,7 @@ func TestAReleasedClusterIsUpgradedNodeByNodeUnderLoad(t *testing.T) {
 	p.settings[0]["log.retention.hours"], p.settings[1]["log.retention.ms"] = "1", "-1"
 	p.startAll()
 	w := p.startWork()
-	w.awaitProgress()
+	p.must(w.AwaitProgress())
 
 	p.restartAs(current, 1, w)
 	p.restartAs(current, 2, w)
@@ -119,7 +121,7 @@ func TestAReleasedClusterIsUpgradedNodeByNodeUnderLoad(t *testing.T) {
 	p.settings[0]["log.retention.bytes"], p.settings[0]["log.retention.ms"], p.settings[0]["log.retention.check.interval.ms"] = "1", "1", "10"
 	p.start(1)
 	p.awaitWhole()
-	w.awaitProgress()
+	p.must(w.AwaitProgress())
 
 	p.restartAs(current, 3, w)
 	for id := int32(1); id <= nodes; id++ {
@@ -140,7 +142,7 @@ func TestAReleasedClusterIsUpgradedNodeByNodeUnderLoad(t *testing.T) {
 	delete(p.settings[1], "log.retention.ms")
 	p.restartAs(current, 2, w)
 	p.awaitRetention(2, "-1")
-	copied, err := partition.Open(filepath.Join(p.dir(1), plainTopic+"-0"), partition.Options{ReadOnly: true})
+	copied, err := partition.Open(filepath.Join(p.dir(1), history.PlainTopic+"-0"), partition.Options{ReadOnly: true})
 	p.must(err)
 	if start := copied.StartOffset(); start != 0 {
 		t.Errorf("the new disk has lost the records below %d", start)

@@ -1,0 +1,96 @@
+package sim
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"regexp"
+	"runtime/pprof"
+	"sync/atomic"
+	"time"
+)
+
+// A story is the faults, the operator's steps and the nodes' logs of one run, in simulated time.
+// Each line is printed at once, so that a panic in a node loses none of them.
+type story struct {
+	seed  uint64
+	began time.Time
+	ticks atomic.Int64 // rises for as long as the simulated clock moves
+}
+
+func (s *story) now() string { return fmt.Sprintf("%9.3f", time.Since(s.began).Seconds()) }
+
+func (s *story) tell(format string, args ...any) {
+	fmt.Printf("%s == %s\n", s.now(), fmt.Sprintf(format, args...))
+}
+
+// fail ends the process, since a cluster that is stuck cannot be closed.
+func (s *story) fail(format string, args ...any) {
+	s.tell("%s%s", failurePrefix, fmt.Sprintf(format, args...))
+	if *verbose {
+		dumpGoroutines()
+	}
+	os.Exit(1)
+}
+
+const failurePrefix = "FAILED: "
+
+func (s *story) must(err error) {
+	if err != nil {
+		s.fail("%v", err)
+	}
+}
+
+func dumpGoroutines() {
+	const withStates = 2
+	_ = pprof.Lookup("goroutine").WriteTo(os.Stdout, withStates) // nothing else could be done
+}
+
+// watchClock ends the process if simulated time stands still, as it does while a goroutine spins, or
+// waits for a sync.Mutex whose holder waits for the disk or the network. It runs outside the bubble.
+func (s *story) watchClock(ctx context.Context) {
+	const patience = 30 * time.Second
+	for seen := int64(-1); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(patience):
+		}
+		if s.ticks.Load() == seen {
+			fmt.Printf("%sthe simulated clock of seed %d has stood still for %v; look for sync.Mutex.Lock below\n", failurePrefix, s.seed, patience)
+			dumpGoroutines()
+			os.Exit(1)
+		}
+		seen = s.ticks.Load()
+	}
+}
+
+func (s *story) handlerFor(p *process) slog.Handler {
+	options := &slog.HandlerOptions{ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
+		if a.Key == slog.TimeKey {
+			return slog.Attr{}
+		}
+		return a
+	}}
+	if *verbose {
+		options.Level = slog.LevelDebug
+	}
+	return slog.NewTextHandler(processLog{s, p}, options)
+}
+
+// A processLog falls silent when its process ends.
+type processLog struct {
+	story   *story
+	process *process
+}
+
+// routine matches the lines that come every second, and would bury the rest.
+var routine = regexp.MustCompile(`^level=INFO msg=(compacted|"segments expired")`)
+
+func (l processLog) Write(line []byte) (int, error) {
+	if l.process.alive.Err() == nil && (*verbose || !routine.Match(line)) {
+		fmt.Printf("%s n%d %s", l.story.now(), l.process.node.id, line)
+	}
+	return len(line), nil
+}
