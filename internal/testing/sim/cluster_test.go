@@ -79,6 +79,9 @@ func (s *simulation) buildCluster(d dice) {
 	s.clients = &workload.Clients{Poll: 250 * time.Millisecond, Patience: healingTime, Options: []kgo.Opt{
 		kgo.Dialer(dialWithin(100*time.Millisecond, &sockets{network: s.network, host: clientHost})),
 		kgo.RequestTimeoutOverhead(3 * time.Second),
+		// A leader that is cut off from the other nodes goes on answering fetches, with nothing new. As
+		// with Kafka, its consumers move on only when they refresh their metadata.
+		kgo.MetadataMaxAge(10 * time.Second),
 		// A client asks seldom while nothing changes, since requests are what a simulation's time goes to.
 		kgo.RetryBackoffFn(func(int) time.Duration { return 200 * time.Millisecond }), kgo.MetadataMinAge(200 * time.Millisecond),
 		kgo.HeartbeatInterval(2 * time.Second), kgo.FetchMaxWait(2 * time.Second),

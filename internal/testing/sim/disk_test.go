@@ -45,6 +45,12 @@ func (n *node) afflict(a ailment) (mend func()) {
 	}
 }
 
+func (n *node) hasAilments() bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return len(n.ailments) > 0
+}
+
 // hang holds some calls until mend is called, or their process ends.
 func (n *node) hang(holds func(vfs.Op) bool) (mend func()) {
 	released := make(chan struct{})

@@ -56,15 +56,21 @@ var kinds = []*kind{
 	{name: "flipped-metadata", begin: flipInMetadata, bound: within(failoverBound), destroys: true},
 }
 
+// restart kills a node that does not stop in time, as a supervisor would. Only its disk may be the reason.
 func restart(n *node, _ dice) (mend func()) {
+	const grace = 30 * time.Second
 	ended := n.terminate()
 	return func() {
+		defer n.release()
 		select {
 		case <-ended:
-		case <-time.After(healingTime):
-			n.story.fail("node %d does not stop", n.id)
+		case <-time.After(grace):
+			if !n.hasAilments() {
+				n.story.fail("node %d does not stop", n.id)
+			}
+			n.kill((*vfs.Memory).Clone)
+			n.release()
 		}
-		n.release()
 	}
 }
 
