@@ -27,6 +27,7 @@ func clusterCommand() *cobra.Command {
 		&cobra.Command{Use: "demote NODE", Short: "Take a node's vote", Args: oneNode, RunE: withCluster(demote)},
 		rebalanceCommand(), drainCommand(),
 		&cobra.Command{Use: "remove NODE", Short: "Forget a node that has been drained and stopped", Args: oneNode, RunE: withCluster(removeNode)},
+		recoverCommand(), resumeCleaningCommand(),
 	)
 }
 

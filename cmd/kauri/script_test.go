@@ -123,16 +123,23 @@ func listen(ts *testscript.TestScript, _ bool, args []string) {
 	}
 }
 
-// restart restarts the broker.
-func restart(ts *testscript.TestScript, _ bool, _ []string) { stageOf(ts).broker.Restart() }
+// restart [ID] restarts the broker, or a node of the cluster.
+func restart(ts *testscript.TestScript, _ bool, args []string) {
+	if len(args) == 0 {
+		stageOf(ts).broker.Restart()
+	} else {
+		stageOf(ts).cluster.Nodes[nodeID(args[0])-1].Restart()
+	}
+}
 
-// nodes N starts a cluster, and points $B at it.
+// nodes N starts a cluster, and points $B at it. $DIR1 is the first node's data directory.
 func nodes(ts *testscript.TestScript, _ bool, args []string) {
 	count, err := strconv.Atoi(args[0])
 	ts.Check(err)
 	s := stageOf(ts)
 	s.cluster = brokertest.StartCluster(s.t, count)
 	ts.Setenv("B", "--brokers="+strings.Join(s.cluster.Addrs(), ","))
+	ts.Setenv("DIR1", s.cluster.Nodes[0].Dir())
 }
 
 // halt ID stops one of its nodes.

@@ -93,6 +93,8 @@ func (b *Broker) serverTable() []definition {
 		setting("log.retention.check.interval.ms", "300000", millis(&b.RetentionCheck, 1), "How often retention is applied, besides at each new segment."),
 		setting("log.cleaner.backoff.ms", "15000", millis(&b.CleanerBackoff, 0), "How often a compacted partition is looked at."),
 		setting("log.cleaner.dedupe.buffer.size", "41943040", long(&b.KeyMapBytes, 1<<20), "The memory for keys while one partition is compacted."),
+		setting(CleaningPaused, "false", boolean(&b.Expiry.Paused),
+			"Stops retention, compaction and expiry. A recovery from a lost majority sets it. Kafka has no such setting."),
 		setting("journal.bytes", "268435456", longWithin(&b.JournalBytes, journal.MinBytes, journal.MaxBytes),
 			"The disk space of the journal, through which busy partitions share their syncs. Kafka has no such setting."),
 

@@ -137,7 +137,7 @@ func (d definition) isDynamic(name string) bool {
 	case slices.Index(d.brokerNames, name) > 0: // Kafka changes log.retention.ms, and not log.retention.hours
 		return false
 	}
-	return d.is(dynamic) || IsClusterDefault(name)
+	return d.is(dynamic) || IsClusterDefault(name) || name == CleaningPaused
 }
 
 // IsBrokerSetting reports whether a broker may be given a setting of this name,

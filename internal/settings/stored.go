@@ -171,12 +171,21 @@ func (g Given) Winner(name string) (value string, gives bool) {
 type Expiry struct {
 	Offsets, TransactionalIDs, Producers time.Duration
 	DeleteTopics                         bool
+	// Paused is [CleaningPaused]. The three times are then [Forever].
+	Paused bool
 }
+
+// CleaningPaused is the broker's setting that stops retention, compaction and expiry, whatever
+// the other settings say. A recovery sets it, since those settings may then be out of date.
+const CleaningPaused = "log.cleaning.paused"
 
 // ResolveExpiry reads those settings.
 func ResolveExpiry(layers Layers) (Expiry, error) {
 	var b Broker
 	err := resolve(b.table(), nil, layers)
+	if b.Expiry.Paused {
+		b.Expiry.Offsets, b.Expiry.TransactionalIDs, b.Expiry.Producers = Forever, Forever, Forever
+	}
 	return b.Expiry, err
 }
 

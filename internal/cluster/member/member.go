@@ -213,7 +213,7 @@ func Insist(ctx context.Context, step func() error) error {
 func (m *Member) MayDelete() bool {
 	// A start opens the replicas from the image in which it has registered, before it publishes one.
 	image := cmp.Or(m.Image(), m.Latest())
-	return m.Quorum.IsCurrent(image) && (!m.startedEmpty || image.Version() >= metadata.StoredSettingsVersion)
+	return m.Quorum.IsCurrent(image) && !m.Settings.Expiry(image).Paused && (!m.startedEmpty || image.Version() >= metadata.StoredSettingsVersion)
 }
 
 // HasPeers reports whether the node has a port for other nodes. A lone node has none.

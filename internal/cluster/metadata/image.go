@@ -74,6 +74,8 @@ type facts struct {
 	RefusedTopics map[string]uint64 `json:"refusedTopics,omitempty"`
 	// ForgottenDeletions counts the deleted topics whose ids are no longer kept.
 	ForgottenDeletions int `json:"forgottenDeletions,omitempty"`
+	// FormerClusters are the ids that the cluster had before each [Recovery], the oldest first.
+	FormerClusters []ID `json:"formerClusters,omitempty"`
 }
 
 // A Broker is a node as it last registered.

@@ -60,6 +60,7 @@ type Answer struct {
 	Founders []int32        `json:",omitempty"` // the voters with which it would start a new cluster
 	Supports int            `json:",omitempty"`
 	Start    metadata.Start `json:",omitzero"`
+	Former   []metadata.ID  `json:",omitempty"` // the clusters that its own was recovered from
 }
 
 // A Result has fields of the image right after a command.
@@ -93,6 +94,7 @@ func (s *controlServer) answer(request Request) (a Answer) {
 	a.Self, a.Founders = s.self, s.config.founders()
 	a.Supports, a.Start = metadata.LatestVersion, s.config.Start
 	a.Cluster, a.HasState = s.Image().ClusterID, s.config.Rejoins
+	a.Former = s.Image().FormerClusters
 	if !s.started.Load() {
 		a.NotLeader = true
 		return a
@@ -101,6 +103,8 @@ func (s *controlServer) answer(request Request) (a Answer) {
 	a.Leader, _ = s.raft.LeaderWithID()
 	tooOld := s.Image().Admits(request.Supports)
 	switch {
+	case request.Join != nil && a.succeeds(request.Join.Cluster):
+		a.setErr(a.superseded())
 	case !s.Leads():
 		a.NotLeader = true
 	case tooOld != nil:

@@ -94,6 +94,7 @@ func (n *Node) findFounders(ctx context.Context) ([]Member, error) {
 	}
 	for {
 		var members []Member
+		var disagreement error // it does not matter if a later founder has state
 		for _, id := range founders {
 			target := peer.Target{Address: n.config.Controllers[id]}
 			if id == n.self.ID {
@@ -108,10 +109,13 @@ func (n *Node) findFounders(ctx context.Context) ([]Member, error) {
 			case a.HasState:
 				return nil, nil
 			case !slices.Equal(a.Founders, founders):
-				return nil, fmt.Errorf("node %d lists the controllers %v, and this one %v", id, a.Founders, founders)
+				disagreement = fmt.Errorf("node %d lists the controllers %v, and this one %v", id, a.Founders, founders)
 			default:
 				members = append(members, a.Self)
 			}
+		}
+		if disagreement != nil {
+			return nil, disagreement
 		}
 		if len(members) == len(founders) {
 			return members, nil
@@ -125,13 +129,17 @@ func (n *Node) findFounders(ctx context.Context) ([]Member, error) {
 // join returns once the controller has this node in raft's configuration. Every start
 // applies, so this is also where a foreign directory or a second node with one id is refused.
 func (n *Node) join(ctx context.Context) error {
+	successors, err := n.findSuccessors(ctx)
+	if err != nil {
+		return err
+	}
 	request := Request{Join: &Application{n.self, n.config.Cluster}}
 	warn := n.config.waitWarning("waiting for a majority of the voters")
 	pauses := retry.Doubling(time.Millisecond, retryPause)
 	for n.halted.Err() == nil {
 		n.electIfOnlyVoter()
-		for a, err := range n.client.askEach(ctx, n.contacts(), request) {
-			if err == nil && !a.NotLeader {
+		for a, err := range n.client.askEach(ctx, n.contactsAfterRecovery(successors), request) {
+			if err == nil && !a.NotLeader && !slices.Contains(n.Image().FormerClusters, a.Cluster) {
 				err = a.err()
 				if err == nil || errors.Is(err, kerr.InconsistentClusterID) || errors.Is(err, kerr.DuplicateBrokerRegistration) {
 					return err
@@ -172,6 +180,9 @@ func AwaitOthers(ctx context.Context, config Config) error {
 		for a, err := range client.askEach(ctx, config.Others(), Request{Latest: true}) {
 			if err == nil && !a.NotLeader && a.Cluster == config.Cluster {
 				return nil
+			}
+			if a.succeeds(config.Cluster) {
+				err = a.superseded()
 			}
 			warn(cmp.Or(err, errors.New("this cluster has no leader there")))
 		}

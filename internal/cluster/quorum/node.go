@@ -110,6 +110,7 @@ func (n *Node) open(ctx context.Context) error {
 	if n.self.Address != "" {
 		n.background.Go(func() { n.server.sessions.fenceExpired(n.consensus) })
 		n.background.Go(n.server.members.keepAligned)
+		n.background.Go(n.watchForSuccessor)
 	}
 	return n.join(ctx)
 }

@@ -120,6 +120,8 @@ func (d *Dir) checkKind() error {
 		return err
 	case slices.Contains(names, ImportName):
 		return fmt.Errorf("%s holds an import that has not finished. Run the same 'kauri import' again", d.dir.Path)
+	case slices.Contains(names, RecoveryName):
+		return fmt.Errorf("%s holds a recovery that has not finished. Run 'kauri cluster recover --apply' on it again", d.dir.Path)
 	case slices.Contains(names, "meta.properties"):
 		return fmt.Errorf("%s is Kafka's own log directory, as its meta.properties shows. "+
 			"kauri keeps its metadata otherwise, so give it another directory, which 'kauri import' can fill from this one", d.dir.Path)

@@ -1,0 +1,127 @@
+package recovery_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/kauri/kauri/internal/cluster/quorum"
+)
+
+const toldWhy = "'kauri cluster recover' has replaced it"
+
+// recoverThird has the last voter survive. The others ask each other before they would ask it.
+func (w *world) recoverThird() {
+	c := w.client(1)
+	c.create("t", everywhere)
+	c.produce("t", "old")
+	c.Close()
+	w.cutPower(1, 2, 3)
+	w.recover(3)
+}
+
+func TestOldNodesThatFindTheNewClusterDoNotStart(t *testing.T) {
+	withThreeVoters(t, func(w *world) {
+		w.recoverThird()
+		w.start(3)
+		for _, ids := range [][]int{{1}, {1, 2}} {
+			for _, err := range w.tryStart(ids...) {
+				wantErrorSaying(w, err, toldWhy)
+			}
+		}
+
+		// Any node of the new cluster tells them, with or without a controller.
+		w.joinEmpty(4, 3)
+		w.stop(3)
+		w.nodes[1].controllers, w.nodes[1].join = "", peerAddress(4)
+		wantErrorSaying(w, w.tryStart(1)[0], toldWhy)
+
+		// The refusals have cost them nothing.
+		w.nodes[1].controllers, w.nodes[1].join = oldVoters, ""
+		w.start(1, 2)
+		same(w, "the old cluster's records", w.committed(1, "t"), "old")
+	})
+}
+
+func TestAnOldMajorityAndTheNewClusterLeaveEachOtherAlone(t *testing.T) {
+	withThreeVoters(t, func(w *world) {
+		w.recoverThird()
+		w.start(1, 2)
+		w.start(3) // with the old --controllers
+		same(w, "whether the survivor warns", w.nodes[3].said.has("the cluster that this one was recovered from is up"), true)
+
+		// An empty node is told of both, and first of the old one.
+		w.wipe(4)
+		w.nodes[4].controllers += ",4@" + peerAddress(4)
+		w.start(4)
+		renewed, old := w.client(3), w.client(1)
+		renewed.promote(4)
+		renewed.reassign("t", 3, 4)
+		time.Sleep(5 * time.Second) // for its vote
+		w.cutPower(3, 4)
+		w.start(3, 4) // neither is the only voter now, and the old controller refuses both
+
+		renewed.produce("t", "new")
+		old.produce("t", "rival")
+		time.Sleep(time.Minute)
+		same(w, "the new cluster's records", w.committed(4, "t"), "old new")
+		same(w, "the old cluster's records", w.committed(2, "t"), "old rival")
+		same(w, "whether the old nodes are told", w.nodes[1].said.has(toldWhy) && w.nodes[2].said.has(toldWhy), true)
+	})
+}
+
+func TestWipedNodesWithTheOldFlagsWaitForTheSurvivor(t *testing.T) {
+	withThreeVoters(t, func(w *world) {
+		w.recoverThird()
+		w.wipe(1, 2)
+		for _, err := range w.tryStart(1, 2) {
+			wantErrorSaying(w, err, "deadline exceeded")
+		}
+		w.start(1, 2, 3)
+		same(w, "the records", w.committed(1, "t"), "old")
+	})
+}
+
+func TestAWipedNodeWithTheOldFlagsStartsBesideOneThatIsStillJoining(t *testing.T) {
+	withThreeVoters(t, func(w *world) {
+		w.recoverThird()
+		w.start(3)
+		w.wipe(1, 2)
+		w.nodes[2].controllers, w.nodes[2].join = "2@"+peerAddress(2), peerAddress(9) // where nobody is
+		must(w, w.tryStart(1, 2)[0])
+	})
+}
+
+func TestARecoveredClusterCanBeRecoveredAgain(t *testing.T) {
+	withThreeVoters(t, func(w *world) {
+		w.recoverThird()
+		w.start(3)
+		w.joinEmpty(4, 3)
+		c := w.client(3)
+		c.reassign("t", 3, 4)
+		c.produce("t", "new")
+		w.cutPower(3, 4)
+
+		damaged := w.nodes[4].disk.Clone()
+		flipBit(w, damaged, quorum.DirName, "kauri.image", 100)
+		_, err := planFor(damaged)
+		wantErrorSaying(w, err, "kauri.image")
+
+		w.recover(4)
+		w.start(4)
+		same(w, "the records", w.committed(4, "t"), "old new")
+		w.nodes[1].join = peerAddress(4)
+		for _, err := range w.tryStart(1, 3) { // of the first cluster, and of the second
+			wantErrorSaying(w, err, toldWhy)
+		}
+	})
+}
+
+func TestTwoRecoveredSurvivorsAreNoticed(t *testing.T) {
+	withThreeVoters(t, func(w *world) {
+		w.recoverThird()
+		w.recover(2)
+		w.start(3)
+		w.start(2)
+		same(w, "whether the second says so", w.nodes[2].said.has("is in a separate cluster"), true)
+	})
+}
