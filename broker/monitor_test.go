@@ -55,6 +55,8 @@ func TestMetricsSayWhatHappenedAndAreAllDocumented(t *testing.T) {
 			t.Errorf("%s is not documented", name[1])
 		}
 	}
+	brief := get(t, address, "/metrics?partitions=false")
+	same(t, "whether a brief scrape has all but the partitions", strings.Contains(brief, "kauri_offline_replicas") && !strings.Contains(brief, "kauri_partition_"), true)
 	same(t, "a profile that was not asked for", get(t, address, "/debug/pprof/heap")[:3], "404")
 }
 

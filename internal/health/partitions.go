@@ -76,9 +76,9 @@ func (s *replicaSurvey) at(now time.Time) *replicaSurvey {
 	}
 	var offline, stuck affected
 	uncommitted, unstable := map[*replica.Replica]wait{}, map[*replica.Replica]wait{}
-	var count, longestUnstable time.Duration
+	var pause, longestUnstable time.Duration
 	for r, p := range s.progress {
-		count++
+		pause += pausePerReplica
 		if p.Offline {
 			offline.add(p.Topic, p.Index)
 		}
@@ -96,7 +96,7 @@ func (s *replicaSurvey) at(now time.Time) *replicaSurvey {
 			longestUnstable = max(longestUnstable, now.Sub(unstable[r].since))
 		}
 	}
-	s.due = now.Add(max(lookInterval/2, count*pausePerReplica))
+	s.due = now.Add(max(lookInterval/2, pause))
 	s.uncommitted, s.unstable, s.longestUnstable = uncommitted, unstable, longestUnstable
 	s.problems = slices.Concat(
 		offline.as(OfflineReplicas, "this node cannot use the files"),

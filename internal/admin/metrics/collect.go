@@ -10,10 +10,14 @@ import (
 
 	"github.com/kauri/kauri/internal/health"
 	"github.com/kauri/kauri/internal/release"
+	"github.com/kauri/kauri/internal/replica"
 )
 
 // A collector reads the metrics off the broker at each scrape, so that serving keeps no counts for them.
-type collector struct{ *Monitor }
+type collector struct {
+	*Monitor
+	eachReplica bool // it has the series of single replicas
+}
 
 // Describe names no metric, which has the registry take whatever is collected.
 func (collector) Describe(chan<- *prometheus.Desc) {}
@@ -61,7 +65,11 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 	r.collectJournal(s)
 	r.collectCluster(s, report)
 	r.collectTraffic(s)
-	r.collectReplicas(s, report)
+	replicas := r.Node.Replicas.Statuses()
+	collectTroubledReplicas(s, replicas, report)
+	if c.eachReplica {
+		collectEachReplica(s, replicas)
+	}
 	r.collectGroups(s)
 	r.collectTransactions(s)
 }
@@ -104,30 +112,38 @@ func (r *Sources) collectTraffic(s scrape) {
 	s.series("damaged_replicas_total", "Replicas found damaged or missing.")(scrubbing.Damaged.Load())
 }
 
-func (r *Sources) collectReplicas(s scrape, report health.Report) {
+func collectEachReplica(s scrape, replicas []replica.Status) {
 	of := func(name, help string) func(int64, ...string) {
 		return s.series("partition_"+name, help, "topic", "partition")
 	}
 	size, end := of("bytes", "The size of a replica's records."), of("high_watermark", "The end of what consumers may read.")
 	inSync, lag := of("in_sync_replicas", "The size of the ISR, at the leader."), of("follower_lag", "The most offsets by which a follower trails, at the leader.")
 	passes, dropped := of("compactions_total", "Passes of compaction."), of("compacted_records_total", "Records that they dropped.")
-	var short, stalled, offline int64
-	for _, replica := range r.Node.Replicas.Statuses() {
-		labels := []string{replica.Topic, strconv.Itoa(int(replica.Index))}
-		offline += count(replica.Offline)
-		if replica.Offline {
+	for _, r := range replicas {
+		if r.Offline {
 			continue
 		}
-		size(replica.Log.Bytes, labels...)
-		end(replica.HighWatermark, labels...)
-		if replica.Compacts {
-			passes(replica.Log.CompactionPasses, labels...)
-			dropped(replica.Log.CompactedRecords, labels...)
+		labels := []string{r.Topic, strconv.Itoa(int(r.Index))}
+		size(r.Log.Bytes, labels...)
+		end(r.HighWatermark, labels...)
+		if r.Compacts {
+			passes(r.Log.CompactionPasses, labels...)
+			dropped(r.Log.CompactedRecords, labels...)
 		}
-		if role := &replica.Role; replica.Leads {
-			inSync(int64(len(role.ISR)), labels...)
-			lag(replica.FollowerLag, labels...)
-			short, stalled = short+count(len(role.ISR) < role.Factor()), stalled+count(!role.CanCommit())
+		if r.Leads {
+			inSync(int64(len(r.Role.ISR)), labels...)
+			lag(r.FollowerLag, labels...)
+		}
+	}
+}
+
+func collectTroubledReplicas(s scrape, replicas []replica.Status, report health.Report) {
+	var short, stalled, offline int64
+	for _, r := range replicas {
+		offline += count(r.Offline)
+		if r.Leads && !r.Offline {
+			short += count(len(r.Role.ISR) < r.Role.Factor())
+			stalled += count(!r.Role.CanCommit())
 		}
 	}
 	uncommitted, _ := report.Find(health.Uncommitted)

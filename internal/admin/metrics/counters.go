@@ -20,7 +20,7 @@ type counters struct {
 	errors, failedLogins, denials *prometheus.CounterVec
 }
 
-func newCounters(registry *prometheus.Registry, s *settings.Broker) *counters {
+func newCounters(s *settings.Broker) *counters {
 	buckets := prometheus.ExponentialBuckets(0.0001, 3, 12)
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
 		return prometheus.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
@@ -34,7 +34,6 @@ func newCounters(registry *prometheus.Registry, s *settings.Broker) *counters {
 		failedLogins: counter("kauri_failed_logins_total", "Connections that failed TLS or SASL, or took too long.", "listener"),
 		denials:      counter("kauri_acl_denials_total", "Rights that a request needed and the ACLs denied.", "operation", "resource"),
 	}
-	registry.MustRegister(c.requests, c.syncs, c.errors, c.failedLogins, c.denials)
 
 	// Prometheus sees no rise in a series' first sample, so those that matter from the first event begin at 0.
 	for _, listener := range s.Listeners {
@@ -44,6 +43,10 @@ func newCounters(registry *prometheus.Registry, s *settings.Broker) *counters {
 		c.errors.WithLabelValues(api.Name(), kerr.KafkaStorageError.Message)
 	}
 	return c
+}
+
+func (c *counters) all() []prometheus.Collector {
+	return []prometheus.Collector{c.requests, c.syncs, c.errors, c.failedLogins, c.denials}
 }
 
 // OnAnswer times a request and counts its errors, for [wire.Config].

@@ -54,12 +54,10 @@ func (m *Monitor) Listen(ctx context.Context, over network.Network, s *settings.
 	if err != nil {
 		return fmt.Errorf("metrics.listener: %w", err)
 	}
-	registry := prometheus.NewRegistry()
-	m.disk, m.counters = disk, newCounters(registry, s)
-	registry.MustRegister(collector{m}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	m.disk, m.counters = disk, newCounters(s)
 
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
+	mux.Handle("GET /metrics", m.metricsHandler())
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { writeText(w, http.StatusOK, "ok") })
 	mux.HandleFunc("GET /readyz", m.serveReadiness)
 	if s.Profiling {
@@ -77,6 +75,25 @@ func (m *Monitor) Listen(ctx context.Context, over network.Network, s *settings.
 	})
 	logger.Info("serving metrics", "address", listener.Addr().String())
 	return nil
+}
+
+// metricsHandler serves what has been counted, and what is collected at each scrape. The series
+// of each replica are nearly all of a large node's, so a scrape may do without them.
+func (m *Monitor) metricsHandler() http.HandlerFunc {
+	serve := func(c collector) http.Handler {
+		registry := prometheus.NewRegistry()
+		registry.MustRegister(m.counters.all()...)
+		registry.MustRegister(c, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+		return promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4})
+	}
+	whole, brief := serve(collector{Monitor: m, eachReplica: true}), serve(collector{Monitor: m})
+	return func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Query().Get("partitions") == "false" {
+			brief.ServeHTTP(w, r)
+		} else {
+			whole.ServeHTTP(w, r)
+		}
+	}
 }
 
 // Close stops a monitor that listens.
