@@ -41,7 +41,8 @@ func (m *Manager) scrub() {
 // scrubSoon checks in the background some batches that a follower has cast doubt on. It needs mu.
 func (r *Replica) scrubSoon(from, maxBytes int64) { r.spawn(func() { r.scrubFrom(from, maxBytes) }) }
 
-// scrubFrom checks about maxBytes. It returns the offset to go on from, which is past any log's end after an error.
+// scrubFrom checks about maxBytes. It returns the offset to go on from. That is past any log's end after an
+// error, and once from is this log's end, which a truncation may have moved back since the scrub began.
 func (r *Replica) scrubFrom(from, maxBytes int64) (next, read int64) {
 	err := r.use(func(log *openLog) (err error) {
 		verify := func() (next, read int64, err error) {
@@ -55,7 +56,7 @@ func (r *Replica) scrubFrom(from, maxBytes int64) (next, read int64) {
 		return err
 	})
 	r.manager.Scrubbing.Bytes.Add(read)
-	if err != nil {
+	if err != nil || next == from {
 		return math.MaxInt64, read
 	}
 	return next, read
