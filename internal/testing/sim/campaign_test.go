@@ -102,7 +102,7 @@ func TestClusters(t *testing.T) {
 		if c.keepIn == "" {
 			fmt.Printf("the story of seed %d:\n%s\n", f.seed, f.story)
 		}
-		t.Errorf("%s\nto try it again: go test ./internal/testing/sim -run Clusters -seed %d -run-faults %d -kinds=%s -duration 1m", f, f.seed, c.runLength, c.kinds)
+		t.Errorf("%s\nto try it again: go test ./internal/testing/sim -tags synctests -run Clusters -seed %d -run-faults %d -kinds=%s -duration 1m", f, f.seed, c.runLength, c.kinds)
 	}
 	fmt.Print(&total)
 }
@@ -205,7 +205,11 @@ func (c *campaign) runSeed(ctx context.Context, seed uint64) (result tally, stor
 		threads = 2
 	}
 	cmd.Env = append(os.Environ(), fmt.Sprint("GOMAXPROCS=", threads), "GOGC=400")
-	if story, err = cmd.CombinedOutput(); err != nil {
+	story, err = cmd.CombinedOutput()
+	if cmd.ProcessState.ExitCode() == voidStatus {
+		return tally{Void: 1}, story, nil
+	}
+	if err != nil {
 		return result, fmt.Appendf(story, "%s%v\n", failurePrefix, err), err
 	}
 	_, encoded, _ := bytes.Cut(story, []byte(tallyPrefix))

@@ -12,6 +12,7 @@
 //	topics    the compacted, purged and expiring topics, and their checks
 //	replicas  the comparison of the disks at the end
 //	story     what a run prints; observer adds the leaders and ISRs to it
+//	watchdog  ends a run whose clock stands still
 //	node      a machine and its processes; disk, network and conn are what those run on
 //	planted   the proof that the checks can fail
 package sim

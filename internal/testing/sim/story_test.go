@@ -1,12 +1,10 @@
 package sim
 
 import (
-	"context"
 	"fmt"
 	"log/slog"
 	"os"
 	"regexp"
-	"runtime/pprof"
 	"sync/atomic"
 	"time"
 )
@@ -29,7 +27,7 @@ func (s *story) tell(format string, args ...any) {
 func (s *story) fail(format string, args ...any) {
 	s.tell("%s%s", failurePrefix, fmt.Sprintf(format, args...))
 	if *verbose {
-		dumpGoroutines()
+		fmt.Printf("%s", goroutines())
 	}
 	os.Exit(1)
 }
@@ -39,30 +37,6 @@ const failurePrefix = "FAILED: "
 func (s *story) must(err error) {
 	if err != nil {
 		s.fail("%v", err)
-	}
-}
-
-func dumpGoroutines() {
-	const withStates = 2
-	_ = pprof.Lookup("goroutine").WriteTo(os.Stdout, withStates) // nothing else could be done
-}
-
-// watchClock ends the process if simulated time stands still, as it does while a goroutine spins, or
-// waits for a sync.Mutex whose holder waits for the disk or the network. It runs outside the bubble.
-func (s *story) watchClock(ctx context.Context) {
-	const patience = 30 * time.Second
-	for seen := int64(-1); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(patience):
-		}
-		if s.ticks.Load() == seen {
-			fmt.Printf("%sthe simulated clock of seed %d has stood still for %v; look for sync.Mutex.Lock below\n", failurePrefix, s.seed, patience)
-			dumpGoroutines()
-			os.Exit(1)
-		}
-		seen = s.ticks.Load()
 	}
 }
 

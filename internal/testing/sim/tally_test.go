@@ -12,7 +12,7 @@ import (
 
 // A tally is what some runs have done. A run's process prints its own as JSON.
 type tally struct {
-	Runs           int
+	Runs, Void     int // those that passed, and those that a client's mutex froze
 	Simulated, CPU time.Duration
 	Faults, Steps  map[string]int
 	// Pauses has the longest wait for an acknowledgement under each promise, in runs with the default timeouts.
@@ -33,6 +33,7 @@ func sum(counts map[string]int) (total int) {
 
 func (t *tally) add(other tally) {
 	t.Runs += other.Runs
+	t.Void += other.Void
 	t.Simulated += other.Simulated
 	t.CPU += other.CPU
 	t.Acknowledged += other.Acknowledged
@@ -58,6 +59,9 @@ func (t *tally) summary() string {
 func (t *tally) String() string {
 	var b strings.Builder
 	fmt.Fprintln(&b, t.summary())
+	if t.Void > 0 {
+		fmt.Fprintf(&b, "%d more runs were given up, since franz-go was built without -tags synctests\n", t.Void)
+	}
 	fmt.Fprintf(&b, "checked %d acknowledged records, %d committed and %d aborted transactions, and %d reads\n", t.Acknowledged, t.Committed, t.Aborted, t.Read)
 	writeTable(&b, "faults", t.Faults, func(count int) any { return count })
 	writeTable(&b, "operator's steps that succeeded", t.Steps, func(count int) any { return count })
