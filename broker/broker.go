@@ -15,33 +15,34 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
-	"slices"
 	"sync"
-	"time"
+	"sync/atomic"
 
 	"github.com/kauri/kauri/internal/admin/metrics"
 	"github.com/kauri/kauri/internal/cluster/diskwatch"
 	"github.com/kauri/kauri/internal/cluster/member"
 	"github.com/kauri/kauri/internal/cluster/network"
-	"github.com/kauri/kauri/internal/replica/datadir"
 	"github.com/kauri/kauri/internal/security/auth"
-	"github.com/kauri/kauri/internal/settings"
 	"github.com/kauri/kauri/internal/store/manifest"
-	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/vfs"
 )
 
 // A Broker is one node. Alone, it is a cluster of one.
 type Broker struct {
+	config   *Config
+	settings *member.Settings
 	dataDir  string
-	address  string
-	member   *member.Member
 	security *security
+	clients  clientPorts
+	disk     *diskwatch.Watch
 	monitor  metrics.Monitor
 
-	undo     []func() error // what Close does, last first
+	run          *run // only [Broker.keepRunning] uses it while that runs
+	latestMember atomic.Pointer[member.Member]
+	failed       chan struct{}
+
+	undo     closers
 	closed   sync.Once
 	closeErr error
 }
@@ -55,100 +56,63 @@ func StartContext(ctx context.Context, config Config) (*Broker, error) {
 	config.FS = cmp.Or(config.FS, vfs.OS())
 	config.Network = cmp.Or(config.Network, Network(network.OS()))
 	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
-	b := new(Broker)
-	if err := b.start(ctx, &config); err != nil {
+	b := &Broker{config: &config, failed: make(chan struct{})}
+	if err := b.start(ctx); err != nil {
 		_ = b.Close() // err says more
 		return nil, err
 	}
 	return b, nil
 }
 
-func (b *Broker) onClose(step func() error) { b.undo = append(b.undo, step) }
-
-// start brings the parts up in order. Whatever can refuse a start comes as early as it can,
-// and clients are served only once nothing can fail any more.
-func (b *Broker) start(ctx context.Context, config *Config) error {
-	s, err := config.resolve()
-	if err != nil {
+// start sets up the parts that outlast a run, and then the first run.
+func (b *Broker) start(ctx context.Context) (err error) {
+	config := b.config
+	if b.settings, err = config.resolve(); err != nil {
 		return err
 	}
-	b.dataDir = s.DataDir
-	if b.security, err = loadSecurity(&s.Security, func() auth.Users { return b.member.Latest().Users }, config.Logger); err != nil {
+	s := b.settings
+	b.dataDir, b.clients = s.DataDir, newClientPorts(config.Network, s.Listeners)
+	if b.security, err = loadSecurity(&s.Security, func() auth.Users { return b.latestMember.Load().Latest().Users }, config.Logger); err != nil {
 		return err
 	}
-	data, err := b.openDataDir(config, s)
-	if err != nil {
+	b.run = &run{Broker: b}
+	closeRun := func() error { return b.run.undo.close() }
+	b.undo.add(closeRun)
+	if err := b.run.openDataDir(); err != nil {
 		return err
 	}
-	disk := diskwatch.Start(diskwatch.Config{
+	b.disk = diskwatch.Start(diskwatch.Config{
 		Dir: manifest.Dir{FS: config.FS, Path: s.DataDir}, Logger: config.Logger, StallTime: s.DiskStallTime, Headroom: s.DiskHeadroom,
 	})
-	b.onClose(func() error { disk.Close(); return nil })
+	b.undo.add(func() error { b.disk.Close(); return nil })
 	if s.MetricsAddress != "" {
 		b.monitor.Keys = b.security.watchedKeys
-		if err := b.monitor.Listen(ctx, config.Network, &s.Broker, disk, config.Logger); err != nil {
+		if err := b.monitor.Listen(ctx, config.Network, &s.Broker, b.disk, config.Logger); err != nil {
 			return err
 		}
-		b.onClose(b.monitor.Close)
-		data.ObserveSyncs(b.monitor.OnSync)
+		b.undo.add(b.monitor.Close)
 	}
-	listeners, endpoints, err := b.listen(ctx, config.Network, &s.Broker)
-	if err != nil {
+	b.undo.add(closeRun) // before the monitor, which answers while the run closes
+	if err := b.run.serve(ctx, firstTasks{b.security.initialUser, config.Topics}); err != nil {
 		return err
-	}
-	b.address = listeners[0].Addr().String()
-	b.member, err = member.Join(ctx, member.Config{
-		Settings: s, Data: data, Disk: disk, Logger: config.Logger, Network: config.Network, Trust: b.security.nodeTrust,
-		Endpoints: endpoints, ClientAddress: b.address, InitialUser: b.security.initialUser,
-	})
-	if err != nil {
-		return err
-	}
-	b.onClose(b.member.Close)
-	if b.member.HasPeers() {
-		disk.ProbeWhileIdle()
 	}
 
-	node := b.host(b.member)
-	b.servePeers(node)
-	if err := b.member.BeginServing(ctx); err != nil {
-		return err
-	}
-	node.Replicas.Tend(node.HasPeers())
-	for _, topic := range config.Topics {
-		if err := node.EnsureTopic(ctx, topic.Name, topic.Partitions, topic.Settings); err != nil {
-			return fmt.Errorf("cannot create topic %q: %w", topic.Name, err)
-		}
-	}
-	if err := b.member.FinishStart(ctx); err != nil {
-		return err
-	}
-	b.member.Every(s.ProducerExpiryCheck, func(now time.Time) { node.Replicas.ExpireProducers(now, s.Expiry(node.Latest()).Producers) })
-	b.serveClients(node, listeners)
+	running, stop := context.WithCancel(context.Background())
+	ended := make(chan error, 1)
+	go func() { ended <- b.keepRunning(running) }()
+	b.undo.add(func() error { stop(); return <-ended })
 	return nil
 }
 
-func (b *Broker) openDataDir(config *Config, s *member.Settings) (*datadir.Dir, error) {
-	if err := datadir.MakePrivate(config.FS, s.DataDir, s.Enforcement() != settings.Enforcement{}, config.Logger); err != nil {
-		return nil, err
-	}
-	data, err := datadir.Open(s.DataDir, s.ID, partition.SetOptions{FS: config.FS, Logger: config.Logger, JournalBytes: s.JournalBytes})
-	if err != nil {
-		return nil, err
-	}
-	b.onClose(data.Close)
-	return data, s.CheckEnforcement(data.Node().Enforced, "the data in "+s.DataDir+" is secured")
-}
-
 // Addr returns the HOST:PORT of the first listener.
-func (b *Broker) Addr() string { return b.address }
+func (b *Broker) Addr() string { return b.clients.first }
 
 // Dir returns the data directory, as an absolute path.
 func (b *Broker) Dir() string { return b.dataDir }
 
-// Failed is closed if the broker can no longer follow the cluster's metadata.
-// [Broker.Close] then returns the cause.
-func (b *Broker) Failed() <-chan struct{} { return b.member.Quorum.Halted().Done() }
+// Failed is closed if the broker can no longer follow the cluster's metadata, and needs an
+// operator. [Broker.Close] then returns the cause. A broker outlasts a sick disk by itself.
+func (b *Broker) Failed() <-chan struct{} { return b.failed }
 
 // ReloadTLS reads every listener's TLS files again now, and returns what is wrong with
 // them. Where they are not sound, the old ones stay in use. A broker also notices
@@ -164,13 +128,6 @@ func (b *Broker) ReloadTLS() (err error) {
 // that have begun, and makes every record durable. It
 // returns once the broker's goroutines have ended and its files are closed.
 func (b *Broker) Close() error {
-	b.closed.Do(func() {
-		if b.member != nil {
-			b.closeErr = context.Cause(b.member.Quorum.Halted())
-		}
-		for _, step := range slices.Backward(b.undo) {
-			b.closeErr = errors.Join(b.closeErr, step())
-		}
-	})
+	b.closed.Do(func() { b.closeErr = b.undo.close() })
 	return b.closeErr
 }

@@ -104,7 +104,9 @@ func TestAFullDiskStopsOnlyProducers(t *testing.T) {
 	r.disk.SetCapacity(r.disk.Used())
 	r.create("made-while-full", 1)
 	wantCode(t, "a first batch", r.tryProduce("hog", 0, sequenced(2, 0, 0, strings.Repeat("x", 99<<10))).ErrorCode, kerr.KafkaStorageError)
-	wantCode(t, "the one behind it", r.tryProduce("hog", 0, sequenced(2, 0, 1, "x")).ErrorCode, kerr.OutOfOrderSequenceNumber)
+	r.disk.SetCapacity(0)
+	wantCode(t, "the one behind it, which finds room", r.tryProduce("hog", 0, sequenced(2, 0, 1, "x")).ErrorCode, kerr.OutOfOrderSequenceNumber)
+	r.disk.SetCapacity(r.disk.Used())
 	same(t, "deleting records", r.deleteBefore("t", 1).LowWatermark, 1)
 	wantCode(t, "deleting a topic", r.deleteTopic("hog"), nil)
 	r.disk.SetCapacity(0)
@@ -216,16 +218,6 @@ func TestWhatStopsAStart(t *testing.T) {
 	}
 }
 
-func TestBrokenMetadataStorageEndsTheBroker(t *testing.T) {
-	r := startRig(t)
-	failOn(r.disk, vfs.OpSync, ".log", syscall.EIO)
-	if r.tryCreate("t", 1).ErrorCode == 0 {
-		t.Error("the topic was acknowledged")
-	}
-	<-r.broker.Failed()
-	wantError(t, r.broker.Close(), syscall.EIO)
-}
-
 func TestALostPartitionOfOffsetsHidesOnlyItsOwnGroups(t *testing.T) {
 	r := startRigWithTopic(t, "offsets.topic.num.partitions=2")
 	r.findCoordinators()
@@ -274,7 +266,7 @@ func TestAnIOErrorInTheMetadataFailsTheStartAndNotTheProgram(t *testing.T) {
 	}
 }
 
-func TestANodeThatCannotStoreATermFailsAndElectsNobody(t *testing.T) {
+func TestANodeThatCannotStoreATermElectsNobody(t *testing.T) {
 	f := startFleet(t)
 	leader := int32(-1)
 	eventually(t, "there is a controller", func() bool {
@@ -284,18 +276,13 @@ func TestANodeThatCannotStoreATermFailsAndElectsNobody(t *testing.T) {
 	broken, sound := leader%3+1, (leader+1)%3+1
 	failOn(f.disk(broken), vfs.OpWrite, "/kauri.stable", syscall.EIO)
 	f.isolate(leader)
-	select {
-	case <-f.brokers[broken-1].Failed():
-	case <-patient(t).Done():
-		t.Fatal("the broker has not failed")
-	}
+	eventually(t, "the storage has failed", func() bool { return strings.Contains(f.log.String(), "the metadata's storage has failed") })
 	if elected := quorumOf(f.at(sound)).LeaderID; elected == sound || elected == broken {
 		t.Errorf("node %d was elected with a vote that is not stored", elected)
 	}
 	f.network.Mend()
-	wantError(t, f.brokers[broken-1].Close(), syscall.EIO)
 	f.disk(broken).Intercept(nil)
-	f.start(broken)
+	eventually(t, "it is back", func() bool { return strings.Contains(f.log.String(), "the broker has started again") })
 }
 
 // copyOnWriteFS is like btrfs, where a write over old bytes needs a free block for the new ones.

@@ -18,14 +18,14 @@ import (
 )
 
 // host makes a member's replicas and coordinators, and has them follow the metadata.
-func (b *Broker) host(m *member.Member) *api.Node {
+func (r *run) host(m *member.Member) *api.Node {
 	node, s := api.New(m), m.Settings
 	node.Replicas = replica.NewManager(replica.Config{
-		Data: m.Data, Logger: m.Logger, Self: m.Self, Broker: &s.Broker,
+		Data: m.Data, Disk: m.Disk, Logger: m.Logger, Self: m.Self, Broker: &s.Broker,
 		TopicSettings: s.Topic, Dial: m.Peers.Dial, MayDelete: m.MayDelete,
 		Cluster: m, SkipProducerIDs: func(ctx context.Context) error { return node.ProducerIDs.Skip(ctx) },
 	})
-	b.onClose(node.Replicas.Close)
+	r.undo.add(node.Replicas.Close)
 	node.ProducerIDs = producerids.New(m, node.Replicas.HighestProducerID)
 
 	node.Groups = coordinator.New(m.Logger.With("topic", records.OffsetsTopic), func(lease coordinator.Lease) *group.Machine {
@@ -44,7 +44,7 @@ func (b *Broker) host(m *member.Member) *api.Node {
 		})
 	})
 	node.Markers = &markers.Writer{Member: m, Replicas: node.Replicas, Groups: node.Groups, Transactions: node.Transactions}
-	b.onClose(func() error {
+	r.undo.add(func() error {
 		m.Stop()
 		node.Transactions.Close()
 		node.Groups.Close()

@@ -24,7 +24,10 @@ const (
 // Set durably stores value under key. Keys and values may take a little under
 // 32 KiB in all; more is [partition.ErrTooLarge]. After a failed write, every
 // Set fails until the store is opened again.
-func (s *Store) Set(key, value []byte) error { return s.stable.set(string(key), string(value)) }
+func (s *Store) Set(key, value []byte) error { return s.SetAll(map[string][]byte{string(key): value}) }
+
+// SetAll is [Store.Set] for several keys at the price of one. A power cut keeps all or none.
+func (s *Store) SetAll(values map[string][]byte) error { return s.stable.set(values) }
 
 // Get returns the value under key, which is empty if none was set.
 func (s *Store) Get(key []byte) ([]byte, error) { return []byte(s.stable.get(string(key))), nil }
@@ -89,14 +92,16 @@ func (s *stable) get(key string) string {
 	return s.values[key]
 }
 
-func (s *stable) set(key, value string) error {
+func (s *stable) set(changes map[string][]byte) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if old, ok := s.values[key]; s.err != nil || ok && old == value {
+	values := maps.Clone(s.values)
+	for key, value := range changes {
+		values[key] = string(value)
+	}
+	if s.err != nil || maps.Equal(values, s.values) {
 		return s.err
 	}
-	values := maps.Clone(s.values)
-	values[key] = value
 	slot := encodeSlot(values)
 	if len(slot) > slotBytes {
 		return fmt.Errorf("%w: the stable store would need %d bytes, and has %d", partition.ErrTooLarge, len(slot), slotBytes)

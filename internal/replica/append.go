@@ -58,6 +58,9 @@ func (r *Replica) Append(a Append) (p Pending, err error) {
 	topic := r.settings
 	err = cmp.Or(r.manager.turnedAway.check(r, &a), r.admit(&a))
 	r.mu.Unlock()
+	if err == nil && !a.Own {
+		err = r.checkRoom(a.AllReplicas)
+	}
 	now := time.Now()
 	switch {
 	case err != nil:
@@ -99,7 +102,7 @@ func (w *writer) drain() {
 
 // admit checks the role and the size of the ISR. It needs mu.
 func (r *Replica) admit(a *Append) error {
-	if err := r.checkLeader(a.LeaderEpoch); err != nil {
+	if err := cmp.Or(r.checkLeader(a.LeaderEpoch), r.unwritable); err != nil {
 		return err
 	}
 	if a.AllReplicas && r.isr.UnderMinISR() {

@@ -135,6 +135,11 @@ func (n *node) self() metadata.Incarnation {
 	return metadata.Incarnation{ID: n.id, Epoch: n.image.Brokers[n.id].Epoch}
 }
 
+type soundDisk struct{}
+
+func (soundDisk) CheckRoom() error                { return nil }
+func (soundDisk) AwaitSound(context.Context) bool { return true }
+
 func (n *node) start() {
 	var err error
 	n.data, err = datadir.Open("/data", n.id, partition.SetOptions{FS: n.disk})
@@ -148,7 +153,7 @@ func (n *node) start() {
 		node.Unsynced, node.Epoch = false, n.self().Epoch
 	}))
 	n.manager = NewManager(Config{
-		Data: n.data, Logger: slog.New(slog.DiscardHandler), Self: n.self(), Broker: &n.broker,
+		Data: n.data, Disk: soundDisk{}, Logger: slog.New(slog.DiscardHandler), Self: n.self(), Broker: &n.broker,
 		MayDelete: func() bool { return true },
 		TopicSettings: func(_ *metadata.Image, t *metadata.Topic) (settings.Topic, error) {
 			return settings.ResolveTopic(t.Settings, nil)

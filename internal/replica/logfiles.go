@@ -334,6 +334,14 @@ func (f *logFiles) onError(log *partition.Log, err error, concerns func(current 
 		r.manager.warnSeldom(r.logger(), "a partition's files could not be used", err)
 		return
 	}
+	if corrupt || errors.Is(err, errUnreadable) || !f.keepForReads(err, concerns) {
+		f.abandonIf(err, concerns)
+	}
+}
+
+// abandonIf is abandon for the current log, if a failure concerns that. No lock may be held.
+func (f *logFiles) abandonIf(err error, concerns func(current *openLog) bool) {
+	r := f.r
 	f.lock.Lock()
 	defer f.lock.Unlock()
 	r.mu.Lock()
@@ -361,7 +369,7 @@ func (f *logFiles) abandon(log *openLog, cause error) {
 // goOffline needs the files' lock and mu.
 func (f *logFiles) goOffline(cause error) {
 	r, h := f.r, &f.r.healer
-	r.log, r.knownEmpty = nil, false
+	r.log, r.knownEmpty, r.unwritable = nil, false, nil
 	if r.retired {
 		return
 	}

@@ -30,6 +30,7 @@ const concurrentSyncs = 512
 // Config is what a Manager needs.
 type Config struct {
 	Data   *datadir.Dir
+	Disk   Disk
 	Logger *slog.Logger
 	Self   metadata.Incarnation
 	Broker *settings.Broker
@@ -68,6 +69,7 @@ type Manager struct {
 	watermarks        atomic.Pointer[map[string]int64] // as last saved
 	watermarksMoved   atomic.Bool                      // since then
 	turnedAway        turnedAway
+	full              atomic.Pointer[[]int32] // see [Manager.SetFullBrokers]
 	highestProducerID atomic.Int64
 
 	running    context.Context // ends at Close

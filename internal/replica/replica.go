@@ -84,6 +84,7 @@ type Replica struct {
 	// only a write has to open it. That spares the internal topics' unused partitions their files.
 	knownEmpty bool
 	fault      error
+	unwritable error // set while a log that takes no writes stays open for reads; see sickdisk.go
 	retired    bool
 	// term rises whenever an offset that was given out may be given out again: when the
 	// leader changes, the log is truncated, or the replica goes offline.
@@ -133,7 +134,7 @@ func (r *Replica) assign(role metadata.Partition, topic *settings.Topic, adoptio
 	r.isr.SetRole(role, topic.MinInSync, time.Now())
 	r.follower.wentBack = r.follower.wentBack && !r.isr.InSync()
 	r.healer.mayLackRecords = r.healer.mayLackRecords && r.healer.couldDisplaceAnother()
-	if r.isr.MinISRIsStale() || r.epochIsBehindLog() || (r.fault != nil) != r.isr.ReportedOffline() {
+	if r.isr.MinISRIsStale() || r.epochIsBehindLog() || r.mindsFullBrokers() || (r.fault != nil) != r.isr.ReportedOffline() {
 		r.manager.attention.add(r)
 	}
 	r.flusher.startTimer()

@@ -93,6 +93,8 @@ func (p *Pending) outcome() (over, durable bool, err error) {
 		return true, durable, errNotLeader
 	case durable && (!p.allReplicas || r.isr.HighWatermark > p.last):
 		return true, durable, nil
+	case r.unwritable != nil:
+		return true, durable, r.unwritable
 	case durable && r.isr.UnderMinISR():
 		return true, durable, kerrors.Refuse(kerr.NotEnoughReplicasAfterAppend, "the batch is in the log, but too few replicas are now in sync")
 	}

@@ -69,6 +69,8 @@ type Replicas interface {
 	// Requests returns what the replicas want of the controller, such as ISR changes.
 	// With all it looks at every replica, and not only at those that have signalled.
 	Requests(image *metadata.Image, now time.Time, all bool) []metadata.Command
+	// SetFullBrokers says which brokers, this one included, have no room for records.
+	SetFullBrokers(ids []int32)
 	// Attention signals that there may be requests.
 	Attention() <-chan struct{}
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kauri/kauri/internal/cluster/diskwatch"
 	"github.com/kauri/kauri/internal/cluster/metadata"
 )
 
@@ -25,6 +26,8 @@ func (m *Member) BeginServing(ctx context.Context) error {
 	if m.HasPeers() {
 		m.Every(m.Settings.Cluster.Heartbeat, func(time.Time) { m.Quorum.Heartbeat(m.running, m.Self) })
 		m.Every(min(m.Settings.Cluster.Session/4, m.Settings.Cluster.LeaderCheck), (&chores{Member: m, balanced: time.Now()}).run)
+		m.Every(m.Settings.Cluster.Session/10, m.standing.heedFullDisks)
+		m.Every(m.Settings.Cluster.Session/4, m.standing.stepDownIfFull)
 	}
 	if err := Insist(ctx, func() error { return m.standing.report(ctx, true) }); err != nil {
 		return err
@@ -34,6 +37,25 @@ func (m *Member) BeginServing(ctx context.Context) error {
 	}
 	m.background.Go(m.standing.keepReporting)
 	return nil
+}
+
+// heedFullDisks lets the leaders here move their partitions off the brokers whose disks are full.
+func (s *standing) heedFullDisks(time.Time) {
+	var full []int32
+	for id, ailment := range s.Quorum.Ailing() {
+		if ailment.Condition == diskwatch.Full {
+			full = append(full, id)
+		}
+	}
+	slices.Sort(full)
+	s.replicas.SetFullBrokers(full)
+}
+
+// stepDownIfFull gives the controller's role to a voter with room, before this one can store no command.
+func (s *standing) stepDownIfFull(time.Time) {
+	if s.Disk.Status().Condition == diskwatch.Full {
+		s.Quorum.StepDown(diskwatch.Well)
+	}
 }
 
 func (s *standing) noteImage() {
@@ -98,7 +120,7 @@ func (s *standing) report(ctx context.Context, all bool) error {
 // does. If the controller cannot be reached, it fences the broker once the heartbeats stop.
 func (m *Member) HandOver() {
 	image := m.Latest()
-	if !slices.ContainsFunc(image.Nodes(), func(id int32) bool { return id != m.Self.ID && image.Serves(id) }) {
+	if m.Quorum.Withdrawn() || !slices.ContainsFunc(image.Nodes(), func(id int32) bool { return id != m.Self.ID && image.Serves(id) }) {
 		return
 	}
 	select {
@@ -108,7 +130,7 @@ func (m *Member) HandOver() {
 		return // the broker is asking to be unfenced, so it leads nothing
 	}
 	m.standing.leaving = true
-	m.Quorum.StepDown()
+	m.Quorum.StepDown(diskwatch.Full)
 	ctx, cancel := context.WithTimeout(m.running, m.Settings.Cluster.Session)
 	defer cancel()
 	if Insist(ctx, func() error { _, err := m.Quorum.Propose(ctx, metadata.Fence{Incarnation: m.Self}); return err }) == nil {

@@ -41,6 +41,9 @@ func (m *Memory) Listen(_ context.Context, _, address string) (net.Listener, err
 	return m.listeners[at], nil
 }
 
+// errRefused is as the real network's, since clients try again only after a [net.OpError].
+var errRefused = &net.OpError{Op: "dial", Net: "tcp", Err: syscall.ECONNREFUSED}
+
 // DialContext returns once the listener has accepted the connection.
 func (m *Memory) DialContext(ctx context.Context, _, address string) (net.Conn, error) {
 	at, err := netip.ParseAddrPort(address)
@@ -51,14 +54,14 @@ func (m *Memory) DialContext(ctx context.Context, _, address string) (net.Conn, 
 	l := m.listeners[at]
 	m.mu.Unlock()
 	if !l.isOpen() {
-		return nil, syscall.ECONNREFUSED
+		return nil, errRefused
 	}
 	near, far := net.Pipe()
 	select {
 	case l.incoming <- conn{far, l}:
 		return conn{near, l}, nil
 	case <-l.open.Done():
-		return nil, syscall.ECONNREFUSED
+		return nil, errRefused
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}

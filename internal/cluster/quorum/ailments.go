@@ -30,6 +30,12 @@ type Bulletin struct {
 	Unfit bool `json:",omitempty"`
 }
 
+// A SignedBulletin says whose it is.
+type SignedBulletin struct {
+	Bulletin
+	From Member
+}
+
 // bulletins has the latest bulletin of each node, this one included. A bulletin lapses after a session,
 // since a node that has recovered or died sends no more.
 type bulletins struct {

@@ -1,6 +1,7 @@
 package quorum
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +17,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/kauri/kauri/internal/cluster/diskwatch"
 	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/cluster/peer"
 	"github.com/kauri/kauri/internal/kafka/kerrors"
@@ -43,6 +45,7 @@ type consensus struct {
 	// caughtUpIn is the last term in which this node, as the leader, has applied all that was committed before.
 	caughtUpIn atomic.Uint64
 
+	timeouts  timeouts
 	bulletins bulletins
 	withdrawn atomic.Bool // see withdrawal.go
 }
@@ -58,9 +61,9 @@ func newConsensus(config Config) *consensus {
 func (c *consensus) start(onRefusal func(directory metadata.ID)) (err error) {
 	settings := raft.DefaultConfig()
 	settings.LocalID = c.self.raftID()
-	election := max(c.config.Session/4, 50*time.Millisecond)
+	timeout := c.heartbeatTimeout()
 	// The lease is a nanosecond shorter, to leave electIfOnlyVoter room to lower the heartbeat timeout.
-	settings.HeartbeatTimeout, settings.ElectionTimeout, settings.LeaderLeaseTimeout = election, election, election-1
+	settings.HeartbeatTimeout, settings.ElectionTimeout, settings.LeaderLeaseTimeout = timeout, timeout, timeout-1
 	settings.ShutdownOnRemove = false              // a leader that loses its vote goes on as a follower
 	settings.CommitTimeout = 20 * time.Millisecond // how soon followers learn of a commit
 	settings.SnapshotThreshold, settings.TrailingLogs, settings.SnapshotInterval = 1024, 1024, 30*time.Second
@@ -69,13 +72,14 @@ func (c *consensus) start(onRefusal func(directory metadata.ID)) (err error) {
 	settings.Logger = logger
 
 	listener := c.config.Port.Listener(peer.Raft, string(c.self.raftAddress()))
-	c.stream = &stream{Listener: listener, port: c.config.Port, elsewhere: c.config.Others()}
+	c.stream = &stream{Listener: listener, port: c.config.Port, elsewhere: c.config.Others(), log: c.log, timeouts: &c.timeouts}
 	c.stream.open, c.stream.close = context.WithCancel(c.log.healthy) // as failstop.go requires
+	c.stream.resume()
 	network := raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 		Stream: c.stream, Logger: logger, MaxPool: 2, Timeout: c.config.Session,
 		MaxRPCsInFlight: 1, // metadata is small, and raft's pipeline can hang at shutdown
 	})
-	c.raft, err = raft.NewRaft(settings, c.machine, c.log, c.log, c.snapshots, transport{network, c, onRefusal})
+	c.raft, err = raft.NewRaft(settings, c.machine, c.log, c.log, snapshotsAfterBallot{c.snapshots, c.log}, transport{network, c, onRefusal})
 	if err != nil {
 		return errors.Join(err, network.Close())
 	}
@@ -178,12 +182,13 @@ func (c *consensus) barrier() error {
 // Watch returns the latest image, and a channel that closes when there is a later one.
 func (c *consensus) Watch() (*metadata.Image, <-chan struct{}) { return c.machine.watch() }
 
-// Leads reports whether this node is the controller now.
-func (c *consensus) Leads() bool { return c.raft.State() == raft.Leader }
+// Leads reports whether this node is the controller now. Raft itself does not step
+// down while it waits for the disk, so a node that has withdrawn may still be its leader.
+func (c *consensus) Leads() bool { return c.raft.State() == raft.Leader && !c.Withdrawn() }
 
 // Leader returns the controller's node id, or [metadata.NoLeader], and raft's term.
 func (c *consensus) Leader() (id int32, term uint64) {
-	if _, leader := c.raft.LeaderWithID(); leader != "" {
+	if _, leader := c.raft.LeaderWithID(); leader != "" && !c.Withdrawn() {
 		return memberOf(raft.Server{ID: leader}).ID, c.raft.CurrentTerm()
 	}
 	return metadata.NoLeader, c.raft.CurrentTerm()
@@ -212,26 +217,15 @@ func (c *consensus) isOnlyVoter() bool {
 	return len(voters) == 1 && voters[0].raftID() == c.self.raftID()
 }
 
-// electIfOnlyVoter spares a lone voter the election timeout. Raft has no call that starts
-// an election, but a follower checks for a silent leader whenever its heartbeat timeout is
-// lowered. So this lowers the timeout by a nanosecond, and puts it back.
-func (c *consensus) electIfOnlyVoter() {
-	if c.raft.State() != raft.Follower || !c.isOnlyVoter() {
-		return
-	}
-	settings := c.raft.ReloadableConfig()
-	for _, timeout := range []time.Duration{settings.ElectionTimeout - 1, settings.ElectionTimeout} {
-		settings.HeartbeatTimeout = timeout
-		_ = c.raft.ReloadConfig(settings) // both are valid
-	}
-}
-
-// StepDown hands raft's leadership to a voter that is not fenced, if this node has it.
-func (c *consensus) StepDown() {
-	image := c.Image()
-	for _, m := range c.Members() {
+// StepDown hands raft's leadership, if this node has it, to a voter that is not fenced and whose
+// disk is in no worse a condition than worst.
+func (c *consensus) StepDown(worst diskwatch.Condition) {
+	image, ailing, members := c.Image(), c.Ailing(), c.Members()
+	slices.SortStableFunc(members, func(a, b Member) int { return cmp.Compare(ailing[a.ID].Condition, ailing[b.ID].Condition) })
+	for _, m := range members {
+		suits := m.Votes && m.ID != c.self.ID && image.Serves(m.ID) && ailing[m.ID].Condition <= worst
 		transfer := func() raft.Future { return c.raft.LeadershipTransferToServer(m.raftID(), m.raftAddress()) }
-		if c.Leads() && m.Votes && m.ID != c.self.ID && image.Serves(m.ID) && c.call(transfer) == nil {
+		if c.Leads() && suits && c.call(transfer) == nil {
 			return
 		}
 	}

@@ -30,7 +30,7 @@ import (
 const controlMethod = "Control.Ask"
 
 // A Request is what one node asks of another. At most one field is set, besides
-// Supports, and only the controller acts on it. Any node answers a request with none.
+// Supports, and only the controller acts on it. Any node answers a request with none, or with a Bulletin.
 type Request struct {
 	// Supports is the sender's highest version of the metadata.
 	Supports int `json:",omitempty"`
@@ -38,6 +38,7 @@ type Request struct {
 	Command   []byte                `json:",omitempty"`
 	Heartbeat *metadata.Incarnation `json:",omitempty"`
 	Join      *Application          `json:",omitempty"`
+	Bulletin  *SignedBulletin       `json:",omitempty"`
 	// Latest asks for the index of the controller's image, and Progress for the end of every member's log.
 	Latest   bool `json:",omitempty"`
 	Progress bool `json:",omitempty"`
@@ -53,6 +54,9 @@ type Answer struct {
 	Leader    raft.ServerAddress `json:",omitempty"`
 
 	Progress map[metadata.ID]uint64 `json:",omitempty"` // by directory id
+	// Bulletin and Fenced answer a bulletin. Fenced says that its sender is fenced in this node's image.
+	Bulletin Bulletin `json:",omitzero"`
+	Fenced   bool     `json:",omitempty"`
 
 	Self     Member
 	Cluster  metadata.ID
@@ -95,6 +99,10 @@ func (s *controlServer) answer(request Request) (a Answer) {
 	a.Supports, a.Start = metadata.LatestVersion, s.config.Start
 	a.Cluster, a.HasState = s.Image().ClusterID, s.config.Rejoins
 	a.Former = s.Image().FormerClusters
+	if told := request.Bulletin; told != nil {
+		s.bulletins.note(told.From.Directory, told.Bulletin)
+		a.Bulletin, a.Fenced = s.bulletin(), s.started.Load() && !s.Image().Serves(told.From.ID)
+	}
 	if !s.started.Load() {
 		a.NotLeader = true
 		return a

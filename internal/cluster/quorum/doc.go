@@ -16,6 +16,8 @@
 //   - controlClient and controlServer are the two ends of requests between nodes.
 //   - sessions, on the controller, fences the brokers whose heartbeats have stopped.
 //   - membership, on the controller, keeps raft's configuration in line with the metadata.
+//   - bulletins are what the nodes tell each other of their disks. Raft's timeouts follow
+//     them, and withdrawal takes a node with a sick disk out of the cluster.
 //
 // These things always hold:
 //

@@ -4,9 +4,9 @@ package quorum
 // may be embedded in a program that has other work, or be one of several in a test.
 //
 // Raft panics, on goroutines of its own, if it cannot store its term or read a committed
-// entry. So those two calls hide their failure from raft: SetUint64 reports success, and
-// GetLog gives an entry that does nothing. That is safe because each first marks the log as
-// failed, and from then on:
+// entry. So those two calls hide their failure from raft: the term is stored later, as ballot.go
+// describes, and GetLog gives an entry that does nothing. That is safe because either failure first
+// marks the log as failed, and from then on:
 //
 //  1. No byte leaves raft's connections, since the stream ends with failStopLog.healthy. So
 //     no other node hears of a term that was not stored, or gets an entry that was made up.
@@ -33,6 +33,9 @@ import (
 	"github.com/kauri/kauri/vfs"
 )
 
+// ErrStorage is the cause of a halt that opening the node again may mend.
+var ErrStorage = errors.New("the metadata's storage has failed")
+
 // termKey is where raft keeps its current term.
 const termKey = "CurrentTerm"
 
@@ -41,6 +44,7 @@ type failStopLog struct {
 	*raftlog.Store
 	running context.Context // ends when the node begins to close
 	halt    func(error)
+	ballot  ballot
 
 	healthy   context.Context // ends with the first failure as its cause
 	endHealth context.CancelCauseFunc
@@ -55,7 +59,7 @@ type failStopLog struct {
 func (l *failStopLog) failure() error { return context.Cause(l.healthy) }
 
 func (l *failStopLog) fail(cause error) {
-	l.endHealth(fmt.Errorf("the metadata's storage has failed: %w", cause))
+	l.endHealth(fmt.Errorf("%w: %w", ErrStorage, cause))
 	l.halt(l.failure())
 }
 
@@ -73,25 +77,19 @@ func (l *failStopLog) change(mayBeRefused bool, write func() error) error {
 	return err
 }
 
-func (l *failStopLog) Set(key, value []byte) error {
-	return l.change(false, func() error { return l.Store.Set(key, value) })
-}
-
-func (l *failStopLog) SetUint64(key []byte, value uint64) error {
-	err := l.change(false, func() error { return l.Store.SetUint64(key, value) })
-	if string(key) == termKey {
-		return nil // raft would panic
-	}
-	return err
-}
-
 func (l *failStopLog) StoreLog(entry *raft.Log) error { return l.StoreLogs([]*raft.Log{entry}) }
 
 func (l *failStopLog) StoreLogs(entries []*raft.Log) error {
+	if err := l.storeBallot(); err != nil {
+		return err
+	}
 	return l.change(!l.cutTail.Swap(false), func() error { return l.Store.StoreLogs(entries) })
 }
 
 func (l *failStopLog) DeleteRange(low, high uint64) error {
+	if err := l.storeBallot(); err != nil {
+		return err
+	}
 	last, _ := l.LastIndex() // it cannot fail
 	if high >= last {
 		l.cutTail.Store(true)

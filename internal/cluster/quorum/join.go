@@ -82,12 +82,12 @@ func (n *Node) findFounders(ctx context.Context) ([]Member, error) {
 	warn := n.config.waitWarning("waiting for every controller, to start the cluster")
 	if len(founders) == 1 && n.self.Address != "" {
 		// A lone founder has nobody to ask. But if a cluster grew from this node before it
-		// lost its disk, that cluster keeps dialling this address for the old directory.
+		// lost its disk, that cluster knocks at this address in each of its rounds.
 		select {
 		case caller := <-n.config.Port.Strays():
 			return nil, fmt.Errorf("node %d expects another data directory at %s, so a cluster exists. "+
 				"Restore that directory, or list all the voters in --controllers", caller, n.self.Address)
-		case <-time.After(n.config.Session):
+		case <-time.After(n.config.Session / 4):
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
@@ -164,6 +164,10 @@ func (n *Node) contacts() []peer.Target {
 	if leader, _ := n.raft.LeaderWithID(); leader != "" {
 		return append([]peer.Target{targetAt(leader)}, targets...)
 	}
+	return append(targets, n.memberTargets()...)
+}
+
+func (n *Node) memberTargets() (targets []peer.Target) {
 	for _, m := range n.Members() {
 		targets = append(targets, m.target())
 	}

@@ -57,9 +57,10 @@ type Config struct {
 // A Node is one member of the quorum, with its copy of the metadata. It is safe for concurrent use.
 type Node struct {
 	*consensus
-	client    *controlClient
-	server    *controlServer
-	confirmed atomic.Pointer[confirmation] // the latest
+	client     *controlClient
+	server     *controlServer
+	withdrawal withdrawal
+	confirmed  atomic.Pointer[confirmation] // the latest
 
 	stop       context.CancelFunc // ends running
 	background sync.WaitGroup
@@ -82,6 +83,7 @@ func newNode(config Config) *Node {
 	n := &Node{consensus: newConsensus(config)}
 	n.running, n.stop = context.WithCancel(context.Background())
 	n.halted, n.machine.halt = context.WithCancelCause(context.Background())
+	n.withdrawal = withdrawal{consensus: n.consensus, turnsAway: make(chan bool, 1)}
 	n.server = &controlServer{consensus: n.consensus}
 	n.client = newControlClient(config, n.server.answer)
 	n.server.members = membership{n.consensus, n.client}
@@ -111,8 +113,15 @@ func (n *Node) open(ctx context.Context) error {
 		n.background.Go(func() { n.server.sessions.fenceExpired(n.consensus) })
 		n.background.Go(n.server.members.keepAligned)
 		n.background.Go(n.watchForSuccessor)
+		n.background.Go(n.makeRounds)
 	}
-	return n.join(ctx)
+	if err := n.join(ctx); err != nil {
+		return err
+	}
+	if n.self.Address != "" {
+		n.background.Go(n.stayMember)
+	}
+	return nil
 }
 
 // Halted ends, with the cause, once the node can no longer follow the metadata.
@@ -160,7 +169,7 @@ func (n *Node) awaitIndex(ctx context.Context, index uint64) error {
 func (n *Node) Heartbeat(ctx context.Context, who metadata.Incarnation) {
 	ctx, cancel := context.WithTimeout(ctx, n.config.Session/2)
 	defer cancel()
-	if n.Leads() || time.Since(n.raft.LastContact()) < n.config.Session {
+	if n.Leads() || time.Since(n.raft.LastContact()) < n.config.Session && !n.Withdrawn() {
 		_, _ = n.askIndex(ctx, Request{Heartbeat: &who}) // the next heartbeat may get through
 	}
 }

@@ -14,6 +14,9 @@ package quorum
 // Before any log takes more space for records, the reserve is refilled. So space that is freed
 // goes to the reserve first, and producers get only what lies beyond it.
 //
+// The reserve is the last resort, for a disk that another program has filled. Before that, the
+// [Headroom] keeps the segments of clients' topics from filling it.
+//
 // All this works below the logs, as a file system, for two reasons. A log takes a failed write
 // as final. And on a file system that copies on write, even an overwrite can find the disk full.
 
@@ -21,10 +24,13 @@ import (
 	"errors"
 	"io/fs"
 	"path/filepath"
+	"strings"
 	"sync/atomic"
 
+	"github.com/kauri/kauri/internal/kafka/records"
 	"github.com/kauri/kauri/internal/store/iolock"
 	"github.com/kauri/kauri/internal/store/manifest"
+	"github.com/kauri/kauri/segment"
 	"github.com/kauri/kauri/vfs"
 )
 
@@ -45,9 +51,18 @@ const (
 	recordsFloor  floor = reserveBytes
 )
 
-// reservedFS is a data directory's file system, with the reserve.
-type reservedFS struct {
+// A Headroom is what the reserve needs of a [diskwatch.Watch].
+type Headroom interface {
+	CheckGrowth(bytes int64) error
+	NoteRefusal()
+}
+
+// ReservedFS is a data directory's file system, with the reserve.
+type ReservedFS struct {
 	vfs.FS
+	// Headroom, if set before any segment is opened, is asked before a segment of a client's topic grows.
+	Headroom Headroom
+
 	dataDir, metadataDir string
 
 	// mu is held from a release of space until the call that needed it is over, so that
@@ -57,12 +72,12 @@ type reservedFS struct {
 }
 
 // WithReserve returns the file system through which a broker uses its data directory.
-func WithReserve(under vfs.FS, dataDir string) vfs.FS {
-	return &reservedFS{FS: under, dataDir: filepath.Clean(dataDir), metadataDir: filepath.Join(dataDir, DirName)}
+func WithReserve(under vfs.FS, dataDir string) *ReservedFS {
+	return &ReservedFS{FS: under, dataDir: filepath.Clean(dataDir), metadataDir: filepath.Join(dataDir, DirName)}
 }
 
 // floorOf returns the floor for a file, which is inPartition if it lies in a partition's directory.
-func (s *reservedFS) floorOf(path string, inPartition floor) floor {
+func (s *ReservedFS) floorOf(path string, inPartition floor) floor {
 	switch filepath.Dir(path) {
 	case s.metadataDir:
 		return metadataFloor
@@ -73,22 +88,33 @@ func (s *reservedFS) floorOf(path string, inPartition floor) floor {
 	}
 }
 
-func (s *reservedFS) Create(path string) (vfs.File, error) {
+func (s *ReservedFS) isClientsSegment(path string) bool {
+	dir := filepath.Base(filepath.Dir(path))
+	topic := dir[:max(strings.LastIndexByte(dir, '-'), 0)]
+	return filepath.Ext(path) == segment.LogExt && dir != DirName && !records.IsInternal(topic)
+}
+
+// Create implements [vfs.FS].
+func (s *ReservedFS) Create(path string) (vfs.File, error) {
 	return s.open(s.FS.Create, path, s.floorOf(path, recordsFloor))
 }
 
 // CreateMode is passed on for [vfs.CreateLike], so that a private file is never open to others.
-func (s *reservedFS) CreateMode(path string, mode fs.FileMode) (vfs.File, error) {
+func (s *ReservedFS) CreateMode(path string, mode fs.FileMode) (vfs.File, error) {
 	create := func(path string) (vfs.File, error) { return manifest.CreateMode(s.FS, path, mode) }
 	return s.open(create, path, s.floorOf(path, recordsFloor))
 }
 
-func (s *reservedFS) Edit(path string) (vfs.File, error) {
+// Edit implements [vfs.FS].
+func (s *ReservedFS) Edit(path string) (vfs.File, error) {
 	return s.open(s.FS.Edit, path, s.floorOf(path, upkeepFloor))
 }
 
-func (s *reservedFS) open(open func(string) (vfs.File, error), path string, least floor) (vfs.File, error) {
+func (s *ReservedFS) open(open func(string) (vfs.File, error), path string, least floor) (vfs.File, error) {
 	file := &reservedFile{fs: s, floor: least}
+	if s.isClientsSegment(path) {
+		file.headroom = s.Headroom
+	}
 	err := s.retry(least, 0, func() (err error) {
 		file.File, err = open(path)
 		return err
@@ -102,7 +128,7 @@ func (s *reservedFS) open(open func(string) (vfs.File, error), path string, leas
 // retry runs a call that writes so many bytes, and repeats it with more of the reserve
 // for as long as the disk is full. Syncs never come here: a repeated sync could report
 // success for bytes that the kernel has dropped.
-func (s *reservedFS) retry(least floor, bytes int64, call func() error) error {
+func (s *ReservedFS) retry(least floor, bytes int64, call func() error) error {
 	err := call()
 	if least == recordsFloor || !vfs.IsFull(err) {
 		return err
@@ -134,7 +160,7 @@ func (s *reservedFS) retry(least floor, bytes int64, call func() error) error {
 
 // refill takes back as much of the reserve as there is room for. Its failure is no
 // error, since the next call tries again.
-func (s *reservedFS) refill() {
+func (s *ReservedFS) refill() {
 	if s.whole.Load() {
 		return
 	}
@@ -167,8 +193,10 @@ func (s *reservedFS) refill() {
 // A reservedFile is a file that may draw on the reserve.
 type reservedFile struct {
 	vfs.File
-	fs    *reservedFS
-	floor floor
+	fs       *ReservedFS
+	floor    floor
+	headroom Headroom    // nil unless the file must leave it alone
+	refused  atomic.Bool // the last Reserve found no room
 	// appends is set at the first Reserve, which only a segment that takes new batches calls.
 	appends atomic.Bool
 }
@@ -183,10 +211,20 @@ func (f *reservedFile) growthFloor() floor {
 }
 
 // Reserve refills the reserve first, so that producers get only the space beyond it.
-func (f *reservedFile) Reserve(position, length int64) error {
+func (f *reservedFile) Reserve(position, length int64) (err error) {
 	f.appends.Store(true)
 	f.fs.refill()
-	return f.fs.retry(f.growthFloor(), length, func() error { return f.File.Reserve(position, length) })
+	if f.headroom != nil {
+		err = f.headroom.CheckGrowth(length)
+	}
+	if err == nil {
+		err = f.fs.retry(f.growthFloor(), length, func() error { return f.File.Reserve(position, length) })
+	}
+	// A log first asks for more than it needs, so only a second refusal in a row fails an append.
+	if full := vfs.IsFull(err); f.refused.Swap(full) && full && f.headroom != nil {
+		f.headroom.NoteRefusal()
+	}
+	return err
 }
 
 func (f *reservedFile) WriteAt(p []byte, position int64) (n int, err error) {

@@ -49,19 +49,24 @@ func (s *sessions) reset() {
 // An absence is a broker whose session has expired, and that is not fenced yet.
 type absence struct {
 	metadata.Incarnation
-	portClosed bool
+	portClosed, withdrawn bool
 }
 
 // expired starts the sessions that image calls for, and returns the brokers that have been
 // silent for timeout. A quarter of that will do if the port is closed: the process has ended.
-func (s *sessions) expired(image *metadata.Image, now time.Time, timeout time.Duration) (brokers []absence) {
+// A broker that says it has withdrawn is not waited for.
+func (s *sessions) expired(image *metadata.Image, ailing map[int32]Ailment, now time.Time, timeout time.Duration) (brokers []absence) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, b := range image.SortedBrokers() {
-		if known := s.byBroker[b.ID]; known == nil || known.broker.ServingSince != b.ServingSince {
+		known := s.byBroker[b.ID]
+		if known == nil || known.broker.ServingSince != b.ServingSince {
 			s.byBroker[b.ID] = &session{broker: b, heard: now}
-		} else if silence := now.Sub(known.heard); b.ServingSince > 0 && (silence >= timeout || known.refused && silence >= timeout/4) {
-			brokers = append(brokers, absence{metadata.Incarnation{ID: b.ID, Epoch: b.Epoch}, known.refused})
+			continue
+		}
+		silence, withdrawn := now.Sub(known.heard), ailing[b.ID].Withdrawn
+		if b.ServingSince > 0 && (silence >= timeout || known.refused && silence >= timeout/4 || withdrawn) {
+			brokers = append(brokers, absence{metadata.Incarnation{ID: b.ID, Epoch: b.Epoch}, known.refused, withdrawn})
 		}
 	}
 	return brokers
@@ -80,9 +85,13 @@ func (s *sessions) fenceExpired(c *consensus) {
 			term, last = c.raft.CurrentTerm(), now
 			continue
 		}
-		for _, who := range s.expired(c.Image(), now, timeout) {
+		for _, who := range s.expired(c.Image(), c.Ailing(), now, timeout) {
 			fence, err := metadata.EncodeCommand(metadata.Fence{Incarnation: who.Incarnation})
-			if who.ID != c.self.ID && err == nil && c.commit(fence).err == nil {
+			switch {
+			case who.ID == c.self.ID || err != nil || c.commit(fence).err != nil:
+			case who.withdrawn:
+				c.config.Logger.Warn("fenced a broker whose disk is sick", "broker", who.ID)
+			default:
 				c.config.Logger.Warn("fenced a broker that has gone silent", "broker", who.ID, "port_closed", who.portClosed)
 			}
 		}

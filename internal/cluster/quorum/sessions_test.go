@@ -36,11 +36,11 @@ func TestAClosedPortShortensASession(t *testing.T) {
 	} {
 		var s sessions
 		s.reset()
-		s.expired(image, began, session)
+		s.expired(image, nil, began, session)
 		c.events(&s)
-		s.expired(image, began, session)
-		early, due := s.expired(image, began.Add(c.lasts-1), session), s.expired(image, began.Add(c.lasts), session)
-		if early != nil || !slices.Equal(due, []absence{{who, c.lasts < session}}) {
+		s.expired(image, nil, began, session)
+		early, due := s.expired(image, nil, began.Add(c.lasts-1), session), s.expired(image, nil, began.Add(c.lasts), session)
+		if early != nil || !slices.Equal(due, []absence{{Incarnation: who, portClosed: c.lasts < session}}) {
 			t.Errorf("%s: %v just before %v, and then %v", name, early, c.lasts, due)
 		}
 	}
@@ -49,7 +49,7 @@ func TestAClosedPortShortensASession(t *testing.T) {
 func servesAnew(s *sessions, now time.Time) {
 	fenced := metadata.NewImage()
 	fenced.Brokers = map[int32]metadata.Broker{1: {ID: 1, Directory: metadata.ID{1}, Epoch: 5}}
-	s.expired(fenced, now, time.Hour)
+	s.expired(fenced, nil, now, time.Hour)
 }
 
 func TestTheLeaderNoticesAClosedPort(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"slices"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -24,39 +25,78 @@ type stream struct {
 	// is not where raft's configuration says, as when all nodes have moved at once.
 	elsewhere []peer.Target
 
+	log      *failStopLog
+	timeouts *timeouts
+
 	open  context.Context
 	close context.CancelFunc
+	voice atomic.Pointer[voice]
 }
 
-func (s *stream) Accept() (net.Conn, error) { return s.track(s.Listener.Accept()) }
+// A voice is the time from a stream's resume until it is silenced or closed. Connections end with it.
+type voice struct {
+	context.Context
+	end context.CancelFunc
+}
+
+// silence closes every connection, and admits none until resume.
+func (s *stream) silence() { s.voice.Load().end() }
+
+func (s *stream) resume() {
+	ctx, end := context.WithCancel(s.open)
+	s.voice.Store(&voice{ctx, end})
+}
+
+func (s *stream) Accept() (net.Conn, error) {
+	for {
+		conn, err := s.Listener.Accept()
+		if err != nil {
+			return nil, err
+		}
+		if voice := s.voice.Load(); voice.Err() == nil {
+			return answeringConn{s.track(conn, voice), s.log}, nil
+		}
+		_ = conn.Close() // raft has not seen it
+	}
+}
 
 func (s *stream) Dial(address raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
-	ctx, cancel := context.WithTimeout(s.open, timeout)
+	voice := s.voice.Load()
+	if voice.Err() != nil {
+		return nil, net.ErrClosed
+	}
+	ctx, cancel := context.WithTimeout(voice, timeout)
 	defer cancel()
 	target := targetAt(address)
 	conn, err := s.port.Dial(ctx, target, peer.Raft)
 	if err != nil && !slices.Contains(s.elsewhere, peer.Target{Address: target.Address}) {
 		for _, other := range s.elsewhere {
 			if moved, err := s.port.Dial(ctx, peer.Target{Address: other.Address, Directory: target.Directory}, peer.Raft); err == nil {
-				return s.track(moved, nil)
+				return s.track(moved, voice), nil
 			}
 		}
 	}
-	return s.track(conn, err)
-}
-
-func (s *stream) track(conn net.Conn, err error) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return streamConn{conn, s.open, context.AfterFunc(s.open, func() { _ = conn.Close() })}, nil
+	return s.track(conn, voice), nil
 }
 
-// A streamConn is closed with its stream.
+func (s *stream) track(conn net.Conn, open context.Context) streamConn {
+	return streamConn{conn, open, context.AfterFunc(open, func() { _ = conn.Close() }), s.timeouts}
+}
+
+// A streamConn is closed when its stream is closed or silenced.
 type streamConn struct {
 	net.Conn
-	open    context.Context
-	untrack func() bool
+	open     context.Context
+	untrack  func() bool
+	timeouts *timeouts
+}
+
+// SetDeadline gives a call more time on slow disks. Raft's own timeout is fixed when it starts.
+func (c streamConn) SetDeadline(deadline time.Time) error {
+	return c.Conn.SetDeadline(deadline.Add(c.timeouts.allowance()))
 }
 
 // Write sends nothing once the stream is closed, not even in the moment before the
@@ -73,7 +113,20 @@ func (c streamConn) Close() error {
 	return c.Conn.Close()
 }
 
-// transport is raft's own, with two of its calls changed.
+// An answeringConn carries this node's answers, none of which may show a term that is not stored.
+type answeringConn struct {
+	streamConn
+	log *failStopLog
+}
+
+func (c answeringConn) Write(p []byte) (int, error) {
+	if err := c.log.storeBallot(); err != nil {
+		return 0, err
+	}
+	return c.streamConn.Write(p)
+}
+
+// transport is raft's own, with three of its calls changed.
 type transport struct {
 	*raft.NetworkTransport
 	owner     *consensus
@@ -95,10 +148,20 @@ func (t transport) AppendEntries(id raft.ServerID, target raft.ServerAddress, re
 			t.onRefusal(directory)
 		}
 		if !c.started.Load() || !retry.Sleep(c.running, retryPause) ||
-			!c.Leads() || c.raft.CurrentTerm() != request.Term || !slices.ContainsFunc(c.Members(), isTarget) {
+			c.raft.State() != raft.Leader || c.raft.CurrentTerm() != request.Term || !slices.ContainsFunc(c.Members(), isTarget) {
 			return err
 		}
 	}
+}
+
+// RequestPreVote gives the candidate that this node has voted for the time to store its own ballot.
+// A voter with a quicker disk would otherwise stand itself, and unseat that candidate again and again.
+func (t transport) RequestPreVote(id raft.ServerID, target raft.ServerAddress, request *raft.RequestPreVoteRequest, response *raft.RequestPreVoteResponse) error {
+	c := t.owner
+	if !retry.Sleep(c.running, time.Until(c.log.ballot.lastCast().Add(c.timeouts.allowance()))) {
+		return raft.ErrTransportShutdown
+	}
+	return t.NetworkTransport.RequestPreVote(id, target, request, response)
 }
 
 // SetHeartbeatHandler keeps raft's shutdown from overtaking a heartbeat. Raft does not wait

@@ -74,18 +74,24 @@ func NewServer(config Config) *Server {
 }
 
 // Serve accepts connections in the background until Close, which closes listener.
-func (s *Server) Serve(name string, listener net.Listener) { s.ServeBehind(nil, name, listener) }
-
-// ServeBehind is Serve for connections that must pass a gate, unless that is nil.
-func (s *Server) ServeBehind(gate *Gate, name string, listener net.Listener) {
-	s.running.Go(func() {
-		<-s.stopping.Done()
-		_ = listener.Close() // which ends accept
-	})
-	s.running.Go(func() { s.accept(gate, name, listener) })
+func (s *Server) Serve(name string, listener net.Listener) {
+	s.ServeBehind(context.Background(), nil, name, listener)
 }
 
-func (s *Server) accept(gate *Gate, name string, listener net.Listener) {
+// ServeBehind is Serve for connections that must pass a gate, unless that is nil. When ctx ends,
+// the listener and its connections are closed at once, and requests that have begun go unanswered.
+func (s *Server) ServeBehind(ctx context.Context, gate *Gate, name string, listener net.Listener) {
+	s.running.Go(func() {
+		select {
+		case <-s.stopping.Done():
+		case <-ctx.Done():
+		}
+		_ = listener.Close() // which ends accept
+	})
+	s.running.Go(func() { s.accept(ctx, gate, name, listener) })
+}
+
+func (s *Server) accept(ctx context.Context, gate *Gate, name string, listener net.Listener) {
 	for {
 		socket, err := listener.Accept()
 		switch {
@@ -100,6 +106,7 @@ func (s *Server) accept(gate *Gate, name string, listener net.Listener) {
 		default:
 			s.running.Go(func() {
 				defer s.connections.Add(-1)
+				defer context.AfterFunc(ctx, func() { _ = socket.Close() })()
 				if c := newConn(s, name, socket); gate == nil || c.pass(gate) {
 					c.serve()
 				}

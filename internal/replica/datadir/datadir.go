@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/kauri/kauri/internal/cluster/diskwatch"
 	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/cluster/quorum"
 	"github.com/kauri/kauri/internal/settings"
@@ -76,10 +77,12 @@ func (n *Node) formatVersion() int64 {
 
 // A Dir is a broker's directory, locked. The replicas' logs are one Set.
 type Dir struct {
-	dir    manifest.Dir
-	logs   *partition.Set
-	onOS   bool // its files have modes
-	onSync atomic.Pointer[func(time.Duration)]
+	dir     manifest.Dir
+	logs    *partition.Set
+	pool    *fdpool.FS
+	reserve *quorum.ReservedFS
+	onOS    bool // its files have modes
+	onSync  atomic.Pointer[func(time.Duration)]
 
 	updating iolock.Mutex // held while kauri.node is written
 	node     atomic.Pointer[Node]
@@ -100,9 +103,10 @@ func Open(path string, nodeID int32, opts partition.SetOptions) (*Dir, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	pool, _ := d.logs.FS().(*fdpool.FS) // which a Set's file system always is
-	pool.Favor(filepath.Join(path, quorum.DirName))
-	d.dir.FS = quorum.WithReserve(pool, path)
+	d.pool, _ = d.logs.FS().(*fdpool.FS) // which a Set's file system always is
+	d.pool.Favor(filepath.Join(path, quorum.DirName))
+	d.reserve = quorum.WithReserve(d.pool, path)
+	d.dir.FS = d.reserve
 	if err := d.identify(nodeID); err != nil {
 		return nil, errors.Join(err, d.logs.Close())
 	}
@@ -244,6 +248,13 @@ func (d *Dir) FS() vfs.FS { return d.dir.FS }
 
 // Logs returns the Set in which the replicas' logs are opened.
 func (d *Dir) Logs() *partition.Set { return d.logs }
+
+// Heed has a watch look after the directory's calls, and keep clients' records out of
+// its headroom. It must come before any log is opened.
+func (d *Dir) Heed(watch *diskwatch.Watch) {
+	watch.Track(d.pool)
+	d.reserve.Headroom = watch
+}
 
 // ObserveSyncs has observe told how long each sync of a file takes.
 func (d *Dir) ObserveSyncs(observe func(took time.Duration)) { d.onSync.Store(&observe) }

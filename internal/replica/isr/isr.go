@@ -242,11 +242,15 @@ func (s *State) hasAllCommitted(f *progress, log Log) bool {
 // Propose returns the change of the ISR that a leader wants, or nil. It drops the followers that
 // have not caught up within maxLag, and adds those that have every committed record. An addition
 // names the follower's broker epoch, so the controller passes it over if the follower has restarted.
-func (s *State) Propose(image *metadata.Image, log Log, maxLag time.Duration, now time.Time) *metadata.ISRChange {
+//
+// The full brokers have no room for records. They leave the ISR, the leader too, as far as it can
+// commit without them. They stay or return where it cannot, since offset commits and markers still fit.
+func (s *State) Propose(image *metadata.Image, log Log, full []int32, maxLag time.Duration, now time.Time) *metadata.ISRChange {
 	if s.proposed != nil || !s.Leads() {
 		return s.proposed
 	}
 	c := metadata.ISRChange{Ref: s.ref, Version: s.Role.Version, MinISR: s.minISR}
+	var caughtUp []int32
 	for _, id := range s.Role.Replicas {
 		f, inSync := s.followers[id], slices.Contains(s.Role.ISR, id)
 		switch {
@@ -254,16 +258,44 @@ func (s *State) Propose(image *metadata.Image, log Log, maxLag time.Duration, no
 		case inSync && f.logEnd != log.End && now.Sub(f.caughtUp) > maxLag:
 			c.Remove = append(c.Remove, id)
 		case !inSync && s.hasAllCommitted(f, log) && now.Sub(f.fetched) < maxLag && image.Usable(&s.Role, id) && image.Brokers[id].Epoch == f.brokerEpoch:
+			caughtUp = append(caughtUp, id)
+		}
+	}
+	c.Remove = append(c.Remove, s.spareFull(full, c.Remove)...)
+	for _, ofFullBrokers := range []bool{false, true} {
+		for _, id := range caughtUp {
+			needed := len(s.Role.ISR)-len(c.Remove)+len(c.Add) < s.MinISR()
+			if slices.Contains(full, id) != ofFullBrokers || ofFullBrokers && !needed {
+				continue
+			}
 			if c.Add == nil {
 				c.Add = map[int32]uint64{}
 			}
-			c.Add[id] = f.brokerEpoch
+			c.Add[id] = s.followers[id].brokerEpoch
 		}
 	}
 	if c.Add != nil || c.Remove != nil || s.MinISRIsStale() {
 		s.proposed = &c
 	}
 	return s.proposed
+}
+
+// spareFull returns the full members that the ISR can commit without, once the lagging ones are gone.
+// The leader comes last, and stays unless a member with room can take over.
+func (s *State) spareFull(full, lagging []int32) (spare []int32) {
+	if len(full) == 0 {
+		return nil
+	}
+	left := slices.DeleteFunc(slices.Clone(s.Role.ISR), func(id int32) bool { return slices.Contains(lagging, id) })
+	for _, id := range left {
+		if id != s.self && slices.Contains(full, id) {
+			spare = append(spare, id)
+		}
+	}
+	if slices.Contains(full, s.self) && len(left) > len(spare)+1 {
+		spare = append(spare, s.self)
+	}
+	return spare[:min(len(spare), max(len(left)-s.MinISR(), 0))]
 }
 
 // Follow takes the offsets in the leader's answer to a follower whose log ends at logEnd.

@@ -16,6 +16,7 @@ type leader struct {
 	image    *metadata.Image
 	log      Log
 	now      time.Time
+	full     []int32
 	proposal metadata.ISRChange // the last that was sent
 }
 
@@ -32,7 +33,7 @@ func TestScenarios(t *testing.T) {
 			"advance": func() { l.now = l.now.Add(s.Duration(s.Args[0])) },
 			"restart": func() { l.register(int32(s.Int(s.Args[0]))) },
 			"deliver": func() { l.commit(metadata.ChangeISRs{Changes: []metadata.ISRChange{l.proposal}}) },
-			"append":  l.append, "fetch": l.fetch, "propose": l.propose, "learn": l.learn,
+			"append":  l.append, "fetch": l.fetch, "propose": l.propose, "learn": l.learn, "full": l.setFull,
 		}
 	})
 }
@@ -74,9 +75,17 @@ func (l *leader) fetch() {
 	}
 }
 
+// full [BROKER...] says which brokers have no room.
+func (l *leader) setFull() {
+	l.full = nil
+	for _, id := range l.Args {
+		l.full = append(l.full, int32(l.Int(id)))
+	}
+}
+
 // propose sends the controller what the leader wants, which takes effect at deliver.
 func (l *leader) propose() {
-	change := l.Propose(l.image, l.log, 30*time.Second, l.now)
+	change := l.Propose(l.image, l.log, l.full, 30*time.Second, l.now)
 	if change == nil {
 		l.Printf("no change")
 		return
