@@ -6,4 +6,12 @@
 //	interop/run ./speed -v -measure -only '^acknowledgement' -alone -profiles /tmp/profiles
 //
 // allWorks lists what -only chooses from. Without -measure, a few works run at a tiny size.
+//
+// The section "sick" measures the pause in acknowledgements when disks are slow, hung, failing or full:
+//
+//	interop/run ./speed -v -measure -only sick
+//
+// It runs only when -only chooses it. It needs strace, mkfs.ext4, and the rights to attach to a process
+// and to mount a loop device, and skips the works for which one is lacking. A run that is killed may
+// leave a file system mounted in its temporary directory.
 package speed

@@ -15,10 +15,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-func (s *system) controller(t *testing.T, client *kgo.Client) int32 {
-	quorum, err := (&kmsg.DescribeQuorumRequest{Topics: []kmsg.DescribeQuorumRequestTopic{
+func describeQuorum() *kmsg.DescribeQuorumRequest {
+	return &kmsg.DescribeQuorumRequest{Topics: []kmsg.DescribeQuorumRequestTopic{
 		{Topic: "__cluster_metadata", Partitions: make([]kmsg.DescribeQuorumRequestTopicPartition, 1)},
-	}}).RequestWith(bounded(t), client)
+	}}
+}
+
+func (s *system) controller(t *testing.T, client *kgo.Client) int32 {
+	quorum, err := describeQuorum().RequestWith(bounded(t), client)
 	must(t, err)
 	return quorum.Topics[0].Partitions[0].LeaderID
 }

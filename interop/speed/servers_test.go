@@ -76,6 +76,11 @@ func buildKauri(t *testing.T) (binary string) {
 // startKauri puts wrapper before each command.
 func startKauri(t *testing.T, name, binary string, nodes int, wrapper ...string) *system {
 	s, voters := newSystem(t, name, nodes)
+	s.configureKauri(t, binary, voters, wrapper...)
+	return s.launch(t)
+}
+
+func (s *system) configureKauri(t *testing.T, binary, voters string, wrapper ...string) {
 	s.binary = binary
 	for i, n := range s.nodes {
 		n.command = slices.Concat(wrapper, []string{binary, "serve", "--data-dir", n.dir, "--listen", n.address, "--set", "group.initial.rebalance.delay.ms=0"})
@@ -83,11 +88,10 @@ func startKauri(t *testing.T, name, binary string, nodes int, wrapper ...string)
 			n.metrics = peertest.FreeAddress(t)
 			n.command = append(n.command, "--pprof", "--metrics", n.metrics)
 		}
-		if nodes > 1 {
+		if len(s.nodes) > 1 {
 			n.command = append(n.command, "--node-id", fmt.Sprint(i+1), "--controllers", voters)
 		}
 	}
-	return s.launch(t)
 }
 
 // startAnother starts new nodes of the same build of kauri, for one work alone.
@@ -111,9 +115,18 @@ func kafkaVersion(t *testing.T) string {
 
 func jars() string { return filepath.Join(os.Getenv("KAFKA_LIBS"), "*") }
 
-// startKafka uses the heap and collector of Kafka's own start script.
+// startKafka starts nodes that sync every write, and that free the space of deleted topics at once.
 func startKafka(t *testing.T, nodes int) *system {
 	s, voters := newSystem(t, realKafka, nodes)
+	s.configureKafka(t, voters, kafkaSyncs, "log.segment.delete.delay.ms=0", "log.initial.task.delay.ms=0")
+	return s.launch(t)
+}
+
+const kafkaSyncs = "log.flush.interval.messages=1"
+
+// configureKafka formats the directories. It uses the heap and collector of Kafka's own start script.
+func (s *system) configureKafka(t *testing.T, voters string, settings ...string) {
+	nodes := len(s.nodes)
 	for i, n := range s.nodes {
 		config := filepath.Join(t.TempDir(), "server.properties")
 		must(t, os.WriteFile(config, fmt.Appendf(nil, `process.roles=broker,controller
@@ -123,23 +136,20 @@ advertised.listeners=PLAINTEXT://%[2]s
 controller.quorum.voters=%[4]s
 controller.listener.names=CONTROLLER
 log.dirs=%[5]s
-log.flush.interval.messages=1
-log.segment.delete.delay.ms=0
-log.initial.task.delay.ms=0
 group.initial.rebalance.delay.ms=0
 offsets.topic.replication.factor=%[6]d
 transaction.state.log.replication.factor=%[6]d
 transaction.state.log.min.isr=%[7]d
 min.insync.replicas=%[7]d
 default.replication.factor=%[6]d
-`, i+1, n.address, n.peer, voters, n.dir, nodes, min(nodes, 2)), 0o600))
+%[8]s
+`, i+1, n.address, n.peer, voters, n.dir, nodes, min(nodes, 2), strings.Join(settings, "\n")), 0o600))
 		run(t, "java", "-cp", jars(), "kafka.tools.StorageTool", "format", "--cluster-id", "a2F1cmktaW50ZXJvcC0wMQ", "--config", config)
 		n.command = []string{
 			"java", "-Xms1g", "-Xmx1g", "-server", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20",
 			"-XX:InitiatingHeapOccupancyPercent=35", "-XX:MaxInlineLevel=15", "-cp", jars(), "kafka.Kafka", config,
 		}
 	}
-	return s.launch(t)
 }
 
 func (s *system) launch(t *testing.T) *system {

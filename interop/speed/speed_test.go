@@ -8,6 +8,7 @@ import (
 	"flag"
 	"fmt"
 	"maps"
+	"math"
 	"os"
 	"regexp"
 	"slices"
@@ -28,6 +29,7 @@ var (
 	alone        = flag.Bool("alone", false, "leave Kafka out, as for profiling")
 	other        = flag.String("other", "", "the absolute path of another kauri binary, which takes turns too")
 	profiles     = flag.String("profiles", "", "write CPU profiles of kauri's nodes under load to this directory, given as an absolute path")
+	flush        = flag.Bool("flush", false, "in the section sick, have Kafka sync every write as kauri does, which is not its default")
 	logs         = flag.Bool("logs", false, "show what the brokers log")
 	out          = flag.String("out", "", "append the figures to this file, as JSON lines")
 )
@@ -53,7 +55,7 @@ const (
 // A work is set up once on each system. That gives the turn, which is then repeated.
 type work struct {
 	section, name string
-	nodes         int
+	nodes         int // of the systems that works share; 0 if each turn starts its own
 	field         field
 	noWarmUp      bool   // for what the JVM's state has no part in, or whose turns warm up by themselves
 	length        string // of a turn, if it is fixed
@@ -66,18 +68,35 @@ func (w work) admits(s *system) bool {
 
 // A result has one figure for each round. bench/report reads it.
 type result struct {
-	Section string    `json:"section"`
-	Work    string    `json:"work"`
-	Unit    string    `json:"unit"`
-	Ours    []float64 `json:"ours"`
-	Theirs  []float64 `json:"theirs,omitempty"` // Kafka's
-	Other   []float64 `json:"other,omitempty"`  // those of -other
+	Section string `json:"section"`
+	Work    string `json:"work"`
+	Unit    string `json:"unit"`
+	Ours    series `json:"ours"`
+	Theirs  series `json:"theirs,omitempty"` // Kafka's
+	Other   series `json:"other,omitempty"`  // those of -other
 
 	Kafka  string `json:"kafka,omitempty"` // its version
 	Length string `json:"length,omitempty"`
 	// Works are all that the section has, so that a part of it does not pass for the whole.
 	Works []string `json:"works"`
 }
+
+// A series has a figure for each round.
+type series []float64
+
+// MarshalJSON writes null for a pause that did not end.
+func (s series) MarshalJSON() ([]byte, error) {
+	figures := make([]*float64, len(s))
+	for i := range s {
+		if s[i] != endless {
+			figures[i] = &s[i]
+		}
+	}
+	return json.Marshal(figures)
+}
+
+// endless stands for a pause that outlasted longestPause. It sorts after every figure.
+var endless = math.Inf(1)
 
 // results has what has been measured so far, by section, work and unit.
 var results = map[[3]string]*result{}
@@ -108,11 +127,18 @@ func runWorks(t *testing.T) {
 	pattern, err := regexp.Compile(*only)
 	must(t, err)
 	binary := buildKauri(t)
-	for _, nodes := range []int{1, 3} {
+	for _, nodes := range []int{1, 3, 0} {
 		chosen := slices.DeleteFunc(allWorks(), func(w work) bool {
 			return w.nodes != nodes || !pattern.MatchString(w.section+": "+w.name)
 		})
 		if len(chosen) == 0 {
+			continue
+		}
+		if nodes == 0 {
+			// These mount file systems and trace processes, so they run only when asked for.
+			if *only != "" {
+				t.Run("own nodes", func(t *testing.T) { runOnOwnNodes(t, chosen, binary) })
+			}
 			continue
 		}
 		t.Run(fmt.Sprint(nodes, " nodes"), func(t *testing.T) {
@@ -133,6 +159,20 @@ func runWorks(t *testing.T) {
 				t.Run(w.section+": "+w.name, func(t *testing.T) { w.compare(t, systems) })
 			}
 		})
+	}
+}
+
+// runOnOwnNodes gives the works systems without nodes, which only say what a turn is to start.
+func runOnOwnNodes(t *testing.T, works []work, binary string) {
+	systems := []*system{{name: thisBuild, binary: binary}}
+	if *other != "" {
+		systems = append(systems, &system{name: otherBuild, binary: *other})
+	}
+	if !*alone {
+		systems = append(systems, &system{name: realKafka})
+	}
+	for _, w := range works {
+		t.Run(w.section+": "+w.name, func(t *testing.T) { w.compare(t, systems) })
 	}
 }
 
@@ -197,10 +237,10 @@ func (r *result) add(t *testing.T, from *system, figure float64) {
 func (r *result) publish(t *testing.T) {
 	fmt.Printf("  %-32s %s %-32s", r.Unit, thisBuild, spread(r.Ours))
 	if r.Theirs != nil {
-		fmt.Printf(" %s %-32s %.2fx", realKafka, spread(r.Theirs), median(r.Ours)/median(r.Theirs))
+		fmt.Printf(" %s %-32s %s", realKafka, spread(r.Theirs), ratio(r.Ours, r.Theirs))
 	}
 	if r.Other != nil {
-		fmt.Printf(" %s %-32s %.2fx", otherBuild, spread(r.Other), median(r.Ours)/median(r.Other))
+		fmt.Printf(" %s %-32s %s", otherBuild, spread(r.Other), ratio(r.Ours, r.Other))
 	}
 	fmt.Println()
 	if *out != "" && !t.Failed() {
@@ -221,7 +261,25 @@ func median(figures []float64) float64 {
 }
 
 func spread(figures []float64) string {
-	return fmt.Sprintf("%.4g (%.4g to %.4g)", median(figures), slices.Min(figures), slices.Max(figures))
+	if len(figures) == 0 {
+		return "not measured"
+	}
+	return fmt.Sprintf("%s (%s to %s)", format(median(figures)), format(slices.Min(figures)), format(slices.Max(figures)))
+}
+
+func format(figure float64) string {
+	if figure == endless {
+		return fmt.Sprintf("over %v s", longestPause.Seconds())
+	}
+	return fmt.Sprintf("%.4g", figure)
+}
+
+// ratio compares the medians. It is empty where there is nothing to divide.
+func ratio(ours, theirs []float64) string {
+	if len(ours) == 0 || median(ours) == endless || median(theirs) == endless || median(theirs) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("%.2fx", median(ours)/median(theirs))
 }
 
 func millis(d time.Duration) float64 { return d.Seconds() * 1000 }
