@@ -83,9 +83,6 @@ func (r *run) serve(ctx context.Context, first firstTasks) (err error) {
 	}
 	r.undo.add(r.member.Close)
 	r.latestMember.Store(r.member)
-	if r.member.HasPeers() {
-		r.disk.ProbeWhileIdle()
-	}
 
 	node := r.host(r.member)
 	r.servePeers(node)

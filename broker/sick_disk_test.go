@@ -305,7 +305,7 @@ func TestSlowDisksMoveNothing(t *testing.T) {
 func TestAControllerIsElectedOnSlowDisks(t *testing.T) {
 	for _, syncTimes := range [][2]time.Duration{
 		{200 * time.Millisecond, 200 * time.Millisecond}, {500 * time.Millisecond, 500 * time.Millisecond},
-		{0, 500 * time.Millisecond}, {500 * time.Millisecond, 0}, {2 * time.Second, 2 * time.Second},
+		{0, 500 * time.Millisecond}, {500 * time.Millisecond, 0}, {time.Second, time.Second},
 	} {
 		t.Run(fmt.Sprint(syncTimes), func(t *testing.T) {
 			inWard(t, 3, func(w *ward) {

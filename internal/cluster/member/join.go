@@ -95,6 +95,7 @@ func (s start) openPort(ctx context.Context, node datadir.Node, joins bool) (err
 		if err := s.checkNodePort(listener); err != nil {
 			return errors.Join(err, listener.Close())
 		}
+		s.Disk.ProbeWhileIdle() // from now on, since the first election must already allow for slow disks
 		if host, port, _ := net.SplitHostPort(address); port == "0" {
 			address = net.JoinHostPort(host, strconv.Itoa(int(network.BoundTo(listener).Port())))
 		}

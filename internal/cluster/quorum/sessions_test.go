@@ -62,7 +62,7 @@ func TestTheLeaderNoticesAClosedPort(t *testing.T) {
 		must(t, err)
 		port := peer.NewPort(network.OS(), listener, id, directory, nil)
 		n, err := Open(ctx, Config{
-			DataDir: "/data", FS: vfs.NewMemory(), Logger: slog.New(slog.DiscardHandler),
+			DataDir: "/data", Disk: wellDisk{}, FS: vfs.NewMemory(), Logger: slog.New(slog.DiscardHandler),
 			NodeID: id, DirectoryID: directory, Port: port, Address: address, Join: join, Session: 400 * time.Millisecond,
 		})
 		must(t, err)

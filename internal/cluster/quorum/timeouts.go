@@ -53,6 +53,7 @@ func (c *consensus) electIfOnlyVoter() {
 	c.timeouts.mu.Lock()
 	defer c.timeouts.mu.Unlock()
 	settings := c.raft.ReloadableConfig()
+	settings.ElectionTimeout = max(settings.ElectionTimeout, time.Minute) // it waits only for its own disk
 	for _, timeout := range []time.Duration{c.heartbeatTimeout() - 1, c.heartbeatTimeout()} {
 		settings.HeartbeatTimeout = timeout
 		_ = c.raft.ReloadConfig(settings) // both are valid
