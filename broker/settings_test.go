@@ -277,3 +277,16 @@ func TestFlushSettingsDecideWhatAPowerCutSpares(t *testing.T) {
 	r.cutPower()
 	same(t, "after each", r.offset("t", -1), last+1)
 }
+
+func TestACommaInTheDataDirectoryChangesNothing(t *testing.T) {
+	disk := vfs.NewMemory()
+	for range 2 { // the second start inherits the stored setting
+		config := broker.Config{DataDir: "/a,b", FS: disk, Listen: "127.0.0.1:0", Settings: settingsOf("log.retention.ms=-1")}
+		b, err := broker.StartContext(patient(t), config)
+		must(t, err)
+		c := dial(t, b.Addr())
+		c.create("t", 1)
+		wantCode(t, "deleting a topic", c.deleteTopic("t"), nil)
+		must(t, b.Close())
+	}
+}

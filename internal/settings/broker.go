@@ -68,7 +68,7 @@ func (b *Broker) serverTable() []definition {
 	return []definition{
 		setting("node.id", "1", integer(&b.NodeID, 0), "This node's number in its cluster.", "broker.id"),
 		setting("broker.rack", "", text(&b.Rack), "Where this node stands, as clients are told."),
-		setting("log.dirs", "", parsed(kmsg.ConfigTypeString, &b.DataDir, parseDataDir), "The one data directory.", "log.dir"),
+		setting("log.dirs", "", text(&b.DataDir), "The one data directory.", "log.dir"),
 		setting("listeners", "PLAINTEXT://127.0.0.1:9092", text(&b.listeners.bound), "Where to listen, as NAME://HOST:PORT,..."),
 		setting("advertised.listeners", "", text(&b.listeners.advertised), "Where clients are told to connect, if not there."),
 		setting("listener.security.protocol.map", "", text(&b.listeners.protocols),
@@ -111,10 +111,12 @@ func (b *Broker) serverTable() []definition {
 	}
 }
 
+// parseDataDir is not the setting's own parser. A directory that is given apart from the
+// settings is described under that name too, and may have a comma in it.
 func parseDataDir(text string) (string, error) {
 	dirs := SplitList(text)
 	if len(dirs) > 1 {
-		return "", fmt.Errorf("kauri keeps its data in one directory, not %d", len(dirs))
+		return "", fmt.Errorf("log.dirs=%q: kauri keeps its data in one directory, not %d", text, len(dirs))
 	}
 	return strings.Join(dirs, ""), nil // the one, or none
 }
@@ -130,6 +132,9 @@ func ResolveBroker(static Values) (b Broker, warnings []string, err error) {
 		return b, nil, err
 	}
 	if err := resolve(b.table(), nil, layers); err != nil {
+		return b, nil, err
+	}
+	if b.DataDir, err = parseDataDir(b.DataDir); err != nil {
 		return b, nil, err
 	}
 	if b.Listeners, b.Advertised, err = b.listeners.resolve(); err == nil {

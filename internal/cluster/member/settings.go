@@ -79,6 +79,7 @@ func (s *Settings) inherit(image *metadata.Image) error {
 		return nil
 	}
 	s.inherited = settings.WithStored(s.static, image.StoredSettings)
+	delete(s.inherited, "log.dirs") // a comma would make it two directories
 	resolved, _, err := settings.ResolveBroker(s.inherited)
 	if err != nil {
 		return fmt.Errorf("with the settings that the cluster has stored, %w", err)
