@@ -23,6 +23,7 @@ import (
 	"github.com/kauri/kauri/internal/cluster/diskwatch"
 	"github.com/kauri/kauri/internal/cluster/member"
 	"github.com/kauri/kauri/internal/cluster/network"
+	"github.com/kauri/kauri/internal/health"
 	"github.com/kauri/kauri/internal/security/auth"
 	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/vfs"
@@ -37,6 +38,7 @@ type Broker struct {
 	clients  clientPorts
 	disk     *diskwatch.Watch
 	monitor  metrics.Monitor
+	problems health.Log
 
 	run          *run // only [Broker.keepRunning] uses it while that runs
 	latestMember atomic.Pointer[member.Member]

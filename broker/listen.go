@@ -111,7 +111,7 @@ func (r *run) serveClients(node *api.Node, listeners []net.Listener) {
 	if inFlight <= 0 {
 		inFlight = math.MaxInt64
 	}
-	node.Health, node.OnDenial = health.Start(node.Member, node.Replicas), r.monitor.OnDenial
+	node.Health, node.OnDenial = health.Start(node.Member, node.Replicas, &r.problems), r.monitor.OnDenial
 	server := wire.NewServer(wire.Config{
 		APIs: node.ForClients(), Features: api.Features, Logger: node.Logger, OnAnswer: r.monitor.OnAnswer, OnFailedLogin: r.monitor.OnFailedLogin,
 		MaxConnections: s.MaxConnections, MaxRequestBytes: s.MaxRequestBytes, MaxBytesInFlight: inFlight, IdleTime: s.IdleTime,

@@ -14,8 +14,9 @@ const (
 	reminderInterval = 5 * time.Minute
 )
 
-// A problemLog logs each problem when it begins, seldom while it lasts, and when it ends.
-type problemLog struct {
+// A Log logs each problem when it begins, seldom while it lasts, and when it ends. It outlives a
+// [Watch], since a broker ends some problems by starting anew. The zero value is ready for use.
+type Log struct {
 	logger   *slog.Logger
 	episodes map[Kind]*episode
 }
@@ -26,7 +27,7 @@ type episode struct {
 	logged          time.Time // zero until it has settled
 }
 
-func (l *problemLog) note(report Report, now time.Time) {
+func (l *Log) note(report Report, now time.Time) {
 	for _, kind := range Kinds {
 		if problem, found := report.Find(kind); found {
 			l.noteThere(problem, now)
@@ -36,7 +37,7 @@ func (l *problemLog) note(report Report, now time.Time) {
 	}
 }
 
-func (l *problemLog) noteThere(p Problem, now time.Time) {
+func (l *Log) noteThere(p Problem, now time.Time) {
 	if l.episodes == nil {
 		l.episodes = map[Kind]*episode{}
 	}
@@ -62,7 +63,7 @@ func (l *problemLog) noteThere(p Problem, now time.Time) {
 	}
 }
 
-func (l *problemLog) noteGone(kind Kind, now time.Time) {
+func (l *Log) noteGone(kind Kind, now time.Time) {
 	switch e := l.episodes[kind]; {
 	case e == nil:
 	case e.logged.IsZero():

@@ -29,13 +29,13 @@ type Watch struct {
 	replicas replicaSurvey
 }
 
-// Start watches a broker that serves, and logs its problems.
-func Start(m *member.Member, replicas *replica.Manager) *Watch {
+// Start watches a broker that serves, and logs its problems. It has log to itself until Close.
+func Start(m *member.Member, replicas *replica.Manager, log *Log) *Watch {
+	log.logger = m.Logger
 	ctx, stop := context.WithCancel(context.Background())
 	w := &Watch{member: m, stop: stop, ended: make(chan struct{}), replicas: replicaSurvey{progress: replicas.Progress()}}
 	go func() {
 		defer close(w.ended)
-		log := problemLog{logger: m.Logger}
 		for retry.Sleep(ctx, lookInterval) {
 			log.note(w.Report(), time.Now())
 		}
@@ -69,6 +69,9 @@ func (w *Watch) Report() Report {
 	defer w.mu.Unlock()
 	image, now := m.Image(), time.Now()
 	report.Problems = slices.Concat(diskProblems(disk), w.standing(image, own.Withdrawn, now), w.roles.of(image).problems, w.replicas.at(now).problems)
+	if report.IsStale() { // other nodes may long have led what this one thinks it leads
+		report.Problems = slices.DeleteFunc(report.Problems, func(p Problem) bool { return p.Kind == Uncommitted })
+	}
 	slices.SortFunc(report.Problems, func(a, b Problem) int { return slices.Index(Kinds, a.Kind) - slices.Index(Kinds, b.Kind) })
 	return report
 }
