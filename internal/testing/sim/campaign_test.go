@@ -2,7 +2,6 @@ package sim
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/json"
 	"flag"
@@ -95,7 +94,6 @@ func TestClusters(t *testing.T) {
 		c.nextSeed = seedsInTurn(*seed)
 	default:
 		c.nextSeed, c.runLength = seedsInTurn(1, 2), 12
-		c.kinds = cmp.Or(c.kinds, "-hung-disk,-failing-disk,-full-disk,-slow-disk,-slow-disks")
 	}
 	total, failures := c.run(ctx)
 	for _, f := range failures {

@@ -53,6 +53,7 @@ var kinds = []*kind{
 	{name: "one-way-link", begin: cutOneWay, bound: (*simulation).cutLinkBound, splits: true},
 	{name: "wipe", begin: wipe, bound: within(failoverBound), destroys: true},
 	{name: "flipped-bit", begin: flipInPartition, bound: within(failoverBound), destroys: true},
+	{name: "flipped-index", begin: flipBesideLog, bound: within(failoverBound), destroys: true},
 	{name: "flipped-metadata", begin: flipInMetadata, bound: within(failoverBound), destroys: true},
 }
 

@@ -64,6 +64,19 @@ func (s *simulation) startOperator(d dice, topics *sideTopics) *operator {
 	return o
 }
 
+// lengthenMetadata commits enough commands for raft to take snapshots and drop the start
+// of its log. Nodes then start from a snapshot, and a wiped one is sent one.
+func (s *simulation) lengthenMetadata() {
+	const commands = 1100
+	s.story.tell("operator: changing a setting %d times", commands)
+	client := kadm.NewClient(s.clients.New())
+	defer client.Close()
+	for i := range commands {
+		_, err := client.AlterTopicConfigs(context.Background(), []kadm.AlterConfig{{Name: "segment.ms", Value: new(fmt.Sprint(1_000_000 + i))}}, history.PlainTopic)
+		s.story.must(err)
+	}
+}
+
 func (o *operator) finish() (done map[string]int) {
 	o.stop()
 	o.client.Close()

@@ -66,6 +66,9 @@ func simulate(story *story, kinds []*kind, faults int) tally {
 	}
 	story.must(s.clients.AwaitWhole())
 	story.must(s.clients.CreateTopics())
+	if s.dice.oneIn(8) {
+		s.lengthenMetadata()
+	}
 	stopObserver := s.startObserver()
 	topics := s.startSideTopics(s.dice.split())
 	s.work = workload.Start(workload.Config{
