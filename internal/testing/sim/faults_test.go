@@ -176,6 +176,9 @@ func slowDisks(d dice, nodes ...*node) (mend func()) {
 	for _, n := range nodes {
 		mends = append(mends, n.afflict(func(_ *process, op vfs.Op) error {
 			if isSync(op) {
+				if *verbose {
+					n.story.tell("node %d begins to %s %s", n.id, op.Kind, op.Path)
+				}
 				time.Sleep(longest - rand.N(longest/2))
 			}
 			return nil

@@ -71,11 +71,14 @@ func (p *process) serve(config broker.Config) error {
 	select {
 	case <-p.wanted.Done():
 	case <-b.Failed():
+		if p.alive.Err() == nil { // no fault here is one that needs an operator
+			p.node.story.fail("node %d has given up: %v", p.node.id, b.Close())
+		}
 	}
 	return b.Close()
 }
 
-// replace follows a process that has ended by itself.
+// replace follows a process that has stopped as it was asked to, or whose start has failed.
 func (n *node) replace(p *process) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
