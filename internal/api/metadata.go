@@ -3,6 +3,7 @@ package api
 import (
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -60,8 +61,9 @@ func (a clusterAPI) metadata(call *wire.Call, request *kmsg.MetadataRequest) *km
 	image := a.Image()
 	response := kmsg.NewPtrMetadataResponse()
 	response.ClusterID, response.ControllerID = new(image.ClusterID.String()), a.Self.ID
+	outOfTouch := a.isOutOfTouch()
 	for _, broker := range image.SortedBrokers() {
-		if e, ok := broker.Endpoint(call.Listener); ok && image.Serves(broker.ID) {
+		if e, ok := broker.Endpoint(call.Listener); ok && (image.Serves(broker.ID) || outOfTouch) {
 			response.Brokers = append(response.Brokers, kmsg.MetadataResponseBroker{NodeID: broker.ID, Host: e.Host, Port: e.Port, Rack: orNull(broker.Rack)})
 		}
 	}
@@ -86,6 +88,14 @@ func (a clusterAPI) metadata(call *wire.Call, request *kmsg.MetadataRequest) *km
 		}
 	}
 	return response
+}
+
+// isOutOfTouch reports whether no controller has answered for longer than an election takes. The brokers
+// that this node knows as fenced may then be serving without it. It must name them, since a
+// client asks only the brokers of the last answer, and might otherwise never leave this node.
+func (a clusterAPI) isOutOfTouch() bool {
+	_, asked := a.Quorum.Confirmed()
+	return time.Since(asked) >= 2*a.Settings.Cluster.Session
 }
 
 // refuseMetadata answers the versions that have a field for topic ids and may not use it.
