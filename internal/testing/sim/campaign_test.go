@@ -185,7 +185,7 @@ func (c *campaign) keep(f failure) bool {
 	if c.keepIn == "" {
 		return false
 	}
-	name := filepath.Join(c.keepIn, fmt.Sprint(f.seed, ".txt"))
+	name := filepath.Join(c.keepIn, fmt.Sprintf("%d-%s.txt", f.seed, time.Now().Format("150405.0"))) // a seed may fail more than once
 	if err := os.WriteFile(name, f.story, 0o600); err != nil {
 		fmt.Printf("%s\n%v\n", f.story, err)
 		return false

@@ -78,7 +78,7 @@ func (s *simulation) buildCluster(d dice) {
 	s.network = newNetwork(oneOf(d, 100*time.Microsecond, time.Millisecond, 4*time.Millisecond))
 	s.clients = &workload.Clients{Poll: 250 * time.Millisecond, Patience: healingTime, Options: []kgo.Opt{
 		kgo.Dialer(dialWithin(100*time.Millisecond, &sockets{network: s.network, host: clientHost})),
-		kgo.RequestTimeoutOverhead(3 * time.Second),
+		kgo.RequestTimeoutOverhead(8 * time.Second), kgo.ProduceRequestTimeout(8 * time.Second), // for slow disks
 		// A leader that is cut off from the other nodes goes on answering fetches, with nothing new. As
 		// with Kafka, its consumers move on only when they refresh their metadata.
 		kgo.MetadataMaxAge(10 * time.Second),

@@ -194,18 +194,19 @@ func (o *operator) changeVote(ctx context.Context) error {
 	return kerr.ErrorForCode(response.ErrorCode)
 }
 
-// changeSetting changes nothing that lets a record go.
+// changeSetting changes nothing that lets a record go. A roll takes seven syncs in turn, so with a lower
+// segment.ms a slow disk would roll at every batch.
 func (o *operator) changeSetting(ctx context.Context) error {
 	d := o.dice
 	topic := oneOf(d, history.PlainTopic, history.AtomicTopic)
 	change := oneOf(d,
 		[3]string{topic, "retention.ms", oneOf(d, "-1", "86400000")},
 		[3]string{topic, "segment.bytes", oneOf(d, "65536", "1048576")},
-		[3]string{topic, "segment.ms", oneOf(d, "5000", "604800000")},
+		[3]string{topic, "segment.ms", oneOf(d, "30000", "604800000")},
 		[3]string{topic, "compression.type", oneOf(d, "producer", "snappy")},
 		[3]string{topic, "message.timestamp.type", oneOf(d, "CreateTime", "LogAppendTime")},
 		[3]string{purgedTopic, "min.insync.replicas", oneOf(d, "2", "3")},
-		[3]string{oneOf(d, records.OffsetsTopic, records.TransactionsTopic), "segment.ms", oneOf(d, "3000", "20000")},
+		[3]string{oneOf(d, records.OffsetsTopic, records.TransactionsTopic), "segment.ms", oneOf(d, "30000", "40000")},
 		[3]string{"", "log.retention.ms", oneOf(d, "-1", "172800000")},
 	)
 	o.story.tell("operator: setting %q", change)

@@ -15,7 +15,8 @@ const (
 	// failoverBound holds for as long as one node is dead, paused or cut off, or its disk hung, failing or full.
 	failoverBound = 10 * time.Second
 	// slowBound holds while syncs take up to a second, on one disk or on all, or a node's packets up to 400 ms.
-	// One write may need a dozen syncs in turn: for a leader epoch and a segment, on the leader and then on a follower.
+	// A batch may need twenty syncs in turn, for a leader epoch and a segment on the leader and then
+	// on a follower, and a record may wait for the batch before its own.
 	slowBound = 30 * time.Second
 	// recoveryBound holds from the end of faults that overlapped, and may have left no majority.
 	recoveryBound = 20 * time.Second

@@ -170,9 +170,11 @@ func (s *simulation) storm(d dice, victim func() *node, lasting *kind) {
 		time.Sleep(time.Second)
 		s.work.Hurry.Store(false)
 	}
+	// Once a replica has failed, the only one that is trusted may be the one that is wiped or cut off.
+	mayFailReplicas := !lasting.destroys && !lasting.splits
 	sickens, start := lasting.sickens, time.Duration(0)
 	for range 2 + d.IntN(9) {
-		k := s.chooseKind(d, func(k *kind) bool { return !k.destroys && (!lasting.destroys || !k.failsReplicas) })
+		k := s.chooseKind(d, func(k *kind) bool { return !k.destroys && (mayFailReplicas || !k.failsReplicas) })
 		if k == nil {
 			break
 		}
