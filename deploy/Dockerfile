@@ -25,6 +25,6 @@ ENV KAURI_FALLBACK_LISTENERS=PLAINTEXT://:9092
 ENV KAURI_KAFKA_ENV=true
 VOLUME /data
 EXPOSE 9092
-HEALTHCHECK --interval=10s --timeout=10s --start-period=5m CMD ["kauri", "health", "--ready"]
+HEALTHCHECK --interval=10s --timeout=10s --start-period=5m CMD ["kauri", "health"]
 ENTRYPOINT ["kauri"]
 CMD ["serve"]

@@ -20,7 +20,7 @@ services:
     volumes:
       - data:/data
     healthcheck:
-      test: ["CMD", "kauri", "health", "--ready"]
+      test: ["CMD", "kauri", "health"]
       interval: 2s
       timeout: 10s
       start_period: 5m

@@ -17,16 +17,16 @@ func healthCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "health",
 		Short: "Check one broker, and print its problems",
-		Long: `Exit with 0 if the broker serves and knows of no problem, and with 1 otherwise.
+		Long: `Exit with 0 if the broker is ready for clients, as /readyz says, and with 1 otherwise.
 Only the given address is dialled, not the advertised one.
 
-Every node knows of a stuck partition. So give --ready wherever a failure takes the
-node out of service, as in a container's health check.`,
+A stuck partition is printed, and fails only --strict. Every node knows of it, so a
+container's health check would take them all out of service.`,
 		Args: noArguments,
 	}
-	onlyReady := cmd.Flags().Bool("ready", false, "fail only if this node should get no clients, as /readyz does")
+	strict := cmd.Flags().Bool("strict", false, "fail for any problem, also a stuck partition or a disk that is running low")
 	cmd.RunE = withCluster(func(ctx context.Context, c *cluster, out *terminal.Output, _ []string) error {
-		return checkHealth(ctx, c, out, *onlyReady)
+		return checkHealth(ctx, c, out, *strict)
 	})
 	return cmd
 }
@@ -37,7 +37,7 @@ type checkup struct {
 	Problems []health.Problem `json:"problems,omitempty"`
 }
 
-func checkHealth(ctx context.Context, c *cluster, out *terminal.Output, onlyReady bool) error {
+func checkHealth(ctx context.Context, c *cluster, out *terminal.Output, strict bool) error {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 	found, err := c.Health(ctx)
@@ -65,7 +65,7 @@ func checkHealth(ctx context.Context, c *cluster, out *terminal.Output, onlyRead
 	switch {
 	case !found.Ready():
 		return fmt.Errorf("%s is not ready for clients; see 'kauri cluster status'", c.address)
-	case !onlyReady:
+	case strict:
 		return fmt.Errorf("%s serves, but is not healthy; see 'kauri cluster status'", c.address)
 	}
 	return nil

@@ -26,14 +26,14 @@ func startReporting(t *testing.T, problem health.Problem) (address string) {
 
 func TestHealthFailsForAnyProblemAndWithReadyForTheNodesOwn(t *testing.T) {
 	stuck := startReporting(t, health.Problem{Kind: health.Leaderless, Detail: "t\x1b[2J\n-0"})
-	output, err := runAt(t, stuck, "", "health")
+	output, err := runAt(t, stuck, "", "health", "--strict")
 	wantFailure(t, err, "serves, but is not healthy")
 	wantFailure(t, errors.New(output), `leaderless: t\x1b[2J\n-0`)
-	if output, err = runAt(t, stuck, "", "health", "--ready", "--json"); err != nil || !strings.Contains(output, `"problems":[{"kind":"leaderless"`) {
+	if output, err = runAt(t, stuck, "", "health", "--json"); err != nil || !strings.Contains(output, `"problems":[{"kind":"leaderless"`) {
 		t.Errorf("got %s, %v", output, err)
 	}
 
-	_, err = runAt(t, startReporting(t, health.Problem{Kind: "of-a-later-release", Unready: true}), "", "health", "--ready")
+	_, err = runAt(t, startReporting(t, health.Problem{Kind: "of-a-later-release", Unready: true}), "", "health")
 	wantFailure(t, err, "is not ready for clients")
 }
 
@@ -53,7 +53,7 @@ func TestWithoutAMajorityTheStatusIsUnknownAndEndsThoughANodeHangs(t *testing.T)
 		t.Errorf("got %v after\n%s", err, output)
 	}
 	wantFailure(t, errors.New(string(output)), "no-controller", "no answer in 3s")
-	_, err = runAt(t, addresses[0], "", "health", "--ready")
+	_, err = runAt(t, addresses[0], "", "health")
 	wantFailure(t, err, "is not ready for clients")
 	_, err = runAt(t, addresses[0], "", "cluster", "rebalance")
 	wantFailure(t, err, "no controller confirms")
