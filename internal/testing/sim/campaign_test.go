@@ -31,7 +31,7 @@ var (
 	runLength  = flag.Int("run-faults", 40, "the faults of one run")
 	workers    = flag.Int("workers", runtime.GOMAXPROCS(0), "how many runs go side by side")
 	keepGoing  = flag.String("keep-going", "", "go on after a run has failed, and put its story in this directory")
-	verbose    = flag.Bool("verbose", false, "add raft's, the producers' and routine messages to the stories, and the goroutines to a failure")
+	verbose    = flag.Bool("verbose", false, "add raft's, the clients' and routine messages to the stories, and the goroutines to a failure")
 )
 
 const tallyPrefix = "TALLY: "

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
-	"os"
 	"strings"
 	"time"
 
@@ -64,13 +63,7 @@ func (s *simulation) chooseSettings(d dice) map[string]string {
 
 // producerOptions have the producers soon give up on a silent node, so that a pause is the cluster's and not
 // theirs. franz-go's request for metadata can queue behind each of its retries to such a node.
-func (s *simulation) producerOptions() []kgo.Opt {
-	options := []kgo.Opt{kgo.ProduceRequestTimeout(500 * time.Millisecond), kgo.RequestTimeoutOverhead(100 * time.Millisecond)}
-	if *verbose {
-		options = append(options, kgo.WithLogger(kgo.BasicLogger(os.Stdout, kgo.LogLevelInfo, func() string { return s.story.now() + " producer " })))
-	}
-	return options
-}
+var producerOptions = []kgo.Opt{kgo.ProduceRequestTimeout(500 * time.Millisecond), kgo.RequestTimeoutOverhead(100 * time.Millisecond)}
 
 // buildCluster makes the network, the clients' way into it, and the nodes, which are down.
 func (s *simulation) buildCluster(d dice) {
@@ -85,7 +78,7 @@ func (s *simulation) buildCluster(d dice) {
 		// A client asks seldom while nothing changes, since requests are what a simulation's time goes to.
 		kgo.RetryBackoffFn(func(int) time.Duration { return 200 * time.Millisecond }), kgo.MetadataMinAge(200 * time.Millisecond),
 		kgo.HeartbeatInterval(2 * time.Second), kgo.FetchMaxWait(2 * time.Second),
-		kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.DisableClientMetrics(),
+		kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.DisableClientMetrics(), kgo.WithLogger(clientLog{s.story}),
 	}}
 	var controllers []string
 	for id := host(1); id <= host(size); id++ {

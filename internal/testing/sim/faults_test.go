@@ -22,6 +22,8 @@ type kind struct {
 	bound func(*simulation) time.Duration
 	// sickens says that nodes may withdraw for this fault, and then take their time to return.
 	sickens bool
+	// slowsStarts says that a node needs slowStartTime to start.
+	slowsStarts bool
 	// failsReplicas says that replicas may go offline, after which the controller does not trust them.
 	failsReplicas bool
 	// destroys says that the node loses data. That is survived only if the cluster is whole at the time, and
@@ -42,8 +44,8 @@ var kinds = []*kind{
 	{name: "power-cut", begin: cutPowerOfOne, bound: within(failoverBound)},
 	{name: "power-cut-all", begin: cutPowerOfAll},
 	{name: "pause", begin: pause, bound: within(failoverBound), sickens: true},
-	{name: "slow-disk", begin: slowOneDisk, bound: within(slowBound)},
-	{name: "slow-disks", begin: slowAllDisks, bound: within(slowBound)},
+	{name: "slow-disk", begin: slowOneDisk, bound: within(slowBound), slowsStarts: true},
+	{name: "slow-disks", begin: slowAllDisks, bound: within(slowBound), slowsStarts: true},
 	{name: "hung-disk", begin: hangDisk, bound: within(failoverBound), sickens: true},
 	{name: "failing-disk", begin: failDisk, bound: within(failoverBound), sickens: true, failsReplicas: true},
 	{name: "full-disk", begin: fillDisk, bound: within(failoverBound), sickens: true, failsReplicas: true},

@@ -22,6 +22,8 @@ const (
 	recoveryBound = 20 * time.Second
 	// returnTime is added to that if disks were sick, since a node that has withdrawn waits up to this long.
 	returnTime = time.Minute
+	// slowStartTime is added if disks are still slow. A start after a crash takes some forty syncs in turn.
+	slowStartTime = 40 * time.Second
 
 	// healingTime bounds the wait for a whole cluster once no fault is left, and for the other clients' next steps.
 	healingTime = 2 * time.Minute

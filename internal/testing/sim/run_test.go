@@ -73,7 +73,7 @@ func simulate(story *story, kinds []*kind, faults int) tally {
 	topics := s.startSideTopics(s.dice.split())
 	s.work = workload.Start(workload.Config{
 		Clients: s.clients, Isolation: kgo.ReadCommitted(), Slowdown: slowdown,
-		ProducerOptions: s.producerOptions(), OnFailure: story.must, OnSend: s.progress.onSend,
+		ProducerOptions: producerOptions, OnFailure: story.must, OnSend: s.progress.onSend,
 	})
 	s.settle()
 	operator := s.startOperator(s.dice.split(), topics)
@@ -195,6 +195,9 @@ func (s *simulation) storm(d dice, victim func() *node, lasting *kind) {
 	after := promise{during: "after a storm", bound: recoveryBound + lasting.bound(s), perLeader: lasting.splits}
 	if lasting.splits {
 		after.during = "after a storm, beside a cut link"
+	}
+	if lasting.slowsStarts {
+		after.during, after.bound = "after a storm, on slow disks", after.bound+slowStartTime
 	}
 	if sickens {
 		after.during, after.bound = after.during+", with sick disks", after.bound+returnTime

@@ -7,6 +7,8 @@ import (
 	"regexp"
 	"sync/atomic"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
 )
 
 // A story is the faults, the operator's steps and the nodes' logs of one run, in simulated time.
@@ -67,4 +69,17 @@ func (l processLog) Write(line []byte) (int, error) {
 		fmt.Printf("%s n%d %s", l.story.now(), l.process.node.id, line)
 	}
 	return len(line), nil
+}
+
+// A clientLog tells when a client believes that the cluster has lost records, or goes back to an old leader.
+type clientLog struct{ story *story }
+
+var alarming = regexp.MustCompile(`OUT_OF_|data loss|lost data|truncat|went backwards`)
+
+func (clientLog) Level() kgo.LogLevel { return kgo.LogLevelInfo }
+
+func (l clientLog) Log(level kgo.LogLevel, message string, fields ...any) {
+	if level <= kgo.LogLevelInfo && (*verbose || alarming.MatchString(message)) {
+		fmt.Printf("%s client %.120s %v\n", l.story.now(), message, fields)
+	}
 }
