@@ -58,7 +58,7 @@ func TestNothingIsAnsweredOnceTheReplicaFollowsAnother(t *testing.T) {
 	logger := slog.New(slog.DiscardHandler)
 	replicas := replica.NewManager(replica.Config{
 		Data: data, Logger: logger, Self: running(0), Broker: &broker,
-		MayDelete: func() bool { return true },
+		MayDelete: func() bool { return true }, IsCurrent: func() bool { return true },
 		TopicSettings: func(*metadata.Image, *metadata.Topic) (settings.Topic, error) {
 			return settings.ResolveTopic(nil, nil)
 		},

@@ -2,6 +2,7 @@ package replica
 
 import (
 	"cmp"
+	"errors"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -127,6 +128,9 @@ func (w *writer) append(log *openLog, a *Append, logAppendTime bool, now time.Ti
 
 	r.mu.Lock()
 	original, retried, err := r.producers.Check(a.write(), r.term, namesake)
+	if errors.Is(err, kerr.OutOfOrderSequenceNumber) {
+		err = r.refuseAhead(err)
+	}
 	err = cmp.Or(r.admit(a), err)
 	if err == nil && r.log != log {
 		err = errNotLeader

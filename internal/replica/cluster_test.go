@@ -51,6 +51,8 @@ type node struct {
 	data    *datadir.Dir
 	manager *Manager // nil while it is down
 	known   *metadata.Image
+	// outOfTouch says that the node cannot tell whether known is the latest metadata.
+	outOfTouch bool
 }
 
 func newCluster(t failer, topicSettings ...string) *cluster {
@@ -154,7 +156,7 @@ func (n *node) start() {
 	}))
 	n.manager = NewManager(Config{
 		Data: n.data, Disk: soundDisk{}, Logger: slog.New(slog.DiscardHandler), Self: n.self(), Broker: &n.broker,
-		MayDelete: func() bool { return true },
+		MayDelete: func() bool { return true }, IsCurrent: func() bool { return !n.outOfTouch },
 		TopicSettings: func(_ *metadata.Image, t *metadata.Topic) (settings.Topic, error) {
 			return settings.ResolveTopic(t.Settings, nil)
 		},

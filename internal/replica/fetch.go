@@ -159,7 +159,7 @@ func (f Fetch) checkOffset(r *Replica, logStart int64) (diverging *EpochEnd, _ e
 		case shared == unknownEpoch && f.Follower != nil: // nothing that the follower has is known here
 			return &EpochEnd{none, logStart}, nil
 		case shared == unknownEpoch:
-			return nil, kerrors.Refuse(kerr.OffsetOutOfRange, "the log has no leader epoch %d", f.LastEpoch)
+			return nil, r.refuseAhead(kerrors.Refuse(kerr.OffsetOutOfRange, "the log has no leader epoch %d", f.LastEpoch))
 		case shared.Epoch < f.LastEpoch || shared.End < f.Offset:
 			return new(shared), nil
 		}
@@ -167,10 +167,14 @@ func (f Fetch) checkOffset(r *Replica, logStart int64) (diverging *EpochEnd, _ e
 	if f.Follower != nil && f.Offset > r.next {
 		return &EpochEnd{none, r.next}, nil
 	}
-	if f.Offset < logStart || f.Offset > r.next {
-		return nil, kerrors.Refuse(kerr.OffsetOutOfRange, "the log has the offsets from %d up to %d, not %d", logStart, r.next, f.Offset)
+	if f.Offset >= logStart && f.Offset <= r.next {
+		return nil, nil
 	}
-	return nil, nil
+	outside := kerrors.Refuse(kerr.OffsetOutOfRange, "the log has the offsets from %d up to %d, not %d", logStart, r.next, f.Offset)
+	if f.Offset > r.next {
+		return nil, r.refuseAhead(outside)
+	}
+	return nil, outside
 }
 
 // acknowledge takes a follower's fetch as its word that it has stored all below the offset. It needs mu.

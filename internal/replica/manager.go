@@ -41,6 +41,8 @@ type Config struct {
 	// MayDelete is asked before retention or compaction runs. It is false while the
 	// settings that the replicas go by may be out of date.
 	MayDelete func() bool
+	// IsCurrent reports whether the replicas have the roles that the controller lately had for them. It must not wait.
+	IsCurrent func() bool
 
 	// Cluster and SkipProducerIDs are needed only to adopt a log from elsewhere. The
 	// second takes the cluster's producer ids past [Manager.HighestProducerID].

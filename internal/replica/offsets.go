@@ -127,6 +127,9 @@ func (r *Replica) EndOfEpoch(epoch, leaderEpoch int32) (EpochEnd, error) {
 	if err := r.checkLeader(leaderEpoch); err != nil {
 		return unknownEpoch, err
 	}
+	if epoch > r.isr.Role.LeaderEpoch {
+		return unknownEpoch, r.refuseAhead(nil) // Kafka's verdict is no error, but an end offset of -1
+	}
 	return r.history().endOf(epoch, r.next), nil
 }
 

@@ -213,10 +213,15 @@ func Insist(ctx context.Context, step func() error) error {
 // cluster's latest settings. During a rolling upgrade the metadata stores no settings yet, and a
 // node that started empty may lack the flags of the others, so that node waits for the upgrade.
 func (m *Member) MayDelete() bool {
-	// A start opens the replicas from the image in which it has registered, before it publishes one.
-	image := cmp.Or(m.Image(), m.Latest())
+	image := m.replicasImage()
 	return m.Quorum.IsCurrent(image) && !m.Settings.Expiry(image).Paused && (!m.startedEmpty || image.Version() >= metadata.StoredSettingsVersion)
 }
+
+// IsCurrent reports whether the replicas go by all the metadata that the controller had a session ago.
+func (m *Member) IsCurrent() bool { return m.Quorum.IsCurrent(m.replicasImage()) }
+
+// replicasImage allows for a start, which opens the replicas from the image in which it has registered before it publishes one.
+func (m *Member) replicasImage() *metadata.Image { return cmp.Or(m.Image(), m.Latest()) }
 
 // HasPeers reports whether the node has a port for other nodes. A lone node has none.
 func (m *Member) HasPeers() bool { return m.Peers.address != "" }
