@@ -22,8 +22,8 @@ type kind struct {
 	bound func(*simulation) time.Duration
 	// sickens says that nodes may withdraw for this fault, and then take their time to return.
 	sickens bool
-	// slowsStarts says that a node needs slowStartTime to start.
-	slowsStarts bool
+	// slowsDisks says that the fault is no reason to fence a node, and that a start needs slowStartTime.
+	slowsDisks bool
 	// failsReplicas says that replicas may go offline, after which the controller does not trust them.
 	failsReplicas bool
 	// destroys says that the node loses data. That is survived only if the cluster is whole at the time, and
@@ -44,12 +44,12 @@ var kinds = []*kind{
 	{name: "power-cut", begin: cutPowerOfOne, bound: within(failoverBound)},
 	{name: "power-cut-all", begin: cutPowerOfAll},
 	{name: "pause", begin: pause, bound: within(failoverBound), sickens: true},
-	{name: "slow-disk", begin: slowOneDisk, bound: within(slowBound), slowsStarts: true},
-	{name: "slow-disks", begin: slowAllDisks, bound: within(slowBound), slowsStarts: true},
+	{name: "slow-disk", begin: slowOneDisk, bound: within(slowDisksBound), slowsDisks: true},
+	{name: "slow-disks", begin: slowAllDisks, bound: within(slowDisksBound), slowsDisks: true},
 	{name: "hung-disk", begin: hangDisk, bound: within(failoverBound), sickens: true},
 	{name: "failing-disk", begin: failDisk, bound: within(failoverBound), sickens: true, failsReplicas: true},
 	{name: "full-disk", begin: fillDisk, bound: within(failoverBound), sickens: true, failsReplicas: true},
-	{name: "slow-links", begin: delayLinks, bound: within(slowBound)},
+	{name: "slow-links", begin: delayLinks, bound: within(slowLinksBound)},
 	{name: "isolation", begin: isolate, bound: within(failoverBound)},
 	{name: "cut-link", begin: cutLink, bound: (*simulation).cutLinkBound, splits: true},
 	{name: "one-way-link", begin: cutOneWay, bound: (*simulation).cutLinkBound, splits: true},

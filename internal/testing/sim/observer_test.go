@@ -36,6 +36,9 @@ func (o *observer) look() {
 		o.asked = (o.asked + 1) % len(o.nodes)
 		return
 	}
+	if len(layout.Brokers) < len(o.nodes) {
+		o.progress.noteFencedNode()
+	}
 	var changes []string
 	for _, topic := range layout.Topics {
 		for _, p := range topic.Partitions {

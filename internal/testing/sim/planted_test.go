@@ -32,8 +32,23 @@ var plants = []plant{
 	},
 	{
 		name: "raft hears that its term was not stored, and panics",
-		file: "internal/cluster/quorum/failstop.go", old: "		return nil // raft would panic\n", new: "		return err\n",
+		file: "internal/cluster/quorum/ballot.go", old: "	b.numbers[string(key)] = value\n	return nil\n", new: "	return l.Store.SetUint64(key, value)\n",
 		kinds: "failing-disk,isolation", want: "panic: failed to save current term",
+	},
+	{
+		name: "a node whose disk hangs keeps its work",
+		file: "internal/cluster/quorum/withdrawal.go", old: "(sick || onProbation) && w.othersSuffice(sick)", new: "false",
+		kinds: "hung-disk", want: `no progress.*\(hung-disk`,
+	},
+	{
+		name: "a leader whose disk is full keeps its partitions",
+		file: "internal/replica/sickdisk.go", old: "	m.full.Store(&ids)\n", new: "",
+		kinds: "full-disk", want: `no progress.*\(full-disk`,
+	},
+	{
+		name: "a deposed leader says that records are lost",
+		file: "internal/replica/deposed.go", old: "if r.manager.config.IsCurrent() {", new: "if true {",
+		kinds: "isolation,cut-link,pause,kill", want: "duplicated|reordered",
 	},
 	{
 		name: "a scrub waits for an end that has been truncated",

@@ -14,10 +14,11 @@ const (
 	calmBound = 5 * time.Second
 	// failoverBound holds for as long as one node is dead, paused or cut off, or its disk hung, failing or full.
 	failoverBound = 10 * time.Second
-	// slowBound holds while syncs take up to a second, on one disk or on all, or a node's packets up to 400 ms.
-	// A batch may need twenty syncs in turn, for a leader epoch and a segment on the leader and then
-	// on a follower, and a record may wait for the batch before its own.
-	slowBound = 30 * time.Second
+	// slowLinksBound holds while the packets between one node and the others take up to 400 ms.
+	slowLinksBound = 20 * time.Second
+	// slowDisksBound holds while syncs take up to a second, on one disk or on all. A new leader epoch and a roll take
+	// ten syncs in turn, on the leader and then on a follower. A record may wait for that twice, if the leader changes.
+	slowDisksBound = time.Minute
 	// recoveryBound holds from the end of faults that overlapped, and may have left no majority.
 	recoveryBound = 20 * time.Second
 	// returnTime is added to that if disks were sick, since a node that has withdrawn waits up to this long.
@@ -25,8 +26,11 @@ const (
 	// slowStartTime is added if disks are still slow. A start after a crash takes some forty syncs in turn.
 	slowStartTime = 40 * time.Second
 
-	// healingTime bounds the wait for a whole cluster once no fault is left, and for the other clients' next steps.
+	// healingTime bounds the wait for a whole cluster once no fault is left.
 	healingTime = 2 * time.Minute
+	// stepsTime bounds the wait for three more steps of every client. One transaction is
+	// five writes in turn, each of which may meet a roll on slow disks.
+	stepsTime = 5 * time.Minute
 )
 
 // cutLinkBound holds while two nodes cannot reach each other, but both reach the controller. A leader
@@ -40,6 +44,8 @@ type promise struct {
 	// perLeader starts the wait anew when a partition gets another leader, as by the operator's doing, since that
 	// leader gives its followers the whole of replica.lag.time.max.ms again. It does so only mostLeaders times.
 	perLeader bool
+	// steady says that no node may be fenced meanwhile.
+	steady bool
 }
 
 const mostLeaders = 3
@@ -77,6 +83,14 @@ func (p *progress) noteNewLeader(of history.Place) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.elected[of] = time.Now()
+}
+
+func (p *progress) noteFencedNode() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.promise.steady {
+		p.story.fail("a node has been fenced needlessly (%s)", p.promise.during)
+	}
 }
 
 func (p *progress) onSend(to history.Place) (done func()) {

@@ -71,8 +71,10 @@ func simulate(story *story, kinds []*kind, faults int) tally {
 	}
 	stopObserver := s.startObserver()
 	topics := s.startSideTopics(s.dice.split())
+	patient := *s.clients
+	patient.Patience = stepsTime
 	s.work = workload.Start(workload.Config{
-		Clients: s.clients, Isolation: kgo.ReadCommitted(), Slowdown: slowdown,
+		Clients: &patient, Isolation: kgo.ReadCommitted(), Slowdown: slowdown,
 		ProducerOptions: producerOptions, OnFailure: story.must, OnSend: s.progress.onSend,
 	})
 	s.settle()
@@ -120,7 +122,7 @@ func (s *simulation) episode(d dice) {
 	if n == controller {
 		during += " at the controller"
 	}
-	s.progress.expect(promise{during: during, bound: lasting.bound(s), perLeader: lasting.splits})
+	s.progress.expect(promise{during: during, bound: lasting.bound(s), perLeader: lasting.splits, steady: lasting.slowsDisks})
 	s.faults[lasting.name]++
 	mend := s.begin(lasting, n, d.split())
 	// A fault that destroys may also meet the storm at once, before the cluster has noticed it.
@@ -196,7 +198,7 @@ func (s *simulation) storm(d dice, victim func() *node, lasting *kind) {
 	if lasting.splits {
 		after.during = "after a storm, beside a cut link"
 	}
-	if lasting.slowsStarts {
+	if lasting.slowsDisks {
 		after.during, after.bound = "after a storm, on slow disks", after.bound+slowStartTime
 	}
 	if sickens {
@@ -215,7 +217,7 @@ func (s *simulation) settle() {
 	s.story.must(s.clients.AwaitWhole()) // a node may act on a fault a moment after its end
 	s.story.tell("the cluster is whole")
 	s.progress.awaitWrites()
-	s.progress.expect(promise{during: "no fault", bound: calmBound})
+	s.progress.expect(promise{during: "no fault", bound: calmBound, steady: true})
 }
 
 func (s *simulation) findController() (controller *node) {
