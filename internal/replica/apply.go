@@ -192,7 +192,7 @@ func (m *Manager) forgetWentBack() {
 	for ; len(m.wentBack) > 0; m.wentBack = m.wentBack[1:] {
 		r := m.wentBack[0]
 		r.mu.Lock()
-		wentBack := r.follower.wentBack && !r.retired
+		wentBack := (r.follower.wentBack || r.follower.fromScratch) && !r.retired
 		r.mu.Unlock()
 		if wentBack {
 			return

@@ -62,6 +62,10 @@ func (d *directory) check(role *metadata.Partition, adoption error) (marked bool
 	}
 	r.mu.Lock()
 	r.healer.hasOldSegments = slices.ContainsFunc(names, isSetAside)
+	// A replica that heals or is being added copies from scratch, and a start has forgotten from which leader.
+	if r.healer.hasOldSegments || slices.Contains(role.Adding, r.manager.config.Self.ID) {
+		r.follower.wentBack = r.follower.wentBack || !r.follower.fromScratch && !r.isr.InSync()
+	}
 	r.mu.Unlock()
 	id, err := kafkadir.ReadTopicID(r.dir)
 	anothers := id != "" && id != r.ref.Topic.String()

@@ -34,10 +34,14 @@ import (
 type follower struct {
 	r *Replica
 	// wentBack says that the replica may lack records that it once had, because its directory was
-	// restored from a backup or lost unsynced records. A start sets it, and [Replica.assign] clears
-	// it once the replica is in the ISR. The replica's mu guards it.
+	// restored from a backup or lost unsynced records, or that its copy from scratch was interrupted.
+	// [Replica.assign] clears it once the replica is in the ISR. The replica's mu guards it.
 	wentBack bool
-	fetcher  *fetcher // nil unless the replica follows; only [Manager.Apply] uses it
+	// fromScratch says that the replica began with an empty log under the leader source, and has
+	// not been in the ISR since. The replica's mu guards both.
+	fromScratch bool
+	source      int32
+	fetcher     *fetcher // nil unless the replica follows; only [Manager.Apply] uses it
 }
 
 // A position is where a follower fetches from.
@@ -287,12 +291,16 @@ func (f *follower) beginTruncation(at position, end int64) (*openLog, error) {
 // back would never be sent the tombstone again, and would serve the deleted key once it leads.
 // The replica is not emptied at its start, but only when a leader sends such gaps, since without
 // a leader its log may be the only copy.
+//
+// A replica that copies from scratch has never held a tombstone back either. It is safe with one leader, whose
+// log has a deleted value only together with its tombstone. But the next leader may have dropped both.
 func (f *follower) startOverIfCompacted(at position, batches []record.Batch) error {
 	r := f.r
 	r.mu.Lock()
 	if at.start == at.end { // an empty log has no key that could have been deleted
-		f.wentBack = false
+		f.wentBack, f.fromScratch, f.source = false, !r.isr.InSync(), r.isr.Role.Leader
 	}
+	f.wentBack = f.wentBack || f.fromScratch && f.source != r.isr.Role.Leader
 	startsOver := f.wentBack && f.isAt(at) && !r.isr.Electable() && lacksRecords(at.end, batches)
 	if startsOver {
 		r.isr.HighWatermark = at.start // so that truncate does not warn of lost records as well
@@ -301,7 +309,7 @@ func (f *follower) startOverIfCompacted(at position, batches []record.Batch) err
 	if !startsOver {
 		return nil
 	}
-	r.logger().Warn("copying a replica anew, since it had gone back and may have missed tombstones")
+	r.logger().Warn("copying a replica anew, since it may have missed tombstones")
 	return cmp.Or(f.truncate(at, at.start), errMovedOn)
 }
 

@@ -240,6 +240,45 @@ func TestAReplicaThatWentBackBehindATombstoneIsCopiedAnew(t *testing.T) {
 	}
 }
 
+func TestACopyFromScratchStartsOverIfItsNextLeaderHasDroppedATombstone(t *testing.T) {
+	for name, begin := range map[string]func(all *cluster, c *node){
+		"added": func(all *cluster, _ *node) {
+			all.reassign(0, 1)
+			all.spread()
+			all.reassign(0, 1, 2)
+		},
+		"wiped": func(_ *cluster, c *node) {
+			c.die()
+			c.disk = vfs.NewMemory()
+			c.start()
+		},
+	} {
+		for _, restarts := range []bool{false, true} {
+			t.Run(fmt.Sprint(name, ", restarts: ", restarts), func(t *testing.T) {
+				all, a, b, c := three(t, "cleanup.policy=compact", "delete.retention.ms=0")
+				a.write("k=v")
+				a.write("k")
+				a.write("other=v")
+				for range 3 { // only the next leader compacts
+					all.converge()
+					time.Sleep(2 * time.Millisecond) // for the tombstone's horizon to pass
+					all.must(b.replica().use((*openLog).Clean))
+				}
+				begin(all, c)
+				all.spread()
+				c.fetch()
+				all.want("the logs", [][]string{b.log(everything), c.log(everything)}, [][]string{{"2:other=v"}, {"0:k=v"}})
+				a.die()
+				if restarts {
+					c.stop()
+					c.start()
+				}
+				all.wantEverywhere("2:other=v")
+			})
+		}
+	}
+}
+
 func TestAReplicaThatWasOnlyDownKeepsItsCompactedLog(t *testing.T) {
 	all, a, _, c := three(t, "cleanup.policy=compact")
 	// Once it has been in sync again, it no longer matters that it once went back.

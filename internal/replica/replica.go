@@ -132,7 +132,9 @@ func (r *Replica) assign(role metadata.Partition, topic *settings.Topic, adoptio
 	isNew := r.settings == nil
 	r.settings, r.files.adoption = topic, adoption
 	r.isr.SetRole(role, topic.MinInSync, time.Now())
-	r.follower.wentBack = r.follower.wentBack && !r.isr.InSync()
+	if r.isr.InSync() {
+		r.follower.wentBack, r.follower.fromScratch = false, false
+	}
 	r.healer.mayLackRecords = r.healer.mayLackRecords && r.healer.couldDisplaceAnother()
 	if r.isr.MinISRIsStale() || r.epochIsBehindLog() || r.mindsFullBrokers() || (r.fault != nil) != r.isr.ReportedOffline() {
 		r.manager.attention.add(r)

@@ -32,7 +32,7 @@ var plants = []plant{
 	},
 	{
 		name: "raft hears that its term was not stored, and panics",
-		file: "internal/cluster/quorum/ballot.go", old: "	b.numbers[string(key)] = value\n	return nil\n", new: "	return l.Store.SetUint64(key, value)\n",
+		file: "internal/cluster/quorum/ballot.go", old: "value uint64) error {\n", new: "value uint64) error {\n	return l.Store.SetUint64(key, value)\n",
 		kinds: "failing-disk,isolation", want: "panic: failed to save current term",
 	},
 	{
