@@ -19,16 +19,12 @@ import (
 	"github.com/kauri/kauri/internal/kafka/retry"
 )
 
-const (
-	firstRestartPause, longestRestartPause = 100 * time.Millisecond, 30 * time.Second
-	// steadyTime is how long a run must have lasted for the pauses to start anew.
-	steadyTime = 10 * time.Minute
-)
+const firstRestartPause, longestRestartPause = 100 * time.Millisecond, 5 * time.Second
 
 // keepRunning replaces each run whose storage fails. It returns when ctx ends or the broker fails
 // for good, with the reason why the last run does not work, if it does not.
 func (b *Broker) keepRunning(ctx context.Context) error {
-	pauses := retry.Doubling(firstRestartPause, longestRestartPause)
+	pauses, probations := retry.Doubling(firstRestartPause, longestRestartPause), quorum.NewProbations()
 	for {
 		began := time.Now()
 		select {
@@ -36,26 +32,43 @@ func (b *Broker) keepRunning(ctx context.Context) error {
 		case <-ctx.Done():
 			return b.run.halted()
 		}
-		if time.Since(began) >= steadyTime {
+		if time.Since(began) >= quorum.RelapseTime {
 			pauses.Reset()
+			probations.Reset()
 		}
+		probation := probations.NextBackOff()
 		for cause := b.run.halted(); cause != nil; {
 			if !mayPass(cause) {
 				close(b.failed)
 				return cause
 			}
 			b.config.Logger.Error("the broker cannot use its files, and starts again once the disk is sound", "error", cause)
-			if !retry.Sleep(ctx, pauses.NextBackOff()) || !b.disk.AwaitSound(ctx) {
+			if !retry.Sleep(ctx, pauses.NextBackOff()) || !b.awaitDisk(ctx, probation) {
 				return cause
 			}
 			err := b.restart(ctx)
 			if err != nil && ctx.Err() != nil {
 				return cause
 			}
-			cause = err
+			cause, probation = err, 0
 		}
 		b.config.Logger.Info("the broker has started again")
 	}
+}
+
+// awaitDisk returns once the disk is sound. For as long as the other nodes do this one's work, the
+// disk must also stay so for a probation. It reports false if ctx ends first.
+func (b *Broker) awaitDisk(ctx context.Context, probation time.Duration) bool {
+	var soundSince time.Time
+	for b.disk.AwaitSound(ctx) {
+		if lapsed := b.disk.Status().LastUnsound; soundSince.IsZero() || lapsed.After(soundSince) {
+			soundSince = time.Now()
+		}
+		if time.Since(soundSince) >= probation || !b.run.member.Quorum.Withdrawn() {
+			return true
+		}
+	}
+	return false
 }
 
 // mayPass tells a failure of the disk, or of a call to the system, from a refusal that needs an operator.

@@ -266,14 +266,20 @@ func TestANodeWithASickDiskGivesUpItsWorkAndComesBack(t *testing.T) {
 }
 
 func TestOneHungFileCountsAsAStalledDisk(t *testing.T) {
-	inWard(t, 3, func(w *ward) {
-		producer := w.producer()
-		defer producer.Close()
-		w.write(producer)
-		w.nodes[0].hangIn("/data/t-")
-		w.write(producer)
-		same(w.t, "withdrawals", w.withdrawals(), 1)
-	})
+	for _, files := range []string{"/data/t-", "/data/__kauri_metadata-0/"} {
+		inWard(t, 3, func(w *ward) {
+			producer := w.producer()
+			defer producer.Close()
+			w.write(producer)
+			w.nodes[w.awaitWhole()-1].hangIn(files)
+			var creating sync.WaitGroup // which writes to the metadata's log
+			creating.Go(func() { _, _ = kadm.NewClient(producer).CreateTopic(w.within(promisedPause), 1, 3, nil, "another") })
+			if pause := w.keepWriting(producer, promisedPause); pause > promisedPause || w.withdrawals() != 1 {
+				w.t.Errorf("with %s hung, the pause was %v, and %d nodes withdrew", files, pause, w.withdrawals())
+			}
+			creating.Wait()
+		})
+	}
 }
 
 func TestSlowDisksMoveNothing(t *testing.T) {
@@ -328,25 +334,29 @@ func TestAControllerIsElectedOnSlowDisks(t *testing.T) {
 }
 
 func TestADiskThatComesAndGoesIsKeptOutLongerEachTime(t *testing.T) {
-	inWard(t, 3, func(w *ward) {
-		const hangs = 6
-		for range hangs {
-			w.nodes[0].hang()
-			time.Sleep(7 * time.Second)
-			w.nodes[0].mend()
-			time.Sleep(8 * time.Second)
-		}
-		if count := w.withdrawals(); count < 1 || count > 3 {
-			w.t.Errorf("%d hangs made it withdraw %d times", hangs, count)
-		}
-		// It is needed now, and so does not wait its probation out.
-		must(w.t, w.nodes[1].Close())
-		producer := w.producer()
-		defer producer.Close()
-		if pause := w.write(producer); pause > promisedPause {
-			w.t.Error("the pause was", pause)
-		}
-	})
+	for name, sicken := range map[string]func(*patientNode){"hung": (*patientNode).hang, "failing": (*patientNode).fail} {
+		t.Run(name, func(t *testing.T) {
+			inWard(t, 3, func(w *ward) {
+				producer := w.producer()
+				defer producer.Close()
+				const relapses = 8
+				for range relapses {
+					sicken(w.nodes[0])
+					w.keepWriting(producer, 7*time.Second)
+					w.nodes[0].mend()
+					time.Sleep(7 * time.Second)
+				}
+				if count := w.withdrawals(); count < 1 || count > 5 {
+					w.t.Errorf("%d relapses made it withdraw %d times", relapses, count)
+				}
+				// It is needed now, and so does not wait its probation out.
+				must(w.t, w.nodes[1].Close())
+				if pause := w.write(producer); pause > promisedPause {
+					w.t.Error("the pause was", pause)
+				}
+			})
+		})
+	}
 }
 
 // wantRefusal produces one record, without the client's retries.

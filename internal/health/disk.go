@@ -2,6 +2,7 @@ package health
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/kauri/kauri/internal/cluster/diskwatch"
 )
@@ -14,6 +15,9 @@ func diskProblems(disk diskwatch.Status) (problems []Problem) {
 	}
 	if disk.Low {
 		problems = append(problems, newProblem(DiskLow, fmt.Sprintf("%d of %d MiB are free", disk.Space.Free>>20, disk.Space.Total>>20)))
+	}
+	if disk.Slow && !disk.Condition.IsSick() {
+		problems = append(problems, newProblem(DiskSlow, fmt.Sprintf("a small sync takes %v", disk.SyncTime.Round(10*time.Millisecond))))
 	}
 	return problems
 }

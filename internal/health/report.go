@@ -27,6 +27,7 @@ const (
 	NoController    Kind = "no-controller"
 	Fenced          Kind = "fenced"
 	DiskLow         Kind = "disk-low"
+	DiskSlow        Kind = "disk-slow"
 	Leaderless      Kind = "leaderless"
 	UnderMinISR     Kind = "under-min-isr"
 	OfflineReplicas Kind = "offline"
@@ -37,7 +38,7 @@ const (
 var unready = []Kind{NotServing, MetadataFailed, DiskFailing, DiskStalled, DiskFull, NoController, Fenced}
 
 // Kinds has every kind, causes before their effects. A report has its problems in this order.
-var Kinds = slices.Concat(unready, []Kind{DiskLow, Leaderless, UnderMinISR, OfflineReplicas, Uncommitted})
+var Kinds = slices.Concat(unready, []Kind{DiskLow, DiskSlow, Leaderless, UnderMinISR, OfflineReplicas, Uncommitted})
 
 // IsOfCluster reports whether the kind comes from the metadata, so that every node tells of it alike.
 func (k Kind) IsOfCluster() bool { return k == Leaderless || k == UnderMinISR }

@@ -140,6 +140,7 @@ func (n *node) self() metadata.Incarnation {
 type soundDisk struct{}
 
 func (soundDisk) CheckRoom() error                { return nil }
+func (soundDisk) InDoubt() bool                   { return false }
 func (soundDisk) AwaitSound(context.Context) bool { return true }
 
 func (n *node) start() {

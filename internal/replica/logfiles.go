@@ -20,6 +20,7 @@ import (
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/retention"
+	"github.com/kauri/kauri/vfs"
 )
 
 // A replica's log is unopened until somebody needs it, and whoever comes first opens it:
@@ -331,7 +332,9 @@ func (f *logFiles) onError(log *partition.Log, err error, concerns func(current 
 	r := f.r
 	_, corrupt := errors.AsType[*partition.CorruptError](err)
 	if log == nil || !corrupt && !errors.Is(err, errUnreadable) && log.Stats().Err == nil {
-		r.manager.warnSeldom(r.logger(), "a partition's files could not be used", err)
+		if !vfs.IsFull(err) { // the disk's watch tells of that
+			r.manager.warnSeldom(r.logger(), "a partition's files could not be used", err)
+		}
 		return
 	}
 	if corrupt || errors.Is(err, errUnreadable) || !f.keepForReads(err, concerns) {
@@ -413,6 +416,9 @@ func pasteable(cause error, path string) string {
 }
 
 func (f *logFiles) reopen() {
+	if m := f.r.manager; m.config.Disk.InDoubt() && !m.config.Disk.AwaitSound(m.running) { // each try would fail, and be logged
+		return
+	}
 	f.lock.Lock()
 	defer f.lock.Unlock()
 	f.open()

@@ -13,6 +13,8 @@ import (
 type Disk interface {
 	// CheckRoom returns why producers are refused, or nil.
 	CheckRoom() error
+	// InDoubt reports whether the disk is sick, or about to count as that.
+	InDoubt() bool
 	// AwaitSound returns once the disk takes writes, or reports false if ctx ends first.
 	AwaitSound(ctx context.Context) bool
 }

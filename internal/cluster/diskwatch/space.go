@@ -97,7 +97,7 @@ func (w *Watch) CheckGrowth(bytes int64) error {
 }
 
 func (w *Watch) describeLack(space vfs.Space) string {
-	return fmt.Sprintf("%d bytes are free, and %d are kept for commits, metadata and deletion (disk.headroom.bytes)", space.Free, w.headroom(space))
+	return fmt.Sprintf("only %d bytes are free, and about %d are kept for commits, metadata and deletion (disk.headroom.bytes)", space.Free, w.leastFree(space))
 }
 
 type lackOfRoom string

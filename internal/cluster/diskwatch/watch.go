@@ -1,8 +1,8 @@
 // Package diskwatch tells how a node's disk is doing: well, nearly full, stalled or failing.
 //
-// It goes by a probe, which writes and syncs a small file twice a second. The node's own calls
-// would mislead, since a healthy disk may take many seconds to sync a compacted segment. They only
-// back the probe up, with a longer limit, in case one file hangs and the others do not.
+// It goes by a probe, which writes and syncs a small file twice a second. The node's own calls back
+// the probe up, in case one file hangs and the others do not. Those that may be large get a longer
+// limit, since a healthy disk may take many seconds to sync a compacted segment.
 //
 // The package only judges. What a node does about a sick disk is up to package quorum and the replicas.
 package diskwatch
@@ -29,7 +29,7 @@ const (
 	ProbeName = "kauri.probe"
 	// Interval is the pause between two probes.
 	Interval = 500 * time.Millisecond
-	// callLimitFactor is how much longer than the probe any other call may take.
+	// callLimitFactor is how much longer than the probe a call may take that need not be small.
 	callLimitFactor = 4
 	// failuresInARow keeps one error of the probe from moving a node's partitions.
 	failuresInARow = 2
@@ -62,9 +62,13 @@ type Status struct {
 	Reason    string // empty while it is well
 	// SyncTime is the median of the last three probes.
 	SyncTime time.Duration
-	Space    vfs.Space // zero until it is known
+	// Slow says that SyncTime is over a tenth of the limit. Clients may then time out on what takes many syncs.
+	Slow  bool
+	Space vfs.Space // zero until it is known
 	// Low says that little space is left. It comes well before [Full].
 	Low bool
+	// LastUnsound is when a probe last failed or found the disk stalled.
+	LastUnsound time.Time
 }
 
 // Config says what to watch.
@@ -80,8 +84,8 @@ type Config struct {
 
 // Calls are a node's other calls on the disk.
 type Calls interface {
-	// LongestCall returns how long the oldest one in progress has lasted.
-	LongestCall(now time.Time) time.Duration
+	// LongestCalls returns how long the oldest small one in progress has lasted, and the oldest other one.
+	LongestCalls(now time.Time) (small, other time.Duration)
 }
 
 // A Watch looks after one disk, from [Start] until Close. Its methods are safe for concurrent use.
@@ -93,6 +97,7 @@ type Watch struct {
 	status      atomic.Pointer[Status]
 	calls       atomic.Pointer[Calls]
 	probesIdle  atomic.Bool
+	callLags    atomic.Bool
 	probeBegan  atomic.Pointer[time.Time] // nil between probes
 	lastRefusal atomic.Pointer[time.Time] // see [Watch.NoteRefusal]
 
@@ -109,6 +114,7 @@ type findings struct {
 	failure   error  // of the last probe
 	failures  int    // in a row
 	syncTimes [3]time.Duration
+	unsoundAt time.Time
 }
 
 // Start watches a directory that the caller has locked.
@@ -142,11 +148,11 @@ func (w *Watch) Track(calls Calls) { w.calls.Store(&calls) }
 // hand it work. A lone node leaves an idle disk alone.
 func (w *Watch) ProbeWhileIdle() { w.probesIdle.Store(true) }
 
-// InDoubt reports whether the disk is sick, or a probe is halfway to being overdue. Disks that
-// share a cause of their stall are thus in doubt by the time that the first counts as stalled.
+// InDoubt reports whether the disk is sick, or a probe or a small call is halfway to being overdue.
+// Disks that share a cause of their stall are thus in doubt by the time that the first counts as stalled.
 func (w *Watch) InDoubt() bool {
 	began := w.probeBegan.Load()
-	return w.Status().Condition.IsSick() || began != nil && time.Since(*began) >= w.config.StallTime/2
+	return w.Status().Condition.IsSick() || w.callLags.Load() || began != nil && time.Since(*began) >= w.config.StallTime/2
 }
 
 // AwaitSound returns once a probe that began after the call has found the disk neither
@@ -166,15 +172,17 @@ func (w *Watch) AwaitSound(ctx context.Context) bool {
 
 // look is one round of the watch.
 func (w *Watch) look() {
-	var longestCall time.Duration
+	var small, other time.Duration
 	if calls := w.calls.Load(); calls != nil {
-		longestCall = (*calls).LongestCall(time.Now())
+		small, other = (*calls).LongestCalls(time.Now())
 	}
+	w.callLags.Store(small >= w.config.StallTime/2)
 	w.mu.Lock()
 	awaiting := len(w.awaiting)
 	w.mu.Unlock()
 
-	probes := w.probesIdle.Load() || awaiting > 0 || longestCall > 0 || w.Status().Condition.IsSick()
+	status := w.Status()
+	probes := w.probesIdle.Load() || awaiting > 0 || max(small, other) > 0 || status.Condition.IsSick() || status.Slow
 	var err error
 	took := w.timed(func() {
 		w.lookAtSpace()
@@ -188,17 +196,19 @@ func (w *Watch) look() {
 	w.update(func(f *findings) {
 		f.noteProbe(took, err)
 		switch {
-		case longestCall >= callLimitFactor*w.config.StallTime:
-			f.stall = fmt.Sprintf("a call on one of its files has taken over %v", callLimitFactor*w.config.StallTime)
+		case small >= w.config.StallTime || other >= callLimitFactor*w.config.StallTime:
+			f.stall = fmt.Sprintf("a call on one of its files has taken over %v", max(small, other).Truncate(time.Second))
 		case took < w.config.StallTime/2: // a disk that stays near the limit must not go to and fro
 			f.stall = ""
 		}
-		if f.stall == "" && f.failure == nil {
-			for _, sound := range w.awaiting[:awaiting] {
-				close(sound)
-			}
-			w.awaiting = w.awaiting[awaiting:]
+		if f.stall != "" || f.failure != nil {
+			f.unsoundAt = time.Now()
+			return
 		}
+		for _, sound := range w.awaiting[:awaiting] {
+			close(sound)
+		}
+		w.awaiting = w.awaiting[awaiting:]
 	})
 }
 
@@ -265,7 +275,7 @@ func (w *Watch) update(change func(*findings)) {
 func (w *Watch) judge(f *findings) Status {
 	syncTimes := f.syncTimes
 	slices.Sort(syncTimes[:])
-	s := Status{SyncTime: syncTimes[1], Space: f.space, Low: w.isLow(f.space)}
+	s := Status{SyncTime: syncTimes[1], Slow: syncTimes[1] >= w.config.StallTime/10, Space: f.space, Low: w.isLow(f.space), LastUnsound: f.unsoundAt}
 	switch {
 	case f.stall != "":
 		s.Condition, s.Reason = Stalled, f.stall

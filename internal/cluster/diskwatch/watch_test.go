@@ -64,7 +64,7 @@ func TestADiskNearTheLimitDoesNotGoToAndFro(t *testing.T) {
 			want Condition
 		}{{4 * time.Second, Well}, {6 * time.Second, Stalled}, {4 * time.Second, Stalled}, {2 * time.Second, Well}} {
 			w.onSync(func(string) error { time.Sleep(step.sync); return nil })
-			if w.after(30*time.Second, step.want); w.Status().SyncTime != step.sync {
+			if w.after(30*time.Second, step.want); w.Status().SyncTime != step.sync || !w.Status().Slow {
 				w.t.Errorf("a sync takes %v, and not %v", step.sync, w.Status().SyncTime)
 			}
 		}

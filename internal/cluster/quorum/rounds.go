@@ -22,7 +22,9 @@ const (
 func (n *Node) makeRounds() {
 	var lastNews time.Time
 	for retry.Sleep(n.running, n.config.Session/roundsPerSession) {
-		own, now := n.bulletin(), time.Now()
+		now := time.Now()
+		n.withdrawal.reconsider(n.bulletin(), now)
+		own := n.bulletin() // with that decision, or the controller would fence a node that is back
 		n.bulletins.note(n.self.Directory, own)
 		if own.Ailment != (Ailment{}) || own.Unfit || own.SyncTime >= slowSync {
 			lastNews = now
@@ -34,7 +36,6 @@ func (n *Node) makeRounds() {
 			}
 		}
 		n.followDisks()
-		n.withdrawal.reconsider(own, now)
 	}
 }
 

@@ -24,11 +24,11 @@ import (
 	"github.com/kauri/kauri/internal/kafka/retry"
 )
 
-const (
-	firstProbation, longestProbation = 5 * time.Second, time.Minute
-	// relapseTime is how long a node must have been back for its next probation to be a first one.
-	relapseTime = 10 * time.Minute
-)
+// RelapseTime is how long a node must have been back for its next probation to be a first one.
+const RelapseTime = 10 * time.Minute
+
+// NewProbations returns how long a disk must have been well before its node comes back, each time in a row.
+func NewProbations() *retry.Backoff { return retry.Doubling(5*time.Second, time.Minute) }
 
 // withdrawal decides when this node takes no part. Only [Node.makeRounds] uses its plain fields.
 type withdrawal struct {
@@ -52,7 +52,7 @@ func (c *consensus) Withdrawn() bool { return c.withdrawn.Load() }
 
 func (w *withdrawal) reconsider(own Bulletin, now time.Time) {
 	sick := own.Condition.IsSick()
-	if sick {
+	if own.Unfit { // which a disk is before it counts as stalled again
 		w.lastSick = now
 	}
 	onProbation := own.Withdrawn && now.Sub(w.lastSick) < w.probation
@@ -91,8 +91,8 @@ func (w *withdrawal) othersSuffice(sick bool) bool {
 }
 
 func (w *withdrawal) withdraw(own Bulletin, now time.Time) {
-	if w.probations == nil || now.Sub(w.changed) >= relapseTime {
-		w.probations = retry.Doubling(firstProbation, longestProbation)
+	if w.probations == nil || now.Sub(w.changed) >= RelapseTime {
+		w.probations = NewProbations()
 	}
 	w.changed, w.probation = now, w.probations.NextBackOff()
 	w.fenced.Store(false)

@@ -29,10 +29,24 @@ func (c *calls) begin() call {
 
 func (c call) end() { c.among.Add(-1) }
 
-// LongestCall returns how long the oldest read, write or sync that is in progress has lasted at least. It does not
-// count the wait at a gate. Call it at intervals: the result is too low by up to two of those.
-func (s *FS) LongestCall(now time.Time) time.Duration {
-	c := &s.calls
+// LongestCalls returns how long the oldest calls in progress have lasted at least, without the wait at a gate.
+// Call it at intervals: the results are too low by up to two of those.
+//
+// The small calls are the writes and syncs that acknowledgements wait for: those of a file that is being appended
+// to, of the favored directory, and of the unpooled files. Any other may be a read, or the sync of a whole segment.
+func (s *FS) LongestCalls(now time.Time) (small, other time.Duration) {
+	return s.smallCalls.longest(now), s.otherCalls.longest(now)
+}
+
+// changeCalls returns where the file's writes and syncs are counted.
+func (f *file) changeCalls() *calls {
+	if f.favored || f.appends.Load() {
+		return &f.fs.smallCalls
+	}
+	return &f.fs.otherCalls
+}
+
+func (c *calls) longest(now time.Time) time.Duration {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if previous := (c.generation.Load() + 1) % 2; c.inProgress[previous].Load() > 0 {

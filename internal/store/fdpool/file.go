@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/kauri/kauri/internal/store/diskgate"
@@ -23,6 +24,7 @@ type file struct {
 	fs       *FS
 	path     string
 	writable bool
+	appends  atomic.Bool // set at the first Reserve, which a log calls for its last segment
 
 	syncing iolock.Mutex // the kernel tells only one of two syncs of an error
 	writing iolock.Mutex // held to change the bytes, and to read them back
@@ -189,7 +191,7 @@ func reading[T any](f *file, use func(vfs.File) (T, error)) (none T, _ error) {
 		return none, err
 	}
 	defer f.release()
-	defer f.fs.calls.begin().end()
+	defer f.fs.otherCalls.begin().end()
 	return use(under)
 }
 
@@ -204,7 +206,7 @@ func (f *file) changing(use func(vfs.File) error) error {
 	defer f.release()
 	f.writing.Lock()
 	defer f.writing.Unlock()
-	defer f.fs.calls.begin().end()
+	defer f.changeCalls().begin().end()
 	return use(under)
 }
 
@@ -243,6 +245,7 @@ func (f *file) Truncate(size int64) error {
 }
 
 func (f *file) Reserve(position, length int64) error {
+	f.appends.Store(true)
 	return f.changing(func(under vfs.File) error { return under.Reserve(position, length) })
 }
 

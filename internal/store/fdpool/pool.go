@@ -33,8 +33,9 @@ type FS struct {
 	limit     int
 	readsBack bool // reading back finds a write that failed while its file was closed
 	gates     gates
-	calls     calls
 	favored   string
+
+	smallCalls, otherCalls calls // see [FS.LongestCalls]
 
 	// LockDataDir sets these.
 	root     string           // the data directory with a final separator, or ""

@@ -17,7 +17,7 @@ func (s *FS) SyncDir(dir string) error {
 		return identifyDir(dir)
 	}
 	return s.sync(route, identify, func() error {
-		defer s.calls.begin().end()
+		defer s.otherCalls.begin().end()
 		return s.withDescriptor(briefPatience, func() error { return s.FS.SyncDir(dir) })
 	})
 }
@@ -74,7 +74,7 @@ func (f *file) syncAlone(unasked bool) error {
 	under, err := f.acquire(f.patience())
 	if err == nil {
 		defer f.release()
-		defer f.fs.calls.begin().end()
+		defer f.changeCalls().begin().end()
 		f.writing.Lock()
 		f.readBack(under)
 		f.mu.Lock()

@@ -35,10 +35,10 @@ func (u unpooled) open(path string, open opener) (file vfs.File, err error) {
 	if err != nil {
 		return nil, err
 	}
-	return unpooledFile{file, &u.pool.calls}, nil
+	return unpooledFile{file, &u.pool.smallCalls}, nil
 }
 
-// An unpooledFile has its writes and syncs counted for [FS.LongestCall].
+// An unpooledFile has its writes and syncs counted for [FS.LongestCalls].
 type unpooledFile struct {
 	vfs.File
 	calls *calls
