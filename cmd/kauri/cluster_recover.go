@@ -29,14 +29,16 @@ func recoverCommand() *cobra.Command {
 offsets that it has. Use it only if a majority of the voters is lost for good: records
 that only they had are lost, and their data directories can never join again.
 
-It reads the directory, contacts no broker, and prints which partitions may lack
-records. Nothing changes without --apply. After an interruption, run it again.`,
+It reads the directory, and prints which partitions may lack records. Nothing changes
+without --apply, which is for one node only, and is refused while another node accepts
+a connection at its address between nodes. After an interruption, run it again.`,
 		Example: `  kauri cluster recover --data-dir /var/lib/kauri
   kauri cluster recover --data-dir /var/lib/kauri --apply`,
 		Args: noArguments,
 	}
 	cmd.Flags().StringVar(&config.DataDir, "data-dir", "", "the stopped node's data directory `DIR`")
 	cmd.Flags().BoolVar(&config.Quick, "quick", false, "read only the end of each log, and so miss older damage")
+	cmd.Flags().Int32SliceVar(&config.Lost, "lost-node", nil, "count node `N` as down, though something answers at its address; may be repeated")
 	apply := cmd.Flags().Bool("apply", false, "carry out the plan")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		if config.DataDir == "" {
@@ -64,11 +66,15 @@ func recoverCluster(out *terminal.Output, config recovery.Config, apply bool) er
 		printRecovery(out, &plan.Report)
 	}
 	out.Flush()
-	switch {
+	switch refusal := plan.CheckOthersDown(); {
+	case refusal != nil && apply:
+		return fmt.Errorf("nothing has changed, since %w", refusal)
+	case refusal != nil:
+		out.Warn("nothing has changed, and --apply would be refused, since " + refusal.Error())
 	case !apply && plan.Interrupted:
 		out.Warn("this recovery was begun and has not finished; run this again with --apply")
 	case !apply:
-		out.Warn("nothing has changed; run this again with --apply")
+		out.Warn("nothing has changed; run this again with --apply, on one node only")
 	case out.Err() != nil: // a closed pipe would otherwise pass for success
 		return errors.New("nothing has changed, since the plan could not be printed")
 	default:

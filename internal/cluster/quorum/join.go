@@ -58,6 +58,23 @@ func (c *Config) waitWarning(message string) func(cause error) {
 	}
 }
 
+// LongWait is how long a majority may be missing before a node gives [RecoveryHint]. It outlasts a restart of the others.
+const LongWait = 45 * time.Second
+
+// RecoveryHint points to the way out of a wait that may never end.
+const RecoveryHint = "if a majority is lost for good, see 'Losing a majority' in docs/cluster.md, on 'kauri cluster recover'"
+
+// majorityWarning is a [Config.waitWarning] that adds the [RecoveryHint] once the wait is long.
+func (c *Config) majorityWarning(message string) func(cause error) {
+	warn, began := c.waitWarning(message), time.Now()
+	return func(cause error) {
+		if time.Since(began) >= LongWait {
+			cause = fmt.Errorf("%w; %s", cause, RecoveryHint)
+		}
+		warn(cause)
+	}
+}
+
 // bootstrap writes the first entry of a new cluster, unless one exists. It does not use
 // raft.BootstrapCluster, which refuses to run again after a crash between its two writes.
 func (n *Node) bootstrap(ctx context.Context) error {
@@ -134,7 +151,7 @@ func (n *Node) join(ctx context.Context) error {
 		return err
 	}
 	request := Request{Join: &Application{n.self, n.config.Cluster}}
-	warn := n.config.waitWarning("waiting for a majority of the voters")
+	warn := n.config.majorityWarning("waiting for a majority of the voters")
 	pauses := retry.Doubling(time.Millisecond, retryPause)
 	for n.halted.Err() == nil {
 		n.electIfOnlyVoter()
@@ -179,7 +196,7 @@ func (n *Node) memberTargets() (targets []peer.Target) {
 func AwaitOthers(ctx context.Context, config Config) error {
 	client := newControlClient(config, func(Request) Answer { return Answer{NotLeader: true} })
 	defer client.close()
-	warn := config.waitWarning("waiting for a majority of the voters, to copy the metadata from")
+	warn := config.majorityWarning("waiting for a majority of the voters, to copy the metadata from")
 	for {
 		for a, err := range client.askEach(ctx, config.Others(), Request{Latest: true}) {
 			if err == nil && !a.NotLeader && a.Cluster == config.Cluster {

@@ -63,6 +63,9 @@ func (p *Plan) NewCluster() metadata.ID { return p.outcome.Node.Cluster }
 
 // Apply carries out the plan. After an error or a crash, a new plan finishes it or begins anew.
 func (p *Plan) Apply() error {
+	if err := p.CheckOthersDown(); err != nil {
+		return err
+	}
 	if err := checkOwner(p.dir); err != nil {
 		return err
 	}

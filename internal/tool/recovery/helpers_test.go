@@ -169,8 +169,9 @@ func (w *world) eventually(what string, holds func() bool) {
 	}
 }
 
+// planFor finds no other node up, as if the survivor were cut off from them.
 func planFor(disk vfs.FS) (*recovery.Plan, error) {
-	return recovery.NewPlan(recovery.Config{DataDir: dataDir, FS: disk})
+	return recovery.NewPlan(recovery.Config{DataDir: dataDir, FS: disk, Network: new(network.Memory)})
 }
 
 func recoverDisk(disk vfs.FS) (recovery.Report, error) {

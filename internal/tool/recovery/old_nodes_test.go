@@ -1,10 +1,13 @@
 package recovery_test
 
 import (
+	"errors"
+	"maps"
 	"testing"
 	"time"
 
 	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/tool/recovery"
 )
 
 const toldWhy = "'kauri cluster recover' has replaced it"
@@ -123,5 +126,32 @@ func TestTwoRecoveredSurvivorsAreNoticed(t *testing.T) {
 		w.start(3)
 		w.start(2)
 		same(w, "whether the second says so", w.nodes[2].said.has("is in a separate cluster"), true)
+	})
+}
+
+func TestARecoveryIsRefusedWhileAnotherNodeIsUp(t *testing.T) {
+	withThreeVoters(t, func(w *world) {
+		apply := func(lost ...int32) error {
+			plan, err := recovery.NewPlan(recovery.Config{DataDir: dataDir, FS: w.nodes[3].disk, Network: w.network, Lost: lost})
+			must(w, err)
+			return errors.Join(plan.Apply(), plan.Close())
+		}
+		w.joinEmpty(4, 1) // which does not vote
+		time.Sleep(time.Second)
+		w.stop(3)
+		before := filesUnder(w, w.nodes[3].disk, dataDir)
+		wantErrorSaying(w, apply(), "by node 1 at 127.0.0.1:9093 and node 2 at 127.0.0.2:9093 and node 4 at 127.0.0.4:9093.")
+		w.stop(1, 2)
+		wantErrorSaying(w, apply(1), "give --lost-node 4")
+		same(w, "whether a refusal leaves the files alone", maps.Equal(filesUnder(w, w.nodes[3].disk, dataDir), before), true)
+		must(w, apply(4))
+	})
+}
+
+func TestANodeThatWaitsLongForAMajorityPointsToTheRecovery(t *testing.T) {
+	withThreeVoters(t, func(w *world) {
+		w.stop(1, 2, 3)
+		wantErrorSaying(w, w.tryStart(1)[0], "deadline exceeded")
+		same(w, "whether its log does", w.nodes[1].said.has("Losing a majority"), true)
 	})
 }

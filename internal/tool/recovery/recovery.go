@@ -21,6 +21,7 @@ import (
 	"slices"
 
 	"github.com/kauri/kauri/internal/cluster/metadata"
+	"github.com/kauri/kauri/internal/cluster/network"
 	"github.com/kauri/kauri/internal/cluster/quorum"
 	"github.com/kauri/kauri/internal/replica/datadir"
 	"github.com/kauri/kauri/internal/store/manifest"
@@ -35,6 +36,10 @@ type Config struct {
 	FS vfs.FS
 	// Quick reads only the end of each log, and so misses damage in older records.
 	Quick bool
+	// Network defaults to the operating system's.
+	Network network.Network
+	// Lost are the old nodes that count as down, whatever answers at their addresses.
+	Lost []int32
 }
 
 // ErrAlone refuses a node that needs no other, such as one that has been recovered already.
@@ -51,7 +56,7 @@ type Plan struct {
 	outcome outcome
 }
 
-// NewPlan reads a data directory, and changes nothing.
+// NewPlan reads a data directory, dials the other nodes that it names, and changes nothing.
 func NewPlan(config Config) (*Plan, error) {
 	p := &Plan{dir: manifest.Dir{FS: cmp.Or(config.FS, vfs.OS()), Path: config.DataDir}}
 	node, err := datadir.ReadNode(p.dir)
@@ -71,6 +76,7 @@ func NewPlan(config Config) (*Plan, error) {
 	if err != nil {
 		return nil, errors.Join(err, p.Close())
 	}
+	p.Answering = answering(config, p.Peers) // last, since reading the logs may take long
 	return p, nil
 }
 

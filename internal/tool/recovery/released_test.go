@@ -12,6 +12,7 @@ import (
 
 	"github.com/kauri/kauri/broker"
 	"github.com/kauri/kauri/internal/cluster/metadata"
+	"github.com/kauri/kauri/internal/cluster/network"
 	"github.com/kauri/kauri/internal/cluster/quorum"
 	"github.com/kauri/kauri/internal/settings"
 	"github.com/kauri/kauri/internal/tool/recovery"
@@ -28,7 +29,7 @@ func TestADirectoryOfTheFirstReleaseIsRecovered(t *testing.T) {
 	second, err := metadata.EncodeCommand(metadata.RegisterBroker{Broker: metadata.Broker{ID: 2, Directory: metadata.NewID()}})
 	must(t, errors.Join(err, store.StoreLog(&raft.Log{Index: last + 1, Term: 9, Data: second}), store.Close()))
 
-	plan, err := recovery.NewPlan(recovery.Config{DataDir: dir})
+	plan, err := recovery.NewPlan(recovery.Config{DataDir: dir, Network: new(network.Memory)})
 	must(t, err)
 	must(t, errors.Join(plan.Apply(), plan.Close()))
 	b, err := broker.Start(broker.Config{DataDir: dir, Listen: "127.0.0.1:0"})

@@ -20,6 +20,9 @@ type Report struct {
 	Address    string      `json:"address"`
 	OldNodes   []int32     `json:"old_nodes"`
 	OldCluster metadata.ID `json:"old_cluster"`
+	// Peers are the old nodes that have an address between nodes, and Answering those that accept a connection there.
+	Peers     []Peer `json:"peers,omitempty"`
+	Answering []Peer `json:"answering,omitempty"`
 	// Secured says that a start needs the node's security settings.
 	Secured bool `json:"secured"`
 
@@ -91,7 +94,7 @@ var Risks = []struct {
 // report compares the survivor with the new cluster's image.
 func (s *survivor) report(image *metadata.Image, undeleted []*metadata.Topic) Report {
 	r := Report{
-		Node: s.node.ID, Address: s.node.Peer, OldCluster: s.node.Cluster,
+		Node: s.node.ID, Address: s.node.Peer, OldCluster: s.node.Cluster, Peers: s.peers(),
 		OldNodes:     slices.DeleteFunc(s.Image.Nodes(), func(id int32) bool { return id == s.node.ID }),
 		Secured:      image.Required(s.node.ID).Union(s.node.Enforced) != settings.Enforcement{},
 		MetadataTime: s.LastAppended, MetadataWentBack: s.metadataWentBack(),
