@@ -119,9 +119,11 @@ func connect(ctx context.Context, addresses []string, login []kgo.Opt) (*cluster
 	return nil, fmt.Errorf("what listens at %s needs other --tls and --sasl flags, or does not speak Kafka's protocol", strings.Join(addresses, ", "))
 }
 
+var errNoBroker = errors.New("no broker")
+
 func noBroker(addresses []string, cause error) error {
-	return fmt.Errorf("no broker at %s (%s); start one with 'kauri serve', or give another address with --brokers",
-		strings.Join(addresses, ", "), cause.Error())
+	return fmt.Errorf("%w at %s (%s); start one with 'kauri serve', or give another address with --brokers",
+		errNoBroker, strings.Join(addresses, ", "), cause.Error())
 }
 
 func clientOptions(address string) []kgo.Opt {

@@ -106,7 +106,7 @@ func (d *delivery) explain(err error) error {
 	case d.unreachable != nil && (stalled || errors.Is(err, kgo.ErrRecordRetries)):
 		return errors.New(admin.Explain(d.unreachable))
 	case stalled:
-		return fmt.Errorf("no acknowledgement in %v; see 'kauri topic describe' for the state of the partitions", d.patience)
+		return fmt.Errorf("no acknowledgement in %v; a disk may be full or sick, or too few nodes up; see 'kauri cluster status'", d.patience)
 	}
 	return errors.New(admin.Explain(err))
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -25,10 +26,22 @@ container's health check would take them all out of service.`,
 		Args: noArguments,
 	}
 	strict := cmd.Flags().Bool("strict", false, "fail for any problem, also a stuck partition or a disk that is running low")
-	cmd.RunE = withCluster(func(ctx context.Context, c *cluster, out *terminal.Output, _ []string) error {
+	cmd.RunE = mindingWithdrawal(withCluster(func(ctx context.Context, c *cluster, out *terminal.Output, _ []string) error {
 		return checkHealth(ctx, c, out, *strict)
-	})
+	}))
 	return cmd
+}
+
+// mindingWithdrawal is for the commands that are run when a node is ill, since its port may be closed for that very reason.
+func mindingWithdrawal(run func(*cobra.Command, []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		err := run(cmd, args)
+		if errors.Is(err, errNoBroker) {
+			return fmt.Errorf("%w\nif a node runs there, it may be starting, or have withdrawn because of its disk; "+
+				"see its log or its /readyz, or ask another node with 'kauri cluster status'", err)
+		}
+		return err
+	}
 }
 
 // A checkup is what health prints for --json.

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kauri/kauri/broker/brokertest"
+	"github.com/kauri/kauri/internal/admin"
 	"github.com/kauri/kauri/internal/health"
 	"github.com/kauri/kauri/internal/kafka/wire"
 	"github.com/kauri/kauri/internal/testing/slow"
@@ -57,4 +58,18 @@ func TestWithoutAMajorityTheStatusIsUnknownAndEndsThoughANodeHangs(t *testing.T)
 	wantFailure(t, err, "is not ready for clients")
 	_, err = runAt(t, addresses[0], "", "cluster", "rebalance")
 	wantFailure(t, err, "no controller confirms")
+}
+
+func TestAClosedPortMayBeAWithdrawnNodes(t *testing.T) {
+	for _, command := range []string{"health", "cluster status"} {
+		_, err := runAt(t, closedAddress(t), "", strings.Fields(command)...)
+		wantFailure(t, err, "no broker at", "have withdrawn")
+	}
+}
+
+func TestALoneNodeIsNotSaidToNeedAMajority(t *testing.T) {
+	s := &admin.ClusterStatus{Stale: true, Nodes: []*admin.NodeStatus{{ID: 1}}, Problems: []admin.Problem{{Kind: health.MetadataFailed}}}
+	if said := whatAControllerNeeds(s); strings.Contains(said, "majority") {
+		t.Error(said)
+	}
 }

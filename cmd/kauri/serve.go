@@ -16,7 +16,9 @@ import (
 	"runtime/debug"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -199,6 +201,8 @@ func serve(cmd *cobra.Command, configs []broker.Config) error {
 		nodes.Go(func() error {
 			hangups := make(chan os.Signal, 1)
 			signal.Notify(hangups, syscall.SIGHUP)
+			stopped := logStopping(signalled, config.Logger)
+			defer stopped()
 			b, err := broker.StartContext(ctx, config)
 			if err != nil && signalled.Err() != nil {
 				return nil // told to stop while starting
@@ -207,13 +211,41 @@ func serve(cmd *cobra.Command, configs []broker.Config) error {
 			}
 			config.Logger.Info("serving", "address", b.Addr(), "data", b.Dir())
 			reloadOnHangup(ctx, b, hangups, config.Logger)
-			if err = b.Close(); err == nil {
+			err = b.Close()
+			stopped()
+			if err == nil {
 				config.Logger.Info("stopped")
 			}
 			return err
 		})
 	}
 	return nodes.Wait()
+}
+
+// logStopping logs the signal to stop, and then warns at intervals until stopped is called. A stop
+// waits for the disk, and so may never end.
+func logStopping(signalled context.Context, logger *slog.Logger) (stopped func()) {
+	const interval = 10 * time.Second
+	ended, silent := make(chan struct{}), make(chan struct{})
+	neverBegins := context.AfterFunc(signalled, func() {
+		defer close(silent)
+		logger.Info("stopping, as a signal asks")
+		for waited := interval; ; waited += interval {
+			select {
+			case <-ended:
+				return
+			case <-time.After(interval):
+				logger.Warn("still stopping, perhaps because the disk hangs. A second signal ends the process as a crash would", "for", waited)
+			}
+		}
+	})
+	return sync.OnceFunc(func() {
+		close(ended)
+		// The signal's line must come before the last one, even if its goroutine has yet to start.
+		if signalled.Err() != nil || !neverBegins() {
+			<-silent
+		}
+	})
 }
 
 // reloadOnHangup reloads the TLS files at each hangup, until ctx ends or the broker fails.

@@ -15,6 +15,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
@@ -202,4 +204,20 @@ func TestThreeNodesMakeTheSameTopicsAtOnce(t *testing.T) {
 	for _, address := range addresses {
 		expect(t, nil, `\na +4 +3\nb +1 +3\n$`, "kauri", "topic", "list", "--brokers", address)
 	}
+}
+
+func TestAStopIsLoggedAndAgainWhileItLasts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var said strings.Builder
+		logger := slog.New(slog.NewTextHandler(&said, nil))
+		signalled, signal := context.WithCancel(t.Context())
+		logStopping(signalled, logger)() // a broker that has failed was sent no signal
+		stopped := logStopping(signalled, logger)
+		signal()
+		time.Sleep(25 * time.Second)
+		stopped()
+		if log := said.String(); strings.Count(log, "as a signal asks") != 1 || strings.Count(log, "still stopping") != 2 {
+			t.Error(log)
+		}
+	})
 }

@@ -25,7 +25,7 @@ func statusCommand() *cobra.Command {
 Exit with 0 if every node is up and well and every partition is in sync or being
 moved, with 2 if not, and with 1 if the cluster could not be asked.`,
 		Args: noArguments,
-		RunE: withCluster(status),
+		RunE: mindingWithdrawal(withCluster(status)),
 	}
 }
 
@@ -49,7 +49,7 @@ func printStatus(out *terminal.Output, s *admin.ClusterStatus) {
 	const mostShown = 20
 	out.Line("cluster " + s.ID)
 	if s.Stale {
-		printFact(out, "controller", "none; a majority of the voters must be up, and until then what follows may be old")
+		printFact(out, "controller", "none; "+whatAControllerNeeds(s)+", and until then what follows may be old")
 		printFact(out, "partitions", fmt.Sprintf("%d, in an unknown state", s.Partitions))
 	} else {
 		printFact(out, "controller", s.Controller)
@@ -66,4 +66,11 @@ func printStatus(out *terminal.Output, s *admin.ClusterStatus) {
 	if len(worstFirst) > mostShown {
 		out.Line(fmt.Sprintf("and %d more, which --json lists", len(worstFirst)-mostShown))
 	}
+}
+
+func whatAControllerNeeds(s *admin.ClusterStatus) string {
+	if len(s.Nodes) <= 1 && len(s.Problems) > 0 {
+		return "the only node must get over its problems"
+	}
+	return "a majority of the voters must be up"
 }

@@ -129,7 +129,20 @@ func TestDeliveryGivesUpOnASilentBroker(t *testing.T) {
 		d.send(number+3, &kgo.Record{Topic: "t"})
 	}
 	_, err = d.finish()
-	wantFailure(t, err, "line 3: no acknowledgement in 200ms", "0 records were acknowledged", "may have been stored")
+	wantFailure(t, err, "line 3: no acknowledgement in 200ms", "disk may be full", "kauri cluster status", "0 records were acknowledged", "may have been stored")
+}
+
+func TestDeliverySaysThatADiskMayBeFull(t *testing.T) {
+	address := startStub(t, wire.Answer(3, 3, func(*wire.Call, *kmsg.ProduceRequest) *kmsg.ProduceResponse {
+		return &kmsg.ProduceResponse{Topics: []kmsg.ProduceResponseTopic{{
+			Topic: "t", Partitions: []kmsg.ProduceResponseTopicPartition{{ErrorCode: kerr.KafkaStorageError.Code}},
+		}}}
+	}))
+	d, err := (&cluster{address: address}).newDelivery(testPatience, kgo.RecordRetries(1))
+	check(t, err)
+	d.send(1, &kgo.Record{Topic: "t"})
+	_, err = d.finish()
+	wantFailure(t, err, "disk is full or sick", "kauri cluster status")
 }
 
 func TestAbortEndsAHangingTransaction(t *testing.T) {

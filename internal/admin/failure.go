@@ -30,6 +30,9 @@ func Explain(err error) string {
 	if errors.Is(err, kerr.LeaderNotAvailable) { // whose stock description blames an election
 		return "the partition has no leader (LEADER_NOT_AVAILABLE); if that lasts, the broker's log says why"
 	}
+	if errors.Is(err, kerr.KafkaStorageError) { // kgo drops the message that a broker sends with a refused record
+		return "a broker's disk is full or sick, or the partition's files are damaged (KAFKA_STORAGE_ERROR); see 'kauri cluster status'"
+	}
 	if strings.Contains(err.Error(), "encoded crc") { // kgo has no type for it
 		return err.Error() + "; a batch is damaged, so run logdump verify on the broker's data directory"
 	}

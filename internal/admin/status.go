@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 
 	"github.com/kauri/kauri/internal/health"
+	"github.com/kauri/kauri/internal/kafka/records"
 )
 
 // A ClusterStatus has every node, and all that needs attention.
@@ -77,8 +78,15 @@ type TroubledPartition struct {
 	moving bool
 }
 
-// WorstFirst orders partitions by their states, and then by the replicas that are left in sync.
+// WorstFirst orders partitions by their states, and then by the replicas that are left in sync. The
+// internal topics come last, since their hundred partitions would bury the user's own.
 func WorstFirst(a, b TroubledPartition) int {
+	switch aLast, bLast := records.IsInternal(a.Topic), records.IsInternal(b.Topic); {
+	case aLast && !bLast:
+		return 1
+	case bLast && !aLast:
+		return -1
+	}
 	return cmp.Or(slices.Index(partitionStates, a.State)-slices.Index(partitionStates, b.State), len(a.ISR)-len(b.ISR))
 }
 
@@ -194,14 +202,18 @@ func (a *answers) hearsayOf(id int32) (health.Problem, bool) {
 
 // troubled is never nil, so its JSON is never null.
 func (a *answers) troubled() []TroubledPartition {
-	reported := map[TopicPartition][]health.Kind{}
-	for _, v := range a.byNode {
+	type replica struct {
+		TopicPartition
+		node int32
+	}
+	reported := map[replica][]health.Kind{}
+	for id, v := range a.byNode {
 		if v.report == nil {
 			continue
 		}
 		for _, problem := range v.report.Problems {
 			for _, p := range problem.Partitions {
-				at := TopicPartition{p.Topic, p.Index}
+				at := replica{TopicPartition{p.Topic, p.Index}, id}
 				reported[at] = append(reported[at], problem.Kind)
 			}
 		}
@@ -209,14 +221,15 @@ func (a *answers) troubled() []TroubledPartition {
 	troubled := []TroubledPartition{}
 	for _, p := range a.partitions {
 		at := TopicPartition{p.Topic, p.Partition}
-		if state := a.troubleOf(p, reported[at]); state != "" {
+		if state := a.troubleOf(p, reported[replica{at, p.Leader}]); state != "" {
 			troubled = append(troubled, TroubledPartition{at, state, p.Replicas, append([]int32{}, p.ISR...), a.moving[at]})
 		}
 	}
 	return troubled
 }
 
-// troubleOf takes from the nodes' reports only what the metadata cannot show.
+// troubleOf takes from the leader's report only what the metadata cannot show. A follower's
+// trouble stops no client, and shows in the ISR.
 func (a *answers) troubleOf(p kadm.PartitionDetail, reported []health.Kind) string {
 	isMoving := a.moving[TopicPartition{p.Topic, p.Partition}]
 	switch {
