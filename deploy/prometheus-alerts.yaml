@@ -20,6 +20,20 @@ groups:
         annotations:
           summary: No node of {{ $labels.job }} serves with a controller.
           description: No leader or ISR can change. Bring a majority of the voters back.
+      - alert: KauriSplitCluster
+        expr: max by (job) (kauri_problem{kind="split-cluster"}) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: A recovery has split {{ $labels.job }} into two clusters, and both are up.
+          description: Clients may write to either. Choose one and stop the other. 'kauri cluster status' names the nodes.
+      - alert: KauriCleaningPaused
+        expr: max by (job) (kauri_problem{kind="cleaning-paused"}) == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Nothing expires or is compacted in {{ $labels.job }}, so its disks fill.
+          description: A recovery pauses that. Check the topics' retention, and run 'kauri cluster resume-cleaning'.
       - alert: KauriNodeUnreachable
         expr: up{job=~"kauri.*"} == 0
         for: 5m

@@ -39,6 +39,8 @@ var showings = []showing{
 	{fault: ailing.Leaderless, kind: health.Leaderless, elsewhere: true, ready: true, state: "down", partition: "leaderless"},
 	{fault: ailing.UnderMinISR, kind: health.UnderMinISR, elsewhere: true, ready: true, state: "down", partition: "under-min-isr"},
 	{fault: ailing.CutFollower, kind: health.Uncommitted, ready: true, state: "ailing", partition: "uncommitted"},
+	{fault: ailing.Split, kind: health.SplitCluster, elsewhere: true, ready: true, state: "down"},
+	{fault: ailing.CleaningPaused, kind: health.CleaningPaused, ready: true, logs: `WARN msg="a problem has begun" problem=cleaning-paused`, state: "ailing"},
 	{fault: ailing.LoneFull, kind: health.DiskFull, logs: "the disk is full", state: "ailing"},
 	{fault: ailing.LoneLow, kind: health.DiskLow, ready: true, logs: "running out of space", state: "ailing"},
 	{fault: ailing.LoneHung, kind: health.DiskStalled, logs: "the disk is stalled", state: "ailing"},
@@ -198,4 +200,15 @@ func TestAFullLoneNodeCanStayInServiceAndCountsItsRefusals(t *testing.T) {
 			t.Error("no refusal is counted")
 		}
 	})
+}
+
+func TestANodeWithoutAControllerSaysWhatMayBeBehindThat(t *testing.T) {
+	slow.Test(t)
+	for hint, fault := range map[string]ailing.Fault{"follows from its withdrawal": ailing.HungOther, "Losing a majority": ailing.TwoDead} {
+		ailing.Run(t, fault, func(t *testing.T, c *ailing.Cluster) {
+			fault.Cause(c)
+			time.Sleep(time.Minute)
+			wantAnswer(t, c.Victim, "/readyz", http.StatusServiceUnavailable, "no-controller: ", hint)
+		})
+	}
 }

@@ -48,7 +48,7 @@ func (l *Log) noteThere(p Problem, now time.Time) {
 	}
 	e.lastSeen = now
 	level := slog.LevelError
-	if p.Kind == DiskLow || p.Kind == DiskSlow { // no client fails yet
+	if p.Kind == DiskLow || p.Kind == DiskSlow || p.Kind == CleaningPaused { // no client fails yet
 		level = slog.LevelWarn
 	}
 	switch {

@@ -32,13 +32,15 @@ const (
 	UnderMinISR     Kind = "under-min-isr"
 	OfflineReplicas Kind = "offline"
 	Uncommitted     Kind = "uncommitted"
+	SplitCluster    Kind = "split-cluster"
+	CleaningPaused  Kind = "cleaning-paused"
 )
 
 // unready has the kinds for which clients are better off with another node.
 var unready = []Kind{NotServing, MetadataFailed, DiskFailing, DiskStalled, DiskFull, NoController, Fenced}
 
 // Kinds has every kind, causes before their effects. A report has its problems in this order.
-var Kinds = slices.Concat(unready, []Kind{DiskLow, DiskSlow, Leaderless, UnderMinISR, OfflineReplicas, Uncommitted})
+var Kinds = slices.Concat(unready, []Kind{SplitCluster, DiskLow, DiskSlow, Leaderless, UnderMinISR, OfflineReplicas, Uncommitted, CleaningPaused})
 
 // IsOfCluster reports whether the kind comes from the metadata, so that every node tells of it alike.
 func (k Kind) IsOfCluster() bool { return k == Leaderless || k == UnderMinISR }

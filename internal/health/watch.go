@@ -68,7 +68,8 @@ func (w *Watch) Report() Report {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	image, now := m.Image(), time.Now()
-	report.Problems = slices.Concat(diskProblems(disk), w.standing(image, own.Withdrawn, now), w.roles.of(image).problems, w.replicas.at(now).problems)
+	report.Problems = slices.Concat(diskProblems(disk), w.standing(image, own.Withdrawn, now), w.afterRecovery(image),
+		w.roles.of(image).problems, w.replicas.at(now).problems)
 	if report.IsStale() { // other nodes may long have led what this one thinks it leads
 		report.Problems = slices.DeleteFunc(report.Problems, func(p Problem) bool { return p.Kind == Uncommitted })
 	}
@@ -84,6 +85,11 @@ func (w *Watch) standing(image *metadata.Image, withdrawn bool, now time.Time) (
 	}
 	index, asked := m.Quorum.Confirmed()
 	if reason := w.contact.whyStale(image.Index, index, asked, now, m.Settings.Cluster.Session); reason != "" {
+		if withdrawn {
+			reason = "this follows from its withdrawal, during which it does not listen to the controller"
+		} else if !asked.IsZero() && now.Sub(asked) >= quorum.LongWait {
+			reason += "; " + quorum.RecoveryHint
+		}
 		problems = append(problems, newProblem(NoController, reason))
 	}
 	switch {

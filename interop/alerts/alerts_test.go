@@ -35,6 +35,8 @@ var outcomes = []outcome{
 	{fault: ailing.Leaderless, minutes: 3, fires: "PartitionsLeaderless"},
 	{fault: ailing.UnderMinISR, minutes: 3, fires: "PartitionsUnderMinISR"},
 	{fault: ailing.CutFollower, minutes: 3, fires: "PartitionsUncommitted"},
+	{fault: ailing.Split, minutes: 3, fires: "SplitCluster"},
+	{fault: ailing.CleaningPaused, minutes: 61, fires: "CleaningPaused"},
 	{fault: ailing.LoneDead, minutes: 3, fires: "ClusterUnreachable"},
 	{fault: ailing.LoneFull, minutes: 3, fires: "DiskFull DiskLow ServerErrors"},
 	{fault: ailing.LoneLow, minutes: 3, fires: "DiskLow"},

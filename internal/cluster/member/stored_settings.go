@@ -44,7 +44,6 @@ func (m *Member) FinishStart(ctx context.Context) error {
 	s.warnOfOutrankedNames()
 	s.warnOfIdleSettings(s.Latest())
 	s.warnOfDowngrade()
-	m.remindWhilePaused()
 	return nil
 }
 

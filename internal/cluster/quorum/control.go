@@ -30,7 +30,7 @@ import (
 const controlMethod = "Control.Ask"
 
 // A Request is what one node asks of another. At most one field is set, besides
-// Supports, and only the controller acts on it. Any node answers a request with none, or with a Bulletin.
+// Supports, and only the controller acts on it. Any node answers a request with none, or with a Bulletin or an Asker.
 type Request struct {
 	// Supports is the sender's highest version of the metadata.
 	Supports int `json:",omitempty"`
@@ -39,6 +39,8 @@ type Request struct {
 	Heartbeat *metadata.Incarnation `json:",omitempty"`
 	Join      *Application          `json:",omitempty"`
 	Bulletin  *SignedBulletin       `json:",omitempty"`
+	// Asker is a node that looks for rivals, and may be one.
+	Asker *Identity `json:",omitempty"`
 	// Latest asks for the index of the controller's image, and Progress for the end of every member's log.
 	Latest   bool `json:",omitempty"`
 	Progress bool `json:",omitempty"`
@@ -92,6 +94,7 @@ type controlServer struct {
 	*consensus
 	sessions sessions
 	members  membership
+	rivals   rivals
 }
 
 func (s *controlServer) answer(request Request) (a Answer) {
@@ -99,6 +102,9 @@ func (s *controlServer) answer(request Request) (a Answer) {
 	a.Supports, a.Start = metadata.LatestVersion, s.config.Start
 	a.Cluster, a.HasState = s.Image().ClusterID, s.config.Rejoins
 	a.Former = s.Image().FormerClusters
+	if request.Asker != nil {
+		s.rivals.note(s.identity(), *request.Asker)
+	}
 	if told := request.Bulletin; told != nil {
 		s.bulletins.note(told.From.Directory, told.Bulletin)
 		a.Bulletin, a.Fenced = s.bulletin(), s.started.Load() && !s.Image().Serves(told.From.ID)

@@ -25,8 +25,6 @@ const (
 	patience = 5 * time.Second
 )
 
-var errTimedOut = kerrors.Refuse(kerr.RequestTimedOut, "the controller did not answer in time, and may still act; a majority of the voters must be up")
-
 // Config says who a node is, and how it finds its cluster.
 type Config struct {
 	DataDir string
@@ -112,7 +110,7 @@ func (n *Node) open(ctx context.Context) error {
 	if n.self.Address != "" {
 		n.background.Go(func() { n.server.sessions.fenceExpired(n.consensus) })
 		n.background.Go(n.server.members.keepAligned)
-		n.background.Go(n.watchForSuccessor)
+		n.background.Go(n.watchForRivals)
 		n.background.Go(n.makeRounds)
 	}
 	if err := n.join(ctx); err != nil {
@@ -151,6 +149,14 @@ func (n *Node) CatchUp(ctx context.Context) error {
 	return cmp.Or(err, n.awaitIndex(ctx, a.Index))
 }
 
+func (n *Node) timedOut() error {
+	advice := "a majority of the voters must be up"
+	if n.self.Address == "" {
+		advice = "its disk may be slow or sick" // a lone node waits for no other
+	}
+	return kerrors.Refuse(kerr.RequestTimedOut, "the controller did not answer in time, and may still act; %s", advice)
+}
+
 func (n *Node) awaitIndex(ctx context.Context, index uint64) error {
 	for image, changed := n.Watch(); image.Index < index; image, changed = n.Watch() {
 		select {
@@ -158,7 +164,7 @@ func (n *Node) awaitIndex(ctx context.Context, index uint64) error {
 		case <-n.halted.Done():
 			return context.Cause(n.halted)
 		case <-ctx.Done():
-			return errTimedOut
+			return n.timedOut()
 		}
 	}
 	return nil
@@ -228,7 +234,7 @@ func (n *Node) askLeader(ctx context.Context, request Request) (Answer, error) {
 		case <-n.halted.Done():
 			return Answer{}, context.Cause(n.halted)
 		case <-ctx.Done():
-			return Answer{}, errTimedOut
+			return Answer{}, n.timedOut()
 		}
 	}
 }

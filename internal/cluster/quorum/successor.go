@@ -7,8 +7,8 @@ package quorum
 // and the survivor's has a new id. What is left are the addresses that the operator has named:
 //
 //   - An old node that finds the successor at its start does not start, and says why.
-//   - An old node that is already running logs an error, and runs on. Its majority may have records that the
-//     survivor lacked, so the operator decides which of the two clusters to keep.
+//   - An old node that is already running runs on. Its majority may have records that the survivor
+//     lacked, so the operator decides which of the two clusters to keep. rivals.go has both say so.
 //   - A node of the successor takes no refusal from an old node, and the survivor needs no other to admit it.
 //   - A node with an empty directory joins the successor, if it finds both.
 
@@ -23,7 +23,6 @@ import (
 	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/cluster/peer"
 	"github.com/kauri/kauri/internal/kafka/kerrors"
-	"github.com/kauri/kauri/internal/kafka/retry"
 )
 
 // succeeds reports whether the cluster of the node that answers was recovered from another.
@@ -32,26 +31,23 @@ func (a *Answer) succeeds(cluster metadata.ID) bool { return slices.Contains(a.F
 // superseded is what an old node is told. Every release gives up its start at this code.
 func (a *Answer) superseded() error {
 	return kerrors.Refuse(kerr.InconsistentClusterID, "this node's cluster lost its majority, and 'kauri cluster recover' has replaced it by the cluster %s, "+
-		"which node %d at %s belongs to. Move this node's data directory away, since it may have records that the new cluster lacks, "+
-		"and start the node with an empty one and --join %[3]s", a.Cluster, a.Self.ID, a.Self.Address)
+		"which node %d at %s belongs to. To keep that cluster, move this node's data directory away, since it may have records that the new cluster lacks, "+
+		"and start the node with an empty one and --join %[3]s. To keep the old one, stop the new one's nodes first, "+
+		"as 'Two clusters after a recovery' in docs/cluster.md shows", a.Cluster, a.Self.ID, a.Self.Address)
 }
 
 // findSuccessors asks, at a start, the nodes that the operator has named and the members of raft. It fails
 // if this node's cluster has been replaced. A node that is in no cluster gets those of a recovered one.
 func (n *Node) findSuccessors(ctx context.Context) (successors []peer.Target, _ error) {
 	own := cmp.Or(n.config.Cluster, n.Image().ClusterID)
-	for _, a := range n.askWhoIsAt(ctx, append(n.config.Others(), n.addressesOf(n.Members())...)) {
+	for _, a := range n.askWhoIsAt(ctx, append(n.config.Others(), n.addressesOf(n.Members())...), Request{}) {
 		switch {
 		case a.succeeds(own):
 			return nil, a.superseded()
 		case own == metadata.ID{} && a.Former != nil:
 			successors = append(successors, a.Self.target())
-		case slices.Contains(n.Image().FormerClusters, a.Cluster):
-			n.config.Logger.Warn("a node of the cluster that this one was recovered from is up, and may take clients' records. Stop it, and give it an empty directory",
-				"other", a.Self.ID, "address", a.Self.Address)
-		case a.Cluster != own && a.Cluster != metadata.ID{} && n.Image().FormerClusters != nil:
-			n.config.Logger.Error("a node that this one was told of is in a separate cluster, as when two survivors have been recovered. Keep only one of the two",
-				"other", a.Self.ID, "address", a.Self.Address, "its_cluster", a.Cluster)
+		default:
+			n.server.rivals.note(n.identity(), a.identity())
 		}
 	}
 	return successors, nil
@@ -68,21 +64,6 @@ func (n *Node) contactsAfterRecovery(successors []peer.Target) []peer.Target {
 	return n.contacts()
 }
 
-// watchForSuccessor runs until the node closes. It looks only where a member seems to be down.
-func (n *Node) watchForSuccessor() {
-	for retry.Sleep(n.running, 2*patience) {
-		image := n.Image()
-		controller, _ := n.Leader()
-		absent := slices.DeleteFunc(n.Members(), func(m Member) bool { return controller != metadata.NoLeader && image.Serves(m.ID) })
-		for _, a := range n.askWhoIsAt(n.running, n.addressesOf(absent)) {
-			if a.succeeds(image.ClusterID) {
-				n.config.Logger.Error("stop this node: clients may be split between two clusters", "reason", a.superseded())
-				break
-			}
-		}
-	}
-}
-
 // addressesOf returns whoever is at the other members' addresses, with whichever data directory.
 func (n *Node) addressesOf(members []Member) (targets []peer.Target) {
 	for _, m := range members {
@@ -94,7 +75,7 @@ func (n *Node) addressesOf(members []Member) (targets []peer.Target) {
 }
 
 // askWhoIsAt returns the answers that come promptly, so that a node which is silent delays no start for long.
-func (n *Node) askWhoIsAt(ctx context.Context, targets []peer.Target) []Answer {
+func (n *Node) askWhoIsAt(ctx context.Context, targets []peer.Target, request Request) []Answer {
 	slices.SortFunc(targets, func(a, b peer.Target) int { return cmp.Compare(a.Address, b.Address) })
 	targets = slices.Compact(targets)
 	answers := make([]Answer, len(targets))
@@ -103,7 +84,7 @@ func (n *Node) askWhoIsAt(ctx context.Context, targets []peer.Target) []Answer {
 	client := newControlClient(n.config, n.server.answer)
 	defer client.close()
 	for i, target := range targets {
-		asking.Go(func() { answers[i], _ = client.askWithin(ctx, min(n.config.Session/4, patience/5), target, Request{}) })
+		asking.Go(func() { answers[i], _ = client.askWithin(ctx, min(n.config.Session/4, patience/5), target, request) })
 	}
 	asking.Wait()
 	return slices.DeleteFunc(answers, func(a Answer) bool { return a.Self == Member{} })

@@ -46,6 +46,7 @@ type Cluster struct {
 	background sync.WaitGroup
 	mended     chan struct{}
 	unhang     func()
+	undo       func() // ends a fault that is of no disk or link; may be nil
 }
 
 // Run starts a fault's cluster inside testing/synctest, and gives it to test while it is still well.
@@ -59,7 +60,7 @@ func Run(t *testing.T, f Fault, test func(*testing.T, *Cluster)) {
 			c.close()
 		}()
 		c.configure(f)
-		c.startStopped()
+		c.start(c.Nodes)
 		c.every(time.Second, c.produce)
 		c.every(2*time.Second, c.commit)
 		time.Sleep(4 * time.Second)
@@ -104,9 +105,10 @@ func (c *Cluster) configure(f Fault) {
 	}
 }
 
-func (c *Cluster) startStopped() {
+// start starts those of some nodes that are stopped.
+func (c *Cluster) start(nodes []*Node) {
 	var starting sync.WaitGroup
-	for _, n := range c.Nodes {
+	for _, n := range nodes {
 		if n.broker == nil {
 			starting.Go(n.start)
 		}
@@ -117,7 +119,10 @@ func (c *Cluster) startStopped() {
 // Mend ends the faults of disks and links, and starts the nodes that are stopped.
 func (c *Cluster) Mend() {
 	c.mendInPlace()
-	c.startStopped()
+	if c.undo != nil {
+		c.undo()
+	}
+	c.start(c.Nodes)
 }
 
 func (c *Cluster) mendInPlace() {

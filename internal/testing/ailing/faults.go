@@ -1,6 +1,7 @@
 package ailing
 
 import (
+	"errors"
 	"net/http"
 	"syscall"
 	"testing"
@@ -11,7 +12,9 @@ import (
 
 	"github.com/kauri/kauri/internal/kafka/retry"
 	"github.com/kauri/kauri/internal/security/auth/authtest"
+	"github.com/kauri/kauri/internal/settings"
 	"github.com/kauri/kauri/internal/store/manifest"
+	"github.com/kauri/kauri/internal/tool/recovery"
 	"github.com/kauri/kauri/vfs"
 )
 
@@ -113,6 +116,36 @@ var (
 			others[1].plug.cutTo.Store(new(c.Victim.address(peerPort)))
 		},
 	}
+)
+
+// What a recovery from a lost majority can leave behind.
+var (
+	// Split recovers the victim while the others are stopped, and then starts them all. Mending it undoes the recovery.
+	Split = Fault{Name: "a recovered node runs beside the old majority", Nodes: 3, Cause: func(c *Cluster) {
+		c.Victim = c.Nodes[2]
+		for _, n := range c.Nodes {
+			n.plug.pulled.Store(true) // all at once, so that every replica stays in its ISR
+		}
+		for _, n := range c.Nodes {
+			n.kill()
+		}
+		plan, err := recovery.NewPlan(recovery.Config{DataDir: c.Victim.config.DataDir, FS: c.Victim.disk, Network: c.network})
+		if err == nil {
+			err = errors.Join(plan.Apply(), plan.Close())
+		}
+		c.check(err)
+		c.start(c.Nodes[:2]) // first, since they would not start beside the new cluster
+		c.Victim.start()
+		c.undo = c.Victim.wipe
+	}}
+	CleaningPaused = lone("cleaning stays paused", func(n *Node) {
+		set := func(value string) {
+			_, err := n.Admin().Kadm.AlterBrokerConfigs(n.cluster.running, []kadm.AlterConfig{{Name: settings.CleaningPaused, Value: &value}})
+			n.cluster.check(err)
+		}
+		set("true")
+		n.cluster.undo = func() { set("false") }
+	})
 )
 
 // Faults of a lone node.

@@ -69,6 +69,14 @@ func (n *Node) stop() {
 	}
 }
 
+// wipe stops the node, and gives it an empty disk.
+func (n *Node) wipe() {
+	n.stop()
+	n.disk = vfs.NewMemory()
+	n.disk.SetCapacity(diskBytes)
+	n.config.FS = n.disk
+}
+
 // kill ends the node without a word to the others.
 func (n *Node) kill() {
 	n.plug.pulled.Store(true)

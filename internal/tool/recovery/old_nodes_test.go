@@ -3,10 +3,13 @@ package recovery_test
 import (
 	"errors"
 	"maps"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/kauri/kauri/internal/admin"
 	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/health"
 	"github.com/kauri/kauri/internal/tool/recovery"
 )
 
@@ -50,7 +53,7 @@ func TestAnOldMajorityAndTheNewClusterLeaveEachOtherAlone(t *testing.T) {
 		w.recoverThird()
 		w.start(1, 2)
 		w.start(3) // with the old --controllers
-		same(w, "whether the survivor warns", w.nodes[3].said.has("the cluster that this one was recovered from is up"), true)
+		w.wantSplit(3, "the cluster that this one was recovered from")
 
 		// An empty node is told of both, and first of the old one.
 		w.wipe(4)
@@ -68,7 +71,7 @@ func TestAnOldMajorityAndTheNewClusterLeaveEachOtherAlone(t *testing.T) {
 		time.Sleep(time.Minute)
 		same(w, "the new cluster's records", w.committed(4, "t"), "old new")
 		same(w, "the old cluster's records", w.committed(2, "t"), "old rival")
-		same(w, "whether the old nodes are told", w.nodes[1].said.has(toldWhy) && w.nodes[2].said.has(toldWhy), true)
+		w.wantSplit(1, "node 3 at 127.0.0.3:9093 is in a cluster that was recovered from this one")
 	})
 }
 
@@ -123,9 +126,64 @@ func TestTwoRecoveredSurvivorsAreNoticed(t *testing.T) {
 	withThreeVoters(t, func(w *world) {
 		w.recoverThird()
 		w.recover(2)
+		w.start(2, 3)
+		w.wantSplit(2, "node 3 at 127.0.0.3:9093 is in a cluster that was recovered from another survivor")
+		w.wantSplit(3, "node 2 at")
+		w.stop(2)
+		w.eventually("the split has ended", func() bool { return !w.health(3).Has(health.SplitCluster) })
+	})
+}
+
+func TestBothSidesKnowOfASplitAndARecoveryCanBeUndone(t *testing.T) {
+	withThreeVoters(t, func(w *world) {
+		w.recoverThird()
+		w.start(1, 2)
+		w.nodes[3].controllers = "" // so only the old side knows where the other is
 		w.start(3)
-		w.start(2)
-		same(w, "whether the second says so", w.nodes[2].said.has("is in a separate cluster"), true)
+		for id := range w.nodes {
+			w.wantSplit(id, "Choose one")
+		}
+		w.client(3).produce("t", "left-behind")
+		w.client(1).produce("t", "kept")
+
+		w.stop(3)
+		w.wipe(3)
+		w.start(3)
+		for id := range w.nodes {
+			w.eventually("all is well", func() bool { return w.health(id).Problems == nil })
+		}
+		same(w, "the records", w.committed(3, "t"), "old kept")
+	})
+}
+
+func TestAnUnrelatedClusterAtAnOldAddressIsNoSplit(t *testing.T) {
+	withThreeVoters(t, func(w *world) {
+		w.recoverThird()
+		w.wipe(1)
+		w.nodes[1].controllers = "1@" + peerAddress(1)
+		w.start(1)
+		w.start(3)
+		time.Sleep(time.Minute)
+		same(w, "whether either tells of a split", w.health(1).Has(health.SplitCluster) || w.health(3).Has(health.SplitCluster), false)
+	})
+}
+
+func (w *world) health(id int) *health.Report {
+	w.Helper()
+	c := w.client(id)
+	defer c.Close()
+	report, err := (&admin.Client{Kgo: c.kgo}).Health(c.ctx)
+	must(w, err)
+	return report
+}
+
+// wantSplit waits until a node that is ready tells of a split in some words.
+func (w *world) wantSplit(id int, words string) {
+	w.Helper()
+	w.eventually("a node says: "+words, func() bool {
+		report := w.health(id)
+		split, _ := report.Find(health.SplitCluster)
+		return report.Ready() && strings.Contains(split.Detail, words)
 	})
 }
 
