@@ -78,7 +78,7 @@ func (s *simulation) buildCluster(d dice) {
 		// A client asks seldom while nothing changes, since requests are what a simulation's time goes to.
 		kgo.RetryBackoffFn(func(int) time.Duration { return 200 * time.Millisecond }), kgo.MetadataMinAge(200 * time.Millisecond),
 		kgo.HeartbeatInterval(2 * time.Second), kgo.FetchMaxWait(2 * time.Second),
-		kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.DisableClientMetrics(), kgo.WithLogger(clientLog{s.story}),
+		kgo.DisableClientMetrics(), kgo.WithLogger(clientLog{s.story}),
 	}}
 	var controllers []string
 	for id := host(1); id <= host(size); id++ {
