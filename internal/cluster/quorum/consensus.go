@@ -44,6 +44,8 @@ type consensus struct {
 	lastIndexes sync.Map
 	// caughtUpIn is the last term in which this node, as the leader, has applied all that was committed before.
 	caughtUpIn atomic.Uint64
+	// offeredIn has, by directory id, the last term in which this node has offered a member its leadership.
+	offeredIn sync.Map
 
 	timeouts  timeouts
 	bulletins bulletins
@@ -224,9 +226,23 @@ func (c *consensus) StepDown(worst diskwatch.Condition) {
 	slices.SortStableFunc(members, func(a, b Member) int { return cmp.Compare(ailing[a.ID].Condition, ailing[b.ID].Condition) })
 	for _, m := range members {
 		suits := m.Votes && m.ID != c.self.ID && image.Serves(m.ID) && ailing[m.ID].Condition <= worst
-		transfer := func() raft.Future { return c.raft.LeadershipTransferToServer(m.raftID(), m.raftAddress()) }
-		if c.Leads() && suits && c.call(transfer) == nil {
+		if c.Leads() && suits && c.offerLeadership(m) {
 			return
 		}
 	}
+}
+
+// offerLeadership tries each member only once in a term. A transfer that has timed out may leave its
+// request in that member's replication queue, where raft would have a second one wait without a timeout.
+// If the term ended then, that transfer would stay in progress, and refuse every command of later terms.
+func (c *consensus) offerLeadership(to Member) (taken bool) {
+	term := c.raft.CurrentTerm()
+	if last, _ := c.offeredIn.Swap(to.Directory, term); last == term {
+		return false
+	}
+	err := c.call(func() raft.Future { return c.raft.LeadershipTransferToServer(to.raftID(), to.raftAddress()) })
+	if isNotLeader(err) { // raft has not begun it
+		c.offeredIn.Delete(to.Directory)
+	}
+	return err == nil
 }
