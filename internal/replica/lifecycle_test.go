@@ -300,3 +300,16 @@ func TestAReplicaThatWasOnlyDownKeepsItsCompactedLog(t *testing.T) {
 	all.converge()
 	all.want("the logs", [][]string{a.log(everything), c.log(everything)}, [][]string{{"2:k=3"}, {"0:k=1", "2:k=3"}})
 }
+
+func TestAnAppendWithoutFollowersNeverTimesOut(t *testing.T) {
+	all, a, _, _ := three(t)
+	all.reassign(a.id)
+	all.spread()
+	pending, r := a.write("v"), a.replica()
+	r.mu.Lock()
+	r.isr.HighWatermark = pending.Offset // as it is until the log has reported the batch durable
+	r.mu.Unlock()
+	pending.deadline = time.Now().Add(-time.Second)
+	time.AfterFunc(10*time.Millisecond, func() { r.onDurable(pending.last + 1) })
+	all.must(pending.Wait(t.Context()))
+}

@@ -38,14 +38,14 @@ var errNotInTime = kerrors.Refuse(kerr.RequestTimedOut, "the batch has its offse
 func (p *Pending) Wait(ctx context.Context) error {
 	var timeout <-chan time.Time
 	for {
-		changed, durable, err := p.poll()
+		changed, awaitsFollowers, err := p.poll()
 		if changed == nil {
 			if err == nil && p.flushed != nil {
 				err = <-p.flushed
 			}
 			return err
 		}
-		if durable && timeout == nil && !p.deadline.IsZero() {
+		if awaitsFollowers && timeout == nil && !p.deadline.IsZero() {
 			timeout = time.After(time.Until(p.deadline))
 		}
 		select {
@@ -59,15 +59,16 @@ func (p *Pending) Wait(ctx context.Context) error {
 }
 
 // poll returns the outcome, or a channel to wait on.
-func (p *Pending) poll() (changed <-chan struct{}, durable bool, err error) {
+func (p *Pending) poll() (changed <-chan struct{}, awaitsFollowers bool, err error) {
 	r := p.replica
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	over, durable, err := p.outcome()
 	if over {
-		return nil, durable, err
+		return nil, false, err
 	}
-	return r.waiters.nextChange(), durable, nil
+	// Without followers too, a batch is durable a moment before the log reports that and it is committed.
+	return r.waiters.nextChange(), durable && r.isr.Replicated(), nil
 }
 
 // overElseWatch reports whether the wait for the log and the followers is over. If it is not, it sets a watch.
