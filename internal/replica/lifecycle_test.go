@@ -309,7 +309,7 @@ func TestAnAppendWithoutFollowersNeverTimesOut(t *testing.T) {
 	r.mu.Lock()
 	r.isr.HighWatermark = pending.Offset // as it is until the log has reported the batch durable
 	r.mu.Unlock()
-	pending.deadline = time.Now().Add(-time.Second)
+	pending.allReplicas, pending.deadline = true, time.Now().Add(-time.Second)
 	time.AfterFunc(10*time.Millisecond, func() { r.onDurable(pending.last + 1) })
 	all.must(pending.Wait(t.Context()))
 }
