@@ -161,6 +161,7 @@ func TestACheckDoesNotVouchForWhatCompactionPutInItsPlace(t *testing.T) {
 		all.converge()
 		before, err := a.consume(0, 1<<20)
 		all.must(err)
+		synctest.Wait() // for the check ahead, which would otherwise check the compacted segment
 		all.must(a.replica().use((*openLog).Clean))
 		all.want("batches before, and the log after", []any{len(before) > record.Batch(before).Size(), a.log(2)}, []any{true, []string{"1:k=new"}})
 		a.flip(65)
