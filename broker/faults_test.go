@@ -125,6 +125,17 @@ func TestAFailedSyncIsNeverAcknowledgedAndThePartitionComesBack(t *testing.T) {
 	same(t, "records", r.values("t"), []string{"0=a", "1=b"})
 }
 
+func TestADeletionThatTheDiskCutShortDoesNotBlockTheName(t *testing.T) {
+	r := startRigWithTopic(t)
+	r.produce("t", batchOf("old"))
+	failOn(r.disk, vfs.OpRemove, ".log", syscall.EIO)
+	wantCode(t, "deleting", r.deleteTopic("t"), nil)
+	r.create("t", 1)
+	r.disk.Intercept(nil)
+	eventually(t, "the new topic is served", func() bool { return r.tryProduce("t", 0, batchOf("new")).ErrorCode == 0 })
+	same(t, "records", r.values("t"), []string{"0=new"})
+}
+
 // The power goes at every change of the disk, from the first start on.
 func TestAPowerCutAnywhereLosesNothingAcknowledged(t *testing.T) {
 	slow.Test(t)

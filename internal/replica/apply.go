@@ -33,6 +33,7 @@ var errDeleted = kerrors.Refuse(kerr.UnknownTopicOrPartition, "the topic has bee
 // Apply looks only at the partitions that have changed, or whose settings may have. It waits for no disk,
 // except that the first call sweeps the data directory, before the broker serves.
 func (m *Manager) Apply(image *metadata.Image) {
+	m.newest.Store(image)
 	starting := m.applied == nil
 	if starting {
 		m.sweep(image)

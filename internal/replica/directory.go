@@ -20,7 +20,7 @@ import (
 // are this replica's. Before the log is opened, the topic id in partition.metadata decides:
 //
 //	this topic's id  the replica's own, unless it is from an earlier assignment (below)
-//	another id       refused, and never removed
+//	another id       removed if the metadata remembers that topic's deletion, and otherwise refused
 //	no id, records   a log from elsewhere, which only a partition with one replica may adopt
 //	no id, no log    new, unless kauri.node says that the directory once existed: then it is lost
 //
@@ -52,6 +52,9 @@ type directory struct {
 // directory already has the topic's id. adoption is what [CheckAdoption] says of the topic's settings.
 func (d *directory) check(role *metadata.Partition, adoption error) (marked bool, err error) {
 	r := d.r
+	if err := d.dropDeletedTopic(); err != nil {
+		return false, err
+	}
 	if err := d.dropEarlierAssignment(role); err != nil {
 		return false, err
 	}
@@ -123,6 +126,17 @@ func (d *directory) remove() error {
 		}
 	}
 	return r.manager.config.Data.RemovePartition(r.name, r.ref.Topic)
+}
+
+// dropDeletedTopic finishes the removal of a deleted topic of the same name, which a failing disk may have cut short.
+func (d *directory) dropDeletedTopic() error {
+	r := d.r
+	var owner metadata.ID
+	text, err := kafkadir.ReadTopicID(r.dir)
+	if err != nil || owner.UnmarshalText([]byte(text)) != nil || owner == r.ref.Topic || !r.manager.newest.Load().WasDeleted(owner) {
+		return err
+	}
+	return r.manager.config.Data.RemovePartition(r.name, owner)
 }
 
 // dropEarlierAssignment empties the directory if it is from an earlier assignment. It acts only

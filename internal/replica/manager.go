@@ -71,7 +71,8 @@ type Manager struct {
 	watermarks        atomic.Pointer[map[string]int64] // as last saved
 	watermarksMoved   atomic.Bool                      // since then
 	turnedAway        turnedAway
-	full              atomic.Pointer[[]int32] // see [Manager.SetFullBrokers]
+	newest            atomic.Pointer[metadata.Image] // the last that Apply was given, for the file work
+	full              atomic.Pointer[[]int32]        // see [Manager.SetFullBrokers]
 	highestProducerID atomic.Int64
 
 	running    context.Context // ends at Close

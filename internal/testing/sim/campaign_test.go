@@ -79,6 +79,11 @@ func TestClusters(t *testing.T) {
 		t.Fatal(err)
 	}
 	c := campaign{program: os.Args[0], kinds: *kindNames, runLength: *runLength, faults: *faultCount, keepIn: *keepGoing}
+	if c.keepIn != "" {
+		if err := os.MkdirAll(c.keepIn, 0o750); err != nil {
+			t.Fatal(err)
+		}
+	}
 	ctx, stop := signal.NotifyContext(t.Context(), os.Interrupt)
 	defer stop()
 	if *duration > 0 {
