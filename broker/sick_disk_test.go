@@ -133,6 +133,7 @@ func (w *ward) client(opts ...kgo.Opt) *kgo.Client {
 	client, err := kgo.NewClient(append([]kgo.Opt{
 		kgo.SeedBrokers(seeds...), kgo.Dialer(w.network.DialContext), kgo.RecordPartitioner(kgo.ManualPartitioner()),
 		kgo.MetadataMinAge(100 * time.Millisecond), kgo.ProducerBatchCompression(kgo.NoCompression()),
+		kgo.AlwaysRetryEOF(), // a node may close its port while it is greeted
 	}, opts...)...)
 	must(w.t, err)
 	return client

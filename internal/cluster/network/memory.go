@@ -2,8 +2,11 @@ package network
 
 import (
 	"context"
+	"errors"
+	"io"
 	"net"
 	"net/netip"
+	"os"
 	"sync"
 	"syscall"
 )
@@ -75,3 +78,20 @@ type conn struct {
 
 func (c conn) LocalAddr() net.Addr  { return c.address }
 func (c conn) RemoteAddr() net.Addr { return c.address }
+
+// Read and Write give a socket's errors in place of a pipe's, since clients retry only after those.
+func (c conn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if errors.Is(err, io.ErrClosedPipe) { // only this end's Close gives a reader that
+		err = &net.OpError{Op: "read", Net: "tcp", Err: net.ErrClosed}
+	}
+	return n, err
+}
+
+func (c conn) Write(p []byte) (int, error) {
+	n, err := c.Conn.Write(p)
+	if errors.Is(err, io.ErrClosedPipe) {
+		err = &net.OpError{Op: "write", Net: "tcp", Err: os.NewSyscallError("write", syscall.EPIPE)}
+	}
+	return n, err
+}
