@@ -104,9 +104,4 @@ func (r *run) serve(ctx context.Context, first firstTasks) (err error) {
 }
 
 // halted returns why the run no longer follows the metadata, or nil.
-func (r *run) halted() error {
-	if r.member == nil {
-		return nil
-	}
-	return context.Cause(r.member.Quorum.Halted())
-}
+func (r *run) halted() error { return context.Cause(r.member.Quorum.Halted()) }

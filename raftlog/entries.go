@@ -21,16 +21,32 @@ func Entries(dir string, opts Options) iter.Seq2[raft.Log, error] {
 			return
 		}
 		defer log.Close()
+		for entry, err := range scanEntries(log, dir) {
+			if !yield(entry, adviseTruncate(err)) {
+				return
+			}
+		}
+	}
+}
+
+// scanEntries ends with an error at an entry that does not decode, or is missing.
+func scanEntries(log *partition.Log, dir string) iter.Seq2[raft.Log, error] {
+	return func(yield func(raft.Log, error) bool) {
 		next := log.StartOffset()
 		for r, err := range log.Scan(next) {
-			var entry raft.Log
-			if err == nil && r.Offset != next {
+			if err != nil {
+				yield(raft.Log{}, err)
+				return
+			}
+			if r.Offset != next {
 				break
 			}
-			if err == nil {
-				entry, err = decodeEntry(&r)
+			entry, err := decodeEntry(&r)
+			if err != nil {
+				yield(raft.Log{}, fmt.Errorf("%s: %w", dir, err))
+				return
 			}
-			if !yield(entry, adviseTruncate(err)) || err != nil {
+			if !yield(entry, nil) {
 				return
 			}
 			next++

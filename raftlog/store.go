@@ -145,21 +145,10 @@ func checkLogAndStable(dir manifest.Dir) error {
 
 // readThrough checks that every entry decodes, and that none is missing.
 func (s *Store) readThrough(dir string) error {
-	next := s.log.StartOffset()
-	for r, err := range s.log.Scan(next) {
+	for _, err := range scanEntries(s.log, dir) {
 		if err != nil {
 			return err
 		}
-		if r.Offset != next {
-			break
-		}
-		if _, err := decodeEntry(&r); err != nil {
-			return fmt.Errorf("%s: %w", dir, err)
-		}
-		next++
-	}
-	if next != s.log.EndOffset() {
-		return fmt.Errorf("%s: %w: entry %d is missing, and a raft log can have no gap", dir, partition.ErrCorrupt, next)
 	}
 	return nil
 }

@@ -52,9 +52,6 @@ type directory struct {
 // directory already has the topic's id. adoption is what [CheckAdoption] says of the topic's settings.
 func (d *directory) check(role *metadata.Partition, adoption error) (marked bool, err error) {
 	r := d.r
-	if err := d.dropDeletedTopic(); err != nil {
-		return false, err
-	}
 	if err := d.dropEarlierAssignment(role); err != nil {
 		return false, err
 	}
@@ -63,17 +60,25 @@ func (d *directory) check(role *metadata.Partition, adoption error) (marked bool
 	if err != nil && !missing {
 		return false, err
 	}
+	id, err := kafkadir.ReadTopicID(r.dir)
+	anothers := id != "" && id != r.ref.Topic.String()
+	var owner metadata.ID
+	ownerIsKnown := owner.UnmarshalText([]byte(id)) == nil
+	if anothers && id == owner.String() && r.manager.newest.Load().WasDeleted(owner) {
+		// A failing disk has cut that topic's removal short.
+		if err := r.manager.config.Data.RemovePartition(r.name, owner); err != nil {
+			return false, err
+		}
+		return d.check(role, adoption)
+	}
 	r.mu.Lock()
-	r.healer.hasOldSegments = slices.ContainsFunc(names, isSetAside)
+	r.healer.hasOldSegments = IsHealing(names)
 	// A replica that heals or is being added copies from scratch, and a start has forgotten from which leader.
 	if r.healer.hasOldSegments || slices.Contains(role.Adding, r.manager.config.Self.ID) {
 		r.follower.wentBack = r.follower.wentBack || !r.follower.fromScratch && !r.isr.InSync()
 	}
 	r.mu.Unlock()
-	id, err := kafkadir.ReadTopicID(r.dir)
-	anothers := id != "" && id != r.ref.Topic.String()
-	var owner metadata.ID
-	ownerIsHosted := owner.UnmarshalText([]byte(id)) == nil && r.manager.Replica(owner, r.ref.Index) != nil
+	ownerIsHosted := ownerIsKnown && r.manager.Replica(owner, r.ref.Index) != nil
 	hasLog := slices.ContainsFunc(names, func(name string) bool { return strings.HasSuffix(name, segment.LogExt) })
 	switch {
 	case err != nil:
@@ -128,17 +133,6 @@ func (d *directory) remove() error {
 	return r.manager.config.Data.RemovePartition(r.name, r.ref.Topic)
 }
 
-// dropDeletedTopic finishes the removal of a deleted topic of the same name, which a failing disk may have cut short.
-func (d *directory) dropDeletedTopic() error {
-	r := d.r
-	var owner metadata.ID
-	text, err := kafkadir.ReadTopicID(r.dir)
-	if err != nil || owner.UnmarshalText([]byte(text)) != nil || owner == r.ref.Topic || !r.manager.newest.Load().WasDeleted(owner) {
-		return err
-	}
-	return r.manager.config.Data.RemovePartition(r.name, owner)
-}
-
 // dropEarlierAssignment empties the directory if it is from an earlier assignment. It acts only
 // before the replica's first fetch, so no leader can be counting on what it removes.
 func (d *directory) dropEarlierAssignment(role *metadata.Partition) error {
@@ -163,15 +157,16 @@ func (d *directory) isFromEarlierAssignment(role *metadata.Partition) (bool, err
 	if id, err := kafkadir.ReadTopicID(r.dir); err != nil || id != r.ref.Topic.String() {
 		return false, err
 	}
-	stored, err := readAssignment(r.dir)
+	stored, err := StoredAssignment(r.dir)
 	if err != nil {
 		return false, err
 	}
 	return stored != r.assignedAt && (stored != 0 || slices.Contains(role.Adding, self)), nil
 }
 
-// readAssignment returns 0 if the directory stores no index, or a damaged one.
-func readAssignment(dir manifest.Dir) (assignedAt uint64, _ error) {
+// StoredAssignment returns the metadata index at which a reassignment added the replica in a directory.
+// It returns 0 if the directory stores none, as that of a first assignment does not, or a damaged one.
+func StoredAssignment(dir manifest.Dir) (assignedAt uint64, _ error) {
 	const maxBytes, indexBytes = 1 << 10, 8
 	block, err := dir.Read(assignmentName, maxBytes)
 	if err == nil {

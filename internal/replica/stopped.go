@@ -9,10 +9,6 @@ import (
 	"github.com/kauri/kauri/internal/store/manifest"
 )
 
-// StoredAssignment returns the metadata index at which a reassignment added the replica in a
-// directory. It returns 0 if the directory does not say, as that of a first assignment does not.
-func StoredAssignment(dir manifest.Dir) (uint64, error) { return readAssignment(dir) }
-
 // IsHealing reports whether a directory with these files is that of a replica which was damaged, and
 // is being copied anew. It still has its old segments.
 func IsHealing(names []string) bool { return slices.ContainsFunc(names, isSetAside) }

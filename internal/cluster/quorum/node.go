@@ -196,7 +196,7 @@ type confirmation struct {
 }
 
 // askIndex sends a request that the controller answers with the index of its metadata,
-// and notes that index for [Node.IsCurrent].
+// and notes that index for [Node.Confirmed].
 func (n *Node) askIndex(ctx context.Context, request Request) (Answer, error) {
 	asked := time.Now()
 	a, err := n.askLeader(ctx, request)
@@ -206,15 +206,24 @@ func (n *Node) askIndex(ctx context.Context, request Request) (Answer, error) {
 	return a, err
 }
 
+// Confirmed returns where a controller last said that the metadata ends, and when it was asked.
+// Each heartbeat renews that. It waits for nothing.
+func (n *Node) Confirmed() (index uint64, asked time.Time) {
+	if n.self.Address == "" {
+		return 0, time.Now() // a lone node is its own controller
+	}
+	if c := n.confirmed.Load(); c != nil {
+		return c.index, c.asked
+	}
+	return 0, time.Time{}
+}
+
 // IsCurrent reports whether an image has all that the controller had a session ago.
 // A node that is cut off, or was paused, must not delete records by an older image,
 // since a topic's retention may have been raised meanwhile.
 func (n *Node) IsCurrent(image *metadata.Image) bool {
-	if n.self.Address == "" {
-		return true // a lone node is its own controller
-	}
-	confirmed := n.confirmed.Load()
-	return confirmed != nil && time.Since(confirmed.asked) < n.config.Session && image.Index >= confirmed.index
+	index, asked := n.Confirmed()
+	return time.Since(asked) < n.config.Session && image.Index >= index
 }
 
 // askLeader sends a request to raft's leader. It repeats the request only while it has

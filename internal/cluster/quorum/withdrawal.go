@@ -91,7 +91,7 @@ func (w *withdrawal) othersSuffice(sick bool) bool {
 }
 
 func (w *withdrawal) withdraw(own Bulletin, now time.Time) {
-	if w.probations == nil || now.Sub(w.changed) >= RelapseTime {
+	if now.Sub(w.changed) >= RelapseTime { // as it is the first time
 		w.probations = NewProbations()
 	}
 	w.changed, w.probation = now, w.probations.NextBackOff()

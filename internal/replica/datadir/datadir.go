@@ -41,6 +41,10 @@ const (
 // ImportName is the file that marks a data directory until an import has finished it.
 const ImportName = "kauri.import"
 
+// RecoveryName is the file that marks a data directory from the moment that a recovery from a
+// lost majority is decided until it has been carried out.
+const RecoveryName = "kauri.recovery"
+
 // Node is what a data directory knows of itself.
 type Node struct {
 	ID        int32       `json:"id"`
@@ -139,7 +143,7 @@ func (d *Dir) checkKind() error {
 
 // identify reads or creates kauri.node, and refuses another node's data directory.
 func (d *Dir) identify(nodeID int32) error {
-	node, err := readNode(d.dir)
+	node, err := ReadNode(d.dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return d.Update(func(n *Node) { *n = Node{ID: nodeID, Directory: metadata.NewID()} })
 	}
@@ -156,7 +160,8 @@ func (d *Dir) identify(nodeID int32) error {
 	return d.dir.Sync() // the start that wrote kauri.node may have died before it synced the directory
 }
 
-func readNode(dir manifest.Dir) (node Node, _ error) {
+// ReadNode reads kauri.node, and takes no lock.
+func ReadNode(dir manifest.Dir) (node Node, _ error) {
 	block, err := dir.Read(nodeName, maxNodeBytes)
 	if err == nil {
 		block, err = dir.UnsealUpTo(guardedNodeVersion, nodeName, nodeMagic, block)
@@ -274,7 +279,7 @@ func (n Node) HasGoneBack(registered metadata.Broker) bool {
 // StoredNodeID returns the number of the node that a data directory belongs to. It finds
 // none in a new directory, nor in a damaged one, which [Open] then reports.
 func StoredNodeID(dir manifest.Dir) (id int32, found bool) {
-	node, err := readNode(dir)
+	node, err := ReadNode(dir)
 	if err != nil {
 		return 0, false
 	}
