@@ -1,6 +1,6 @@
 module github.com/kauri/kauri/interop
 
-go 1.26.8
+go 1.26.0
 
 require (
 	github.com/IBM/sarama v1.62.0

@@ -1,6 +1,6 @@
 module github.com/kauri/kauri/bench/report
 
-go 1.26.8
+go 1.26.0
 
 require (
 	golang.org/x/perf v0.0.0-20260929162123-406019bb8b68
