@@ -47,7 +47,7 @@ func budgetsFor(opts *Options) *budgets {
 	switch {
 	case opts.budgets != nil:
 		return opts.budgets
-	case opts.FS != vfs.OS() || inSynctestBubble():
+	case !vfs.IsOS(opts.FS) || inSynctestBubble():
 		return newBudgets(ownOpenSegments, 0)
 	}
 	return processBudgets()

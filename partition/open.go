@@ -60,7 +60,7 @@ func resolve(dir string, fsys vfs.FS) (string, error) {
 	switch {
 	case dir == "":
 		return "", errors.New("partition: the directory's name is empty")
-	case fsys == vfs.OS():
+	case vfs.IsOS(fsys):
 		return filepath.Abs(dir)
 	}
 	return filepath.Clean(dir), nil

@@ -3,6 +3,7 @@ package partition
 import (
 	"cmp"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"time"
 
@@ -73,6 +74,11 @@ type Options struct {
 	// OnError, if set, is called with each error of background cleaning, and
 	// with the failure that ends writing. It may call any method of the log.
 	OnError func(error)
+	// FileMode is the mode of the files that the log creates, less the umask, such as 0o600. The
+	// directories that it creates get search bits to match. The default is 0o666, or in a Set
+	// [SetOptions.FileMode]. Existing files keep their mode, and a new file is never more open
+	// than those that it follows or replaces. See [vfs.WithMode].
+	FileMode fs.FileMode
 	// FS is the file system. The default is the operating system's.
 	FS vfs.FS
 
@@ -95,6 +101,9 @@ func (o Options) withDefaults() (Options, error) {
 	}
 	o.MaxBatchBytes = cmp.Or(o.MaxBatchBytes, record.DefaultLimit)
 	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
-	o.FS = cmp.Or(o.FS, vfs.OS())
+	var err error
+	if o.FS, err = vfs.WithMode(cmp.Or(o.FS, vfs.OS()), o.FileMode); err != nil {
+		return o, fmt.Errorf("partition: FileMode: %w", err)
+	}
 	return o, nil
 }

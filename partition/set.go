@@ -31,7 +31,9 @@ import (
 //
 // Its methods are safe for concurrent use.
 type Set struct {
-	dir     manifest.Dir
+	dir     manifest.Dir // in the pool, with the mode
+	pool    *fdpool.FS
+	mode    fs.FileMode
 	logger  *slog.Logger
 	locks   []io.Closer
 	budgets *budgets
@@ -57,19 +59,23 @@ func OpenSet(dir string, opts SetOptions) (*Set, error) {
 		return nil, err
 	}
 	pool := fdpool.New(opts.FS, opts.MaxOpenFiles)
-	pool.OnSync = opts.OnSync
+	pool.OnSync, pool.LockMode = opts.OnSync, opts.FileMode
+	files, err := vfs.WithMode(pool, opts.FileMode)
+	if err != nil {
+		return nil, fmt.Errorf("partition: FileMode: %w", err)
+	}
 	s := &Set{
-		dir: manifest.Dir{FS: pool, Path: dir}, logger: opts.Logger, logs: map[string]*Log{},
+		dir: manifest.Dir{FS: files, Path: dir}, pool: pool, mode: opts.FileMode, logger: opts.Logger, logs: map[string]*Log{},
 		budgets: newBudgets(opts.MaxOpenSegments, opts.CompactionBytes),
 	}
-	if err := s.prepare(pool, opts); err != nil {
+	if err := s.prepare(opts); err != nil {
 		_ = s.unlock() // the first error says more
 		return nil, err
 	}
 	return s, nil
 }
 
-func (s *Set) prepare(pool *fdpool.FS, opts SetOptions) error {
+func (s *Set) prepare(opts SetOptions) error {
 	if err := s.dir.Make(); err != nil {
 		return err
 	}
@@ -85,15 +91,19 @@ func (s *Set) prepare(pool *fdpool.FS, opts SetOptions) error {
 	if slices.Contains(names, manifest.MarkName) {
 		return fmt.Errorf("%s has a %s, so it is one log's directory, and a Set is the directory above its logs", s.dir.Path, manifest.MarkName)
 	}
-	if lock, err = pool.LockDataDir(s.dir.Path); err != nil {
+	if lock, err = s.pool.LockDataDir(s.dir.Path); err != nil {
 		return err
 	}
 	s.locks = append(s.locks, lock)
 	if err := syncParents(s.dir.FS, s.dir.Path); err != nil {
 		return err
 	}
+	ringFS, err := vfs.WithMode(s.pool.Unpooled(), s.mode)
+	if err != nil {
+		return err
+	}
 	s.journal, err = journal.Open(journal.Config{
-		Dir: s.dir, RingFS: pool.Unpooled(), Bytes: opts.JournalBytes, Eager: opts.EagerJournal,
+		Dir: s.dir, RingFS: ringFS, Bytes: opts.JournalBytes, Eager: opts.EagerJournal,
 		Logger: opts.Logger, BeforeRun: opts.BeforeJournal, OnSync: opts.OnSync,
 	})
 	if err == nil {
@@ -159,7 +169,9 @@ func (s *Set) openClaimed(name string, opts Options) (_ *Log, err error) {
 			return nil, fmt.Errorf("partition: the Set's journal has the newest records of %q. Put its directory back, or give them up with Remove: %w", name, err)
 		}
 	}
-	opts.FS, opts.budgets = cmp.Or(opts.FS, s.dir.FS), s.budgets
+	opts.FS = cmp.Or(opts.FS, s.FS())
+	opts.FileMode = cmp.Or(opts.FileMode, s.mode)
+	opts.budgets = s.budgets
 	return open(s.dir.File(name), opts, s)
 }
 
@@ -192,7 +204,7 @@ func (s *Set) release(name string) {
 
 // FS returns the file system through which the logs work. Other files that are opened
 // through it share the Set's descriptors and threads.
-func (s *Set) FS() vfs.FS { return s.dir.FS }
+func (s *Set) FS() vfs.FS { return s.pool }
 
 // Close closes the logs that are open, and recovers those that a crash has left depending
 // on the journal. Each sound log's directory is then whole by itself. One that cannot be recovered is

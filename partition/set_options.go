@@ -3,6 +3,7 @@ package partition
 import (
 	"cmp"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"time"
 
@@ -38,6 +39,9 @@ type SetOptions struct {
 	BeforeJournal func() error
 	// OnSync, if set, is told how long each sync of a file took. It must be quick, and safe for concurrent use.
 	OnSync func(took time.Duration)
+	// FileMode is [Options.FileMode] for the Set's directory and its own files, and the default of its
+	// logs. The journal's records are for the owner alone whatever it says, since they may be any log's.
+	FileMode fs.FileMode
 	// FS is the file system. The default is the operating system's.
 	FS vfs.FS
 }

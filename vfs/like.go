@@ -41,18 +41,10 @@ func (a access) narrowedBy(b access) access {
 	return a
 }
 
-// A modeCreator is a file system that gives a file its mode as it creates it, so
-// that there is no moment in which other accounts can open the file. On any other
-// the mode is set before the first byte is written.
-type modeCreator interface {
-	// CreateMode is [FS.Create]. A new file gets mode, less the umask.
-	CreateMode(path string, mode fs.FileMode) (File, error)
-}
-
 // CreateLike is [FS.Create] for a file that takes the place of others, or is
 // derived from them. Its mode admits no account that one of the originals shuts
 // out, and it gets the first one's owner and group if the process may give them.
-// Originals that do not exist are passed over.
+// Originals that do not exist are passed over. A mode from [WithMode] narrows it further.
 func CreateLike(fsys FS, path string, originals ...string) (File, error) {
 	var allowed access
 	for _, original := range originals {
@@ -75,30 +67,15 @@ func CreateLike(fsys FS, path string, originals ...string) (File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := restrict(file, allowed); err != nil {
+	err = withNative(file, func(native *os.File) error { return restrict(native, allowed, modeLimit(fsys)) })
+	if err != nil {
 		return nil, errors.Join(err, file.Close(), fsys.Remove(path))
 	}
 	return file, nil
 }
 
-// restrict gives an empty file the owner, group and mode that allowed calls for.
-func restrict(file File, allowed access) error {
-	// A file system that pools descriptors may close the native file at any time.
-	const tries = 10
-	var err error
-	for range tries {
-		native := file.OSFile()
-		if native == nil {
-			return nil
-		}
-		if err = restrictNative(native, allowed); !errors.Is(err, os.ErrClosed) {
-			break
-		}
-	}
-	return err
-}
-
-func restrictNative(file *os.File, allowed access) error {
+// restrict gives an empty file the owner, group and mode that allowed calls for, within limit.
+func restrict(file *os.File, allowed access, limit fs.FileMode) error {
 	info, err := file.Stat()
 	if err != nil {
 		return err
@@ -116,12 +93,5 @@ func restrictNative(file *os.File, allowed access) error {
 	if has.group == allowed.group {
 		mode |= allowed.mode & groupBits &^ allowed.forAnyGroup()
 	}
-	if mode == has.mode {
-		return nil
-	}
-	err = file.Chmod(mode)
-	if tooOpen := has.mode&^mode&(groupBits|otherBits) != 0; !tooOpen && !errors.Is(err, os.ErrClosed) {
-		return nil // some file systems refuse every chmod, and nothing is exposed
-	}
-	return err
+	return changeMode(file, has.mode, mode&limit)
 }

@@ -13,11 +13,8 @@ import (
 // OS returns the operating system's file system.
 func OS() FS { return osFS{} }
 
-// The umask narrows both, as it does for Kafka's files.
-const (
-	fileMode = 0o666
-	dirMode  = 0o777
-)
+// The umask narrows it, as it does for Kafka's files.
+const fileMode = 0o666
 
 type osFS struct{}
 
@@ -42,7 +39,11 @@ func open(path string, flag int, mode fs.FileMode) (File, error) {
 
 func (osFS) Remove(path string) error     { return os.Remove(path) }
 func (osFS) Rename(from, to string) error { return os.Rename(from, to) }
-func (osFS) Mkdir(path string) error      { return os.Mkdir(path, dirMode) }
+func (o osFS) Mkdir(path string) error    { return o.MkdirMode(path, fileMode) }
+
+func (osFS) MkdirMode(path string, mode fs.FileMode) error {
+	return os.Mkdir(path, withSearchBits(mode))
+}
 
 func (osFS) List(dir string) ([]string, error) {
 	d, err := openDir(dir)

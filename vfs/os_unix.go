@@ -85,7 +85,7 @@ func (l dirLock) Close() error {
 func checkNoBroker(dir string) error {
 	// Not filepath.Join: it would drop ".." before a symbolic link is followed.
 	path := dir + string(filepath.Separator) + ".." + string(filepath.Separator) + ".lock"
-	err := lockfile.Use(path, os.O_RDONLY|unix.O_NONBLOCK, func(f *os.File) (taken bool, err error) {
+	err := lockfile.Use(path, os.O_RDONLY|unix.O_NONBLOCK, 0, func(f *os.File) (taken bool, err error) {
 		lock := unix.Flock_t{Type: unix.F_WRLCK}
 		if err := unix.FcntlFlock(f.Fd(), unix.F_GETLK, &lock); err != nil {
 			return false, &fs.PathError{Op: "fcntl", Path: path, Err: err}

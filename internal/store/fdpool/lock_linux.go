@@ -1,6 +1,7 @@
 package fdpool
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"io/fs"
@@ -16,7 +17,7 @@ import (
 
 func (s *FS) lockDataDir(dir string) (io.Closer, error) {
 	var held dirLock
-	err := lockfile.Use(filepath.Join(dir, ".lock"), os.O_RDWR|os.O_CREATE, func(file *os.File) (taken bool, err error) {
+	err := lockfile.Use(filepath.Join(dir, ".lock"), os.O_RDWR|os.O_CREATE, cmp.Or(s.LockMode, 0o666)&0o666, func(file *os.File) (taken bool, err error) {
 		// Unlike a classic fcntl lock, an OFD lock survives the closing of the file's other descriptors.
 		err = unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK})
 		if errors.Is(err, unix.EAGAIN) {

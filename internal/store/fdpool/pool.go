@@ -29,6 +29,8 @@ type FS struct {
 	vfs.FS
 	// OnSync, if set before any file is opened, hears how long each sync of a file took.
 	OnSync func(took time.Duration)
+	// LockMode, if set before LockDataDir, is the mode of the file that it may create.
+	LockMode fs.FileMode
 
 	limit     int
 	readsBack bool // reading back finds a write that failed while its file was closed
@@ -64,7 +66,7 @@ type gates struct {
 // files and calls in progress can exceed that.
 func New(under vfs.FS, limit int) *FS {
 	s := &FS{
-		FS: under, limit: limit, readsBack: under != vfs.OS() || kernelKeepsWriteErrors(),
+		FS: under, limit: limit, readsBack: !vfs.IsOS(under) || kernelKeepsWriteErrors(),
 		gates:  gates{diskgate.New(readsPerTopic), diskgate.New(changesPerTopic), diskgate.New(syncsPerTopic), diskgate.New(syncsPerTopic)},
 		byPath: map[string][]*file{}, renaming: map[string]bool{},
 	}
@@ -78,7 +80,7 @@ func New(under vfs.FS, limit int) *FS {
 func (s *FS) LockDataDir(dir string) (io.Closer, error) {
 	const separator = string(filepath.Separator)
 	s.root = strings.TrimSuffix(filepath.Clean(dir), separator) + separator
-	if s.FS != vfs.OS() {
+	if !vfs.IsOS(s.FS) {
 		return io.NopCloser(nil), nil
 	}
 	return s.lockDataDir(dir)
@@ -225,6 +227,16 @@ func (s *FS) rename(from, to string, change func() error) error {
 func (s *FS) Mkdir(path string) error {
 	defer s.routeTo(path).change().Leave()
 	return s.FS.Mkdir(path)
+}
+
+// MkdirMode lets [vfs.WithMode] give a directory its mode as it is made.
+func (s *FS) MkdirMode(path string, mode fs.FileMode) error {
+	under, err := vfs.WithMode(s.FS, mode)
+	if err != nil {
+		return err
+	}
+	defer s.routeTo(path).change().Leave()
+	return under.Mkdir(path)
 }
 
 // Stat implements [vfs.FS].

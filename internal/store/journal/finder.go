@@ -151,7 +151,7 @@ func (f *Finder) setOf(layout *manifest.Layout, refresh bool) (set *setFiles, na
 // spellings returns the paths under which a Set may know a directory. A link may lead
 // from a Set to a log on another disk, or from elsewhere to a log in a Set.
 func spellings(dir manifest.Dir) []string {
-	if dir.FS != vfs.OS() {
+	if !vfs.IsOS(dir.FS) {
 		return []string{filepath.Clean(dir.Path)}
 	}
 	given, err := filepath.Abs(dir.Path)

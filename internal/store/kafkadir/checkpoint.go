@@ -120,7 +120,7 @@ func LogStart(layout *manifest.Layout) (int64, error) {
 // "." shows neither the directory's name nor its parent, and a symbolic link may lead into
 // Kafka's log directory or out of it.
 func namesOf(dir manifest.Dir) ([]string, error) {
-	if dir.FS != vfs.OS() {
+	if !vfs.IsOS(dir.FS) {
 		return []string{dir.Path}, nil
 	}
 	absolute, err := filepath.Abs(dir.Path)

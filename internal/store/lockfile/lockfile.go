@@ -29,15 +29,15 @@ var (
 	idle []descriptor
 )
 
-// Use calls use with the file at path, opened with flag as by [os.OpenFile]. If use reports
+// Use calls use with the file at path, opened with flag and mode as by [os.OpenFile]. If use reports
 // that it has taken the file, the caller owns the descriptor from then on. Take it only
 // while holding an exclusive lock on it, which proves that closing it later releases no
 // other lock of this process.
-func Use(path string, flag int, use func(*os.File) (taken bool, err error)) error {
+func Use(path string, flag int, mode fs.FileMode, use func(*os.File) (taken bool, err error)) error {
 	mu.Lock()
 	defer mu.Unlock()
 	closeDeleted()
-	d, err := reuseOrOpen(path, flag)
+	d, err := reuseOrOpen(path, flag, mode)
 	if err != nil {
 		return err
 	}
@@ -48,7 +48,7 @@ func Use(path string, flag int, use func(*os.File) (taken bool, err error)) erro
 	return err
 }
 
-func reuseOrOpen(path string, flag int) (descriptor, error) {
+func reuseOrOpen(path string, flag int, mode fs.FileMode) (descriptor, error) {
 	if wanted, err := os.Stat(path); err == nil {
 		for i, d := range idle {
 			if d.flag == flag && os.SameFile(d.identity, wanted) {
@@ -57,7 +57,7 @@ func reuseOrOpen(path string, flag int) (descriptor, error) {
 			}
 		}
 	}
-	file, err := os.OpenFile(path, flag, 0o666)
+	file, err := os.OpenFile(path, flag, mode)
 	if err != nil {
 		return descriptor{}, err
 	}
