@@ -22,7 +22,7 @@ func (l *Log) Append(records ...record.Record) (first int64, err error) {
 // Enqueued records count, though [Log.EndOffset] does not show them yet.
 func (l *Log) AppendAt(end int64, records ...record.Record) error {
 	if end < 0 {
-		return fmt.Errorf("%w: no log ends at %d", ErrConflict, end)
+		return &ConflictError{Expected: end, End: l.EndOffset()}
 	}
 	_, err := l.append(&arrival{end: end, waits: true}, records)
 	return err

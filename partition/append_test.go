@@ -241,7 +241,7 @@ func TestRefusedAppendsChangeNothing(t *testing.T) {
 		many[i].Key = key
 	}
 	for cause, records := range map[string][]record.Record{
-		"MaxBatchBytes is 1000": {{Key: key, Value: make([]byte, 1000)}},
+		"the limit is 1000 (MaxBatchBytes)": {{Key: key, Value: make([]byte, 1000)}},
 		"too large":             many,
 		"before 1970":           {{Key: key}, {Key: key, Timestamp: time.Unix(-5, 0)}},
 		"without a key":         {{Key: key}, {}},

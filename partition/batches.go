@@ -119,7 +119,7 @@ func (p *rangePin) Check() error {
 		return err
 	}
 	if from, _ := p.cut.since(); from < p.until {
-		return ErrTruncated
+		return &TruncatedError{Offset: p.until, End: from}
 	}
 	return nil
 }

@@ -1,14 +1,11 @@
 package partition
 
 import (
-	"errors"
 	"fmt"
 	"sync/atomic"
 
 	"github.com/kauri/kauri/record"
 )
-
-var errKeyless = errors.New("a compacted log takes no record without a key")
 
 // intake checks and sizes what is appended. It needs no lock, so that work is
 // spread over the callers and is done before any of them enters the queue.
@@ -36,7 +33,7 @@ func (in *intake) measure(a *arrival, records []record.Record, now int64) error 
 		}
 		a.newest = max(a.newest, millis)
 		if r.Key == nil && in.needsKeys.Load() {
-			return fmt.Errorf("record %d: %w", i, errKeyless)
+			return fmt.Errorf("record %d: %w", i, ErrNoKey)
 		}
 	}
 	a.bytes = in.storedSize(size)
@@ -59,7 +56,7 @@ func (in *intake) storedSize(plain int64) int64 {
 
 func (in *intake) checkSize(bytes int64) error {
 	if bytes > int64(in.maxBytes) {
-		return fmt.Errorf("%w: the batch needs room for %d bytes, and MaxBatchBytes is %d", ErrTooLarge, bytes, in.maxBytes)
+		return fmt.Errorf("%w (MaxBatchBytes)", &TooLargeError{Bytes: bytes, Limit: int64(in.maxBytes)})
 	}
 	return nil
 }
@@ -115,7 +112,7 @@ func (in *intake) checkProduced(batch record.Batch) error {
 			return err
 		}
 		if r.Key == nil {
-			return errKeyless
+			return ErrNoKey
 		}
 	}
 	return nil

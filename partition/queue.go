@@ -203,9 +203,9 @@ func (q *queue) admit(a *arrival) (int64, error) {
 		first := max(a.first, q.next)
 		switch {
 		case a.end != anyOffset && a.end != q.next:
-			return -1, fmt.Errorf("%w: at %d, not %d", ErrConflict, q.next, a.end)
+			return -1, &ConflictError{Expected: a.end, End: q.next}
 		case a.first != anyOffset && a.first < q.next:
-			return -1, fmt.Errorf("%w: at %d, past the batch's offset %d", ErrConflict, q.next, a.first)
+			return -1, &ConflictError{Expected: a.first, End: q.next}
 		case a.span == 0:
 			return first, nil
 		case a.span >= noOffset-first:

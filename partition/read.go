@@ -2,10 +2,8 @@ package partition
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"math"
-	"slices"
 	"time"
 
 	"github.com/kauri/kauri/internal/store/manifest"
@@ -54,14 +52,14 @@ func (v *view) get(offset int64, found *record.Record) error {
 		}
 		records.SkipTo(offset)
 		if records.Next(found) && found.Offset == offset {
-			detach(found)
+			*found = found.Clone() // out of the buffer that it was read into
 			return nil
 		}
 		if err := records.Err(); err != nil {
 			return batches.undecodable(batch, err)
 		}
 	}
-	return fmt.Errorf("%w: %d", ErrNotFound, offset)
+	return &NotFoundError{Offset: offset}
 }
 
 // isMapped reports whether the batch that holds offset is best copied from a mapping of
@@ -78,14 +76,6 @@ func (v *view) isMapped(seg *logSegment, batches *segmentReader, offset int64) b
 		return false
 	}
 	return mapping.Cached(func() (from, until int64) { return batches.Around(offset) })
-}
-
-// detach copies a record's bytes out of the buffer it was read into.
-func detach(r *record.Record) {
-	r.Key, r.Value = slices.Clone(r.Key), slices.Clone(r.Value)
-	for i := range r.Headers {
-		r.Headers[i].Value = slices.Clone(r.Headers[i].Value)
-	}
 }
 
 // OffsetAt returns the lowest offset whose record is stamped t or later, or

@@ -3,7 +3,6 @@ package partition
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"iter"
 
@@ -159,7 +158,7 @@ func (s *scan) checkPlace(v *view) error {
 	from, latest := s.cut.since()
 	s.cut = latest
 	if from < s.next {
-		return fmt.Errorf("%w, which was at offset %d", ErrTruncated, s.next)
+		return &TruncatedError{Offset: s.next, End: from}
 	}
 	if s.next < v.start || s.next > v.summary.Next {
 		return outOfRange(s.next, v.start, v.summary.Next)

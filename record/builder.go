@@ -3,7 +3,6 @@ package record
 import (
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"hash/crc32"
 	"math"
 	"slices"
@@ -137,7 +136,7 @@ func (w *Builder) Finish() ([]byte, error) {
 		buf = packed
 	}
 	if size := len(buf) - w.start; size > math.MaxInt32 {
-		return buf[:w.start], fmt.Errorf("%w: %d bytes, and the format allows %d", ErrTooLarge, size, math.MaxInt32)
+		return buf[:w.start], &TooLargeError{Bytes: int64(size), Limit: math.MaxInt32}
 	}
 	w.head.seal(buf[w.start:])
 	return buf, nil

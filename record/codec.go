@@ -79,7 +79,7 @@ func (s *scratch) inflate(c Codec, src []byte, limit int) ([]byte, error) {
 	limit = min(limit, maxLength)
 	out, err := codecs[c].decompress(s.buf, src, limit)
 	if errors.Is(err, codec.ErrLimit) {
-		return nil, fmt.Errorf("%w: %s records inflate to more than %d bytes", ErrTooLarge, c, limit)
+		return nil, fmt.Errorf("inflate %s records: %w", c, &TooLargeError{Bytes: int64(limit) + 1, Limit: int64(limit)})
 	}
 	if err != nil {
 		// The cause is not wrapped, so that a stream cut short cannot pass

@@ -55,3 +55,21 @@ func ExampleSizeOf() {
 	// offset 0: 73 bytes
 	// offset 1: 73 bytes
 }
+
+// A decoded record points into its batch, and a clone does not.
+func ExampleRecord_Clone() {
+	batch, err := record.Encode(0, record.Options{}, record.Record{Value: []byte("hello")})
+	if err != nil {
+		log.Fatal(err)
+	}
+	var kept record.Record
+	for r, err := range batch.Records(record.DefaultLimit) {
+		if err != nil {
+			log.Fatal(err)
+		}
+		kept = r.Clone()
+	}
+	clear(batch)
+	fmt.Printf("%s\n", kept.Value)
+	// Output: hello
+}

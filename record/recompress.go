@@ -3,7 +3,6 @@ package record
 import (
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"slices"
 )
 
@@ -31,7 +30,7 @@ func (b Batch) Recompress(to Codec, limit int) (out Batch, err error) {
 		return nil, err
 	}
 	if len(out) > maxLength {
-		return nil, fmt.Errorf("%w: it would have %d bytes", ErrTooLarge, len(out))
+		return nil, &TooLargeError{Bytes: int64(len(out)), Limit: maxLength}
 	}
 	binary.BigEndian.PutUint32(out[posLength:], uint32(len(out)-posLeaderEpoch))
 	out[posFlags] = out[posFlags]&^byte(b.Codec()) | byte(to)

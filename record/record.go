@@ -32,8 +32,10 @@
 package record
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 )
 
@@ -51,6 +53,15 @@ type Record struct {
 	Headers []Header
 }
 
+// Clone returns a copy that shares no bytes with r. What is nil stays nil, and what is empty stays empty.
+func (r Record) Clone() Record {
+	r.Key, r.Value, r.Headers = bytes.Clone(r.Key), bytes.Clone(r.Value), slices.Clone(r.Headers)
+	for i := range r.Headers {
+		r.Headers[i].Value = bytes.Clone(r.Headers[i].Value)
+	}
+	return r
+}
+
 // Header is a piece of metadata on a record.
 type Header struct {
 	Key   string
@@ -66,6 +77,18 @@ var (
 	// ErrTooLarge means that a batch passes a limit, and may still be sound.
 	ErrTooLarge = errors.New("batch too large")
 )
+
+// TooLargeError gives the sizes behind an [ErrTooLarge], which it matches.
+type TooLargeError struct {
+	Bytes int64 // that the batch needs at least; counting may stop once it is past the limit
+	Limit int64 // in bytes
+}
+
+func (e *TooLargeError) Error() string {
+	return fmt.Sprintf("%v: it needs at least %d bytes, and the limit is %d", ErrTooLarge, e.Bytes, e.Limit)
+}
+
+func (*TooLargeError) Unwrap() error { return ErrTooLarge }
 
 func timeOf(millis int64) time.Time {
 	if millis == NoTimestamp {

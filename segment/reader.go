@@ -201,8 +201,8 @@ func (r *Reader) overLimit(header record.Batch) error {
 	if sum != header.CRC() {
 		return r.corrupt(fmt.Errorf("the batch claims %d bytes, which do not match its CRC", r.batchSize))
 	}
-	return fmt.Errorf("%s: byte %d: %w: the batch has %d bytes and the limit is %d",
-		r.source.Path, r.position, record.ErrTooLarge, r.batchSize, r.source.Limit)
+	tooLarge := &record.TooLargeError{Bytes: int64(r.batchSize), Limit: int64(r.source.Limit)}
+	return fmt.Errorf("%s: byte %d: %w", r.source.Path, r.position, tooLarge)
 }
 
 func (r *Reader) endsEarly(have int) error {
