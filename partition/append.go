@@ -3,6 +3,7 @@ package partition
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -20,12 +21,25 @@ func (l *Log) Append(records ...record.Record) (first int64, err error) {
 
 // AppendAt is Append if the next offset is end, and otherwise [ErrConflict].
 // Enqueued records count, though [Log.EndOffset] does not show them yet.
+//
+// A conflict is returned only once the records that came first are readable. So a
+// caller can read them and try again at once, and never loses twice to the same append.
 func (l *Log) AppendAt(end int64, records ...record.Record) error {
 	if end < 0 {
 		return &ConflictError{Expected: end, End: l.EndOffset()}
 	}
-	_, err := l.append(&arrival{end: end, waits: true}, records)
-	return err
+	for {
+		_, err := l.append(&arrival{end: end, waits: true}, records)
+		conflict, lost := errors.AsType[*ConflictError](err)
+		if !lost || conflict.End == 0 {
+			return err
+		}
+		if l.WaitDurable(context.Background(), conflict.End-1) == nil {
+			return conflict
+		}
+		// The records that came first were not stored. Either their offsets are free
+		// again, or the next try tells why the log takes no more.
+	}
 }
 
 // Enqueue gives records their offsets and returns the first. They become

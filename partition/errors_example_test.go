@@ -3,6 +3,7 @@ package partition_test
 import (
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/record"
@@ -90,4 +91,31 @@ func ExampleErrNoKey() {
 	_, err := l.Append(record.Record{Value: []byte("whose?")})
 	fmt.Println(errors.Is(err, partition.ErrNoKey))
 	// Output: true
+}
+
+// Each writer adds to the last record, and reads again if another came first.
+func ExampleLog_AppendAt() {
+	l := logOf(partition.Options{}, "")
+	defer l.Close()
+
+	var writers sync.WaitGroup
+	for range 4 {
+		writers.Go(func() {
+			for {
+				end := l.EndOffset()
+				last, err := l.Get(end - 1)
+				check(err)
+				err = l.AppendAt(end, record.Record{Value: append(last.Value, '!')})
+				if !errors.Is(err, partition.ErrConflict) {
+					check(err)
+					return
+				}
+			}
+		})
+	}
+	writers.Wait()
+	last, err := l.Get(l.EndOffset() - 1)
+	check(err)
+	fmt.Printf("%s\n", last.Value)
+	// Output: value!!!!
 }
