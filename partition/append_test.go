@@ -242,9 +242,9 @@ func TestRefusedAppendsChangeNothing(t *testing.T) {
 	}
 	for cause, records := range map[string][]record.Record{
 		"the limit is 1000 (MaxBatchBytes)": {{Key: key, Value: make([]byte, 1000)}},
-		"too large":             many,
-		"before 1970":           {{Key: key}, {Key: key, Timestamp: time.Unix(-5, 0)}},
-		"without a key":         {{Key: key}, {}},
+		"too large":                         many,
+		"before 1970":                       {{Key: key}, {Key: key, Timestamp: time.Unix(-5, 0)}},
+		"without a key":                     {{Key: key}, {}},
 	} {
 		wantErrorSaying(t, errOf(l.Append(records...)), cause)
 	}
