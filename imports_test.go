@@ -14,7 +14,7 @@ const module = "github.com/kauri/kauri"
 // part and those before it. It belongs to the longest folder that holds it.
 var parts = [][]string{
 	{"internal/store", "vfs", "record", "index", "timeindex", "zerocopy", "segment", "retention", "partition", "raftlog"},
-	{"internal/tool/inspect", "internal/tool/repair"}, // so they need only the library
+	{"internal/tool/inspect", "internal/tool/repair", "queue"}, // so they need only the library
 	{"internal/security", "internal/release"},
 	{"internal/settings"},
 	{"internal/kafka"},

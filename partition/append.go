@@ -63,6 +63,16 @@ func (l *Log) append(a *arrival, records []record.Record) (int64, error) {
 	return first, nil
 }
 
+// Measure returns the most bytes that appending the records would add to a segment, or the
+// error with which an append would refuse them. It stores nothing.
+func (l *Log) Measure(records ...record.Record) (bytes int64, err error) {
+	var a arrival
+	if err := l.intake.measure(&a, records, time.Now().UnixMilli()); err != nil {
+		return 0, err
+	}
+	return a.bytes, nil
+}
+
 // EnqueueBatch is [Log.Enqueue] for one encoded v2 batch, as a producer sends
 // it. The batch is checked in full and stored as it is, but for its base offset.
 // If that is already the next offset, the log may write it without a copy.

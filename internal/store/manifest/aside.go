@@ -47,6 +47,9 @@ func KeptAsideName(name string, leaderEpoch int32) string {
 	return fmt.Sprintf("%sepoch%d.%s%s", asidePrefix, leaderEpoch, strings.TrimPrefix(name, asidePrefix), asideExt)
 }
 
+// WholeAsideName returns the set-aside name for a damaged segment that there was no room to repair.
+func WholeAsideName(name string) string { return asidePrefix + name + asideExt }
+
 // WriteAside copies bytes from the segment at base to a file of the given name,
 // whole or not at all. Sync the directory next.
 func (d Dir) WriteAside(name string, base int64, bytes *io.SectionReader) error {

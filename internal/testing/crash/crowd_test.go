@@ -148,12 +148,20 @@ func runVictim(dir string) {
 		_, _ = io.Copy(io.Discard, os.Stdin)
 		os.Exit(1) // the test is gone
 	}()
-	l, err := partition.Open(dir, partition.Options{SegmentBytes: crowdSegment, NoSync: os.Getenv(victimNoSyncEnv) == "true"})
-	if err == nil {
-		err = runCrowd(context.Background(), l, func(p promise) { fmt.Println(p.kind, p.offset, p.call) })
+	run := runLogCrowd
+	if os.Getenv(queueVictimEnv) == "true" {
+		run = runQueueCrowd
 	}
-	fmt.Fprintln(os.Stderr, err)
+	fmt.Fprintln(os.Stderr, run(dir, func(p promise) { fmt.Println(p.kind, p.offset, p.call) }))
 	os.Exit(1)
+}
+
+func runLogCrowd(dir string, note func(promise)) error {
+	l, err := partition.Open(dir, partition.Options{SegmentBytes: crowdSegment, NoSync: os.Getenv(victimNoSyncEnv) == "true"})
+	if err != nil {
+		return err
+	}
+	return runCrowd(context.Background(), l, note)
 }
 
 func TestSIGKILLLosesNothingAndFreesTheLock(t *testing.T) {
@@ -163,9 +171,14 @@ func TestSIGKILLLosesNothingAndFreesTheLock(t *testing.T) {
 		t.Run(fmt.Sprintf("NoSync=%v", noSync), func(t *testing.T) {
 			t.Parallel()
 			dir, random := t.TempDir(), rand.New(rand.NewPCG(*seed, 0))
+			env := []string{victimDirEnv + "=" + dir, fmt.Sprint(victimNoSyncEnv, "=", noSync)}
+			tryOpen := func() error {
+				_, err := partition.Open(dir, partition.Options{})
+				return err
+			}
 			var promises []promise
 			for round := range effort(8, 250) {
-				promises = append(promises, killAfter(t, dir, noSync, random.IntN(120), random.IntN(2000))...)
+				promises = append(promises, killVictim(t, env, tryOpen, random.IntN(120), random.IntN(2000))...)
 				tried.sigkills.Add(1)
 				// Every other victim has to recover for itself.
 				l, err := partition.Open(dir, partition.Options{ReadOnly: round%2 == 0})
@@ -177,13 +190,14 @@ func TestSIGKILLLosesNothingAndFreesTheLock(t *testing.T) {
 	}
 }
 
-// killAfter kills a victim some microseconds after its nth promise, and returns all that it made.
-func killAfter(t *testing.T, dir string, noSync bool, n, micros int) (promises []promise) {
+// killVictim kills a victim some microseconds after its nth promise, and returns all that it made.
+// Just before, tryOpen must find the victim's directory locked.
+func killVictim(t *testing.T, env []string, tryOpen func() error, n, micros int) (promises []promise) {
 	self, err := os.Executable()
 	must(t, err)
 	var stderr strings.Builder
 	cmd := exec.CommandContext(t.Context(), self)
-	cmd.Env = append(os.Environ(), victimDirEnv+"="+dir, fmt.Sprint(victimNoSyncEnv, "=", noSync))
+	cmd.Env = append(os.Environ(), env...)
 	cmd.Stderr = &stderr
 	_, err = cmd.StdinPipe()
 	must(t, err)
@@ -195,8 +209,7 @@ func killAfter(t *testing.T, dir string, noSync bool, n, micros int) (promises [
 		_, err := fmt.Sscan(lines.Text(), &p.kind, &p.offset, &p.call)
 		must(t, err)
 		if promises = append(promises, p); len(promises) == n+1 {
-			_, err := partition.Open(dir, partition.Options{})
-			must(t, expect(err, partition.ErrLocked))
+			must(t, expect(tryOpen(), partition.ErrLocked))
 			time.Sleep(time.Duration(micros) * time.Microsecond)
 			must(t, cmd.Process.Kill())
 		}

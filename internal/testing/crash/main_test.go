@@ -32,7 +32,7 @@ func effort(quick, thorough int) int {
 var tried tally
 
 type tally struct {
-	kills, faults, flips, setFlips, syncs, sigkills atomic.Int64
+	queueCrashes, kills, faults, flips, setFlips, syncs, sigkills atomic.Int64
 
 	mu      sync.Mutex
 	crashes map[crashKind]crashCount
@@ -81,8 +81,8 @@ func (t *tally) print() {
 	slices.Sort(lines)
 	alone, inSets := t.total(false), t.total(true)
 	fmt.Println(strings.Join(lines, "\n"))
-	fmt.Printf("crash states of a log %d (%d distinct), of a Set %d (%d distinct), kills %d, injected faults %d, flips in a log %d, in a Set %d, syncs removed %d, SIGKILLs %d\n",
-		alone.all, alone.distinct, inSets.all, inSets.distinct, t.kills.Load(), t.faults.Load(), t.flips.Load(), t.setFlips.Load(), t.syncs.Load(), t.sigkills.Load())
+	fmt.Printf("crash states of a log %d (%d distinct), of a Set %d (%d distinct), of a queue %d, kills %d, injected faults %d, flips in a log %d, in a Set %d, syncs removed %d, SIGKILLs %d\n",
+		alone.all, alone.distinct, inSets.all, inSets.distinct, t.queueCrashes.Load(), t.kills.Load(), t.faults.Load(), t.flips.Load(), t.setFlips.Load(), t.syncs.Load(), t.sigkills.Load())
 }
 
 func TestMain(m *testing.M) {

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/dustin/go-humanize"
 
@@ -107,6 +108,12 @@ func sameDir(fsys vfs.FS, a, b string) bool {
 	return aErr == nil && bErr == nil && os.SameFile(aInfo, bInfo)
 }
 
+// noRoom is a full disk that was foreseen. [vfs.IsFull] recognises it.
+type noRoom string
+
+func (n noRoom) Error() string { return string(n) }
+func (noRoom) Unwrap() error   { return syscall.ENOSPC }
+
 func (p *Plan) checkSpace(b *backup, planBytes int64) error {
 	const blockSize = 4096
 	slack := int64(len(p.Changes)+4) * blockSize
@@ -128,8 +135,8 @@ func (p *Plan) checkSpace(b *backup, planBytes int64) error {
 		if need <= free {
 			return nil
 		}
-		return fmt.Errorf("%s has %s free, and %s need %s; nothing was changed",
-			path, humanize.IBytes(uint64(free)), purpose, humanize.IBytes(uint64(need)))
+		return noRoom(fmt.Sprintf("%s has %s free, and %s need %s; nothing was changed",
+			path, humanize.IBytes(uint64(free)), purpose, humanize.IBytes(uint64(need))))
 	}
 	if here.Volume == there.Volume {
 		return short(p.dir.Path, "the new files and the backup, which is on the same disk,", inDir+inBackup, here.Free)

@@ -1,0 +1,222 @@
+package queue_test
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"errors"
+	"log/slog"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/kauri/kauri/internal/store/manifest"
+	"github.com/kauri/kauri/queue"
+	"github.com/kauri/kauri/vfs"
+)
+
+func unattended(maxBytes int64) queue.Options {
+	return queue.Options{Readers: readers("a"), MaxBytes: maxBytes, SetAsideDamage: true}
+}
+
+// drain returns the offsets up to the queue's end, and acknowledges them. It needs a synctest bubble.
+func drain(t *testing.T, r *queue.Reader) (offsets []int64) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+	defer cancel()
+	for {
+		records, err := r.Next(ctx, 100)
+		if errors.Is(err, context.DeadlineExceeded) {
+			return offsets
+		}
+		must(t, err)
+		for _, got := range records {
+			if offsets = append(offsets, got.Offset); !bytes.Equal(got.Value, valueAt(got.Offset)) {
+				t.Fatalf("offset %d has the value %.20q", got.Offset, got.Value)
+			}
+		}
+		must(t, r.Ack(offsets[len(offsets)-1]+1))
+	}
+}
+
+func TestByDefaultDamageStopsTheReaderAndChangesNothing(t *testing.T) {
+	disk := vfs.NewMemory()
+	q := open(t, disk, queue.Options{Readers: readers("a")})
+	put(t, q, 10)
+	rot(t, disk, 4)
+	r := reader(t, q, "a")
+	wantNext(t, r, 10, 0, 4)
+	for range 2 {
+		_, err := r.Next(t.Context(), 10)
+		wantError(t, err, queue.ErrCorrupt, "offset 4", "logdump repair")
+	}
+	put(t, q, 1)
+	if stats := q.Stats(); stats.Repairs+stats.SetAsideBytes+r.Missed() > 0 || stats.Lag["a"] != 11 {
+		t.Errorf("the queue has %+v", stats)
+	}
+}
+
+func TestDamageCostsOnlyTheDamagedRecordsAndIsKept(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var news strings.Builder
+		disk, opts := vfs.NewMemory(), unattended(4<<20)
+		opts.Logger = slog.New(slog.NewTextHandler(&news, nil))
+		holdTo(t, disk, opts.MaxBytes)
+		q := open(t, disk, opts)
+		end := fill(t, q)
+		rotten := []int64{4, 5, 700, end - 1}
+		rot(t, disk, rotten...)
+		r := reader(t, q, "a")
+		got := drain(t, r)
+		stats := q.Stats()
+		if slices.ContainsFunc(got, func(offset int64) bool { return slices.Contains(rotten, offset) }) ||
+			int64(len(got)) != end-4 || r.Missed() != 4 || stats.Damaged != 4 || stats.Repairs != 1 || stats.Lag["a"] != 0 {
+			t.Errorf("of %d records it got %d and missed %d, with %+v", end, len(got), r.Missed(), stats)
+		}
+		if !strings.Contains(news.String(), "first=4 last=5") {
+			t.Errorf("the log says: %s", &news)
+		}
+		names, err := disk.List(dir)
+		must(t, err)
+		if original := contents(t, disk, dir+"/"+names[0]+"/originals/00000000000000000000.log"); !bytes.Contains(original, valueAt(4)[1:]) {
+			t.Error("the damaged record was not kept")
+		}
+		if again := fill(t, q) - end; again < end*95/100 {
+			t.Errorf("the queue held %d records, and now holds %d", end, again)
+		}
+	})
+}
+
+func TestAFullQueueGoesOnWithinItsCapHoweverMuchIsDamaged(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		disk := vfs.NewMemory()
+		holdTo(t, disk, smallCap)
+		q := open(t, disk, unattended(smallCap))
+		r, from := reader(t, q, "a"), int64(0)
+		for _, every := range []int64{1000, 1000, 200, 30, 1000} {
+			end := fill(t, q)
+			for offset := from + 1; offset < end; offset += every {
+				rot(t, disk, offset)
+			}
+			missedBefore := r.Missed()
+			got := drain(t, r)
+			if stats := q.Stats(); int64(len(got))+r.Missed()-missedBefore != end-from || stats.Damaged < r.Missed() || end-from < 400 || every == 1000 && int64(len(got)) != end-from-1 {
+				t.Fatalf("with every %dth of %d records damaged, it got %d and has missed %d, with %+v", every, end-from, len(got), r.Missed(), stats)
+			}
+			from = end
+		}
+	})
+}
+
+// However a file is spoilt, a reader gets each record or counts it, and no new record has an offset that it has passed.
+func TestAnyFileMayBeSpoilt(t *testing.T) {
+	spoilers := map[string]func(t *testing.T, disk *vfs.Memory, name string){
+		"removed": func(t *testing.T, disk *vfs.Memory, name string) { must(t, disk.Remove(name)) },
+		"zeroed": func(t *testing.T, disk *vfs.Memory, name string) {
+			overwrite(t, disk, name, 0, make([]byte, len(contents(t, disk, name))))
+		},
+		"halved": func(t *testing.T, disk *vfs.Memory, name string) {
+			file, err := disk.Edit(name)
+			must(t, err)
+			must(t, errors.Join(file.Truncate(int64(len(contents(t, disk, name))/2)), file.Close()))
+		},
+	}
+	sound := vfs.NewMemory()
+	q := open(t, sound, unattended(smallCap))
+	put(t, q, 150)
+	r := reader(t, q, "a")
+	wantNext(t, r, 10, 0, 10)
+	must(t, errors.Join(r.Ack(10), q.Close()))
+
+	for how, spoil := range spoilers {
+		for _, name := range append(filesOf(t, sound, ""), dir+"/kauri.readers") {
+			synctest.Test(t, func(t *testing.T) {
+				disk := sound.Clone()
+				spoil(t, disk, name)
+				q := open(t, disk, unattended(smallCap))
+				r := reader(t, q, "a")
+				put(t, q, 1)
+				got := slices.DeleteFunc(drain(t, r), func(offset int64) bool { return offset < 10 })
+				stats, losesRecords := q.Stats(), strings.HasSuffix(name, ".log")
+				if got[len(got)-1] != 150 || int64(len(got))+r.Missed() != 141 || r.Missed() != stats.Damaged || (r.Missed() > 0) != losesRecords {
+					t.Errorf("%s %s: it got %d records and missed %d, with %+v", name, how, len(got), r.Missed(), stats)
+				}
+			})
+		}
+	}
+}
+
+func TestALogThatHasLostItsEndGivesNoOffsetOutTwice(t *testing.T) {
+	for cause, lose := range map[string]func(t *testing.T, disk *vfs.Memory){
+		"is missing": func(t *testing.T, disk *vfs.Memory) { must(t, manifest.Dir{FS: disk, Path: dir}.RemoveTree("records")) },
+		"ends at offset 0": func(t *testing.T, disk *vfs.Memory) {
+			for _, name := range filesOf(t, disk, "") {
+				must(t, disk.Remove(name))
+			}
+		},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			disk, opts := vfs.NewMemory(), queue.Options{Readers: readers("ahead", "behind")}
+			q := open(t, disk, opts)
+			put(t, q, 10)
+			drain(t, reader(t, q, "ahead"))
+			must(t, q.Close())
+			lose(t, disk)
+
+			opts.FS = disk
+			_, err := queue.Open(dir, opts)
+			wantError(t, err, queue.ErrCorrupt, cause, "SetAsideDamage")
+
+			opts.SetAsideDamage = true
+			q = open(t, disk, opts)
+			put(t, q, 1)
+			for name, missed := range map[string]int64{"ahead": 0, "behind": 10} {
+				r := reader(t, q, name)
+				if wantNext(t, r, 10, 10, 11); r.Missed() != missed || q.Stats().Damaged != 10 {
+					t.Errorf("%s has missed %d, with %+v", name, r.Missed(), q.Stats())
+				}
+			}
+		})
+	}
+}
+
+func slotOf(version int64, body []byte) []byte {
+	block := manifest.SealAs(version, "kauriack", body)
+	return append(binary.BigEndian.AppendUint16(nil, uint16(len(block))), block...)
+}
+
+func TestANewerFormatIsNeverTakenForDamage(t *testing.T) {
+	disk := vfs.NewMemory()
+	must(t, open(t, disk, unattended(0)).Close())
+	overwrite(t, disk, dir+"/kauri.readers", 4096, slotOf(2, nil))
+	opts := unattended(0)
+	opts.FS = disk
+	_, err := queue.Open(dir, opts)
+	wantError(t, err, nil, "newer release")
+}
+
+func FuzzAcknowledgements(f *testing.F) {
+	f.Add([]byte(`{"sequence":9,"readers":{"a":2}}`))
+	f.Add([]byte(`{"sequence":9,"readers":{"a":-2}}`))
+	f.Add([]byte(`{"sequence":9223372036854775807,"readers":{"a":9223372036854775807}}`))
+	f.Add([]byte(`{"sequence":9}`))
+	f.Fuzz(func(t *testing.T, body []byte) {
+		synctest.Test(t, func(t *testing.T) {
+			disk := vfs.NewMemory()
+			q := open(t, disk, unattended(0))
+			put(t, q, 3)
+			must(t, q.Close())
+			overwrite(t, disk, dir+"/kauri.readers", 0, slotOf(1, body))
+			opts := unattended(0)
+			opts.FS = disk
+			if q, err := queue.Open(dir, opts); err == nil {
+				defer q.Close()
+				if r := reader(t, q, "a"); len(drain(t, r)) > 3 || r.Missed() > 0 {
+					t.Errorf("it has missed %d", r.Missed())
+				}
+			}
+		})
+	})
+}
