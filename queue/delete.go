@@ -26,6 +26,7 @@ type deleter struct {
 	logger *slog.Logger
 
 	lock     iolock.Mutex // held from choosing what to delete until it is gone
+	failed   bool         // a deletion has, and may have left files behind; guarded by lock
 	dropped  atomic.Int64 // records that some reader had not acknowledged
 	dropNews rate.Sometimes
 }
@@ -61,6 +62,9 @@ func (d *deleter) run(closing <-chan struct{}) {
 func (d *deleter) tidy(quiet bool) (done bool, err error) {
 	d.lock.Lock()
 	defer d.lock.Unlock()
+	if err := d.removeLeftovers(); err != nil {
+		return false, errors.Join(err, d.acks.save())
+	}
 	acknowledged := d.acks.lowest()
 	var until int64
 	err = d.store.use(func(log *partition.Log) error {
@@ -83,19 +87,33 @@ func (d *deleter) tidy(quiet bool) (done bool, err error) {
 	return done, errors.Join(err, d.acks.save())
 }
 
+// removeLeftovers finishes a deletion that has failed, whose files still take room. The caller holds the lock.
+func (d *deleter) removeLeftovers() error {
+	if !d.failed {
+		return nil
+	}
+	err := d.store.use((*partition.Log).Clean)
+	d.failed = err != nil
+	return err
+}
+
 // deleteBefore deletes the records below an offset, whether or not they are acknowledged. The caller holds the lock.
 func (d *deleter) deleteBefore(until int64) error {
 	acknowledged := d.acks.lowest()
 	// After a power cut, a reader whose acknowledgement was lost would count these records as missed. That is
 	// no reason to keep them if the sync fails, as it may on a full disk.
 	_ = d.acks.save()
-	return d.store.use(func(log *partition.Log) error {
+	var dropped int64
+	err := d.store.use(func(log *partition.Log) error {
 		first := max(log.StartOffset(), acknowledged)
-		if err := log.TruncateBefore(until); err != nil || first >= until {
-			return err
-		}
-		total := d.dropped.Add(until - first)
-		d.dropNews.Do(func() { d.logger.Warn("the queue is full, and drops its oldest records", "dropped", total) })
-		return nil
+		err := log.TruncateBefore(until)
+		dropped += max(log.StartOffset()-first, 0) // the start may have moved in spite of an error
+		return err
 	})
+	d.failed = err != nil
+	if dropped > 0 {
+		total := d.dropped.Add(dropped)
+		d.dropNews.Do(func() { d.logger.Warn("the queue is full, and drops its oldest records", "dropped", total) })
+	}
+	return err
 }

@@ -61,7 +61,7 @@ func (r *room) claim(ctx context.Context, cost int64) error {
 		return ctx.Err()
 	}
 	defer r.turn.Unlock()
-	for {
+	for !isClosed(r.closing) {
 		claimEnded, acknowledged := r.claimEnded.next(), r.acks.changed.next()
 		if claimed, err := r.claimOrMakeRoom(cost); claimed || err != nil {
 			return err
@@ -72,9 +72,9 @@ func (r *room) claim(ctx context.Context, cost int64) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-r.closing:
-			return ErrClosed
 		}
 	}
+	return ErrClosed
 }
 
 // claimAtOnce claims the bytes, or else counts the caller as waiting.
@@ -94,6 +94,9 @@ func (r *room) claimOrMakeRoom(cost int64) (claimed bool, err error) {
 	// A deletion in the background would outdate the count of what is short.
 	r.deleter.lock.Lock()
 	defer r.deleter.lock.Unlock()
+	if err := r.deleter.removeLeftovers(); err != nil {
+		return false, err
+	}
 	for {
 		short, othersClaim := r.claimIfFits(cost)
 		// Other claims are upper bounds that end within a sync, so nothing is refused or dropped on their account.

@@ -207,7 +207,7 @@ func TestAQueueGoesOnAfterAFailureOfAnyOperation(t *testing.T) {
 					return err
 				})
 				if err != nil {
-					return fmt.Errorf("%v at call %d: %w", fault, nth, err)
+					return fmt.Errorf("%w at call %d: %w", fault, nth, err)
 				}
 			}
 		}
