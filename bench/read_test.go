@@ -8,6 +8,7 @@ import (
 
 	"github.com/kauri/kauri/bench/internal/rig"
 	"github.com/kauri/kauri/partition"
+	"github.com/kauri/kauri/record"
 )
 
 // eachLog runs a benchmark on logs of several record and batch sizes.
@@ -30,6 +31,19 @@ func BenchmarkScan(b *testing.B) {
 				must(b, err)
 				must(b, rig.Check(r.Offset, size, r.Value))
 			}
+		}
+		b.SetBytes(log.EndOffset() * int64(size))
+		reportRecords(b, int(log.EndOffset()))
+	})
+}
+
+// BenchmarkVisit is BenchmarkScan with records that are only lent.
+func BenchmarkVisit(b *testing.B) {
+	eachLog(b, func(b *testing.B, log *partition.Log, size int) {
+		for b.Loop() {
+			must(b, log.Visit(partition.Oldest, partition.Newest, func(r *record.Record) error {
+				return rig.Check(r.Offset, size, r.Value)
+			}))
 		}
 		b.SetBytes(log.EndOffset() * int64(size))
 		reportRecords(b, int(log.EndOffset()))

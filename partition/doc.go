@@ -16,7 +16,7 @@
 //   - Every method is safe for concurrent use, and readers do not hold up
 //     writers. A call that races with [Log.Close] completes or returns [ErrClosed].
 //   - The log keeps none of the caller's bytes, and the records that a read
-//     returns are the caller's to keep.
+//     returns are the caller's to keep. Only [Log.Visit] lends them.
 //
 // A log is a directory of segments. All but the last are sealed, and change only
 // by being replaced or deleted whole. The last is the tail (Kafka's active segment).

@@ -27,15 +27,16 @@ type hold struct {
 	place   atomic.Int64 // at most the lowest offset that the scan has yet to pass
 }
 
-// add protects a scan that is about to begin. Release the hold afterwards.
-func (s *holds) add(reader *scan) *hold {
+// add protects a scan that is about to begin at place. stopIn tells where it would end in
+// a view. Release the hold afterwards.
+func (s *holds) add(views *views, place int64, stopIn func(*view) int64) *hold {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	// The view is loaded under the lock. A compaction that misses this hold has
 	// therefore planned its work from a view that ends no later.
-	v := reader.log.views.load()
-	h := &hold{stop: reader.stopIn(&v), cut: v.cut, dropped: s.dropped.Load()}
-	h.place.Store(reader.next)
+	v := views.load()
+	h := &hold{stop: stopIn(&v), cut: v.cut, dropped: s.dropped.Load()}
+	h.place.Store(place)
 	if s.active == nil {
 		s.active = map[*hold]struct{}{}
 	}

@@ -5,12 +5,16 @@ import (
 	"errors"
 	"io"
 	"iter"
+	"math"
 
 	"github.com/kauri/kauri/record"
 )
 
 // Oldest, as the place to read from, means wherever the log starts now.
 const Oldest int64 = -2
+
+// Newest, as the offset to read until, means wherever the log ends now.
+const Newest int64 = math.MaxInt64
 
 // Scan yields the records from an offset up to where the log ends when the loop
 // starts. It steps over compacted offsets and control records, and includes the
@@ -26,7 +30,7 @@ const Oldest int64 = -2
 // start moves past it, [ErrOutOfRange]. A ReadOnly log knows only where the latest
 // truncation was, so several between two of its reads are always ErrTruncated.
 //
-// Neighbouring records share memory, so clone what you keep of a few for long.
+// Neighbouring records share memory, so use [record.Record.Clone] to keep a few for long.
 func (l *Log) Scan(from int64) iter.Seq2[record.Record, error] {
 	return l.iterate(scan{ctx: context.Background(), next: from})
 }
@@ -48,10 +52,30 @@ func (l *Log) FollowCommitted(ctx context.Context, from int64) iter.Seq2[record.
 	return l.iterate(scan{ctx: ctx, next: from, follow: true, committed: true})
 }
 
+// Visit is Scan without an allocation for each record. It calls visit with the records
+// from the offset from up to until, and returns the first error, be it the log's or visit's.
+// The record and its bytes are only lent until visit returns; [record.Record.Clone] keeps them.
+//
+// from may be [Oldest]. An until past the log's end, such as [Newest], is where Scan would stop,
+// and Visit then promises all that Scan does. It never passes until. So in a compacted log,
+// a visit with a lower until may miss a key that has a newer record at or after until.
+func (l *Log) Visit(from, until int64, visit func(*record.Record) error) error {
+	if until < 0 {
+		return outOfRange(until, l.StartOffset(), l.EndOffset())
+	}
+	s := scan{log: l, ctx: context.Background(), visit: visit, lent: new(record.Record), next: from, until: until}
+	s.records.Lend()
+	defer s.records.Release()
+	if err := s.run(); !errors.Is(err, errStopped) {
+		return err
+	}
+	return s.visitErr
+}
+
 func (l *Log) iterate(asked scan) iter.Seq2[record.Record, error] {
 	return func(yield func(record.Record, error) bool) {
 		s := asked
-		s.log, s.yield, s.floating = l, yield, s.next == Oldest
+		s.log, s.yield, s.until = l, yield, Newest
 		if err := s.run(); err != nil && !errors.Is(err, errStopped) {
 			yield(noRecord, err)
 		}
@@ -61,15 +85,23 @@ func (l *Log) iterate(asked scan) iter.Seq2[record.Record, error] {
 // errStopped ends a scan whose caller has left the loop.
 var errStopped = errors.New("stopped")
 
-// A scan is one run of an iterator. It keeps only an offset, its place, from one view
+// A scan is one run of an iterator, or of Visit. It keeps only an offset, its place, from one view
 // to the next. It reads a segment for as long as its view is current, which it checks
 // before each record, and then takes the newest view and checks its place against that.
 type scan struct {
 	log       *Log
 	ctx       context.Context
-	yield     func(record.Record, error) bool
 	follow    bool
 	committed bool
+	until     int64 // the caller's bound, which stop never passes
+
+	// One of these two gets the records: yield to keep, or visit on loan.
+	yield    func(record.Record, error) bool
+	visit    func(*record.Record) error
+	lent     *record.Record // the one that visit is shown each time
+	visitErr error
+
+	records record.Cursor
 
 	next        int64  // the place: the lowest offset not yet passed
 	floating    bool   // nothing is passed yet, and the place is the log's start, wherever that moves
@@ -81,11 +113,12 @@ type scan struct {
 
 func (s *scan) run() error {
 	l := s.log
+	s.floating = s.next == Oldest
 	if err := l.views.watcher.refresh(); err != nil {
 		return err
 	}
 	if holds := &l.cleaner.holds; holds.needed.Load() {
-		s.held = holds.add(s)
+		s.held = holds.add(&l.views, s.next, s.stopIn)
 		defer holds.release(s.held)
 	}
 	for {
@@ -133,7 +166,7 @@ func (s *scan) stopIn(v *view) int64 {
 	if s.follow {
 		return noOffset
 	}
-	return s.end(v)
+	return min(s.until, s.end(v))
 }
 
 // allowForGap is called when offsets are missing. If the scan does not hold compaction
@@ -141,11 +174,13 @@ func (s *scan) stopIn(v *view) int64 {
 // for newer ones past the stop. Compaction looks only at sealed segments, so reading
 // to the end of those finds the newer records.
 func (s *scan) allowForGap(v *view) {
-	mayBeCompacted := s.log.views.watcher != nil || s.log.cleaner.holds.needed.Load()
-	if mayBeCompacted && s.held == nil && v.version != s.stopVersion {
-		s.stop = max(s.stop, min(v.tail.Base, s.end(v)))
+	if s.log.mayBeCompacted() && s.held == nil && v.version != s.stopVersion {
+		s.stop = max(s.stop, min(v.tail.Base, s.stopIn(v)))
 	}
 }
+
+// mayBeCompacted reports whether compaction may have run since Open, here or in another process.
+func (l *Log) mayBeCompacted() bool { return l.views.watcher != nil || l.cleaner.holds.needed.Load() }
 
 // checkPlace fails if a truncation at either end has passed the place.
 func (s *scan) checkPlace(v *view) error {
@@ -176,7 +211,9 @@ func (s *scan) readSegment(v *view) error {
 		return err
 	}
 	defer batches.close()
-	batches.GiveAway()
+	if s.visit == nil {
+		batches.GiveAway()
+	}
 	if err := batches.SeekOffset(s.next); err != nil {
 		return err
 	}
@@ -187,11 +224,7 @@ func (s *scan) readSegment(v *view) error {
 		if err != nil && !errors.Is(err, io.EOF) {
 			return err
 		}
-		if file := batches.watched; file != nil && !file.rechecked {
-			file.rechecked = true
-			l.views.watcher.recheck(nil)
-		}
-		if l.views.version.Load() != v.version {
+		if !l.stillCurrent(v, &batches) {
 			return nil
 		}
 		if err != nil { // the segment's end
@@ -221,19 +254,32 @@ func (s *scan) readSegment(v *view) error {
 	return nil
 }
 
+// stillCurrent reports whether v is still the log's view, and so what batches has read is good.
+func (l *Log) stillCurrent(v *view, batches *segmentReader) bool {
+	if file := batches.watched; file != nil && !file.rechecked {
+		file.rechecked = true
+		l.views.watcher.recheck(nil)
+	}
+	return l.views.version.Load() == v.version
+}
+
 // yieldBatch yields the records of a batch from the place on, unless the batch is
 // hidden. It reports whether the place has passed the batch.
 func (s *scan) yieldBatch(v *view, batches *segmentReader, batch record.Batch, hidden bool) (bool, error) {
 	version := &s.log.views.version
 	if !hidden {
-		var records record.Cursor
+		records := &s.records
 		if err := records.Reset(batch, v.cache.dir.readLimit); err != nil {
 			return false, batches.undecodable(batch, err)
 		}
 		if s.next > batch.BaseOffset() || batch.Magic() < 2 {
 			records.SkipTo(s.next)
 		}
-		for r := (record.Record{}); records.Next(&r) && r.Offset < s.stop; {
+		r := s.lent
+		if r == nil {
+			r = new(record.Record) // which stays on the stack
+		}
+		for records.Next(r) && r.Offset < s.stop {
 			if version.Load() != v.version {
 				return false, nil
 			}
@@ -241,7 +287,7 @@ func (s *scan) yieldBatch(v *view, batches *segmentReader, batch record.Batch, h
 				return false, s.ctx.Err()
 			}
 			s.next, s.floating = r.Offset+1, false
-			if !s.yield(r, nil) {
+			if !s.deliver(r) {
 				return false, errStopped
 			}
 		}
@@ -252,8 +298,17 @@ func (s *scan) yieldBatch(v *view, batches *segmentReader, batch record.Batch, h
 	if version.Load() != v.version {
 		return false, nil
 	}
-	s.next, s.floating = batch.LastOffset()+1, false
+	s.next, s.floating = min(batch.LastOffset()+1, s.stop), false
 	return true, nil
+}
+
+// deliver hands a record to the caller, and reports whether it wants more.
+func (s *scan) deliver(r *record.Record) bool {
+	if s.visit == nil {
+		return s.yield(*r, nil)
+	}
+	s.visitErr = s.visit(s.lent)
+	return s.visitErr == nil
 }
 
 // wait returns when the log may have moved past v.

@@ -21,7 +21,7 @@ type scanCall func(*partition.Log, int64) iter.Seq2[record.Record, error]
 
 // eachKindOfScan runs test with a compacted log, and each way to scan it whole.
 func eachKindOfScan(t *testing.T, segmentBytes int64, test func(*testing.T, *compactLog, iter.Seq2[record.Record, error])) {
-	for name, call := range map[string]scanCall{"Scan": (*partition.Log).Scan, "ScanCommitted": (*partition.Log).ScanCommitted} {
+	for name, call := range map[string]scanCall{"Scan": (*partition.Log).Scan, "ScanCommitted": (*partition.Log).ScanCommitted, "Visit": visitAll} {
 		for _, readOnly := range []bool{false, true} {
 			t.Run(fmt.Sprintf("%s, ReadOnly %v, SegmentBytes %d", name, readOnly, segmentBytes), func(t *testing.T) {
 				l := compactManual(t, partition.Options{SegmentBytes: segmentBytes})
@@ -95,7 +95,7 @@ func TestAScanThatRewritesEachKeyNeverMeetsItsOwnRecords(t *testing.T) {
 
 func TestASlowReaderThatSawAValueSeesItsTombstone(t *testing.T) {
 	follow := func(l *partition.Log, from int64) iter.Seq2[record.Record, error] { return l.Follow(t.Context(), from) }
-	for name, call := range map[string]scanCall{"Scan": (*partition.Log).Scan, "Follow": follow} {
+	for name, call := range map[string]scanCall{"Scan": (*partition.Log).Scan, "Follow": follow, "Visit": visitAll} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				l := compactManual(t, partition.Options{Retention: retention.Policy{TombstoneAge: time.Hour}})

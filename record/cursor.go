@@ -17,8 +17,10 @@ import (
 // out what was wrong.
 
 // Cursor reads the records of one batch after another. It allocates nothing
-// for uncompressed v2 records without headers. It does not check the CRC: call
-// [Batch.CheckCRC] first. The zero Cursor is at the end of an empty batch.
+// for uncompressed v2 records without headers, and for others see [Cursor.Lend].
+// It does not check the CRC: call [Batch.CheckCRC] first. Unless it lends, a copy
+// of a Cursor goes on from the same record by itself.
+// The zero Cursor is at the end of an empty batch.
 type Cursor struct {
 	body []byte // the records, uncompressed and in v2's layout
 	pos  int    // of the next record in body
@@ -37,28 +39,24 @@ type Cursor struct {
 	millis int64
 	time   time.Time
 
-	dropHeaders bool // check headers without building them
+	dropHeaders bool  // check headers without building them
+	loan        *loan // nil unless it lends
 }
 
 // Reset points the cursor at the first record of b, which it inflates if need
 // be, to at most limit bytes. After an error, Next is false and Err repeats it.
 func (c *Cursor) Reset(b Batch, limit int) error {
-	return c.reset(b, limit, nil)
-}
-
-// reset is Reset that inflates into borrowed, unless that is nil.
-func (c *Cursor) reset(b Batch, limit int, borrowed *scratch) error {
-	*c = Cursor{timeMask: -1, millis: NoTimestamp}
+	*c = Cursor{timeMask: -1, millis: NoTimestamp, loan: c.loan}
 	err := b.checkSize()
 	if err == nil {
 		if b.legacy() {
 			err = c.openLegacy(b, limit)
 		} else {
-			err = c.open(b, limit, borrowed)
+			err = c.open(b, limit)
 		}
 	}
 	if err != nil {
-		*c = Cursor{err: err}
+		*c = Cursor{err: err, loan: c.loan}
 		return err
 	}
 	if b.LogAppendTime() {
@@ -67,7 +65,7 @@ func (c *Cursor) reset(b Batch, limit int, borrowed *scratch) error {
 	return nil
 }
 
-func (c *Cursor) open(b Batch, limit int, borrowed *scratch) (err error) {
+func (c *Cursor) open(b Batch, limit int) (err error) {
 	c.body, c.left = b[HeaderSize:], b.int32At(posCount)
 	c.baseOffset, c.lastDelta = b.BaseOffset(), int64(b.int32At(posLastDelta))
 	c.baseMillis = b.int64At(posBaseTimestamp)
@@ -78,11 +76,8 @@ func (c *Cursor) open(b Batch, limit int, borrowed *scratch) (err error) {
 		return fmt.Errorf("%w: impossible count of %d records in %d offsets", ErrCorrupt, c.left, c.lastDelta+1)
 	case b.Codec() == None:
 		return nil
-	case borrowed != nil:
-		c.body, err = borrowed.inflate(b.Codec(), c.body, limit)
-	default:
-		c.body, err = inflate(b.Codec(), c.body, limit)
 	}
+	c.body, err = c.loan.inflate(b.Codec(), c.body, limit)
 	return err
 }
 
@@ -106,8 +101,8 @@ func (c *Cursor) SkipTo(offset int64) {
 	}
 }
 
-// Next overwrites all of *r with the next record, never reusing r.Headers. It
-// returns false at the end of the batch or on an error, which Err tells apart.
+// Next overwrites all of *r with the next record, never reusing r.Headers unless the
+// cursor lends. It returns false at the end of the batch or on an error, which Err tells apart.
 func (c *Cursor) Next(r *Record) bool {
 	if c.left <= 0 {
 		if c.pos < len(c.body) {
@@ -152,7 +147,7 @@ func (c *Cursor) readHeaders(r *Record, rec []byte, pos int) bool {
 	}
 	var headers []Header
 	if count > 0 && !c.dropHeaders {
-		headers = make([]Header, count)
+		headers = c.loan.headersFor(int(count))
 	}
 	for i := range count {
 		var key, value []byte
@@ -166,7 +161,10 @@ func (c *Cursor) readHeaders(r *Record, rec []byte, pos int) bool {
 			return c.failAt(r.Offset, "header key is null")
 		}
 		if headers != nil {
-			headers[i] = Header{Key: string(key), Value: value}
+			if headers[i].Key != string(key) { // a lent header mostly has the key already
+				headers[i].Key = c.loan.headerKey(key)
+			}
+			headers[i].Value = value
 		}
 	}
 	if pos != len(rec) {
@@ -249,13 +247,12 @@ func (b Batch) Walk(limit int, visit func(offset, millis int64, key []byte)) err
 	if err := b.CheckCRC(); err != nil {
 		return err
 	}
-	var borrowed *scratch
-	if b.Codec() != None {
-		borrowed = borrowScratch()
-		defer borrowed.release()
-	}
 	var c Cursor
-	if err := c.reset(b, limit, borrowed); err != nil {
+	if b.Codec() != None {
+		c.Lend()
+		defer c.Release()
+	}
+	if err := c.Reset(b, limit); err != nil {
 		return err
 	}
 	c.dropHeaders = true

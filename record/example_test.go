@@ -73,3 +73,23 @@ func ExampleRecord_Clone() {
 	fmt.Printf("%s\n", kept.Value)
 	// Output: hello
 }
+
+func ExampleCursor_Lend() {
+	batch, err := record.Encode(0, record.Options{Codec: record.LZ4},
+		record.Record{Value: []byte("signed up")}, record.Record{Value: []byte("paid")})
+	if err != nil {
+		log.Fatal(err)
+	}
+	var records record.Cursor
+	records.Lend()
+	defer records.Release()
+	if err := records.Reset(batch, record.DefaultLimit); err != nil {
+		log.Fatal(err)
+	}
+	size := 0
+	for r := (record.Record{}); records.Next(&r); {
+		size += len(r.Value)
+	}
+	fmt.Println(size, records.Err())
+	// Output: 13 <nil>
+}

@@ -56,7 +56,7 @@ func (c *Cursor) openLegacy(b Batch, limit int) error {
 	}
 	if b.Codec() == None {
 		c.baseOffset, c.baseMillis, c.left = b.LastOffset(), b.MaxTimestamp(), 1
-		c.body = appendRecord(nil, &r, 0, 0)
+		c.body = appendRecord(c.loan.translationBuffer(len(b)), &r, 0, 0)
 		return nil
 	}
 	switch {
@@ -79,7 +79,7 @@ func (c *Cursor) unwrap(wrapper Batch, entries []byte) error {
 	if len(entries) == 0 {
 		return corrupt("wrapper holds no entries")
 	}
-	c.body = make([]byte, 0, len(entries))
+	c.body = c.loan.translationBuffer(len(entries))
 	var first, last int64
 	for len(entries) > 0 {
 		entry, r, err := innerEntry(wrapper, entries)

@@ -14,7 +14,8 @@
 // bytes stay unchanged and mapped. Those of any other batch point into a new
 // buffer that this package never touches again. Either way, keeping one slice
 // keeps the whole batch in memory, and appending to one never overwrites its
-// neighbour.
+// neighbour. [Record.Clone] frees a record from its batch, and [Cursor.Lend] trades
+// these promises for speed.
 //
 // # Untrusted bytes
 //
