@@ -50,6 +50,37 @@ func BenchmarkVisit(b *testing.B) {
 	})
 }
 
+// BenchmarkScanBack is BenchmarkScan from the newest record to the oldest.
+func BenchmarkScanBack(b *testing.B) {
+	eachLog(b, func(b *testing.B, log *partition.Log, size int) {
+		for b.Loop() {
+			scanBack(b, log, size, 0)
+		}
+		b.SetBytes(log.EndOffset() * int64(size))
+		reportRecords(b, int(log.EndOffset()))
+	})
+}
+
+// BenchmarkLastTen reads the newest ten records.
+func BenchmarkLastTen(b *testing.B) {
+	eachLog(b, func(b *testing.B, log *partition.Log, size int) {
+		for b.Loop() {
+			scanBack(b, log, size, log.EndOffset()-10)
+		}
+	})
+}
+
+func scanBack(b *testing.B, log *partition.Log, size int, downTo int64) {
+	for r, err := range log.ScanBack(partition.Newest) {
+		must(b, err)
+		must(b, rig.Check(r.Offset, size, r.Value))
+		if r.Offset == downTo {
+			return
+		}
+	}
+	b.Fatalf("the scan did not reach offset %d", downTo)
+}
+
 // BenchmarkGet looks up random offsets.
 func BenchmarkGet(b *testing.B) {
 	eachLog(b, func(b *testing.B, log *partition.Log, size int) { getAtRandom(b, log, log.EndOffset(), size) })

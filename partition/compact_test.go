@@ -233,8 +233,11 @@ func TestCompactDropsKeylessRecordsOfAnAdoptedLog(t *testing.T) {
 
 // compactLegacy returns a message of format v0 or v1.
 func compactLegacy(magic byte, offset int64, text string) record.Batch {
-	r := compactRecords(text)[0]
-	body := []byte{magic, 0}
+	return legacyMessage(magic, record.None, offset, compactRecords(text)[0])
+}
+
+func legacyMessage(magic byte, codec record.Codec, offset int64, r record.Record) record.Batch {
+	body := []byte{magic, byte(codec)}
 	if magic == 1 {
 		body = binary.BigEndian.AppendUint64(body, uint64(r.Timestamp.UnixMilli()))
 	}

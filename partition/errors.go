@@ -21,6 +21,8 @@ var (
 	ErrConflict = errors.New("the log ends elsewhere")
 	// ErrTruncated reports that a reader's place was cut from the log.
 	ErrTruncated = errors.New("the log was truncated under the reader")
+	// ErrCompacted reports that compaction may have hidden a key from [Log.ScanBack].
+	ErrCompacted = errors.New("the log was compacted under the reader")
 	// ErrCorrupt reports damage. From a file it comes as a [*CorruptError].
 	ErrCorrupt = record.ErrCorrupt
 	// ErrLocked reports that another writer has the directory open.

@@ -49,6 +49,7 @@ func TestKafkaWrittenAdopted(t *testing.T) {
 func kafkaCheckReads(t *testing.T, log *partition.Log, topic string) []record.Record {
 	t.Helper()
 	records := recordsFrom(t, log, partition.Oldest)
+	wantReversed(t, log, partition.Newest, records)
 	var got, want []string
 	for _, r := range records {
 		got = append(got, kafkaConsoleLine(r))

@@ -3,7 +3,7 @@ package partition
 // A Log is made of parts that each own some state and the lock that guards it.
 // Log itself has the public API, and the steps that involve several parts.
 //
-//	Append -> intake -> queue -> tail -> views <- Get, Scan, ReadBatches
+//	Append -> intake -> queue -> tail -> views <- Get, Scan, ScanBack, ReadBatches
 //	                              |      ^   ^
 //	                              v      |   |
 //	    cleaner, truncator ----> ledger -+   +- watcher (only if ReadOnly)

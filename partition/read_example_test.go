@@ -20,3 +20,22 @@ func ExampleLog_Visit() {
 	fmt.Println(latest)
 	// Output: map[ada:2 bob:1]
 }
+
+// The last two records.
+func ExampleLog_ScanBack() {
+	l := logOf(partition.Options{}, "ada", "bob", "cy")
+	defer l.Close()
+
+	wanted := 2
+	for r, err := range l.ScanBack(partition.Newest) {
+		check(err)
+		fmt.Printf("%d: %s\n", r.Offset, r.Key)
+		wanted--
+		if wanted == 0 {
+			break
+		}
+	}
+	// Output:
+	// 2: cy
+	// 1: bob
+}

@@ -299,6 +299,18 @@ func TestReadersRacingEveryChangeSeeOnlyTrueRecords(t *testing.T) {
 		})
 		wg.Go(func() {
 			for ; ctx.Err() == nil; time.Sleep(100 * time.Microsecond) {
+				previous := int64(-1)
+				for r, err := range l.ScanBack(partition.Newest) {
+					check(r, err)
+					if err == nil && previous >= 0 && r.Offset != previous-1 {
+						t.Errorf("going back, offset %d came after %d", r.Offset, previous)
+					}
+					previous = r.Offset
+				}
+			}
+		})
+		wg.Go(func() {
+			for ; ctx.Err() == nil; time.Sleep(100 * time.Microsecond) {
 				check(l.Get(l.EndOffset() - 1))
 				check(l.Get(l.StartOffset()))
 			}

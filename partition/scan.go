@@ -234,7 +234,7 @@ func (s *scan) readSegment(v *view) error {
 			s.next, s.floating = until, false
 			return nil
 		}
-		if batch.BaseOffset() > s.next || int64(batch.Count()) <= batch.LastOffset()-batch.BaseOffset() {
+		if batch.BaseOffset() > s.next || hasGaps(batch) {
 			s.allowForGap(v)
 		}
 		hidden := batch.Control()
@@ -252,6 +252,11 @@ func (s *scan) readSegment(v *view) error {
 		}
 	}
 	return nil
+}
+
+// hasGaps reports whether some of a batch's offsets may have no record.
+func hasGaps(batch record.Batch) bool {
+	return int64(batch.Count()) <= batch.LastOffset()-batch.BaseOffset()
 }
 
 // stillCurrent reports whether v is still the log's view, and so what batches has read is good.

@@ -114,7 +114,10 @@ func (r *segmentReader) close() {
 
 // undecodable gives its file and position to an error from inside the batch just read.
 func (r *segmentReader) undecodable(batch record.Batch, cause error) error {
-	position := r.Position() - int64(len(batch))
+	return r.undecodableAt(r.Position()-int64(len(batch)), batch, cause)
+}
+
+func (r *segmentReader) undecodableAt(position int64, batch record.Batch, cause error) error {
 	if errors.Is(cause, ErrTooLarge) {
 		return fmt.Errorf("%s: byte %d: %w", r.handle.path, position, cause)
 	}

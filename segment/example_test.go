@@ -1,6 +1,7 @@
 package segment_test
 
 import (
+	"bytes"
 	"fmt"
 	"log"
 
@@ -37,6 +38,30 @@ func Example() {
 		fmt.Printf("%s, byte %d: offset %d is %q\n", name, position, r.Offset, r.Value)
 	}
 	// Output: 00000000000000000100.log, byte 71: offset 101 is "two"
+}
+
+func ExampleReader_Previous() {
+	var file []byte
+	indexer := segment.NewIndexer(0, nil)
+	for offset := range int64(3) {
+		batch, err := record.Encode(offset, record.Options{}, record.Record{})
+		check(err)
+		check(indexer.Add(batch))
+		file = append(file, batch...)
+	}
+
+	reader := segment.NewReader(segment.Source{File: bytes.NewReader(file), Size: int64(len(file))})
+	defer reader.Release()
+	reader.UseIndex(indexer.Indexes().Offsets)
+	check(reader.SeekOffset(2))
+	for reader.Position() > 0 {
+		batch, err := reader.Previous()
+		check(err)
+		fmt.Println("offset", batch.BaseOffset())
+	}
+	// Output:
+	// offset 1
+	// offset 0
 }
 
 func check(err error) {

@@ -37,6 +37,10 @@ type Reader struct {
 	upcoming  index.Entry // that entry; its position is MaxInt64 if there is none
 	batchSize int         // of the batch that Peek last accepted
 	indexErr  error       // the index is a mapping that faulted, so no more batches can be checked
+
+	// For Previous.
+	behind    []bookmark // the batches just before position, the nearest last
+	reachBack int64      // how far back the next read goes
 }
 
 // NewReader starts at the first batch. It checks that offsets rise.

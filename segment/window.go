@@ -32,6 +32,11 @@ type window struct {
 // use empties the window, and has it read from file.
 func (w *window) use(file io.ReaderAt, exact bool) { w.file, w.exact, w.data = file, exact, nil }
 
+// holds reports whether the window has the bytes from position up to end.
+func (w *window) holds(position, end int64) bool {
+	return position >= w.start && end <= w.start+int64(len(w.data))
+}
+
 // at returns length bytes from position, or as many as the file has.
 func (w *window) at(position int64, length int) ([]byte, error) {
 	skip := position - w.start
