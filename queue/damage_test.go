@@ -72,7 +72,7 @@ func TestDamageCostsOnlyTheDamagedRecordsAndIsKept(t *testing.T) {
 		got := drain(t, r)
 		stats := q.Stats()
 		if slices.ContainsFunc(got, func(offset int64) bool { return slices.Contains(rotten, offset) }) ||
-			int64(len(got)) != end-4 || r.Missed() != 4 || stats.Damaged != 4 || stats.Repairs != 1 || stats.Lag["a"] != 0 {
+			int64(len(got)) != end-4 || r.Missed() != 4 || stats.Damaged != 4 || stats.Repairs != 3 || stats.Lag["a"] != 0 {
 			t.Errorf("of %d records it got %d and missed %d, with %+v", end, len(got), r.Missed(), stats)
 		}
 		if !strings.Contains(news.String(), "first=4 last=5") {
@@ -89,23 +89,58 @@ func TestDamageCostsOnlyTheDamagedRecordsAndIsKept(t *testing.T) {
 	})
 }
 
-func TestAFullQueueGoesOnWithinItsCapHoweverMuchIsDamaged(t *testing.T) {
+func TestAFullQueueKeepsItsSoundRecordsAndItsCapHoweverMuchIsDamaged(t *testing.T) {
+	for _, maxBytes := range []int64{256 << 10, smallCap} {
+		synctest.Test(t, func(t *testing.T) {
+			disk := vfs.NewMemory()
+			holdTo(t, disk, maxBytes)
+			q := open(t, disk, unattended(maxBytes))
+			r, from := reader(t, q, "a"), int64(0)
+			var rotten []int64
+			for _, every := range []int64{1000, 10} {
+				end, before := fill(t, q), len(rotten)
+				for offset := from + 1; offset < end; offset += every {
+					rotten = append(rotten, offset)
+				}
+				rot(t, disk, rotten[before:]...)
+				got := drain(t, r)
+				if lost := int64(len(rotten)); r.Missed() != lost || q.Stats().Damaged != lost || len(got) != int(end-from)-len(rotten[before:]) {
+					t.Fatalf("with every %dth of %d records damaged, it got %d and has missed %d, with %+v", every, end-from, len(got), r.Missed(), q.Stats())
+				}
+				from = end
+			}
+		})
+	}
+}
+
+func TestARepairReadsOnlyTheDamagedSegment(t *testing.T) {
+	disk := vfs.NewMemory()
+	q := open(t, disk, unattended(smallCap))
+	put(t, q, 300)
+	rot(t, disk, 0)
+	segments := filesOf(t, disk, ".log")
+	disk.Intercept(func(op vfs.Op) error {
+		if op.Kind == vfs.OpRead && slices.Contains(segments[1:], op.Path) {
+			t.Errorf("it reads %s", op.Path)
+		}
+		return nil
+	})
+	wantNext(t, reader(t, q, "a"), 1, 1, 2)
+}
+
+// Without the segment list all segments are read, and there is no room to rewrite them all.
+func TestDamageBeyondTheRoomForARepairCostsWholeSegments(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		disk := vfs.NewMemory()
 		holdTo(t, disk, smallCap)
 		q := open(t, disk, unattended(smallCap))
-		r, from := reader(t, q, "a"), int64(0)
-		for _, every := range []int64{1000, 1000, 200, 30, 1000} {
-			end := fill(t, q)
-			for offset := from + 1; offset < end; offset += every {
-				rot(t, disk, offset)
-			}
-			missedBefore := r.Missed()
-			got := drain(t, r)
-			if stats := q.Stats(); int64(len(got))+r.Missed()-missedBefore != end-from || stats.Damaged < r.Missed() || end-from < 400 || every == 1000 && int64(len(got)) != end-from-1 {
-				t.Fatalf("with every %dth of %d records damaged, it got %d and has missed %d, with %+v", every, end-from, len(got), r.Missed(), stats)
-			}
-			from = end
+		end := fill(t, q)
+		must(t, q.Close())
+		rot(t, disk, 70, 140, 200, 260)
+		must(t, disk.Remove(recordsDir+"/kauri.segments"))
+		r := reader(t, open(t, disk, unattended(smallCap)), "a")
+		if got := int64(len(drain(t, r))); got+r.Missed() != end || r.Missed() <= 4 || r.Missed() > 4*61 {
+			t.Errorf("of %d records it got %d and missed %d", end, got, r.Missed())
 		}
 	})
 }

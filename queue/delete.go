@@ -112,6 +112,7 @@ func (d *deleter) deleteBefore(until int64) error {
 	})
 	d.failed = err != nil
 	if dropped > 0 {
+		d.store.awaitUsers() // a deleted segment keeps its disk space while a reader is in it
 		total := d.dropped.Add(dropped)
 		d.dropNews.Do(func() { d.logger.Warn("the queue is full, and drops its oldest records", "dropped", total) })
 	}

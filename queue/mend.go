@@ -22,8 +22,9 @@ import (
 const damagedPrefix = "damaged-"
 
 // The mender repairs the log while it is closed, as logdump repair would: every sound batch
-// stays, and lost offsets become a gap. If there is no room for that, it first deletes what
-// earlier repairs set aside, and then gives up damaged segments whole.
+// stays, and lost offsets become a gap. It reads only the segment in which damage was met, so a
+// repair is brief and needs little room however large the queue is. If there is still no room, it
+// first deletes what earlier repairs set aside, and then gives up damaged segments whole.
 type mender struct {
 	dir    *directory
 	acks   *acks
@@ -35,21 +36,24 @@ type mender struct {
 	lost    atomic.Int64 // records that some reader had not acknowledged
 }
 
-// mend repairs the log, in which cause was found.
-func (m *mender) mend(cause error) error {
-	for {
-		done, err := m.repairOrMakeRoom(cause)
-		if err != nil {
-			return fmt.Errorf("%w; repairing that failed: %w", cause, err)
-		}
-		if done {
-			return nil
+// mend repairs the damage that cause tells of. It reports false if it finds none, as when
+// the bytes were misread only once.
+func (m *mender) mend(cause error) (repaired bool, err error) {
+	before := m.repairs.Load()
+	for done := false; !done; {
+		if done, err = m.repairOrMakeRoom(cause); err != nil {
+			return false, fmt.Errorf("%w; repairing that failed: %w", cause, err)
 		}
 	}
+	return m.repairs.Load() > before, nil
 }
 
 func (m *mender) repairOrMakeRoom(cause error) (done bool, err error) {
-	plan, err := repair.Prepare(m.dir.records(), repair.Options{})
+	var opts repair.Options
+	if corrupt, ok := errors.AsType[*segment.CorruptError](cause); ok {
+		opts.Only = filepath.Base(corrupt.File)
+	}
+	plan, err := repair.Prepare(m.dir.records(), opts)
 	if err != nil {
 		return false, err
 	}

@@ -33,20 +33,20 @@ var errNotOpen = errors.New("the queue's log has failed, and does not open again
 func (s *store) use(work func(*partition.Log) error) error {
 	log, err := s.try(work)
 	if errors.Is(err, errNotOpen) {
-		if err := s.reopen(nil, nil); err != nil {
+		if _, err := s.reopen(nil, nil); err != nil {
 			return err
 		}
 		log, err = s.try(work)
 	}
-	if errors.Is(err, ErrCorrupt) && s.mender != nil {
-		if err := s.reopen(log, err); err != nil {
+	for repaired := s.mender != nil; repaired && errors.Is(err, ErrCorrupt); {
+		if repaired, err = s.reopen(log, err); err != nil {
 			return err
 		}
 		log, err = s.try(work)
 	}
 	if err != nil && log != nil && log.Stats().Err != nil {
 		// The work is not repeated, since records that it failed to sync may have been stored.
-		if err := s.reopen(log, nil); err != nil {
+		if _, err := s.reopen(log, nil); err != nil {
 			s.logger.Error("the log has failed and does not open again; the next call will try", "error", err)
 		}
 	}
@@ -66,12 +66,19 @@ func (s *store) try(work func(*partition.Log) error) (*partition.Log, error) {
 	return s.log, work(s.log)
 }
 
+// awaitUsers returns once all work that has begun is done.
+func (s *store) awaitUsers() {
+	s.lock.Lock()
+	defer s.lock.Unlock()
+}
+
 // reopen replaces a log, unless another goroutine has. found is damage to repair meanwhile, or nil.
-func (s *store) reopen(old *partition.Log, found error) error {
+// It reports whether that damage may be gone.
+func (s *store) reopen(old *partition.Log, found error) (repaired bool, err error) {
 	s.lock.Lock()
 	defer s.lock.Unlock()
 	if s.closed || s.log != nil && s.log != old {
-		return nil
+		return true, nil
 	}
 	defer s.grown.raise()
 	if s.log != nil {
@@ -80,11 +87,11 @@ func (s *store) reopen(old *partition.Log, found error) error {
 	}
 	if found != nil {
 		// Open reads no sealed segment, and so would not find this damage.
-		if err := s.mender.mend(found); err != nil {
-			return err
+		if repaired, err = s.mender.mend(found); err != nil {
+			return false, err
 		}
 	}
-	return s.open()
+	return repaired, s.open()
 }
 
 // open opens the log. The caller holds the lock, or is Open.
@@ -92,10 +99,11 @@ func (s *store) open() error {
 	options := s.options
 	options.OnAppend = s.noteEnd
 	log, err := partition.Open(s.path, options)
-	if errors.Is(err, ErrCorrupt) && s.mender != nil {
-		if err = s.mender.mend(err); err == nil {
-			log, err = partition.Open(s.path, options)
+	for repaired := s.mender != nil; repaired && errors.Is(err, ErrCorrupt); {
+		if repaired, err = s.mender.mend(err); err != nil {
+			return err
 		}
+		log, err = partition.Open(s.path, options)
 	}
 	if err != nil {
 		return err

@@ -43,6 +43,10 @@ type planner struct {
 
 // examine plans the repair of one segment.
 func (p *planner) examine(in *input) error {
+	if p.mayTrust(in) {
+		p.keepAsListed(in)
+		return nil
+	}
 	indexes, err := indexFiles(p.dir, in.base)
 	if err != nil {
 		return err

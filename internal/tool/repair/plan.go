@@ -13,6 +13,10 @@ type Options struct {
 	// Truncate ends the log at the first lost offset. The default keeps every
 	// sound batch and leaves gaps.
 	Truncate bool
+	// Only, if set, names the one file that is known to be damaged. Other segments that are as the
+	// segment list says are not read, so time and space go by the damage and not by the log's size.
+	// It is for a log without transactions, whose fate a later segment might tell.
+	Only string
 }
 
 // A Plan is a repair that has been worked out. It holds the directory's lock
