@@ -34,6 +34,7 @@ func (c *compaction) rewrite(p *compact.Pass, group []compact.Segment, cleaned i
 		return err
 	}
 	defer held.close()
+	defer c.log.dir.usage.compacting.Store(0)
 
 	out := cleanedFile{cleaner: c.cleaner, name: segment.Name(first.Base, manifest.CleanedExt), indexer: segment.NewIndexer(first.Base, p.Open())}
 	for i := range group {
@@ -145,6 +146,7 @@ func (f *cleanedFile) Write(data []byte) (int, error) {
 	}
 	f.file.StartWriteback(f.written, int64(len(data)))
 	f.written += int64(len(data))
+	f.cleaner.log.dir.usage.compacting.Store(f.written)
 	f.cleaner.writtenBytes.Add(int64(len(data)))
 	return len(data), nil
 }

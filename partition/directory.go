@@ -15,6 +15,7 @@ import (
 type directory struct {
 	manifest.Dir
 	health
+	usage        usage
 	sharedLogger *slog.Logger
 	readLimit    int // the largest batch that is read, in bytes, stored or decompressed
 }

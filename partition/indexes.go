@@ -145,10 +145,12 @@ func (c *segmentCache) rebuildIndexes(h *handle, want manifest.Segment) error {
 // saveIndexes writes a segment's index files. It returns no error, because an absent
 // index costs only time, and a full disk must not stop a roll or a recovery here.
 func (d *directory) saveIndexes(x *segment.Indexer) {
-	base := x.Summary().Base
-	err := d.WriteIndexes(base, x.Files())
+	base, files := x.Summary().Base, x.Files()
+	d.usage.noteIndexes(base, int64(len(files.Index)+len(files.TimeIndex)+len(files.TxnIndex)))
+	err := d.WriteIndexes(base, files)
 	if err != nil && !errors.Is(err, manifest.ErrUnsure) {
 		err = errors.Join(err, d.RemoveIndexes(base))
+		d.usage.forgetIndexes(base)
 		d.logger().Warn("could not write a segment's indexes", "error", err)
 	}
 	_ = d.failIfUnsure(err) // the next change reports it

@@ -127,6 +127,7 @@ func (g *ledger) enlist(mark *manifest.Mark, entries ...manifest.Segment) error 
 		return err
 	}
 	mark.Listed += int64(len(entries))
+	g.dir.noteList()
 	return nil
 }
 
@@ -147,6 +148,7 @@ func (g *ledger) take(from, until int64) []*logSegment {
 	})
 	for _, seg := range taken {
 		g.sealed.Delete(keyedSegment{base: seg.Base})
+		g.dir.usage.forgetIndexes(seg.Base)
 	}
 	return taken
 }

@@ -148,7 +148,9 @@ func (l *Log) openForWriting(settings Settings) (err error) {
 	}
 	l.ledger.publish(l.tail.show)
 	l.queue.align()
-	l.aside.noteEnd(l.EndOffset())
+	opened := l.views.load()
+	l.dir.surveyUsage(&opened)
+	l.aside.noteEnd(opened.summary.Next)
 	l.apply(settings)
 	return nil
 }

@@ -279,6 +279,7 @@ func (q *queue) reserve(bytes int64) error {
 		return err
 	}
 	q.reserved = want
+	q.tail.dir.usage.claimTail(want)
 	// The flusher may have failed during the stall, and nothing may be written after that.
 	return q.health.failed()
 }

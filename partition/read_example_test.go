@@ -39,3 +39,14 @@ func ExampleLog_ScanBack() {
 	// 2: cy
 	// 1: bob
 }
+
+// Records below the start take space until their segment is deleted.
+func ExampleLog_Stats() {
+	l := logOf(partition.Options{}, "a", "b", "c", "d")
+	defer l.Close()
+	check(l.TruncateBefore(3))
+
+	stats := l.Stats()
+	fmt.Println(stats.LiveBytes, "live of", stats.Bytes, "in batches and", stats.DiskBytes, "on disk")
+	// Output: 74 live of 296 in batches and 8704 on disk
+}

@@ -5,7 +5,14 @@ type Stats struct {
 	StartOffset int64
 	EndOffset   int64
 	Segments    int
-	Bytes       int64 // of batches, without indexes
+	Bytes       int64 // of the batches in all segments, without indexes
+	// LiveBytes is Bytes less the batches that lie wholly below StartOffset, which
+	// stay on disk until their whole segment can go.
+	LiveBytes int64
+	// DiskBytes is the size of all the log's files, with the space that the last segment has reserved
+	// or zeroed ahead. It leaves out a Set's journal, and the file system's rounding to blocks.
+	// A ReadOnly log does not see what its writer holds ahead, or is compacting.
+	DiskBytes int64
 
 	Syncs         int64 // of the last segment; a group of appends shares one, and in a Set may need none
 	Rolls         int64
@@ -27,9 +34,13 @@ type Stats struct {
 	Err error
 }
 
-// Stats describes the log. It takes time in proportion to the segments.
+// Stats describes the log. It takes time in proportion to the segments and, unless
+// the log is ReadOnly, does not wait for the disk.
 func (l *Log) Stats() Stats {
 	v := l.latest()
+	if l.dir.readOnly && v.err == nil && v.version != l.dir.usage.surveyed.Load() {
+		l.dir.surveyUsage(&v)
+	}
 	stats := Stats{
 		StartOffset:   v.start,
 		EndOffset:     v.summary.Next,
@@ -47,10 +58,6 @@ func (l *Log) Stats() Stats {
 		CompactionWrittenBytes: l.cleaner.writtenBytes.Load(),
 		CompactedRecords:       l.cleaner.holds.dropped.Load(),
 	}
-	for seg := range v.segmentsFrom(0) {
-		summary, _ := v.extent(seg)
-		stats.Segments++
-		stats.Bytes += summary.Size
-	}
+	l.dir.usage.count(&v, &stats)
 	return stats
 }

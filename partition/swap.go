@@ -83,6 +83,9 @@ func (s *swap) finish() error {
 	if err != nil {
 		return err
 	}
+	if v := s.log.views.load(); s.added.Base <= v.start {
+		s.log.dir.noteStart(&v)
+	}
 	for _, seg := range s.replaced[1:] {
 		if err := s.log.dir.RemoveSegment(seg.Base); err != nil {
 			return err

@@ -66,6 +66,7 @@ func (t *tail) close() error {
 	}
 	file := t.file
 	t.file, t.indexer, t.writer = nil, nil, nil
+	t.dir.usage.tailClaim.Store(0)
 	return t.syncer.takeOver(file.Close)
 }
 
@@ -84,6 +85,7 @@ func (t *tail) makeDurable(w written, bytes []byte, syncMark bool, syncing func(
 		if err := t.writer.PrepareSync(!crowded); err != nil {
 			return t.dir.fail(err)
 		}
+		t.dir.usage.claimTail(t.writer.Length())
 		syncing()
 		return t.syncer.sync(w, syncMark)
 	}
@@ -120,6 +122,7 @@ func (t *tail) trim(writeMark func() error) error {
 			return t.dir.fail(err)
 		}
 		t.durable = t.summary().Size
+		t.dir.usage.tailClaim.Store(0)
 		return writeMark()
 	})
 }

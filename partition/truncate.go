@@ -98,8 +98,13 @@ func (t *truncator) dropBefore(offset int64) error {
 		dropped = t.ledger.take(0, first)
 		t.ledger.publish()
 	})
-	if err != nil || len(dropped) == 0 {
+	if err != nil {
 		return err
+	}
+	v = t.views.load()
+	t.dir.noteStart(&v)
+	if len(dropped) == 0 {
+		return nil
 	}
 	for _, seg := range dropped {
 		v.cache.retire(seg)
@@ -163,6 +168,7 @@ func (t *truncator) reset(next int64) error {
 	_ = t.tail.close() // its contents no longer matter
 	t.tail.resting, t.dropped = empty, nil
 	t.ledger.take(0, noOffset)
+	t.dir.usage.forgetIndexes(old.tail.Base)
 	t.ledger.publish(t.tail.show, func(v *view) {
 		if cuts {
 			v.addCut(next)
@@ -208,6 +214,7 @@ func (t *truncator) cutFrom(offset int64) error {
 			v.cutting = cutting
 		})
 		t.ledger.take(base, noOffset)
+		t.dir.usage.forgetIndexes(old.tail.Base)
 	})
 	if err != nil {
 		return err

@@ -64,6 +64,24 @@ func ExampleReader_Previous() {
 	// offset 0
 }
 
+// A sync leaves zeros after the batches, which make the next one cheaper.
+func ExampleWriter_Length() {
+	file, err := vfs.NewMemory().Create(segment.Name(0, segment.LogExt))
+	check(err)
+	defer file.Close()
+	batch, err := record.Encode(0, record.Options{}, record.Record{})
+	check(err)
+
+	writer := segment.NewWriter(file, segment.NewIndexer(0, nil))
+	check(writer.Append(batch))
+	fmt.Println(writer.Length())
+	check(writer.Sync())
+	fmt.Println(writer.Length())
+	// Output:
+	// 68
+	// 4096
+}
+
 func check(err error) {
 	if err != nil {
 		log.Fatal(err)

@@ -97,6 +97,9 @@ func (w *Writer) PrepareSync(zerosAhead bool) error {
 	return nil
 }
 
+// Length returns the file's length: that of the batches, and of any zeros after them.
+func (w *Writer) Length() int64 { return max(w.indexer.summary.Size, w.zeroed) }
+
 // StartWriteback sends the whole pages of the batches to the disk, so that the next sync has less to wait for.
 func (w *Writer) StartWriteback() { w.writeBackTo(w.indexer.summary.Size &^ (pageSize - 1)) }
 
