@@ -83,6 +83,16 @@ func TestTheLibraryLinksOnlyWhatItNeeds(t *testing.T) {
 	}
 }
 
+// With cgo enabled, either of these makes a program dynamic.
+func TestTheLibraryLeavesAProgramStatic(t *testing.T) {
+	t.Setenv("CGO_ENABLED", "1")
+	for _, linked := range goList(t, "-deps", "./partition", "./queue") {
+		if linked == "net" || linked == "runtime/cgo" {
+			t.Errorf("a program that imports partition or queue links %s", linked)
+		}
+	}
+}
+
 func TestPurePackagesReachNoRaftAndNoServer(t *testing.T) {
 	for _, pure := range []string{"cluster/metadata", "replica/isr", "replica/producers", "coordinator/group", "coordinator/txn", "kafka/kerrors", "kafka/records"} {
 		reached := goList(t, "-deps", "./internal/"+pure)

@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"io"
-	"net"
 	"os"
+	"reflect"
 	"sync/atomic"
 	"syscall"
 
@@ -28,7 +28,7 @@ var sendfileCalls atomic.Int32
 // sendfile sends the rest of the range if the kernel can do so. When it returns
 // nil, whatever is left is for the caller to copy.
 func (r *Range) sendfile(w io.Writer) error {
-	conn, ok := w.(*net.TCPConn)
+	conn, ok := asTCPConn(w)
 	if !ok || r.length-r.sent < minSendfileBytes {
 		return nil
 	}
@@ -57,6 +57,18 @@ func (r *Range) sendfile(w io.Writer) error {
 		}
 	}
 	return nil
+}
+
+// asTCPConn is w.(*net.TCPConn). It goes by the type's name, since importing net would link
+// every program that uses a log against the C library. Asking for methods would not do: a
+// wrapper that embeds the connection has them all, and its Write must not be bypassed.
+func asTCPConn(w io.Writer) (syscall.Conn, bool) {
+	conn, ok := w.(syscall.Conn)
+	if !ok {
+		return nil, false
+	}
+	t := reflect.TypeOf(conn)
+	return conn, t.Kind() == reflect.Pointer && t.Elem().PkgPath() == "net" && t.Elem().Name() == "TCPConn"
 }
 
 // sendSome waits in the runtime's poller until the socket takes some bytes.

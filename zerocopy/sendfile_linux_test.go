@@ -2,6 +2,8 @@ package zerocopy
 
 import (
 	"bytes"
+	"io"
+	"net"
 	"path/filepath"
 	"testing"
 
@@ -43,5 +45,26 @@ func TestCopiesWhenTheKernelRefuses(t *testing.T) {
 	must(t, err)
 	if got, _, err := deliver(NewRange(file, 0, large, nil), sender, receiver); err != nil || !bytes.Equal(got, data) {
 		t.Errorf("received %d bytes: %v", len(got), err)
+	}
+}
+
+// A TCPConn has the name and the methods of the real one, and keeps what it is to write.
+type TCPConn struct {
+	*net.TCPConn
+	kept *bytes.Buffer
+}
+
+func (c TCPConn) Write(p []byte) (int, error) { return c.kept.Write(p) }
+
+func TestAWrapperOfAConnectionIsNotBypassed(t *testing.T) {
+	file, data := randomFile(t, vfs.OS(), filepath.Join(t.TempDir(), "f"), minSendfileBytes)
+	sender, _ := connect(t)
+	wrapper := TCPConn{sender, new(bytes.Buffer)}
+	for _, w := range []io.Writer{wrapper, &wrapper} {
+		wrapper.kept.Reset()
+		_, err := NewRange(file, 0, minSendfileBytes, nil).WriteTo(w)
+		if err != nil || !bytes.Equal(wrapper.kept.Bytes(), data) {
+			t.Errorf("a %T was given %d bytes: %v", w, wrapper.kept.Len(), err)
+		}
 	}
 }
