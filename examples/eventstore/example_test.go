@@ -44,10 +44,18 @@ func Example() {
 	fmt.Println(store.Append("ana", len(history), []byte("-80")))
 
 	fmt.Println(<-projected)
+
+	for event, err := range store.Latest() {
+		check(err)
+		fmt.Printf("%s %s\n", event.Stream, event.Data)
+	}
 	// Output:
 	// <nil>
 	// the stream is at another version: "ana" is at 2, not 1
 	// map[ana:30 ben:20]
+	// ana -70
+	// ben +20
+	// ana +100
 }
 
 func check(err error) {

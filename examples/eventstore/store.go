@@ -78,28 +78,22 @@ func (s *Store) Append(stream string, version int, events ...[]byte) error {
 			return fmt.Errorf("%w: %q is at %d, not %d", ErrConflict, stream, len(offsets), version)
 		}
 		// The check holds for a log that ends at end, so append only to that one.
+		// If someone came first, perhaps on another stream, look again.
 		if err := s.log.AppendAt(end, records...); !errors.Is(err, partition.ErrConflict) {
-			return err
-		}
-		// Someone came first, perhaps on another stream. Their events can be
-		// read only once they are durable, so wait for that and look again.
-		if err := s.log.Sync(); err != nil {
 			return err
 		}
 	}
 }
 
+// Latest yields the events of all streams, newest first. It reads only as far
+// back as the loop goes.
+func (s *Store) Latest() iter.Seq2[Event, error] { return eventsOf(s.log.ScanBack(partition.Newest)) }
+
 // Follow yields the durable events of all streams from an offset on, and waits
 // for more. It ends with an error: ctx's, or partition.ErrClosed after Close.
 // A projection resumes at the Offset of the last event it applied, plus one.
 func (s *Store) Follow(ctx context.Context, from int64) iter.Seq2[Event, error] {
-	return func(yield func(Event, error) bool) {
-		for r, err := range s.log.Follow(ctx, from) {
-			if !yield(eventOf(r), err) {
-				return
-			}
-		}
-	}
+	return eventsOf(s.log.Follow(ctx, from))
 }
 
 // Close releases the directory.
@@ -110,14 +104,23 @@ func (s *Store) Close() error { return s.log.Close() }
 func (s *Store) locate(stream string) (offsets []int64, end int64, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for r, err := range s.log.Scan(s.indexed) {
-		if err != nil {
-			return nil, 0, err
-		}
+	end = s.log.EndOffset()
+	err = s.log.Visit(s.indexed, end, func(r *record.Record) error {
 		s.streams[string(r.Key)] = append(s.streams[string(r.Key)], r.Offset)
 		s.indexed = r.Offset + 1
+		return nil
+	})
+	return s.streams[stream], end, err
+}
+
+func eventsOf(records iter.Seq2[record.Record, error]) iter.Seq2[Event, error] {
+	return func(yield func(Event, error) bool) {
+		for r, err := range records {
+			if !yield(eventOf(r), err) {
+				return
+			}
+		}
 	}
-	return s.streams[stream], s.indexed, nil
 }
 
 func eventOf(r record.Record) Event {

@@ -96,16 +96,17 @@ func (s *Store) replay() error {
 	defer s.mu.Unlock()
 	// Starting at Next, and not at partition.Oldest, turns a lost checkpoint or
 	// a lost log into ErrOutOfRange.
-	for change, err := range s.log.Scan(s.state.Next) {
-		if err != nil {
-			return fmt.Errorf("replay %s: %w", s.dir, err)
-		}
+	err := s.log.Visit(s.state.Next, partition.Newest, func(change *record.Record) error {
 		if change.Value == nil {
 			delete(s.state.Values, string(change.Key))
 		} else {
 			s.state.Values[string(change.Key)] = string(change.Value)
 		}
 		s.state.Next = change.Offset + 1
+		return nil
+	})
+	if err != nil {
+		return fmt.Errorf("replay %s: %w", s.dir, err)
 	}
 	return nil
 }
