@@ -47,16 +47,32 @@ func (w *watcher) refresh() error {
 	if w == nil {
 		return nil
 	}
-	return w.look(false)
+	return w.look((*manifest.Layout).CatchUp)
 }
 
 // recheck follows a read, whose bytes a cut may have changed. After a failed read it
 // looks at every file anew, since the writer may have replaced one.
 func (w *watcher) recheck(readErr error) {
-	if w != nil {
-		expected := readErr == nil || errors.Is(readErr, ErrOutOfRange) || errors.Is(readErr, ErrNotFound)
-		_ = w.look(!expected) // the read's own outcome stands unless the view moves
+	if w == nil {
+		return
 	}
+	holds := holdsAfterRead
+	if readErr != nil && !errors.Is(readErr, ErrOutOfRange) && !errors.Is(readErr, ErrNotFound) {
+		holds = func(*manifest.Layout) bool { return false }
+	}
+	_ = w.look(holds) // the read's own outcome stands unless the view moves
+}
+
+// holdsAfterRead is [manifest.Layout.CatchUp], but does not list the directory of a log that is still at
+// rest. That would find only segments that Kafka has added, which change no byte that was read, and
+// a scan would take time in proportion to the square of its segments.
+func holdsAfterRead(layout *manifest.Layout) bool {
+	if mark := layout.Slots.Mark; layout.Marked && mark.AtRest {
+		if now, err := layout.Dir.ReadMark(); err == nil && now.Mark == mark {
+			return true
+		}
+	}
+	return layout.CatchUp()
 }
 
 // A watchedFile spares a scan the recheck for each batch that came from its read-ahead buffer.
@@ -107,13 +123,14 @@ func (w *watcher) close() {
 	w.views.close()
 }
 
-func (w *watcher) look(anew bool) error {
+// look goes on from the last look if holds says that its layout is still good, and otherwise starts anew.
+func (w *watcher) look(holds func(*manifest.Layout) bool) error {
 	w.lock.Lock()
 	defer w.lock.Unlock()
 	if w.dir.closed.Load() {
 		return ErrClosed
 	}
-	if w.seen != nil && !anew && w.seen.layout.CatchUp() {
+	if w.seen != nil && holds(w.seen.layout) {
 		if f, err := findLog(w.dir, w.seen.layout, w.seen.owed, w.seen.reusable()); err == nil {
 			w.show(f)
 			return nil

@@ -344,3 +344,15 @@ func TestAReadOnlyScanBackGivesEachKeysNewestValueOrAnError(t *testing.T) {
 		t.Errorf("the scans ended in %v", outcomes)
 	}
 }
+
+func TestAReadOnlyScanOfAClosedLogListsItsDirectoryOnce(t *testing.T) {
+	l := compactManual(t, partition.Options{SegmentBytes: 1})
+	l.put("a=1", "b=1", "c=1")
+	l.must(l.Close())
+	reader := openLog(t, compactDir, partition.Options{FS: l.fs, ReadOnly: true})
+	lists := 0
+	onOp(l.fs, vfs.OpList, "", func() error { lists++; return nil })
+	wantWords(t, reader.ScanBack(partition.Newest), nothing, "2:c=1 1:b=1 0:a=1", nil)
+	wantWords(t, reader.Scan(partition.Oldest), nothing, "0:a=1 1:b=1 2:c=1", nil)
+	wantEqual(t, "the listings of two scans", lists, 2)
+}
