@@ -14,7 +14,7 @@ const module = "github.com/kauri/kauri"
 // part and those before it. It belongs to the longest folder that holds it.
 var parts = [][]string{
 	{"internal/store", "vfs", "record", "index", "timeindex", "zerocopy", "segment", "retention", "partition", "raftlog"},
-	{"internal/tool/inspect", "internal/tool/repair", "queue"}, // so they need only the library
+	{"internal/tool/inspect", "internal/tool/repair", "queue", "repair"}, // so they need only the library
 	{"internal/security", "internal/release"},
 	{"internal/settings"},
 	{"internal/kafka"},
@@ -86,9 +86,9 @@ func TestTheLibraryLinksOnlyWhatItNeeds(t *testing.T) {
 // With cgo enabled, either of these makes a program dynamic.
 func TestTheLibraryLeavesAProgramStatic(t *testing.T) {
 	t.Setenv("CGO_ENABLED", "1")
-	for _, linked := range goList(t, "-deps", "./partition", "./queue") {
+	for _, linked := range goList(t, "-deps", "./partition", "./queue", "./repair") {
 		if linked == "net" || linked == "runtime/cgo" {
-			t.Errorf("a program that imports partition or queue links %s", linked)
+			t.Errorf("a program that imports partition, queue or repair links %s", linked)
 		}
 	}
 }

@@ -9,14 +9,6 @@ import (
 	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/segment"
-	"github.com/kauri/kauri/vfs"
-)
-
-const (
-	cleanedWriteBytes = 256 << 10
-	// An append's sync can wait behind whatever else the disk has queued, so
-	// the output never gets further ahead than this.
-	cleanedSyncBytes = 8 << 20
 )
 
 // rewrite puts what survives of a group of segments in their place, unless that
@@ -110,13 +102,12 @@ type cleanedFile struct {
 	sources []string // the names of the group's files, whose permissions it gets
 	indexer *segment.Indexer
 
-	file            vfs.File // nil until create
-	buffer          *bufio.Writer
-	written, synced int64
+	pacedFile // whose file is nil until create
+	buffer    *bufio.Writer
 }
 
 func (f *cleanedFile) create() (err error) {
-	f.buffer = bufio.NewWriterSize(f, cleanedWriteBytes)
+	f.buffer = bufio.NewWriterSize(f, pacedWriteBytes)
 	f.file, err = f.cleaner.log.dir.Create(f.name, f.sources...)
 	return err
 }
@@ -135,20 +126,10 @@ func (f *cleanedFile) add(batch record.Batch) error {
 
 // Write takes what the buffer has gathered.
 func (f *cleanedFile) Write(data []byte) (int, error) {
-	if f.written-f.synced >= cleanedSyncBytes {
-		if err := f.file.Sync(); err != nil { // only paces the disk
-			return 0, err
-		}
-		f.synced = f.written
-	}
-	if _, err := f.file.WriteAt(data, f.written); err != nil {
-		return 0, err
-	}
-	f.file.StartWriteback(f.written, int64(len(data)))
-	f.written += int64(len(data))
+	n, err := f.pacedFile.Write(data)
 	f.cleaner.log.dir.usage.compacting.Store(f.written)
-	f.cleaner.writtenBytes.Add(int64(len(data)))
-	return len(data), nil
+	f.cleaner.writtenBytes.Add(int64(n))
+	return n, err
 }
 
 func (f *cleanedFile) sync() error {

@@ -2,6 +2,7 @@ package partition
 
 import (
 	"errors"
+	"io"
 	"io/fs"
 	"log/slog"
 
@@ -26,7 +27,7 @@ func (d *directory) logger() *slog.Logger { return d.sharedLogger.With("log", d.
 func (d *directory) syncDir() error { return d.failIfUnsure(d.Sync()) }
 
 // source describes the first size bytes of the segment at base, for reading.
-func (d *directory) source(file vfs.File, path string, base, size int64) segment.Source {
+func (d *directory) source(file io.ReaderAt, path string, base, size int64) segment.Source {
 	return segment.Source{File: file, Path: path, Base: base, Size: size, Limit: d.readLimit}
 }
 

@@ -45,12 +45,7 @@ func (c *segmentCache) openFiles(seg *logSegment) (*handle, error) {
 	if h.file, err = c.dir.openLog(h.path, seg.Base); err != nil {
 		return nil, err
 	}
-	if seg.owed != nil {
-		h.file = seg.owed.Overlay(h.file)
-	}
-	if seg.kept != nil {
-		h.file = manifest.AfterCut(h.file, seg.Size-int64(len(seg.kept)), seg.kept)
-	}
+	h.file = seg.overlay(h.file)
 	if seg.live {
 		return h, nil
 	}

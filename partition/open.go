@@ -106,6 +106,11 @@ func (l *Log) openForWriting(settings Settings) (err error) {
 	if l.dirLock, err = l.dir.FS.Lock(l.dir.Path); err != nil {
 		return err
 	}
+	return l.openLocked(settings)
+}
+
+// openLocked goes on from there, in a directory whose lock the caller holds.
+func (l *Log) openLocked(settings Settings) error {
 	layout, err := l.dir.soundLayout()
 	if err != nil {
 		return err
@@ -162,7 +167,7 @@ func (l *Log) owedByJournal(layout *manifest.Layout) (journal.Owed, error) {
 	return readOwed(&journal.Finder{ForWriting: true}, layout)
 }
 
-// readOwed is for a log that is opened alone. One that has never been in a Set has no LogID,
+// readOwed is for a log that is opened alone. One that has never been in a Set or backed up has no LogID,
 // and nothing is read for it. The Set of any other may know it to be an older copy.
 func readOwed(finder *journal.Finder, layout *manifest.Layout) (journal.Owed, error) {
 	if mark := layout.Slots.Mark; mark.LogID == 0 && !mark.DependsOnJournal() {

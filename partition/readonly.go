@@ -58,10 +58,12 @@ func (w *watcher) recheck(readErr error) {
 	}
 	holds := holdsAfterRead
 	if readErr != nil && !errors.Is(readErr, ErrOutOfRange) && !errors.Is(readErr, ErrNotFound) {
-		holds = func(*manifest.Layout) bool { return false }
+		holds = neverHolds
 	}
 	_ = w.look(holds) // the read's own outcome stands unless the view moves
 }
+
+func neverHolds(*manifest.Layout) bool { return false }
 
 // holdsAfterRead is [manifest.Layout.CatchUp], but does not list the directory of a log that is still at
 // rest. That would find only segments that Kafka has added, which change no byte that was read, and
@@ -243,7 +245,7 @@ func (seg *logSegment) standsFor(other *logSegment) bool {
 func (f *finding) tailSegment() (*logSegment, segment.Summary, segment.Indexes) {
 	mark := f.mark()
 	if f.tail == nil {
-		return &logSegment{Segment: mark.Tail}, mark.Tail.Summary, segment.Indexes{}
+		return &logSegment{Segment: mark.Tail, name: f.layout.LogName(mark.Tail.Base)}, mark.Tail.Summary, segment.Indexes{}
 	}
 	summary := f.tail.Summary()
 	if mark.Intent != manifest.Cut {

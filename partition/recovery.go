@@ -72,7 +72,7 @@ func findLog(dir *directory, layout *manifest.Layout, owed journal.Owed, earlier
 		return f, f.owed.Check(layout, f.tailSummary())
 	}
 	for i, base := range layout.Tails {
-		info, err := dir.FS.Stat(dir.logPath(base))
+		info, err := dir.FS.Stat(dir.File(layout.LogName(base)))
 		if err != nil {
 			return nil, err
 		}

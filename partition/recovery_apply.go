@@ -34,6 +34,10 @@ func (l *Log) recover(f *finding) error {
 		if err := l.dir.placeCleaned(mark.Target, f.layout.LogName(mark.Target)); err != nil {
 			return err
 		}
+	case manifest.Install:
+		if err := f.layout.InstallStaged(); err != nil {
+			return err
+		}
 	case manifest.None:
 	}
 	if err := l.dir.RemoveAll(f.layout.Leftovers); err != nil {

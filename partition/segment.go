@@ -10,6 +10,7 @@ import (
 	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/segment"
+	"github.com/kauri/kauri/vfs"
 )
 
 // errRetired tells a reader to start over from the current view.
@@ -36,6 +37,17 @@ func (s *logSegment) path(dir *directory) string {
 		return dir.File(s.name)
 	}
 	return dir.logPath(s.Base)
+}
+
+// overlay returns the segment's file as recovery will leave it.
+func (s *logSegment) overlay(file vfs.File) vfs.File {
+	if s.owed != nil {
+		file = s.owed.Overlay(file)
+	}
+	if s.kept != nil {
+		file = manifest.AfterCut(file, s.Size-int64(len(s.kept)), s.kept)
+	}
+	return file
 }
 
 // A segmentCache opens one log's segments for readers.

@@ -27,7 +27,7 @@ import (
 // While several logs are busy, their small appends become durable through one journal,
 // which lies beside their directories. A log's directory is then not whole by itself, and
 // says so: a copy of it is refused. It is whole again once the log is closed, or the Set has been
-// quiet for some seconds. So close a log before you copy it, or after a crash copy the Set's whole directory.
+// quiet for some seconds. So copy a log with [Log.Backup], or after a crash copy the Set's whole directory.
 //
 // Its methods are safe for concurrent use.
 type Set struct {

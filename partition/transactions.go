@@ -128,7 +128,7 @@ func (d *directory) openListed(s segment.Summary) (vfs.File, string, error) {
 	if err == nil && info.Size == s.Size {
 		var slots manifest.Slots
 		slots, err = d.ReadMark()
-		if slots.Mark.Intent == manifest.Swap && slots.Mark.Target == s.Base {
+		if slots.Mark.Stages(s.Base) {
 			var file vfs.File
 			if file, err = d.FS.Open(path); err == nil {
 				return file, path, nil

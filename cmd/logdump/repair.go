@@ -44,18 +44,19 @@ the plan says from which offset on acknowledged records may be lost.
 
 Exit status: 0 sound or repaired, 1 there is something to repair, 2 could not run.`,
 		Example: `  logdump repair data/orders-0
+  logdump repair data/orders-0 --apply
   logdump repair data/orders-0 --apply --backup /var/tmp/orders-0.before`,
 		Args: paths(1, 1, "one partition's directory"),
 	}
 	cmd.RunE = withOutput(func(out *output, args []string) error {
-		if flags.apply != (flags.backup != "") {
-			return usageError(cmd, errors.New("--apply and --backup DIR go together"))
+		if cmd.Flags().Changed("backup") && (!flags.apply || flags.backup == "") {
+			return usageError(cmd, errors.New("--backup needs a directory, and --apply"))
 		}
 		return runRepair(out, args[0], flags)
 	})
 	cmd.Flags().BoolVar(&flags.Truncate, "truncate", false, "end the log at the first lost offset")
-	cmd.Flags().BoolVar(&flags.apply, "apply", false, "carry out the plan; needs --backup")
-	cmd.Flags().StringVar(&flags.backup, "backup", "", "save the originals in `DIR`, a new directory outside the data directory")
+	cmd.Flags().BoolVar(&flags.apply, "apply", false, "carry out the plan, after saving the originals")
+	cmd.Flags().StringVar(&flags.backup, "backup", "", "save the originals in `DIR`, a new directory outside the data directory (default: beside it, in *.before-repair)")
 	return cmd
 }
 
@@ -71,13 +72,7 @@ type repairJSON struct {
 }
 
 func runRepair(out *output, dir string, flags repairFlags) error {
-	if info, err := vfs.OS().Stat(dir); err == nil && !info.IsDir {
-		return fmt.Errorf("%s is a file; give the partition's directory", dir)
-	}
 	plan, err := repair.Prepare(manifest.Dir{FS: vfs.OS(), Path: dir}, flags.Options)
-	if errors.Is(err, vfs.ErrLocked) {
-		return fmt.Errorf("%w; stop the program that has the log open", err)
-	}
 	if err != nil {
 		return err
 	}
@@ -125,10 +120,7 @@ func printRepairPlan(out *output, dir string, plan *repair.Plan) {
 	} else {
 		out.linef("%s has %s:", dir, terminal.Count(int64(len(plan.Findings)), "problem", "problems"))
 		for _, f := range plan.Findings {
-			if f.Position >= 0 {
-				f.File += fmt.Sprintf(": byte %d", f.Position)
-			}
-			out.Line("  " + f.File + ": " + f.Problem)
+			out.Line("  " + f.String())
 		}
 		printRepairLosses(out, &plan.Report)
 		printRepairSetAside(out, dir, &plan.Report)
@@ -245,9 +237,11 @@ func printRepairNextStep(out *output, dir string, plan *repair.Plan, flags repai
 		return
 	}
 	inBackup, inDir := plan.Space()
-	out.linef("Nothing was changed. To repair, with %s free here and %s in a new directory outside the data directory:",
-		byteSize(inDir), byteSize(inBackup))
-	out.Line(command + " --apply --backup NEW-DIRECTORY")
+	out.linef("Nothing was changed. To repair, with %s free here and %s for the originals:", byteSize(inDir), byteSize(inBackup))
+	out.Line(command + " --apply")
+	if backup, err := plan.DefaultBackup(); err == nil { // otherwise --apply tells the cause
+		out.Line("The originals go to " + backup + ", unless you add --backup NEW-DIRECTORY.")
+	}
 	if len(plan.Lost) > 0 && !flags.Truncate {
 		out.Line("For a write-ahead log, which must have no gaps, add --truncate.")
 	}

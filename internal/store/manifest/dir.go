@@ -152,12 +152,25 @@ func (d Dir) Replace(name string, data []byte, originals ...string) error {
 	if err != nil {
 		return err
 	}
+	return d.putInPlace(name, fillAndClose(file, data))
+}
+
+// Write is [Dir.Replace] for a name that nothing reads yet, and so needs no temporary file.
+func (d Dir) Write(name string, data []byte, originals ...string) error {
+	file, err := d.Create(name, originals...)
+	if err != nil {
+		return err
+	}
+	return fillAndClose(file, data)
+}
+
+func fillAndClose(file vfs.File, data []byte) (err error) {
 	if len(data) > 0 {
 		if _, err = file.WriteAt(data, 0); err == nil {
 			err = file.Sync()
 		}
 	}
-	return d.putInPlace(name, errors.Join(err, file.Close()))
+	return errors.Join(err, file.Close())
 }
 
 // putInPlace gives a temporary file its name, or removes it if writing it failed with err.

@@ -11,6 +11,7 @@
 //   - The cut file, kauri.cut, holds the surviving records of the batch that a truncation
 //     is splitting.
 //   - A set-aside file holds sound batches that recovery had to take out of the log.
+//   - The backup file, kauri.backup, says which log a directory is a copy of. See [Backup].
 //
 // # The mark is the one commit point
 //

@@ -73,7 +73,7 @@ func TestANewerFormatIsRefusedButIsNoDamage(t *testing.T) {
 	for name, blockSize := range map[string]int{MarkName: slotSize, ListName: listHeadSize} {
 		d := sampleDir(t)
 		data := readAll(t, d, name)
-		binary.BigEndian.PutUint64(data[magicSize:], dependentVersion+1)
+		binary.BigEndian.PutUint64(data[magicSize:], installVersion+1)
 		appendSum(data[:blockSize-sumSize], 0)
 		noError(t, d.Replace(name, data))
 		if _, err := d.Survey(); !errors.Is(err, ErrVersion) || errors.Is(err, record.ErrCorrupt) {
@@ -121,6 +121,24 @@ func FuzzSurvey(f *testing.F) {
 		}
 		if next != layout.Tails[0] {
 			t.Fatalf("the list ends at %d and the tail starts at %d", next, layout.Tails[0])
+		}
+	})
+}
+
+func FuzzReadBackup(f *testing.F) {
+	f.Add(Backup{Family: 1 << 63, LogID: 2, Path: "/log", Earlier: NoEnd, Latest: LogEnd{3, 4}}.Encode())
+	f.Add(Seal(backupMagic, nil))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		data = slices.Clone(data)
+		resum(data, 0, max(len(data), sumSize))
+		d := Dir{FS: vfs.NewMemory(), Path: "/"}
+		noError(t, d.Replace(BackupName, data))
+		backup, err := d.ReadBackup()
+		if err == nil && !slices.Equal(backup.Encode(), data) {
+			t.Fatalf("%x was read as %+v", data, backup)
+		}
+		if err != nil && !errors.Is(err, record.ErrCorrupt) && !errors.Is(err, ErrVersion) {
+			t.Fatal(err)
 		}
 	})
 }

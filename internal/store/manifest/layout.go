@@ -97,6 +97,9 @@ func (l *Layout) assumeForeign(bases []int64) {
 	if len(bases) > 0 {
 		l.Slots.Mark = Unmarked(bases[0])
 	}
+	if l.IsUnfinishedBackup() {
+		l.Damage = append(l.Damage, l.Dir.corrupt(BackupName, 0, -1, errors.New("the first backup into this directory did not finish; run it again")))
+	}
 	if len(l.Damage) == 0 && l.Has(ListName) {
 		l.Damage = append(l.Damage, l.Dir.corrupt(MarkName, 0, -1, errors.New("the mark is missing, though a segment list is there")))
 	}
@@ -120,10 +123,10 @@ func (l *Layout) Has(name string) bool {
 	return found
 }
 
-// LogName returns the file that holds a segment's batches: during a Swap that
-// can be compaction's output.
+// LogName returns the file that holds a segment's batches: during a Swap or an Install
+// that can be its .cleaned file.
 func (l *Layout) LogName(base int64) string {
-	if mark := &l.Slots.Mark; mark.Intent == Swap && mark.Target == base && l.Has(segment.Name(base, CleanedExt)) {
+	if l.Slots.Mark.Stages(base) && l.Has(segment.Name(base, CleanedExt)) {
 		return segment.Name(base, CleanedExt)
 	}
 	return LogName(base)
@@ -190,8 +193,14 @@ func (l *Layout) sealedAt(offset int64) Segment {
 // dropped reports whether the mark has committed the removal of a segment.
 func (l *Layout) dropped(base int64) bool {
 	mark := &l.Slots.Mark
-	return mark.Drops(base) ||
-		mark.Intent == Swap && base < mark.Tail.Base && base != mark.Target && l.sealedAt(base).Base == mark.Target
+	if mark.Drops(base) {
+		return true
+	}
+	if base >= mark.Tail.Base || len(l.Sealed) == 0 {
+		return false
+	}
+	covering := l.sealedAt(base).Base
+	return covering != base && mark.Stages(covering)
 }
 
 func (l *Layout) findLeftovers() {
@@ -200,7 +209,7 @@ func (l *Layout) findLeftovers() {
 
 func (l *Layout) isLeftover(name string) bool {
 	switch name {
-	case MarkName + TempExt, ListName + TempExt, CutName + TempExt, EpochsName + TempExt:
+	case MarkName + TempExt, ListName + TempExt, CutName + TempExt, EpochsName + TempExt, BackupName + TempExt:
 		return true
 	case CutName:
 		return l.Kept == nil
@@ -211,13 +220,14 @@ func (l *Layout) isLeftover(name string) bool {
 	base, ext, _ := segment.ParseName(name)
 	switch ext {
 	case CleanedExt:
-		return name != l.LogName(base)
+		return name != l.LogName(base) || l.dropped(base)
 	case SpareExt:
 		return true
 	case segment.LogExt:
 		return l.dropped(base)
 	}
-	ext, unfinished := strings.CutSuffix(ext, TempExt)
+	ext, temporary := strings.CutSuffix(ext, TempExt)
+	unfinished := temporary && l.Slots.Mark.Intent != Install
 	switch ext {
 	case segment.IndexExt, segment.TimeIndexExt, segment.TxnIndexExt:
 		return unfinished || l.dropped(base) || !l.Has(l.LogName(base))

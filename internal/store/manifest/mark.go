@@ -38,7 +38,7 @@ type Mark struct {
 	Target  int64  // the offset that Intent refers to
 	KeptSum uint64 // the checksum of the batch in the cut file, or 0 if no Cut splits a batch
 
-	LogID   uint64     // random, so that a Set can tell an older copy from another log; 0 until the log is written in a Set
+	LogID   uint64     // random, so that a Set can tell an older copy from another log; 0 until the log is written in a Set or backed up
 	Journal Dependence // zero unless acknowledged records may be only in a journal
 }
 
@@ -60,6 +60,9 @@ const (
 	Reset
 	// Swap puts the .cleaned file named by Target in place of the segments it covers.
 	Swap
+	// Install puts all the staged files of a backup in place, and removes every segment that the
+	// mark and the list do not name. See [StagedName].
+	Install
 )
 
 // Unmarked returns the mark that vouches for no batch. It stands in for a missing mark in a
@@ -75,9 +78,14 @@ func (m Mark) VouchesForNothing() bool {
 }
 
 // Drops reports whether the mark alone shows that the removal of the segment at base is
-// committed. It takes the segment list to know which segments a Swap replaces.
+// committed. It takes the segment list to know which segments a Swap or an Install replaces.
 func (m Mark) Drops(base int64) bool {
-	return base < m.First || m.Intent == Reset || m.Intent == Cut && base > m.Tail.Base
+	return base < m.First || m.Intent == Reset || (m.Intent == Cut || m.Intent == Install) && base > m.Tail.Base
+}
+
+// Stages reports whether the segment at base is in its .cleaned file, for as long as there is one.
+func (m Mark) Stages(base int64) bool {
+	return m.Intent == Swap && m.Target == base || m.Intent == Install
 }
 
 const (
@@ -89,6 +97,8 @@ const (
 	// dependentVersion is the format version of a mark that depends on a journal. The first
 	// release, which would take the directory for whole, refuses it.
 	dependentVersion = 2
+	// installVersion is that of a mark with the intent Install, which the first release would take for damage.
+	installVersion = 3
 )
 
 func (m *Mark) encode(slot *[slotSize]byte, sequence int64) {
@@ -100,6 +110,9 @@ func (m *Mark) encode(slot *[slotSize]byte, sequence int64) {
 	if m.DependsOnJournal() {
 		version = dependentVersion
 	}
+	if m.Intent == Install {
+		version = installVersion
+	}
 	body := appendInts(append(slot[:0], markMagic...), version, sequence, m.Start, m.First, m.Listed, atRest,
 		m.Cleaned, m.Cuts, m.LastCut, int64(m.Intent), m.Target, int64(m.KeptSum))
 	appendInts(m.Tail.appendTo(body), int64(m.LogID), int64(m.Journal.Set), int64(m.Journal.Token))
@@ -110,7 +123,7 @@ func decodeSlot(slot []byte) (m Mark, sequence int64, err error) {
 	if len(slot) < slotSize {
 		return m, 0, errCutShort
 	}
-	body, err := openBlock(dependentVersion, slot[:slotSize], markMagic)
+	body, err := openBlock(installVersion, slot[:slotSize], markMagic)
 	if err != nil {
 		return m, 0, err
 	}
@@ -122,7 +135,7 @@ func decodeSlot(slot []byte) (m Mark, sequence int64, err error) {
 	m.AtRest, m.KeptSum = atRest != 0, uint64(keptSum)
 	m.LogID, m.Journal = uint64(logID), Dependence{uint64(set), uint64(token)}
 	if m.First < 0 || m.First > m.Start || m.First > m.Tail.Base || m.Tail.Size < 0 || m.Listed < 0 ||
-		m.Intent < None || m.Intent > Swap {
+		m.Intent < None || m.Intent > Install {
 		return m, 0, errors.New("its fields contradict each other")
 	}
 	return m, sequence, nil

@@ -22,8 +22,12 @@ const segmentSize = 13 * 8
 
 // Describe returns the entry for the batches in x.
 func Describe(x *segment.Indexer, until int64) Segment {
-	files := x.Files()
-	return Segment{x.Summary(), until, xxhash.Sum64(files.Index), sumOfTimesAndAborts(files)}
+	return DescribeFiles(x.Summary(), until, x.Files())
+}
+
+// DescribeFiles returns the entry for a segment that has the given index files.
+func DescribeFiles(summary segment.Summary, until int64, files segment.Files) Segment {
+	return Segment{summary, until, xxhash.Sum64(files.Index), sumOfTimesAndAborts(files)}
 }
 
 var noBatches = segment.NewIndexer(0, nil).Summary()

@@ -19,7 +19,8 @@ import (
 // passOn lists the functions that sync for their callers. Each call of one
 // counts as a sync of its own.
 var passOn = []string{
-	"manifest.Dir.Sync", "manifest.Dir.Replace", "manifest.Dir.RemoveAll", "manifest.Dir.RemoveIndexes", "manifest.Dir.RemoveSegment",
+	"manifest.Dir.Sync", "manifest.Dir.Replace", "manifest.Dir.Write", "manifest.fillAndClose",
+	"manifest.Dir.RemoveAll", "manifest.Dir.RemoveIndexes", "manifest.Dir.RemoveSegment",
 	"manifest.MarkWriter.writeSynced", "segment.Writer.Trim",
 	"partition.directory.syncDir", "partition.directory.syncFound", "partition.directory.cutFile",
 	"partition.syncParents", "partition.syncer.syncLocked",
@@ -110,7 +111,7 @@ func syncsInSource(t *testing.T) map[string]bool {
 			exempt := false
 			for i, line := range strings.Split(string(source), "\n") {
 				exempt = exempt && line != "}" || strings.HasPrefix(line, notOfTheEngine)
-				if call.MatchString(line) && !strings.HasSuffix(line, pacing) && !exempt {
+				if call.MatchString(line) && !strings.HasSuffix(line, pacing) && !exempt && !isOfBackup(filepath.Base(name)) {
 					places[placeOf(name, i+1)] = true
 				}
 			}

@@ -191,7 +191,7 @@ func notesOn(layout *manifest.Layout) (notes []string) {
 		notes = append(notes, "one of the mark's two slots is unsound, as a crash may leave it; the other is used")
 	}
 	if intent := layout.Slots.Mark.Intent; intent != manifest.None {
-		change := map[manifest.Intent]string{manifest.Cut: "truncation", manifest.Reset: "reset", manifest.Swap: "compaction"}[intent]
+		change := map[manifest.Intent]string{manifest.Cut: "truncation", manifest.Reset: "reset", manifest.Swap: "compaction", manifest.Install: "backup"}[intent]
 		notes = append(notes, "a "+change+" is committed but unfinished; the log is shown as it will be")
 	}
 	if len(layout.Leftovers) > 0 {

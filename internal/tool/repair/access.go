@@ -18,7 +18,7 @@ const (
 )
 
 func createPrivate(fsys vfs.FS, path string) (vfs.File, error) {
-	if fsys == vfs.OS() {
+	if vfs.IsOS(fsys) {
 		file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, privateFile)
 		if err != nil {
 			return nil, err
@@ -31,7 +31,7 @@ func createPrivate(fsys vfs.FS, path string) (vfs.File, error) {
 }
 
 func mkdirPrivate(fsys vfs.FS, path string) error {
-	if fsys == vfs.OS() {
+	if vfs.IsOS(fsys) {
 		return os.Mkdir(path, privateDir)
 	}
 	return fsys.Mkdir(path)
@@ -49,7 +49,7 @@ func resemble(file *os.File, oldPath string, old fs.FileInfo) error {
 // may not read one of the originals. That happens on a file system without modes, such as
 // FAT.
 func checkClosed(fsys vfs.FS, dir string, originals ...string) error {
-	if fsys != vfs.OS() {
+	if !vfs.IsOS(fsys) {
 		return nil
 	}
 	const byOthers, readByOthers = 0o077, 0o044

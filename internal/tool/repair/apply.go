@@ -12,7 +12,8 @@ import (
 )
 
 // Apply carries out the plan, after saving the originals in backup, which must
-// be new or empty. An interrupted repair keeps the backup that it began with.
+// be new or empty. An empty string stands for [Plan.DefaultBackup]. An interrupted
+// repair keeps the backup that it began with.
 //
 // After an error the log is as it was if p.Backup is empty. Otherwise it may
 // not open until another repair has finished this one.

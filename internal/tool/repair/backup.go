@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -27,26 +26,39 @@ type backup struct {
 	made     []string // the files and directories that discard must remove
 }
 
-func (p *Plan) newBackup(path string) (*backup, error) {
-	if path == "" {
-		return nil, errors.New("a repair needs a directory to save the originals in")
+// DefaultBackup returns where the originals go if no place is given: a new directory in one that lies
+// beside the data directory.
+func (p *Plan) DefaultBackup() (string, error) {
+	dir, _, err := p.dir.Resolve()
+	if err != nil {
+		return "", err
 	}
-	b := &backup{fs: p.dir.FS}
-	var err error
-	if b.path, b.existing, err = resolve(b.fs, path); err != nil {
+	data, err := p.dir.DataDir()
+	for n := 1; err == nil; n++ {
+		path := filepath.Join(data.Path+".before-repair", fmt.Sprintf("%s.%d", filepath.Base(dir), n))
+		if _, err = p.dir.FS.Stat(path); errors.Is(err, fs.ErrNotExist) {
+			return path, nil
+		}
+	}
+	return "", err
+}
+
+func (p *Plan) newBackup(path string) (b *backup, err error) {
+	if path == "" {
+		if path, err = p.DefaultBackup(); err != nil {
+			return nil, err
+		}
+	}
+	b = &backup{fs: p.dir.FS}
+	if b.path, b.existing, err = (manifest.Dir{FS: b.fs, Path: path}).Resolve(); err != nil {
 		return nil, err
 	}
-	data, err := p.dataDir()
+	data, err := p.dir.DataDir()
 	if err != nil {
 		return nil, err
 	}
-	for at := b.existing; ; at = filepath.Dir(at) {
-		if sameDir(b.fs, at, data) {
-			return nil, fmt.Errorf("the backup %s is inside the data directory %s; give a place outside it", path, data)
-		}
-		if at == filepath.Dir(at) {
-			break
-		}
+	if data.Contains(b.existing) {
+		return nil, fmt.Errorf("the backup %s is inside the data directory %s; give a place outside it", path, data.Path)
 	}
 	if b.existing != b.path {
 		return b, nil
@@ -56,56 +68,6 @@ func (p *Plan) newBackup(path string) (*backup, error) {
 		err = fmt.Errorf("the backup %s is not empty, and may hold an earlier repair's originals; give a new directory", path)
 	}
 	return b, err
-}
-
-// dataDir returns the directory that the backup must stay out of. That is the partition's,
-// or its parent if that is a broker's log directory: a stray directory there stops Kafka
-// from starting.
-func (p *Plan) dataDir() (string, error) {
-	dir, _, err := resolve(p.dir.FS, p.dir.Path)
-	if err != nil {
-		return "", err
-	}
-	for _, sign := range [...]string{"meta.properties", ".lock", "recovery-point-offset-checkpoint"} {
-		if _, err := p.dir.FS.Stat(filepath.Join(filepath.Dir(dir), sign)); err == nil {
-			return filepath.Dir(dir), nil
-		} else if !errors.Is(err, fs.ErrNotExist) {
-			return "", err
-		}
-	}
-	return dir, nil
-}
-
-// resolve returns a path without links, and the longest part of it that exists.
-func resolve(fsys vfs.FS, path string) (whole, existing string, err error) {
-	existing = filepath.Clean(path)
-	if fsys == vfs.OS() {
-		if existing, err = filepath.Abs(path); err != nil {
-			return "", "", err
-		}
-	}
-	rest := ""
-	for {
-		if _, err = fsys.Stat(existing); !errors.Is(err, fs.ErrNotExist) || existing == filepath.Dir(existing) {
-			break
-		}
-		existing, rest = filepath.Dir(existing), filepath.Join(filepath.Base(existing), rest)
-	}
-	if err == nil && fsys == vfs.OS() {
-		existing, err = filepath.EvalSymlinks(existing)
-	}
-	return filepath.Join(existing, rest), existing, err
-}
-
-// sameDir reports whether two paths name one directory. It sees through bind mounts, and
-// names that differ only in case.
-func sameDir(fsys vfs.FS, a, b string) bool {
-	if a == b || fsys != vfs.OS() {
-		return a == b
-	}
-	aInfo, aErr := os.Stat(a)
-	bInfo, bErr := os.Stat(b)
-	return aErr == nil && bErr == nil && os.SameFile(aInfo, bInfo)
 }
 
 // noRoom is a full disk that was foreseen. [vfs.IsFull] recognises it.
@@ -149,7 +111,7 @@ func (p *Plan) checkSpace(b *backup, planBytes int64) error {
 func (p *Plan) save(b *backup) error {
 	originals := filepath.Join(b.path, originalsName)
 	if err := b.mkdir(originals); err != nil {
-		return err
+		return fmt.Errorf("the originals cannot be saved there, so give another backup directory: %w", err)
 	}
 	for _, c := range p.Changes {
 		if c.Action == Create {
@@ -175,7 +137,7 @@ func (p *Plan) save(b *backup) error {
 	if err := b.fs.SyncDir(originals); err != nil {
 		return err
 	}
-	dir, _, err := resolve(b.fs, p.dir.Path)
+	dir, _, err := p.dir.Resolve()
 	if err != nil {
 		return err
 	}

@@ -46,7 +46,7 @@ func (p *planner) gather(layout *manifest.Layout) error {
 	for _, base := range slices.Sorted(maps.Keys(byBase)) {
 		in := byBase[base]
 		in.base, in.name = base, manifest.LogName(base)
-		if cleaned := segment.Name(base, manifest.CleanedExt); p.mark.Intent == manifest.Swap && p.mark.Target == base && p.has(cleaned) {
+		if cleaned := segment.Name(base, manifest.CleanedExt); p.mark.Stages(base) && p.has(cleaned) {
 			in.name = cleaned
 		}
 		in.fileSize, in.missing = p.logs[in.name], !p.has(in.name)
@@ -114,6 +114,9 @@ func (p *planner) takeIntent() error {
 		return nil
 	case manifest.Swap:
 		p.find(manifest.MarkName, wholeFile, "a compaction was interrupted; it will be finished")
+		return nil
+	case manifest.Install:
+		p.find(manifest.MarkName, wholeFile, "a backup was interrupted; it will be finished")
 		return nil
 	case manifest.Cut, manifest.Reset:
 	}

@@ -1,11 +1,14 @@
 package repair
 
 import (
+	"errors"
+	"fmt"
 	"io"
 	"slices"
 
 	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/segment"
+	"github.com/kauri/kauri/vfs"
 )
 
 // Options choose between the two kinds of repair.
@@ -41,7 +44,7 @@ type Plan struct {
 
 // Prepare locks a directory, reads all of it and writes nothing.
 func Prepare(dir manifest.Dir, opts Options) (*Plan, error) {
-	lock, err := dir.FS.Lock(dir.Path)
+	lock, err := lockDir(dir)
 	if err != nil {
 		return nil, err
 	}
@@ -53,10 +56,31 @@ func Prepare(dir manifest.Dir, opts Options) (*Plan, error) {
 	return plan, nil
 }
 
+func lockDir(dir manifest.Dir) (io.Closer, error) {
+	if dir.Path == "" {
+		return nil, errors.New("the directory's name is empty")
+	}
+	info, err := dir.FS.Stat(dir.Path)
+	if err != nil {
+		return nil, err
+	}
+	if !info.IsDir {
+		return nil, fmt.Errorf("%s is a file; give the partition's directory", dir.Path)
+	}
+	lock, err := dir.FS.Lock(dir.Path)
+	if errors.Is(err, vfs.ErrLocked) {
+		err = fmt.Errorf("%w; stop the program that has the log open", err)
+	}
+	return lock, err
+}
+
 func (p *Plan) prepare(opts Options) error {
 	layout, err := p.dir.Survey()
 	if err != nil {
 		return err
+	}
+	if layout.IsUnfinishedBackup() {
+		return layout.Damage[0] // there is no log to repair
 	}
 	p.names = layout.Names
 	if p.logs, err = logSizes(p.dir, p.names); err != nil {

@@ -35,6 +35,13 @@ type Finding struct {
 	Problem  string `json:"problem"`
 }
 
+func (f Finding) String() string {
+	if f.Position == wholeFile {
+		return f.File + ": " + f.Problem
+	}
+	return fmt.Sprintf("%s: byte %d: %s", f.File, f.Position, f.Problem)
+}
+
 // Range is the offsets from First to Last, both included.
 type Range struct {
 	First int64 `json:"first"`
