@@ -182,6 +182,7 @@ func TestFileModeHoldsForAllThatALogOrASetCreates(t *testing.T) {
 				defer syscall.Umask(syscall.Umask(c.umask))
 				alone := openLog(t, filepath.Join(top, "alone"), partition.Options{FileMode: c.mode, FS: fsys, SegmentBytes: 1})
 				fill(t, alone, 2, 1)
+				noError(t, errOf(alone.Backup(t.Context(), filepath.Join(top, "backup"))))
 				set, err := partition.OpenSet(filepath.Join(top, "set"), partition.SetOptions{FileMode: c.mode, FS: fsys, EagerJournal: true, JournalBytes: 32 << 10})
 				noError(t, err)
 				fill(t, openIn(t, set, "a"), 2, 1)

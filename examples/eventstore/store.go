@@ -96,6 +96,13 @@ func (s *Store) Follow(ctx context.Context, from int64) iter.Seq2[Event, error] 
 	return eventsOf(s.log.Follow(ctx, from))
 }
 
+// Backup makes dir a copy that Open accepts, while appends go on. Again into the
+// same dir, it copies only what is new.
+func (s *Store) Backup(ctx context.Context, dir string) error {
+	_, err := s.log.Backup(ctx, dir)
+	return err
+}
+
 // Close releases the directory.
 func (s *Store) Close() error { return s.log.Close() }
 

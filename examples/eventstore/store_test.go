@@ -64,6 +64,14 @@ func TestVersionsSurviveReopening(t *testing.T) {
 	wantStream(t, s, "unknown")
 }
 
+func TestABackupOpensAsTheStoreWas(t *testing.T) {
+	s, backup := openStore(t, t.TempDir()), t.TempDir()
+	noError(t, s.Append("a", 0, []byte("saved")))
+	noError(t, s.Backup(t.Context(), backup))
+	noError(t, s.Append("a", 1, []byte("later")))
+	wantStream(t, openStore(t, backup), "a", "saved")
+}
+
 func TestEachVersionHasOneWinner(t *testing.T) {
 	s := openStore(t, t.TempDir())
 	var writers sync.WaitGroup
