@@ -35,7 +35,7 @@ type Broker struct {
 	settings *member.Settings
 	dataDir  string
 	security *security
-	clients  clientPorts
+	clients  *clientPorts
 	disk     *diskwatch.Watch
 	monitor  metrics.Monitor
 	problems health.Log
@@ -46,6 +46,7 @@ type Broker struct {
 
 	undo     closers
 	closed   sync.Once
+	closing  atomic.Bool
 	closeErr error
 }
 
@@ -130,6 +131,7 @@ func (b *Broker) ReloadTLS() (err error) {
 // that have begun, and makes every record durable. It
 // returns once the broker's goroutines have ended and its files are closed.
 func (b *Broker) Close() error {
+	b.closing.Store(true)
 	b.closed.Do(func() { b.closeErr = b.undo.close() })
 	return b.closeErr
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/kauri/kauri/broker"
+	"github.com/kauri/kauri/vfs"
 )
 
 func Example() {
@@ -37,4 +38,22 @@ func Example() {
 		fmt.Printf("%d: %s\n", r.Offset, r.Value)
 	}
 	// Output: 0: placed
+}
+
+func ExampleBroker_Dial() {
+	b, err := broker.Start(broker.Config{DataDir: "/data", FS: vfs.NewMemory(), Listen: "127.0.0.1:0", Topics: []broker.Topic{{Name: "orders"}}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer b.Close()
+
+	client, err := kgo.NewClient(kgo.SeedBrokers(b.Addr()), kgo.Dialer(b.Dial))
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer client.Close()
+
+	r, err := client.ProduceSync(context.Background(), &kgo.Record{Topic: "orders"}).First()
+	fmt.Println(r.Offset, err)
+	// Output: 0 <nil>
 }

@@ -10,6 +10,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -32,10 +33,12 @@ type clientPorts struct {
 	// bound has the ports that the first listen got, so that each later one takes the same.
 	bound []settings.Listener
 	first string // the HOST:PORT of the first listener
+	// inProcess is nil until clients are first admitted.
+	inProcess atomic.Pointer[[]entrance]
 }
 
-func newClientPorts(over Network, listeners []settings.Listener) clientPorts {
-	return clientPorts{over: over, bound: slices.Clone(listeners)}
+func newClientPorts(over Network, listeners []settings.Listener) *clientPorts {
+	return &clientPorts{over: over, bound: slices.Clone(listeners)}
 }
 
 // listen opens every listener, or none.
@@ -139,10 +142,16 @@ func (r *run) serveClients(node *api.Node, listeners []net.Listener) {
 // admit serves the listeners until turnAway closes them and their connections.
 func (r *run) admit(server *wire.Server, listeners []net.Listener) (turnAway func()) {
 	admitting, turnAway := context.WithCancel(context.Background())
+	var entrances []entrance
 	for i, listener := range listeners {
 		name := r.settings.Listeners[i].Name
-		server.ServeBehind(admitting, r.security.gates[name], name, listener)
+		inProcess := newEntrance(admitting, network.BoundTo(listener), r.clients.bound[i].Host, r.member.Endpoints[i])
+		for _, l := range []net.Listener{listener, inProcess.listener} {
+			server.ServeBehind(admitting, r.security.gates[name], name, l)
+		}
+		entrances = append(entrances, inProcess)
 	}
+	r.clients.inProcess.Store(&entrances)
 	return turnAway
 }
 

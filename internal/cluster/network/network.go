@@ -6,6 +6,8 @@ import (
 	"context"
 	"net"
 	"net/netip"
+	"os"
+	"syscall"
 )
 
 // A Network has the methods of [net.ListenConfig] and [net.Dialer].
@@ -50,6 +52,29 @@ func (l *Listener) Accept() (net.Conn, error) {
 		return conn, nil
 	case <-l.open.Done():
 		return nil, net.ErrClosed
+	}
+}
+
+// ErrRefused is as the real network's, since clients try again only after a [net.OpError].
+var ErrRefused error = &net.OpError{Op: "dial", Net: "tcp", Err: os.NewSyscallError("connect", syscall.ECONNREFUSED)}
+
+// Connect opens a connection inside the process, and returns once it has been accepted.
+// A listener that is closed or nil gives [ErrRefused].
+func (l *Listener) Connect(ctx context.Context) (net.Conn, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	if !l.isOpen() {
+		return nil, ErrRefused
+	}
+	near, far := newPipe(l)
+	select {
+	case l.incoming <- far:
+		return near, nil
+	case <-l.open.Done():
+		return nil, ErrRefused
+	case <-ctx.Done():
+		return nil, ctx.Err()
 	}
 }
 

@@ -36,6 +36,11 @@ func Dial(t testing.TB, address string) *Client {
 	if err != nil {
 		t.Fatal(err)
 	}
+	return Over(t, conn)
+}
+
+// Over takes a connection, and closes it when the test ends.
+func Over(t testing.TB, conn net.Conn) *Client {
 	t.Cleanup(func() { _ = conn.Close() })
 	return &Client{Conn: conn, t: t}
 }
