@@ -19,6 +19,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/kauri/kauri/broker/internal/testhooks"
 	"github.com/kauri/kauri/internal/admin/metrics"
 	"github.com/kauri/kauri/internal/cluster/diskwatch"
 	"github.com/kauri/kauri/internal/cluster/member"
@@ -32,6 +33,7 @@ import (
 // A Broker is one node. Alone, it is a cluster of one.
 type Broker struct {
 	config   *Config
+	hooks    testhooks.Hooks
 	settings *member.Settings
 	dataDir  string
 	security *security
@@ -59,7 +61,7 @@ func StartContext(ctx context.Context, config Config) (*Broker, error) {
 	config.FS = cmp.Or(config.FS, vfs.OS())
 	config.Network = cmp.Or(config.Network, Network(network.OS()))
 	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
-	b := &Broker{config: &config, failed: make(chan struct{})}
+	b := &Broker{config: &config, hooks: testhooks.From(ctx), failed: make(chan struct{})}
 	if err := b.start(ctx); err != nil {
 		_ = b.Close() // err says more
 		return nil, err
@@ -86,6 +88,7 @@ func (b *Broker) start(ctx context.Context) (err error) {
 	}
 	b.disk = diskwatch.Start(diskwatch.Config{
 		Dir: manifest.Dir{FS: config.FS, Path: s.DataDir}, Logger: config.Logger, StallTime: s.DiskStallTime, Headroom: s.DiskHeadroom,
+		Sleep: b.hooks.Roster.Sleep,
 	})
 	b.undo.add(func() error { b.disk.Close(); return nil })
 	if s.MetricsAddress != "" {

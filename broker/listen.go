@@ -118,7 +118,11 @@ func (r *run) serveClients(node *api.Node, listeners []net.Listener) {
 	server := wire.NewServer(wire.Config{
 		APIs: node.ForClients(), Features: api.Features, Logger: node.Logger, OnAnswer: r.monitor.OnAnswer, OnFailedLogin: r.monitor.OnFailedLogin,
 		MaxConnections: s.MaxConnections, MaxRequestBytes: s.MaxRequestBytes, MaxBytesInFlight: inFlight, IdleTime: s.IdleTime,
+		Intercept: r.hooks.Intercept,
 	})
+	if r.hooks.OnRun != nil {
+		r.hooks.OnRun(node, server)
+	}
 	for i, listener := range listeners {
 		name := s.Listeners[i].Name
 		warnIfExposed(node.Logger, name, s.Security.ByListener[name], network.BoundTo(listener))
@@ -133,7 +137,9 @@ func (r *run) serveClients(node *api.Node, listeners []net.Listener) {
 		node.Health.Close()
 		stop()
 		admitting.Wait()
-		node.HandOver() // while clients can still ask who leads instead
+		if r.hooks.SkipHandOver == nil || !r.hooks.SkipHandOver() {
+			node.HandOver() // while clients can still ask who leads instead
+		}
 		server.Close()
 		return nil
 	})

@@ -76,7 +76,7 @@ func (r *run) serve(ctx context.Context, first firstTasks) (err error) {
 	}
 	r.member, err = member.Join(ctx, member.Config{
 		Settings: s, Data: r.data, Disk: r.disk, Logger: r.config.Logger, Network: r.config.Network, Trust: r.security.nodeTrust,
-		Endpoints: endpoints, ClientAddress: r.clients.first, InitialUser: first.user,
+		Endpoints: endpoints, ClientAddress: r.clients.first, InitialUser: first.user, Roster: r.hooks.Roster,
 	})
 	if err != nil {
 		return err

@@ -22,7 +22,7 @@ func (r *run) host(m *member.Member) *api.Node {
 	node, s := api.New(m), m.Settings
 	node.Replicas = replica.NewManager(replica.Config{
 		Data: m.Data, Disk: m.Disk, Logger: m.Logger, Self: m.Self, Broker: &s.Broker,
-		TopicSettings: s.Topic, Dial: m.Peers.Dial, MayDelete: m.MayDelete, IsCurrent: m.IsCurrent,
+		TopicSettings: s.Topic, Dial: m.Peers.Dial, MayDelete: m.MayDelete, IsCurrent: m.IsCurrent, Roster: m.Roster,
 		Cluster: m, SkipProducerIDs: func(ctx context.Context) error { return node.ProducerIDs.Skip(ctx) },
 	})
 	r.undo.add(node.Replicas.Close)

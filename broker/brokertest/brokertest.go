@@ -6,122 +6,173 @@
 // The broker is the real one, on a free loopback port and a temporary directory.
 // Unless told otherwise it does not sync its records, and a new group does not wait
 // for more members.
+//
+// With [InMemory] it has no socket and no disk, so testing/synctest can move its time, and
+// [Broker.Crash] can cut its power. Any broker can be made to fail, delay or drop a client's
+// requests. docs/brokertest.md has examples of all that.
+//
+// Every method may be called from any goroutine. A mistake in a call fails the test, with the cause.
+// Those that return a value or start a node also end it, as [testing.T.Fatal] does.
 package brokertest
 
 import (
 	"context"
-	"errors"
-	"log/slog"
+	"fmt"
+	"net"
 	"strings"
+	"sync"
 	"testing"
 
-	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
-
 	"github.com/kauri/kauri/broker"
-	"github.com/kauri/kauri/internal/cluster/peer/peertest"
-	"github.com/kauri/kauri/internal/kafka/wire/wiretest"
+	"github.com/kauri/kauri/internal/cluster/network"
+	"github.com/kauri/kauri/internal/store/iolock"
+	"github.com/kauri/kauri/vfs"
 )
 
 // An Option changes how [Start] sets up the broker.
 type Option func(*setup)
 
 type setup struct {
-	config broker.Config
-	topics []kmsg.CreateTopicsRequestTopic
+	settings       map[string]string
+	topics         []broker.Topic
+	sync, inMemory bool
 }
 
 // Topic creates a topic. Its settings are written as "retention.ms=1000".
 func Topic(name string, partitions int, settings ...string) Option {
-	topic := kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: int32(partitions), ReplicationFactor: -1}
+	topic := broker.Topic{Name: name, Partitions: int32(partitions), Settings: map[string]string{}}
 	for _, setting := range settings {
 		name, value, _ := strings.Cut(setting, "=")
-		topic.Configs = append(topic.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: name, Value: &value})
+		topic.Settings[name] = value
 	}
 	return func(s *setup) { s.topics = append(s.topics, topic) }
 }
 
 // Setting sets a broker's setting, by Kafka's name.
 func Setting(name, value string) Option {
-	return func(s *setup) { s.config.Settings[name] = value }
+	return func(s *setup) { s.settings[name] = value }
 }
 
 // Sync acknowledges records only once they are on disk, as a broker does by default.
-func Sync() Option { return func(s *setup) { s.config.NoSync = false } }
+func Sync() Option { return func(s *setup) { s.sync = true } }
 
-// A Broker runs until its test ends. Its methods are for the test's own goroutine.
+// InMemory runs the broker with no socket and no disk. Its clients must connect through
+// [Broker.Dial] or [Cluster.Dial]. Under testing/synctest, days then pass in a moment.
+//
+// Nodes in memory send each other no heartbeats, since they are told when one stops or crashes.
+func InMemory() Option { return func(s *setup) { s.inMemory = true } }
+
+// A Broker runs until its test ends.
 type Broker struct {
-	t       testing.TB
+	faults
+	cluster *Cluster // of one, if it was started alone
 	config  broker.Config
-	running *broker.Broker
+	id      int32
+	address string
+
+	changing iolock.Mutex // held for a Stop or a Restart
+
+	mu      sync.Mutex
+	running *process    // nil while it is down
+	disk    *vfs.Memory // nil unless it is in memory
 }
 
 // Start starts a broker, or fails the test. Its warnings go to the test's log.
 func Start(t testing.TB, options ...Option) *Broker {
 	t.Helper()
 	s := newSetup(t, options)
-	b := &Broker{t: t, config: s.config}
-	t.Cleanup(b.Stop)
-	b.Restart()
-	b.create(s.topics)
-	return b
-}
-
-func newSetup(t testing.TB, options []Option) setup {
-	s := setup{config: broker.Config{
-		DataDir: t.TempDir(), Listen: peertest.FreeAddress(t), NoSync: true,
-		Settings: map[string]string{"group.initial.rebalance.delay.ms": "0"},
-		Logger:   slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn})),
-	}}
-	for _, option := range options {
-		option(&s)
-	}
-	return s
-}
-
-func (b *Broker) create(topics []kmsg.CreateTopicsRequestTopic) {
-	b.t.Helper()
-	if len(topics) == 0 {
-		return
-	}
-	client := wiretest.Dial(b.t, b.Addr())
-	defer client.Close()
-	var failures error
-	for _, topic := range wiretest.Ask[*kmsg.CreateTopicsResponse](client, &kmsg.CreateTopicsRequest{Version: 4, Topics: topics}).Topics {
-		if code := kerr.TypedErrorForCode(topic.ErrorCode); code != nil {
-			failures = errors.Join(failures, errors.New(topic.Topic+": "+code.Message+": "+*topic.ErrorMessage))
-		}
-	}
-	if failures != nil {
-		b.t.Fatal("brokertest: ", failures)
-	}
+	c := newCluster(t, 1, s)
+	c.start(s.topics)
+	return c.Nodes[0]
 }
 
 // Addr returns the HOST:PORT to give a client. It stays the same across restarts.
-func (b *Broker) Addr() string { return b.config.Listen }
+func (b *Broker) Addr() string { return b.address }
 
-// Dir returns the data directory.
-func (b *Broker) Dir() string { return b.config.DataDir }
+// ID returns the node's id, by which clients know it.
+func (b *Broker) ID() int32 { return b.id }
 
-// Stop stops the broker cleanly, if it runs.
+// Dir returns the data directory. A broker in memory has none.
+func (b *Broker) Dir() string {
+	b.t.Helper()
+	if b.cluster.memory != nil {
+		b.t.Fatal("brokertest: Dir: a broker that is started with InMemory has no directory on disk")
+	}
+	return b.config.DataDir
+}
+
+// Dial connects to the broker at [Broker.Addr] with no socket. It suits franz-go's kgo.Dialer and
+// kafka-go's Transport.Dial. The connection is refused while the broker is down.
+func (b *Broker) Dial(ctx context.Context, network, address string) (net.Conn, error) {
+	if address != b.address {
+		hint := ""
+		if len(b.cluster.Nodes) > 1 {
+			hint = "; a client of a cluster needs Cluster.Dial"
+		}
+		return nil, fmt.Errorf("brokertest: cannot dial %s, since this broker is at %s%s", address, b.address, hint)
+	}
+	return b.connect(ctx, network)
+}
+
+func (b *Broker) connect(ctx context.Context, kind string) (net.Conn, error) {
+	if memory := b.cluster.memory; memory != nil { // so that a crash cuts it with all the others
+		b.cluster.dialled.Store(true)
+		return memory.DialContext(ctx, kind, b.config.Listen)
+	}
+	if p := b.process(); p != nil {
+		return p.broker.Dial(ctx, kind, b.address)
+	}
+	return nil, network.ErrRefused
+}
+
+func (b *Broker) process() *process {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.running
+}
+
+// CutConnections closes the connection of every client. Requests that have begun go unanswered,
+// and may still take effect. Clients can connect again at once.
+func (b *Broker) CutConnections() {
+	if p := b.process(); p != nil {
+		p.clients.Load().CutConnections()
+	}
+}
+
+// Stop stops the broker cleanly, if it runs. A node of a cluster first hands its partitions to the others.
 func (b *Broker) Stop() {
 	b.t.Helper()
-	if b.running == nil {
+	b.changing.Lock()
+	defer b.changing.Unlock()
+	b.stop()
+}
+
+// stop needs changing.
+func (b *Broker) stop() {
+	b.t.Helper()
+	b.mu.Lock()
+	p := b.running
+	b.running = nil
+	b.mu.Unlock()
+	if p == nil {
 		return
 	}
-	if err := b.running.Close(); err != nil {
+	if err := p.close(); err != nil {
 		b.t.Error("brokertest: ", err)
 	}
-	b.running = nil
 }
 
 // Restart stops the broker if it runs, and starts it again with its data.
+// In memory it also waits until the replicas have caught up with their leaders.
 func (b *Broker) Restart() {
 	b.t.Helper()
-	b.Stop()
-	ctx, cancel := context.WithTimeout(context.Background(), wiretest.Patience)
-	defer cancel()
-	if err := b.start(ctx); err != nil {
-		b.t.Fatal("brokertest: ", err)
-	}
+	b.cluster.restart(b)
+}
+
+// Crash cuts the broker's power: its connections break, and its disk keeps only what was synced.
+// Without [Sync] that loses records and commits that it has acknowledged, as on Kafka, unless
+// another node has them. [Broker.Restart] brings it back. It needs [InMemory].
+func (b *Broker) Crash() {
+	b.t.Helper()
+	b.cluster.crash(b)
 }

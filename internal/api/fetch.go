@@ -81,7 +81,10 @@ func (a fetchAPI) beginFetch(call *wire.Call, request *kmsg.FetchRequest, owner 
 		api: a, call: call, session: session, version: request.Version, committed: request.IsolationLevel == readCommitted,
 		minBytes: min(int64(request.MinBytes), limit), maxBytes: min(int64(request.MaxBytes), limit),
 	}
-	maxWait := min(millis(request.MaxWaitMillis), a.Settings.IdleTime)
+	maxWait := millis(request.MaxWaitMillis)
+	if !owner.isFollower {
+		maxWait = min(maxWait, a.Settings.IdleTime)
+	}
 	return func(ctx context.Context) wire.Reply {
 		session.takeChanges()
 		if !f.collect(inTurn(session.due)) && maxWait > 0 {

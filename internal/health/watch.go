@@ -10,7 +10,6 @@ import (
 	"github.com/kauri/kauri/internal/cluster/member"
 	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/cluster/quorum"
-	"github.com/kauri/kauri/internal/kafka/retry"
 	"github.com/kauri/kauri/internal/replica"
 )
 
@@ -36,7 +35,7 @@ func Start(m *member.Member, replicas *replica.Manager, log *Log) *Watch {
 	w := &Watch{member: m, stop: stop, ended: make(chan struct{}), replicas: replicaSurvey{progress: replicas.Progress()}}
 	go func() {
 		defer close(w.ended)
-		for retry.Sleep(ctx, lookInterval) {
+		for m.Roster.Sleep(ctx, lookInterval) {
 			log.note(w.Report(), time.Now())
 		}
 	}()

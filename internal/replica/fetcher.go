@@ -29,6 +29,7 @@ const (
 	// FollowerFetchVersion is the one version of Fetch that brokers send each other.
 	FollowerFetchVersion = 15
 	maxFetchBytes        = 10 << 20
+	longestFetchWait     = 24 * time.Hour
 	// The first pause is short, since a new leader mostly learns of its election a moment after its followers.
 	firstFetchRetry, lastFetchRetry = 5 * time.Millisecond, 500 * time.Millisecond
 )
@@ -296,6 +297,9 @@ func (f *fetcher) request(now time.Time) *kmsg.FetchRequest {
 	clear(f.forgotten)
 
 	wait := f.manager.config.Broker.Cluster.FetchWait
+	if f.manager.config.Roster.AtRest() { // a record or a change ends the wait, and no link fails in silence
+		wait = min(f.manager.config.Broker.Cluster.MaxLag/2, longestFetchWait)
+	}
 	if len(f.paused) > 0 {
 		wait = min(wait, f.nextResume.Sub(now))
 	}

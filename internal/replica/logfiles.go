@@ -66,7 +66,8 @@ type logFiles struct {
 
 // logSettings translates a topic's settings for its logs. A log takes zero for "no limit" or
 // "the default", so Kafka's zero becomes the least value above it.
-func (m *Manager) logSettings(t *settings.Topic) partition.Settings {
+func (r *Replica) logSettings(t *settings.Topic) partition.Settings {
+	m := r.manager
 	limit := func(d time.Duration) time.Duration {
 		if d == settings.Forever {
 			return 0
@@ -88,6 +89,10 @@ func (m *Manager) logSettings(t *settings.Topic) partition.Settings {
 		p.KeyMapBytes = min(m.config.Broker.KeyMapBytes, mostKeyMapBytes)
 		s.CleanInterval = min(s.CleanInterval, max(m.config.Broker.CleanerBackoff, time.Millisecond))
 	}
+	if m.config.Roster != nil && records.IsInternal(r.topic) {
+		// No client can tell when these are compacted, and each roll still has it done. Simulated days pass sooner.
+		s.CleanInterval = 24 * time.Hour
+	}
 	return s
 }
 
@@ -107,7 +112,7 @@ func (f *logFiles) queueWork(open bool) {
 func (f *logFiles) mayAdoptNow() bool { return f.awaitsAdoption && f.adoption == nil }
 
 func (f *logFiles) settingsAreStale() bool {
-	return f.r.log != nil && f.r.log.settings != f.r.manager.logSettings(f.r.settings)
+	return f.r.log != nil && f.r.log.settings != f.r.logSettings(f.r.settings)
 }
 
 // work is the job that queueWork queues.
@@ -168,7 +173,7 @@ func (f *logFiles) open() {
 	}
 	marked, err := f.directory.check(&role, adoption)
 	if err == nil {
-		err = f.openChecked(&role, r.manager.logSettings(topic), marked)
+		err = f.openChecked(&role, r.logSettings(topic), marked)
 	}
 	if err != nil {
 		r.mu.Lock()
@@ -268,7 +273,7 @@ func (f *logFiles) reconfigure() {
 	err := log.SetRetention(retention.Policy{})
 	if err == nil {
 		r.mu.Lock()
-		log.settings = r.manager.logSettings(r.settings)
+		log.settings = r.logSettings(r.settings)
 		r.mu.Unlock()
 		err = log.Reconfigure(log.settings)
 	}

@@ -43,6 +43,8 @@ type Config struct {
 	MayDelete func() bool
 	// IsCurrent reports whether the replicas have the roles that the controller lately had for them. It must not wait.
 	IsCurrent func() bool
+	// Roster is nil outside of tests.
+	Roster *quorum.Roster
 
 	// Cluster and SkipProducerIDs are needed only to adopt a log from elsewhere. The
 	// second takes the cluster's producer ids past [Manager.HighestProducerID].
@@ -69,7 +71,7 @@ type Manager struct {
 	created           createdDirs
 	attention         attention
 	watermarks        atomic.Pointer[map[string]int64] // as last saved
-	watermarksMoved   atomic.Bool                      // since then
+	watermarksMoved   chan struct{}                    // holds a signal if any has moved since then
 	turnedAway        turnedAway
 	newest            atomic.Pointer[metadata.Image] // the last that Apply was given, for the file work
 	full              atomic.Pointer[[]int32]        // see [Manager.SetFullBrokers]
@@ -109,7 +111,7 @@ func NewManager(config Config) *Manager {
 	m := &Manager{
 		config: config, inflating: make(chan struct{}, runtime.GOMAXPROCS(0)), checksAhead: make(chan struct{}, concurrentChecksAhead),
 		warnings: rate.Sometimes{Interval: 10 * time.Second}, attention: attention{replicas: map[*Replica]struct{}{}, signal: make(chan struct{}, 1)},
-		topics: map[metadata.ID]*hosted{}, fetchers: map[int32]*fetcher{},
+		topics: map[metadata.ID]*hosted{}, fetchers: map[int32]*fetcher{}, watermarksMoved: make(chan struct{}, 1),
 	}
 	m.running, m.stop = context.WithCancel(context.Background())
 	m.queue = fileQueue{workers: &m.background, slots: make(chan struct{}, jobsInAll), topics: map[string]*backlog{}}
@@ -170,7 +172,7 @@ func (m *Manager) Tend(inCluster bool) {
 	firstScrub, cluster := 10*time.Minute, &m.config.Broker.Cluster
 	if inCluster {
 		firstScrub = 0
-		m.repeat(cluster.WatermarkInterval, cluster.WatermarkInterval, m.saveWatermarks)
+		m.background.Go(m.keepSavingWatermarks)
 	}
 	if cluster.ScrubInterval != settings.Forever {
 		m.repeat(min(cluster.ScrubInterval, firstScrub), cluster.ScrubInterval, m.scrub)

@@ -166,8 +166,8 @@ func (r *Replica) advance(durableEnd int64) {
 // noteHighWatermark follows whatever may have moved the high watermark. It needs mu.
 func (r *Replica) noteHighWatermark() {
 	r.producers.Committed(r.isr.HighWatermark)
-	if moved := &r.manager.watermarksMoved; r.isr.Replicated() && !moved.Load() {
-		moved.Store(true)
+	if r.isr.Replicated() {
+		r.manager.noteWatermarkMoved()
 	}
 }
 

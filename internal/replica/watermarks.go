@@ -6,6 +6,7 @@ import (
 	"maps"
 
 	"github.com/kauri/kauri/internal/cluster/metadata"
+	"github.com/kauri/kauri/internal/kafka/retry"
 	"github.com/kauri/kauri/internal/store/manifest"
 )
 
@@ -30,9 +31,33 @@ func readWatermarks(dir manifest.Dir) (saved map[string]int64) {
 	return saved
 }
 
+func (m *Manager) noteWatermarkMoved() {
+	select {
+	case m.watermarksMoved <- struct{}{}:
+	default:
+	}
+}
+
+// keepSavingWatermarks saves them an interval after one has moved, until Close. So an idle broker has no timer for it.
+func (m *Manager) keepSavingWatermarks() {
+	for {
+		select {
+		case <-m.watermarksMoved:
+			m.noteWatermarkMoved() // the signal stays until they are saved, which may be by Close
+		case <-m.running.Done():
+		}
+		if !retry.Sleep(m.running, m.config.Broker.Cluster.WatermarkInterval) {
+			return
+		}
+		m.saveWatermarks()
+	}
+}
+
 // saveWatermarks stores the high watermarks of the partitions that have other replicas. Calls must not overlap.
 func (m *Manager) saveWatermarks() {
-	if !m.watermarksMoved.Swap(false) {
+	select {
+	case <-m.watermarksMoved:
+	default:
 		return
 	}
 	now := make(map[string]int64, len(*m.watermarks.Load()))
@@ -51,7 +76,7 @@ func (m *Manager) saveWatermarks() {
 		err = m.config.Data.Root().Replace(watermarksName, manifest.Seal(watermarksMagic, body))
 	}
 	if err != nil {
-		m.watermarksMoved.Store(true)
+		m.noteWatermarkMoved()
 		m.warnSeldom(m.config.Logger, "could not save the high watermarks", err)
 		return
 	}

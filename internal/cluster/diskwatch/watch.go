@@ -80,6 +80,8 @@ type Config struct {
 	StallTime time.Duration
 	// Headroom is disk.headroom.bytes. A negative value chooses by the disk's size.
 	Headroom int64
+	// Sleep, if set, makes the pause between two rounds in place of [retry.Sleep].
+	Sleep func(context.Context, time.Duration) bool
 }
 
 // Calls are a node's other calls on the disk.
@@ -119,13 +121,16 @@ type findings struct {
 
 // Start watches a directory that the caller has locked.
 func Start(config Config) *Watch {
+	if config.Sleep == nil {
+		config.Sleep = retry.Sleep
+	}
 	ctx, stop := context.WithCancel(context.Background())
 	w := &Watch{config: config, stop: stop, ended: make(chan struct{})}
 	w.status.Store(new(Status))
 	w.lookAtSpace()
 	go func() {
 		defer close(w.ended)
-		for retry.Sleep(ctx, Interval) {
+		for config.Sleep(ctx, Interval) {
 			w.look()
 		}
 	}()

@@ -1,6 +1,7 @@
 package member
 
 import (
+	"context"
 	"maps"
 	"slices"
 	"time"
@@ -8,6 +9,7 @@ import (
 	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/kafka/records"
 	"github.com/kauri/kauri/internal/kafka/retry"
+	"github.com/kauri/kauri/internal/settings"
 )
 
 // chores are the controller's tasks that depend on time or on the brokers' settings, which
@@ -16,6 +18,25 @@ type chores struct {
 	*Member
 	seen     *metadata.Image // the last image that needs nothing more
 	balanced time.Time       // when preferred leaders were last due
+}
+
+// keepRunning returns at [Member.Stop]. A cluster at rest still gets its preferred leaders
+// back when that is due, and then needs nothing until it changes.
+func (c *chores) keepRunning() {
+	cluster := &c.Settings.Cluster
+	for longest := cluster.LeaderCheck; ; {
+		limited, cancel := context.WithTimeout(c.running, longest)
+		timedOut := !c.Roster.Sleep(limited, cluster.Session/4)
+		cancel()
+		if c.running.Err() != nil {
+			return
+		}
+		c.run(time.Now())
+		longest = cluster.LeaderCheck
+		if timedOut && c.Roster.AtRest() {
+			longest = settings.Forever
+		}
+	}
 }
 
 // run proposes what is due. A command that fails is planned again at the next run.

@@ -63,6 +63,7 @@ func (s start) openMetadata(ctx context.Context) (err error) {
 			DataDir: s.Settings.DataDir, FS: s.Data.FS(), Disk: s.Disk, Logger: s.Logger,
 			NodeID: s.Settings.ID, DirectoryID: node.Directory, Cluster: node.Cluster, Rejoins: node.Rejoins,
 			Port: s.Peers.port, Address: s.Peers.address, Controllers: voters, Join: join, Session: s.Settings.Cluster.Session, Start: s.thisStart(),
+			Roster: s.Roster,
 		}
 		s.Quorum, err = quorum.Open(ctx, config)
 		if !errors.Is(err, partition.ErrCorrupt) || isNew || config.Others() == nil {

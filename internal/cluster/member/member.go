@@ -55,6 +55,8 @@ type Config struct {
 	ClientAddress string
 	// InitialUser, if set, is created unless a user of that name exists.
 	InitialUser *metadata.ChangeUser
+	// Roster is nil outside of tests.
+	Roster *quorum.Roster
 }
 
 // Replicas are the partitions that a member keeps in step with the metadata.
@@ -236,6 +238,15 @@ func (m *Member) Every(interval time.Duration, work func(now time.Time)) {
 			case <-m.running.Done():
 				return
 			}
+		}
+	})
+}
+
+// watchEvery is [Member.Every] for work that finds nothing to do while the cluster is at rest.
+func (m *Member) watchEvery(interval time.Duration, work func(now time.Time)) {
+	m.background.Go(func() {
+		for m.Roster.Sleep(m.running, interval) {
+			work(time.Now())
 		}
 	})
 }

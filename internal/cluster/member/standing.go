@@ -24,10 +24,12 @@ type standing struct {
 // the controller informed from then on.
 func (m *Member) BeginServing(ctx context.Context) error {
 	if m.HasPeers() {
-		m.Every(m.Settings.Cluster.Heartbeat, func(time.Time) { m.Quorum.Heartbeat(m.running, m.Self) })
-		m.Every(min(m.Settings.Cluster.Session/4, m.Settings.Cluster.LeaderCheck), (&chores{Member: m, balanced: time.Now()}).run)
-		m.Every(m.Settings.Cluster.Session/10, m.standing.heedFullDisks)
-		m.Every(m.Settings.Cluster.Session/4, m.standing.stepDownIfFull)
+		if m.Roster == nil {
+			m.Every(m.Settings.Cluster.Heartbeat, func(time.Time) { m.Quorum.Heartbeat(m.running, m.Self) })
+		}
+		m.background.Go((&chores{Member: m, balanced: time.Now()}).keepRunning)
+		m.watchEvery(m.Settings.Cluster.Session/10, m.standing.heedFullDisks)
+		m.watchEvery(m.Settings.Cluster.Session/4, m.standing.stepDownIfFull)
 	}
 	if err := Insist(ctx, func() error { return m.standing.report(ctx, true) }); err != nil {
 		return err
@@ -58,9 +60,12 @@ func (s *standing) stepDownIfFull(time.Time) {
 	}
 }
 
-func (s *standing) noteImage() {
+func (s *standing) noteImage() { signal(s.newImage) }
+
+// signal leaves a signal in a channel that holds one, unless it has one.
+func signal(to chan<- struct{}) {
 	select {
-	case s.newImage <- struct{}{}:
+	case to <- struct{}{}:
 	default:
 	}
 }
@@ -69,7 +74,8 @@ func (s *standing) noteImage() {
 // silent signals nothing, so it also looks at all replicas a few times in each replica.lag.time.max.ms.
 func (s *standing) keepReporting() {
 	const looksPerLag = 4
-	ticks, pauses := time.Tick(min(s.Settings.Cluster.MaxLag/looksPerLag, time.Minute)), controllerBackoff()
+	ticks, pauses := make(chan struct{}, 1), controllerBackoff()
+	s.watchEvery(min(s.Settings.Cluster.MaxLag/looksPerLag, time.Minute), func(time.Time) { signal(ticks) })
 	var again <-chan time.Time
 	for {
 		all := again != nil // a report that failed has used up its replicas' signals

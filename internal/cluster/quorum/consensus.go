@@ -37,6 +37,9 @@ type consensus struct {
 	started atomic.Bool // raft and stream may be used only once this is set
 	raft    *raft.Raft
 	stream  *stream
+	// Raft takes its calls from incoming if there is a roster, and otherwise straight fromOthers.
+	fromOthers <-chan raft.RPC
+	incoming   chan raft.RPC
 	// calls is a read-write lock that waits on channels. Each call that raft's shutdown
 	// must not overtake takes 1, and the shutdown takes allCalls.
 	calls *semaphore.Weighted
@@ -64,11 +67,15 @@ func (c *consensus) start(onRefusal func(directory metadata.ID)) (err error) {
 	settings := raft.DefaultConfig()
 	settings.LocalID = c.self.raftID()
 	timeout := c.heartbeatTimeout()
-	// The lease is a nanosecond shorter, to leave electIfOnlyVoter room to lower the heartbeat timeout.
+	// The lease is a nanosecond shorter, to leave checkForLeader room to lower the heartbeat timeout.
 	settings.HeartbeatTimeout, settings.ElectionTimeout, settings.LeaderLeaseTimeout = timeout, timeout, timeout-1
 	settings.ShutdownOnRemove = false              // a leader that loses its vote goes on as a follower
 	settings.CommitTimeout = 20 * time.Millisecond // how soon followers learn of a commit
 	settings.SnapshotThreshold, settings.TrailingLogs, settings.SnapshotInterval = 1024, 1024, 30*time.Second
+	if c.config.Roster != nil {
+		settings.CommitTimeout, settings.SnapshotInterval = rosterTimeout/100, rosterTimeout/100
+		c.incoming = make(chan raft.RPC)
+	}
 	logger := hclog.NewInterceptLogger(&hclog.LoggerOptions{Level: hclog.Off}) // only its sinks hear anything
 	logger.RegisterSink(raftLogSink{c.config.Logger})
 	settings.Logger = logger
@@ -81,7 +88,8 @@ func (c *consensus) start(onRefusal func(directory metadata.ID)) (err error) {
 		Stream: c.stream, Logger: logger, MaxPool: 2, Timeout: c.config.Session,
 		MaxRPCsInFlight: 1, // metadata is small, and raft's pipeline can hang at shutdown
 	})
-	c.raft, err = raft.NewRaft(settings, c.machine, c.log, c.log, snapshotsAfterBallot{c.snapshots, c.log}, transport{network, c, onRefusal})
+	c.fromOthers = network.Consumer()
+	c.raft, err = raft.NewRaft(settings, c.machine, restingLog{c.log, c.config.Roster}, c.log, snapshotsAfterBallot{c.snapshots, c.log}, transport{network, c, onRefusal})
 	if err != nil {
 		return errors.Join(err, network.Close())
 	}
@@ -239,6 +247,9 @@ func (c *consensus) offerLeadership(to Member) (taken bool) {
 	term := c.raft.CurrentTerm()
 	if last, _ := c.offeredIn.Swap(to.Directory, term); last == term {
 		return false
+	}
+	if c.config.Roster != nil { // raft itself would wait for rosterTimeout
+		defer time.AfterFunc(c.config.Session/4, c.standDown).Stop()
 	}
 	err := c.call(func() raft.Future { return c.raft.LeadershipTransferToServer(to.raftID(), to.raftAddress()) })
 	if isNotLeader(err) { // raft has not begun it

@@ -18,6 +18,7 @@
 //   - membership, on the controller, keeps raft's configuration in line with the metadata.
 //   - bulletins are what the nodes tell each other of their disks. Raft's timeouts follow
 //     them, and withdrawal takes a node with a sick disk out of the cluster.
+//   - A [Roster] stands in for heartbeats and timeouts, in a cluster that a test runs in memory.
 //
 // These things always hold:
 //

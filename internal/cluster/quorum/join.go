@@ -109,6 +109,7 @@ func (n *Node) findFounders(ctx context.Context) ([]Member, error) {
 			return nil, ctx.Err()
 		}
 	}
+	pauses := retry.Doubling(time.Millisecond, retryPause/5)
 	for {
 		var members []Member
 		var disagreement error // it does not matter if a later founder has state
@@ -137,7 +138,7 @@ func (n *Node) findFounders(ctx context.Context) ([]Member, error) {
 		if len(members) == len(founders) {
 			return members, nil
 		}
-		if !retry.Sleep(ctx, retryPause/5) {
+		if !retry.Sleep(ctx, pauses.NextBackOff()) {
 			return nil, ctx.Err()
 		}
 	}
@@ -154,7 +155,7 @@ func (n *Node) join(ctx context.Context) error {
 	warn := n.config.majorityWarning("waiting for a majority of the voters")
 	pauses := retry.Doubling(time.Millisecond, retryPause)
 	for n.halted.Err() == nil {
-		n.electIfOnlyVoter()
+		n.hastenElection()
 		for a, err := range n.client.askEach(ctx, n.contactsAfterRecovery(successors), request) {
 			if err == nil && !a.NotLeader && !slices.Contains(n.Image().FormerClusters, a.Cluster) {
 				err = a.err()

@@ -37,7 +37,6 @@ import (
 	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/cluster/peer"
 	"github.com/kauri/kauri/internal/kafka/kerrors"
-	"github.com/kauri/kauri/internal/kafka/retry"
 )
 
 // A Member is a node as raft knows it.
@@ -126,7 +125,7 @@ func (s membership) answers(node peer.Target) bool {
 }
 
 func (s membership) keepAligned() {
-	for retry.Sleep(s.running, s.config.Session/4) {
+	for s.config.Roster.Sleep(s.running, s.config.Session/4) {
 		if image, err := s.ControllersImage(); err == nil {
 			_ = s.align(image) // the next round tries again
 		}

@@ -50,6 +50,8 @@ type Config struct {
 	Join string
 	// Session is broker.session.timeout.ms. Electing a controller takes about half of it.
 	Session time.Duration
+	// Roster is nil outside of tests.
+	Roster *Roster
 }
 
 // A Node is one member of the quorum, with its copy of the metadata. It is safe for concurrent use.
@@ -107,6 +109,11 @@ func (n *Node) open(ctx context.Context) error {
 	if !empty {
 		n.background.Go(n.server.serve)
 	}
+	if n.config.Roster != nil {
+		n.followRoster()
+	} else if empty && n.isFirstFounder() {
+		n.checkForLeader()
+	}
 	if n.self.Address != "" {
 		n.background.Go(func() { n.server.sessions.fenceExpired(n.consensus) })
 		n.background.Go(n.server.members.keepAligned)
@@ -116,7 +123,7 @@ func (n *Node) open(ctx context.Context) error {
 	if err := n.join(ctx); err != nil {
 		return err
 	}
-	if n.self.Address != "" {
+	if n.self.Address != "" && n.config.Roster == nil {
 		n.background.Go(n.stayMember)
 	}
 	return nil
@@ -212,10 +219,14 @@ func (n *Node) Confirmed() (index uint64, asked time.Time) {
 	if n.self.Address == "" {
 		return 0, time.Now() // a lone node is its own controller
 	}
-	if c := n.confirmed.Load(); c != nil {
+	switch c := n.confirmed.Load(); {
+	case c == nil:
+		return 0, time.Time{}
+	case n.config.Roster != nil: // under which a controller announces every change at once
+		return c.index, n.config.Roster.lastMajority()
+	default:
 		return c.index, c.asked
 	}
-	return 0, time.Time{}
 }
 
 // IsCurrent reports whether an image has all that the controller had a session ago.
@@ -231,13 +242,16 @@ func (n *Node) IsCurrent(image *metadata.Image) bool {
 func (n *Node) askLeader(ctx context.Context, request Request) (Answer, error) {
 	pauses := retry.Doubling(time.Millisecond, 25*time.Millisecond)
 	for {
-		if leader, _ := n.raft.LeaderWithID(); leader == "" {
-			n.electIfOnlyVoter()
-		} else if a, err := n.askWhileLeading(ctx, leader, request); err == nil && !a.NotLeader {
-			return a, a.err()
-		} else if err != nil && !errors.Is(err, errUnreachable) && ctx.Err() == nil {
-			return a, kerrors.Refuse(kerr.NotController, "the controller was lost, and may or may not have acted")
+		if leader, _ := n.raft.LeaderWithID(); leader != "" {
+			a, err := n.askWhileLeading(ctx, leader, request)
+			if err == nil && !a.NotLeader {
+				return a, a.err()
+			}
+			if err != nil && !errors.Is(err, errUnreachable) && ctx.Err() == nil {
+				return a, kerrors.Refuse(kerr.NotController, "the controller was lost, and may or may not have acted")
+			}
 		}
+		n.hastenElection()
 		select {
 		case <-time.After(pauses.NextBackOff()):
 		case <-n.halted.Done():
@@ -269,6 +283,9 @@ func (n *Node) askWhileLeading(ctx context.Context, leader raft.ServerAddress, r
 func (n *Node) Close() error {
 	if n.closed.Swap(true) {
 		return nil
+	}
+	if n.config.Roster != nil {
+		n.config.Roster.Remove(n)
 	}
 	n.stop()
 	n.client.close()

@@ -15,7 +15,6 @@ import (
 
 	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/cluster/peer"
-	"github.com/kauri/kauri/internal/kafka/retry"
 )
 
 const (
@@ -83,7 +82,7 @@ func (n *Node) Rivals() (up []Identity) {
 
 // watchForRivals runs until the node closes.
 func (n *Node) watchForRivals() {
-	for retry.Sleep(n.running, rivalInterval) {
+	for n.config.Roster.Sleep(n.running, rivalInterval) {
 		own := n.identity()
 		for _, a := range n.askWhoIsAt(n.running, n.whereRivalsMayBe(), Request{Asker: &own}) {
 			n.server.rivals.note(own, a.identity())

@@ -21,7 +21,7 @@ const (
 // controller may be the one that is sick. While all is well, nothing is sent.
 func (n *Node) makeRounds() {
 	var lastNews time.Time
-	for retry.Sleep(n.running, n.config.Session/roundsPerSession) {
+	for n.config.Roster.Sleep(n.running, n.config.Session/roundsPerSession) {
 		now := time.Now()
 		n.withdrawal.reconsider(n.bulletin(), now)
 		own := n.bulletin() // with that decision, or the controller would fence a node that is back
@@ -36,6 +36,9 @@ func (n *Node) makeRounds() {
 			}
 		}
 		n.followDisks()
+		if n.config.Roster != nil {
+			n.config.Roster.findController()
+		}
 	}
 }
 

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/kauri/kauri/internal/cluster/metadata"
-	"github.com/kauri/kauri/internal/kafka/retry"
 )
 
 // sessions is when the controller last had a heartbeat from each broker. It is not
@@ -36,6 +35,18 @@ func (s *sessions) noteRefusal(directory metadata.ID) {
 	for _, known := range s.byBroker {
 		if known.broker.Directory == directory {
 			known.refused = true
+		}
+	}
+}
+
+// callRoll takes a roster's word in place of the heartbeats.
+func (s *sessions) callRoll(roster *Roster, now time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, known := range s.byBroker {
+		known.refused = !roster.has(known.broker.Directory)
+		if !known.refused {
+			known.heard = now
 		}
 	}
 }
@@ -76,7 +87,7 @@ func (s *sessions) expired(image *metadata.Image, ailing map[int32]Ailment, now 
 func (s *sessions) fenceExpired(c *consensus) {
 	var term uint64 // no leader has the term 0, so the first round resets the sessions
 	timeout, last := c.config.Session, time.Now()
-	for retry.Sleep(c.running, timeout/20) {
+	for c.config.Roster.Sleep(c.running, timeout/20) {
 		now := time.Now()
 		// If this process was paused, the heartbeats that it missed are not the brokers' fault.
 		wasPaused := now.Sub(last) > timeout/4
@@ -84,6 +95,9 @@ func (s *sessions) fenceExpired(c *consensus) {
 			s.reset()
 			term, last = c.raft.CurrentTerm(), now
 			continue
+		}
+		if c.config.Roster != nil {
+			s.callRoll(c.config.Roster, now)
 		}
 		for _, who := range s.expired(c.Image(), c.Ailing(), now, timeout) {
 			fence, err := metadata.EncodeCommand(metadata.Fence{Incarnation: who.Incarnation})

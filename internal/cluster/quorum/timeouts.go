@@ -5,6 +5,7 @@ package quorum
 // the time that they are given grows with the slowest voter's disk.
 
 import (
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -24,6 +25,9 @@ type timeouts struct {
 func (t *timeouts) allowance() time.Duration { return time.Duration(t.forDisks.Load()) }
 
 func (c *consensus) heartbeatTimeout() time.Duration {
+	if c.config.Roster != nil {
+		return rosterTimeout
+	}
 	return max(c.config.Session/4, 50*time.Millisecond)
 }
 
@@ -43,17 +47,32 @@ func (c *consensus) followDisks() {
 	_ = c.raft.ReloadConfig(settings) // it is valid
 }
 
-// electIfOnlyVoter spares a lone voter the election timeout. Raft has no call that starts
-// an election, but a follower checks for a silent leader whenever its heartbeat timeout is
-// lowered. So this lowers the timeout by a nanosecond, and puts it back.
-func (c *consensus) electIfOnlyVoter() {
-	if c.raft.State() != raft.Follower || !c.isOnlyVoter() {
-		return
+// hastenElection is for a node that finds no controller. It spares a lone voter the election timeout.
+func (c *consensus) hastenElection() {
+	switch {
+	case c.config.Roster != nil:
+		c.config.Roster.findController()
+	case c.raft.State() == raft.Follower && c.isOnlyVoter():
+		c.checkForLeader()
 	}
+}
+
+// isFirstFounder picks one node of a new cluster to stand at once, since several would split the vote.
+func (c *consensus) isFirstFounder() bool {
+	voters := c.Voters()
+	return len(voters) > 1 && slices.Min(voters) == c.self.ID
+}
+
+// checkForLeader has a follower stand now, unless it has heard from a leader lately. Raft has no call
+// for that, but makes the check whenever its heartbeat timeout is lowered. So this lowers the timeout
+// by a nanosecond, and puts it back.
+func (c *consensus) checkForLeader() {
 	c.timeouts.mu.Lock()
 	defer c.timeouts.mu.Unlock()
 	settings := c.raft.ReloadableConfig()
-	settings.ElectionTimeout = max(settings.ElectionTimeout, time.Minute) // it waits only for its own disk
+	if c.isOnlyVoter() {
+		settings.ElectionTimeout = max(settings.ElectionTimeout, time.Minute) // it waits only for its own disk
+	}
 	for _, timeout := range []time.Duration{c.heartbeatTimeout() - 1, c.heartbeatTimeout()} {
 		settings.HeartbeatTimeout = timeout
 		_ = c.raft.ReloadConfig(settings) // both are valid

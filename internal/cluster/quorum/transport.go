@@ -126,11 +126,19 @@ func (c answeringConn) Write(p []byte) (int, error) {
 	return c.streamConn.Write(p)
 }
 
-// transport is raft's own, with three of its calls changed.
+// transport is raft's own, with four of its calls changed.
 type transport struct {
 	*raft.NetworkTransport
 	owner     *consensus
 	onRefusal func(directory metadata.ID)
+}
+
+// Consumer lets a roster's prompts in among the calls of other nodes.
+func (t transport) Consumer() <-chan raft.RPC {
+	if t.owner.incoming != nil {
+		return t.owner.incoming
+	}
+	return t.owner.fromOthers
 }
 
 // AppendEntries repeats a call for as long as this node leads in that term and the target is
@@ -147,7 +155,7 @@ func (t transport) AppendEntries(id raft.ServerID, target raft.ServerAddress, re
 		if errors.Is(err, syscall.ECONNREFUSED) {
 			t.onRefusal(directory)
 		}
-		if !c.started.Load() || !retry.Sleep(c.running, retryPause) ||
+		if !c.started.Load() || !c.config.Roster.Sleep(c.running, retryPause) ||
 			c.raft.State() != raft.Leader || c.raft.CurrentTerm() != request.Term || !slices.ContainsFunc(c.Members(), isTarget) {
 			return err
 		}

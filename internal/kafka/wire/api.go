@@ -54,10 +54,22 @@ type Wait func(context.Context) Reply
 type Reply struct {
 	Message kmsg.Response
 	// Records has one entry, perhaps nil, for each partition of a Fetch response, in order.
-	// The server closes them.
+	// The server closes them. Without any, the message is sent with the records that it holds.
 	Records []*zerocopy.Range
 	// Hangup, if set, closes the connection for this reason.
 	Hangup error
+}
+
+// An Interceptor stands before the first step of every request, those of a login included. It
+// returns what begin does, or a Wait of its own.
+type Interceptor func(request kmsg.Request, begin func() Wait) Wait
+
+func (intercept Interceptor) before(a API) API {
+	begin := a.begin
+	a.begin = func(call *Call, request kmsg.Request) Wait {
+		return intercept(request, func() Wait { return begin(call, request) })
+	}
+	return a
 }
 
 // Now returns the Wait of a reply that is ready.

@@ -166,7 +166,19 @@ func (c *conn) readLoginRequest() (head, kmsg.Request, error) {
 		return h, nil, errBeforeLogin(h)
 	}
 	request, _, err := decode(h, frame[headBytes:])
+	if err == nil && c.server.config.Intercept != nil {
+		err = c.interceptLogin(h, request)
+	}
 	return h, request, err
+}
+
+// interceptLogin ends the login if the interceptor has a reply of its own.
+func (c *conn) interceptLogin(h head, request kmsg.Request) error {
+	reply := c.server.config.Intercept(request, func() Wait { return Now(nil) })(c.server.stopping)
+	if reply.Message == nil && reply.Hangup == nil {
+		return nil
+	}
+	return errors.Join(errors.New("a test has failed its login"), c.write(h, reply))
 }
 
 // readLoginFrame returns a whole frame, its size included.

@@ -35,7 +35,7 @@ func (c *conn) write(h head, reply Reply) error {
 	}
 
 	var splices []splice
-	if fetch, ok := reply.Message.(*kmsg.FetchResponse); ok {
+	if fetch, ok := reply.Message.(*kmsg.FetchResponse); ok && reply.Records != nil {
 		*out, splices = appendFetch(*out, fetch, reply.Records)
 	} else {
 		*out = reply.Message.AppendTo(*out)

@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"maps"
 	"net"
+	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/time/rate"
 
 	"github.com/kauri/kauri/internal/kafka/retry"
@@ -29,6 +31,8 @@ type Config struct {
 	OnAnswer func(key int16, took time.Duration, reply Reply)
 	// OnFailedLogin, if set, hears of each connection that a listener's [Gate] has refused.
 	OnFailedLogin func(listener string)
+	// Intercept is nil outside of tests.
+	Intercept Interceptor
 
 	MaxConnections   int
 	MaxRequestBytes  int // of any API
@@ -45,9 +49,10 @@ type Feature struct {
 
 // A Server answers the connections of any number of listeners.
 type Server struct {
-	config Config
-	apis   map[int16]API
-	budget *budget
+	config   Config
+	apis     map[int16]API
+	versions []kmsg.ApiVersionsResponseApiKey // of those, shared by all responses
+	budget   *budget
 
 	stopping context.Context // ends when Close begins: no more requests are read, and waits are cut short
 	stop     context.CancelFunc
@@ -55,8 +60,10 @@ type Server struct {
 	abort    context.CancelFunc
 	running  sync.WaitGroup
 
-	connections atomic.Int64
-	warnings    rate.Sometimes
+	warnings rate.Sometimes
+
+	mu      sync.Mutex
+	sockets map[*net.Conn]struct{} // by pointer, since a Network's connections need not be comparable
 }
 
 // NewServer returns a server without a listener.
@@ -64,12 +71,17 @@ func NewServer(config Config) *Server {
 	// The logs' files may take half of the process's descriptors and connections a third, which leaves a sixth.
 	config.MaxConnections = min(config.MaxConnections, fdpool.ProcessLimit()/3)
 	s := &Server{config: config, apis: map[int16]API{}, budget: newBudget(config.MaxBytesInFlight), warnings: rate.Sometimes{Interval: time.Second}}
+	s.sockets = map[*net.Conn]struct{}{}
 	s.stopped, s.abort = context.WithCancel(context.Background())
 	s.stopping, s.stop = context.WithCancel(s.stopped)
 	for _, api := range append([]API{Answer(0, maxAPIVersions, s.apiVersions)}, config.APIs...) {
 		api.maxBytes = min(api.maxBytes, config.MaxRequestBytes)
+		if config.Intercept != nil {
+			api = config.Intercept.before(api)
+		}
 		s.apis[api.key] = api
 	}
+	s.versions = versionsOf(s.apis)
 	return s
 }
 
@@ -100,12 +112,12 @@ func (s *Server) accept(ctx context.Context, gate *Gate, name string, listener n
 		case err != nil: // most likely out of file descriptors, for now
 			s.warnOfRefusal("cannot accept a connection", slog.Any("error", err))
 			retry.Sleep(s.stopped, 50*time.Millisecond)
-		case !s.admit():
+		case !s.admit(&socket):
 			s.warnOfRefusal("refused a connection: max.connections, or a third of ulimit -n, is reached", slog.Int("limit", s.config.MaxConnections))
 			_ = socket.Close()
 		default:
 			s.running.Go(func() {
-				defer s.connections.Add(-1)
+				defer s.forget(&socket)
 				defer context.AfterFunc(ctx, func() { _ = socket.Close() })()
 				if c := newConn(s, name, socket); gate == nil || c.pass(gate) {
 					c.serve()
@@ -115,17 +127,39 @@ func (s *Server) accept(ctx context.Context, gate *Gate, name string, listener n
 	}
 }
 
-// admit counts a new connection, if there is room for it.
-func (s *Server) admit() bool {
-	if s.connections.Add(1) > int64(s.config.MaxConnections) {
-		s.connections.Add(-1)
+// admit notes a new connection, if there is room for it.
+func (s *Server) admit(socket *net.Conn) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.sockets) >= s.config.MaxConnections {
 		return false
 	}
+	s.sockets[socket] = struct{}{}
 	return true
 }
 
+func (s *Server) forget(socket *net.Conn) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.sockets, socket)
+}
+
 // Connections returns how many are open.
-func (s *Server) Connections() int { return int(s.connections.Load()) }
+func (s *Server) Connections() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.sockets)
+}
+
+// CutConnections closes those that are open. Requests that have begun go unanswered.
+func (s *Server) CutConnections() {
+	s.mu.Lock()
+	sockets := slices.Collect(maps.Keys(s.sockets))
+	s.mu.Unlock()
+	for _, socket := range sockets {
+		_ = (*socket).Close() // it may have just ended by itself
+	}
+}
 
 // warnOfRefusal warns once a second at most, so that no client can fill the log. The rest goes to the debug level.
 func (s *Server) warnOfRefusal(message string, attrs ...slog.Attr) {

@@ -351,8 +351,9 @@ func FuzzDecodeProduce(f *testing.F) {
 func TestConnectionsLeaveDescriptorsForFiles(t *testing.T) {
 	server := NewServer(Config{MaxConnections: math.MaxInt})
 	defer server.Close()
-	server.connections.Store(int64(fdpool.ProcessLimit()/3 - 1))
-	if !server.admit() || server.admit() {
+	for server.admit(new(net.Conn)) && server.Connections() <= fdpool.ProcessLimit()/3 {
+	}
+	if server.Connections() != fdpool.ProcessLimit()/3 {
 		t.Errorf("it admits %d of %d", server.config.MaxConnections, fdpool.ProcessLimit())
 	}
 }

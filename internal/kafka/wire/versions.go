@@ -16,6 +16,13 @@ const (
 
 var softwareName = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?$`)
 
+func versionsOf(apis map[int16]API) (versions []kmsg.ApiVersionsResponseApiKey) {
+	for _, key := range slices.Sorted(maps.Keys(apis)) {
+		versions = append(versions, kmsg.ApiVersionsResponseApiKey{ApiKey: key, MinVersion: apis[key].min, MaxVersion: apis[key].max})
+	}
+	return versions
+}
+
 func (s *Server) apiVersions(_ *Call, request *kmsg.ApiVersionsRequest) *kmsg.ApiVersionsResponse {
 	response := kmsg.NewPtrApiVersionsResponse()
 	if request.Version >= 3 &&
@@ -23,10 +30,7 @@ func (s *Server) apiVersions(_ *Call, request *kmsg.ApiVersionsRequest) *kmsg.Ap
 		response.ErrorCode = kerr.InvalidRequest.Code
 		return response
 	}
-	for _, key := range slices.Sorted(maps.Keys(s.apis)) {
-		api := s.apis[key]
-		response.ApiKeys = append(response.ApiKeys, kmsg.ApiVersionsResponseApiKey{ApiKey: key, MinVersion: api.min, MaxVersion: api.max})
-	}
+	response.ApiKeys = s.versions
 	for _, feature := range s.config.Features {
 		response.FinalizedFeaturesEpoch = 0
 		response.FinalizedFeatures = append(response.FinalizedFeatures,
