@@ -22,16 +22,23 @@ var (
 const fragmentContext = `package main
 
 import (
+	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/hashicorp/raft"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"` + module + `/broker/brokertest"
 	"` + module + `/partition"
 	"` + module + `/raftlog"
 	"` + module + `/retention"
 )
 
 var (
+	t         *testing.T
 	dir       string
 	config    *raft.Config
 	fsm       raft.FSM
