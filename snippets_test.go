@@ -22,6 +22,9 @@ var (
 const fragmentContext = `package main
 
 import (
+	"context"
+	"errors"
+	"log/slog"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -33,13 +36,18 @@ import (
 
 	"` + module + `/broker/brokertest"
 	"` + module + `/partition"
+	"` + module + `/queue"
 	"` + module + `/raftlog"
+	"` + module + `/record"
+	"` + module + `/repair"
 	"` + module + `/retention"
 )
 
 var (
 	t         *testing.T
+	ctx       context.Context
 	dir       string
+	events    *partition.Log
 	config    *raft.Config
 	fsm       raft.FSM
 	snapshots raft.SnapshotStore

@@ -53,14 +53,15 @@ func Setting(name, value string) Option {
 	return func(s *setup) { s.settings[name] = value }
 }
 
-// Sync acknowledges records only once they are on disk, as a broker does by default.
+// Sync acknowledges records only once they are on disk, as a broker does by default. [InMemory] includes it.
 func Sync() Option { return func(s *setup) { s.sync = true } }
 
 // InMemory runs the broker with no socket and no disk. Its clients must connect through
 // [Broker.Dial] or [Cluster.Dial]. Under testing/synctest, days then pass in a moment.
 //
-// Nodes in memory send each other no heartbeats, since they are told when one stops or crashes.
-func InMemory() Option { return func(s *setup) { s.inMemory = true } }
+// It syncs before it acknowledges, which costs nothing here. Nodes in memory send each other no
+// heartbeats, since they are told when one stops or crashes.
+func InMemory() Option { return func(s *setup) { s.inMemory, s.sync = true, true } }
 
 // A Broker runs until its test ends.
 type Broker struct {
@@ -170,8 +171,8 @@ func (b *Broker) Restart() {
 }
 
 // Crash cuts the broker's power: its connections break, and its disk keeps only what was synced.
-// Without [Sync] that loses records and commits that it has acknowledged, as on Kafka, unless
-// another node has them. [Broker.Restart] brings it back. It needs [InMemory].
+// That is all that it has acknowledged, unless the setting log.no.sync makes it behave as Kafka
+// does. [Broker.Restart] brings it back. It needs [InMemory].
 func (b *Broker) Crash() {
 	b.t.Helper()
 	b.cluster.crash(b)

@@ -254,9 +254,6 @@ func (c *Cluster) crash(nodes ...*Broker) {
 		c.t.Error("brokertest: Crash: the broker is down already; Restart brings it back")
 		return
 	}
-	if nodes[0].config.NoSync && len(nodes) == len(c.Nodes) {
-		c.t.Log("brokertest: without the option Sync, this crash may lose records and commits that were acknowledged")
-	}
 	for _, p := range ended {
 		c.roster.Remove(p.node.Load().Quorum)
 		c.crashed.Go(func() { _ = p.close() }) // it may well fail, and nothing hangs on it

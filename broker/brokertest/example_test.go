@@ -137,7 +137,7 @@ func ExampleBroker_Crash() {
 	t := new(exampleTest)
 	defer t.end()
 
-	b := brokertest.Start(t, brokertest.InMemory(), brokertest.Sync(), brokertest.Topic("orders", 1))
+	b := brokertest.Start(t, brokertest.InMemory(), brokertest.Topic("orders", 1))
 	placeOrder(kgo.SeedBrokers(b.Addr()), kgo.Dialer(b.Dial))
 	b.Crash()
 	b.Restart()

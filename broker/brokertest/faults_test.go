@@ -159,7 +159,11 @@ func TestACrashKeepsOnlyWhatWasSynced(t *testing.T) {
 	for name, test := range map[string]struct {
 		options []brokertest.Option
 		kept    int64
-	}{"synced": {[]brokertest.Option{orders, brokertest.Sync()}, 1}, "unsynced": {[]brokertest.Option{orders}, 0}} {
+	}{
+		"by default":             {[]brokertest.Option{orders}, 1},
+		"a broker without syncs": {[]brokertest.Option{orders, brokertest.Setting("log.no.sync", "true")}, 0},
+		"a topic without syncs":  {[]brokertest.Option{brokertest.Topic("orders", 1, "no.sync=true")}, 0},
+	} {
 		t.Run(name, func(t *testing.T) {
 			inBubbles(t, func(t *testing.T, k kafka) {
 				produce(t, k.client(t), "placed")
