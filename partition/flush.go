@@ -20,6 +20,8 @@ import (
 	"cmp"
 	"runtime"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/kauri/kauri/vfs"
 )
@@ -39,6 +41,9 @@ type group struct {
 type outcome struct {
 	done chan struct{}
 	err  error
+
+	asleep atomic.Int32  // the callers in wait, also those that have been woken and have yet to run
+	allRan chan struct{} // gets a signal from the last of them
 }
 
 // wait takes the two results of [queue.flushOrJoin], and returns how the flush ended.
@@ -46,15 +51,37 @@ func (o *outcome) wait(ownErr error) error {
 	if o == nil {
 		return ownErr
 	}
+	o.asleep.Add(1)
 	<-o.done
+	if o.asleep.Add(-1) == 0 {
+		select {
+		case o.allRan <- struct{}{}:
+		default:
+		}
+	}
 	return o.err
+}
+
+// letWaitersRun returns once the callers that were just woken have run, or at the latest after
+// longest. Those that append again at once then share the next sync. To yield is not enough: an
+// idle processor takes the flusher up again before it takes over any caller, and a third of them miss that sync.
+func (o *outcome) letWaitersRun(longest time.Duration) {
+	if o.asleep.Load() > 0 && longest > 0 {
+		timer := time.NewTimer(longest)
+		defer timer.Stop()
+		select {
+		case <-o.allRan:
+		case <-timer.C:
+		}
+	}
+	runtime.Gosched() // for the last of them, and for those in WaitDurable
 }
 
 func (g *group) empty() bool { return g.data == nil && !g.sync && g.written == 0 }
 
 func (g *group) join() *outcome {
 	if g.outcome == nil {
-		g.outcome = &outcome{done: make(chan struct{})}
+		g.outcome = &outcome{done: make(chan struct{}), allRan: make(chan struct{}, 1)}
 	}
 	return g.outcome
 }
@@ -207,14 +234,19 @@ func (q *queue) drain() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for !q.pending.empty() {
-		waiters := q.pending.outcome != nil
+		woken, began := q.pending.outcome, time.Now()
 		_ = q.flush() // the group's waiters hear of it, and so does OnError if it is final
-		if waiters {
-			// Let the writers just woken join the next group.
-			q.mu.Unlock()
-			runtime.Gosched()
-			q.mu.Lock()
+		if woken == nil {
+			continue
 		}
+		// The pending group is held up for only a part of the sync that the others would otherwise wait out.
+		var worthWaiting time.Duration
+		if !q.settings.NoSync {
+			worthWaiting = time.Since(began) / 2
+		}
+		q.mu.Unlock()
+		woken.letWaitersRun(worthWaiting)
+		q.mu.Lock()
 	}
 	q.stopFlushing()
 }

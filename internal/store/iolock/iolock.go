@@ -94,22 +94,49 @@ func (m *Mutex) Unlock() {
 type RWMutex struct {
 	entry   Mutex // a writer keeps it, and a reader only passes through
 	readers sync.WaitGroup
+
+	mu      sync.Mutex
+	writers int // that hold the lock or wait for it
 }
 
 // Lock takes the lock alone.
 func (m *RWMutex) Lock() {
+	m.countWriters(1)
 	m.entry.Lock()
 	m.readers.Wait()
 }
 
 // Unlock undoes Lock.
-func (m *RWMutex) Unlock() { m.entry.Unlock() }
+func (m *RWMutex) Unlock() {
+	m.countWriters(-1)
+	m.entry.Unlock()
+}
+
+func (m *RWMutex) countWriters(more int) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.writers += more
+}
 
 // RLock shares the lock with other readers.
 func (m *RWMutex) RLock() {
+	if m.shareIfNoWriters() {
+		return
+	}
 	m.entry.Lock()
 	defer m.entry.Unlock()
 	m.readers.Add(1)
+}
+
+// shareIfNoWriters spares readers the entry. That is handed on in order, so once one
+// reader has had to wait there, each of a crowd behind it would sleep too.
+func (m *RWMutex) shareIfNoWriters() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.writers == 0 {
+		m.readers.Add(1)
+	}
+	return m.writers == 0
 }
 
 // RUnlock undoes RLock.
