@@ -111,8 +111,8 @@ func (n *Node) open(ctx context.Context) error {
 	}
 	if n.config.Roster != nil {
 		n.followRoster()
-	} else if empty && n.isFirstFounder() {
-		n.checkForLeader()
+	} else if empty {
+		n.background.Go(n.hastenFirstElection)
 	}
 	if n.self.Address != "" {
 		n.background.Go(func() { n.server.sessions.fenceExpired(n.consensus) })

@@ -154,12 +154,14 @@ func (r *Roster) nextCandidate() *consensus {
 		r.pauses.Reset()
 		return nil
 	}
-	if !r.hasMajority() || time.Now().Before(r.nextElection) {
+	// Of a new cluster's nodes, only those that have written its first entry know the voters.
+	able := slices.DeleteFunc(slices.Clone(r.running), func(c *consensus) bool { return c.raft.LastIndex() == 0 })
+	if !r.hasMajority() || len(able) == 0 || time.Now().Before(r.nextElection) {
 		return nil
 	}
 	r.elections++
 	r.nextElection = time.Now().Add(r.pauses.NextBackOff())
-	candidate := r.running[r.elections%len(r.running)]
+	candidate := able[r.elections%len(able)]
 	r.stir(candidate)
 	return candidate
 }

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/raft"
+
+	"github.com/kauri/kauri/internal/kafka/retry"
 )
 
 // syncsPerElection leaves a margin over the four that a candidate and then a voter take.
@@ -57,10 +59,14 @@ func (c *consensus) hastenElection() {
 	}
 }
 
-// isFirstFounder picks one node of a new cluster to stand at once, since several would split the vote.
-func (c *consensus) isFirstFounder() bool {
+// hastenFirstElection spares a new cluster the election timeout. Only a founder that has written the
+// first entry knows the voters. Several may have, and they take turns so as not to split the vote.
+func (c *consensus) hastenFirstElection() {
+	const turn = 10 * time.Millisecond
 	voters := c.Voters()
-	return len(voters) > 1 && slices.Min(voters) == c.self.ID
+	if place := slices.Index(voters, c.self.ID); len(voters) > 1 && place >= 0 && retry.Sleep(c.running, time.Duration(place)*turn) {
+		c.checkForLeader()
+	}
 }
 
 // checkForLeader has a follower stand now, unless it has heard from a leader lately. Raft has no call
