@@ -125,15 +125,15 @@ func TestAKeyThatIsDeletedDuringABackupStaysDeleted(t *testing.T) {
 
 func TestACutDuringABackupMixesNoRecords(t *testing.T) {
 	eachKindOfSource(t, func(t *testing.T, sourceOf func(*compactLog) *partition.Log) {
-		for _, from := range []int64{0, 1, 3, 10} {
+		for _, cut := range []struct{ from, refill int }{{0, 12}, {1, 11}, {2, 0}, {3, 9}, {10, 2}} {
 			l := compactOpen(t, smallSegments)
 			putStamped(t, l.Log, "first", 2)
 			source := sourceOf(l)
 			backUp(t, source, backupDir)
 			putStamped(t, l.Log, "first", 10)
 			duringTheCopy(l, func() bool {
-				l.must(l.TruncateFrom(from))
-				putStamped(t, l.Log, "other", int(12-from))
+				l.must(l.TruncateFrom(int64(cut.from)))
+				putStamped(t, l.Log, "other", cut.refill)
 				return false
 			})
 			backUp(t, source, backupDir)

@@ -181,6 +181,22 @@ func TestTransactionsReadTheSameInABackup(t *testing.T) {
 	}
 }
 
+func TestABackupFollowsACutThatChangesWhatAMarkerAborts(t *testing.T) {
+	l := compactOpen(t, partition.Options{SegmentBytes: 100})
+	for _, begin := range []int64{1, 0} {
+		l.must(l.TruncateFrom(0))
+		putStamped(t, l.Log, "plain", int(begin))
+		for range 2 - begin {
+			enqueueInTransaction(t, l.Log, 7)
+			l.must(l.Sync())
+		}
+		l.copyIn(record.EncodeMarker(2, record.Producer{ID: 7}, record.Marker{}, time.UnixMilli(1000)))
+		putStamped(t, l.Log, "plain", 1)
+		backUp(t, l.Log, backupDir)
+		wantCopy(t, l.Log, l.fs, backupDir)
+	}
+}
+
 func TestABackupOfAnUnfinishedChangeIsOfTheLogAsItWillBe(t *testing.T) {
 	changes := map[string]func(*compactLog) error{
 		"a cut inside a batch": func(l *compactLog) error { return l.TruncateFrom(2) },
@@ -290,13 +306,14 @@ func TestDamageInTheLogNeverReplacesABackup(t *testing.T) {
 
 func TestABackupRefusesWhatIsNotItsOwn(t *testing.T) {
 	l, dir, backup := backedUp(t)
-	other, otherDir, _ := backedUp(t) // with the very same records
+	other, otherDir, otherBackup := backedUp(t) // with the very same records
 	noError(t, other.Close())
 
 	wantRefused(t, l, dir, "it is the log itself")
 	wantRefused(t, l, filepath.Join(dir, "a", "b"), "inside the log")
 	wantRefused(t, l, otherDir, "another log, and no backup")
 	wantRefused(t, openLog(t, otherDir, partition.Options{}), backup, "the backup of another log")
+	wantRefused(t, openLog(t, otherBackup, partition.Options{ReadOnly: true}), backup, "the backup of another log")
 	wantRefused(t, openLog(t, backup, partition.Options{ReadOnly: true}), backup, "it is the log itself")
 	wantErrorSaying(t, errOf(l.Backup(t.Context(), "")), "name is empty")
 	wantErrorSaying(t, errOf(l.Backup(t.Context(), filepath.Join(backup, "kauri.mark"))), "is a file")
@@ -433,6 +450,16 @@ func TestAnOlderCopyOfTheLogIsRefused(t *testing.T) {
 	wantRefused(t, l, backup, "is behind its backup")
 	putStamped(t, l, "other", 5)
 	wantRefused(t, l, backup, "different records")
+}
+
+func TestACopyOfTheLogFromBeforeACutIsRefused(t *testing.T) {
+	l, dir, backup := backedUp(t)
+	older := t.TempDir()
+	replaceDir(t, older, dir)
+	noError(t, l.TruncateFrom(10))
+	putStamped(t, l, "later", 2)
+	backUp(t, l, backup)
+	wantRefused(t, openLog(t, older, smallSegments), backup, "is behind its backup")
 }
 
 func TestAPowerCutUnderNoSyncStopsNoLaterBackup(t *testing.T) {
