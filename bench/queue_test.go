@@ -16,7 +16,7 @@ func BenchmarkQueue(b *testing.B) {
 	for _, c := range []struct {
 		limit    int // of each Next
 		maxBytes int64
-	}{{1000, 0}, {1000, 64 << 20}, {1, 0}} {
+	}{{1000, 0}, {1000, 1 << 30}, {1000, 64 << 20}, {1, 0}} {
 		for _, size := range smallSizes {
 			b.Run(fmt.Sprintf("limit=%d/cap=%dMiB/%s", c.limit, c.maxBytes>>20, sizeName(size)), func(b *testing.B) {
 				inLaps(b, 1, size, func(dir scratch, calls int) {

@@ -17,6 +17,12 @@ func TestBenchmarksKeepTheirUnitsAndRounds(t *testing.T) {
 	if got := f.Alone("Get/big", "ns/op", 1000); got != "3" || f.missing != nil {
 		t.Fatalf("got %s, %v", got, f.missing)
 	}
+	if err := f.addBenchmarks([]byte("BenchmarkScan-2 10 4000 ns/op\n")); err != nil {
+		t.Fatal(err)
+	}
+	if spread, ratio := f.Spread("Get/big", "ns/op"), f.Ratio("Get/big", "Scan", "ns/op"); spread != "3000 ±200%" || ratio != "0.75" {
+		t.Fatalf("got %s and %s", spread, ratio)
+	}
 	f.Alone("Get/small", "ns/op", 1)
 	if f.missing == nil {
 		t.Fatal("a figure that was not measured passed")

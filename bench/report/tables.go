@@ -195,6 +195,14 @@ func (f *figures) Alone(name, unit string, divisor float64) string {
 	return short(median(f.get("alone", name, unit).Ours) / divisor)
 }
 
+// Spread is [figures.Alone] with how far its rounds lie apart.
+func (f *figures) Spread(name, unit string) string { return spread(f.get("alone", name, unit).Ours) }
+
+// Ratio divides the figure of one Go benchmark by that of another.
+func (f *figures) Ratio(name, other, unit string) string {
+	return fmt.Sprintf("%.2f", median(f.get("alone", name, unit).Ours)/median(f.get("alone", other, unit).Ours))
+}
+
 // ClientBound is for the page to state.
 func (*figures) ClientBound() float64 { return clientBound }
 

@@ -32,14 +32,3 @@ func TestARestartKeepsTheAddressAndTheData(t *testing.T) {
 		t.Errorf("the second record has offset %d", offset)
 	}
 }
-
-// BenchmarkFirstAcknowledgement times Start and a new client's first record.
-func BenchmarkFirstAcknowledgement(b *testing.B) {
-	for b.Loop() {
-		started := brokertest.Start(b, brokertest.Topic("orders", 1))
-		produceOne(b, started.Addr())
-		b.StopTimer()
-		started.Stop()
-		b.StartTimer()
-	}
-}
