@@ -77,10 +77,34 @@ func holdsAfterRead(layout *manifest.Layout) bool {
 	return layout.CatchUp()
 }
 
+// recheckFile is recheck for a scan's read of one segment.
+func (w *watcher) recheckFile(f *watchedFile) {
+	if !f.rechecked && !w.kafkaHasKept(f) {
+		w.recheck(nil)
+	}
+	f.rechecked = true
+}
+
+// kafkaHasKept reports whether the directory still has no mark, and the segment its size. A look at Kafka's
+// directory asks for the size of every segment, so a scan would take time in proportion to their square.
+func (w *watcher) kafkaHasKept(f *watchedFile) bool {
+	w.lock.Lock()
+	marked := w.seen.layout.Marked
+	w.lock.Unlock()
+	if marked {
+		return false
+	}
+	info, err := w.dir.FS.Stat(f.path)
+	_, markErr := w.dir.FS.Stat(w.dir.File(manifest.MarkName))
+	return err == nil && info.Size == f.size && errors.Is(markErr, fs.ErrNotExist)
+}
+
 // A watchedFile spares a scan the recheck for each batch that came from its read-ahead buffer.
 type watchedFile struct {
 	file      io.ReaderAt
-	rechecked bool // since the last read
+	path      string
+	size      int64 // of its batches, in the scan's view
+	rechecked bool  // since the last read
 }
 
 func (f *watchedFile) ReadAt(p []byte, position int64) (int, error) {

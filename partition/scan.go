@@ -261,9 +261,8 @@ func hasGaps(batch record.Batch) bool {
 
 // stillCurrent reports whether v is still the log's view, and so what batches has read is good.
 func (l *Log) stillCurrent(v *view, batches *segmentReader) bool {
-	if file := batches.watched; file != nil && !file.rechecked {
-		file.rechecked = true
-		l.views.watcher.recheck(nil)
+	if batches.watched != nil {
+		l.views.watcher.recheckFile(batches.watched)
 	}
 	return l.views.version.Load() == v.version
 }

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"reflect"
 	"runtime"
 	"slices"
@@ -18,6 +19,7 @@ import (
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/retention"
+	"github.com/kauri/kauri/segment"
 	"github.com/kauri/kauri/vfs"
 )
 
@@ -345,14 +347,35 @@ func TestAReadOnlyScanBackGivesEachKeysNewestValueOrAnError(t *testing.T) {
 	}
 }
 
-func TestAReadOnlyScanOfAClosedLogListsItsDirectoryOnce(t *testing.T) {
+// readOnlyClosedLog opens a log of one segment for each record ReadOnly. Without a mark, it is as Kafka leaves one.
+func readOnlyClosedLog(t *testing.T, marked bool, records ...string) (*partition.Log, *vfs.Memory) {
 	l := compactManual(t, partition.Options{SegmentBytes: 1})
-	l.put("a=1", "b=1", "c=1")
+	l.put(records...)
 	l.must(l.Close())
-	reader := openLog(t, compactDir, partition.Options{FS: l.fs, ReadOnly: true})
-	lists := 0
-	onOp(l.fs, vfs.OpList, "", func() error { lists++; return nil })
-	wantWords(t, reader.ScanBack(partition.Newest), nothing, "2:c=1 1:b=1 0:a=1", nil)
-	wantWords(t, reader.Scan(partition.Oldest), nothing, "0:a=1 1:b=1 2:c=1", nil)
-	wantEqual(t, "the listings of two scans", lists, 2)
+	if !marked {
+		l.must(errors.Join(l.fs.Remove(filepath.Join(compactDir, "kauri.mark")), l.fs.Remove(filepath.Join(compactDir, "kauri.segments"))))
+	}
+	return openLog(t, compactDir, partition.Options{FS: l.fs, ReadOnly: true}), l.fs
+}
+
+func TestAReadOnlyScanOfAClosedLogListsItsDirectoryOnce(t *testing.T) {
+	for _, marked := range []bool{true, false} {
+		reader, fsys := readOnlyClosedLog(t, marked, "a=1", "b=1", "c=1")
+		lists := 0
+		onOp(fsys, vfs.OpList, "", func() error { lists++; return nil })
+		wantWords(t, reader.ScanBack(partition.Newest), nothing, "2:c=1 1:b=1 0:a=1", nil)
+		wantWords(t, reader.Scan(partition.Oldest), nothing, "0:a=1 1:b=1 2:c=1", nil)
+		wantEqual(t, "the listings of two scans", lists, 2)
+	}
+}
+
+func TestAScanOfKafkasDirectoryNoticesThatItsOpenSegmentsHaveGone(t *testing.T) {
+	reader, fsys := readOnlyClosedLog(t, false, "a=1", "b=1", "c=1")
+	wantWords(t, reader.Scan(partition.Oldest), nothing, "0:a=1 1:b=1 2:c=1", nil) // which opens them
+	expire := func() {
+		for base := range int64(2) {
+			noError(t, fsys.Remove(filepath.Join(compactDir, segment.Name(base, segment.LogExt))))
+		}
+	}
+	wantWords(t, reader.Scan(0), expire, "0:a=1", &partition.OutOfRangeError{Offset: 1, Start: 2, End: 3})
 }

@@ -108,7 +108,7 @@ func (v *view) open(seg *logSegment) (r segmentReader, err error) {
 	source := v.cache.dir.source(h.file, h.path, summary.Base, summary.Size)
 	r.handle, r.indexes = h, h.indexes
 	if v.cache.views.watcher != nil {
-		r.watched = &watchedFile{file: h.file}
+		r.watched = &watchedFile{file: h.file, path: h.path, size: summary.Size}
 		source.File = r.watched
 	}
 	r.Reader = *segment.NewReader(source)
