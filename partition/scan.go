@@ -13,7 +13,7 @@ import (
 // Oldest, as the place to read from, means wherever the log starts now.
 const Oldest int64 = -2
 
-// Newest, as the offset to read until, means wherever the log ends now.
+// Newest, as the offset to read until or to follow from, means wherever the log ends now.
 const Newest int64 = math.MaxInt64
 
 // Scan yields the records from an offset up to where the log ends when the loop
@@ -187,6 +187,8 @@ func (s *scan) checkPlace(v *view) error {
 	if s.cut == nil || s.floating {
 		if s.floating {
 			s.next = v.start
+		} else if s.next == Newest {
+			s.next = max(s.end(v), v.start)
 		}
 		s.cut, s.stop, s.stopVersion = v.cut, s.stopIn(v), v.version
 	}

@@ -1,11 +1,14 @@
 package partition_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"iter"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/record"
@@ -66,6 +69,17 @@ func TestVisitKeepsWithinItsBounds(t *testing.T) {
 	wantWords(t, visiting(l.Log, 0, 2), nothing, "", &partition.OutOfRangeError{Offset: 0, Start: 1, End: 5})
 	wantWords(t, visiting(l.Log, 1, -1), nothing, "", &partition.OutOfRangeError{Offset: -1, Start: 1, End: 5})
 	wantWords(t, visiting(l.Log, 3, 100), func() { l.put("f=1") }, "3:d=1 4:e=1", nil)
+}
+
+func TestFollowingFromNewestGivesOnlyLaterRecords(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := compactManual(t, partition.Options{})
+		l.put("a=1")
+		wantWords(t, l.Scan(partition.Newest), nothing, "", nil)
+		ctx, stop := context.WithCancel(t.Context())
+		time.AfterFunc(time.Second, func() { l.put("b=1") })
+		wantWords(t, l.Follow(ctx, partition.Newest), stop, "1:b=1", context.Canceled)
+	})
 }
 
 func TestVisitReturnsItsCallbacksErrorThoughTheLogHasChanged(t *testing.T) {
