@@ -28,7 +28,7 @@ import (
 
 // Backup makes dir a copy of the log as it is at one moment during the call, and returns the
 // copy's end offset. The copy is durable, is a cleanly closed partition, and needs no Set's journal.
-// To restore it, copy or move dir, and open that. Appends, retention, compaction and truncations go on
+// To restore it, copy dir to a new directory. Appends, retention, compaction and truncations go on
 // meanwhile. A [Options.ReadOnly] log can be backed up beside its writer.
 //
 // Again into the same dir, it copies only what has changed, and deletes what the log has deleted. After

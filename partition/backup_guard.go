@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -80,6 +81,13 @@ func (o *origin) makeDir(path string) (_ manifest.Dir, made bool, err error) {
 		return dir, false, refuse("it is the log itself")
 	case o.dataDir.Contains(existing) || (manifest.Dir{FS: native, Path: o.path}).Contains(existing):
 		return dir, false, refuse("it lies inside the log, or the data directory %s", o.dataDir.Path)
+	}
+	holder := existing
+	if existing == path {
+		holder = filepath.Dir(path)
+	}
+	if _, err := native.Stat(filepath.Join(holder, manifest.MarkName)); err == nil {
+		return dir, false, refuse("it lies inside %s, which is another log or a backup", holder)
 	}
 	maker := dir
 	if vfs.IsOS(native) {

@@ -312,11 +312,15 @@ func TestABackupRefusesWhatIsNotItsOwn(t *testing.T) {
 	wantRefused(t, l, dir, "it is the log itself")
 	wantRefused(t, l, filepath.Join(dir, "a", "b"), "inside the log")
 	wantRefused(t, l, otherDir, "another log, and no backup")
+	wantRefused(t, l, filepath.Join(otherDir, "a"), "another log or a backup")
+	wantRefused(t, l, filepath.Join(backup, "a", "b"), "another log or a backup")
 	wantRefused(t, openLog(t, otherDir, partition.Options{}), backup, "the backup of another log")
 	wantRefused(t, openLog(t, otherBackup, partition.Options{ReadOnly: true}), backup, "the backup of another log")
 	wantRefused(t, openLog(t, backup, partition.Options{ReadOnly: true}), backup, "it is the log itself")
 	wantErrorSaying(t, errOf(l.Backup(t.Context(), "")), "name is empty")
-	wantErrorSaying(t, errOf(l.Backup(t.Context(), filepath.Join(backup, "kauri.mark"))), "is a file")
+	file := filepath.Join(t.TempDir(), "file")
+	noError(t, os.WriteFile(file, nil, 0o666))
+	wantErrorSaying(t, errOf(l.Backup(t.Context(), file)), "is a file")
 
 	for _, holder := range []string{t.TempDir(), backup} {
 		notes := filepath.Join(holder, "notes.txt")
@@ -450,6 +454,27 @@ func TestAnOlderCopyOfTheLogIsRefused(t *testing.T) {
 	wantRefused(t, l, backup, "is behind its backup")
 	putStamped(t, l, "other", 5)
 	wantRefused(t, l, backup, "different records")
+}
+
+func TestABackupThatIsCopiedOverItsLogLeavesNoSilentGap(t *testing.T) {
+	dir, backup := t.TempDir(), t.TempDir()
+	l := openLog(t, dir, smallSegments)
+	putStamped(t, l, "first", 1)
+	backUp(t, l, backup)
+	putStamped(t, l, "later", 20)
+	noError(t, l.Close())
+	for name, data := range contentsOf(t, backup) {
+		noError(t, os.WriteFile(filepath.Join(dir, name), []byte(data), 0o600))
+	}
+	for _, readOnly := range []bool{false, true} {
+		_, err := partition.Open(dir, partition.Options{ReadOnly: readOnly})
+		wantErrorSaying(t, err, "are missing between them; restore the backup into an empty directory")
+	}
+	_, err := repair.Log(dir, repair.Options{})
+	wantErrorSaying(t, err, "copied over a log")
+
+	noError(t, os.Remove(filepath.Join(dir, "kauri.backup")))
+	wantEqual(t, "the end of the log with the gap", openLog(t, dir, smallSegments).EndOffset(), 21)
 }
 
 func TestACopyOfTheLogFromBeforeACutIsRefused(t *testing.T) {

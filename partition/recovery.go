@@ -58,6 +58,9 @@ func acceptLayout(layout *manifest.Layout) error {
 	if len(layout.Damage) > 0 {
 		return layout.Damage[0]
 	}
+	if err := layout.CheckIsNoQueue(); err != nil {
+		return err
+	}
 	start, err := kafkadir.LogStart(layout)
 	layout.StartAt(start)
 	return err

@@ -26,7 +26,8 @@ type Options struct {
 	Truncate bool
 	// Backup is a new or empty directory for the originals, outside the log's directory and its Set's.
 	// The default is beside those: for /data/orders it is /data/orders.before-repair/orders.1, or
-	// /data.before-repair/orders.1 if /data is a Set. Later repairs count on. Nothing ever removes it.
+	// /data.before-repair/orders.1 if /data is a Set or a queue.
+	// Later repairs count on. Nothing ever removes it.
 	Backup string
 	// FS is the file system. The default is the operating system's.
 	FS vfs.FS

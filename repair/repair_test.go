@@ -99,8 +99,7 @@ func TestASoundLogIsLeftAsItIs(t *testing.T) {
 		return nil
 	})
 	report := mend(t, "/log", repair.Options{FS: disk})
-	wantSame(t, "the report", report, repair.Report{Notes: []string{}, End: 5})
-	wantSame(t, "whether it is sound", report.Sound(), true)
+	wantSame(t, "the report", report, repair.Report{Sound: true, Notes: []string{}, End: 5})
 }
 
 func TestEachRepairSavesItsOwnOriginals(t *testing.T) {
@@ -116,7 +115,7 @@ func TestEachRepairSavesItsOwnOriginals(t *testing.T) {
 		original, err := os.ReadFile(filepath.Join(report.Backup, "originals", report.Findings[0].File))
 		noError(t, err)
 		wantSame(t, "the original's size", len(original), 30)
-		wantSame(t, "whether it is sound now", mend(t, dir, repair.Options{}).Sound(), true)
+		wantSame(t, "whether it is sound now", mend(t, dir, repair.Options{}).Sound, true)
 	}
 	wantSame(t, "the offsets", offsetsIn(t, nil, dir), []int64{0, 2, 4})
 }
@@ -222,10 +221,10 @@ func TestTheNextCallFinishesAnInterruptedRepair(t *testing.T) {
 		first, err := repair.Log("/log", repair.Options{FS: disk})
 		finished, disk = err == nil, disk.Clone()
 		second := mend(t, "/log", repair.Options{FS: disk})
-		if !second.Sound() {
+		if !second.Sound {
 			wantSame(t, "the loss", second.Lost, []repair.Range{{First: 2, Last: 2}})
 		}
-		if !second.Sound() && first.Backup != "" {
+		if !second.Sound && first.Backup != "" {
 			wantSame(t, "the backup", second.Backup, first.Backup)
 		}
 		wantSame(t, "the offsets", offsetsIn(t, disk, "/log"), []int64{0, 1, 3, 4})

@@ -4,7 +4,9 @@ import "github.com/kauri/kauri/internal/tool/repair"
 
 // A Report says what was wrong with a log, and what the repair has cost.
 type Report struct {
-	// Findings is empty if the log was sound.
+	// Sound reports that the log was read, and there was nothing to repair.
+	Sound bool
+	// Findings are its faults.
 	Findings []Finding
 	// Notes are further remarks for a person.
 	Notes []string
@@ -28,9 +30,6 @@ type Report struct {
 	// Backup is the directory that holds the originals and undo.sh. It is empty if nothing was changed.
 	Backup string
 }
-
-// Sound reports whether there was nothing to repair.
-func (r Report) Sound() bool { return len(r.Findings) == 0 }
 
 // A Finding is one fault.
 type Finding struct {
@@ -72,7 +71,7 @@ const (
 
 func reportOf(plan *repair.Plan) Report {
 	report := Report{
-		Notes: plan.Notes, MayBeLostFrom: plan.MayBeLostFrom, SetAside: plan.SetAside,
+		Sound: plan.Sound(), Notes: plan.Notes, MayBeLostFrom: plan.MayBeLostFrom, SetAside: plan.SetAside,
 		Start: plan.Start, End: plan.End, Truncated: plan.Cut, Backup: plan.Backup,
 	}
 	for _, finding := range plan.Findings {

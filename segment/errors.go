@@ -15,10 +15,14 @@ type CorruptError struct {
 	Err      error  // what is wrong there
 }
 
+// Error ends with the way out. That is logdump repair, unless Err gives another by a method WayOut() string.
 func (e *CorruptError) Error() string {
 	place := fmt.Sprintf("byte %d", e.Position)
 	if e.Offset >= 0 {
 		place += fmt.Sprintf(", offset %d", e.Offset)
+	}
+	if own, ok := e.Err.(interface{ WayOut() string }); ok {
+		return fmt.Sprintf("%s: %s: %v; %s", e.File, place, e.Err, own.WayOut())
 	}
 	return fmt.Sprintf("%s: %s: %v; for a way out run: logdump repair %q", e.File, place, e.Err, filepath.Dir(e.File))
 }

@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/kauri/kauri/segment"
@@ -68,6 +69,32 @@ func (d Dir) ReadBackup() (b Backup, _ error) {
 // IsUnfinishedBackup reports whether the directory's first backup has begun, and has committed nothing.
 func (l *Layout) IsUnfinishedBackup() bool {
 	return !l.Has(MarkName) && len(l.Tails) == 0 && l.Has(BackupName)
+}
+
+// BadCopy is the cause of damage that no repair helps with, since the directory is a copy that has gone wrong.
+type BadCopy struct{ problem, wayOut string }
+
+func (b BadCopy) Error() string { return b.problem }
+
+// WayOut stands in a [segment.CorruptError]'s message, in place of the advice to repair.
+func (b BadCopy) WayOut() string { return b.wayOut }
+
+// noteRestoreOverLog finds a backup that was copied into the directory of its log. That has shortened the backup's last
+// segment and left the later ones, which would pass for Kafka's, and the lost records for a gap that compaction left.
+func (l *Layout) noteRestoreOverLog() {
+	tail := l.Slots.Mark.Tail
+	if !l.Has(BackupName) || !l.Slots.Mark.AtRest || len(l.Tails) < 2 || l.Tails[1] <= tail.Next {
+		return
+	}
+	last, lastErr := l.Dir.FS.Stat(l.Dir.File(LogName(tail.Base)))
+	later, laterErr := l.Dir.FS.Stat(l.Dir.File(LogName(l.Tails[1])))
+	// An interrupted roll leaves an empty segment.
+	if lastErr == nil && laterErr == nil && last.Size == tail.Size && later.Size > 0 {
+		l.Damage = append(l.Damage, l.Dir.corrupt(LogName(l.Tails[1]), 0, tail.Next, BadCopy{
+			fmt.Sprintf("a backup has been copied over a log that had later segments, and offsets %d to %d are missing between them", tail.Next, l.Tails[1]-1),
+			"restore the backup into an empty directory, or remove " + BackupName + " to keep the later records and the gap",
+		}))
+	}
 }
 
 // StagedName returns the name under which one of a segment's files waits for an [Install].

@@ -28,6 +28,12 @@ const RemovedPrefix = "kauri.removed+"
 // which a crash may leave behind.
 const EpochsName = "leader-epoch-checkpoint"
 
+// A queue's directory holds these two: its readers' acknowledgements, and the directory of its log.
+const (
+	QueueReadersName = "kauri.readers"
+	QueueRecordsName = "records"
+)
+
 const (
 	// TempExt ends the name of a file that a rename has yet to put in place.
 	TempExt = ".tmp"

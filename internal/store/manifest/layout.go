@@ -98,11 +98,19 @@ func (l *Layout) assumeForeign(bases []int64) {
 		l.Slots.Mark = Unmarked(bases[0])
 	}
 	if l.IsUnfinishedBackup() {
-		l.Damage = append(l.Damage, l.Dir.corrupt(BackupName, 0, -1, errors.New("the first backup into this directory did not finish; run it again")))
+		l.Damage = append(l.Damage, l.Dir.corrupt(BackupName, 0, -1, BadCopy{"the first backup into this directory did not finish", "run it again"}))
 	}
 	if len(l.Damage) == 0 && l.Has(ListName) {
 		l.Damage = append(l.Damage, l.Dir.corrupt(MarkName, 0, -1, errors.New("the mark is missing, though a segment list is there")))
 	}
+}
+
+// CheckIsNoQueue refuses a queue's directory, which would pass for a log that is new.
+func (l *Layout) CheckIsNoQueue() error {
+	if len(l.Tails) == 0 && l.Has(QueueReadersName) {
+		return fmt.Errorf("%s is a queue's directory, and its log is %s", l.Dir.Path, l.Dir.File(QueueRecordsName))
+	}
+	return nil
 }
 
 // StartAt raises the log start offset of an unmarked log. The segments wholly below it
@@ -158,6 +166,7 @@ func (l *Layout) compareWithFiles(bases []int64) error {
 				errors.New("the segment list does not know this segment")))
 		}
 	}
+	l.noteRestoreOverLog()
 	return nil
 }
 

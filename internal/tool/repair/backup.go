@@ -34,6 +34,9 @@ func (p *Plan) DefaultBackup() (string, error) {
 		return "", err
 	}
 	data, err := p.dir.DataDir()
+	if _, err := p.dir.FS.Stat(filepath.Join(filepath.Dir(dir), manifest.QueueReadersName)); err == nil {
+		data.Path = filepath.Dir(dir) // in a queue, the originals would count against its cap
+	}
 	for n := 1; err == nil; n++ {
 		path := filepath.Join(data.Path+".before-repair", fmt.Sprintf("%s.%d", filepath.Base(dir), n))
 		if _, err = p.dir.FS.Stat(path); errors.Is(err, fs.ErrNotExist) {

@@ -79,8 +79,13 @@ func (p *Plan) prepare(opts Options) error {
 	if err != nil {
 		return err
 	}
-	if layout.IsUnfinishedBackup() {
-		return layout.Damage[0] // there is no log to repair
+	for _, found := range layout.Damage {
+		if _, isCopy := errors.AsType[manifest.BadCopy](found); isCopy {
+			return found
+		}
+	}
+	if err := layout.CheckIsNoQueue(); err != nil {
+		return err
 	}
 	p.names = layout.Names
 	if p.logs, err = logSizes(p.dir, p.names); err != nil {
