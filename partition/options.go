@@ -61,8 +61,8 @@ type Options struct {
 	// It is for a caller that has already checked the CRC and the records.
 	NoRecordCheck bool
 
-	// Logger hears of recovery, rebuilt indexes and cleaning. Nil discards all
-	// but the error that Open has set records aside, which goes to [slog.Default].
+	// Logger hears of recovery, rebuilt indexes and cleaning. If it is nil or takes
+	// no errors, the one that Open has set records aside goes to [slog.Default].
 	Logger *slog.Logger
 	// OnAppend, if set, is told the new end each time appended records become
 	// readable, before their writers hear. It holds up the next write, and may

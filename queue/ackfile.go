@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	acksName  = "kauri.readers"
+	acksName  = manifest.QueueReadersName
 	acksMagic = "kauriack"
 
 	slotCount = 3

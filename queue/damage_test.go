@@ -13,7 +13,9 @@ import (
 	"time"
 
 	"github.com/kauri/kauri/internal/store/manifest"
+	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/queue"
+	"github.com/kauri/kauri/repair"
 	"github.com/kauri/kauri/vfs"
 )
 
@@ -126,6 +128,84 @@ func TestARepairReadsOnlyTheDamagedSegment(t *testing.T) {
 		return nil
 	})
 	wantNext(t, reader(t, q, "a"), 1, 1, 2)
+}
+
+// Each case has a queue of several segments, whose first is damaged and too large to repair.
+func TestWithoutRoomForARepairReadersStillGetEverySoundRecord(t *testing.T) {
+	for name, test := range map[string]struct {
+		writtenUnder, readUnder int64
+		diskIsFull              bool
+	}{
+		"a full disk":           {0, 0, true},
+		"a full disk and a cap": {4 << 20, 4 << 20, true},
+		"a cap that came later": {0, smallCap, false},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			const end = 700
+			disk, opts := vfs.NewMemory(), queue.Options{Readers: readers("a", "b"), MaxBytes: test.writtenUnder, SetAsideDamage: true}
+			q := open(t, disk, opts)
+			put(t, q, end)
+			must(t, q.Close())
+			rot(t, disk, 10)
+			spoilt := filesOf(t, disk, ".log")[0]
+			overwrite(t, disk, spoilt, bytes.Index(contents(t, disk, spoilt), valueAt(20))-100, make([]byte, 100)) // with a batch's header
+			if test.diskIsFull {
+				disk.SetCapacity(disk.Used())
+			}
+			opts.MaxBytes = test.readUnder
+			q = open(t, disk, opts)
+			for _, who := range opts.Readers {
+				r := reader(t, q, who)
+				if got := drain(t, r); len(got) != end-3 || r.Missed() != 3 {
+					t.Errorf("%s: %s got %d records and missed %d", name, who, len(got), r.Missed())
+				}
+			}
+			put(t, q, 1)
+			if stats := q.Stats(); stats.Damaged != 3 || stats.Repairs != 1 || stats.SetAsideBytes > 0 {
+				t.Errorf("%s: the queue has %+v", name, stats)
+			}
+		})
+	}
+}
+
+func TestAQueueThatDoesNotOpenGivesNothingUpToAFullDisk(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		disk, opts := vfs.NewMemory(), unattended(4<<20)
+		q := open(t, disk, opts)
+		put(t, q, 200)
+		must(t, q.Close())
+		rot(t, disk, 70)
+		must(t, disk.Remove(recordsDir+"/kauri.segments"))
+		disk.SetCapacity(disk.Used())
+		opts.FS = disk
+		_, err := queue.Open(dir, opts)
+		wantError(t, err, queue.ErrCorrupt, "0 B free", "nothing was changed")
+
+		disk.SetCapacity(1 << 30)
+		if got := drain(t, reader(t, open(t, disk, opts), "a")); len(got) != 199 {
+			t.Errorf("once there was room it got %d records", len(got))
+		}
+	})
+}
+
+func TestTheLogsToolsKnowAQueuesDirectory(t *testing.T) {
+	disk := vfs.NewMemory()
+	q := open(t, disk, queue.Options{})
+	put(t, q, 2)
+	must(t, q.Close())
+	rot(t, disk, 0)
+	for _, readOnly := range []bool{false, true} {
+		_, err := partition.Open(dir, partition.Options{FS: disk, ReadOnly: readOnly})
+		wantError(t, err, nil, "its log is "+recordsDir)
+	}
+	report, err := repair.Log(dir, repair.Options{FS: disk})
+	if wantError(t, err, nil, "its log is "+recordsDir); report.Sound {
+		t.Error("a log that was not read is reported as sound")
+	}
+	report, err = repair.Log(recordsDir, repair.Options{FS: disk})
+	if must(t, err); report.Backup != dir+".before-repair/records.1" {
+		t.Errorf("the originals are in %s", report.Backup)
+	}
 }
 
 // Without the segment list all segments are read, and there is no room to rewrite them all.

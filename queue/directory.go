@@ -17,7 +17,7 @@ import (
 )
 
 // recordsName is the log's directory. It lies below the queue's, so that the queue stays locked while the log is repaired.
-const recordsName = "records"
+const recordsName = manifest.QueueRecordsName
 
 // A directory is a queue's, locked. All that is written to it goes through its cap.
 type directory struct {

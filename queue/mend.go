@@ -23,37 +23,51 @@ const damagedPrefix = "damaged-"
 
 // The mender repairs the log while it is closed, as logdump repair would: every sound batch
 // stays, and lost offsets become a gap. It reads only the segment in which damage was met, so a
-// repair is brief and needs little room however large the queue is. If there is still no room, it
-// first deletes what earlier repairs set aside, and then gives up damaged segments whole.
+// repair is brief and needs little room however large the queue is.
+//
+// If there is still no room, it deletes what earlier repairs set aside. Failing that, it leaves the
+// files as they are, and a reader gets the segment's sound batches from memory. Only a log that
+// does not open, and whose repair will never fit under the cap, gives up damaged segments whole.
 type mender struct {
 	dir    *directory
 	acks   *acks
 	logger *slog.Logger
 	room   int64 // for what is set aside; 0 is no limit
 
+	// counted has the losses of segments that were left as they are, which each reader meets anew. The store's lock guards it.
+	counted map[repair.Range]bool
+
 	kept    atomic.Int64 // bytes that are set aside, up to room
 	repairs atomic.Int64
 	lost    atomic.Int64 // records that some reader had not acknowledged
 }
 
+// A salvage is the error of a repair that has found no room. It holds the sound batches of the damaged segment.
+type salvage struct {
+	error
+	batches []byte
+	until   int64 // the offset at which the segment ends
+}
+
+func (s *salvage) Unwrap() error { return s.error }
+
+// A lastResort is for a repair that does not fit, as full says. With nil, the repair is tried again.
+type lastResort func(plan *repair.Plan, cause, full error) error
+
 // mend repairs the damage that cause tells of. It reports false if it finds none, as when
 // the bytes were misread only once.
-func (m *mender) mend(cause error) (repaired bool, err error) {
+func (m *mender) mend(cause error, withoutRoom lastResort) (repaired bool, err error) {
 	before := m.repairs.Load()
 	for done := false; !done; {
-		if done, err = m.repairOrMakeRoom(cause); err != nil {
+		if done, err = m.repairOrMakeRoom(cause, withoutRoom); err != nil {
 			return false, fmt.Errorf("%w; repairing that failed: %w", cause, err)
 		}
 	}
 	return m.repairs.Load() > before, nil
 }
 
-func (m *mender) repairOrMakeRoom(cause error) (done bool, err error) {
-	var opts repair.Options
-	if corrupt, ok := errors.AsType[*segment.CorruptError](cause); ok {
-		opts.Only = filepath.Base(corrupt.File)
-	}
-	plan, err := repair.Prepare(m.dir.records(), opts)
+func (m *mender) repairOrMakeRoom(cause error, withoutRoom lastResort) (done bool, err error) {
+	plan, err := repair.Prepare(m.dir.records(), repair.Options{Only: damagedFile(cause)})
 	if err != nil {
 		return false, err
 	}
@@ -65,18 +79,30 @@ func (m *mender) repairOrMakeRoom(cause error) (done bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	err = plan.Apply(backup)
-	if begun := plan.Backup != ""; vfs.IsFull(err) && !begun {
-		return false, m.makeRoom(plan.Report, err)
+	applyErr := plan.Apply(backup)
+	if applyErr == nil {
+		m.noteRepair(cause)
+		m.noteLosses(plan.Lost, cause)
+		return true, nil
 	}
-	if err != nil {
+	if begun := plan.Backup != ""; begun || !vfs.IsFull(applyErr) {
+		return false, applyErr
+	}
+	switch earlier, err := m.dir.setAside(); {
+	case err != nil:
 		return false, err
+	case len(earlier) > 0: // all go at once, since each try may read the whole log
+		return false, m.deleteAll(earlier)
 	}
-	m.noteRepair(cause)
-	for _, lost := range plan.Lost {
-		m.noteLoss(lost.First, lost.Last+1, cause)
+	return false, withoutRoom(plan, cause, applyErr)
+}
+
+// damagedFile returns the name of the file that an error blames, or "".
+func damagedFile(cause error) string {
+	if corrupt, ok := errors.AsType[*segment.CorruptError](cause); ok {
+		return filepath.Base(corrupt.File)
 	}
-	return true, nil
+	return ""
 }
 
 func (m *mender) freeName() (string, error) {
@@ -91,17 +117,34 @@ func (m *mender) freeName() (string, error) {
 	}
 }
 
-// makeRoom lets the next try at a repair need less or find more. If nothing is left to give up, it returns full.
-func (m *mender) makeRoom(report repair.Report, full error) error {
-	earlier, err := m.dir.setAside()
+// salvageSegment is the last resort for damage that a read has met.
+func (m *mender) salvageSegment(plan *repair.Plan, cause, full error) error {
+	base, ext, _ := segment.ParseName(damagedFile(cause))
+	if ext != segment.LogExt {
+		return full
+	}
+	batches, until, err := plan.Preview(base)
 	if err != nil {
 		return err
 	}
-	if len(earlier) > 0 {
-		// All go at once, since each try reads the whole log.
-		return m.deleteAll(earlier)
+	if slices.ContainsFunc(plan.Lost, func(lost repair.Range) bool { return !m.counted[lost] }) {
+		m.noteRepair(fmt.Errorf("%s; the file stays as it is, since %w", describe(cause), full))
 	}
-	damaged := slices.DeleteFunc(slices.Clone(report.Changes), func(change repair.Change) bool {
+	m.noteLosses(plan.Lost, cause)
+	for _, lost := range plan.Lost {
+		m.counted[lost] = true
+	}
+	return &salvage{full, batches, until}
+}
+
+// giveUpSegments is the last resort for a log that does not open. It takes sound records, so it is not for
+// a disk that is full, which may pass, nor for a cap so low that no repair would fit afterwards.
+func (m *mender) giveUpSegments(plan *repair.Plan, _, full error) error {
+	underCap := m.dir.capped.Left()
+	if disk, err := m.dir.capped.FS.Space(m.dir.Path); err != nil || disk.Free <= underCap || underCap < leastRepairBytes {
+		return cmp.Or(err, full)
+	}
+	damaged := slices.DeleteFunc(slices.Clone(plan.Changes), func(change repair.Change) bool {
 		_, ext, _ := segment.ParseName(change.File)
 		return ext != segment.LogExt || change.OldBytes == 0
 	})
@@ -115,20 +158,37 @@ func (m *mender) makeRoom(report repair.Report, full error) error {
 		if err := records.FS.Rename(records.File(change.File), records.File(manifest.WholeAsideName(change.File))); err != nil {
 			return err
 		}
+		m.logger.Error("the repair does not fit under MaxBytes, so a damaged segment is set aside whole", "segment", change.File, "room", full)
 	}
 	return nil
 }
 
+// describe leaves out an error's advice to run logdump, since the queue has seen to the damage itself.
+func describe(cause error) string {
+	if corrupt, ok := errors.AsType[*segment.CorruptError](cause); ok {
+		return fmt.Sprintf("%s: byte %d: %v", corrupt.File, corrupt.Position, corrupt.Err)
+	}
+	return cause.Error()
+}
+
+func (m *mender) noteLosses(ranges []repair.Range, cause error) {
+	for _, lost := range ranges {
+		if !m.counted[lost] {
+			m.noteLoss(lost.First, lost.Last+1, cause)
+		}
+	}
+}
+
 func (m *mender) noteRepair(cause error) {
 	m.repairs.Add(1)
-	m.logger.Error("the queue was damaged, and goes on with what is sound", "cause", cause)
+	m.logger.Error("the queue was damaged, and goes on with what is sound", "cause", describe(cause))
 }
 
 // noteLoss counts the records from one offset up to another.
 func (m *mender) noteLoss(from, until int64, cause error) {
 	if from = max(from, m.acks.lowest()); from < until {
 		m.lost.Add(until - from)
-		m.logger.Error("records are lost to damage", "first", from, "last", until-1, "cause", cause)
+		m.logger.Error("records are lost to damage", "first", from, "last", until-1, "cause", describe(cause))
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/kauri/kauri/internal/tool/repair"
 	"github.com/kauri/kauri/partition"
 )
 
@@ -46,7 +47,7 @@ func (q *Queue) open(opts Options) error {
 		FS:           q.dir.FS,
 	}}
 	if opts.SetAsideDamage {
-		q.store.mender = &mender{dir: q.dir, acks: &q.acks, logger: logger, room: budget.forDamage}
+		q.store.mender = &mender{dir: q.dir, acks: &q.acks, logger: logger, room: budget.forDamage, counted: map[repair.Range]bool{}}
 		if !logger.Enabled(context.Background(), slog.LevelError) { // a loss is too grave to discard
 			q.store.mender.logger = slog.Default().With("queue", q.dir.Path)
 		}

@@ -39,8 +39,8 @@ type Options struct {
 
 	// FileMode is the mode of new files, as in [partition.Options]. The default is 0600.
 	FileMode fs.FileMode
-	// Logger hears of recovery and of records that are dropped. Nil discards all but
-	// the news of damage, which goes to [slog.Default].
+	// Logger hears of recovery and of records that are dropped. If it is nil or takes
+	// no errors, the news of damage goes to [slog.Default].
 	Logger *slog.Logger
 	// FS is the file system. The default is the operating system's.
 	FS vfs.FS
@@ -101,6 +101,8 @@ const (
 	segmentSideBytes = 12 << 10
 	// emptyQueueBytes bounds the directories and side files of a queue without records.
 	emptyQueueBytes = 48 << 10
+	// leastRepairBytes is the room for a repair that rewrites only side files.
+	leastRepairBytes = 96 << 10
 )
 
 func budgetFor(o Options) budget {
@@ -112,7 +114,7 @@ func budgetFor(o Options) budget {
 	b := budget{segmentBytes: segment}
 	if o.SetAsideDamage {
 		// A repair needs twice the size of each damaged segment, and some blocks for each file that it changes.
-		b.forDamage = max(min(o.MaxBytes/8, 8*segment), 96<<10)
+		b.forDamage = max(min(o.MaxBytes/8, 8*segment), leastRepairBytes)
 	}
 	b.forRecords = o.MaxBytes - b.forDamage - 2*(segment+segmentSideBytes)
 	return b

@@ -110,7 +110,7 @@ func (r *Reader) take(limit int) (records []record.Record, err error) {
 			if r.place >= r.queue.store.end.Load() {
 				return records, nil
 			}
-			if err := r.queue.store.use(r.fetch); err != nil {
+			if err := r.fetchOrSalvage(); err != nil {
 				return records, err
 			}
 		}
@@ -124,6 +124,16 @@ func (r *Reader) skipTo(offset int64) {
 		r.missed.Add(offset - r.place)
 		r.place = offset
 	}
+}
+
+// fetchOrSalvage takes what is sound of a segment that there is no room to repair.
+func (r *Reader) fetchOrSalvage() error {
+	err := r.queue.store.use(r.fetch)
+	if sound, ok := errors.AsType[*salvage](err); ok && sound.until > r.place {
+		r.fetched = fetched{batches: sound.batches, from: r.place, until: sound.until}
+		return nil
+	}
+	return err
 }
 
 // fetch reads the batches at the place. It copies them, so that a reader who pauses keeps no deleted segment on the disk.

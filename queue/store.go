@@ -87,7 +87,7 @@ func (s *store) reopen(old *partition.Log, found error) (repaired bool, err erro
 	}
 	if found != nil {
 		// Open reads no sealed segment, and so would not find this damage.
-		if repaired, err = s.mender.mend(found); err != nil {
+		if repaired, err = s.mender.mend(found, s.mender.salvageSegment); err != nil {
 			return false, err
 		}
 	}
@@ -100,7 +100,7 @@ func (s *store) open() error {
 	options.OnAppend = s.noteEnd
 	log, err := partition.Open(s.path, options)
 	for repaired := s.mender != nil; repaired && errors.Is(err, ErrCorrupt); {
-		if repaired, err = s.mender.mend(err); err != nil {
+		if repaired, err = s.mender.mend(err, s.mender.giveUpSegments); err != nil {
 			return err
 		}
 		log, err = partition.Open(s.path, options)

@@ -105,9 +105,12 @@ func (c *FS) UsedByAll(matches func(path string) bool) (bytes int64) {
 // Space implements [vfs.FS], with no more free than the cap leaves.
 func (c *FS) Space(dir string) (vfs.Space, error) {
 	space, err := c.FS.Space(dir)
-	space.Free = min(space.Free, max(c.limit-c.Used(), 0))
+	space.Free = min(space.Free, c.Left())
 	return space, err
 }
+
+// Left returns how many more bytes the cap allows.
+func (c *FS) Left() int64 { return max(c.limit-c.Used(), 0) }
 
 // Create implements [vfs.FS].
 func (c *FS) Create(path string) (vfs.File, error) { return c.create(path, c.FS.Create) }

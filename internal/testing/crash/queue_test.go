@@ -18,7 +18,6 @@ type queueScenario struct {
 	name         string
 	opts         queue.Options
 	setup, steps []queueStep
-	firstSegment []int64                // its offsets, if the setup damages it
 	ends         func(queue.Stats) bool // shows that an undisturbed run did what the name says
 }
 
@@ -66,8 +65,6 @@ var queueScenarios = []queueScenario{
 		setup: []queueStep{openQueue, singlePuts(22), closeQueue, rotQueue(3)},
 		steps: []queueStep{openQueue, consume("a", 3), consume("a", 3), queuePuts(1)},
 		ends:  func(s queue.Stats) bool { return s.Damaged == 1 && s.SetAsideBytes > 0 },
-
-		firstSegment: []int64{0, 1, 2, 3, 4, 5, 6, 7, 8, 9},
 	},
 	{
 		name:  "the last record is damaged",
@@ -75,8 +72,6 @@ var queueScenarios = []queueScenario{
 		setup: []queueStep{openQueue, singlePuts(3), closeQueue, rotQueue(2)},
 		steps: []queueStep{openQueue, consume("a", 3), consume("a", 3), queueRests, queuePuts(1)},
 		ends:  func(s queue.Stats) bool { return s.Damaged == 1 && s.Lag["a"] == 1 },
-
-		firstSegment: []int64{0, 1, 2},
 	},
 }
 
@@ -238,20 +233,12 @@ func (sc *queueScenario) failOnce(w *queueWorld, nth int, fault syscall.Errno) (
 		}
 	}
 	w.setHook(nil)
-	if fault == syscall.ENOSPC && firstSegmentIsAside(w.disk) {
-		w.promised.rotten = sc.firstSegment // a repair that finds no room gives up the damaged segment whole
-	}
 	for seed := range uint64(3) {
 		if err := judgeQueue(w.disk.Crash(seed), sc.opts, w.promised, w.promised.saved); err != nil {
 			return true, fmt.Errorf("%v, and a power cut with seed %d: %w", at, seed, err)
 		}
 	}
 	return calls > nth, nil
-}
-
-func firstSegmentIsAside(disk *vfs.Memory) bool {
-	_, err := disk.Stat(queueDir + "/records/kauri.00000000000000000000.log.aside")
-	return err == nil
 }
 
 // This shows that the checks can fail.
