@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"log/slog"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -15,6 +16,7 @@ import (
 	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/partition"
 	"github.com/kauri/kauri/queue"
+	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/repair"
 	"github.com/kauri/kauri/vfs"
 )
@@ -164,6 +166,34 @@ func TestWithoutRoomForARepairReadersStillGetEverySoundRecord(t *testing.T) {
 			if stats := q.Stats(); stats.Damaged != 3 || stats.Repairs != 1 || stats.SetAsideBytes > 0 {
 				t.Errorf("%s: the queue has %+v", name, stats)
 			}
+		})
+	}
+}
+
+// The flipped byte may be any of a batch, also one of those that its CRC does not cover.
+func TestAFlippedByteCostsAtMostItsRecordThoughTheDiskIsFull(t *testing.T) {
+	const end, flips = 200, 3
+	for seed := range uint64(50) {
+		synctest.Test(t, func(t *testing.T) {
+			random, disk := rand.New(rand.NewPCG(seed, 0)), vfs.NewMemory()
+			q := open(t, disk, unattended(smallCap))
+			put(t, q, end)
+			segments := filesOf(t, disk, ".log")
+			batchBytes, err := record.SizeOf(contents(t, disk, segments[0]))
+			must(t, err)
+			for _, batch := range random.Perm(10)[:flips] {
+				name, at := segments[random.IntN(len(segments))], batch*batchBytes+random.IntN(record.HeaderSize+20)
+				overwrite(t, disk, name, at, []byte{contents(t, disk, name)[at] ^ 1<<random.IntN(8)})
+			}
+			disk.SetCapacity(disk.Used())
+			r := reader(t, q, "a")
+			got := drain(t, r)
+			if stats := q.Stats(); int64(len(got))+r.Missed() != end || r.Missed() > flips || r.Missed() != stats.Damaged {
+				t.Fatalf("with seed %d it got %d records and missed %d, with %+v", seed, len(got), r.Missed(), stats)
+			}
+			time.Sleep(time.Minute)
+			put(t, q, 1)
+			wantNext(t, r, 10, end, end+1)
 		})
 	}
 }
