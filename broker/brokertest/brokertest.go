@@ -88,7 +88,13 @@ func Start(t testing.TB, options ...Option) *Broker {
 }
 
 // Addr returns the HOST:PORT to give a client. It stays the same across restarts.
-func (b *Broker) Addr() string { return b.address }
+func (b *Broker) Addr() string {
+	if b.cluster.memory != nil {
+		b.cluster.checkBubble()
+		b.cluster.dialHint.noteAddressTaken()
+	}
+	return b.address
+}
 
 // ID returns the node's id, by which clients know it.
 func (b *Broker) ID() int32 { return b.id }
@@ -116,8 +122,9 @@ func (b *Broker) Dial(ctx context.Context, network, address string) (net.Conn, e
 }
 
 func (b *Broker) connect(ctx context.Context, kind string) (net.Conn, error) {
+	b.cluster.checkBubble()
 	if memory := b.cluster.memory; memory != nil { // so that a crash cuts it with all the others
-		b.cluster.dialled.Store(true)
+		b.cluster.dialHint.conclude(false)
 		return memory.DialContext(ctx, kind, b.config.Listen)
 	}
 	if p := b.process(); p != nil {
@@ -159,7 +166,7 @@ func (b *Broker) stop() {
 		return
 	}
 	if err := p.close(); err != nil {
-		b.t.Error("brokertest: ", err)
+		b.t.Errorf("brokertest: %v", err)
 	}
 }
 
@@ -172,7 +179,7 @@ func (b *Broker) Restart() {
 
 // Crash cuts the broker's power: its connections break, and its disk keeps only what was synced.
 // That is all that it has acknowledged, unless the setting log.no.sync makes it behave as Kafka
-// does. [Broker.Restart] brings it back. It needs [InMemory].
+// does. [Broker.Restart] brings it back. It needs [InMemory], and a broker that runs.
 func (b *Broker) Crash() {
 	b.t.Helper()
 	b.cluster.crash(b)

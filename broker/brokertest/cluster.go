@@ -2,6 +2,7 @@ package brokertest
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"slices"
@@ -31,11 +32,14 @@ type Cluster struct {
 	Nodes []*Broker
 
 	faults
+	inBubble bool        // it was started under testing/synctest
+	finished atomic.Bool // its test has ended
+
 	// These are only for nodes in memory.
-	memory  *network.Memory
-	roster  *quorum.Roster
-	dialled atomic.Bool
-	crashed sync.WaitGroup // the processes that have yet to be closed
+	memory   *network.Memory
+	roster   *quorum.Roster
+	dialHint dialHint
+	crashed  sync.WaitGroup // the processes that have yet to be closed
 }
 
 // StartCluster starts a cluster in which every node votes, or fails the test.
@@ -81,6 +85,13 @@ func inSynctestBubble() bool {
 	return now == now.Round(0) //nolint:staticcheck // Equal would disregard that reading
 }
 
+// checkBubble panics where the runtime would end the process without saying why. A client would only retry an error.
+func (c *Cluster) checkBubble() {
+	if inSynctestBubble() != c.inBubble {
+		panic("brokertest: a broker and its clients must all be started inside synctest.Test, or all outside")
+	}
+}
+
 // In memory, a node's ports are its id above these.
 const clientPorts, nodePorts = 10_000, 20_000
 
@@ -91,8 +102,12 @@ func (c *Cluster) freeAddress(portInMemory int32) string {
 	return peertest.FreeAddress(c.t)
 }
 
+// clustersStarted gives each cluster in memory addresses of its own, so that a test with two cannot mix them up.
+var clustersStarted atomic.Int64
+
 func newCluster(t testing.TB, nodes int, s setup) *Cluster {
-	c := &Cluster{faults: faults{t: t}}
+	c := &Cluster{faults: faults{t: t}, inBubble: inSynctestBubble(), dialHint: dialHint{t: t}}
+	serial := clustersStarted.Add(1)
 	if s.inMemory {
 		c.memory, c.roster = new(network.Memory), quorum.NewRoster(nodes)
 	}
@@ -101,7 +116,7 @@ func newCluster(t testing.TB, nodes int, s setup) *Cluster {
 		b.config = broker.Config{Listen: c.freeAddress(clientPorts + b.id), NoSync: !s.sync, Settings: s.settings}
 		if s.inMemory {
 			// No resolver takes this for a name. So a client without the dialer reaches nobody, and its error says why.
-			b.address = fmt.Sprintf("node%d(needs-brokertest.Dial):9092", b.id)
+			b.address = fmt.Sprintf("cluster%d-node%d(needs-brokertest.Dial):9092", serial, b.id)
 			b.disk, b.config.DataDir, b.config.Advertise = vfs.NewMemory(), "/data", b.address
 		} else {
 			b.address, b.config.DataDir = b.config.Listen, t.TempDir()
@@ -117,20 +132,25 @@ func (c *Cluster) start(topics []broker.Topic) {
 	c.t.Cleanup(c.finish)
 	c.restart(c.Nodes...)
 	var names []string
-	c.Nodes[0].use(func(ctx context.Context, node *api.Node) {
-		c.t.Helper()
-		ctx, cancel := context.WithTimeout(ctx, patience)
-		defer cancel()
-		for _, topic := range topics {
-			if topic.Partitions == 0 || slices.Contains(names, topic.Name) {
-				c.t.Fatalf("brokertest: the topic %s must be given once, and with a partition", topic.Name)
-			}
-			if err := node.EnsureTopic(ctx, topic.Name, topic.Partitions, topic.Settings); err != nil {
-				c.t.Fatalf("brokertest: cannot create the topic %s: %v", topic.Name, err)
-			}
-			names = append(names, topic.Name)
+	for _, topic := range topics {
+		var err error
+		switch {
+		case topic.Partitions < 1:
+			err = fmt.Errorf("it cannot have %d partitions", topic.Partitions)
+		case slices.Contains(names, topic.Name):
+			err = errors.New("it is given twice")
+		default:
+			c.Nodes[0].use(func(ctx context.Context, node *api.Node) {
+				ctx, cancel := context.WithTimeout(ctx, patience)
+				defer cancel()
+				err = node.EnsureTopic(ctx, topic.Name, topic.Partitions, topic.Settings)
+			})
 		}
-	})
+		if err != nil {
+			c.t.Fatalf("brokertest: cannot create the topic %q: %v", topic.Name, err)
+		}
+		names = append(names, topic.Name)
+	}
 	c.catchUp(names...)
 }
 
@@ -151,15 +171,14 @@ func (c *Cluster) catchUp(topics ...string) {
 // finish stops the nodes, and names what may have misled the test.
 func (c *Cluster) finish() {
 	c.t.Helper()
+	c.finished.Store(true)
 	c.Stop()
 	c.crashed.Wait()
 	c.logUnused()
 	for _, node := range c.Nodes {
 		node.logUnused()
 	}
-	if c.memory != nil && !c.dialled.Load() && c.t.Failed() {
-		c.t.Log("brokertest: no client has called Dial, which is the only way to a broker in memory; franz-go takes it as kgo.Dialer(b.Dial)")
-	}
+	c.dialHint.conclude(c.t.Failed())
 }
 
 // Addrs returns the HOST:PORT of each node.
@@ -218,6 +237,9 @@ func (c *Cluster) restart(nodes ...*Broker) {
 			node.changing.Lock()
 			defer node.changing.Unlock()
 			node.stop()
+			if c.finished.Load() { // an interceptor's goroutine may outlast the test
+				return nil
+			}
 			return node.start(ctx)
 		})
 	}
@@ -225,7 +247,7 @@ func (c *Cluster) restart(nodes ...*Broker) {
 	case err != nil && limited.Err() != nil && len(nodes) < len(c.Nodes):
 		c.t.Fatalf("brokertest: node %d did not start, and needs a majority of the nodes to run; Cluster.Restart starts them together: %v", nodes[0].id, err)
 	case err != nil:
-		c.t.Fatal("brokertest: ", err)
+		c.t.Fatalf("brokertest: %v", err)
 	case c.memory != nil: // on a disk, a test may have damaged a replica that is never to be in sync
 		nodes[0].use(awaitInSync)
 	}

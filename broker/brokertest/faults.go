@@ -32,7 +32,7 @@ type apiFaults struct {
 	delaying context.Context // ends when the delay is changed
 	endDelay context.CancelFunc
 
-	interceptor func(kmsg.Request) (kmsg.Response, error)
+	interceptor decider
 	failures    []failure // the next first
 }
 
@@ -48,7 +48,8 @@ type failure struct {
 //
 //	b.Fail(kmsg.Produce.Int16(), kerr.NotEnoughReplicas.Code, 2)
 //
-// Further calls for the API, also of LoseAnswers, take their turns afterwards.
+// Further calls for the API, also of LoseAnswers, take their turns afterwards. Those that no request has
+// met by the test's end are logged.
 func (f *faults) Fail(apiKey, code int16, times int) {
 	f.t.Helper()
 	if code == 0 {
@@ -100,8 +101,9 @@ func (a *apiFaults) setDelay(delay time.Duration) {
 //   - A [kerr.Error]: the client gets its code, as from Fail.
 //   - Another error: the connection is closed.
 //
-// decide runs on the goroutine of the client's connection, so its calls may overlap. It may block, set
-// faults, and call Crash, but not Stop or Restart. It must keep none of the request's byte slices.
+// decide gets a copy of the request, in which topics have their names even if the client sent only ids.
+// Calls for different connections may overlap. It may block, set faults, and stop or crash the broker.
+// If the broker stops meanwhile, the request has no effect.
 func (f *faults) Intercept(apiKey int16, decide func(kmsg.Request) (kmsg.Response, error)) {
 	f.t.Helper()
 	f.change("Intercept", apiKey, func(a *apiFaults) { a.interceptor = decide })
@@ -144,13 +146,13 @@ func (f *faults) current(request kmsg.Request) apiFaults {
 	return apiFaults{}
 }
 
-// intercept is a [wire.Interceptor] for a process, which lasts until alive ends.
-func (f *faults) intercept(alive context.Context, request kmsg.Request, begin func() wire.Wait) wire.Wait {
-	if a := f.current(request); a.delay > 0 && !a.hold(alive) {
+// intercept is a [wire.Interceptor] for a process.
+func (f *faults) intercept(p *process, request kmsg.Request, begin func() wire.Wait) wire.Wait {
+	if a := f.current(request); a.delay > 0 && !a.hold(p.alive) {
 		return hangUp(errors.New("the broker stopped while the test delayed a request"))
 	}
 	if decide := f.current(request).interceptor; decide != nil {
-		response, err := decide(request)
+		response, err := p.ask(decide, request)
 		if refusal, ok := errors.AsType[*kerr.Error](err); ok {
 			return refuse(request, refusal.Code, begin)
 		}

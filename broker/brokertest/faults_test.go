@@ -195,6 +195,57 @@ func TestAnInterceptorCanCrashTheBrokerAtARequest(t *testing.T) {
 	})
 }
 
+func TestAnInterceptorCanRestartTheBroker(t *testing.T) {
+	inBubbles(t, func(t *testing.T, k kafka) {
+		var first atomic.Bool
+		k.Intercept(produceKey, func(kmsg.Request) (kmsg.Response, error) {
+			if !first.Swap(true) {
+				k.Restart()
+			}
+			return nil, nil
+		})
+		client := k.client(t, kgo.DisableIdempotentWrite())
+		same(t, "the offset, which the first request has not taken", produce(t, client, "placed"), 0)
+	}, orders)
+}
+
+func TestARequestThatIsHeldDoesNotHoldUpAStop(t *testing.T) {
+	inBubbles(t, func(t *testing.T, k kafka) {
+		held, release := make(chan struct{}), make(chan struct{})
+		defer close(release)
+		k.Intercept(kmsg.ListGroups.Int16(), func(kmsg.Request) (kmsg.Response, error) {
+			close(held)
+			<-release
+			return nil, nil
+		})
+		c := k.raw(t)
+		c.Send(&kmsg.ListGroupsRequest{})
+		<-held
+		k.Stop()
+		c.ExpectHangup()
+	})
+}
+
+func TestAnInterceptorSeesTopicsByName(t *testing.T) {
+	inBubbles(t, func(t *testing.T, k kafka) {
+		k.Intercept(produceKey, func(request kmsg.Request) (kmsg.Response, error) {
+			if topic := request.(*kmsg.ProduceRequest).Topics[0]; topic.Topic == "orders" && topic.TopicID != [16]byte{} {
+				return nil, kerr.InvalidRecord
+			}
+			return nil, nil
+		})
+		k.Intercept(kmsg.Fetch.Int16(), func(request kmsg.Request) (kmsg.Response, error) {
+			if topic := request.(*kmsg.FetchRequest).Topics[0]; topic.Topic == "orders" && topic.TopicID != [16]byte{} {
+				return nil, kerr.TopicAuthorizationFailed
+			}
+			return nil, nil
+		})
+		client := k.client(t, kgo.ConsumeTopics("orders"))
+		wantError(t, tryProduce(t, client), kerr.InvalidRecord)
+		wantError(t, client.PollFetches(patient(t)).Err(), kerr.TopicAuthorizationFailed)
+	}, orders)
+}
+
 func TestFaultsMayBeSetFromAnyGoroutine(t *testing.T) {
 	inBubbles(t, func(t *testing.T, k kafka) {
 		client := k.client(t)

@@ -35,8 +35,8 @@ func (c *Cluster) Leader(topic string, partition int32) (leader *Broker) {
 }
 
 // MoveLeader makes a node the leader of a partition, and returns once every node that runs knows it.
-// The node must have a replica. It becomes the
-// preferred leader too, so that the cluster does not move the partition back.
+// The node must have a replica. It becomes the preferred leader too, so that the partition
+// stays there while the node runs.
 func (c *Cluster) MoveLeader(topic string, partition int32, to *Broker) {
 	c.t.Helper()
 	var err error

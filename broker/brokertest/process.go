@@ -53,7 +53,7 @@ func (b *Broker) start(ctx context.Context) (err error) {
 			p.clients.Store(clients)
 		},
 		Intercept: func(request kmsg.Request, begin func() wire.Wait) wire.Wait {
-			return b.intercept(p.alive, request, func() wire.Wait { return c.intercept(p.alive, request, begin) })
+			return b.intercept(p, request, func() wire.Wait { return c.intercept(p, request, begin) })
 		},
 	}), config)
 	if err != nil {

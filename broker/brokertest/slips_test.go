@@ -16,7 +16,7 @@ import (
 	"github.com/kauri/kauri/broker/brokertest"
 )
 
-// A witness keeps what would fail a test.
+// A witness keeps what would fail a test, or be logged.
 type witness struct {
 	testing.TB
 	mu   sync.Mutex
@@ -29,6 +29,7 @@ func (w *witness) Error(args ...any) {
 	w.said += fmt.Sprint(args...)
 }
 
+func (w *witness) Log(args ...any)                   { w.Error(args...) }
 func (w *witness) Errorf(format string, args ...any) { w.Error(fmt.Sprintf(format, args...)) }
 func (w *witness) Fatal(args ...any)                 { w.Error(args...); runtime.Goexit() }
 func (w *witness) Fatalf(format string, args ...any) { w.Fatal(fmt.Sprintf(format, args...)) }
@@ -82,7 +83,8 @@ func TestASlipIsNamed(t *testing.T) {
 	})
 	wantComplaint(t, "Crash needs InMemory", func(t testing.TB) { brokertest.Start(t).Crash() })
 	wantComplaint(t, "cannot have 0 nodes", func(t testing.TB) { brokertest.StartCluster(t, 0) })
-	wantComplaint(t, "must be given once", func(t testing.TB) { brokertest.Start(t, brokertest.InMemory(), orders, orders) })
+	wantComplaint(t, "cannot have 0 partitions", func(t testing.TB) { brokertest.Start(t, brokertest.InMemory(), brokertest.Topic("orders", 0)) })
+	wantComplaint(t, "is given twice", func(t testing.TB) { brokertest.Start(t, brokertest.InMemory(), orders, orders) })
 	wantComplaint(t, "retention.ms", func(t testing.TB) {
 		brokertest.Start(t, brokertest.InMemory(), brokertest.Topic("orders", 1, "retention.ms=long"))
 	})
@@ -91,7 +93,7 @@ func TestASlipIsNamed(t *testing.T) {
 func TestAWrongWayInIsNamed(t *testing.T) {
 	c := brokertest.StartCluster(t, 2, brokertest.InMemory())
 	_, ofNode := c.Nodes[0].Dial(t.Context(), "tcp", c.Nodes[1].Addr())
-	_, ofCluster := c.Dial(t.Context(), "tcp", "elsewhere:9092")
+	_, ofCluster := c.Dial(t.Context(), "tcp", brokertest.Start(t, brokertest.InMemory()).Addr())
 	// This resolver has no server to ask, so it shows that the name is refused before any is.
 	offline := &net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) {
 		t.Error("the address led to a query")
@@ -102,5 +104,42 @@ func TestAWrongWayInIsNamed(t *testing.T) {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got the error %v, want one with %q", err, want)
 		}
+	}
+}
+
+func TestAForgottenDialIsNamedWhileTheTestRuns(t *testing.T) {
+	for use, wantHint := range map[string]bool{"nothing": false, "Addr": true, "Addr and Dial": false} {
+		synctest.Test(t, func(t *testing.T) {
+			w := &witness{TB: t}
+			b := brokertest.Start(w, brokertest.InMemory())
+			switch use {
+			case "Addr":
+				b.Addr()
+			case "Addr and Dial":
+				ofBroker(b).raw(t)
+			}
+			time.Sleep(time.Minute)
+			w.mu.Lock()
+			defer w.mu.Unlock()
+			same(t, "whether there is a hint after "+use, strings.Contains(w.said, "no client has called Dial"), wantHint)
+		})
+	}
+}
+
+func TestABrokerFromOutsideTheBubbleIsNamed(t *testing.T) {
+	b := brokertest.Start(t, brokertest.InMemory())
+	address := b.Addr()
+	for _, slip := range []func(){
+		func() { b.Addr() },
+		func() { _, _ = b.Dial(context.Background(), "tcp", address) },
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			defer func() {
+				if said := fmt.Sprint(recover()); !strings.Contains(said, "inside synctest.Test") {
+					t.Errorf("the panic is %s", said)
+				}
+			}()
+			slip()
+		})
 	}
 }

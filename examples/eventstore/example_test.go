@@ -45,6 +45,11 @@ func Example() {
 
 	fmt.Println(<-projected)
 
+	// A backup is taken beside the writers, and opens as a store.
+	backup := dir + ".backup"
+	defer os.RemoveAll(backup)
+	check(store.Backup(context.Background(), backup))
+
 	for event, err := range store.Latest() {
 		check(err)
 		fmt.Printf("%s %s\n", event.Stream, event.Data)
