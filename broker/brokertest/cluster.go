@@ -22,7 +22,7 @@ import (
 	"github.com/kauri/kauri/vfs"
 )
 
-// patience bounds each wait for the nodes. Only a failing test uses it up.
+// patience bounds each wait for the nodes. In real time, only a failing test uses it up.
 const patience = time.Minute
 
 // A Cluster is brokers that replicate each other, until their test ends. A fault
@@ -179,6 +179,10 @@ func (c *Cluster) finish() {
 		node.logUnused()
 	}
 	c.dialHint.conclude(c.t.Failed())
+	if c.inBubble {
+		// sarama's goroutines may sleep on after its Close, which synctest would report as a deadlock.
+		time.Sleep(patience)
+	}
 }
 
 // Addrs returns the HOST:PORT of each node.

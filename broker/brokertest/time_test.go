@@ -2,6 +2,7 @@ package brokertest_test
 
 import (
 	"fmt"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -80,4 +81,16 @@ func TestAnEmptyGroupsOffsetsExpireAfterSevenDays(t *testing.T) {
 		time.Sleep(2 * time.Hour)
 		same(t, "topics with offsets after", committed(), 0)
 	}, orders)
+}
+
+func TestAClientsGoroutineMaySleepPastTheTest(t *testing.T) {
+	var woke atomic.Bool
+	synctest.Test(t, func(t *testing.T) {
+		brokertest.Start(t, brokertest.InMemory())
+		go func() {
+			time.Sleep(2 * time.Second) // sarama's default wait before a consumer retries
+			woke.Store(true)
+		}()
+	})
+	same(t, "the goroutine woke", woke.Load(), true)
 }

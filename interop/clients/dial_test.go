@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/IBM/sarama"
+	"github.com/rcrowley/go-metrics"
 	kafkago "github.com/segmentio/kafka-go"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -50,6 +51,7 @@ func (d saramaDialer) Dial(network, address string) (net.Conn, error) {
 }
 
 func TestSaramaDialsAClusterInMemory(t *testing.T) {
+	metrics.UseNilMetrics = true // sarama's meters share a ticker from outside the bubble, which would stop the clock
 	inMemory(t, func(t *testing.T, c *brokertest.Cluster) []byte {
 		config := sarama.NewConfig()
 		config.Net.Proxy.Enable, config.Net.Proxy.Dialer = true, saramaDialer{c}
