@@ -3,8 +3,8 @@ package partition
 import (
 	"cmp"
 	"sync"
-	"time"
 
+	"github.com/kauri/kauri/internal/store/bubble"
 	"github.com/kauri/kauri/internal/store/fdpool"
 	"github.com/kauri/kauri/vfs"
 )
@@ -47,14 +47,8 @@ func budgetsFor(opts *Options) *budgets {
 	switch {
 	case opts.budgets != nil:
 		return opts.budgets
-	case !vfs.IsOS(opts.FS) || inSynctestBubble():
+	case !vfs.IsOS(opts.FS) || bubble.Inside():
 		return newBudgets(ownOpenSegments, 0)
 	}
 	return processBudgets()
-}
-
-// inSynctestBubble tells by the clock, since only a bubble's has no monotonic reading.
-func inSynctestBubble() bool {
-	now := time.Now()
-	return now == now.Round(0) //nolint:staticcheck // Equal would ignore that reading
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/kauri/kauri/internal/cluster/network"
 	"github.com/kauri/kauri/internal/cluster/peer/peertest"
 	"github.com/kauri/kauri/internal/cluster/quorum"
+	"github.com/kauri/kauri/internal/store/bubble"
 	"github.com/kauri/kauri/vfs"
 )
 
@@ -68,7 +69,7 @@ func newSetup(t testing.TB, options []Option) setup {
 	for _, option := range options {
 		option(&s)
 	}
-	if !s.inMemory && inSynctestBubble() {
+	if !s.inMemory && bubble.Inside() {
 		t.Fatal("brokertest: under testing/synctest a broker needs InMemory, since a socket would stop the clock")
 	}
 	// A follower at rest fetches twice in that time. None can lag in memory, and one that is down is fenced.
@@ -79,15 +80,9 @@ func newSetup(t testing.TB, options []Option) setup {
 	return s
 }
 
-// inSynctestBubble goes by the clock, which has no monotonic reading there.
-func inSynctestBubble() bool {
-	now := time.Now()
-	return now == now.Round(0) //nolint:staticcheck // Equal would disregard that reading
-}
-
 // checkBubble panics where the runtime would end the process without saying why. A client would only retry an error.
 func (c *Cluster) checkBubble() {
-	if inSynctestBubble() != c.inBubble {
+	if bubble.Inside() != c.inBubble {
 		panic("brokertest: a broker and its clients must all be started inside synctest.Test, or all outside")
 	}
 }
@@ -106,7 +101,7 @@ func (c *Cluster) freeAddress(portInMemory int32) string {
 var clustersStarted atomic.Int64
 
 func newCluster(t testing.TB, nodes int, s setup) *Cluster {
-	c := &Cluster{faults: faults{t: t}, inBubble: inSynctestBubble(), dialHint: dialHint{t: t}}
+	c := &Cluster{faults: faults{t: t}, inBubble: bubble.Inside(), dialHint: dialHint{t: t}}
 	serial := clustersStarted.Add(1)
 	if s.inMemory {
 		c.memory, c.roster = new(network.Memory), quorum.NewRoster(nodes)

@@ -5,9 +5,10 @@ import (
 	"fmt"
 	"math"
 	"sync"
-	"time"
 
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/kauri/kauri/internal/store/bubble"
 )
 
 // maxZstdRatio follows from the densest block: 4 bytes that repeat one byte
@@ -23,15 +24,8 @@ const maxZstdWindow = 1 << 27
 // one. With the slack, an error is damage unless the output has outgrown its planned size.
 const zstdSlack = 128<<10 + 64
 
+// An encoder or decoder holds a channel, so one that was made in a synctest bubble is not pooled.
 var zstdEncoders, zstdDecoders sync.Pool
-
-// inBubble reports whether the caller runs under testing/synctest, whose clock has no
-// monotonic reading. A zstd encoder or decoder holds a channel, and using a bubble's
-// channel outside it is fatal. So one that was made in a bubble is not pooled.
-func inBubble() bool {
-	now := time.Now()
-	return now == now.Round(0) //nolint:staticcheck // Equal would ignore the monotonic reading
-}
 
 // AppendZstd appends src to dst as a zstd frame.
 func AppendZstd(dst, src []byte) (out []byte, err error) {
@@ -44,7 +38,7 @@ func AppendZstd(dst, src []byte) (out []byte, err error) {
 			return nil, err
 		}
 	}
-	if pooled || !inBubble() {
+	if pooled || !bubble.Inside() {
 		defer zstdEncoders.Put(e)
 	}
 	return e.EncodeAll(src, dst), nil
@@ -78,7 +72,7 @@ func DecodeZstd(buf, src []byte, limit int) (_ []byte, err error) {
 			return nil, err
 		}
 	}
-	if pooled || !inBubble() {
+	if pooled || !bubble.Inside() {
 		defer zstdDecoders.Put(d)
 	}
 
