@@ -63,8 +63,8 @@ func (o *outcome) wait(ownErr error) error {
 }
 
 // letWaitersRun returns once the callers that were just woken have run, or at the latest after
-// longest. Those that append again at once then share the next sync. To yield is not enough: an
-// idle processor takes the flusher up again before it takes over any caller, and a third of them miss that sync.
+// longest. Those that append again at once then share the next sync. Gosched alone is not enough:
+// an idle processor resumes the flusher before it runs any of them, and a third miss that sync.
 func (o *outcome) letWaitersRun(longest time.Duration) {
 	if o.asleep.Load() > 0 && longest > 0 {
 		timer := time.NewTimer(longest)
@@ -239,7 +239,7 @@ func (q *queue) drain() {
 		if woken == nil {
 			continue
 		}
-		// The pending group is held up for only a part of the sync that the others would otherwise wait out.
+		// A writer that misses the next group waits a whole sync longer, so holding that group for half a sync pays.
 		var worthWaiting time.Duration
 		if !q.settings.NoSync {
 			worthWaiting = time.Since(began) / 2

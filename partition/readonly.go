@@ -85,8 +85,8 @@ func (w *watcher) recheckFile(f *watchedFile) {
 	f.rechecked = true
 }
 
-// kafkaHasKept reports whether the directory still has no mark, and the segment its size. A look at Kafka's
-// directory asks for the size of every segment, so a scan would take time in proportion to their square.
+// kafkaHasKept reports whether the directory is still Kafka's, with no mark, and the segment has the same size.
+// A full recheck of such a directory stats every segment, which for each segment read would make a scan quadratic.
 func (w *watcher) kafkaHasKept(f *watchedFile) bool {
 	w.lock.Lock()
 	marked := w.seen.layout.Marked

@@ -51,7 +51,8 @@ type salvage struct {
 
 func (s *salvage) Unwrap() error { return s.error }
 
-// A lastResort is for a repair that does not fit, as full says. With nil, the repair is tried again.
+// A lastResort is called when a repair finds no room. cause is the damage, and full is the error that
+// stopped the repair. If it returns nil, the repair is tried again.
 type lastResort func(plan *repair.Plan, cause, full error) error
 
 // mend repairs the damage that cause tells of. It reports false if it finds none, as when

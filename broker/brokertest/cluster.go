@@ -23,8 +23,12 @@ import (
 	"github.com/kauri/kauri/vfs"
 )
 
-// patience bounds each wait for the nodes. In real time, only a failing test uses it up.
+// patience bounds each wait for the nodes. Only a failing test uses it up.
 const patience = time.Minute
+
+// clientsLinger is the simulated time that clients get to end their goroutines after a test. sarama's
+// may still sleep when its Close returns, which synctest would report as a deadlock.
+const clientsLinger = time.Minute
 
 // A Cluster is brokers that replicate each other, until their test ends. A fault
 // that is set on it acts on whichever node gets the request.
@@ -80,7 +84,8 @@ func newSetup(t testing.TB, options []Option) setup {
 	return s
 }
 
-// checkBubble panics where the runtime would end the process without saying why. A client would only retry an error.
+// checkBubble panics if the caller and the cluster are on different sides of a synctest bubble. The runtime would
+// end the process for that without naming the cause, and a returned error would only make a client retry.
 func (c *Cluster) checkBubble() {
 	if bubble.Inside() != c.inBubble {
 		panic("brokertest: a broker and its clients must all be started inside synctest.Test, or all outside")
@@ -175,8 +180,7 @@ func (c *Cluster) finish() {
 	}
 	c.dialHint.conclude(c.t.Failed())
 	if c.inBubble {
-		// sarama's goroutines may sleep on after its Close, which synctest would report as a deadlock.
-		time.Sleep(patience)
+		time.Sleep(clientsLinger)
 	}
 }
 

@@ -27,7 +27,7 @@ func (h *dialHint) noteAddressTaken() {
 	}
 }
 
-// conclude gives the hint if it is wanted and due, and never again.
+// conclude ends the wait for a Dial. If the hint is wanted and an address was taken, the first call logs it.
 func (h *dialHint) conclude(wanted bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()

@@ -128,8 +128,8 @@ func (m *RWMutex) RLock() {
 	m.readers.Add(1)
 }
 
-// shareIfNoWriters spares readers the entry. That is handed on in order, so once one
-// reader has had to wait there, each of a crowd behind it would sleep too.
+// shareIfNoWriters takes the read lock without passing through entry. That mutex goes to its
+// waiters in order, so once one reader has slept on it, every reader behind it would sleep too.
 func (m *RWMutex) shareIfNoWriters() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()

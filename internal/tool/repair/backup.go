@@ -34,8 +34,10 @@ func (p *Plan) DefaultBackup() (string, error) {
 		return "", err
 	}
 	data, err := p.dir.DataDir()
-	if _, err := p.dir.FS.Stat(filepath.Join(filepath.Dir(dir), manifest.QueueReadersName)); err == nil {
-		data.Path = filepath.Dir(dir) // in a queue, the originals would count against its cap
+	// Inside a queue, the originals would count against its cap. DataDir does not rule that
+	// place out, since the queue keeps those of its own repairs there.
+	if _, statErr := p.dir.FS.Stat(filepath.Join(filepath.Dir(dir), manifest.QueueReadersName)); statErr == nil {
+		data.Path = filepath.Dir(dir)
 	}
 	for n := 1; err == nil; n++ {
 		path := filepath.Join(data.Path+".before-repair", fmt.Sprintf("%s.%d", filepath.Base(dir), n))
