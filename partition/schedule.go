@@ -14,6 +14,7 @@ type schedule struct {
 
 	mu       sync.Mutex
 	timer    *time.Timer // nil while stopped
+	fire     func()      // makes a run, unless one is in progress or the schedule has stopped
 	interval time.Duration
 	running  bool
 	wanted   bool // a run was called for since the last one began
@@ -25,11 +26,19 @@ func (s *schedule) start(interval time.Duration, run func() time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.interval, s.wanted = interval, true
-	s.timer = time.AfterFunc(0, func() {
+	s.fire = func() {
 		if s.begin() {
 			s.end(run())
 		}
-	})
+	}
+	s.timer = time.AfterFunc(interval, s.fire)
+	s.fireNow()
+}
+
+// fireNow does what resetting the timer to 0 would. Under synctest, a timer that is already due can crash the race detector.
+func (s *schedule) fireNow() {
+	s.timer.Stop()
+	go s.fire()
 }
 
 // stop lets no further run begin. It does not wait for a run that has begun.
@@ -49,7 +58,7 @@ func (s *schedule) soon() {
 	defer s.mu.Unlock()
 	s.wanted = true
 	if s.timer != nil && !s.running {
-		s.timer.Reset(0)
+		s.fireNow()
 	}
 }
 
@@ -77,7 +86,7 @@ func (s *schedule) end(again time.Time) {
 	switch {
 	case s.timer == nil:
 	case s.wanted:
-		s.timer.Reset(0)
+		s.fireNow()
 	case again.IsZero():
 		s.timer.Reset(s.interval)
 	default:

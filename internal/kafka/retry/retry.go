@@ -23,6 +23,9 @@ func Doubling(first, longest time.Duration) *Backoff {
 
 // Sleep waits for a pause, and reports false if ctx ended first.
 func Sleep(ctx context.Context, pause time.Duration) bool {
+	if pause <= 0 { // under synctest, a timer that is already due can crash the race detector
+		return ctx.Err() == nil
+	}
 	select {
 	case <-time.After(pause):
 		return true
