@@ -1,7 +1,6 @@
 package replica
 
 import (
-	"context"
 	"errors"
 	"slices"
 	"testing"
@@ -204,13 +203,9 @@ func TestAFollowerThatIsBehindTheLeadersStartBeginsThere(t *testing.T) {
 	_, err := a.tryAppend(sent(), true)
 	all.must(err)
 	all.converge()
-	hasty, cancel := context.WithCancel(t.Context())
-	cancel()
-	_, err = a.replica().DeleteBefore(hasty, 3)
-	all.wantError("deleting, before the follower has", err, kerr.RequestTimedOut)
+	all.wantError("deleting, before the follower has", a.tryDeleteBefore(3), kerr.RequestTimedOut)
 	fetchAll(2, c)
-	_, err = a.replica().DeleteBefore(hasty, 3)
-	all.must(err)
+	all.must(a.tryDeleteBefore(3))
 
 	b.start()
 	all.wantEverywhere("3:z")

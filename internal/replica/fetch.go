@@ -137,7 +137,7 @@ func (f Fetch) locate(r *Replica) (got Fetched, limit int64, err error) {
 func (f Fetch) answerFollower(r *Replica, durableEnd int64, got *Fetched) error {
 	from := f.Follower
 	if got.Diverging == nil {
-		log := isr.Log{End: durableEnd, EpochStart: r.epochStart()}
+		log := isr.Log{Start: r.logStart(), End: durableEnd, EpochStart: r.epochStart()}
 		if err := f.acknowledge(r, log); err != nil {
 			return err
 		}

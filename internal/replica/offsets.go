@@ -134,7 +134,7 @@ func (r *Replica) EndOfEpoch(epoch, leaderEpoch int32) (EpochEnd, error) {
 }
 
 // DeleteBefore raises the log start offset to an offset, or with [Latest] to the high
-// watermark, and returns the log start offset. It waits until the ISR has followed.
+// watermark, and returns the log start offset. It waits until every replica that might be elected has followed.
 func (r *Replica) DeleteBefore(ctx context.Context, offset int64) (int64, error) {
 	r.lockOpened()
 	marks, err := r.marks(AnyEpoch)

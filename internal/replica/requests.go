@@ -77,7 +77,7 @@ func (q *requests) add(r *Replica, image *metadata.Image, now time.Time) {
 		return
 	}
 	r.waiters.countIdleFetches()
-	log := isr.Log{End: r.durableEnd(), EpochStart: r.epochStart()}
+	log := isr.Log{Start: r.logStart(), End: r.durableEnd(), EpochStart: r.epochStart()}
 	if change := r.isr.Propose(image, log, r.manager.fullBrokers(), r.manager.config.Broker.Cluster.MaxLag, now); change != nil {
 		q.changes.Changes = append(q.changes.Changes, *change)
 	}

@@ -11,6 +11,8 @@
 //   - Every replica that might be elected has every record below the high watermark. So a
 //     follower holds the high watermark back from the moment that its return is proposed,
 //     and until its removal shows in the metadata.
+//   - No replica that might be elected has a record whose deletion was acknowledged. So a deletion
+//     waits for all of those, and a follower takes the log start offset before it returns.
 //   - The high watermark stands still while the ISR is smaller than min.insync.replicas.
 //     The replicas that left last therefore miss nothing, and are eligible leader replicas.
 //   - At most one proposal is pending. It is repeated unchanged until the partition's version
@@ -64,6 +66,8 @@ type progress struct {
 
 // Log is where the leader's log stands.
 type Log struct {
+	// Start is the log start offset.
+	Start int64
 	// End is the log end offset, without the records that are still on their way to the disk.
 	End int64
 	// EpochStart is the offset at which the current leader epoch begins.
@@ -210,7 +214,7 @@ func (s *State) Fetched(from metadata.Incarnation, logStart, logEnd int64, log L
 }
 
 func (s *State) mayJoin(id int32, log Log) bool {
-	return !s.mayBeInISR(id) && s.hasAllCommitted(s.followers[id], log) && !slices.Contains(s.Role.Offline, id)
+	return !s.mayBeInISR(id) && s.couldLead(s.followers[id], log) && !slices.Contains(s.Role.Offline, id)
 }
 
 // Idle reports whether a fetch that has passed [State.CheckFollower] only repeats one that found the follower
@@ -233,10 +237,11 @@ func (s *State) FetchedAgain(from metadata.Incarnation, at time.Time) {
 	}
 }
 
-// hasAllCommitted also asks for the start of the leader epoch, since a new leader's high
-// watermark may be behind what its predecessor committed.
-func (s *State) hasAllCommitted(f *progress, log Log) bool {
-	return f.logEnd >= max(s.HighWatermark, log.EpochStart)
+// couldLead reports whether a follower has every committed record and no deleted one. It also asks for the
+// start of the leader epoch, since a new leader's high watermark may be behind what its predecessor committed.
+func (s *State) couldLead(f *progress, log Log) bool {
+	start := min(log.Start, s.HighWatermark) // a follower deletes no further than the high watermark
+	return f.logEnd >= max(s.HighWatermark, log.EpochStart) && max(f.logStart, 0) >= start
 }
 
 // Propose returns the change of the ISR that a leader wants, or nil. It drops the followers that
@@ -257,7 +262,7 @@ func (s *State) Propose(image *metadata.Image, log Log, full []int32, maxLag tim
 		case f == nil:
 		case inSync && f.logEnd != log.End && now.Sub(f.caughtUp) > maxLag:
 			c.Remove = append(c.Remove, id)
-		case !inSync && s.hasAllCommitted(f, log) && now.Sub(f.fetched) < maxLag && image.Usable(&s.Role, id) && image.Brokers[id].Epoch == f.brokerEpoch:
+		case !inSync && s.couldLead(f, log) && now.Sub(f.fetched) < maxLag && image.Usable(&s.Role, id) && image.Brokers[id].Epoch == f.brokerEpoch:
 			caughtUp = append(caughtUp, id)
 		}
 	}
@@ -316,9 +321,14 @@ func (s *State) ReplicatedEverywhere() int64 {
 	return s.everywhere
 }
 
-// KeepsBelow reports whether a follower in the ISR may still have records below an offset.
+// KeepsBelow reports whether a follower that might be elected may still have records below an offset.
 func (s *State) KeepsBelow(offset int64) bool {
-	return slices.ContainsFunc(s.Role.ISR, func(id int32) bool { return s.followers[id] != nil && max(s.followers[id].logStart, 0) < offset })
+	for id, f := range s.followers {
+		if (s.mayBeInISR(id) || s.Role.Trusts(id)) && max(f.logStart, 0) < offset {
+			return true
+		}
+	}
+	return false
 }
 
 // Lag returns the most offsets of the leader's log that any follower lacks.
