@@ -119,7 +119,7 @@ func errBeforeLogin(h head) error {
 }
 
 // exchangeWrapped answers one SaslAuthenticate request. user is empty until the login is complete.
-func (c *conn) exchangeWrapped(login auth.Login) (user string, err error) {
+func (c *conn) exchangeWrapped(login auth.Exchange) (user string, err error) {
 	h, request, err := c.readLoginRequest()
 	if err != nil {
 		return "", err
@@ -136,7 +136,7 @@ func (c *conn) exchangeWrapped(login auth.Login) (user string, err error) {
 }
 
 // exchangeBare is for after a SaslHandshake of version 0, where a message has only its size before it.
-func (c *conn) exchangeBare(login auth.Login) (user string, err error) {
+func (c *conn) exchangeBare(login auth.Exchange) (user string, err error) {
 	frame, err := c.readLoginFrame()
 	if err != nil {
 		return "", err

@@ -19,12 +19,12 @@ var Mechanisms = []string{SHA512.String(), SHA256.String(), Plain}
 // ErrLogin is all that a client learns of why it failed.
 var ErrLogin = errors.New("the user name or the password is wrong")
 
-// A Login is the server's side of one SASL exchange. It answers each message of the
+// An Exchange is the server's side of one SASL login. It answers each message of the
 // client, and returns the user with its last answer.
-type Login func(message []byte) (answer []byte, user string, err error)
+type Exchange func(message []byte) (answer []byte, user string, err error)
 
 // Begin starts a login by one of the [Mechanisms].
-func (u Users) Begin(mechanism string) Login {
+func (u Users) Begin(mechanism string) Exchange {
 	for _, h := range []Hash{SHA256, SHA512} {
 		if mechanism == h.String() {
 			return (&scramLogin{users: u, hash: h}).step
