@@ -135,6 +135,10 @@ func TestWhoGetsInAfterAnImport(t *testing.T) {
 		"one in a comment there": {func(k *kafka) {
 			allowAll(k)
 			k.configure(jaas("sasl_plaintext", `user_x="y" /* user_bob="secret" */`))
+		}, "bob", badLogin, ""},
+		"one in JAAS that cannot be read": {func(k *kafka) {
+			allowAll(k)
+			k.configure(jaas("sasl_plaintext", `user_bob="secret" ${file:/more:users}`))
 		}, "bob", badLogin, "logged in to SASL_PLAINTEXT by PLAIN"},
 		"one that a callback overruled": {func(k *kafka) {
 			allowAll(k)

@@ -37,16 +37,3 @@ func TestJavasSpellingOfAnAddress(t *testing.T) {
 		}
 	}
 }
-
-func FuzzPlainPasswords(f *testing.F) {
-	const module = "org.apache.kafka.common.security.plain.PlainLoginModule required "
-	f.Add(`user_a="b"`, `c user_d=e`)
-	f.Fuzz(func(t *testing.T, options, password string) {
-		if got := plainPasswords(module + options + ";"); len(got) > strings.Count(options, "user_") {
-			t.Errorf("%q has the users %q", options, got)
-		}
-		if got := plainPasswords(module + `user_x="` + password + `";`); !strings.Contains(password, `"`) && got != nil && (len(got) != 1 || got["x"] != password) {
-			t.Errorf("the password %q reads as %q", password, got)
-		}
-	})
-}

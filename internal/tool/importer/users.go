@@ -5,12 +5,12 @@ import (
 	"crypto/rand"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
 
 	"github.com/kauri/kauri/internal/security/auth"
+	"github.com/kauri/kauri/internal/security/jaas"
 	"github.com/kauri/kauri/internal/settings"
 )
 
@@ -104,24 +104,16 @@ func (p *Plan) addPlainUsers(listeners []saslListener, users map[string][]auth.C
 	return nil
 }
 
-// A JAAS setting is read only if it is nothing but PlainLoginModule and its options. Comments
-// and escapes are not understood, and a misreading could bring back a user who was taken out.
-const jaasOption = `\s+([A-Za-z_][\w$.-]*)\s*=\s*(?:"([^"\\\n]*)"|([A-Za-z_][\w$.-]*))`
-
-var (
-	plainModule  = regexp.MustCompile(`^\s*org\.apache\.kafka\.common\.security\.plain\.PlainLoginModule\s+(?i:required)(?:` + jaasOption + `)*\s*;\s*$`)
-	moduleOption = regexp.MustCompile(jaasOption)
-)
-
-// plainPasswords returns the passwords in a JAAS setting by user, or nil if it is not understood.
-func plainPasswords(jaas string) map[string]string {
-	if !plainModule.MatchString(jaas) {
+// plainPasswords returns the passwords in a JAAS setting by user, or nil if it is not one of PlainLoginModule.
+func plainPasswords(text string) map[string]string {
+	module, err := jaas.Parse(text)
+	if err != nil || module.Class != jaas.PlainModule {
 		return nil
 	}
 	passwords := map[string]string{}
-	for _, option := range moduleOption.FindAllStringSubmatch(jaas, -1) {
-		if name, isUser := strings.CutPrefix(option[1], "user_"); isUser && name != "" {
-			passwords[name] = option[2] + option[3]
+	for option, password := range module.Options {
+		if name, isUser := strings.CutPrefix(option, "user_"); isUser && name != "" {
+			passwords[name] = password
 		}
 	}
 	return passwords
