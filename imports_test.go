@@ -22,6 +22,7 @@ var parts = [][]string{
 	{"internal/replica"},
 	{"internal/coordinator"},
 	{"internal/health"},
+	{"internal/mirror"},
 	{"internal/api"},
 	{"internal/admin"},
 	{"broker"},

@@ -14,10 +14,11 @@ import (
 	"github.com/kauri/kauri/internal/coordinator/txn/markers"
 	"github.com/kauri/kauri/internal/coordinator/txn/producerids"
 	"github.com/kauri/kauri/internal/kafka/records"
+	"github.com/kauri/kauri/internal/mirror"
 	"github.com/kauri/kauri/internal/replica"
 )
 
-// host makes a member's replicas and coordinators, and has them follow the metadata.
+// host makes a member's replicas, coordinators and mirror, and has them follow the metadata.
 func (r *run) host(m *member.Member) *api.Node {
 	node, s := api.New(m), m.Settings
 	node.Replicas = replica.NewManager(replica.Config{
@@ -44,8 +45,10 @@ func (r *run) host(m *member.Member) *api.Node {
 		})
 	})
 	node.Markers = &markers.Writer{Member: m, Replicas: node.Replicas, Groups: node.Groups, Transactions: node.Transactions}
+	node.Mirror = mirror.New(mirror.Config{Member: m, Replicas: node.Replicas, Groups: node.Groups, Cluster: node})
 	r.undo.add(func() error {
 		m.Stop()
+		node.Mirror.Close()
 		node.Transactions.Close()
 		node.Groups.Close()
 		background.Wait()
@@ -64,6 +67,7 @@ func (r *run) host(m *member.Member) *api.Node {
 				node.Transactions.Lead(led(node, change.Now))
 			}
 		}
+		node.Mirror.Follow(image)
 		if deleted != nil {
 			// A coordinator may be waiting for its disk, which must not hold up the next image.
 			background.Go(func() {

@@ -15,9 +15,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/sasl"
-	"github.com/twmb/franz-go/pkg/sasl/plain"
-	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"github.com/kauri/kauri/internal/admin"
 	"github.com/kauri/kauri/internal/kafka/retry"
@@ -46,7 +43,7 @@ func withCluster(run action) func(*cobra.Command, []string) error {
 		if err := readClientVariables(cmd); err != nil {
 			return err
 		}
-		addresses, err := parseBrokers(cmd.Flag("brokers").Value.String())
+		addresses, err := parseAddresses("--brokers", cmd.Flag("brokers").Value.String())
 		if err != nil {
 			return err
 		}
@@ -174,7 +171,7 @@ func loginOptions(cmd *cobra.Command) (options []kgo.Opt, err error) {
 		return nil, usageError(cmd, errors.New("--tls-key needs --tls-cert"))
 	case (user == "") != (passwordFile == ""), user == "" && cmd.Flag("sasl-mechanism").Changed:
 		return nil, usageError(cmd, errors.New("to log in, give both --sasl-user and --sasl-password-file"))
-	case flag("tls") == "true" || files != auth.Files{}:
+	case usesTLS(cmd):
 		config, err := files.Load()
 		if err != nil {
 			return nil, err
@@ -188,15 +185,16 @@ func loginOptions(cmd *cobra.Command) (options []kgo.Opt, err error) {
 	if err != nil {
 		return nil, fmt.Errorf("--sasl-password-file: %w", err)
 	}
-	mechanism, known := map[string]sasl.Mechanism{
-		auth.Plain:           plain.Auth{User: user, Pass: password}.AsMechanism(),
-		auth.SHA256.String(): scram.Auth{User: user, Pass: password}.AsSha256Mechanism(),
-		auth.SHA512.String(): scram.Auth{User: user, Pass: password}.AsSha512Mechanism(),
-	}[strings.ToUpper(flag("sasl-mechanism"))]
-	if !known {
+	mechanism, _ := auth.Login{Mechanism: strings.ToUpper(flag("sasl-mechanism")), User: user, Password: password}.SASL()
+	if mechanism == nil {
 		return nil, fmt.Errorf("--sasl-mechanism must be one of %s", strings.Join(auth.Mechanisms, ", "))
 	}
 	return append(options, kgo.SASL(mechanism)), nil
+}
+
+func usesTLS(cmd *cobra.Command) bool {
+	flag := func(name string) string { return cmd.Flag(name).Value.String() }
+	return flag("tls") == "true" || flag("tls-ca")+flag("tls-cert") != ""
 }
 
 // refusedLogin words a failure of TLS or SASL, and is nil for any other.

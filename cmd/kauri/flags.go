@@ -27,7 +27,7 @@ func addClientFlags(flags *pflag.FlagSet) {
 	}
 }
 
-func parseBrokers(text string) ([]string, error) {
+func parseAddresses(flag, text string) ([]string, error) {
 	var addresses []string
 	for address := range strings.SplitSeq(text, ",") {
 		address = strings.TrimSpace(address)
@@ -36,7 +36,7 @@ func parseBrokers(text string) ([]string, error) {
 			_, err = strconv.ParseUint(port, 10, 16)
 		}
 		if err != nil || host == "" {
-			return nil, fmt.Errorf("--brokers: %q is not HOST:PORT, such as %s", address, defaultBrokers)
+			return nil, fmt.Errorf("%s: %q is not HOST:PORT, such as %s", flag, address, defaultBrokers)
 		}
 		addresses = append(addresses, address)
 	}

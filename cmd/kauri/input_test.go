@@ -124,12 +124,12 @@ func FuzzParseBrokers(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		addresses, err := parseBrokers(text)
+		addresses, err := parseAddresses("--brokers", text)
 		if err != nil {
 			return
 		}
 		// With no address, kgo would fall back on its own default.
-		if again, err := parseBrokers(strings.Join(addresses, ",")); len(addresses) == 0 || err != nil || !slices.Equal(again, addresses) {
+		if again, err := parseAddresses("--brokers", strings.Join(addresses, ",")); len(addresses) == 0 || err != nil || !slices.Equal(again, addresses) {
 			t.Errorf("%q is %q, and then %q, %v", text, addresses, again, err)
 		}
 	})

@@ -47,7 +47,7 @@ func rootCommand() *cobra.Command {
 	// The root knows the client flags so that they may come before the subcommand. They are not
 	// persistent there, because serve and import would accept and ignore them.
 	addClientFlags(root.Flags())
-	for _, client := range []*cobra.Command{topicCommand(), produceCommand(), consumeCommand(), groupCommand(), txnCommand(), clusterCommand(), userCommand(), aclCommand(), healthCommand()} {
+	for _, client := range []*cobra.Command{topicCommand(), produceCommand(), consumeCommand(), groupCommand(), txnCommand(), clusterCommand(), mirrorCommand(), userCommand(), aclCommand(), healthCommand()} {
 		addClientFlags(client.PersistentFlags())
 		addCompletions(client)
 		root.AddCommand(client)

@@ -14,7 +14,7 @@ import (
 
 // errNeedsAttention has an exit status of its own, so that a script can tell a cluster
 // that is ill from one that could not be asked.
-var errNeedsAttention = errors.New("the cluster needs attention")
+var errNeedsAttention = errors.New("needs attention")
 
 func statusCommand() *cobra.Command {
 	return &cobra.Command{
@@ -40,7 +40,7 @@ func status(ctx context.Context, c *cluster, out *terminal.Output, _ []string) e
 		printStatus(out, s)
 	}
 	if !s.Healthy {
-		return errNeedsAttention
+		return fmt.Errorf("the cluster %w", errNeedsAttention)
 	}
 	return nil
 }

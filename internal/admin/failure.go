@@ -33,6 +33,9 @@ func Explain(err error) string {
 	if errors.Is(err, kerr.KafkaStorageError) { // kgo drops the message that a broker sends with a refused record
 		return "a broker's disk is full or sick, or the partition's files are damaged (KAFKA_STORAGE_ERROR); see 'kauri cluster status'"
 	}
+	if errors.Is(err, kerr.PolicyViolation) { // likewise
+		return "the broker's policy forbids it (POLICY_VIOLATION), as for a topic that is mirrored; see 'kauri mirror status'"
+	}
 	if strings.Contains(err.Error(), "encoded crc") { // kgo has no type for it
 		return err.Error() + "; a batch is damaged, so run logdump verify on the broker's data directory"
 	}

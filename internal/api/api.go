@@ -28,6 +28,7 @@ import (
 	"github.com/kauri/kauri/internal/coordinator/txn/producerids"
 	"github.com/kauri/kauri/internal/health"
 	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/mirror"
 	"github.com/kauri/kauri/internal/replica"
 	"github.com/kauri/kauri/internal/store/iolock"
 )
@@ -42,6 +43,7 @@ type Node struct {
 	Markers      *markers.Writer
 	ProducerIDs  *producerids.Allocator
 	Health       *health.Watch
+	Mirror       *mirror.Service
 	// OnDenial, if set, hears of each right that a request needed and the ACLs denied.
 	OnDenial func(kmsg.ACLOperation, kmsg.ACLResourceType)
 
@@ -82,7 +84,7 @@ func (n *Node) ForClients() []wire.API {
 		answer(0, 5, authorizeInitProducerID, txns.initProducerID),
 
 		answer(0, 13, authorizeMetadata, cluster.metadata).upTo(manyPartitionsBytes),
-		answer(0, 2, authorizeDescribeCluster, cluster.describeCluster),
+		deferred(0, 2, authorizeDescribeCluster, cluster.describeClusterOrMirror),
 		answer(1, 4, authorizeDescribeLogDirs, cluster.describeLogDirs).upTo(manyPartitionsBytes),
 		answer(2, 7, authorizeCreateTopics, current(n, topics.createTopics)),
 		answer(1, 6, authorizeDeleteTopics, current(n, topics.deleteTopics)),
@@ -146,6 +148,7 @@ func (n *Node) ForPeers() []wire.API {
 		wire.Answer(1, 1, n.Markers.AnswerPeer).UpTo(MaxPeerRequestBytes),
 		wire.Answer(betweenBrokersVersion, betweenBrokersVersion, txnAPI{n}.addOrVerifyForPeer).UpTo(MaxPeerRequestBytes),
 		wire.Answer(endsVersion, endsVersion, offsetAPI{n}.listEndsForPeer).UpTo(MaxPeerRequestBytes),
+		wire.Answer(mirror.PeerVersion, mirror.PeerVersion, n.Mirror.AnswerPeer).UpTo(MaxPeerRequestBytes),
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/mirror"
 	"github.com/kauri/kauri/internal/settings"
 )
 
@@ -302,6 +303,9 @@ func (a configAPI) planAlter(image *metadata.Image, r resource, change edit) (me
 			return nil, cmp.Or(metadata.CheckTopicName(r.name), err)
 		}
 		now, err := edited(topic.Settings, settings.DescribeTopic(topic.Settings, a.Settings.Layers(image)))
+		if err == nil && topic.Mirrored != nil {
+			err = mirror.CheckSettingsEdit(topic.Settings, now)
+		}
 		return metadata.SetTopicSettings{ID: topic.ID, Was: topic.Settings, Now: now}, cmp.Or(err, a.checkTopicSettings(image, now))
 	case r.kind != kmsg.ConfigResourceTypeBroker:
 		return nil, errResourceKind

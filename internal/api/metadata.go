@@ -13,6 +13,7 @@ import (
 	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/records"
 	"github.com/kauri/kauri/internal/kafka/wire"
+	"github.com/kauri/kauri/internal/mirror"
 )
 
 // clusterAPI serves the requests that describe or change where things are: brokers,
@@ -206,10 +207,13 @@ func (a clusterAPI) leaderOf(t *metadata.Topic, index int32) int32 {
 }
 
 // authorizeDescribeCluster shows the brokers to anyone, as Metadata does.
-func authorizeDescribeCluster(c caller, _ *kmsg.DescribeClusterRequest, handle func() *kmsg.DescribeClusterResponse) *kmsg.DescribeClusterResponse {
-	response := handle()
-	c.narrowCluster(&response.ClusterAuthorizedOperations)
-	return response
+func authorizeDescribeCluster(c caller, request *kmsg.DescribeClusterRequest, handle func() wire.Wait) wire.Wait {
+	if asked := mirror.RequestField.Get(&request.UnknownTags); asked != nil {
+		if refusal := authorizeMirror(c, *asked); refusal != nil {
+			return wire.Now(refusal)
+		}
+	}
+	return amended(handle(), func(response *kmsg.DescribeClusterResponse) { c.narrowCluster(&response.ClusterAuthorizedOperations) })
 }
 
 func (a clusterAPI) describeCluster(call *wire.Call, request *kmsg.DescribeClusterRequest) *kmsg.DescribeClusterResponse {

@@ -99,14 +99,26 @@ func (a topicAPI) describeCreated(answer *kmsg.CreateTopicsResponseTopic, made m
 // createTopic commits a topic's creation. The caller applies the metadata afterwards, once for all
 // its topics.
 func (a topicAPI) createTopic(ctx context.Context, topic *kmsg.CreateTopicsRequestTopic, timeoutMillis int32, dryRun bool) (metadata.CreateTopic, error) {
-	ignoresCase := a.Data.IgnoresCase()
-	if ignoresCase {
+	if a.Data.IgnoresCase() {
 		a.naming.Lock()
 		defer a.naming.Unlock()
 	}
+	c, err := a.checkTopic(topic, replica.CheckAdoption)
+	if err != nil || dryRun {
+		return c, err
+	}
+	if _, err = a.ProposeWithin(ctx, millis(timeoutMillis), c); err == nil {
+		configAPI(a).warnOfVendors(resource{kmsg.ConfigResourceTypeTopic, c.Name}, nil, c.Settings)
+	}
+	return c, err
+}
+
+// checkTopic returns the command that creates a topic, once that has passed the checks of the
+// metadata and of this broker's disk. checkAdoption says why it may not take over a log that it finds.
+func (a topicAPI) checkTopic(topic *kmsg.CreateTopicsRequestTopic, checkAdoption func(settings.Values, *settings.Topic) error) (metadata.CreateTopic, error) {
 	image := a.Latest()
 	c, err := a.planTopic(image, topic)
-	if err == nil && ignoresCase {
+	if err == nil && a.Data.IgnoresCase() {
 		err = checkCase(image, c.Name)
 	}
 	if err != nil {
@@ -116,19 +128,13 @@ func (a topicAPI) createTopic(ctx context.Context, topic *kmsg.CreateTopicsReque
 	resolved, _ := settings.ResolveTopic(c.Settings, a.Settings.TopicLayers(image, replicas)) // they have been checked
 	c.Placement.MinISR = resolved.MinInSync
 	partitions := datadir.NewPartitions{
-		Topic: c.Name, To: count, Assignment: c.Placement.Assignment, Adoption: replica.CheckAdoption(c.Settings, &resolved),
+		Topic: c.Name, To: count, Assignment: c.Placement.Assignment, Adoption: checkAdoption(c.Settings, &resolved),
 	}
 	if err := a.Data.CheckVacant(image, partitions); err != nil {
 		// The directories may be those of another request for the same topic.
 		return c, cmp.Or(c.Check(a.Latest()), err)
 	}
-	if dryRun {
-		return c, nil
-	}
-	if _, err = a.ProposeWithin(ctx, millis(timeoutMillis), c); err == nil {
-		configAPI(a).warnOfVendors(resource{kmsg.ConfigResourceTypeTopic, c.Name}, nil, c.Settings)
-	}
-	return c, err
+	return c, nil
 }
 
 func (a topicAPI) createWithDefaults(ctx context.Context, name string) (metadata.CreateTopic, error) {
@@ -297,6 +303,9 @@ func (a topicAPI) addPartitions(ctx context.Context, request *kmsg.CreatePartiti
 	if records.IsInternal(topic.Name) {
 		return kerrors.Refuse(kerr.InvalidTopicException, "%s is divided by a hash of its keys, so its partitions cannot change", topic.Name)
 	}
+	if topic.Mirrored != nil {
+		return replica.ErrMirrored
+	}
 	c := metadata.AddPartitions{ID: topic.ID, Total: asked.Count, Limit: a.Settings.MaxPartitions}
 	if asked.Assignment != nil { // an empty one is too short, not absent
 		c.Assignment = [][]int32{}
@@ -321,10 +330,7 @@ func (a topicAPI) addPartitions(ctx context.Context, request *kmsg.CreatePartiti
 // the default replication factor. Every node of a cluster may do so at once. A topic that exists
 // is never changed; if it is not as asked, a warning says so. A count of 0 means num.partitions.
 func (n *Node) EnsureTopic(ctx context.Context, name string, count int32, values settings.Values) error {
-	request := kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: cmp.Or(count, -1), ReplicationFactor: -1}
-	for setting, value := range values {
-		request.Configs = append(request.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: setting, Value: &value})
-	}
+	request := newTopicRequest(name, cmp.Or(count, -1), values)
 	err := member.Insist(ctx, func() error { _, err := topicAPI{n}.createTopic(ctx, &request, 0, false); return err })
 	if !errors.Is(err, kerr.TopicAlreadyExists) {
 		return err
@@ -333,6 +339,15 @@ func (n *Node) EnsureTopic(ctx context.Context, name string, count int32, values
 		n.Logger.Warn("a topic exists with other partitions or settings, and keeps them; see 'kauri topic alter'", "topic", name)
 	}
 	return nil
+}
+
+// newTopicRequest asks for a topic with the default replication factor.
+func newTopicRequest(name string, partitions int32, values settings.Values) kmsg.CreateTopicsRequestTopic {
+	request := kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: partitions, ReplicationFactor: -1}
+	for setting, value := range values {
+		request.Configs = append(request.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: setting, Value: &value})
+	}
+	return request
 }
 
 func isAsAsked(topic *metadata.Topic, count int32, values settings.Values) bool {

@@ -53,7 +53,7 @@ func adopt(r *Replica, log *partition.Log, found *recovered) error {
 	// A snapshot lacks the producers that have expired, but a follower learns them from their batches.
 	err := replay(log, start, found.snapshotAt, func(batch record.Batch) error {
 		hasProducers = hasProducers || batch.Producer().ID >= 0
-		m.noteProducerID(batch.Producer().ID)
+		m.NoteProducerID(batch.Producer().ID)
 		return nil
 	})
 	if err == nil && start < found.next && hasProducers {
@@ -108,7 +108,8 @@ const highestNotedProducerID = 1 << 49
 // HighestProducerID returns the highest producer id that a log here has shown, or 0.
 func (m *Manager) HighestProducerID() int64 { return m.highestProducerID.Load() }
 
-func (m *Manager) noteProducerID(id int64) {
+// NoteProducerID raises [Manager.HighestProducerID].
+func (m *Manager) NoteProducerID(id int64) {
 	for id <= highestNotedProducerID {
 		highest := m.highestProducerID.Load()
 		if id <= highest || m.highestProducerID.CompareAndSwap(highest, id) {

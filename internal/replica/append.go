@@ -106,6 +106,9 @@ func (r *Replica) admit(a *Append) error {
 	if err := cmp.Or(r.checkLeader(a.LeaderEpoch), r.unwritable); err != nil {
 		return err
 	}
+	if r.mirror.copies || r.mirror.readOnly && !a.Own {
+		return r.refuseAhead(ErrMirrored) // a deposed leader may have missed the promotion
+	}
 	if a.AllReplicas && r.isr.UnderMinISR() {
 		return kerrors.Refuse(kerr.NotEnoughReplicas, "%d replica(s) are in sync, and min.insync.replicas is %d", len(r.isr.Role.ISR), r.isr.MinISR())
 	}
@@ -208,7 +211,7 @@ func (w *writer) store(log *openLog, batch record.Batch, copied bool, now time.T
 		return none, nil, err
 	}
 	w.clock.note(batch)
-	r.manager.noteProducerID(batch.Producer().ID)
+	r.manager.NoteProducerID(batch.Producer().ID)
 
 	r.mu.Lock()
 	defer r.mu.Unlock()

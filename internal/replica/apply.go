@@ -109,6 +109,9 @@ func (m *Manager) host(image *metadata.Image, change metadata.TopicChange, done 
 	if change.SettingsDiffer() {
 		h.settings = m.resolveSettings(image, topic)
 		h.adoption = CheckAdoption(topic.Settings, h.settings)
+		if topic.Mirrored != nil {
+			h.settings.Delete, h.adoption = false, ErrMirrorAdoptsNothing // only the source's log start offset deletes
+		}
 		roles = topic.Partitions.All()
 	}
 	// Requests are reading the slice of replicas, so it is copied before the first write.
@@ -137,7 +140,7 @@ func (m *Manager) host(image *metadata.Image, change metadata.TopicChange, done 
 			ownReplicas()
 			h.replicas[index], done.added = r, append(done.added, r)
 		}
-		r.assign(*role, h.settings, h.adoption)
+		r.assign(*role, h)
 		done.changed = append(done.changed, r)
 	}
 	done.topics = append(done.topics, h)

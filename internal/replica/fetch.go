@@ -154,7 +154,19 @@ func (f Fetch) answerFollower(r *Replica, durableEnd int64, got *Fetched) error 
 // checkOffset checks that a fetch goes on from a point of this log. If the client has records that this
 // log lacks, it returns the last leader epoch that both may share, for truncation by leader epoch. It needs mu.
 func (f Fetch) checkOffset(r *Replica, logStart int64) (diverging *EpochEnd, _ error) {
-	if f.LastEpoch != AnyEpoch && f.Offset >= logStart {
+	switch {
+	case f.Follower == nil && r.mirror.copies && f.Offset > r.next:
+		return nil, errNotCopiedYet
+	case r.mayGrowAtSource(f.LastEpoch):
+		if f.Follower != nil && f.LastEpoch > r.epochs.latest() && f.Offset > logStart { // it has more of the source than this leader
+			return &EpochEnd{r.epochs.latest(), r.next}, nil
+		}
+	case f.LastEpoch == AnyEpoch && f.Follower != nil && len(r.epochs) > 0 && r.epochs[0].Number >= metadata.MirrorEpochGap:
+		// A mirror's source has sent batches without leader epochs, and here those end where the promotion's epoch begins.
+		if first := r.epochs[0].Start; f.Follower.Start <= first && first < f.Offset {
+			return &EpochEnd{none, first}, nil
+		}
+	case f.LastEpoch != AnyEpoch && f.Offset >= logStart:
 		switch shared := r.history().endOf(f.LastEpoch, r.next); {
 		case shared == unknownEpoch && f.Follower != nil: // nothing that the follower has is known here
 			return &EpochEnd{none, logStart}, nil

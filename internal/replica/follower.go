@@ -60,11 +60,18 @@ func (f *follower) position(leader int32, watch *Watch) (position, bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	watch.set(r, nil)
-	at := position{r.isr.Role.LeaderEpoch, AnyEpoch, r.logStart(), r.next}
+	at, ready := f.current()
+	return at, ready && r.isr.Role.Leader == leader
+}
+
+// current returns the replica's position, and whether it can take batches from there. It needs mu.
+func (f *follower) current() (at position, ready bool) {
+	r := f.r
+	at = position{r.isr.Role.LeaderEpoch, AnyEpoch, r.logStart(), r.next}
 	if at.start < at.end {
 		at.lastEpoch = r.epochs.below(r.next).latest()
 	}
-	return at, f.isAt(at) && r.isr.Role.Leader == leader && r.durableEnd() == r.next
+	return at, f.isAt(at) && r.durableEnd() == r.next
 }
 
 // isAt reports whether the replica still has a position's leader epoch and log end offset, and can
@@ -118,7 +125,7 @@ func (f *follower) take(at position, got *kmsg.FetchResponseTopicPartition) (cop
 	case got.DivergingEpoch.EndOffset >= 0:
 		return copying{}, f.truncate(at, f.lastShared(EpochEnd{got.DivergingEpoch.Epoch, got.DivergingEpoch.EndOffset}))
 	}
-	batches, err := splitBatches(got.RecordBatches, at)
+	batches, err := SplitBatches(got.RecordBatches, at.lastEpoch, at.leaderEpoch)
 	if err != nil {
 		r.manager.warnSeldom(r.logger(), "the leader sent damaged records", err)
 		return copying{}, err
@@ -129,11 +136,11 @@ func (f *follower) take(at position, got *kmsg.FetchResponseTopicPartition) (cop
 	}
 	// This log ends inside the leader's first batch. That happens when it was started again at the
 	// leader's log start offset, which DeleteRecords can put in the middle of a batch.
-	if batches[0].BaseOffset() < at.end {
-		if err := f.truncate(at, batches[0].BaseOffset()); err != nil {
+	if first := FirstOffset(batches[0]); first < at.end {
+		if err := f.truncate(at, first); err != nil {
 			return copying{}, err
 		}
-		at.end = batches[0].BaseOffset()
+		at.end = first
 	}
 	r.healer.watchForGaps(at, batches) // a healing replica keeps its old segments if the leader's log has gaps too
 	c.batches, err = f.copy(at, batches)
@@ -154,11 +161,12 @@ func (f *follower) lastShared(leader EpochEnd) int64 {
 	return end
 }
 
-// splitBatches checks what a leader sent, which is always whole batches. The CRC skips a batch's
+// SplitBatches checks whole batches that follow one of lastEpoch, in the log of a leader of leaderEpoch.
+// With an error it returns the sound ones before the bad one. The CRC skips a batch's
 // base offset and leader epoch, so damage to those shows only against the neighbouring batches.
 // The first batch's base offset has no neighbour here; the leader has checked it against its log.
-func splitBatches(data []byte, at position) (batches []record.Batch, _ error) {
-	for next, epoch := int64(0), at.lastEpoch; len(data) > 0; {
+func SplitBatches(data []byte, lastEpoch, leaderEpoch int32) (batches []record.Batch, _ error) {
+	for next, epoch := int64(0), lastEpoch; len(data) > 0; {
 		size, err := record.SizeOf(data)
 		batch := record.Batch(data[:min(size, len(data))])
 		if err == nil {
@@ -168,13 +176,13 @@ func splitBatches(data []byte, at position) (batches []record.Batch, _ error) {
 			err = fmt.Errorf("%w: offset %d follows %d", record.ErrCorrupt, batch.BaseOffset(), next-1)
 		}
 		if err == nil && batch.LeaderEpoch() != none { // a program that imports partition writes batches without a leader epoch
-			if batch.LeaderEpoch() < epoch || batch.LeaderEpoch() > at.leaderEpoch {
-				err = fmt.Errorf("%w: leader epoch %d follows %d, under a leader of %d", record.ErrCorrupt, batch.LeaderEpoch(), epoch, at.leaderEpoch)
+			if batch.LeaderEpoch() < epoch || batch.LeaderEpoch() > leaderEpoch {
+				err = fmt.Errorf("%w: leader epoch %d follows %d, under a leader of %d", record.ErrCorrupt, batch.LeaderEpoch(), epoch, leaderEpoch)
 			}
 			epoch = batch.LeaderEpoch()
 		}
 		if err != nil {
-			return nil, err
+			return batches, err
 		}
 		batches, data, next = append(batches, batch), data[size:], batch.LastOffset()+1
 	}
@@ -301,7 +309,7 @@ func (f *follower) startOverIfCompacted(at position, batches []record.Batch) err
 		f.wentBack, f.fromScratch, f.source = false, !r.isr.InSync(), r.isr.Role.Leader
 	}
 	f.wentBack = f.wentBack || f.fromScratch && f.source != r.isr.Role.Leader
-	startsOver := f.wentBack && f.isAt(at) && !r.isr.Electable() && lacksRecords(at.end, batches)
+	startsOver := f.wentBack && f.isAt(at) && !r.isr.Electable() && LacksRecords(at.end, batches)
 	if startsOver {
 		r.isr.HighWatermark = at.start // so that truncate does not warn of lost records as well
 	}
@@ -313,8 +321,20 @@ func (f *follower) startOverIfCompacted(at position, batches []record.Batch) err
 	return cmp.Or(f.truncate(at, at.start), errMovedOn)
 }
 
-// lacksRecords reports whether the batches hold fewer records than the offsets from next to their end.
-func lacksRecords(next int64, batches []record.Batch) bool {
+// FirstOffset returns the first offset that a batch covers. The header of a compressed legacy entry has only its last.
+func FirstOffset(batch record.Batch) int64 {
+	if batch.Count() < 0 {
+		for r, err := range batch.Records(record.DefaultLimit) {
+			if err == nil {
+				return r.Offset
+			}
+		}
+	}
+	return batch.BaseOffset()
+}
+
+// LacksRecords reports whether the batches hold fewer records than the offsets from next to their end.
+func LacksRecords(next int64, batches []record.Batch) bool {
 	return slices.ContainsFunc(batches, func(batch record.Batch) bool {
 		offsets := batch.LastOffset() + 1 - next
 		next += offsets

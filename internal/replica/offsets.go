@@ -127,6 +127,9 @@ func (r *Replica) EndOfEpoch(epoch, leaderEpoch int32) (EpochEnd, error) {
 	if err := r.checkLeader(leaderEpoch); err != nil {
 		return unknownEpoch, err
 	}
+	if r.mayGrowAtSource(epoch) {
+		return EpochEnd{epoch, math.MaxInt64}, nil
+	}
 	if epoch > r.isr.Role.LeaderEpoch {
 		return unknownEpoch, r.refuseAhead(nil) // Kafka's verdict is no error, but an end offset of -1
 	}
@@ -138,7 +141,7 @@ func (r *Replica) EndOfEpoch(epoch, leaderEpoch int32) (EpochEnd, error) {
 func (r *Replica) DeleteBefore(ctx context.Context, offset int64) (int64, error) {
 	r.lockOpened()
 	marks, err := r.marks(AnyEpoch)
-	topic := r.settings
+	topic, mirrored := r.settings, r.mirror.readOnly
 	r.mu.Unlock()
 	if offset == Latest {
 		offset = marks.HighWatermark
@@ -146,6 +149,8 @@ func (r *Replica) DeleteBefore(ctx context.Context, offset int64) (int64, error)
 	switch {
 	case err != nil:
 		return none, err
+	case mirrored:
+		return none, ErrMirrored
 	case topic.Compact && !topic.Delete:
 		return none, kerrors.Refuse(kerr.PolicyViolation, "records can be deleted only if cleanup.policy has delete")
 	case offset < 0 || offset > marks.HighWatermark:

@@ -9,6 +9,7 @@
 //	flusher      flush.messages and flush.ms                     flush.go
 //	checker      checks batches before a fetch sends them        checker.go
 //	follower     copies the leader, and truncates to match it    follower.go
+//	Copier       takes the batches of a mirror's source          mirrored.go
 //	snapshotter  producer state snapshots                        snapshots.go
 //	logFiles     opens and closes the log, and takes it offline  logfiles.go
 //	directory    decides whether the files are this replica's    directory.go
@@ -79,6 +80,7 @@ type Replica struct {
 	mu       sync.Mutex
 	isr      isr.State
 	settings *settings.Topic
+	mirror   mirrorState
 	log      *openLog
 	// knownEmpty says that the unopened log has no directory and needs none yet, so
 	// only a write has to open it. That spares the internal topics' unused partitions their files.
@@ -110,6 +112,7 @@ func newReplica(m *Manager, h *hosted, index int32) *Replica {
 	r.isr, r.producers = isr.New(self, r.ref, (*m.watermarks.Load())[watermarkKey(r.ref)]), producers.New()
 	r.files = logFiles{r: r, directory: directory{r: r}}
 	r.writer = writer{r: r, epochFile: epochFile{dir: r.dir}}
+	r.mirror.firstCopy.Number = none
 	r.flusher.r, r.follower.r, r.healer.r = r, r, r
 	return r
 }
@@ -117,21 +120,21 @@ func newReplica(m *Manager, h *hosted, index int32) *Replica {
 // logger names the partition in each line.
 func (r *Replica) logger() *slog.Logger { return r.manager.config.Logger.With("partition", r.name) }
 
-// assign gives the replica its role and settings, and queues the file work that follows.
-// adoption is what [CheckAdoption] says of those settings.
+// assign gives the replica its role and its topic's settings, and queues the file work that follows.
 //
 // A write that passed its checks under the old role may still be on its way into the log. That is
 // safe, since nothing has acknowledged it: an ex-leader's batch fails its producer by the term, and
 // is truncated by leader epoch, and an ex-follower's batches only extend the old leader's log.
-func (r *Replica) assign(role metadata.Partition, topic *settings.Topic, adoption error) {
+func (r *Replica) assign(role metadata.Partition, h *hosted) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if role.Leader != r.isr.Role.Leader {
 		r.term++
 	}
 	isNew := r.settings == nil
-	r.settings, r.files.adoption = topic, adoption
-	r.isr.SetRole(role, topic.MinInSync, time.Now())
+	r.settings, r.files.adoption = h.settings, h.adoption
+	r.mirror.readOnly, r.mirror.copies = h.topic.Mirrored != nil, h.topic.Copies()
+	r.isr.SetRole(role, h.settings.MinInSync, time.Now())
 	if r.isr.InSync() {
 		r.follower.wentBack, r.follower.fromScratch = false, false
 	}
@@ -201,11 +204,20 @@ func (r *Replica) epochStart() int64 {
 	if r.epochs.latest() == r.isr.Role.LeaderEpoch {
 		return r.epochs[len(r.epochs)-1].Start
 	}
+	if first := r.mirror.firstCopy; r.mirror.copies && first.Number == r.isr.Role.LeaderEpoch {
+		return min(first.Start, r.next)
+	}
 	return r.next
 }
 
-// history returns the leader epochs with the current one, even if that has no batch yet. It needs mu.
-func (r *Replica) history() epochs { return r.epochs.with(r.isr.Role.LeaderEpoch, r.next) }
+// history returns the leader epochs with the current one, even if that has no batch yet. A log
+// that copies a mirror's source has only the source's epochs. It needs mu.
+func (r *Replica) history() epochs {
+	if r.mirror.copies {
+		return r.epochs
+	}
+	return r.epochs.with(r.isr.Role.LeaderEpoch, r.next)
+}
 
 // epochIsBehindLog reports whether the log has a later leader epoch than this leader's, as an
 // adopted log may. The replica cannot serve until the controller has raised the epoch. It needs mu.

@@ -37,7 +37,7 @@ func recoverState(r *Replica, log *partition.Log) (c recovered, err error) {
 		return c, err
 	}
 	for _, e := range entries {
-		r.manager.noteProducerID(e.ID)
+		r.manager.NoteProducerID(e.ID)
 	}
 	c.producers = producers.Restore(entries)
 	history, sound, err := epochFile.read()
@@ -53,7 +53,7 @@ func recoverState(r *Replica, log *partition.Log) (c recovered, err error) {
 		if !sound {
 			c.epochs = c.epochs.with(batch.LeaderEpoch(), batch.BaseOffset())
 		}
-		r.manager.noteProducerID(batch.Producer().ID)
+		r.manager.NoteProducerID(batch.Producer().ID)
 		if batch.LastOffset() >= c.snapshotAt {
 			c.producers.Add(batch, batch.BaseOffset(), now)
 			c.bytesSinceSnapshot += int64(len(batch))

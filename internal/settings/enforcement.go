@@ -45,6 +45,12 @@ func (b *Broker) Enforcement() Enforcement {
 	return e
 }
 
+// BeyondLoopback reports whether other machines can reach a listener for clients, and whether they can without a login.
+func (b *Broker) BeyondLoopback() (exposed, open bool) {
+	exposed = b.hasListener(func(l Listener, _ Protection) bool { return !l.isLoopback() })
+	return exposed, b.hasListener(func(l Listener, p Protection) bool { return !l.isLoopback() && !p.Authenticates() })
+}
+
 func (b *Broker) hasListener(test func(Listener, Protection) bool) bool {
 	return slices.ContainsFunc(b.Listeners, func(l Listener) bool { return test(l, b.Security.ByListener[l.Name]) })
 }

@@ -72,6 +72,7 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 	}
 	r.collectGroups(s)
 	r.collectTransactions(s)
+	r.collectMirror(s)
 }
 
 func (r *Sources) collectJournal(s scrape) {

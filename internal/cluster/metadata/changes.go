@@ -80,7 +80,9 @@ func (c TopicChange) Partitions() iter.Seq2[int32, *Partition] {
 }
 
 // SettingsDiffer reports, of a topic that exists, whether it is new or has other settings of its own.
-// The replication factor counts, since the default of min.insync.replicas depends on it.
+// The replication factor counts, since the default of min.insync.replicas depends on it. So does
+// the end of being mirrored, which lets retention act.
 func (c TopicChange) SettingsDiffer() bool {
-	return c.Was == nil || !maps.Equal(c.Was.Settings, c.Now.Settings) || c.Was.Factor() != c.Now.Factor()
+	return c.Was == nil || !maps.Equal(c.Was.Settings, c.Now.Settings) || c.Was.Factor() != c.Now.Factor() ||
+		c.Was.Mirrored != nil && c.Now.Mirrored == nil
 }

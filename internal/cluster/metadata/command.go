@@ -49,6 +49,14 @@ var commandKinds = []commandKind{
 	{"raiseVersion", StoredSettingsVersion, RaiseVersion{}},
 	{"storeSettings", StoredSettingsVersion, StoreSettings{}},
 	{"noteRefusedTopic", StoredSettingsVersion, NoteRefusedTopic{}},
+	{"startMirror", StoredSettingsVersion, StartMirror{}},
+	{"stopMirror", StoredSettingsVersion, StopMirror{}},
+	{"mirrorTopic", StoredSettingsVersion, MirrorTopic{}},
+	{"mirrorACLs", StoredSettingsVersion, MirrorACLs{}},
+	{"haltMirrored", StoredSettingsVersion, HaltMirrored{}},
+	{"noteTombstones", StoredSettingsVersion, NoteTombstones{}},
+	{"beginPromotion", StoredSettingsVersion, BeginPromotion{}},
+	{"finishPromotion", StoredSettingsVersion, FinishPromotion{}},
 }
 
 // kindOf takes a command or a pointer to one.

@@ -14,8 +14,8 @@
 //   - The JSON of commands and images is stored, and sent between nodes of different releases.
 //     Anything new needs a new version of the metadata, as version.go describes.
 //
-// partition.go has the rules for leaders and the ISR, and start.go those for the settings
-// that nodes are started with.
+// partition.go has the rules for leaders and the ISR, start.go those for the settings
+// that nodes are started with, and mirror.go those for following another cluster.
 package metadata
 
 import (
@@ -76,6 +76,10 @@ type facts struct {
 	ForgottenDeletions int `json:"forgottenDeletions,omitempty"`
 	// FormerClusters are the ids that the cluster had before each [Recovery], the oldest first.
 	FormerClusters []ID `json:"formerClusters,omitempty"`
+	// Mirror is nil unless the cluster has one.
+	Mirror *Mirror `json:"mirror,omitempty"`
+	// PromotedAt is when mirrored topics last became writable, in Unix milliseconds.
+	PromotedAt int64 `json:"promotedAt,omitempty"`
 }
 
 // A Broker is a node as it last registered.
@@ -126,6 +130,7 @@ type Topic struct {
 	ID         ID
 	Settings   map[string]string
 	Partitions Partitions
+	Mirrored   *Mirrored // nil for a topic of the cluster's own
 
 	// moved has the indexes of the partitions for which [Partition.targetIsInSync] holds. An election
 	// can leave a partition so, and the next edit of any partition of the topic ends its reassignment.

@@ -58,6 +58,9 @@ func (r *Recovery) Image(old *Image) *Image {
 	m.Voters = []int32{r.NodeID}
 	m.NextProducerID = max(old.NextProducerID, r.HighestProducerID+1) + recoveryProducerIDGap
 	m.BrokerSettings = with(old.BrokerSettings, EveryBroker, with(old.BrokerSettings[EveryBroker], settings.CleaningPaused, "true"))
+	if m.Mirror.Follows() { // a copy that is restored for a trial must not log in to the source by itself
+		m.Mirror = m.Mirror.withoutLogin(MirrorStopped)
+	}
 
 	hasLogs := map[ID]bool{}
 	for ref := range r.Held {
@@ -74,7 +77,7 @@ func (r *Recovery) Image(old *Image) *Image {
 		for index, was := range t.Partitions.All() {
 			partitions = append(partitions, r.partition(Ref{Topic: t.ID, Index: index}, was, m.Index))
 		}
-		m.put(&Topic{Name: t.Name, ID: t.ID, Settings: t.Settings, Partitions: Partitions{}.plus(partitions)})
+		m.put(&Topic{Name: t.Name, ID: t.ID, Settings: t.Settings, Partitions: Partitions{}.plus(partitions), Mirrored: t.Mirrored})
 	}
 	return m
 }

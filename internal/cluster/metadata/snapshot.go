@@ -19,13 +19,14 @@ type storedTopic struct {
 	ID         ID                `json:"id"`
 	Settings   map[string]string `json:"settings,omitempty"`
 	Partitions []*Partition      `json:"partitions"`
+	Mirrored   *Mirrored         `json:"mirrored,omitempty"`
 }
 
 // MarshalJSON writes the image as a snapshot holds it.
 func (m *Image) MarshalJSON() ([]byte, error) {
 	stored := storedImage{facts: m.facts, Deleted: m.deleted.oldestFirst()}
 	for t := range m.Topics() {
-		stored.Topics = append(stored.Topics, storedTopic{t.Name, t.ID, t.Settings, slices.Concat(t.Partitions.pages...)})
+		stored.Topics = append(stored.Topics, storedTopic{t.Name, t.ID, t.Settings, slices.Concat(t.Partitions.pages...), t.Mirrored})
 	}
 	return json.Marshal(stored)
 }
@@ -45,7 +46,7 @@ func DecodeImage(data []byte) (*Image, error) {
 		if slices.Contains(t.Partitions, nil) {
 			return nil, fmt.Errorf("a partition of the topic %s is null", t.Name)
 		}
-		topic := &Topic{Name: t.Name, ID: t.ID, Settings: t.Settings, Partitions: Partitions{}.plus(t.Partitions)}
+		topic := &Topic{Name: t.Name, ID: t.ID, Settings: t.Settings, Partitions: Partitions{}.plus(t.Partitions), Mirrored: t.Mirrored}
 		for index, p := range topic.Partitions.All() {
 			if p.targetIsInSync() {
 				topic.moved = append(topic.moved, index)

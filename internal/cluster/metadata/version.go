@@ -15,8 +15,8 @@ import (
 // release has no such field and ignores it, so a node that announces none has version 1.
 const (
 	firstVersion = 1
-	// StoredSettingsVersion adds [StoreSettings] and [NoteRefusedTopic], accepts every setting of Kafka's,
-	// and forgets old deletions.
+	// StoredSettingsVersion adds [StoreSettings], [NoteRefusedTopic] and the mirror, accepts every setting
+	// of Kafka's, and forgets old deletions.
 	StoredSettingsVersion = 2
 	// LatestVersion is the highest that this release supports.
 	LatestVersion = StoredSettingsVersion

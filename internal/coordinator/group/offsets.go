@@ -13,6 +13,7 @@ import (
 	"github.com/kauri/kauri/internal/coordinator/statemachine"
 	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/records"
+	"github.com/kauri/kauri/internal/kafka/tagged"
 )
 
 // Offsets change only in Apply. An offset that is committed in a transaction stays
@@ -31,6 +32,7 @@ type offset struct {
 	committed   int64 // Unix milliseconds
 	expires     int64 // likewise; 0 unless an old client gave its own retention time
 	record      int64 // the offset of its record in __consumer_offsets
+	copied      bool  // by a mirror, from its source
 }
 
 func (g *group) applyOffset(at records.TopicPartition, v *kmsg.OffsetCommitValue, record, producer int64) {
@@ -41,7 +43,7 @@ func (g *group) applyOffset(at records.TopicPartition, v *kmsg.OffsetCommitValue
 		}
 		return
 	}
-	o := offset{v.Offset, v.LeaderEpoch, v.Metadata, v.TopicID, v.CommitTimestamp, v.ExpireTimestamp, record}
+	o := offset{v.Offset, v.LeaderEpoch, v.Metadata, v.TopicID, v.CommitTimestamp, v.ExpireTimestamp, record, tagged.Has(&v.UnknownTags, tagged.Mirror)}
 	if v.Version < 3 {
 		o.leaderEpoch = -1
 	}
@@ -303,6 +305,9 @@ func (g *group) expired(o offset, now time.Time) bool {
 		return now.UnixMilli() >= o.expires
 	}
 	retention := g.config.OffsetRetention()
+	if o.awaitsItsGroup(g.config.Image(), now, retention) {
+		return false
+	}
 	return now.Sub(time.UnixMilli(o.committed)) >= retention && (g.hasMembers() || now.Sub(g.emptySince) >= retention)
 }
 

@@ -331,6 +331,17 @@ func (s *State) KeepsBelow(offset int64) bool {
 	return false
 }
 
+// Agreed reports whether every replica that might be elected has exactly the leader's log, which ends at
+// logEnd. The high watermark says less, since a follower that has yet to hear from this leader may have more.
+func (s *State) Agreed(logEnd int64) bool {
+	for id, f := range s.followers {
+		if s.mayBeInISR(id) && f.logEnd != logEnd {
+			return false
+		}
+	}
+	return s.Role.CanCommit() && s.HighWatermark >= logEnd
+}
+
 // Lag returns the most offsets of the leader's log that any follower lacks.
 func (s *State) Lag(logStart, logEnd int64) (most int64) {
 	for _, f := range s.followers {

@@ -27,6 +27,12 @@ func (s Set) With(added, removed []Rule) Set {
 	return slices.Compact(rules)
 }
 
+// Has reports whether a rule is in the set.
+func (s Set) Has(r Rule) bool {
+	_, found := slices.BinarySearchFunc(s, r, compare)
+	return found
+}
+
 // Matching returns the rules that a filter picks.
 func (s Set) Matching(f *Filter) (found []Rule) {
 	for _, r := range s {

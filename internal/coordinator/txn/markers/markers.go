@@ -76,8 +76,9 @@ func (w *Writer) send(ctx context.Context, p txn.Producer, marker record.Marker,
 		go func() {
 			var again []records.TopicPartition
 			for i, err := range w.sendTo(ctx, leader, p, marker, led) {
-				// INVALID_PRODUCER_EPOCH means that the partition has had a marker of a later epoch.
-				if err != nil && !errors.Is(err, kerr.InvalidProducerEpoch) {
+				// INVALID_PRODUCER_EPOCH means that the partition has had a marker of a later epoch, and
+				// POLICY_VIOLATION that it is mirrored, and so has refused the transaction's records too.
+				if err != nil && !errors.Is(err, kerr.InvalidProducerEpoch) && !errors.Is(err, kerr.PolicyViolation) {
 					again = append(again, led[i])
 				}
 			}

@@ -107,13 +107,8 @@ type Broker struct {
 	Release int16
 }
 
-// Levels of metadata.version, by which a [Broker.Release] is known.
-const (
-	// Release4 is the first level of Kafka 4.0, which changed some defaults.
-	Release4 = 22
-	// ReleaseWithCIDR is the level, in Kafka 4.4, from which an ACL's host can be a network.
-	ReleaseWithCIDR = 32
-)
+// Release4 is the [Broker.Release] of Kafka 4.0, which changed some defaults.
+const Release4 = 22
 
 // An Endpoint is one advertised listener.
 type Endpoint struct {
