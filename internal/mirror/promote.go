@@ -105,14 +105,14 @@ func (p *promoter) checkCopied(ctx context.Context, from *source, run uint64) (s
 	var behind, inTransaction, troubled []Partition
 	var lag int64
 	for _, copied := range p.askNodes(ctx, image, nodeRequest{}).partitions(image) {
-		end, exists := state.ends[copied.name()]
+		end := state.ends[copied.name()]
 		if slices.Contains(state.recreated, copied.Topic) {
 			copied.Halted, copied.Problem = true, errRecreated.Error()
 		}
 		switch {
+		case slices.Contains(state.deleted, copied.Topic):
 		case copied.Halted:
 			return state, fmt.Errorf("%s has halted: %s. To promote it as it is, give --force", copied, copied.Problem)
-		case !exists:
 		case copied.Problem != "":
 			troubled = append(troubled, copied)
 		case copied.End != end || !copied.WasComplete:

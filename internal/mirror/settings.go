@@ -101,13 +101,11 @@ func (c settingChecks) check(name, value string) error {
 func (c settingChecks) read(described kmsg.DescribeConfigsResponseResource) sourceSettings {
 	s := sourceSettings{values: settings.Values{}, err: refusal(described.ErrorCode)}
 	for _, setting := range described.Configs {
-		if setting.Value == nil || isThisClusters(setting.Name) {
-			continue
-		}
-		switch err := c.check(setting.Name, *setting.Value); {
-		case err == nil && !settings.IsVendors(setting.Name):
+		switch err := c.check(setting.Name, text(setting.Value)); {
+		case isThisClusters(setting.Name):
+		case setting.Value != nil && err == nil && !settings.IsVendors(setting.Name):
 			s.values[setting.Name] = *setting.Value
-		case settings.Acts(setting.Name): // this cluster's default in its place might delete more
+		case setting.Value != nil && settings.Acts(setting.Name): // this cluster's default in its place might delete more
 			s.err = fmt.Errorf("kauri refuses a setting that it has at the source: %w", err)
 		case setting.Source == kmsg.ConfigSourceDynamicTopicConfig:
 			s.leftOut = append(s.leftOut, setting.Name)

@@ -55,19 +55,27 @@ type node struct {
 	outOfTouch bool
 }
 
-func newCluster(t failer, topicSettings ...string) *cluster {
+func newClusterWithoutTopic(t failer) *cluster {
 	c := &cluster{t: t, image: metadata.NewImage()}
 	c.broker, _, _ = settings.ResolveBroker(nil)
 	for id := range c.nodes {
 		c.nodes[id] = &node{cluster: c, id: int32(id), disk: vfs.NewMemory()}
 		c.nodes[id].start()
 	}
-	values := settings.Values{}
+	return c
+}
+
+func theTopic(values settings.Values) metadata.CreateTopic {
+	return metadata.CreateTopic{Name: "t", ID: topicID, Settings: values, Placement: metadata.Placement{Assignment: [][]int32{{0, 1, 2}}, MinISR: 2, Limit: 1}}
+}
+
+func newCluster(t failer, topicSettings ...string) *cluster {
+	c, values := newClusterWithoutTopic(t), settings.Values{}
 	for _, setting := range topicSettings {
 		name, value, _ := strings.Cut(setting, "=")
 		values[name] = value
 	}
-	c.commit(metadata.CreateTopic{Name: "t", ID: topicID, Settings: values, Placement: metadata.Placement{Assignment: [][]int32{{0, 1, 2}}, MinISR: 2, Limit: 1}})
+	c.commit(theTopic(values))
 	c.spread()
 	return c
 }

@@ -26,15 +26,7 @@ func TestWhatWasCommittedOutlivesAnyOrderOfEvents(t *testing.T) {
 		}
 		var waiting []write
 		var committed []string
-		var inTransit []metadata.Command
 		var writes int
-		pick := func(t *rapid.T) *node {
-			if up := c.up(); len(up) > 0 {
-				return up[rapid.IntRange(0, len(up)-1).Draw(t, "node")]
-			}
-			t.Skip()
-			return nil
-		}
 		append1 := func(*rapid.T) {
 			for _, n := range c.up() { // each that takes itself for the leader
 				writes++
@@ -43,7 +35,6 @@ func TestWhatWasCommittedOutlivesAnyOrderOfEvents(t *testing.T) {
 				}
 			}
 		}
-		fetch := func(t *rapid.T) { fetchAll(rapid.IntRange(1, 4).Draw(t, "times"), pick(t)) }
 		check := func(t *rapid.T) {
 			for _, n := range c.up() {
 				visible := n.log(n.highWatermark())
@@ -65,49 +56,11 @@ func TestWhatWasCommittedOutlivesAnyOrderOfEvents(t *testing.T) {
 				}
 			}
 		}
-		t.Repeat(map[string]func(*rapid.T){
-			"": check, "write": append1, "write again": append1, "fetch": fetch, "fetch again": fetch,
-			"all fetch": func(*rapid.T) { fetchAll(2, c.up()...) },
-			"learn":     func(t *rapid.T) { pick(t).learn() },
-			"all learn": func(*rapid.T) { c.spread() },
-			"ask": func(t *rapid.T) {
-				later := rapid.SampledFrom([]time.Duration{0, time.Minute}).Draw(t, "later")
-				for _, n := range c.up() {
-					inTransit = append(inTransit, n.requests(later)...)
-				}
-			},
-			"deliver": func(t *rapid.T) {
-				if len(inTransit) > 0 {
-					c.commit(inTransit[max(len(inTransit)-rapid.IntRange(1, 3).Draw(t, "age"), 0)])
-				}
-			},
-			"converge": func(*rapid.T) { c.converge() },
-			"fence":    func(t *rapid.T) { c.nodes[rapid.IntRange(0, 2).Draw(t, "node")].fence() },
-			"unfence":  func(t *rapid.T) { pick(t).unfence() },
-			"prefer":   func(*rapid.T) { c.commit(metadata.Elect{Partitions: []metadata.Ref{{Topic: topicID}}}) },
-			"crash":    func(t *rapid.T) { pick(t).crash(rapid.Uint64Range(0, 9).Draw(t, "seed")) },
-			"start": func(*rapid.T) {
-				for _, n := range c.nodes {
-					if n.manager == nil {
-						n.start()
-					}
-				}
-			},
-			"wipe": func(t *rapid.T) {
-				n := pick(t)
-				if slices.ContainsFunc(c.nodes[:], func(other *node) bool { return other != n && c.role().Trusts(other.id) }) {
-					n.stop()
-					n.disk = vfs.NewMemory()
-					n.start()
-				}
-			},
-		})
+		events := c.events()
+		events[""], events["write"], events["write again"] = check, append1, append1
+		t.Repeat(events)
 
-		for _, n := range c.nodes {
-			if n.manager == nil {
-				n.start()
-			}
-		}
+		c.startAll()
 		for range 1 + writes/10 {
 			c.converge()
 		}
@@ -115,4 +68,56 @@ func TestWhatWasCommittedOutlivesAnyOrderOfEvents(t *testing.T) {
 		c.want("in sync", len(c.role().ISR), 3)
 		c.wantEverywhere(committed...)
 	})
+}
+
+// events returns what can happen to a cluster, apart from writes.
+func (c *cluster) events() map[string]func(*rapid.T) {
+	var inTransit []metadata.Command
+	pick := func(t *rapid.T) *node {
+		if up := c.up(); len(up) > 0 {
+			return up[rapid.IntRange(0, len(up)-1).Draw(t, "node")]
+		}
+		t.Skip()
+		return nil
+	}
+	fetch := func(t *rapid.T) { fetchAll(rapid.IntRange(1, 4).Draw(t, "times"), pick(t)) }
+	return map[string]func(*rapid.T){
+		"fetch": fetch, "fetch again": fetch,
+		"all fetch": func(*rapid.T) { fetchAll(2, c.up()...) },
+		"learn":     func(t *rapid.T) { pick(t).learn() },
+		"all learn": func(*rapid.T) { c.spread() },
+		"ask": func(t *rapid.T) {
+			later := rapid.SampledFrom([]time.Duration{0, time.Minute}).Draw(t, "later")
+			for _, n := range c.up() {
+				inTransit = append(inTransit, n.requests(later)...)
+			}
+		},
+		"deliver": func(t *rapid.T) {
+			if len(inTransit) > 0 {
+				c.commit(inTransit[max(len(inTransit)-rapid.IntRange(1, 3).Draw(t, "age"), 0)])
+			}
+		},
+		"converge": func(*rapid.T) { c.converge() },
+		"fence":    func(t *rapid.T) { c.nodes[rapid.IntRange(0, 2).Draw(t, "node")].fence() },
+		"unfence":  func(t *rapid.T) { pick(t).unfence() },
+		"prefer":   func(*rapid.T) { c.commit(metadata.Elect{Partitions: []metadata.Ref{{Topic: topicID}}}) },
+		"crash":    func(t *rapid.T) { pick(t).crash(rapid.Uint64Range(0, 9).Draw(t, "seed")) },
+		"start":    func(*rapid.T) { c.startAll() },
+		"wipe": func(t *rapid.T) {
+			n := pick(t)
+			if slices.ContainsFunc(c.nodes[:], func(other *node) bool { return other != n && c.role().Trusts(other.id) }) {
+				n.stop()
+				n.disk = vfs.NewMemory()
+				n.start()
+			}
+		},
+	}
+}
+
+func (c *cluster) startAll() {
+	for _, n := range c.nodes {
+		if n.manager == nil {
+			n.start()
+		}
+	}
 }
