@@ -18,8 +18,41 @@ import (
 
 var errACLsHidden = errors.New("the login may not read the source's ACLs, which takes DESCRIBE on the cluster")
 
+// A dialect is whether a source has ACLs at all, and how it reads their hosts.
+type dialect struct{ hasACLs, isKauri, readsNetworks bool }
+
+func (s *source) dialect(ctx context.Context) (d dialect, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, askTime)
+	defer cancel()
+	versions, err := kmsg.NewPtrApiVersionsRequest().RequestWith(ctx, s.client)
+	if err != nil {
+		return d, s.unreachable(err)
+	}
+	serves := func(key kmsg.Key) bool {
+		return slices.ContainsFunc(versions.ApiKeys, func(api kmsg.ApiVersionsResponseApiKey) bool { return api.ApiKey == int16(key) })
+	}
+	d.hasACLs = serves(kmsg.DescribeACLs)
+	d.readsNetworks = slices.ContainsFunc(versions.FinalizedFeatures, func(f kmsg.ApiVersionsResponseFinalizedFeature) bool {
+		return f.Name == "metadata.version" && f.MaxVersionLevel >= acl.NetworksSince
+	})
+	if !serves(kmsg.DescribeCluster) {
+		return d, nil
+	}
+	request := kmsg.NewPtrDescribeClusterRequest()
+	health.Ask(request)
+	described, err := request.RequestWith(ctx, s.client)
+	if err != nil {
+		return d, s.unreachable(err)
+	}
+	d.isKauri = health.Attached(described) != nil
+	return d, nil
+}
+
 // rules returns the source's ACLs, of which it has none without an authorizer.
-func (s *source) rules(ctx context.Context) (rules []acl.Rule, _ error) {
+func (s *source) rules(ctx context.Context) (rules []acl.Rule, d dialect, err error) {
+	if d, err = s.dialect(ctx); err != nil || !d.hasACLs {
+		return nil, d, err
+	}
 	request := &kmsg.DescribeACLsRequest{
 		ResourceType: kmsg.ACLResourceTypeAny, ResourcePatternType: kmsg.ACLResourcePatternTypeAny,
 		Operation: kmsg.ACLOperationAny, PermissionType: kmsg.ACLPermissionTypeAny,
@@ -29,13 +62,13 @@ func (s *source) rules(ctx context.Context) (rules []acl.Rule, _ error) {
 	})
 	switch {
 	case err != nil:
-		return nil, s.unreachable(err)
+		return nil, d, s.unreachable(err)
 	case response.ErrorCode == kerr.SecurityDisabled.Code:
-		return nil, nil
+		return nil, d, nil
 	case response.ErrorCode == kerr.ClusterAuthorizationFailed.Code:
-		return nil, errACLsHidden
+		return nil, d, errACLsHidden
 	case response.ErrorCode != 0:
-		return nil, fmt.Errorf("cannot read the ACLs: %w", refusal(response.ErrorCode))
+		return nil, d, fmt.Errorf("cannot read the ACLs: %w", refusal(response.ErrorCode))
 	}
 	for _, resource := range response.Resources {
 		for _, r := range resource.ACLs {
@@ -45,47 +78,15 @@ func (s *source) rules(ctx context.Context) (rules []acl.Rule, _ error) {
 			})
 		}
 	}
-	return rules, nil
-}
-
-// A dialect is how a source reads the hosts of its rules.
-type dialect struct{ isKauri, readsNetworks bool }
-
-func (s *source) dialect(ctx context.Context) (d dialect, _ error) {
-	versions, err := within(ctx, func(ctx context.Context) (*kmsg.ApiVersionsResponse, error) {
-		return kmsg.NewPtrApiVersionsRequest().RequestWith(ctx, s.client)
-	})
-	if err != nil {
-		return d, s.unreachable(err)
-	}
-	d.readsNetworks = slices.ContainsFunc(versions.FinalizedFeatures, func(f kmsg.ApiVersionsResponseFinalizedFeature) bool {
-		return f.Name == "metadata.version" && f.MaxVersionLevel >= acl.NetworksSince
-	})
-	if !slices.ContainsFunc(versions.ApiKeys, func(api kmsg.ApiVersionsResponseApiKey) bool { return api.ApiKey == int16(kmsg.DescribeCluster) }) {
-		return d, nil
-	}
-	request := kmsg.NewPtrDescribeClusterRequest()
-	health.Ask(request)
-	described, err := within(ctx, func(ctx context.Context) (*kmsg.DescribeClusterResponse, error) {
-		return request.RequestWith(ctx, s.client)
-	})
-	if err != nil {
-		return d, s.unreachable(err)
-	}
-	d.isKauri = health.Attached(described) != nil
-	return d, nil
+	return rules, d, nil
 }
 
 // copyACLs adds the source's rules, and removes those that it has added and the source no longer has.
 func (c *catalog) copyACLs(ctx context.Context) error {
-	rules, err := c.source.rules(ctx)
+	rules, hosts, err := c.source.rules(ctx)
 	if errors.Is(err, errACLsHidden) {
 		c.found.Notes = append(c.found.Notes, "The ACLs are not copied, since "+err.Error()+". Topics and groups that it may not describe are not copied either.")
 		return nil
-	}
-	var hosts dialect
-	if err == nil && rules != nil {
-		hosts, err = c.source.dialect(ctx)
 	}
 	image := c.Latest()
 	if err != nil || image.Mirror == nil {
@@ -154,7 +155,7 @@ func (c *catalog) noteUsers(ctx context.Context) {
 
 // checkExposure refuses to copy a source's records to where anybody on the network could read what they cannot read there.
 func (s *Service) checkExposure(ctx context.Context, from *source) error {
-	rules, err := from.rules(ctx)
+	rules, _, err := from.rules(ctx)
 	if err != nil && !errors.Is(err, errACLsHidden) {
 		return err
 	}

@@ -2,8 +2,10 @@ package mirror_test
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"log/slog"
+	"net"
 	"os"
 	"strings"
 	"sync"
@@ -13,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/kauri/kauri/broker"
+	"github.com/kauri/kauri/internal/cluster/network"
 	"github.com/kauri/kauri/internal/mirror"
 	"github.com/kauri/kauri/internal/security/auth"
 	"github.com/kauri/kauri/internal/security/auth/authtest"
@@ -174,4 +177,30 @@ func TestAWrongLoginNamesItsCauseAndChangesNothing(t *testing.T) {
 		says(t, err, want)
 	}
 	same(t, "state", target.status().State, mirror.None)
+}
+
+// loopbackOnly lets a broker take itself for one that listens on every interface.
+type loopbackOnly struct{ network.Network }
+
+func (l loopbackOnly) Listen(ctx context.Context, kind, _ string) (net.Listener, error) {
+	return l.Network.Listen(ctx, kind, "127.0.0.1:0")
+}
+
+func TestASecuredSourceIsNotCopiedToAnOpenClusterBySlip(t *testing.T) {
+	slow.Test(t)
+	t.Parallel()
+	source := startSecured(t)
+	open, err := broker.Start(broker.Config{
+		DataDir: "/data", FS: vfs.NewMemory(), Listen: "0.0.0.0:0", Network: loopbackOnly{network.OS()}, Logger: slog.New(slog.DiscardHandler),
+	})
+	must(t, err)
+	t.Cleanup(func() { _ = open.Close() })
+	target, start := connect(t, []string{open.Addr()}), source.start("admin")
+	call := func() error {
+		_, err := mirror.Call(target.ctx, target.SeedBrokers()[0], mirror.Request{Start: start})
+		return err
+	}
+	says(t, call(), "the source asks for a login, and this cluster has a listener beyond loopback that does not")
+	start.AllowOpen = true
+	must(t, call())
 }

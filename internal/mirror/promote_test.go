@@ -87,12 +87,7 @@ func TestRunningClientsAreRedirected(t *testing.T) {
 	p.source.create("t", 1)
 	p.sourceBroker.Restart()
 	var moved atomic.Bool
-	redirected := kgo.Dialer(func(ctx context.Context, network, address string) (net.Conn, error) {
-		if moved.Load() {
-			address = p.targetBroker.Addr()
-		}
-		return new(net.Dialer).DialContext(ctx, network, address)
-	})
+	redirected := p.redirectIf(&moved)
 	producer := p.source.newClient(redirected)
 	p.source.produceWith(producer, "t", "a", "b", "c", "d")
 	reader := p.source.newClient(redirected, kgo.ConsumeTopics("t"))
@@ -109,6 +104,40 @@ func TestRunningClientsAreRedirected(t *testing.T) {
 	p.target.produceWith(producer, "t", "e")
 	same(t, "redirected", p.target.poll(reader, 1), []string{"e"})
 	same(t, "restarted", p.target.poll(p.target.newClient(kgo.ConsumerGroup("g"), kgo.ConsumeTopics("t")), 3), []string{"c", "d", "e"})
+}
+
+func TestARedirectedMemberCommitsWhatItHasReadBeforeItJoinsAnew(t *testing.T) {
+	for protocol, balancer := range map[string]kgo.Opt{"classic": kgo.Balancers(kgo.StickyBalancer()), "consumer": kgo.ServerSideBalancer()} {
+		t.Run(protocol, func(t *testing.T) {
+			p := startPair(t, brokertest.Setting("group.consumer.heartbeat.interval.ms", "200"))
+			p.source.create("t", 1)
+			p.source.produce("t", "a", "b")
+			var moved, rejoined atomic.Bool
+			member := p.source.newClient(p.redirectIf(&moved), balancer, kgo.ConsumerGroup("g"), kgo.ConsumeTopics("t"),
+				kgo.HeartbeatInterval(200*time.Millisecond), kgo.AutoCommitInterval(time.Hour), kgo.GreedyAutoCommit(),
+				kgo.OnPartitionsAssigned(func(_ context.Context, _ *kgo.Client, added map[string][]int32) {
+					rejoined.CompareAndSwap(false, moved.Load() && len(added) > 0)
+				}))
+			same(t, "at the source", p.source.poll(member, 2), []string{"a", "b"})
+			p.start()
+			p.target.promote()
+			moved.Store(true)
+			p.sourceBroker.Stop()
+			eventually(t, "the member joins here", rejoined.Load)
+			p.target.produce("t", "c")
+			same(t, "redirected", p.target.poll(member, 1), []string{"c"})
+		})
+	}
+}
+
+// redirectIf has a client reach the target at the source's address, once moved is set.
+func (p pair) redirectIf(moved *atomic.Bool) kgo.Opt {
+	return kgo.Dialer(func(ctx context.Context, network, address string) (net.Conn, error) {
+		if moved.Load() {
+			address = p.targetBroker.Addr()
+		}
+		return new(net.Dialer).DialContext(ctx, network, address)
+	})
 }
 
 func TestForceAbortsWhatIsOpenAndNamesWhatItMayHaveSplit(t *testing.T) {

@@ -188,6 +188,8 @@ func (m *Machine) Heartbeat(now time.Time, q *kmsg.HeartbeatRequest) error {
 	switch {
 	case q.Group == "":
 		return kerr.InvalidGroupID
+	case refusal != nil && m.expectsRedirected(now, q.Group):
+		return kerr.RebalanceInProgress
 	case refusal != nil:
 		return refusal
 	}

@@ -3,6 +3,7 @@ package group
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -20,13 +21,18 @@ import (
 func (m *Machine) ConsumerHeartbeat(now time.Time, client Client, q *kmsg.ConsumerGroupHeartbeatRequest) *kmsg.ConsumerGroupHeartbeatResponse {
 	response := new(kmsg.ConsumerGroupHeartbeatResponse)
 	completeRejoin(q)
-	c, err := m.consumerGroupFor(q)
-	if err == nil && q.MemberEpoch < joinEpoch {
-		err = c.leave(now, q, response)
-	} else if err == nil {
-		err = c.heartbeat(now, client, q, response)
+	var refusal error
+	switch c, err := m.consumerGroupFor(q); {
+	case errors.Is(err, kerr.GroupIDNotFound) && q.MemberEpoch > joinEpoch && m.expectsRedirected(now, q.Group):
+		refusal = m.revokeRedirected(q, response)
+	case err != nil:
+		refusal = err
+	case q.MemberEpoch < joinEpoch:
+		refusal = c.leave(now, q, response)
+	default:
+		refusal = c.heartbeat(now, client, q, response)
 	}
-	response.ErrorCode, response.ErrorMessage = kerrors.Describe(err)
+	response.ErrorCode, response.ErrorMessage = kerrors.Describe(refusal)
 	return response
 }
 

@@ -138,6 +138,8 @@ func (m *Machine) checkCommitter(now time.Time, q *kmsg.OffsetCommitRequest, tra
 	switch {
 	case q.Generation < 0 && (g == nil || !g.hasMembers()), outsider && transactional:
 		return nil
+	case q.Generation > 0 && !transactional && m.expectsRedirected(now, q.Group):
+		return nil
 	case g == nil && q.Version >= 9 && !transactional:
 		return kerr.GroupIDNotFound
 	case g == nil:
