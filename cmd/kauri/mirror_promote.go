@@ -76,10 +76,14 @@ func (f *mirrorPromoteFlags) run(ctx context.Context, ask func(mirror.Request) (
 func showPromotion(out *terminal.Output, p *mirror.Promotion) error {
 	report(out, p, "%s now writable", terminal.Count(int64(len(p.Topics)), "topic is", "topics are"))
 	if !out.JSON {
+		if p.Lag != nil && p.Lag.WasComplete {
+			out.Line(fmt.Sprintf("The copies have all that the source had %s ago, and may lack what it took since.", lagTime(*p.Lag)))
+		}
 		if len(p.Behind) > 0 {
+			const mostShown = 20
 			out.Line("")
-			out.Line("The source had, or may have had, more records than these copies:")
-			printList(out, p.Behind, "PARTITION END SOURCE-END LAG-TIME", func(p mirror.Partition) []any { return []any{p, p.End, p.SourceEnd, lagTime(p.Lag)} })
+			out.Line(fmt.Sprintf("The source had, or may have had, more records than %s:", terminal.Count(int64(len(p.Behind)), "copy", "copies")))
+			printList(out, p.Behind[:min(len(p.Behind), mostShown)], "PARTITION END SOURCE-END LAG-TIME", func(p mirror.Partition) []any { return []any{p, p.End, p.SourceEnd, lagTime(p.Lag)} })
 		}
 		if len(p.Split) > 0 {
 			out.Line("")

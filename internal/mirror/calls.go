@@ -125,7 +125,9 @@ type Promotion struct {
 	// Waiting says why nothing has been done yet. The caller may try again.
 	Waiting []string `json:"waiting,omitempty"`
 	Topics  []string `json:"topics,omitempty"` // that are now writable
-	// Behind has the partitions that are not known to have been complete.
+	// Lag is that at which the copying ended, if the source was not asked. Behind has the partitions
+	// of which the source is known to have had more, or of which nothing is known.
+	Lag    *Lag        `json:"lag,omitempty"`
 	Behind []Partition `json:"behind,omitempty"`
 	// Split has the transactions of which this cluster may have only a part.
 	Split []Transaction `json:"split_transactions,omitempty"`

@@ -199,6 +199,7 @@ func (p *promoter) switchOver(ctx context.Context, blind bool) error {
 	}
 	partitions := reports.partitions(image)
 	if blind {
+		p.Lag = new(TotalLag(partitions))
 		p.Behind = slices.DeleteFunc(slices.Clone(partitions), func(p Partition) bool { return p.Records != nil && *p.Records == 0 && p.Problem == "" })
 	}
 	p.Split = splitTransactions(reports, TotalLag(partitions), blind)
@@ -207,7 +208,6 @@ func (p *promoter) switchOver(ctx context.Context, blind bool) error {
 	}
 	p.Logger.Info("mirrored topics are now writable", "topics", len(p.Topics), "split_transactions", len(p.Split))
 	p.askNodes(ctx, image, nodeRequest{}) // so that no node refuses a producer once the command has returned
-	p.add(Findings{})
 	return nil
 }
 
