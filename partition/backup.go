@@ -12,7 +12,7 @@ package partition
 // single view, and never a mixture from before and after a compaction.
 //
 // backup_source.go has the log's side and backup_target.go the backup's. backup_guard.go decides
-// whether a directory may be replaced at all.
+// whether a directory may be replaced at all. backup_staged.go lets the commit wait for other logs.
 
 import (
 	"bytes"
@@ -39,8 +39,13 @@ import (
 // refused with [ErrBackupRefused] and left as it is, and one that is open with [ErrLocked]. So is a backup that has
 // been appended to, or has records which the log has lost and not deleted.
 func (l *Log) Backup(ctx context.Context, dir string) (end int64, err error) {
-	b := backup{log: l, buffer: make([]byte, pacedWriteBytes), pins: newPins(&l.dir)}
-	if end, err = b.run(ctx, dir); err != nil {
+	return l.backUp(ctx, dir, (*target).commit)
+}
+
+// backUp calls finish with a target that has all of a snapshot staged.
+func (l *Log) backUp(ctx context.Context, dir string, finish func(*target, *snapshot) error) (end int64, err error) {
+	b := backup{log: l, pins: newPins(&l.dir)}
+	if end, err = b.run(ctx, dir, finish); err != nil {
 		return -1, fmt.Errorf("backup to %s: %w", dir, err)
 	}
 	return end, nil
@@ -57,7 +62,7 @@ type backup struct {
 	admitted bool // the log has been found to continue the target's
 }
 
-func (b *backup) run(ctx context.Context, dir string) (end int64, err error) {
+func (b *backup) run(ctx context.Context, dir string, finish func(*target, *snapshot) error) (end int64, err error) {
 	s, err := b.log.snapshot(ctx, false)
 	if err != nil {
 		return 0, err
@@ -71,13 +76,16 @@ func (b *backup) run(ctx context.Context, dir string) (end int64, err error) {
 	defer func() { err = errors.Join(err, b.target.close()) }()
 	defer b.pins.releaseAll()
 
+	if err := b.target.unstageOutdated(s); err != nil {
+		return 0, err
+	}
 	if s, err = b.stageSnapshot(ctx, s); err != nil {
 		return 0, err
 	}
 	if b.origin.logID, err = b.log.readyForBackup(s); err != nil {
 		return 0, err
 	}
-	return s.end(), b.target.commit(s)
+	return s.end(), finish(b.target, s)
 }
 
 // stageSnapshot goes round until the target has all of one snapshot, and returns that.
@@ -199,7 +207,7 @@ func (b *backup) haveSameBytes(ctx context.Context, p *pin, from, until int64) (
 		return false, err
 	}
 	defer file.Close()
-	stored := make([]byte, min(until-from, int64(len(b.buffer))))
+	stored := make([]byte, min(until-from, pacedWriteBytes))
 	err = b.eachChunk(ctx, p, from, until, func(chunk []byte, position int64) error {
 		if _, err := file.ReadAt(stored[:len(chunk)], position); err != nil {
 			return err
@@ -217,6 +225,9 @@ func (b *backup) haveSameBytes(ctx context.Context, p *pin, from, until int64) (
 
 // eachChunk shows visit a range of a pinned segment, piece by piece.
 func (b *backup) eachChunk(ctx context.Context, p *pin, from, until int64, visit func(chunk []byte, position int64) error) error {
+	if size := min(until-from, pacedWriteBytes); int64(len(b.buffer)) < size { // most logs of a large Set need little
+		b.buffer = make([]byte, size)
+	}
 	for position := from; position < until; position += int64(len(b.buffer)) {
 		if err := b.interrupted(ctx); err != nil {
 			return err

@@ -8,7 +8,7 @@ package partition
 //   - The tail grows in place, but only under a mark that cuts it back to where it ended.
 //
 // The new mark has the intent Install, under which the staged files count. So whether a backup is
-// to be finished or given up, all that is left to do is Open's recovery, which [target.settle] runs.
+// to be finished or given up, all that is left to do is Open's recovery, which [settleBackup] runs.
 
 import (
 	"cmp"
@@ -40,6 +40,8 @@ type target struct {
 	staged   map[int64]stagedSegment // by base
 	changed  bool                    // a file has been written
 	extended bool                    // and the earlier tail is among them
+
+	uncommitted manifest.Mark // of an earlier [Log.StageBackup], whose segments are among the staged ones
 }
 
 // A stagedSegment is ready to be committed. Its Until is set only then.
@@ -80,7 +82,11 @@ func (t *target) load() (err error) {
 		}
 	}
 	if !t.isAtRest() {
-		if err := t.settle(); err != nil {
+		spared, err := t.takeOverStaged()
+		if err != nil {
+			return err
+		}
+		if err := settleBackup(manifest.Dir{FS: hidingFS{t.FS, spared}, Path: t.Path}); err != nil {
 			return err
 		}
 		if t.layout, err = t.Survey(); err != nil {
@@ -107,7 +113,7 @@ func (t *target) segments() []manifest.Segment {
 	if !t.layout.Marked {
 		return nil
 	}
-	return append(slices.Clip(t.layout.Sealed), t.mark.Tail)
+	return t.layout.Segments()
 }
 
 // claim makes a new directory an unfinished backup, which does not open.
@@ -122,32 +128,32 @@ func (t *target) claim() error {
 	return syncParents(t.FS, t.Path)
 }
 
-// settle brings the files into line with the mark.
-func (t *target) settle() error {
-	layout, err := t.Survey()
+// settleBackup brings the files of a locked directory into line with the mark.
+func settleBackup(dir manifest.Dir) error {
+	layout, err := dir.Survey()
 	switch {
 	case err != nil:
 		return err
 	case layout.IsUnfinishedBackup():
 		for _, name := range append(layout.Leftovers, manifest.ListName) {
-			err = cmp.Or(err, t.Remove(name))
+			err = cmp.Or(err, dir.Remove(name))
 		}
 		return err
 	}
-	opts, optsErr := Options{FS: t.FS, MaxBatchBytes: maxBatchBytes}.withDefaults()
+	opts, optsErr := Options{FS: dir.FS, MaxBatchBytes: maxBatchBytes}.withDefaults()
 	settings, settingsErr := Settings{}.withDefaults()
 	if err := cmp.Or(optsErr, settingsErr); err != nil {
 		return err
 	}
 	l := &Log{opts: opts}
-	l.assemble(t.Path)
+	l.assemble(dir.Path)
 	return errors.Join(l.openLocked(settings), l.release())
 }
 
 // close carries out a backup that is committed, and takes back one that is not.
 func (t *target) close() (err error) {
 	if t.changed {
-		err = t.settle()
+		err = settleBackup(t.Dir)
 	}
 	return errors.Join(err, t.lock.Close())
 }
@@ -250,10 +256,13 @@ func (t *target) finish(out *stagedFile, p *pin) error {
 	return nil
 }
 
+// segmentExts end the names of the files that a backup has for each segment.
+var segmentExts = [...]string{segment.LogExt, segment.IndexExt, segment.TimeIndexExt, segment.TxnIndexExt}
+
 // discard removes what has been written for a segment.
 func (t *target) discard(base int64) error {
 	delete(t.staged, base)
-	for _, ext := range []string{segment.LogExt, segment.IndexExt, segment.TimeIndexExt, segment.TxnIndexExt} {
+	for _, ext := range segmentExts {
 		if err := t.Remove(manifest.StagedName(base, ext)); err != nil {
 			return err
 		}
@@ -283,18 +292,45 @@ func (t *target) unstage(outdated func(segment.Summary) bool) error {
 
 // commit makes the directory the snapshot, all of which is staged. [target.close] does the rest.
 func (t *target) commit(s *snapshot) error {
+	mark, err := t.prepare(s)
+	if err != nil || !t.changed {
+		return err
+	}
+	var rewritten []int64
+	for _, o := range s.segments {
+		if !t.staged[o.Base].kept {
+			rewritten = append(rewritten, o.Base)
+		}
+	}
+	if err := removeStaleIndexes(t.layout, rewritten); err != nil {
+		return err
+	}
+	return t.commitMark(mark)
+}
+
+// removeStaleIndexes comes before the commit that replaces some segments, since Kafka would trust the old
+// indexes beside the new files. It also makes the staged names durable.
+func removeStaleIndexes(layout *manifest.Layout, bases []int64) error {
+	var stale []string
+	for _, base := range bases {
+		stale = append(stale, slices.DeleteFunc(manifest.IndexNames(base), func(name string) bool { return !layout.Has(name) })...)
+	}
+	if err := layout.Dir.RemoveAll(stale); err != nil {
+		return err
+	}
+	return layout.Dir.Sync()
+}
+
+// prepare writes the side files for a snapshot that is staged, and returns the mark that would commit
+// it. If the directory is that snapshot already, [target.changed] stays false.
+func (t *target) prepare(s *snapshot) (manifest.Mark, error) {
 	var entries, unlisted []manifest.Segment
-	var staleIndexes []string
 	for i, o := range s.segments {
-		staged := t.staged[o.Base]
-		entry := staged.Segment
+		entry := t.staged[o.Base].Segment
 		entry.Summary, entry.Until = o.Summary, o.Until
 		entries = append(entries, entry)
 		if i < len(s.segments)-1 && (entry != t.earlier[o.Base] || o.Base == t.mark.Tail.Base) {
 			unlisted = append(unlisted, entry)
-		}
-		if !staged.kept {
-			staleIndexes = append(staleIndexes, slices.DeleteFunc(manifest.IndexNames(o.Base), func(name string) bool { return !t.layout.Has(name) })...)
 		}
 	}
 	mark := manifest.Mark{
@@ -303,25 +339,14 @@ func (t *target) commit(s *snapshot) error {
 	}
 	sameOrigin := t.record.LogID == t.origin.logID && t.record.Path == t.origin.path
 	if !t.changed && mark == t.mark && sameOrigin {
-		return nil
+		return mark, nil
 	}
 
-	t.changed = true
+	t.changed, mark.Intent = true, manifest.Install
 	if err := t.noteEnd(manifest.LogEnd{Offset: s.end(), Cuts: mark.Cuts}); err != nil {
-		return err
+		return mark, err
 	}
-	if err := t.enlist(unlisted); err != nil {
-		return err
-	}
-	// Kafka would trust the old indexes beside the new files.
-	if err := t.RemoveAll(staleIndexes); err != nil {
-		return err
-	}
-	if err := t.Sync(); err != nil {
-		return err
-	}
-	mark.Intent = manifest.Install
-	return t.commitMark(mark)
+	return mark, t.enlist(unlisted)
 }
 
 // noteEnd has the backup file allow both the earlier end and the new one.
@@ -351,7 +376,7 @@ func (t *target) enlist(entries []manifest.Segment) error {
 
 func (t *target) commitMark(mark manifest.Mark) error {
 	if !t.layout.Marked {
-		return t.Replace(manifest.MarkName, manifest.EncodeMark(mark), manifest.BackupName) // settle syncs the name
+		return t.Replace(manifest.MarkName, manifest.EncodeMark(mark), manifest.BackupName) // settleBackup syncs the name
 	}
 	slots, err := t.ReadMark()
 	if err != nil {

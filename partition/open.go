@@ -43,7 +43,7 @@ func open(dir string, opts Options, set *Set) (*Log, error) {
 	l := &Log{opts: opts, settings: given, set: set}
 	l.assemble(dir)
 	if opts.ReadOnly {
-		l.views.watcher = &watcher{dir: &l.dir, views: &l.views}
+		l.views.watcher = &watcher{dir: &l.dir, views: &l.views, journals: opts.journals}
 		err = l.views.watcher.open(&l.aside)
 	} else {
 		err = l.openForWriting(settings)

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/kauri/kauri/internal/store/journal"
 	"github.com/kauri/kauri/record"
 	"github.com/kauri/kauri/retention"
 	"github.com/kauri/kauri/vfs"
@@ -83,6 +84,7 @@ type Options struct {
 	FS vfs.FS
 
 	budgets        *budgets            // of its Set; for nil, see budgetsFor
+	journals       *journal.Finder     // of its SetReader, or nil
 	manualCleaning bool                // for tests that count file-system calls
 	keyHash        func([]byte) uint64 // for tests that make keys collide
 }

@@ -2,6 +2,7 @@ package partition
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -30,8 +31,9 @@ const pollInterval = 20 * time.Millisecond
 // bytes were read, and poll while waiting. A log that does its own writing has a nil
 // watcher, on which all three do nothing.
 type watcher struct {
-	dir   *directory
-	views *views
+	dir      *directory
+	views    *views
+	journals *journal.Finder // nil unless other logs share it
 
 	lock iolock.Mutex
 	seen *finding // by the last look
@@ -190,7 +192,7 @@ func (w *watcher) look(holds func(*manifest.Layout) bool) error {
 func (w *watcher) owedByJournal(layout *manifest.Layout) (journal.Owed, error) {
 	on := layout.Slots.Mark.Journal
 	if w.firstDependence == nil {
-		owed, err := readOwed(new(journal.Finder), layout)
+		owed, err := readOwed(cmp.Or(w.journals, new(journal.Finder)), layout)
 		if err != nil {
 			return owed, err
 		}

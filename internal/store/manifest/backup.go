@@ -2,9 +2,9 @@ package manifest
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/kauri/kauri/segment"
+	"github.com/kauri/kauri/vfs"
 )
 
 // BackupName is the file that makes a directory a backup. It is made first, empty, and gets its contents
@@ -106,10 +106,28 @@ func StagedName(base int64, ext string) string {
 	return segment.Name(base, ext+TempExt)
 }
 
+// StagedMarkName holds the mark of a backup that is staged in full, and waits for its commit.
+const StagedMarkName = MarkName + TempExt
+
+// Staged returns the directory as it will be once its staged mark is committed. It is only for reading.
+func (d Dir) Staged() Dir { return Dir{stagedFS{d.FS, d.File(MarkName)}, d.Path} }
+
+type stagedFS struct {
+	vfs.FS
+	mark string
+}
+
+func (s stagedFS) Open(path string) (vfs.File, error) {
+	if path == s.mark {
+		path += TempExt
+	}
+	return s.FS.Open(path)
+}
+
 // InstallStaged gives the staged files of a committed [Install] their names. The indexes that
 // they replace were removed before the commit. As in [Dir.WriteIndexes], .index comes last.
 func (l *Layout) InstallStaged() error {
-	segments := append(slices.Clip(l.Sealed), l.Slots.Mark.Tail)
+	segments := l.Segments()
 	for _, exts := range [][]string{{segment.LogExt, segment.TimeIndexExt, segment.TxnIndexExt}, {segment.IndexExt}} {
 		// The first sync is for a new mark, whose name may not be durable yet.
 		if err := l.Dir.Sync(); err != nil {

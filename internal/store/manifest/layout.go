@@ -125,6 +125,9 @@ func (l *Layout) StartAt(start int64) {
 	l.findLeftovers()
 }
 
+// Segments returns the sealed segments, and then as much of the tail as the mark vouches for.
+func (l *Layout) Segments() []Segment { return append(slices.Clip(l.Sealed), l.Slots.Mark.Tail) }
+
 // Has reports whether the directory holds a file of that name.
 func (l *Layout) Has(name string) bool {
 	_, found := slices.BinarySearch(l.Names, name)
