@@ -61,6 +61,9 @@ func (r *Recovery) Image(old *Image) *Image {
 	if m.Mirror.Follows() { // a copy that is restored for a trial must not log in to the source by itself
 		m.Mirror = m.Mirror.withoutLogin(MirrorStopped)
 	}
+	for _, broker := range old.Overriders(settings.CleaningPaused) { // whose own value would win
+		m.BrokerSettings[broker] = without(m.BrokerSettings[broker], settings.CleaningPaused)
+	}
 
 	hasLogs := map[ID]bool{}
 	for ref := range r.Held {

@@ -14,6 +14,7 @@ import (
 	"github.com/kauri/kauri/internal/kafka/kerrors"
 	"github.com/kauri/kauri/internal/kafka/records"
 	"github.com/kauri/kauri/internal/kafka/tagged"
+	"github.com/kauri/kauri/internal/settings"
 )
 
 // Offsets change only in Apply. An offset that is committed in a transaction stays
@@ -303,12 +304,12 @@ func (m *Machine) sweep(now time.Time) {
 // expired counts the retention from the commit, or from when the group became empty if
 // that is later.
 func (g *group) expired(o offset, now time.Time) bool {
-	if o.expires > 0 {
-		return now.UnixMilli() >= o.expires
-	}
 	retention := g.config.OffsetRetention()
 	if o.awaitsItsGroup(g.config.Image(), now, retention) {
 		return false
+	}
+	if o.expires > 0 { // log.cleaning.paused makes the retention endless, and holds these too
+		return retention != settings.Forever && now.UnixMilli() >= o.expires
 	}
 	return now.Sub(time.UnixMilli(o.committed)) >= retention && (g.hasMembers() || now.Sub(g.emptySince) >= retention)
 }

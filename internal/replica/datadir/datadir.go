@@ -45,6 +45,12 @@ const ImportName = "kauri.import"
 // lost majority is decided until it has been carried out.
 const RecoveryName = "kauri.recovery"
 
+// RestoreName is the file that marks a data directory until a restore has finished it.
+const RestoreName = "kauri.restore"
+
+// CatalogName is the file that makes a directory a node's backup, and so no data directory.
+const CatalogName = "kauri.catalog"
+
 // Node is what a data directory knows of itself.
 type Node struct {
 	ID        int32       `json:"id"`
@@ -97,7 +103,10 @@ type Dir struct {
 func Open(path string, nodeID int32, opts partition.SetOptions) (*Dir, error) {
 	d := &Dir{dir: manifest.Dir{FS: opts.FS, Path: path}, onOS: opts.FS == vfs.OS()}
 	d.node.Store(new(Node))
-	if err := d.checkKind(); err != nil {
+	if err := d.dir.Make(); err != nil {
+		return nil, err
+	}
+	if err := CheckKind(d.dir); err != nil {
 		return nil, err
 	}
 	opts.BeforeJournal, opts.OnSync = d.noteJournaled, d.observeSync
@@ -117,26 +126,27 @@ func Open(path string, nodeID int32, opts partition.SetOptions) (*Dir, error) {
 	return d, nil
 }
 
-// checkKind refuses what is no data directory, before anything is written there.
-func (d *Dir) checkKind() error {
-	if err := d.dir.Make(); err != nil {
-		return err
-	}
-	names, err := d.dir.FS.List(d.dir.Path)
+// CheckKind refuses a directory that is neither new nor a finished data directory. It writes nothing.
+func CheckKind(dir manifest.Dir) error {
+	names, err := dir.FS.List(dir.Path)
 	switch {
 	case err != nil:
 		return err
 	case slices.Contains(names, ImportName):
-		return fmt.Errorf("%s holds an import that has not finished. Run the same 'kauri import' again", d.dir.Path)
+		return fmt.Errorf("%s holds an import that has not finished. Run the same 'kauri import' again", dir.Path)
 	case slices.Contains(names, RecoveryName):
-		return fmt.Errorf("%s holds a recovery that has not finished. Run 'kauri cluster recover --apply' on it again", d.dir.Path)
+		return fmt.Errorf("%s holds a recovery that has not finished. Run 'kauri cluster recover --apply' on it again", dir.Path)
+	case slices.Contains(names, RestoreName):
+		return fmt.Errorf("%s holds a restore that has not finished. Run the same 'kauri restore' again", dir.Path)
+	case slices.Contains(names, CatalogName):
+		return fmt.Errorf("%s is a backup, and no data directory. 'kauri restore' makes one from it", dir.Path)
 	case slices.Contains(names, "meta.properties"):
 		return fmt.Errorf("%s is Kafka's own log directory, as its meta.properties shows. "+
-			"kauri keeps its metadata otherwise, so give it another directory, which 'kauri import' can fill from this one", d.dir.Path)
+			"kauri keeps its metadata otherwise, so give it another directory, which 'kauri import' can fill from this one", dir.Path)
 	case slices.ContainsFunc(names, IsSegment):
-		return fmt.Errorf("%s is one partition's directory. A data directory is the one above", d.dir.Path)
+		return fmt.Errorf("%s is one partition's directory. A data directory is the one above", dir.Path)
 	case !slices.Contains(names, nodeName) && slices.Contains(names, quorum.DirName):
-		return fmt.Errorf("%s is gone, and it says which node this is", d.dir.File(nodeName))
+		return fmt.Errorf("%s is gone, and it says which node this is", dir.File(nodeName))
 	}
 	return nil
 }

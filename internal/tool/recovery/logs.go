@@ -20,14 +20,6 @@ import (
 	"github.com/kauri/kauri/internal/store/kafkadir"
 	"github.com/kauri/kauri/internal/store/manifest"
 	"github.com/kauri/kauri/partition"
-	"github.com/kauri/kauri/record"
-)
-
-// Clients can write any producer id and a log from elsewhere may have any epoch, so those
-// that would leave no room to count on are passed over, as the broker does.
-const (
-	highestHeededProducerID = 1 << 52
-	highestHeededEpoch      = 1 << 30
 )
 
 // A foundLog is a directory that is named like a partition, and has a topic's id or records.
@@ -35,13 +27,13 @@ type foundLog struct {
 	topic   string
 	index   int32
 	topicID metadata.ID // zero if the directory has none
-	metadata.HeldLog
+	Highest
 
-	end               int64 // the log end offset, or -1 if the log does not open
-	highestProducerID int64
-	healing           bool
-	hasSetAside       bool
-	damage            error
+	assignedAt  uint64 // as in [metadata.HeldLog]
+	end         int64  // the log end offset, or -1 if the log does not open
+	healing     bool
+	hasSetAside bool
+	damage      error
 }
 
 func surveyLogs(dataDir manifest.Dir, quick bool) (map[string]*foundLog, error) {
@@ -50,11 +42,12 @@ func surveyLogs(dataDir manifest.Dir, quick bool) (map[string]*foundLog, error) 
 		return nil, err
 	}
 	found := make([]*foundLog, len(names))
+	var reader partition.SetReader
 	var reading errgroup.Group
 	reading.SetLimit(runtime.GOMAXPROCS(0))
 	for i, name := range names {
 		reading.Go(func() (err error) {
-			found[i], err = surveyLog(dataDir, name, quick)
+			found[i], err = surveyLog(&reader, dataDir, name, quick)
 			return err
 		})
 	}
@@ -72,14 +65,14 @@ func surveyLogs(dataDir manifest.Dir, quick bool) (map[string]*foundLog, error) 
 
 // surveyLog returns nil for what is no log. A disk that fails in one partition must not keep
 // the others from being recovered, so that counts as the log's damage.
-func surveyLog(dataDir manifest.Dir, name string, quick bool) (*foundLog, error) {
+func surveyLog(reader *partition.SetReader, dataDir manifest.Dir, name string, quick bool) (*foundLog, error) {
 	topic, index, ok := datadir.ParsePartitionName(name)
 	dir := manifest.Dir{FS: dataDir.FS, Path: dataDir.File(name)}
 	if info, err := dir.FS.Stat(dir.Path); !ok || name == quorum.DirName || metadata.CheckTopicName(topic) != nil || err == nil && !info.IsDir {
 		return nil, nil
 	}
 	log := &foundLog{topic: topic, index: index, end: -1}
-	log.damage = log.read(dir, quick)
+	log.damage = log.read(reader, dir, quick)
 	switch {
 	case errors.Is(log.damage, fs.ErrPermission), errors.Is(log.damage, manifest.ErrVersion):
 		return nil, log.damage
@@ -91,7 +84,7 @@ func surveyLog(dataDir manifest.Dir, name string, quick bool) (*foundLog, error)
 
 var errNoSegments = errors.New("its segments are gone")
 
-func (l *foundLog) read(dir manifest.Dir, quick bool) error {
+func (l *foundLog) read(reader *partition.SetReader, dir manifest.Dir, quick bool) error {
 	names, err := dir.FS.List(dir.Path)
 	if err != nil {
 		return err
@@ -104,7 +97,7 @@ func (l *foundLog) read(dir manifest.Dir, quick bool) error {
 	if err != nil {
 		return err
 	}
-	if l.AssignedAt, err = replica.StoredAssignment(dir); err != nil {
+	if l.assignedAt, err = replica.StoredAssignment(dir); err != nil {
 		return err
 	}
 	epochs, _, err := kafkadir.ReadEpochs(dir) // the batches tell the same, if they are read
@@ -112,19 +105,19 @@ func (l *foundLog) read(dir manifest.Dir, quick bool) error {
 		return err
 	}
 	for _, epoch := range epochs {
-		l.noteEpoch(epoch.Number)
+		l.NoteEpoch(epoch.Number)
 	}
 	if !slices.ContainsFunc(names, datadir.IsSegment) {
 		return fmt.Errorf("%s: %w", dir.Path, errNoSegments)
 	}
-	return l.readBatches(dir, quick)
+	return l.readBatches(reader, dir, quick)
 }
 
 // readBatches opens the log for reading, which lays the journal's records over it.
-func (l *foundLog) readBatches(dir manifest.Dir, quick bool) error {
+func (l *foundLog) readBatches(reader *partition.SetReader, dir manifest.Dir, quick bool) error {
 	const stepBytes = 8 << 20
 	quiet := slog.New(slog.NewTextHandler(io.Discard, nil)) // without a logger, some messages go to the default one
-	log, err := partition.Open(dir.Path, partition.Options{FS: dir.FS, ReadOnly: true, Logger: quiet})
+	log, err := reader.Open(dir.Path, partition.Options{FS: dir.FS, Logger: quiet})
 	if err != nil {
 		return err
 	}
@@ -135,25 +128,11 @@ func (l *foundLog) readBatches(dir manifest.Dir, quick bool) error {
 		from = max(from, l.end-1)
 	}
 	for from < l.end {
-		next, _, err := log.Verify(from, stepBytes, l.noteBatch)
+		next, _, err := log.Verify(from, stepBytes, l.NoteBatch)
 		if err != nil || next <= from {
 			return err
 		}
 		from = next
 	}
 	return nil
-}
-
-func (l *foundLog) noteBatch(batch record.Batch) error {
-	l.noteEpoch(batch.LeaderEpoch())
-	if id := batch.Producer().ID; id <= highestHeededProducerID {
-		l.highestProducerID = max(l.highestProducerID, id)
-	}
-	return nil
-}
-
-func (l *foundLog) noteEpoch(epoch int32) {
-	if epoch <= highestHeededEpoch {
-		l.LastEpoch = max(l.LastEpoch, epoch)
-	}
 }

@@ -150,10 +150,11 @@ func (s *survivor) recovery() *metadata.Recovery {
 	}
 	held := map[metadata.ID]bool{}
 	for _, log := range s.logs {
-		r.HighestIndex, r.HighestProducerID = max(r.HighestIndex, log.AssignedAt), max(r.HighestProducerID, log.highestProducerID)
+		r.HighestIndex, r.HighestProducerID = max(r.HighestIndex, log.assignedAt), max(r.HighestProducerID, log.ProducerID)
 		// A directory with a topic's id and another name is somebody's copy, and none of the topic's partitions.
 		if owner := s.Image.TopicByID(log.topicID); log.topicID != (metadata.ID{}) && (owner == nil || owner.Name == log.topic) {
-			r.Held[metadata.Ref{Topic: log.topicID, Index: log.index}], held[log.topicID] = log.HeldLog, true
+			r.Held[metadata.Ref{Topic: log.topicID, Index: log.index}] = metadata.HeldLog{AssignedAt: log.assignedAt, LastEpoch: log.LeaderEpoch}
+			held[log.topicID] = true
 		}
 	}
 	// A node removes a topic's directories once it knows that the deletion is committed. If they are still

@@ -156,7 +156,7 @@ func (s *survivor) assess(topic *metadata.Topic, index int32) PartitionAtRisk {
 		p.Risk, p.End = Blocked, nil
 	case log.damage != nil:
 		p.Risk, p.Damage = Damaged, log.damage.Error()
-	case !assigned, log.AssignedAt != 0 && log.AssignedAt != role.AssignedAt(self):
+	case !assigned, log.assignedAt != 0 && log.assignedAt != role.AssignedAt(self):
 		p.Risk = Unassigned
 	case log.healing:
 		p.Risk = Healing
