@@ -82,7 +82,7 @@ func (f *importFlags) run(cmd *cobra.Command, sources []string) error {
 	if err != nil {
 		return fmt.Errorf("%w\nthe import has not finished; run again, it keeps what it has copied", err)
 	}
-	fmt.Fprintf(out, "Imported %s. Start it with:\n  %s\n", size, f.serveLine(plan.Enforced))
+	fmt.Fprintf(out, "Imported %s. Start it with:\n  %s\n", size, serveLine(f.dataDir, plan.Enforced))
 	return nil
 }
 
@@ -149,10 +149,11 @@ func settingPairs(values settings.Values) (pairs []string) {
 
 var plainWord = regexp.MustCompile(`^[\w./=,:-]+$`)
 
-func (f *importFlags) serveLine(enforced settings.Enforcement) string {
-	arguments := f.dataDir
-	if !plainWord.MatchString(f.dataDir) {
-		arguments = "'" + strings.ReplaceAll(f.dataDir, "'", `'\''`) + "'"
+// serveLine returns the command that starts a new data directory, for a shell.
+func serveLine(dataDir string, enforced settings.Enforcement) string {
+	arguments := dataDir
+	if !plainWord.MatchString(dataDir) {
+		arguments = "'" + strings.ReplaceAll(dataDir, "'", `'\''`) + "'"
 	}
 	if enforced != (settings.Enforcement{}) {
 		arguments += " --config FILE"

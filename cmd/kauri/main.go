@@ -1,8 +1,8 @@
 // Kauri is a Kafka-compatible broker, and a client for it or any other Kafka.
 // Run "kauri --help", or see docs/cli.md.
 //
-// Each family of subcommands has the files of its name. serve, import and cluster recover work on a
-// data directory. All others are clients: withCluster connects them, package admin works out what
+// Each family of subcommands has the files of its name. serve, import, backup, restore and cluster recover
+// work on a data directory. All others are clients: withCluster connects them, package admin works out what
 // they describe, and they print through a terminal.Output, which escapes every name and value
 // that came from a user or a broker.
 package main
@@ -52,7 +52,7 @@ func rootCommand() *cobra.Command {
 		addCompletions(client)
 		root.AddCommand(client)
 	}
-	root.AddCommand(serveCommand(), importCommand())
+	root.AddCommand(serveCommand(), importCommand(), backupCommand(), restoreCommand())
 	return root
 }
 

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/kauri/kauri/segment"
@@ -23,6 +24,18 @@ const (
 
 // RemovedPrefix starts the name of a log's directory while its Set deletes it. No Kafka topic can have it.
 const RemovedPrefix = "kauri.removed+"
+
+// These start the names of the directories in a node's backup that do not count: the first
+// copy of a log until its run has finished, and a copy that a later one did not go on from.
+const (
+	FirstCopyPrefix = "kauri.new+"
+	ReplacedPrefix  = "kauri.replaced+"
+)
+
+// IsPassedOver reports whether a directory among those of logs is, by its name, not one of them.
+func IsPassedOver(name string) bool {
+	return strings.HasPrefix(name, RemovedPrefix) || strings.HasPrefix(name, FirstCopyPrefix) || strings.HasPrefix(name, ReplacedPrefix)
+}
 
 // EpochsName is Kafka's file of leader epochs. kauri replaces it through a temporary file,
 // which a crash may leave behind.

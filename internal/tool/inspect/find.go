@@ -45,7 +45,7 @@ func Find(path string) ([]Place, error) {
 	isSet := slices.ContainsFunc(entries, func(entry os.DirEntry) bool { return entry.Name() == journal.TableName })
 	for _, entry := range entries {
 		// A stray segment in a data directory or a Set must not hide its logs.
-		if isLog && !isSet && !partitionName.MatchString(entry.Name()) || strings.HasPrefix(entry.Name(), manifest.RemovedPrefix) {
+		if isLog && !isSet && !partitionName.MatchString(entry.Name()) || manifest.IsPassedOver(entry.Name()) {
 			continue
 		}
 		child := filepath.Join(path, entry.Name())

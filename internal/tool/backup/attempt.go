@@ -1,0 +1,192 @@
+package backup
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/kauri/kauri/internal/cluster/metadata"
+	"github.com/kauri/kauri/internal/kafka/records"
+	"github.com/kauri/kauri/internal/replica/datadir"
+)
+
+// An attempt finds cutoffs, stages a copy of each replica, and makes the catalog that would commit them.
+type attempt struct {
+	config *Config
+	source *source
+	target *directory
+
+	cutoffs *cutoffSearch
+	state   nodeState // from after the search, so that it has every topic of a transaction that counts
+	jobs    []*copyJob
+	done    atomic.Int64
+
+	catalog *catalog
+	report  Report
+}
+
+func (a *attempt) run(ctx context.Context) error {
+	began := time.Now()
+	before, err := a.source.readState(ctx)
+	if err != nil {
+		return err
+	}
+	if a.cutoffs, err = findCutoffs(ctx, a.source, before); err != nil {
+		return err
+	}
+	if a.state, err = a.source.readState(ctx); err != nil {
+		return err
+	}
+	if err := a.target.checkNamesApart(a.state.image); err != nil {
+		return err
+	}
+	a.catalog = &catalog{Run: a.target.Run + 1, Began: began, Node: a.state.node, image: a.state.image}
+	if err := a.planJobs(); err != nil {
+		return err
+	}
+	for _, turn := range a.turns() {
+		if err := a.copyAll(ctx, turn); err != nil {
+			return err
+		}
+	}
+	a.listCopies()
+	return nil
+}
+
+func (a *attempt) planJobs() error {
+	earlier := map[metadata.Ref]*replicaCopy{}
+	for i, c := range a.target.Copies {
+		if c.hasLog() {
+			earlier[c.Ref] = &a.target.Copies[i]
+		}
+	}
+	knowsAll := a.knowsAllTransactions()
+	for topic := range a.state.image.Topics() {
+		for index := range topic.Partitions.All() {
+			ref := metadata.Ref{Topic: topic.ID, Index: index}
+			role := a.state.role(ref)
+			if role == nil {
+				a.report.Elsewhere++
+				continue
+			}
+			c := replicaCopy{Ref: ref, Run: a.catalog.Run, LastEpoch: noEpoch, InSyncAt: noEpoch, name: datadir.PartitionName(topic.Name, index)}
+			if a.state.inSync(ref) {
+				c.InSyncAt, c.Cutoff = role.LeaderEpoch, a.cutoffs.sightingOf(c.name, ref.Topic).cutoff
+			}
+			c.Cutoff.MarkersStand = !knowsAll || c.InSyncAt == noEpoch
+			if c.InSyncAt != noEpoch && len(a.cutoffs.transactions) > 0 && a.mayHaveLagged(ref) {
+				return &overtakenError{fmt.Errorf("the ISR of %s changed", c.name)}
+			}
+			a.jobs = append(a.jobs, &copyJob{replicaCopy: c, earlier: earlier[ref], hasHadLog: a.state.hasHadLog(ref)})
+		}
+	}
+	return nil
+}
+
+func (a *attempt) knowsAllTransactions() bool {
+	topic := a.state.image.Topic(records.TransactionsTopic)
+	return topic == nil || len(a.cutoffs.unfollowed) == 0 && !slices.ContainsFunc(topic.Partitions.Indexes(), func(index int32) bool {
+		return !a.state.inSync(metadata.Ref{Topic: topic.ID, Index: index})
+	})
+}
+
+// mayHaveLagged reports whether a replica that is in sync now may not have been so throughout the search.
+func (a *attempt) mayHaveLagged(ref metadata.Ref) bool {
+	was, now := a.cutoffs.state.image.Partition(ref), a.state.role(ref)
+	return was != nil && was.Version != now.Version
+}
+
+// turns orders the jobs: the coordinators' logs, then those that are compacted, and then the rest.
+func (a *attempt) turns() (turns [3][]*copyJob) {
+	for _, job := range a.jobs {
+		turn := 2
+		if records.IsInternal(a.state.image.TopicByID(job.Topic).Name) {
+			turn = 0
+		} else if a.cutoffs.sightingOf(job.name, job.Topic).mark.Cleaned > 0 {
+			turn = 1
+		}
+		turns[turn] = append(turns[turn], job)
+	}
+	return turns
+}
+
+func (a *attempt) copyAll(ctx context.Context, jobs []*copyJob) error {
+	err := inParallel(ctx, jobs, func(ctx context.Context, job *copyJob) error {
+		err := job.run(ctx, a.source, a.target)
+		if done := a.done.Add(1); a.config.Progress != nil {
+			a.config.Progress(int(done), len(a.jobs))
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	if err := a.explainUnread(ctx, jobs); err != nil {
+		return err
+	}
+	if err := a.cutoffs.noteLateCommits(ctx); err != nil {
+		return err
+	}
+	for _, job := range jobs {
+		if job.layout != nil {
+			if err := a.cutoffs.checkCopy(&job.replicaCopy, job.layout); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// explainUnread drops the replicas that have left the node meanwhile. Any other that could not be read fails the
+// backup, unless the cluster has another replica, from which it will heal.
+func (a *attempt) explainUnread(ctx context.Context, jobs []*copyJob) error {
+	unread := slices.DeleteFunc(slices.Clone(jobs), func(job *copyJob) bool { return job.unread == nil })
+	if len(unread) == 0 {
+		return nil
+	}
+	now, err := a.source.readState(ctx)
+	if err != nil {
+		return err
+	}
+	for _, job := range unread {
+		switch role := now.role(job.Ref); {
+		case now.image.TopicByID(job.Topic) == nil:
+			// This fails only if another of the topic's partitions has come first.
+			a.catalog.image, _ = a.catalog.image.Apply(a.catalog.image.Index, metadata.DeleteTopic{ID: job.Topic})
+		case role == nil:
+			job.hasLeft = true
+		case len(role.Replicas) == 1 && !a.config.AllowDamaged:
+			return fmt.Errorf("%s cannot be copied: %w\nput that right, or give --allow-damaged to back up the other partitions", job.name, job.unread)
+		}
+	}
+	return nil
+}
+
+func (a *attempt) listCopies() {
+	r := &a.report
+	r.Node = a.state.node.ID
+	for _, job := range a.jobs {
+		c := &job.replicaCopy
+		switch {
+		case a.catalog.image.TopicByID(job.Topic) == nil:
+			continue
+		case job.hasLeft:
+			r.Elsewhere++
+			continue
+		case job.unread != nil:
+			r.Skipped, c = append(r.Skipped, Problem{job.name, job.unread.Error()}), job.earlier
+		case job.Replaces:
+			detail := fmt.Sprintf("%v. The earlier copy is now %s", job.refusal, a.target.File(job.replacedName()))
+			r.Replaced = append(r.Replaced, Problem{job.name, detail})
+		}
+		if job.unread == nil && job.InSyncAt == noEpoch {
+			r.OutOfSync = append(r.OutOfSync, job.name)
+		}
+		if c != nil {
+			a.catalog.Copies = append(a.catalog.Copies, *c)
+			r.Partitions, r.Bytes = r.Partitions+1, r.Bytes+c.Bytes
+		}
+	}
+}
