@@ -123,6 +123,32 @@ func TestAKeyThatIsDeletedDuringABackupStaysDeleted(t *testing.T) {
 	})
 }
 
+func TestABackupThatBeginsDuringASwapFindsTheRenamedSegment(t *testing.T) {
+	l := compactManual(t, partition.Options{})
+	putStamped(t, l.Log, "old", 2)
+	enqueueMarker(t, l.Log, 7, false) // whose index makes the backup open the segment through its view
+	putStamped(t, l.Log, "new", 1)
+	hasLooked, swapped, done := make(chan struct{}), make(chan struct{}), make(chan error, 1)
+	beginBackup := sync.OnceFunc(func() {
+		source := openLog(t, compactDir, partition.Options{FS: l.fs, ReadOnly: true})
+		go func() { done <- errOf(source.Backup(t.Context(), backupDir)) }()
+		<-hasLooked
+	})
+	l.fs.Intercept(func(op vfs.Op) error {
+		if op.Kind == vfs.OpRename && strings.HasPrefix(op.Path, compactDir) && strings.HasSuffix(op.Path, ".log.cleaned") {
+			beginBackup()
+		} else if op.Kind == vfs.OpMkdir && op.Path == backupDir {
+			close(hasLooked)
+			<-swapped
+		}
+		return nil
+	})
+	l.must(l.Clean())
+	close(swapped)
+	noError(t, <-done)
+	wantCopy(t, l.Log, l.fs, backupDir)
+}
+
 func TestACutDuringABackupMixesNoRecords(t *testing.T) {
 	eachKindOfSource(t, func(t *testing.T, sourceOf func(*compactLog) *partition.Log) {
 		for _, cut := range []struct{ from, refill int }{{0, 12}, {1, 11}, {2, 0}, {3, 9}, {10, 2}} {

@@ -123,17 +123,21 @@ func (s *snapshot) has(batches segment.Summary) bool {
 
 // An unreadError is a failure to read a segment. It is final only if the log still has that segment.
 type unreadError struct {
-	segment segment.Summary
+	segment original
 	cause   error
 }
 
 func (e *unreadError) Error() string { return e.cause.Error() }
 
-func (o original) unread(cause error) error { return &unreadError{o.Summary, cause} }
+func (o original) unread(cause error) error { return &unreadError{o, cause} }
 
 // explainsNothing reports whether the segment that an earlier round could not read is still in the log, and has at most grown.
 func (s *snapshot) explainsNothing(e *unreadError) bool {
-	return !errors.Is(e.cause, errRetired) && (s.has(e.segment) || s.tail().Base == e.segment.Base)
+	// A ReadOnly log has a new logSegment once a swap has given the same batches their final name.
+	if now, _ := s.find(e.segment.Base); now.seg != e.segment.seg || errors.Is(e.cause, errRetired) {
+		return false
+	}
+	return s.has(e.segment.Summary) || s.tail().Base == e.segment.Base
 }
 
 // readyForBackup has a log that takes writes do what keeps later backups from being refused, and returns its id.
