@@ -173,7 +173,7 @@ func (m *Machine) Apply(r *record.Record, _ int64) error {
 		}
 	}
 	slices.SortFunc(e.partitions, records.TopicPartition.Compare)
-	m.timers.Set(id, m.deadline(e))
+	m.timers.Set(id, m.nextLook(e, time.UnixMilli(e.updated)))
 	if !e.deciding() {
 		for _, wake := range e.waiting {
 			wake()
@@ -192,6 +192,14 @@ func (m *Machine) deadline(e *entry) time.Time {
 		return time.UnixMilli(e.started + int64(e.timeoutMillis))
 	}
 	return time.UnixMilli(e.updated).Add(m.config.IDExpiry())
+}
+
+// nextLook is the deadline, except that an idle id is looked at hourly while cleaning is paused, since that pause will end.
+func (m *Machine) nextLook(e *entry, now time.Time) time.Time {
+	if e.status != ongoing && !e.deciding() && m.config.IDExpiry() == settings.Forever {
+		return now.Add(time.Hour)
+	}
+	return m.deadline(e)
 }
 
 // EndTransaction does nothing, since this log has no transactions of its own.
@@ -216,8 +224,8 @@ func (m *Machine) Tick(now time.Time) {
 		if e := m.byID[id]; e.status == ongoing {
 			e.bumpedFrom = e.Producer
 			m.fence(now, id, e)
-		} else if expires := m.deadline(e); expires.After(now) { // the expiry was raised after the timer was set
-			m.timers.Set(id, expires)
+		} else if m.deadline(e).After(now) { // the expiry was raised after the timer was set, or is paused
+			m.timers.Set(id, m.nextLook(e, now.Round(0)))
 		} else {
 			m.config.Effects.Propose(records.TransactionKey(id), nil)
 		}
