@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"maps"
 	"path/filepath"
@@ -64,13 +63,14 @@ type site struct {
 	fs       vfs.FS
 	root     string
 	network  network.Network
+	listen   string
 	settings map[string]string
 }
 
 func onDisk(t testing.TB) *site {
 	root, err := filepath.EvalSymlinks(t.TempDir())
 	must(t, err)
-	return &site{TB: t, fs: vfs.OS(), root: root, network: network.OS(), settings: map[string]string{
+	return &site{TB: t, fs: vfs.OS(), root: root, network: network.OS(), listen: "127.0.0.1:0", settings: map[string]string{
 		"offsets.topic.num.partitions": "2", "transaction.state.log.num.partitions": "2", "journal.bytes": "1048576",
 		"group.initial.rebalance.delay.ms": "0", "log.cleaner.backoff.ms": "20", "log.retention.check.interval.ms": "20",
 	}}
@@ -173,7 +173,7 @@ type node struct {
 
 func (s *site) config(data string) broker.Config {
 	return broker.Config{
-		DataDir: s.dir(data).Path, FS: s.fs, Network: s.network, Listen: "127.0.0.1:0",
+		DataDir: s.dir(data).Path, FS: s.fs, Network: s.network, Listen: s.listen,
 		Settings: maps.Clone(s.settings), Logger: slog.New(slog.DiscardHandler),
 	}
 }
@@ -273,16 +273,22 @@ func (n *node) committed(group, topic string) kadm.Offset {
 	return kadm.Offset{At: -1}
 }
 
+func (n *node) isStable(topic string) bool {
+	ends, endErr := n.ListEndOffsets(n.ctx, topic)
+	stable, stableErr := n.ListCommittedOffsets(n.ctx, topic)
+	must(n.site, errors.Join(endErr, stableErr, ends.Error(), stable.Error()))
+	return maps.EqualFunc(ends[topic], stable[topic], func(a, b kadm.ListedOffset) bool { return a.Offset == b.Offset })
+}
+
 // read returns a topic's records by partition, as read_committed shows them. It fails if a transaction is open.
 func (n *node) read(topic string) map[int32][]*kgo.Record {
 	n.site.Helper()
 	starts, startErr := n.ListStartOffsets(n.ctx, topic)
 	ends, endErr := n.ListEndOffsets(n.ctx, topic)
-	stable, stableErr := n.ListCommittedOffsets(n.ctx, topic)
-	must(n.site, errors.Join(startErr, endErr, stableErr, starts.Error(), ends.Error(), stable.Error()))
+	must(n.site, errors.Join(startErr, endErr, starts.Error(), ends.Error()))
+	same(n.site, "whether every transaction in "+topic+" has ended", n.isStable(topic), true)
 	unread := map[int32]int64{}
 	for index, end := range ends[topic] {
-		same(n.site, fmt.Sprintf("the last stable offset of %s-%d", topic, index), stable[topic][index].Offset, end.Offset)
 		if end.Offset > starts[topic][index].Offset {
 			unread[index] = end.Offset
 		}

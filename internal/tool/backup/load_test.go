@@ -45,10 +45,14 @@ func partitionsOf(number int64) []int32 {
 
 func producerName(i int) string { return fmt.Sprint("producer", i) }
 
-func startLoad(n *node) *load {
+func createLoadTopics(n *node) {
 	n.create("events", eventPartitions, "segment.bytes=16384")
 	n.create("state", 1, "cleanup.policy=compact", "segment.bytes=8192", "min.cleanable.dirty.ratio=0.01")
 	n.create("plain", 1, "segment.bytes=8192", "retention.bytes=32768")
+}
+
+func startLoad(n *node) *load {
+	createLoadTopics(n)
 	l := &load{pausing: make(chan struct{}, producers+1)}
 	var stopped atomic.Bool
 	var running errgroup.Group
@@ -83,20 +87,21 @@ func startLoad(n *node) *load {
 	return l
 }
 
-func transact(p transactor, number int64) error {
-	write := func(value string, commit bool) error {
-		all := []*kgo.Record{keyed("state", 0, p.id, value)}
-		for _, index := range partitionsOf(number) {
-			all = append(all, keyed("events", index, p.id, value))
-		}
-		return errors.Join(p.begin(all...), p.end(commit))
+func beginNumbered(p transactor, number int64, value string) error {
+	all := []*kgo.Record{keyed("state", 0, p.id, value)}
+	for _, index := range partitionsOf(number) {
+		all = append(all, keyed("events", index, p.id, value))
 	}
+	return p.begin(all...)
+}
+
+func transact(p transactor, number int64) error {
 	if number%5 == 0 {
-		if err := write("aborted", false); err != nil {
+		if err := errors.Join(beginNumbered(p, number, "aborted"), p.end(false)); err != nil {
 			return err
 		}
 	}
-	return write(fmt.Sprint(number), true)
+	return errors.Join(beginNumbered(p, number, fmt.Sprint(number)), p.end(true))
 }
 
 func (l *load) count(ctx context.Context, n *node, number int64) error {
@@ -128,15 +133,15 @@ func (l *load) pause() (resume func()) {
 	}
 }
 
-// checkRestored fails unless a node has each producer's transactions up to one, whole, and at least those of counts.
-func checkRestored(n *node, counts []int64) {
+// checkTransactions fails unless a node has each producer's transactions up to one, whole, and at least those of counts.
+func checkTransactions(n *node, counts []int64) {
 	t := n.site
 	t.Helper()
 	events, last := n.read("events"), map[string]string{}
 	for _, r := range n.read("state")[0] {
 		last[string(r.Key)] = string(r.Value)
 	}
-	for i := range producers {
+	for i := range counts {
 		id := producerName(i)
 		reached, err := strconv.ParseInt(last[id], 10, 64)
 		if err != nil || reached < counts[i] {
@@ -158,6 +163,12 @@ func checkRestored(n *node, counts []int64) {
 			same(t, fmt.Sprintf("the events of %s in partition %d", id, index), got, want)
 		}
 	}
+}
+
+func checkRestored(n *node, counts []int64) {
+	t := n.site
+	t.Helper()
+	checkTransactions(n, counts[:producers])
 	ends, err := n.ListEndOffsets(n.ctx, "plain")
 	must(t, err)
 	if committed, end := n.committed("plain", "plain").At, ends["plain"][0].Offset; committed < counts[producers] || committed > end {

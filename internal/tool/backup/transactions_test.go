@@ -1,0 +1,186 @@
+package backup_test
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/kauri/kauri/internal/testing/slow"
+	"github.com/kauri/kauri/internal/tool/backup"
+	"github.com/kauri/kauri/vfs"
+)
+
+// A watchedFS shows a test the files that one backup opens, and none of the broker's.
+type watchedFS struct {
+	vfs.FS
+	beforeOpen func(path string)
+}
+
+func (w watchedFS) Open(path string) (vfs.File, error) {
+	w.beforeOpen(path)
+	return w.FS.Open(path)
+}
+
+// backUpWhile runs act as the backup is about to open the first file that isNow accepts, and reports whether there was one.
+// The backup's other goroutines wait meanwhile.
+func (s *site) backUpWhile(isNow func(path string) bool, act func() error) (report *backup.Report, acted bool) {
+	s.Helper()
+	var turn sync.Mutex
+	var actErr error
+	report = s.on(watchedFS{s.fs, func(path string) {
+		turn.Lock()
+		defer turn.Unlock()
+		if !acted && isNow(path) {
+			acted, actErr = true, act()
+		}
+	}}).backUp("data", "backup")
+	must(s, actErr)
+	return report, acted
+}
+
+// onceCopying accepts a file of the first copy that a later run makes, which is after it has found its cutoffs.
+func onceCopying(path string) bool { return strings.HasPrefix(path, "/backup/__") }
+
+func eachKindOfProducer(t *testing.T, test func(t *testing.T, modern bool)) {
+	t.Run("one epoch for all transactions", func(t *testing.T) { test(t, false) })
+	t.Run("an epoch for each", func(t *testing.T) { test(t, true) })
+}
+
+func TestTransactionsAreWholeWheneverTheyEndDuringABackup(t *testing.T) {
+	slow.Test(t)
+	eachKindOfProducer(t, func(t *testing.T, modern bool) {
+		s, _ := inMemory(t)
+		n := s.start("data")
+		createLoadTopics(n)
+		p, open := n.transactor(producerName(0), modern), int64(2)
+		must(t, errors.Join(transact(p, 1), beginNumbered(p, open, fmt.Sprint(open))))
+		moveOn := func() error {
+			open += 2
+			return errors.Join(p.end(true), transact(p, open-1), beginNumbered(p, open, fmt.Sprint(open)))
+		}
+		for skipped, acted := 0, true; acted; skipped += max(1, 15 / *rounds) {
+			left, acknowledged := skipped, open-1
+			_, acted = s.backUpWhile(func(path string) bool {
+				if strings.HasPrefix(path, "/data/") && strings.HasSuffix(path, "kauri.mark") {
+					left--
+				}
+				return left < 0
+			}, moveOn)
+			restored, _ := s.restore("backup")
+			checkTransactions(restored, []int64{acknowledged})
+			restored.stop()
+		}
+	})
+}
+
+func TestADecidedTransactionIsFinished(t *testing.T) {
+	eachKindOfProducer(t, func(t *testing.T, modern bool) {
+		s, disk := inMemory(t)
+		n := s.start("data")
+		n.create("marked", 1)
+		n.create("unmarked", 1)
+		p := n.transactor("p", modern)
+		must(t, p.begin(keyed("marked", 0, "k", "decided"), keyed("unmarked", 0, "k", "decided")))
+		var held atomic.Int32
+		release := make(chan struct{})
+		defer close(release)
+		disk.Intercept(func(op vfs.Op) error {
+			if op.Kind == vfs.OpWrite && strings.HasSuffix(op.Path, ".log") && (strings.HasPrefix(op.Path, "/data/unmarked") || strings.HasPrefix(op.Path, "/data/__consumer")) {
+				held.Add(1)
+				<-release
+			}
+			return nil
+		})
+		go func() { _ = p.end(true) }() // its answer may wait for the markers
+		eventually(t, "two markers are held up", func() bool { return held.Load() >= 2 })
+
+		s.backUp("data", "backup")
+		restored, report := s.restore("backup")
+		same(t, "the values", []string{restored.values("marked"), restored.values("unmarked")}, []string{"decided", "decided"})
+		same(t, "the transaction's commit", restored.committed("p", "marked").Metadata, "decided")
+		same(t, "whether markers were written", report.Commits >= 2 && report.Aborts == 0, true)
+	})
+}
+
+func TestALateTransactionIsNotAbortedOnceCompactionHasFavoredIt(t *testing.T) {
+	s, _ := inMemory(t)
+	n := s.start("data")
+	n.create("state", 1, "cleanup.policy=compact", "segment.bytes=200", "min.cleanable.dirty.ratio=0.01")
+	n.create("events", 1)
+	p := n.transactor("p", false)
+	write := func(value string) error {
+		return errors.Join(p.begin(keyed("state", 0, "k", value), keyed("events", 0, "k", value)), p.end(true))
+	}
+	must(t, write("old"))
+	s.backUp("data", "backup")
+	s.backUpWhile(onceCopying, func() error {
+		err := write("late")
+		for err == nil && strings.Contains(fmt.Sprint(s.segmentsOf("data/state-0")), "old") {
+			err = n.client.ProduceSync(n.ctx, keyed("state", 0, "filler", "")).FirstErr()
+		}
+		return err
+	})
+	restored, _ := s.restore("backup")
+	same(t, "the state", strings.TrimSpace(restored.values("state")), "late")
+	same(t, "the events", restored.values("events"), "old late")
+}
+
+// segmentsOf returns the bytes of a log that a broker may be compacting. A file that goes meanwhile makes it start over.
+func (s *site) segmentsOf(name string) (contents []string) {
+	for _, file := range s.list(name) {
+		if data, err := s.dir(name).Read(file, 1<<20); err != nil {
+			return s.segmentsOf(name)
+		} else if strings.HasSuffix(file, ".log") {
+			contents = append(contents, string(data))
+		}
+	}
+	return contents
+}
+
+func TestAProducerOfTheOldClusterCannotCommitWhatWasAborted(t *testing.T) {
+	eachKindOfProducer(t, func(t *testing.T, modern bool) {
+		s, _ := inMemory(t)
+		n := s.start("data")
+		n.create("t", 1)
+		survivor := n.transactor("p", modern)
+		must(t, errors.Join(survivor.begin(keyed("t", 0, "k", "kept")), survivor.end(true)))
+		s.backUp("data", "backup")
+		must(t, survivor.begin(keyed("t", 0, "k", "lost")))
+		oldID, _, err := survivor.ProducerID(n.ctx)
+		must(t, err)
+		topics, err := n.ListTopics(n.ctx, "t")
+		must(t, err)
+		oldEpoch := topics["t"].Partitions[0].LeaderEpoch
+
+		s.listen = n.broker.Addr()
+		n.stop()
+		restored, _ := s.restore("backup")
+		if survivor.end(true) == nil {
+			t.Fatal("the producer was told that its transaction is committed")
+		}
+		next := restored.transactor("p", modern)
+		must(t, errors.Join(next.begin(keyed("t", 0, "k", "new")), next.end(true)))
+		eventually(t, "the new transaction has its marker", func() bool { return restored.isStable("t") })
+		same(t, "the values", restored.values("t"), "kept new")
+		if last := restored.read("t")[0][1]; last.ProducerID <= oldID+1<<40 || last.LeaderEpoch < oldEpoch+1_000_000 {
+			t.Errorf("the producer id went from %d to %d, and the leader epoch from %d to %d", oldID, last.ProducerID, oldEpoch, last.LeaderEpoch)
+		}
+	})
+}
+
+func TestAnOffsetBeyondItsLogIsLowered(t *testing.T) {
+	s, _ := inMemory(t)
+	n := s.start("data")
+	n.create("t", 1)
+	n.produce("t", "a", "b")
+	n.commit("ahead", "t", 7)
+	n.commit("back", "t", 7)
+	n.commit("back", "t", 1)
+	s.backUp("data", "backup")
+	restored, report := s.restore("backup")
+	same(t, "the offsets", []int64{restored.committed("ahead", "t").At, restored.committed("back", "t").At}, []int64{2, 1})
+	same(t, "the groups that were rewound", report.Rewound, []string{"ahead"})
+}
