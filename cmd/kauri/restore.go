@@ -76,6 +76,9 @@ func printRestore(out *terminal.Output, r *backup.RestoreReport) {
 	printProblems(out, "These partitions may lack records:", r.Doubtful)
 	printNames(out, "These topics were deleted before the latest backup, and are left out:", r.LeftOut)
 	printNames(out, "These groups had offsets beyond the restored logs, and go on from their ends:", r.Rewound)
+	if r.HasMirror {
+		printLines(out, "The mirror is stopped, and its topics stay read-only until 'kauri mirror promote'. 'kauri mirror start' lets it follow again.")
+	}
 }
 
 func printStepsAfterRestore(out *terminal.Output, r *backup.RestoreReport, dataDir string) {

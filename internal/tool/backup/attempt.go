@@ -51,7 +51,29 @@ func (a *attempt) run(ctx context.Context) error {
 			return err
 		}
 	}
+	if err := a.checkNoPromotion(ctx); err != nil {
+		return err
+	}
 	a.listCopies()
+	return nil
+}
+
+// checkNoPromotion fails if a mirrored topic has become the cluster's own during the attempt. Its
+// copy could then have both the source's transactions and this cluster's, which need different rules.
+func (a *attempt) checkNoPromotion(ctx context.Context) error {
+	mirrored := slices.Concat(a.cutoffs.state.image.MirroredTopics(), a.state.image.MirroredTopics())
+	if len(mirrored) == 0 {
+		return nil
+	}
+	now, err := a.source.readState(ctx)
+	if err != nil {
+		return err
+	}
+	for _, was := range mirrored {
+		if is := now.image.TopicByID(was.ID); is != nil && (is.Mirrored == nil || is.Copies() != was.Copies()) {
+			return &overtakenError{fmt.Errorf("%s was promoted", was.Name)}
+		}
+	}
 	return nil
 }
 
@@ -75,7 +97,7 @@ func (a *attempt) planJobs() error {
 			if a.state.inSync(ref) {
 				c.InSyncAt, c.Cutoff = role.LeaderEpoch, a.cutoffs.sightingOf(c.name, ref.Topic).cutoff
 			}
-			c.Cutoff.MarkersStand = !knowsAll || c.InSyncAt == noEpoch
+			c.Cutoff.MarkersStand = !knowsAll || c.InSyncAt == noEpoch || topic.Mirrored != nil
 			if c.InSyncAt != noEpoch && len(a.cutoffs.transactions) > 0 && a.mayHaveLagged(ref) {
 				return &overtakenError{fmt.Errorf("the ISR of %s changed", c.name)}
 			}

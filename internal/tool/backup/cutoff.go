@@ -21,8 +21,8 @@ type cutoff struct {
 	// Offset is for the producers that have none of their own.
 	Offset    int64                    `json:"offset"`
 	Producers map[int64]producerCutoff `json:"producers,omitempty"`
-	// MarkersStand says that no marker may be turned, since the node lacked this
-	// partition's latest records, or a part of __transaction_state.
+	// MarkersStand says that no marker may be turned, since the node lacked this partition's
+	// latest records or a part of __transaction_state, or since the topic is mirrored.
 	MarkersStand bool `json:"markersStand,omitempty"`
 }
 

@@ -27,7 +27,8 @@
 // A restore commits that one exception, and aborts every other transaction that is open at its cutoff or
 // begins later. It turns the markers that say otherwise, and appends those that are missing. Offsets that were committed in
 // a transaction follow from the markers in __consumer_offsets. Each transactional id gets a new
-// producer id, so that a producer which has outlived the old cluster cannot commit what the restore has aborted.
+// producer id, so that a producer which has outlived the old cluster cannot commit what the restore has aborted. A mirrored
+// topic is left as it is, since its transactions are the source's.
 //
 // Aborting a committed transaction is sound only while compaction has not dropped older values in its favor.
 // So compacted logs are copied first, and if compaction may have reached such a transaction in one of the

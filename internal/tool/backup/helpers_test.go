@@ -165,10 +165,11 @@ func (s *site) flipBit(dir, name string, position int) {
 // A node is a running broker, with a client.
 type node struct {
 	*kadm.Client
-	site   *site
-	broker *broker.Broker
-	client *kgo.Client
-	ctx    context.Context
+	site    *site
+	broker  *broker.Broker // nil if the test's cluster has it
+	address string
+	client  *kgo.Client
+	ctx     context.Context
 }
 
 func (s *site) config(data string) broker.Config {
@@ -186,8 +187,14 @@ func (s *site) start(data string) *node {
 }
 
 func (s *site) attach(b *broker.Broker) *node {
-	n := &node{site: s, broker: b, ctx: s.Context()}
 	s.Cleanup(func() { _ = b.Close() })
+	n := s.reach(b.Addr())
+	n.broker = b
+	return n
+}
+
+func (s *site) reach(address string) *node {
+	n := &node{site: s, address: address, ctx: s.Context()}
 	n.client = n.connect()
 	n.Client = kadm.NewClient(n.client)
 	return n
@@ -200,7 +207,7 @@ func (n *node) stop() {
 
 func (n *node) connect(options ...kgo.Opt) *kgo.Client {
 	n.site.Helper()
-	c, err := kgo.NewClient(append(options, kgo.SeedBrokers(n.broker.Addr()), kgo.Dialer(n.site.network.DialContext), kgo.DisableClientMetrics(),
+	c, err := kgo.NewClient(append(options, kgo.SeedBrokers(n.address), kgo.Dialer(n.site.network.DialContext), kgo.DisableClientMetrics(),
 		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.MetadataMinAge(10*time.Millisecond), kgo.ProducerLinger(0),
 		kgo.RetryBackoffFn(func(int) time.Duration { return 5 * time.Millisecond }), kgo.ConcurrentTransactionsBackoff(time.Millisecond))...)
 	must(n.site, err)

@@ -16,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/kauri/kauri/broker/brokertest"
 	"github.com/kauri/kauri/internal/kafka/records"
 	"github.com/kauri/kauri/internal/store/journal"
 	"github.com/kauri/kauri/internal/testing/slow"
@@ -24,7 +25,7 @@ import (
 	"github.com/kauri/kauri/vfs"
 )
 
-var rounds = flag.Int("rounds", 5, "how many backups each test under load takes and restores")
+var rounds = flag.Int("rounds", 5, "how many backups each test under load restores; from 35, the sweeps leave out no step")
 
 const (
 	producers       = 4
@@ -220,6 +221,23 @@ func TestABackupUnderLoadRestoresWholeTransactions(t *testing.T) {
 	s.verify("backup")
 	if markers == 0 {
 		t.Error("no backup met a transaction that was under way")
+	}
+}
+
+func TestOneNodeOfAClusterUnderLoadRestoresWholeTransactions(t *testing.T) {
+	slow.Test(t)
+	s := onDisk(t)
+	var options []brokertest.Option
+	for name, value := range s.settings {
+		options = append(options, brokertest.Setting(name, value))
+	}
+	cluster := brokertest.StartCluster(t, 3, options...)
+	l := startLoad(s.reach(cluster.Addrs()[0]))
+	for round := range *rounds {
+		counts, node := l.counts(), cluster.Nodes[round%3]
+		name := fmt.Sprint("backup", node.ID())
+		must(t, errorOf(backup.Take(t.Context(), backup.Config{DataDir: node.Dir(), To: s.dir(name).Path})))
+		s.checkBackup(l, name, counts)
 	}
 }
 

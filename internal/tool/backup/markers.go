@@ -27,11 +27,14 @@ type restoredLog struct {
 
 // A logCompleter changes a log that begins as an exact copy of its original.
 type logCompleter struct {
-	restoredLog
-	log    *partition.Log
 	cutoff *cutoff
-	state  *replica.RebuiltState
+	// isMirrored leaves open transactions open. They are the source's, and a promotion ends them.
+	isMirrored bool
+	amend      amender // or nil
 
+	restoredLog
+	log       *partition.Log
+	state     *replica.RebuiltState
 	open      map[int64]openTransaction // by producer id
 	lastEpoch int32
 	// rewriting says that the log has been truncated at a marker that was turned, and so needs each later batch again.
@@ -43,25 +46,23 @@ type openTransaction struct {
 	first    int64
 }
 
-// completeLog readies the copy of original in dir for a broker. amend may be nil.
-func completeLog(ctx context.Context, original *partition.Log, dir manifest.Dir, c *cutoff, amend amender) (restoredLog, error) {
-	log, err := partition.Open(dir.Path, partition.Options{FS: dir.FS, NoSync: true, NoRecordCheck: true, Logger: quiet})
-	if err != nil {
-		return restoredLog{}, err
+// run readies the copy of original in dir for a broker.
+func (l *logCompleter) run(ctx context.Context, original *partition.Log, dir manifest.Dir) (err error) {
+	if l.log, err = partition.Open(dir.Path, partition.Options{FS: dir.FS, NoSync: true, NoRecordCheck: true, Logger: quiet}); err != nil {
+		return err
 	}
-	l := &logCompleter{log: log, cutoff: c, open: map[int64]openTransaction{}}
-	l.end, l.bytes = original.EndOffset(), original.Stats().Bytes
+	l.end, l.bytes, l.open = original.EndOffset(), original.Stats().Bytes, map[int64]openTransaction{}
 	l.state, err = replica.RebuildState(original, func(batch record.Batch) error { return cmp.Or(ctx.Err(), l.take(batch)) })
-	if err == nil {
+	if err == nil && !l.isMirrored {
 		err = l.endOpenTransactions()
 	}
-	if err == nil && amend != nil {
-		err = l.appendAmendment(amend)
+	if err == nil && l.amend != nil {
+		err = l.appendAmendment()
 	}
-	if err = errors.Join(err, log.Close()); err != nil {
-		return restoredLog{}, err
+	if err = errors.Join(err, l.log.Close()); err != nil {
+		return err
 	}
-	return l.restoredLog, l.state.Store(dir, l.end)
+	return l.state.Store(dir, l.end)
 }
 
 // take is given each batch of the original.
@@ -131,12 +132,12 @@ func (l *logCompleter) endOpenTransactions() error {
 	return nil
 }
 
-func (l *logCompleter) appendAmendment(amend amender) error {
+func (l *logCompleter) appendAmendment() error {
 	const recordsInBatch = 100
 	if err := l.log.Sync(); err != nil { // so that the markers can be read
 		return err
 	}
-	amendment, err := amend(l.log)
+	amendment, err := l.amend(l.log)
 	if err != nil {
 		return err
 	}

@@ -37,6 +37,8 @@ type RestoreReport struct {
 	Cluster metadata.ID
 	// Backups has the one whose metadata was taken first.
 	Backups []Origin
+	// HasMirror says that some topics are mirrored, and so take no producer's records.
+	HasMirror bool
 	// Enforced is what a start must demand of clients.
 	Enforced settings.Enforcement
 
@@ -195,6 +197,7 @@ func (r *restore) report() *RestoreReport {
 	report := &RestoreReport{
 		Node: r.node.ID, Cluster: r.node.Cluster, Enforced: r.old.Required(r.node.ID).Union(r.node.Enforced),
 		Partitions: len(r.jobs), Users: len(r.old.Users.ByName), ACLs: len(r.old.ACLs), LeftOut: r.backups.topicsLeftOut(),
+		HasMirror: len(r.old.MirroredTopics()) > 0,
 	}
 	for _, d := range r.backups {
 		report.Backups = append(report.Backups, Origin{d.Path, d.Node.ID, d.Began})

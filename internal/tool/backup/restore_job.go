@@ -76,14 +76,14 @@ func (j *restoreJob) restoreFrom(ctx context.Context, c candidate, from, dataDir
 	}
 	defer original.Close()
 	to := subdir(dataDir, j.name)
-	var restored restoredLog
+	completer := logCompleter{cutoff: &c.Cutoff, isMirrored: j.topic.Mirrored != nil, amend: amend}
 	if _, err = original.Backup(ctx, to.Path); err == nil {
-		restored, err = completeLog(ctx, original, to, &c.Cutoff, amend)
+		err = completer.run(ctx, original, to)
 	}
 	if err != nil {
 		return errors.Join(err, dataDir.RemoveTree(j.name))
 	}
-	j.restoredLog, j.hasLog = restored, true
+	j.restoredLog, j.hasLog = completer.restoredLog, true
 	if err := to.Remove(manifest.BackupName); err != nil {
 		return err
 	}

@@ -23,6 +23,7 @@ import (
 	"github.com/kauri/kauri/broker"
 	"github.com/kauri/kauri/broker/brokertest"
 	"github.com/kauri/kauri/internal/cluster/network"
+	"github.com/kauri/kauri/internal/mirror"
 	"github.com/kauri/kauri/internal/settings"
 	"github.com/kauri/kauri/internal/testing/slow"
 	"github.com/kauri/kauri/internal/tool/backup"
@@ -187,10 +188,7 @@ func TestACrashedNodesBackupHasWhatOnlyTheJournalKept(t *testing.T) {
 func TestSeveralNodesBackupsGiveTheBestCopyOfEachPartition(t *testing.T) {
 	slow.Test(t)
 	s, cluster := onDisk(t), brokertest.StartCluster(t, 3, brokertest.Setting("offsets.topic.num.partitions", "2"))
-	c, err := kgo.NewClient(kgo.SeedBrokers(cluster.Addrs()[0]), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.MetadataMinAge(10*time.Millisecond))
-	must(t, err)
-	defer c.Close()
-	old := &node{Client: kadm.NewClient(c), site: s, client: c, ctx: t.Context()}
+	old := s.reach(cluster.Addrs()[0])
 	backUp := func(id int) *backup.Report {
 		report, err := backup.Take(t.Context(), backup.Config{DataDir: cluster.Nodes[id-1].Dir(), To: s.dir(strconv.Itoa(id)).Path})
 		must(t, err)
@@ -200,7 +198,7 @@ func TestSeveralNodesBackupsGiveTheBestCopyOfEachPartition(t *testing.T) {
 	old.create("doomed", 1)
 	must(t, errorOf(old.CreateTopic(old.ctx, 3, 1, nil, "spread")))
 	for index := range int32(3) {
-		must(t, c.ProduceSync(old.ctx, keyed("spread", index, "k", "v")).FirstErr())
+		must(t, old.client.ProduceSync(old.ctx, keyed("spread", index, "k", "v")).FirstErr())
 	}
 	topics, err := old.ListTopics(old.ctx, "spread")
 	must(t, err)
@@ -233,4 +231,28 @@ func TestSeveralNodesBackupsGiveTheBestCopyOfEachPartition(t *testing.T) {
 	same(t, "the restored cluster", []string{described.Cluster, fmt.Sprint(len(described.Brokers))}, []string{report.Cluster.String(), "1"})
 	same(t, "its values", restored.values("everywhere"), "early late restored")
 	wantErrorSaying(t, errorOf(s.tryBackUp("restored", "1")), "is a backup of the cluster")
+}
+
+func TestAMirroredTopicKeepsItsSourcesOpenTransaction(t *testing.T) {
+	slow.Test(t)
+	s := onDisk(t)
+	source, standby := s.start("source"), s.start("data")
+	source.create("t", 1)
+	p := source.transactor("p", true)
+	must(t, p.begin(keyed("t", 0, "k", "open")))
+	follow := func(n *node, end int64) {
+		must(t, errorOf(mirror.Call(n.ctx, n.client.SeedBrokers()[0], mirror.Request{Start: &mirror.Start{Source: []string{source.address}}})))
+		eventually(t, "the mirror has copied all", func() bool {
+			ends, err := n.ListEndOffsets(n.ctx, "t")
+			return err == nil && ends["t"][0].Offset == end
+		})
+	}
+	follow(standby, 1)
+	s.backUp("data", "backup")
+	restored, report := s.restore("backup")
+	same(t, "the markers that were written", report.Aborts+report.Commits, 0)
+	same(t, "whether the report tells of the mirror", report.HasMirror, true)
+	must(t, p.end(true))
+	follow(restored, 2)
+	same(t, "the values", restored.values("t"), "open")
 }

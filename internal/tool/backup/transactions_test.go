@@ -3,11 +3,13 @@ package backup_test
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 
+	"github.com/kauri/kauri/internal/kafka/records"
 	"github.com/kauri/kauri/internal/testing/slow"
 	"github.com/kauri/kauri/internal/tool/backup"
 	"github.com/kauri/kauri/vfs"
@@ -49,31 +51,88 @@ func eachKindOfProducer(t *testing.T, test func(t *testing.T, modern bool)) {
 	t.Run("an epoch for each", func(t *testing.T) { test(t, true) })
 }
 
-func TestTransactionsAreWholeWheneverTheyEndDuringABackup(t *testing.T) {
-	slow.Test(t)
-	eachKindOfProducer(t, func(t *testing.T, modern bool) {
-		s, _ := inMemory(t)
-		n := s.start("data")
-		createLoadTopics(n)
-		p, open := n.transactor(producerName(0), modern), int64(2)
-		must(t, errors.Join(transact(p, 1), beginNumbered(p, open, fmt.Sprint(open))))
-		moveOn := func() error {
-			open += 2
-			return errors.Join(p.end(true), transact(p, open-1), beginNumbered(p, open, fmt.Sprint(open)))
+// holdMarkers keeps the broker from writing to the logs whose names have some prefixes, ends a producer's transaction, and returns
+// once a marker is held up in each. Calling release lets them through, and returns the producer's error.
+func holdMarkers(t testing.TB, disk *vfs.Memory, p transactor, prefixes ...string) (release func() error) {
+	var held atomic.Int32
+	released, ended := make(chan struct{}), make(chan error, 1)
+	disk.Intercept(func(op vfs.Op) error {
+		isHeld := func(prefix string) bool { return strings.HasPrefix(op.Path, "/data/"+prefix) }
+		if op.Kind == vfs.OpWrite && strings.HasSuffix(op.Path, ".log") && slices.ContainsFunc(prefixes, isHeld) {
+			held.Add(1)
+			<-released
 		}
-		for skipped, acted := 0, true; acted; skipped += max(1, 15 / *rounds) {
-			left, acknowledged := skipped, open-1
-			_, acted = s.backUpWhile(func(path string) bool {
-				if strings.HasPrefix(path, "/data/") && strings.HasSuffix(path, "kauri.mark") {
-					left--
-				}
-				return left < 0
-			}, moveOn)
-			restored, _ := s.restore("backup")
-			checkTransactions(restored, []int64{acknowledged})
-			restored.stop()
-		}
+		return nil
 	})
+	go func() { ended <- p.end(true) }()
+	release = sync.OnceValue(func() error {
+		close(released)
+		return <-ended
+	})
+	t.Cleanup(func() { _ = release() })
+	eventually(t, "the markers are held up", func() bool { return int(held.Load()) >= len(prefixes) })
+	return release
+}
+
+// A stepper is a producer of the load that has a transaction open, and moves on when it is told to.
+type stepper struct {
+	transactor
+	site    *site
+	disk    *vfs.Memory
+	open    int64
+	release func() error
+}
+
+func (s *stepper) rest() error { return nil }
+
+func (s *stepper) decide() error {
+	s.release = holdMarkers(s.site, s.disk, s.transactor, "state")
+	return nil
+}
+
+func (s *stepper) beginNext() error {
+	s.open++
+	return errors.Join(s.release(), beginNumbered(s.transactor, s.open, fmt.Sprint(s.open)))
+}
+
+func (s *stepper) commitTwo() error {
+	s.open += 2
+	return errors.Join(s.end(true), transact(s.transactor, s.open-1), beginNumbered(s.transactor, s.open, fmt.Sprint(s.open)))
+}
+
+func TestTransactionsAreWholeWheneverTheyMoveOnDuringABackup(t *testing.T) {
+	slow.Test(t)
+	for name, steps := range map[string]struct{ before, during, after func(*stepper) error }{
+		"two are committed":                         {(*stepper).rest, (*stepper).commitTwo, (*stepper).rest},
+		"one is decided, and lacks a marker":        {(*stepper).rest, (*stepper).decide, (*stepper).beginNext},
+		"one gets its marker, and the next is open": {(*stepper).decide, (*stepper).beginNext, (*stepper).rest},
+	} {
+		t.Run(name, func(t *testing.T) {
+			eachKindOfProducer(t, func(t *testing.T, modern bool) {
+				s, disk := inMemory(t)
+				n := s.start("data")
+				createLoadTopics(n)
+				p := &stepper{transactor: n.transactor(producerName(0), modern), site: s, disk: disk, open: 2}
+				must(t, errors.Join(transact(p.transactor, 1), beginNumbered(p.transactor, 2, "2")))
+				for skipped, acted := 0, true; acted; skipped += max(1, 15 / *rounds) {
+					left, acknowledged := skipped, p.open-1
+					must(t, steps.before(p))
+					_, acted = s.backUpWhile(func(path string) bool {
+						if strings.HasPrefix(path, "/data/") && strings.HasSuffix(path, "kauri.mark") {
+							left--
+						}
+						return left < 0
+					}, func() error { return steps.during(p) })
+					if acted {
+						must(t, steps.after(p))
+					}
+					restored, _ := s.restore("backup")
+					checkTransactions(restored, []int64{acknowledged})
+					restored.stop()
+				}
+			})
+		})
+	}
 }
 
 func TestADecidedTransactionIsFinished(t *testing.T) {
@@ -84,18 +143,7 @@ func TestADecidedTransactionIsFinished(t *testing.T) {
 		n.create("unmarked", 1)
 		p := n.transactor("p", modern)
 		must(t, p.begin(keyed("marked", 0, "k", "decided"), keyed("unmarked", 0, "k", "decided")))
-		var held atomic.Int32
-		release := make(chan struct{})
-		defer close(release)
-		disk.Intercept(func(op vfs.Op) error {
-			if op.Kind == vfs.OpWrite && strings.HasSuffix(op.Path, ".log") && (strings.HasPrefix(op.Path, "/data/unmarked") || strings.HasPrefix(op.Path, "/data/__consumer")) {
-				held.Add(1)
-				<-release
-			}
-			return nil
-		})
-		go func() { _ = p.end(true) }() // its answer may wait for the markers
-		eventually(t, "two markers are held up", func() bool { return held.Load() >= 2 })
+		holdMarkers(t, disk, p, "unmarked", records.OffsetsTopic)
 
 		s.backUp("data", "backup")
 		restored, report := s.restore("backup")
@@ -155,7 +203,7 @@ func TestAProducerOfTheOldClusterCannotCommitWhatWasAborted(t *testing.T) {
 		must(t, err)
 		oldEpoch := topics["t"].Partitions[0].LeaderEpoch
 
-		s.listen = n.broker.Addr()
+		s.listen = n.address
 		n.stop()
 		restored, _ := s.restore("backup")
 		if survivor.end(true) == nil {
