@@ -132,14 +132,16 @@ func restart(ts *testscript.TestScript, _ bool, args []string) {
 	}
 }
 
-// nodes N starts a cluster, and points $B at it. $DIR1 is the first node's data directory.
+// nodes N starts a cluster, and points $B at it. $DIR1 and so on are the nodes' data directories.
 func nodes(ts *testscript.TestScript, _ bool, args []string) {
 	count, err := strconv.Atoi(args[0])
 	ts.Check(err)
 	s := stageOf(ts)
 	s.cluster = brokertest.StartCluster(s.t, count)
 	ts.Setenv("B", "--brokers="+strings.Join(s.cluster.Addrs(), ","))
-	ts.Setenv("DIR1", s.cluster.Nodes[0].Dir())
+	for i, node := range s.cluster.Nodes {
+		ts.Setenv("DIR"+strconv.Itoa(i+1), node.Dir())
+	}
 }
 
 // halt ID stops one of its nodes.
