@@ -155,7 +155,7 @@ func TestALoginWithFewRightsIsToldWhatItMisses(t *testing.T) {
 	started := target.mustCall(mirror.Request{Start: source.start("alice")}).Status
 	says(t, started.Notes, "The ACLs are not copied")
 	says(t, started.Problems, "cannot mirror no-settings: the login lacks a right")
-	target.awaitProblem("no-records-0 is not being copied: the login lacks a right")
+	target.awaitProblem("cannot copy no-records-0: the login lacks a right")
 	says(t, target.tryPromote().Waiting, "cannot mirror no-settings")
 	same(t, "records", target.committedValues("whole", 1), []string{"a"})
 }

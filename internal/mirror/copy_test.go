@@ -197,12 +197,12 @@ func TestRecordsThatTheSourceHasLostHaltThePartition(t *testing.T) {
 			p.source.produceWith(p.source.newClient(), "t", rewritten...)
 
 			p.start()
-			p.target.awaitProblem("t-0 has halted: the source has lost or replaced records that the copy has, " + where)
+			p.target.awaitProblem("halted t-0: the source has lost or replaced records that the copy has, " + where)
 			p.source.produce("sound", "goes on")
 			eventually(t, "the other topic goes on", func() bool { return p.target.bounds("sound")[1] == 1 })
 			p.targetBroker.Restart()
 			_, err := p.target.call(mirror.Request{Promote: &mirror.Promote{}})
-			says(t, err, "t-0 has halted")
+			says(t, err, "halted t-0")
 			same(t, "the copy", p.target.values("t"), []string{"0:a", "1:b", "2:c"})
 
 			p.target.deleteTopic("t")
@@ -225,7 +225,7 @@ func TestATopicThatIsDeletedOrMadeAgainStaysAsItWas(t *testing.T) {
 	p.source.create("t", 3, "cleanup.policy=compact")
 	p.source.produce("t", "k=x", "k=y", "k=z")
 	p.source.commit("g", "t", 1)
-	status := p.target.awaitProblem("t-0 has halted: its topic has been deleted and made again")
+	status := p.target.awaitProblem("halted t-0: its topic has been deleted and made again")
 	_, err := p.target.call(mirror.Request{Promote: &mirror.Promote{}})
 	says(t, err, "made again")
 	same(t, "partitions", len(status.Partitions), 1)
@@ -246,7 +246,7 @@ func TestASourceThatGoesAwayIsFollowedWhenItIsBack(t *testing.T) {
 	p.sourceBroker.Stop()
 	p.target.awaitProblem("cannot use the source at " + p.sourceBroker.Addr())
 	says(t, p.target.tryPromote().Waiting, "if it is lost, give --force")
-	eventually(t, "the lag grows", func() bool { return p.target.status().Seconds > 2 })
+	eventually(t, "the lag grows", func() bool { return p.target.status().Seconds > 4 })
 	p.sourceBroker.Restart()
 	p.source.produce("t", "a")
 	eventually(t, "all is well", func() bool { return p.target.status().Problems == nil && p.target.bounds("t")[1] == 1 })
@@ -338,7 +338,7 @@ func TestASourceWithoutTopicIDsOrLeaderEpochs(t *testing.T) {
 	describeAsOld(p, &cluster)
 	same(t, "cluster id", cluster.Load(), own)
 	p.start()
-	p.target.awaitProblem("t-0 has halted: the source has lost or replaced records that the copy has, below offset 2")
+	p.target.awaitProblem("halted t-0: the source has lost or replaced records that the copy has, below offset 2")
 	same(t, "records", p.target.values("t"), []string{"0:a", "1:b"})
 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+	"time"
 )
 
 // Findings are what a mirror has to tell its operator, each as a sentence.
@@ -44,10 +45,19 @@ func listed(names []string) string {
 }
 
 // A findingsBoard has the findings of the latest pass of one loop.
-type findingsBoard struct{ latest atomic.Pointer[Findings] }
+type findingsBoard struct {
+	latest    atomic.Pointer[Findings]
+	lastClean time.Time // of the last pass without problems; only the loop uses it
+}
 
-// post replaces the findings, and logs those that are new.
+// post replaces the findings, and logs those that are new. Problems show only once they have outlasted an election.
 func (b *findingsBoard) post(logger *slog.Logger, found Findings) {
+	if found.Problems == nil || b.lastClean.IsZero() {
+		b.lastClean = time.Now()
+	}
+	if time.Since(b.lastClean) < troublePatience {
+		found.Problems = nil
+	}
 	was := b.read()
 	b.latest.Store(&found)
 	for _, problem := range found.Problems {

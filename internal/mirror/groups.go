@@ -26,8 +26,6 @@ type groupCopier struct {
 	*run
 	findings findingsBoard
 	passing  iolock.Mutex // held for a pass, so that older offsets never follow newer ones
-	// failingSince is zero after a background pass that has succeeded. Only that loop uses it.
-	failingSince time.Time
 }
 
 // commits are groups' offsets, by group.
@@ -38,8 +36,6 @@ type groupsCopied struct {
 	Coordinators []int32  `json:"coordinators"` // the partitions of __consumer_offsets whose groups it has covered
 	InUse        []string `json:"inUse"`
 }
-
-const inUseNote = "Groups that are in use here keep their own offsets: %s. To copy one again, stop it and delete it here."
 
 func (c *groupCopier) refresh(ctx context.Context) {
 	var found Findings
@@ -53,24 +49,13 @@ func (c *groupCopier) refresh(ctx context.Context) {
 	if ctx.Err() != nil {
 		return
 	}
-	// Elections fail a pass now and then, and the router tells of a source that is gone.
-	if c.failingSince = failingSince(c.failingSince, err); err != nil && time.Since(c.failingSince) > troublePatience && c.router.findings.read().Problems == nil {
+	if err != nil && c.router.findings.read().Problems == nil { // the router tells of a source that is gone
 		found.problem("cannot copy all committed offsets: %v", err)
 	}
-	found.noteOf(inUseNote, copied.InUse)
+	found.noteOf("Groups that are in use here keep their own offsets: %s. To copy one again, stop it and delete it here.", copied.InUse)
 	found.noteOf("Share groups are not copied: %s.", listing.shareGroups)
 	c.findings.post(c.Logger, found)
 	c.learnTransactionalIDs(ctx)
-}
-
-func failingSince(since time.Time, err error) time.Time {
-	if err == nil {
-		return time.Time{}
-	}
-	if since.IsZero() {
-		return time.Now()
-	}
-	return since
 }
 
 // copy makes one pass. For a promotion, final has the ends of the partitions, and no transaction may have offsets pending.

@@ -112,7 +112,7 @@ func (p *promoter) checkCopied(ctx context.Context, from *source, run uint64) (s
 		switch {
 		case slices.Contains(state.deleted, copied.Topic):
 		case copied.Halted:
-			return state, fmt.Errorf("%s has halted: %s. To promote it as it is, give --force", copied, copied.Problem)
+			return state, fmt.Errorf("halted %s: %s. To promote it as it is, give --force", copied, copied.Problem)
 		case copied.Problem != "":
 			troubled = append(troubled, copied)
 		case copied.End != end || !copied.WasComplete:

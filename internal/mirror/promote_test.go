@@ -159,7 +159,7 @@ func TestForceAbortsWhatIsOpenAndNamesWhatItMayHaveSplit(t *testing.T) {
 		return startsWithout(request.(*kmsg.ListOffsetsRequest), "slow"), nil
 	})
 	p.sourceBroker.CutConnections()
-	p.target.awaitProblem("slow-0 is not being copied")
+	p.target.awaitProblem("cannot copy slow-0")
 	p.source.begin("half", "half", "fast", "slow")(true)
 	eventually(t, "one half is copied", func() bool { return p.target.bounds("fast")[1] == 5 })
 	var listings atomic.Int32

@@ -166,7 +166,7 @@ func (s *source) unreachable(err error) error {
 	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
 	_, hungUp := errors.AsType[*kgo.ErrFirstReadEOF](err)
 	failed, _ := errors.AsType[*net.OpError](err)
-	cause := err.Error()
+	where, cause := strings.Join(s.Addresses, ","), err.Error()
 	switch {
 	case errors.Is(err, context.DeadlineExceeded):
 		cause = "no answer"
@@ -174,7 +174,8 @@ func (s *source) unreachable(err error) error {
 		cause += "; give its authority as the truststore in --source-config"
 	case failed != nil && failed.Op == "remote error":
 		cause = fmt.Sprintf("it refused the connection (%v); see the keystore in --source-config", failed.Err)
-	case failed != nil && failed.Op == "dial":
+	case failed != nil && failed.Op == "dial" && failed.Addr != nil: // the other brokers may be well
+		where, cause = failed.Addr.String(), failed.Err.Error()
 	case errors.Is(err, kerr.SaslAuthenticationFailed):
 		cause = "the user name or the password is wrong"
 	case errors.Is(err, kerr.UnsupportedSaslMechanism):
@@ -184,7 +185,7 @@ func (s *source) unreachable(err error) error {
 	case notTLS || hungUp:
 		cause = "what listens there needs another security.protocol in --source-config, or does not speak Kafka's protocol"
 	}
-	return fmt.Errorf("cannot use the source at %s: %s", strings.Join(s.Addresses, ","), cause)
+	return fmt.Errorf("cannot use the source at %s: %s", where, cause)
 }
 
 func text(nullable *string) string { return *cmp.Or(nullable, new("")) }

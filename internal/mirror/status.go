@@ -96,22 +96,21 @@ func (s *Service) status(ctx context.Context) *Status {
 
 // findingsOf sums up the partitions' problems, each once with all that have it.
 func findingsOf(partitions []Partition) (found Findings) {
-	byProblem := map[string][]string{}
+	byProblem := map[string][]Partition{}
 	var deleted []string
 	for _, p := range partitions {
 		if p.Deleted {
 			deleted = append(deleted, p.Topic)
 		} else if p.Problem != "" {
-			verb := "is not being copied"
-			if p.Halted {
-				verb = "has halted"
-			}
-			problem := verb + ": " + p.Problem
-			byProblem[problem] = append(byProblem[problem], p.String())
+			byProblem[p.Problem] = append(byProblem[p.Problem], p)
 		}
 	}
 	for _, problem := range slices.Sorted(maps.Keys(byProblem)) {
-		found.problem("%s %s", listed(byProblem[problem]), problem)
+		troubled, outcome := byProblem[problem], "cannot copy"
+		if troubled[0].Halted {
+			outcome = "halted"
+		}
+		found.problem("%s %s: %s", outcome, listedPartitions(troubled), problem)
 	}
 	found.noteOf("Topics that have been deleted at the source stay here as they are: %s.", deleted)
 	return found
