@@ -156,16 +156,17 @@ func TestAReadOnlyBackupGivesANodeThatCanWrite(t *testing.T) {
 }
 
 func TestADirectoryOfTheFirstReleaseIsBackedUpAsItIs(t *testing.T) {
-	for _, name := range []string{"v1", "v1-killed"} {
+	// The one that was killed has a transaction open.
+	for name, values := range map[string]string{"v1": "plain idempotent committed", "v1-killed": "plain committed last"} {
 		s := onDisk(t)
 		must(t, os.CopyFS(s.dir("data").Path, os.DirFS(filepath.Join("../../../broker/testdata", name))))
 		before := s.files("data")
 		s.backUp("data", "backup")
 		same(t, "the data directory", s.files("data"), before)
 		restored, _ := s.restore("backup")
-		upgraded := s.start("data")
-		same(t, "the values", restored.values("t"), upgraded.values("t"))
+		same(t, "the values", restored.values("t"), values)
 		same(t, "the group's offset", restored.committed("g", "t").At, 2)
+		s.start("data")
 		same(t, "the copies that the upgrade replaced", s.backUp("data", "backup").Replaced, nil)
 	}
 }
