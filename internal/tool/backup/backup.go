@@ -55,7 +55,10 @@ func (e *overtakenError) Error() string { return e.cause.Error() }
 func Take(ctx context.Context, config Config) (*Report, error) {
 	fsys := cmp.Or(config.FS, vfs.OS())
 	dataDir, to := manifest.Dir{FS: fsys, Path: config.DataDir}, manifest.Dir{FS: fsys, Path: config.To}
-	var err error
+	err := refuseFiles(dataDir, to)
+	if err != nil {
+		return nil, err
+	}
 	if to.Path, _, err = to.Resolve(); err != nil { // as the errors of a log's backup name it
 		return nil, err
 	}

@@ -43,9 +43,9 @@ func (c *cutoff) of(producer int64) producerCutoff {
 func (c producerCutoff) commits(first int64) bool { return c.Commits && first < c.Offset }
 
 const (
-	// jointRounds is how long all producers are made to share one moment, which keeps the order between
+	// jointRounds is for how many rounds all producers are made to share one moment, which keeps the order between
 	// their transactions too. After that, each keeps the first moment that suits it.
-	jointRounds = 16
+	jointRounds = 128
 	maxRounds   = 4096
 )
 

@@ -55,6 +55,16 @@ func has(dir manifest.Dir, name string) (bool, error) {
 	return err == nil, err
 }
 
+// refuseFiles says plainly what the first call in such a directory would put in the system's words.
+func refuseFiles(dirs ...manifest.Dir) error {
+	for _, dir := range dirs {
+		if info, err := dir.FS.Stat(dir.Path); err == nil && !info.IsDir {
+			return fmt.Errorf("%s is a file. Give a directory", dir.Path)
+		}
+	}
+	return nil
+}
+
 // contentsOf lists a directory that need not exist, less what comes with an empty disk or its lock.
 func contentsOf(dir manifest.Dir) ([]string, error) {
 	names, err := dir.FS.List(dir.Path)

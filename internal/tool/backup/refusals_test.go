@@ -74,11 +74,13 @@ func TestBadInputIsRefusedAndChangesNothing(t *testing.T) {
 	s.wantBackupRefused("data", "data", "lies in the data directory")
 	s.wantBackupRefused("data", "data/a-0/new/deeper", "lies in the data directory")
 	s.wantBackupRefused("data", "home", "is not empty, and is no backup")
+	s.wantBackupRefused("data", "home/notes", "/home/notes is a file")
 	s.wantBackupRefused("data", "other", "is not empty, and is no backup")
 	s.wantBackupRefused("data", "others", "is a backup of the cluster")
 	s.wantBackupRefused("older", "backup", "is an older copy of node 1's")
 
 	s.wantRestoreRefused("/absent is no backup of a node", "new", "absent")
+	s.wantRestoreRefused("/home/notes is a file", "home/notes", "backup")
 	s.wantRestoreRefused("/data is no backup of a node", "new", "data")
 	s.wantRestoreRefused("Give each backup once", "new", "backup", "backup")
 	s.wantRestoreRefused("Give each backup once", "new", "backup", "twin")

@@ -76,6 +76,9 @@ func Restore(ctx context.Context, config RestoreConfig) (_ *RestoreReport, err e
 	if len(dirs) == 0 {
 		return nil, errors.New("no backup is given")
 	}
+	if err := cmp.Or(refuseFiles(dirs...), refuseFiles(dataDir)); err != nil {
+		return nil, err
+	}
 	all, err := openBackups(dirs)
 	if err != nil {
 		return nil, err

@@ -135,6 +135,35 @@ func TestTransactionsAreWholeWheneverTheyMoveOnDuringABackup(t *testing.T) {
 	}
 }
 
+func TestEachProducerGetsAMomentOfItsOwnIfNoneSuitsAll(t *testing.T) {
+	slow.Test(t)
+	s, _ := inMemory(t)
+	n := s.start("data")
+	createLoadTopics(n)
+	n.alter("state", "min.compaction.lag.ms=3600000")
+	var all []*stepper
+	for i := range producers {
+		p := &stepper{transactor: n.transactor(producerName(i), i%2 == 0), open: 2}
+		must(t, errors.Join(transact(p.transactor, 1), beginNumbered(p.transactor, 2, "2")))
+		all = append(all, p)
+	}
+	// Whenever the backup looks at the partition that they all write to, the next of them moves on.
+	var turn sync.Mutex
+	var moves int
+	var moveErr error
+	s.on(watchedFS{s.fs, func(path string) {
+		if path == "/data/state-0/kauri.mark" {
+			turn.Lock()
+			defer turn.Unlock()
+			moves, moveErr = moves+1, errors.Join(moveErr, all[moves%producers].commitTwo())
+		}
+	}}).backUp("data", "backup")
+	must(t, moveErr)
+	same(t, "whether the backup looked for one moment first", moves > 128, true)
+	restored, _ := s.restore("backup")
+	checkTransactions(restored, slices.Repeat([]int64{1}, producers))
+}
+
 func TestADecidedTransactionIsFinished(t *testing.T) {
 	eachKindOfProducer(t, func(t *testing.T, modern bool) {
 		s, disk := inMemory(t)
