@@ -12,7 +12,8 @@ package partition
 // single view, and never a mixture from before and after a compaction.
 //
 // backup_source.go has the log's side and backup_target.go the backup's. backup_guard.go decides
-// whether a directory may be replaced at all. backup_staged.go lets the commit wait for other logs.
+// whether a directory may be replaced at all. For a caller with many logs, backup_snapshot.go takes the
+// first two steps ahead of time, and backup_staged.go lets the commit wait.
 
 import (
 	"bytes"
@@ -42,10 +43,20 @@ func (l *Log) Backup(ctx context.Context, dir string) (end int64, err error) {
 	return l.backUp(ctx, dir, (*target).commit)
 }
 
-// backUp calls finish with a target that has all of a snapshot staged.
+// backUp pins only what the target lacks, and so begins with a Snapshot that holds nothing.
 func (l *Log) backUp(ctx context.Context, dir string, finish func(*target, *snapshot) error) (end int64, err error) {
-	b := backup{log: l, pins: newPins(&l.dir)}
-	if end, err = b.run(ctx, dir, finish); err != nil {
+	s := Snapshot{log: l, pins: newPins(&l.dir)}
+	defer s.Close()
+	if s.of, err = l.snapshot(ctx, false); err != nil {
+		return -1, fmt.Errorf("backup to %s: %w", dir, err)
+	}
+	return s.backUp(ctx, dir, finish)
+}
+
+// backUp calls finish with a target that has all of a snapshot staged.
+func (s *Snapshot) backUp(ctx context.Context, dir string, finish func(*target, *snapshot) error) (end int64, err error) {
+	b := backup{log: s.log, pins: &s.pins}
+	if end, err = b.run(ctx, s.of, dir, finish); err != nil {
 		return -1, fmt.Errorf("backup to %s: %w", dir, err)
 	}
 	return end, nil
@@ -56,17 +67,13 @@ type backup struct {
 	log    *Log
 	origin origin
 	target *target
-	pins   pins
+	pins   *pins
 	buffer []byte
 
 	admitted bool // the log has been found to continue the target's
 }
 
-func (b *backup) run(ctx context.Context, dir string, finish func(*target, *snapshot) error) (end int64, err error) {
-	s, err := b.log.snapshot(ctx, false)
-	if err != nil {
-		return 0, err
-	}
+func (b *backup) run(ctx context.Context, s *snapshot, dir string, finish func(*target, *snapshot) error) (end int64, err error) {
 	if b.origin, err = b.log.origin(s); err != nil {
 		return 0, err
 	}
@@ -74,7 +81,6 @@ func (b *backup) run(ctx context.Context, dir string, finish func(*target, *snap
 		return 0, err
 	}
 	defer func() { err = errors.Join(err, b.target.close()) }()
-	defer b.pins.releaseAll()
 
 	if err := b.target.unstageOutdated(s); err != nil {
 		return 0, err

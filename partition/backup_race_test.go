@@ -149,6 +149,23 @@ func TestABackupThatBeginsDuringASwapFindsTheRenamedSegment(t *testing.T) {
 	wantCopy(t, l.Log, l.fs, backupDir)
 }
 
+func TestASnapshotIsBackedUpAsItWasThoughTheLogIsCompacted(t *testing.T) {
+	eachKindOfSource(t, func(t *testing.T, sourceOf func(*compactLog) *partition.Log) {
+		l := compactManual(t, partition.Options{SegmentBytes: 200})
+		putStamped(t, l.Log, "old", 7)
+		then := shownBy(t, l.Log)
+		snapshot, err := sourceOf(l).Snapshot(t.Context())
+		noError(t, err)
+		defer snapshot.Close()
+		putStamped(t, l.Log, "new", 7)
+		l.clean()
+		end, err := snapshot.Backup(t.Context(), backupDir)
+		noError(t, err)
+		wantSame(t, "the ends", []int64{end, snapshot.EndOffset()}, []int64{7, 7})
+		wantSame(t, "the backup", shownBy(t, openBackup(l)), then)
+	})
+}
+
 func TestACutDuringABackupMixesNoRecords(t *testing.T) {
 	eachKindOfSource(t, func(t *testing.T, sourceOf func(*compactLog) *partition.Log) {
 		for _, cut := range []struct{ from, refill int }{{0, 12}, {1, 11}, {2, 0}, {3, 9}, {10, 2}} {

@@ -182,19 +182,27 @@ type pin struct {
 // compaction, so the round ends however fast the log changes. The further pins are mappings, which need no
 // descriptor and no memory.
 type pins struct {
-	dir    *directory
-	limit  int
-	byBase map[int64]*pin
-	open   int // descriptors
+	dir           *directory
+	limit         int
+	byBase        map[int64]*pin
+	open, maxOpen int // descriptors
 }
 
 func newPins(dir *directory) pins {
-	return pins{dir: dir, limit: maxOpenPins, byBase: map[int64]*pin{}}
+	return pins{dir: dir, limit: maxOpenPins, maxOpen: maxOpenPins, byBase: map[int64]*pin{}}
 }
 
 func (ps *pins) widen() {
 	if runtime.GOOS != "windows" { // where a mapping would make the writer's truncation fail
 		ps.limit = maxPins
+	}
+}
+
+// preferMappings is for pins that are held beside those of many other logs.
+func (ps *pins) preferMappings() {
+	ps.widen()
+	if ps.limit == maxPins {
+		ps.maxOpen = 0
 	}
 }
 
@@ -250,7 +258,7 @@ func (ps *pins) acquire(s *snapshot, p *pin) (err error) {
 	if err == nil && size != p.Size {
 		err = &CorruptError{File: path, Position: min(size, p.Size), Offset: p.Base, Err: fmt.Errorf("the file has %d bytes, but %d were stored", size, p.Size)}
 	}
-	if err != nil || ps.open <= maxOpenPins {
+	if err != nil || ps.open <= ps.maxOpen {
 		return err
 	}
 	mapping, err := file.Map()

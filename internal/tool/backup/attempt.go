@@ -18,10 +18,11 @@ type attempt struct {
 	source *source
 	target *directory
 
-	cutoffs *cutoffSearch
-	state   nodeState // from after the search, so that it has every topic of a transaction that counts
-	jobs    []*copyJob
-	done    atomic.Int64
+	cutoffs   *cutoffSearch
+	snapshots snapshots
+	state     nodeState // from after the search, so that it has every topic of a transaction that counts
+	jobs      []*copyJob
+	done      atomic.Int64
 
 	catalog *catalog
 	report  Report
@@ -36,6 +37,8 @@ func (a *attempt) run(ctx context.Context) error {
 	if a.cutoffs, err = findCutoffs(ctx, a.source, before); err != nil {
 		return err
 	}
+	a.snapshots = takeSnapshots(ctx, a.source, a.cutoffs)
+	defer a.snapshots.close()
 	if a.state, err = a.source.readState(ctx); err != nil {
 		return err
 	}
@@ -46,7 +49,14 @@ func (a *attempt) run(ctx context.Context) error {
 	if err := a.planJobs(); err != nil {
 		return err
 	}
-	for _, turn := range a.turns() {
+	offsets, compacted, rest := a.turns()
+	if err := a.copyAll(ctx, offsets); err != nil {
+		return err
+	}
+	if slices.ContainsFunc(offsets, func(job *copyJob) bool { return job.End > a.snapshots.endOf(job.name) }) {
+		a.snapshots.close() // the other logs must not be older than the commits
+	}
+	for _, turn := range [][]*copyJob{compacted, rest} {
 		if err := a.copyAll(ctx, turn); err != nil {
 			return err
 		}
@@ -120,23 +130,24 @@ func (a *attempt) mayHaveLagged(ref metadata.Ref) bool {
 	return was != nil && was.Version != now.Version
 }
 
-// turns orders the jobs: the coordinators' logs, then those that are compacted, and then the rest.
-func (a *attempt) turns() (turns [3][]*copyJob) {
+// turns orders the jobs. The compacted logs come early, so that their snapshots are not held for long.
+func (a *attempt) turns() (offsets, compacted, rest []*copyJob) {
 	for _, job := range a.jobs {
-		turn := 2
-		if records.IsInternal(a.state.image.TopicByID(job.Topic).Name) {
-			turn = 0
-		} else if a.cutoffs.sightingOf(job.name, job.Topic).mark.Cleaned > 0 {
-			turn = 1
+		switch {
+		case a.state.image.TopicByID(job.Topic).Name == records.OffsetsTopic:
+			offsets = append(offsets, job)
+		case a.cutoffs.compacted[job.name]:
+			compacted = append(compacted, job)
+		default:
+			rest = append(rest, job)
 		}
-		turns[turn] = append(turns[turn], job)
 	}
-	return turns
+	return offsets, compacted, rest
 }
 
 func (a *attempt) copyAll(ctx context.Context, jobs []*copyJob) error {
 	err := inParallel(ctx, jobs, func(ctx context.Context, job *copyJob) error {
-		err := job.run(ctx, a.source, a.target)
+		err := job.run(ctx, a.source, a.snapshots, a.target)
 		if done := a.done.Add(1); a.config.Progress != nil {
 			a.config.Progress(int(done), len(a.jobs))
 		}

@@ -24,7 +24,8 @@ type copyJob struct {
 }
 
 // run returns only the errors that end the backup.
-func (j *copyJob) run(ctx context.Context, from *source, target *directory) error {
+func (j *copyJob) run(ctx context.Context, from *source, held snapshots, target *directory) error {
+	defer held.release(j.name)
 	log, err := from.open(j.name)
 	if err == nil && log.topic != j.Topic {
 		err = fmt.Errorf("%s: %w with this topic's id", log.dir.Path, errNoLog)
@@ -33,7 +34,7 @@ func (j *copyJob) run(ctx context.Context, from *source, target *directory) erro
 		return nil
 	}
 	if err == nil {
-		err = j.stage(ctx, log, target)
+		err = j.stage(ctx, log, held.of(j.name, log), target)
 	}
 	// A topic of the same name may have taken the directory meanwhile, and a deletion can cause any error.
 	if topic, idErr := topicOf(subdir(from.Dir, j.name)); idErr == nil && topic != j.Topic && !errors.Is(err, errNoLog) {
@@ -59,10 +60,10 @@ func liesBelow(err error, dir string) bool {
 
 var errCatchingUp = errors.New("the replica is being copied anew from its leader, and has yet to catch up")
 
-func (j *copyJob) stage(ctx context.Context, log *sourceLog, target *directory) error {
+func (j *copyJob) stage(ctx context.Context, log *sourceLog, from original, target *directory) error {
 	if j.earlier != nil {
 		own := subdir(target.Dir, j.name)
-		_, err := log.StageBackup(ctx, own.Path)
+		_, err := from.StageBackup(ctx, own.Path)
 		switch {
 		case err == nil:
 			return j.describe(log, own)
@@ -76,10 +77,10 @@ func (j *copyJob) stage(ctx context.Context, log *sourceLog, target *directory) 
 
 	// No catalog lists this directory yet, so its copy can be committed at once.
 	first := subdir(target.Dir, firstCopyName(j.Ref))
-	_, err := log.Backup(ctx, first.Path)
+	_, err := from.Backup(ctx, first.Path)
 	if errors.Is(err, partition.ErrBackupRefused) {
 		if err = target.RemoveTree(firstCopyName(j.Ref)); err == nil {
-			_, err = log.Backup(ctx, first.Path)
+			_, err = from.Backup(ctx, first.Path)
 		}
 	}
 	if err != nil {

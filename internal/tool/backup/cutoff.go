@@ -57,6 +57,7 @@ type cutoffSearch struct {
 	transactions map[string]*transactionLog // by the directory's name
 	unfollowed   map[string]error           // likewise, the partitions of __transaction_state that are damaged
 	sightings    map[string]*sighting       // likewise
+	compacted    map[string]bool            // likewise, whether compaction had ever run there before the search
 
 	// committedTo has the partitions of the commits that were decided after step 1. If some of
 	// those were not seen, it is nil and stands for all.
@@ -75,18 +76,14 @@ type sighting struct {
 func findCutoffs(ctx context.Context, from *source, state nodeState) (*cutoffSearch, error) {
 	s := &cutoffSearch{
 		source: from, state: state,
-		transactions: map[string]*transactionLog{}, unfollowed: map[string]error{}, sightings: map[string]*sighting{},
+		transactions: map[string]*transactionLog{}, unfollowed: map[string]error{}, sightings: map[string]*sighting{}, compacted: map[string]bool{},
 	}
 	// What takes long comes first, so that few producers move on during step 2.
 	names, err := from.partitionNames()
 	if err != nil {
 		return nil, err
 	}
-	err = inParallel(ctx, names, func(_ context.Context, name string) error {
-		_, _ = from.open(name) // step 2 meets any error again
-		return nil
-	})
-	if err != nil {
+	if err := s.openAll(ctx, names); err != nil {
 		return nil, err
 	}
 	if _, err := s.followNewLogs(ctx, names); err != nil {
@@ -103,6 +100,22 @@ func findCutoffs(ctx context.Context, from *source, state nodeState) (*cutoffSea
 		return nil, err
 	}
 	return s, s.followProducers(ctx)
+}
+
+// openAll opens the logs, and notes those that are compacted. Step 2 meets any error again.
+func (s *cutoffSearch) openAll(ctx context.Context, names []string) error {
+	var mu sync.Mutex
+	return inParallel(ctx, names, func(_ context.Context, name string) error {
+		log, err := s.source.open(name)
+		if err != nil {
+			return nil
+		}
+		slots, _ := log.dir.ReadMark()
+		mu.Lock()
+		defer mu.Unlock()
+		s.compacted[name] = slots.Mark.Cleaned > 0
+		return nil
+	})
 }
 
 // followNewLogs begins to follow the partitions of __transaction_state that are among names, and reports whether
@@ -144,10 +157,17 @@ func (s *cutoffSearch) sightAll(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	var plain, compacted []string
 	for _, name := range names {
 		s.sightings[name] = new(sighting)
+		if s.compacted[name] {
+			compacted = append(compacted, name)
+		} else {
+			plain = append(plain, name)
+		}
 	}
-	err = inParallel(ctx, names, func(_ context.Context, name string) error {
+	// The compacted logs come last, which leaves compaction the least time until their snapshots.
+	err = inParallel(ctx, append(plain, compacted...), func(_ context.Context, name string) error {
 		s.sightings[name].fill(s.source, name)
 		return nil
 	})
@@ -314,7 +334,7 @@ func (s *cutoffSearch) checkCopy(c *replicaCopy, copied *manifest.Layout) error 
 	switch {
 	case s.unfollowed[name] != nil: // and yet it could be copied
 		return &overtakenError{s.unfollowed[name]}
-	case c.Cutoff.MarkersStand:
+	case c.Cutoff.MarkersStand || s.transactions[name] != nil:
 		return nil
 	case seen.err != nil:
 		return &overtakenError{seen.err}

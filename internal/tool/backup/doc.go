@@ -31,12 +31,12 @@
 // topic is left as it is, since its transactions are the source's.
 //
 // Aborting a committed transaction is sound only while compaction has not dropped older values in its favor.
-// So compacted logs are copied first, and if compaction may have reached such a transaction in one of the
-// copies, the backup picks new moments and copies what has changed since.
+// So the backup takes a snapshot of each compacted log as soon as it has the cutoffs. If compaction may have
+// reached such a transaction in one of the copies even so, it picks new moments and copies what has changed since.
 //
 // # Committed offsets
 //
-// __consumer_offsets is copied before the other logs. So whatever a consumer had read or written before a commit
+// The copy of __consumer_offsets is of an earlier moment than the others. So whatever a consumer had read or written before a commit
 // is in the backup too. A restore lowers any offset that lies beyond its log nonetheless, as when the copies are of several
 // nodes, and removes those of partitions that it does not know.
 //
