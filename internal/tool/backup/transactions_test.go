@@ -182,7 +182,7 @@ func TestADecidedTransactionIsFinished(t *testing.T) {
 	})
 }
 
-func TestALateTransactionIsNotAbortedOnceCompactionHasFavoredIt(t *testing.T) {
+func TestCompactionInFavorOfALateTransactionLosesNoValue(t *testing.T) {
 	s, _ := inMemory(t)
 	n := s.start("data")
 	n.create("state", 1, "cleanup.policy=compact", "segment.bytes=200", "min.cleanable.dirty.ratio=0.01")
@@ -191,18 +191,23 @@ func TestALateTransactionIsNotAbortedOnceCompactionHasFavoredIt(t *testing.T) {
 	write := func(value string) error {
 		return errors.Join(p.begin(keyed("state", 0, "k", value), keyed("events", 0, "k", value)), p.end(true))
 	}
-	must(t, write("old"))
+	must(t, write("first"))
 	s.backUp("data", "backup")
-	s.backUpWhile(onceCopying, func() error {
-		err := write("late")
-		for err == nil && strings.Contains(fmt.Sprint(s.segmentsOf("data/state-0")), "old") {
-			err = n.client.ProduceSync(n.ctx, keyed("state", 0, "filler", "")).FirstErr()
-		}
-		return err
-	})
-	restored, _ := s.restore("backup")
-	same(t, "the state", strings.TrimSpace(restored.values("state")), "late")
-	same(t, "the events", restored.values("events"), "old late")
+	checkWhileReplacing := func(value, by string) {
+		s.backUpWhile(onceCopying, func() error {
+			err := write(by)
+			for err == nil && strings.Contains(fmt.Sprint(s.segmentsOf("data/state-0")), value) {
+				err = n.client.ProduceSync(n.ctx, keyed("state", 0, "filler", "")).FirstErr()
+			}
+			return err
+		})
+		restored, _ := s.restore("backup")
+		defer restored.stop()
+		same(t, "the state", strings.TrimSpace(restored.values("state")), "second")
+		same(t, "the events", restored.values("events"), "first second")
+	}
+	checkWhileReplacing("first", "second") // the log's first compaction makes the backup start over, so the transaction counts
+	checkWhileReplacing("second", "third") // from then on the log is held in a snapshot, and the transaction is aborted
 }
 
 // segmentsOf returns the bytes of a log that a broker may be compacting. A file that goes meanwhile makes it start over.
