@@ -139,7 +139,7 @@ func (p *partitionCopy) locate(source whereabouts) error {
 		return fmt.Errorf("the source's leader epoch, %d, is older than that of the last batch copied, %d", p.sourceEpoch, lastEpoch)
 	case source.epochEnd >= 0 && source.epochEnd < end:
 		return lostAtSource("from offset %d up to %d", source.epochEnd, end)
-	case refused > 0 && refused >= source.start:
+	case source.epochEnd < 0 && !p.copier.Empty() && refused > 0 && refused >= source.start: // without leader epochs, the only sign of a shorter log
 		return lostAtSource("below offset %d", end)
 	}
 	p.next, p.sourceStart, p.sourceEnd, p.overlaps = max(end, source.start), source.start, unknown, false
