@@ -35,6 +35,9 @@ func parseAddresses(flag, text string) ([]string, error) {
 		if err == nil {
 			_, err = strconv.ParseUint(port, 10, 16)
 		}
+		if strings.Contains(address, "@") { // which is not repeated, since it may have a password
+			return nil, fmt.Errorf("%s takes HOST:PORT, and no user or password", flag)
+		}
 		if err != nil || host == "" {
 			return nil, fmt.Errorf("%s: %q is not HOST:PORT, such as %s", flag, address, defaultBrokers)
 		}

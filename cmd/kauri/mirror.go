@@ -65,7 +65,8 @@ func mirrorStartCommand() *cobra.Command {
 
 The source is only read. The copies can be read at once, and refuse producers until
 'kauri mirror promote'. A topic that exists here is never overwritten.
-Run it again to go on after 'stop', or to change the addresses, the login or the pattern.`,
+Run it again to go on after 'stop', or to change the addresses, the login or the pattern.
+The pattern stays unless --topic gives another, such as '.*' for all.`,
 		Example: "  kauri mirror start --source kafka1:9093 --source-config client.properties --topic 'orders.*'",
 		Args:    noArguments,
 	}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -42,33 +43,50 @@ open in the copies, and names those that it may have split.`,
 		if f.Steady < 0 || f.Steady > mirror.MaxSteady {
 			return usageError(cmd, fmt.Errorf("--steady must be from 0s to %v", mirror.MaxSteady))
 		}
+		if !f.Force && f.timeout <= f.Steady {
+			return usageError(cmd, errors.New("--timeout must be longer than --steady"))
+		}
 		return withMirror(f.run)(cmd, args)
 	}
 	return cmd
 }
 
 func (f *mirrorPromoteFlags) run(ctx context.Context, ask func(mirror.Request) (*mirror.Response, error), _ *cluster, out *terminal.Output) error {
-	var told []string
-	seldom := rate.Sometimes{Interval: 2 * time.Second}
+	var waiting []string
+	tell := teller(out)
 	for deadline := time.Now().Add(f.timeout); ; {
+		f.Timeout = max(time.Until(deadline), time.Millisecond)
 		response, err := ask(mirror.Request{Promote: &f.Promote})
 		if err != nil {
 			return err
 		}
-		waiting := response.Promotion.Waiting
-		switch {
-		case waiting == nil:
+		if response.Promotion.Waiting == nil {
 			return showPromotion(out, response.Promotion)
-		case time.Now().After(deadline):
-			return fmt.Errorf("nothing was promoted in %v: %s", f.timeout, strings.ReplaceAll(strings.Join(waiting, "; "), "\n", `\n`))
-		case !slices.Equal(waiting, told):
-			seldom.Do(func() {
-				out.Warn("waiting: " + strings.Join(waiting, "; "))
-				told = waiting
-			})
 		}
+		late := time.Now().After(deadline)
+		if !late || waiting == nil { // an attempt that was cut short says less than the one before
+			waiting = response.Promotion.Waiting
+		}
+		if late {
+			return fmt.Errorf("nothing was promoted in %v: %s", f.timeout, strings.ReplaceAll(strings.Join(waiting, "; "), "\n", `\n`))
+		}
+		tell(waiting)
 		if !retry.Sleep(ctx, mirrorPollInterval) {
 			return ctx.Err()
+		}
+	}
+}
+
+// teller returns what says why a command is waiting, when that has changed and no more often than can be read.
+func teller(out *terminal.Output) func(reasons []string) {
+	var told []string
+	seldom := rate.Sometimes{Interval: 2 * time.Second}
+	return func(reasons []string) {
+		if len(reasons) > 0 && !slices.Equal(reasons, told) {
+			seldom.Do(func() {
+				out.Warn("waiting: " + strings.Join(reasons, "; "))
+				told = reasons
+			})
 		}
 	}
 }

@@ -34,21 +34,17 @@ Exit with 2 if the mirror has a problem, and with 1 if the cluster could not be 
 	}
 	wait := cmd.Flags().Bool("wait", false, "first wait until all is copied that the source has now")
 	cmd.RunE = withMirror(func(ctx context.Context, ask func(mirror.Request) (*mirror.Response, error), _ *cluster, out *terminal.Output) error {
-		status := func() (*mirror.Status, error) {
-			response, err := ask(mirror.Request{})
-			if err != nil {
-				return nil, err
-			}
-			return response.Status, nil
-		}
+		var response *mirror.Response
+		var err error
 		if *wait {
-			status = awaiting(ctx, out, status)
+			response, err = awaitCopies(ctx, ask, out)
+		} else {
+			response, err = ask(mirror.Request{})
 		}
-		s, err := status()
 		if err != nil {
 			return err
 		}
-		if err := showMirror(out, s); err != nil || !*wait || s.State == metadata.MirrorFollowing {
+		if err := showMirror(out, response.Status); err != nil || !*wait || response.Status.State == metadata.MirrorFollowing {
 			return err
 		}
 		return errors.New("nothing is being copied, so there is nothing to wait for")
@@ -56,33 +52,36 @@ Exit with 2 if the mirror has a problem, and with 1 if the cluster could not be 
 	return cmd
 }
 
-// awaiting returns a status that waits until the copies have all that the source had at the call. It
+// awaitCopies returns the status once the copies have all that the source had at the call. It
 // gives up at a halted partition, and at a problem that outlasts a failover.
-func awaiting(ctx context.Context, out *terminal.Output, status func() (*mirror.Status, error)) func() (*mirror.Status, error) {
-	return func() (*mirror.Status, error) {
-		bar := progressbar.NewOptions64(1, progressbar.OptionSetWriter(out.Stderr), progressbar.OptionSetVisibility(terminal.Is(out.Stderr)),
-			progressbar.OptionSetDescription("copying"), progressbar.OptionSetWidth(20), progressbar.OptionShowCount())
-		defer func() { _ = bar.Clear() }()
-		began := time.Now()
-		for well := began; ; {
-			asked := time.Now()
-			s, err := status()
-			if err != nil {
-				return nil, err
-			}
-			if len(s.Problems) == 0 {
-				well = asked
-			}
-			complete := s.WasComplete && s.Seconds <= asked.Sub(began).Seconds()
-			if complete || s.State != metadata.MirrorFollowing || hasHalted(s.Partitions) || time.Since(well) > stallTimeout {
-				return s, nil
-			}
-			copied, all := copiedOffsets(s.Partitions)
-			bar.ChangeMax64(all + 1) // a full bar would end
-			_ = bar.Set64(copied)
-			if !retry.Sleep(ctx, mirrorPollInterval) {
-				return nil, ctx.Err()
-			}
+func awaitCopies(ctx context.Context, ask func(mirror.Request) (*mirror.Response, error), out *terminal.Output) (*mirror.Response, error) {
+	bar := progressbar.NewOptions64(1, progressbar.OptionSetWriter(out.Stderr), progressbar.OptionSetVisibility(terminal.Is(out.Stderr)),
+		progressbar.OptionSetDescription("copying"), progressbar.OptionSetWidth(20), progressbar.OptionShowCount())
+	defer func() { _ = bar.Clear() }()
+	began, tell := time.Now(), teller(out)
+	// Only a refreshed status is sure to have every topic, so the first is one, and so is the one that counts.
+	for lastWell, refresh := began, true; ; {
+		asked := time.Now()
+		response, err := ask(mirror.Request{Refresh: refresh})
+		if err != nil {
+			return nil, err
+		}
+		s := response.Status
+		if len(s.Problems) == 0 {
+			lastWell = asked
+		}
+		complete := s.WasComplete && s.Seconds <= asked.Sub(began).Seconds()
+		if complete && refresh || s.State != metadata.MirrorFollowing || hasHalted(s.Partitions) || time.Since(lastWell) > stallTimeout {
+			return response, nil
+		}
+		refresh = complete
+		_ = bar.Clear()
+		tell(s.Problems)
+		copied, all := copiedOffsets(s.Partitions)
+		bar.ChangeMax64(all + 1) // a full bar would end
+		_ = bar.Set64(copied)
+		if !complete && !retry.Sleep(ctx, mirrorPollInterval) {
+			return nil, ctx.Err()
 		}
 	}
 }

@@ -21,16 +21,18 @@ type Request struct {
 	Start   *Start   `json:"start,omitempty"`
 	Stop    bool     `json:"stop,omitempty"`
 	Promote *Promote `json:"promote,omitempty"`
+	// Refresh asks for the status after a look at the source's topics, which is otherwise a few seconds old.
+	Refresh bool `json:"refresh,omitempty"`
 }
 
 // Changes reports whether the request is more than a question.
-func (r Request) Changes() bool { return r != Request{} }
+func (r Request) Changes() bool { return r.Start != nil || r.Stop || r.Promote != nil }
 
 // Start begins to follow a source, or goes on with it under other addresses, login or pattern.
 type Start struct {
 	Source []string   `json:"source"`
 	Login  auth.Login `json:"login"`
-	Topics string     `json:"topics"` // see [metadata.MirrorSource]
+	Topics string     `json:"topics"` // see [metadata.MirrorSource]; empty keeps a mirror's pattern
 	// AllowOpen accepts that this cluster admits clients whom the source would not.
 	AllowOpen bool `json:"allow_open"`
 }
@@ -42,6 +44,8 @@ const MaxSteady = 5 * time.Minute
 type Promote struct {
 	// Steady is for how long the source's ends and commits must not have moved.
 	Steady time.Duration `json:"steady"`
+	// Timeout, unless it is 0, ends an attempt that has not begun to promote by then.
+	Timeout time.Duration `json:"timeout"`
 	// Force asks nothing of the source.
 	Force bool `json:"force"`
 }

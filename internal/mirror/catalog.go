@@ -37,15 +37,17 @@ type catalog struct {
 }
 
 func (r *run) keepCatalog(ctx context.Context) {
-	var found Findings
+	c := catalog{Service: r.Service, source: r.source, run: r.index}
+	var err error
 	if r.Quorum.Leads() {
-		found = r.updateCatalog(ctx, r.source, r.index)
+		err = c.update(ctx)
 	}
 	if ctx.Err() == nil {
-		r.catalog.post(r.Logger, found)
+		r.catalog.post(r.Logger, c.found, err)
 	}
 }
 
+// updateCatalog makes a pass for a command.
 func (s *Service) updateCatalog(ctx context.Context, from *source, run uint64) Findings {
 	c := catalog{Service: s, source: from, run: run}
 	if err := c.update(ctx); err != nil {
@@ -120,16 +122,30 @@ func (c *catalog) topicsToCopy(all layout) (names []string) {
 			names = append(names, topic.Name)
 		}
 	}
-	var taken []string
+	var taken, superseded []string
 	for _, name := range all.wantedTopics(c.wanted) {
-		if here := image.Topic(name); here == nil {
+		switch here := image.Topic(name); {
+		case here == nil:
 			names = append(names, name)
-		} else if here.Mirrored == nil {
+		case here.Mirrored != nil:
+		case hasTakenOver(all.topics[name], here):
+			superseded = append(superseded, name)
+		default:
 			taken = append(taken, name)
 		}
 	}
+	if superseded != nil {
+		c.found.problem("cannot mirror %s: the source seems to have taken over from this cluster, whose older topics are in the way. "+
+			"Save any records that only they have, and delete them here", listed(superseded))
+	}
 	c.found.noteOf("Topics that this cluster has of its own are not copied: %s. To copy one, delete it here.", taken)
 	return names
+}
+
+// hasTakenOver reports whether a source's topic is a promoted copy of one here. Only a promotion or a restore takes its epochs so far ahead.
+func hasTakenOver(theirs *kmsg.MetadataResponseTopic, ours *metadata.Topic) bool {
+	first := partitionOf(theirs, 0)
+	return first != nil && first.LeaderEpoch-metadata.MirrorEpochGap > ours.Partitions.At(0).LeaderEpoch
 }
 
 func (c *catalog) report(names []string, inForce map[string]sourceSettings, failures []error) {
@@ -144,7 +160,7 @@ func (c *catalog) report(names []string, inForce map[string]sourceSettings, fail
 	const mostCauses = 10 // a cause may name its topic, and so differ for each
 	causes := slices.Sorted(maps.Keys(byCause))
 	for _, cause := range causes[:min(len(causes), mostCauses)] {
-		c.found.problem("cannot mirror %s: %s", listed(byCause[cause]), cause)
+		c.found.problem("cannot mirror %s: %s. Mend that, or start again with a --topic that leaves it out", listed(byCause[cause]), cause)
 	}
 	c.found.noteOf("Topics' settings that kauri does not have are not copied: %s.", leftOut)
 }

@@ -82,7 +82,7 @@ func TestAGroupReadsEveryRecordOnceAcrossAMoveWithFailoversOnBothSides(t *testin
 	targets, target := startCluster(t)
 	source.create("t", partitions, "segment.bytes=20000")
 	stop := load(source, partitions)
-	target.mustCall(mirror.Request{Start: &mirror.Start{Source: source.addresses}})
+	same(t, "the problems of a start", target.mustCall(mirror.Request{Start: &mirror.Start{Source: source.addresses}}).Status.Problems, nil)
 	random := rand.New(rand.NewPCG(1, 2))
 	for range failovers {
 		victims := []*brokertest.Broker{targets.Leader("t", random.Int32N(partitions)), sources.Leader("t", random.Int32N(partitions))}
@@ -153,7 +153,12 @@ func TestATopicThatCannotCommitIsPromotedLater(t *testing.T) {
 	says(t, err, "promotion has begun")
 
 	targets.Nodes[2].Restart()
-	eventually(t, "the rest is promoted", func() bool { return target.tryPromote().Problems == nil })
+	var second *mirror.Promotion
+	eventually(t, "the rest is promoted", func() bool {
+		second = target.tryPromote()
+		return second.Problems == nil
+	})
+	same(t, "writable", second.Topics, []string{"strict"})
 	for _, topic := range []string{"easy", "strict"} {
 		target.produce(topic, "ours")
 		same(t, topic, target.committedValues(topic, 1), []string{"ours"})

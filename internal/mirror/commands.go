@@ -34,7 +34,7 @@ func (s *Service) carryOut(ctx context.Context, request Request) (response Respo
 	}
 	s.ApplyLatest()
 	var found Findings
-	switch {
+	switch r := s.run.Load(); {
 	case request.Promote != nil:
 		response.Promotion, err = s.promote(ctx, *request.Promote)
 		return response, err
@@ -42,9 +42,12 @@ func (s *Service) carryOut(ctx context.Context, request Request) (response Respo
 		found, err = s.start(ctx, *request.Start)
 	case request.Stop:
 		_, err = s.commit(ctx, metadata.StopMirror{})
+	case request.Refresh && r != nil:
+		found = s.updateCatalog(ctx, r.source, r.index)
+		s.ApplyLatest()
 	}
 	if err == nil {
-		response.Status = s.status(ctx)
+		response.Status = s.status(ctx, request.Start != nil || request.Refresh)
 		response.Status.add(found)
 	}
 	return response, err
@@ -61,6 +64,9 @@ func (s *Service) commit(ctx context.Context, command metadata.Command) (*metada
 func (s *Service) start(ctx context.Context, asked Start) (found Findings, _ error) {
 	if err := s.Latest().Require(metadata.StoredSettingsVersion, "a mirror"); err != nil {
 		return found, err
+	}
+	if was := s.Latest().Mirror; asked.Topics == "" && was != nil && (was.Follows() || s.Latest().MirroredTopics() != nil) {
+		asked.Topics = was.Source.Topics // whoever only changes the login does not mean to copy more
 	}
 	wanted, err := compileTopics(asked.Topics)
 	if err != nil {
@@ -79,6 +85,10 @@ func (s *Service) start(ctx context.Context, asked Start) (found Findings, _ err
 	command, names := metadata.StartMirror{Source: from.MirrorSource}, all.wantedTopics(wanted)
 	if err := command.Check(s.Latest()); err != nil {
 		return found, err
+	}
+	if theirs, err := within(ctx, func(ctx context.Context) (*Response, error) { return Call(ctx, from.client, Request{}) }); err == nil &&
+		theirs.Status != nil && theirs.Status.SourceCluster == s.Latest().ClusterID.String() {
+		return found, errors.New("the source is a mirror of this cluster. --brokers names the cluster that is to have the copies, and --source the one that has the records")
 	}
 	if len(names) == 0 && asked.Topics != "" {
 		return found, fmt.Errorf("--topic %q matches the whole name of no topic that the source shows this login", asked.Topics)

@@ -24,7 +24,7 @@ func (f *Findings) problem(format string, args ...any) {
 // noteOf adds a note that lists names in place of its %s, unless there are none.
 func (f *Findings) noteOf(format string, names []string) {
 	if len(names) > 0 {
-		f.Notes = append(f.Notes, fmt.Sprintf(format, listed(names)))
+		f.add(Findings{Notes: []string{fmt.Sprintf(format, listed(names))}})
 	}
 }
 
@@ -46,17 +46,18 @@ func listed(names []string) string {
 
 // A findingsBoard has the findings of the latest pass of one loop.
 type findingsBoard struct {
-	latest    atomic.Pointer[Findings]
-	lastClean time.Time // of the last pass without problems; only the loop uses it
+	latest      atomic.Pointer[Findings]
+	lastSuccess time.Time // only the loop uses it
 }
 
-// post replaces the findings, and logs those that are new. Problems show only once they have outlasted an election.
-func (b *findingsBoard) post(logger *slog.Logger, found Findings) {
-	if found.Problems == nil || b.lastClean.IsZero() {
-		b.lastClean = time.Now()
+// post replaces the findings, and logs those that are new. The failure of a whole pass
+// becomes a problem only once it has outlasted an election.
+func (b *findingsBoard) post(logger *slog.Logger, found Findings, failure error) {
+	if failure == nil || b.lastSuccess.IsZero() {
+		b.lastSuccess = time.Now()
 	}
-	if time.Since(b.lastClean) < troublePatience {
-		found.Problems = nil
+	if failure != nil && time.Since(b.lastSuccess) >= troublePatience {
+		found.problem("%v", failure)
 	}
 	was := b.read()
 	b.latest.Store(&found)

@@ -49,12 +49,13 @@ func (c *groupCopier) refresh(ctx context.Context) {
 	if ctx.Err() != nil {
 		return
 	}
+	var failure error
 	if err != nil && c.router.findings.read().Problems == nil { // the router tells of a source that is gone
-		found.problem("cannot copy all committed offsets: %v", err)
+		failure = fmt.Errorf("cannot copy all committed offsets: %w", err)
 	}
 	found.noteOf("Groups that are in use here keep their own offsets: %s. To copy one again, stop it and delete it here.", copied.InUse)
 	found.noteOf("Share groups are not copied: %s.", listing.shareGroups)
-	c.findings.post(c.Logger, found)
+	c.findings.post(c.Logger, found, failure)
 	c.learnTransactionalIDs(ctx)
 }
 

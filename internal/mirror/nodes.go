@@ -29,6 +29,8 @@ const (
 type nodeRequest struct {
 	// Index is that of the metadata which the node must have applied.
 	Index uint64 `json:"index"`
+	// WithoutCatalog leaves out the findings of the node's catalog passes.
+	WithoutCatalog bool `json:"withoutCatalog,omitempty"`
 	// FinalEnds, if set, has the node copy its groups' offsets for a promotion. It has the ends by topic and partition.
 	FinalEnds map[string][]int64 `json:"finalEnds,omitempty"`
 	// EndCopying has the node do [replica.Replica.EndCopying] for its partitions.
@@ -150,7 +152,7 @@ func (s *Service) report(ctx context.Context, request nodeRequest) (report nodeR
 	if err != nil {
 		report.Failure = fmt.Sprintf("node %d: %v", s.Self.ID, err)
 	}
-	if report.Findings = s.Findings(); report.Partitions == nil {
+	if report.Findings = s.findings(!request.WithoutCatalog); report.Partitions == nil {
 		report.Partitions = s.Partitions()
 	}
 	return report
@@ -194,9 +196,7 @@ func (s *Service) endCopying(ctx context.Context) (ended []endedCopy, highestPro
 			e.Failure = err.Error()
 		}
 		for _, producer := range producers {
-			if open := producer.TransactionStart >= 0; open || producer.CoordinatorEpoch >= 0 { // which only a marker sets
-				e.Producers = append(e.Producers, transactionalProducer{producer.ID, names[producer.ID], open, began.Sub(time.UnixMilli(producer.Timestamp))})
-			}
+			e.Producers = append(e.Producers, transactionalProducer{producer.ID, names[producer.ID], producer.Aborted, began.Sub(producer.LastSeen)})
 		}
 		merging.Lock()
 		defer merging.Unlock()

@@ -12,17 +12,20 @@ package mirror
 // A forced promotion takes only steps 3 to 5, and so does one that goes on after an interruption.
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/kafka/records"
 	"github.com/kauri/kauri/internal/kafka/retry"
 	"github.com/kauri/kauri/internal/replica/datadir"
+	"github.com/kauri/kauri/internal/settings"
 )
 
 // A promoter makes one attempt.
@@ -46,7 +49,12 @@ func (s *Service) promote(ctx context.Context, asked Promote) (*Promotion, error
 		return nil, err
 	}
 	defer from.client.Close()
-	final, err := p.awaitStillness(ctx, from, mirror.Run, min(asked.Steady, MaxSteady))
+	limited, cancel := context.WithTimeout(ctx, cmp.Or(asked.Timeout, settings.Forever))
+	defer cancel()
+	final, err := p.awaitStillness(limited, from, mirror.Run, min(asked.Steady, MaxSteady))
+	if limited.Err() != nil {
+		return &Promotion{Waiting: []string{"the source has not answered in time, or not kept still for long enough"}}, nil
+	}
 	if err != nil || p.Waiting != nil {
 		return &Promotion{Waiting: p.Waiting}, err
 	}
@@ -102,7 +110,10 @@ func (p *promoter) checkCopied(ctx context.Context, from *source, run uint64) (s
 	p.Waiting = append(p.Waiting, catalog.Problems...)
 	p.add(Findings{Notes: catalog.Notes})
 	p.noteOf("Topics that have been deleted at the source are promoted as they are: %s.", state.deleted)
-	var behind, inTransaction, troubled []Partition
+	if image.MirroredTopics() == nil && p.Waiting == nil {
+		return state, fmt.Errorf("no topic is mirrored, so there is nothing to promote; end the mirror with 'kauri mirror stop'. %s", strings.Join(catalog.Notes, " "))
+	}
+	var behind, growing, inTransaction, troubled []Partition
 	var lag int64
 	for _, copied := range p.askNodes(ctx, image, nodeRequest{}).partitions(image) {
 		end := state.ends[copied.name()]
@@ -115,15 +126,20 @@ func (p *promoter) checkCopied(ctx context.Context, from *source, run uint64) (s
 			return state, fmt.Errorf("halted %s: %s. To promote it as it is, give --force", copied, copied.Problem)
 		case copied.Problem != "":
 			troubled = append(troubled, copied)
-		case copied.End != end || !copied.WasComplete:
-			behind, lag = append(behind, copied), lag+max(end-copied.End, 0)
+		case copied.End > end:
+			growing = append(growing, copied)
+		case copied.End < end || !copied.WasComplete:
+			behind, lag = append(behind, copied), lag+end-copied.End
 		case copied.InTransaction:
 			inTransaction = append(inTransaction, copied)
 		}
 	}
 	p.Waiting = append(p.Waiting, findingsOf(troubled).Problems...)
+	if growing != nil {
+		p.wait("producers are writing to %s at the source", listedPartitions(growing))
+	}
 	if behind != nil {
-		p.wait("%d offset(s) are still to be copied, in %s", lag, listedPartitions(behind))
+		p.wait("the copies of %s have yet to catch up, with %d offset(s) to go", listedPartitions(behind), lag)
 	}
 	if inTransaction != nil {
 		p.wait("a transaction is open in %s", listedPartitions(inTransaction))
@@ -203,10 +219,13 @@ func (p *promoter) switchOver(ctx context.Context, blind bool) error {
 		p.Behind = slices.DeleteFunc(slices.Clone(partitions), func(p Partition) bool { return p.Records != nil && *p.Records == 0 && p.Problem == "" })
 	}
 	p.Split = splitTransactions(reports, TotalLag(partitions), blind)
+	for _, t := range p.Split { // the client may be gone, and nothing else keeps these
+		p.Logger.Warn("the promotion may have split a transaction", "transactional_id", t.TransactionalID, "producer", t.ProducerID, "aborted_in", t.Aborted, "ended_in", t.Ended)
+	}
 	if image, err = p.commit(ctx, finish); err != nil {
 		return err
 	}
-	p.Logger.Info("mirrored topics are now writable", "topics", len(p.Topics), "split_transactions", len(p.Split))
+	p.Logger.Info("mirrored topics are now writable", "topics", len(p.Topics))
 	p.askNodes(ctx, image, nodeRequest{}) // so that no node refuses a producer once the command has returned
 	return nil
 }

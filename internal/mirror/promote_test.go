@@ -193,6 +193,36 @@ func startsWithout(request *kmsg.ListOffsetsRequest, failing string) *kmsg.ListO
 	return response
 }
 
+func TestAStandbyIsMirroredBackOnceTheOlderTopicsAreGone(t *testing.T) {
+	p := startPair(t)
+	p.source.create("t", 1)
+	p.source.produce("t", "a")
+	p.source.commit("g", "t", 1)
+	p.start()
+	p.target.promote()
+	p.target.produce("t", "b")
+	p.target.commit("g", "t", 2)
+
+	back := pair{source: p.target, target: p.source}
+	says(t, back.start().Problems, "cannot mirror t: the source seems to have taken over from this cluster")
+	says(t, back.target.tryPromote().Waiting, "cannot mirror t")
+	back.target.deleteTopic("t")
+	refreshed := back.target.mustCall(mirror.Request{Refresh: true}).Status
+	same(t, "the problems and the partitions", []int{len(refreshed.Problems), len(refreshed.Partitions)}, []int{0, 1})
+	back.target.promote()
+	same(t, "batches", back.target.batches("t"), back.source.batches("t"))
+	same(t, "offset", back.target.committed("g", "t"), 2)
+}
+
+func TestAPromotionThatRunsOutOfTimeChangesNothing(t *testing.T) {
+	p := startPair(t)
+	p.source.create("t", 1)
+	p.start()
+	p.target.catchUp()
+	says(t, p.target.mustCall(mirror.Request{Promote: &mirror.Promote{Steady: time.Minute, Timeout: 100 * time.Millisecond}}).Promotion.Waiting, "in time")
+	same(t, "state", p.target.status().State, metadata.MirrorFollowing)
+}
+
 func TestWhatIsRefusedChangesNothing(t *testing.T) {
 	p := startPair(t)
 	p.source.create("t", 1)
@@ -211,6 +241,8 @@ func TestWhatIsRefusedChangesNothing(t *testing.T) {
 	same(t, "the topic", p.target.bounds("t")[0], -1)
 
 	p.start()
+	_, err := p.source.call(mirror.Request{Start: &mirror.Start{Source: p.target.addresses}})
+	says(t, err, "the source is a mirror of this cluster")
 	other := connect(t, []string{brokertest.Start(t).Addr()})
 	refused(mirror.Request{Start: &mirror.Start{Source: other.addresses}}, "To change sources")
 	p.target.mustCall(mirror.Request{Stop: true})

@@ -96,17 +96,16 @@ func (r *router) refreshLayout(ctx context.Context, image *metadata.Image) {
 			names = append(names, topic.Name)
 		}
 	}
-	var found Findings
+	fresh, err := r.layout, error(nil)
 	if names != nil {
-		fresh, err := r.source.describe(ctx, names)
-		if err == nil || errors.Is(err, errOtherCluster) {
-			r.layout = fresh
-		}
-		if err != nil && ctx.Err() == nil {
-			found.problem("%v", err)
-		}
+		fresh, err = r.source.describe(ctx, names)
 	}
-	r.findings.post(r.Logger, found)
+	if err == nil || errors.Is(err, errOtherCluster) {
+		r.layout = fresh
+	}
+	if ctx.Err() == nil {
+		r.findings.post(r.Logger, Findings{}, err)
+	}
 }
 
 var errNoSourceLeader = errors.New("it has no leader at the source")

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+
 	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/kafka/records"
 	"github.com/kauri/kauri/internal/replica/datadir"
@@ -38,7 +40,7 @@ func (s *Service) Partitions() (partitions []Partition) {
 		}
 		if reason := topic.Mirrored.Halted[led.Index]; reason != "" {
 			p.Problem, p.Halted, p.Deleted = reason+"; to copy the topic anew, delete it here", true, false
-		} else if err != nil {
+		} else if errors.Is(err, kerr.KafkaStorageError) { // any other says that the log is being opened
 			p.Problem = "its log here cannot be used: " + err.Error()
 		}
 		partitions = append(partitions, p)
@@ -71,22 +73,28 @@ func (p *progress) describe(into *Partition, now, began time.Time) {
 }
 
 // Findings returns what this node has found, apart from its partitions' problems.
-func (s *Service) Findings() (found Findings) {
-	if r := s.run.Load(); r != nil {
-		for _, board := range []*findingsBoard{&r.catalog, &r.router.findings, &r.groups.findings} {
-			found.add(board.read())
-		}
+func (s *Service) Findings() Findings { return s.findings(true) }
+
+func (s *Service) findings(withCatalog bool) (found Findings) {
+	r := s.run.Load()
+	if r == nil {
+		return found
+	}
+	found.add(r.router.findings.read())
+	found.add(r.groups.findings.read())
+	if withCatalog {
+		found.add(r.catalog.read())
 	}
 	return found
 }
 
-// status asks every node for its share.
-func (s *Service) status(ctx context.Context) *Status {
+// status asks every node for its share. A caller that has just made a catalog pass has newer findings than the controller's.
+func (s *Service) status(ctx context.Context, hasCatalog bool) *Status {
 	image := s.Image()
 	status := &Status{State: None}
 	if mirror := image.Mirror; mirror != nil {
 		status.State, status.Source, status.SourceCluster, status.Topics = mirror.State, mirror.Source.Addresses, mirror.Source.Cluster, mirror.Source.Topics
-		reports := s.askNodes(ctx, image, nodeRequest{})
+		reports := s.askNodes(ctx, image, nodeRequest{WithoutCatalog: hasCatalog})
 		status.Partitions, status.Findings = reports.partitions(image), reports.findings()
 	}
 	status.Lag = TotalLag(status.Partitions)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -38,6 +39,8 @@ type mirrorState struct {
 	// firstCopy is where this replica began to copy under one of its own leader epochs. It stands
 	// in for that epoch's start, which a follower must reach to join the ISR.
 	firstCopy kafkadir.Epoch
+	// aborted has the producers whose transactions [Replica.EndCopying] has aborted, so that a second call names them too.
+	aborted map[int64]bool
 }
 
 // mayGrowAtSource reports whether the source may have more records of a leader epoch than have been copied. It needs mu.
@@ -160,9 +163,16 @@ func (r *Replica) KnownMarks() (Marks, error) {
 	return r.marks(AnyEpoch)
 }
 
+// A TransactionalProducer is one of a mirror's source that has written transactions to a partition.
+type TransactionalProducer struct {
+	ID       int64
+	Aborted  bool      // its last one, by the promotion
+	LastSeen time.Time // when its last batch was stored here
+}
+
 // EndCopying aborts the open transactions of a partition whose promotion has begun, since their coordinator
-// is at the source. It returns its producers as they were before that, once no failover can bring such a transaction back.
-func (r *Replica) EndCopying(ctx context.Context) ([]kafkadir.ProducerEntry, error) {
+// is at the source. It returns once no failover can bring such a transaction back.
+func (r *Replica) EndCopying(ctx context.Context) (transactional []TransactionalProducer, _ error) {
 	r.writer.drain() // a batch of the source may still be on its way in
 	epoch, before := r.promotionEpoch()
 	producers, err := r.Producers()
@@ -170,17 +180,36 @@ func (r *Replica) EndCopying(ctx context.Context) ([]kafkadir.ProducerEntry, err
 	if _, after := r.promotionEpoch(); err != nil || !before || !after {
 		return nil, cmp.Or(err, errMovedOn)
 	}
+	aborted := r.noteOpen(producers)
 	for _, p := range producers {
+		if p.TransactionStart >= 0 || p.CoordinatorEpoch >= 0 { // which only a marker sets
+			transactional = append(transactional, TransactionalProducer{p.ID, aborted[p.ID], time.UnixMilli(p.Timestamp)})
+		}
 		if p.TransactionStart < 0 {
 			continue
 		}
 		abort := record.EncodeMarker(0, record.Producer{ID: p.ID, Epoch: p.Epoch}, record.Marker{CoordinatorEpoch: max(p.CoordinatorEpoch, 0)}, time.Time{})
 		if _, err := r.Append(Append{Batch: abort, Own: true, AllReplicas: true, LeaderEpoch: epoch}); err != nil {
-			return producers, err
+			return transactional, err
 		}
 		r.logger().Warn("aborted a transaction of the mirror's source", "producer", p.ID, "offset", p.TransactionStart)
 	}
-	return producers, r.awaitAgreement(ctx, epoch)
+	return transactional, r.awaitAgreement(ctx, epoch)
+}
+
+// noteOpen adds the producers that have a transaction open to those of earlier calls, and returns them all.
+func (r *Replica) noteOpen(producers []kafkadir.ProducerEntry) map[int64]bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	aborted := map[int64]bool{}
+	maps.Copy(aborted, r.mirror.aborted)
+	for _, p := range producers {
+		if p.TransactionStart >= 0 {
+			aborted[p.ID] = true
+		}
+	}
+	r.mirror.aborted = aborted
+	return aborted
 }
 
 func (r *Replica) promotionEpoch() (leaderEpoch int32, promoting bool) {

@@ -192,3 +192,16 @@ func TestAMirroredPartitionOutlivesAnyOrderOfEvents(t *testing.T) {
 		c.want("the last stable offset", marks.LastStable, marks.HighWatermark)
 	})
 }
+
+func TestEveryCallThatEndsTheCopyingNamesTheAbortedTransaction(t *testing.T) {
+	c := newMirroringCluster(t)
+	defer c.close()
+	c.nodes[0].copyFrom(sourceLog(3, 3), 0, 2)
+	c.commit(metadata.BeginPromotion{})
+	c.spread()
+	c.wantError("before the followers have the marker", c.nodes[0].tryEndCopying(), errNoAgreement)
+	c.converge()
+	producers, err := c.nodes[0].replica().EndCopying(context.Background())
+	c.must(err)
+	c.want("aborted", len(producers) == 1 && producers[0].Aborted, true)
+}
