@@ -21,24 +21,26 @@
 //  4. For any other producer, repeat steps 2 and 3 with only the partitions that it has used meanwhile, which
 //     gives it cutoffs of its own there. Reading an end is much quicker than a transaction, so this soon ends.
 //
-// That needs no clock, and no producer epoch, which older clients keep from one transaction to the next. It
+// At first step 4 takes in every producer that moves on, so that as a rule all share one moment.
+//
+// This needs no clock, and no producer epoch, which older clients keep from one transaction to the next. It
 // needs only that a state is stored before anything acts on it, which holds for any replica that is in sync too.
 //
-// A restore commits that one exception, and aborts every other transaction that is open at its cutoff or
-// begins later. It turns the markers that say otherwise, and appends those that are missing. Offsets that were committed in
-// a transaction follow from the markers in __consumer_offsets. Each transactional id gets a new
-// producer id, so that a producer which has outlived the old cluster cannot commit what the restore has aborted. A mirrored
-// topic is left as it is, since its transactions are the source's.
+// A restore commits that one exception, and aborts every other transaction that is open at its cutoff or begins
+// later. It turns the markers that say otherwise, and appends those that are missing. Offsets that were committed
+// in a transaction follow from the markers in __consumer_offsets. Each transactional id gets a new producer id, so
+// that a producer which has outlived the old cluster cannot commit what the restore has aborted. A mirrored topic
+// is left as it is, since its transactions are the source's.
 //
-// Aborting a committed transaction is sound only while compaction has not dropped older values in its favor.
-// So the backup takes a snapshot of each compacted log as soon as it has the cutoffs. If compaction may have
-// reached such a transaction in one of the copies even so, it picks new moments and copies what has changed since.
+// Aborting a committed transaction is sound only while compaction has not dropped older values in its favor. So the
+// backup takes a snapshot of each compacted log as soon as it has the cutoffs. If compaction may have reached such
+// a transaction in one of the copies even so, it picks new moments and copies what has changed since.
 //
 // # Committed offsets
 //
-// The copy of __consumer_offsets is of an earlier moment than the others. So whatever a consumer had read or written before a commit
-// is in the backup too. A restore lowers any offset that lies beyond its log nonetheless, as when the copies are of several
-// nodes, and removes those of partitions that it does not know.
+// The copy of __consumer_offsets is of an earlier moment than the others. So whatever a consumer had read or
+// written before a commit is in the backup too. A restore lowers any offset that lies beyond its log nonetheless,
+// as when the copies are of several nodes, and removes those of partitions that it does not know.
 //
 // # Interruptions
 //
