@@ -1,11 +1,13 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"slices"
 
 	"github.com/spf13/cobra"
 
+	"github.com/kauri/kauri/internal/tool/backup"
 	"github.com/kauri/kauri/internal/tool/inspect"
 	"github.com/kauri/kauri/internal/tool/terminal"
 )
@@ -19,7 +21,8 @@ func verifyCommand() *cobra.Command {
 list, the three indexes, and what the journal beside a log says of it. Segments
 are read in parallel, and each fault is reported with its file, byte and offset.
 A missing index is no damage, nor is a torn tail with no sound batch in it. It
-is safe beside a running kauri or Kafka.`,
+is safe beside a running kauri or Kafka. Of a node's backup, it also checks the
+catalog, and that each copy is the one that it lists.`,
 		Example: "  logdump verify /var/lib/kafka/data",
 		Args:    somePaths,
 		RunE: withOutput(func(out *output, args []string) error {
@@ -27,11 +30,26 @@ is safe beside a running kauri or Kafka.`,
 			if quick {
 				depth = inspect.Checksums
 			}
+			checkBackups(out, args)
 			return checkAll(out, args, depth, printVerified)
 		}),
 	}
 	cmd.Flags().BoolVar(&quick, "quick", false, "trust records whose CRC holds, without inflating or decoding them")
 	return cmd
+}
+
+// checkBackups finds what no single log shows, such as one that is missing from a node's backup.
+func checkBackups(out *output, paths []string) {
+	for _, path := range paths {
+		faults, err := backup.Check(context.Background(), path)
+		if err != nil {
+			out.fail(err)
+		}
+		for _, fault := range faults {
+			out.unsound = true
+			out.Warn(fault.Error())
+		}
+	}
 }
 
 // checkAll reads every log in full, and shows each report in turn.
@@ -61,6 +79,8 @@ func checkAll(out *output, args []string, depth inspect.Depth, show func(*output
 		switch {
 		case damaged > 0:
 			outcome = fmt.Sprintf("%d DAMAGED", damaged)
+		case out.unsound:
+			outcome = "each is sound, but the backup is DAMAGED"
 		case out.incomplete:
 			outcome = "not all could be read"
 		}

@@ -97,6 +97,8 @@ func (d *directory) claim(state nodeState) (err error) {
 	return d.Sync() // the run that wrote the catalog may have died before it synced the name
 }
 
+var errUnfinished = errors.New("holds a first backup that has not finished. Run 'kauri backup' again")
+
 // openBackup opens a finished backup for reading.
 func openBackup(dir manifest.Dir) (*directory, error) {
 	lock, err := dir.FS.Lock(dir.Path)
@@ -111,7 +113,7 @@ func openBackup(dir manifest.Dir) (*directory, error) {
 	case errors.Is(err, fs.ErrNotExist):
 		err = fmt.Errorf("%s is no backup of a node: it has no %s", dir.Path, datadir.CatalogName)
 	case err == nil && d.Run == 0:
-		err = fmt.Errorf("%s holds a first backup that has not finished. Run 'kauri backup' again", dir.Path)
+		err = fmt.Errorf("%s %w", dir.Path, errUnfinished)
 	}
 	if err != nil {
 		return nil, errors.Join(err, lock.Close())

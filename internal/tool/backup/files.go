@@ -109,10 +109,12 @@ func makePrivate(dir manifest.Dir) error {
 	return err
 }
 
+var errDamagedFile = errors.New("is damaged")
+
 // withoutRepairAdvice rewords damage in a file that is no part of a log.
 func withoutRepairAdvice(err error) error {
 	if damage, ok := errors.AsType[*partition.CorruptError](err); ok {
-		return fmt.Errorf("%s is damaged: %w", damage.File, damage.Err)
+		return fmt.Errorf("%s %w: %w", damage.File, errDamagedFile, damage.Err)
 	}
 	return err
 }

@@ -126,6 +126,22 @@ func TestADamagedBackupIsRefused(t *testing.T) {
 	}
 }
 
+func TestACheckFindsWhatNoSingleLogShows(t *testing.T) {
+	s := withBackup(onDisk(t))
+	faultsOf := func(name string) error {
+		before := s.files(name)
+		faults, err := backup.Check(t.Context(), s.dir(name).Path)
+		must(t, err)
+		same(t, "the files", s.files(name), before)
+		return errors.Join(faults...)
+	}
+	must(t, errors.Join(faultsOf("backup"), faultsOf("data")))
+	must(t, s.dir("backup").RemoveTree("b-0"))
+	wantErrorSaying(t, faultsOf("backup"), "the copy of b-0 is missing")
+	s.flipBit("backup", "kauri.catalog", 100)
+	wantErrorSaying(t, faultsOf("backup"), "kauri.catalog is damaged")
+}
+
 func TestWhatIsSoundInADamagedBackupCanBeRestored(t *testing.T) {
 	s := withBackup(onDisk(t))
 	s.backUp("data", "second")
