@@ -26,7 +26,7 @@ Run again, it copies only what has changed, and removes what the node has delete
 an interruption the earlier backup is still whole. 'logdump verify' checks a backup, and
 'kauri restore' makes a node from it.
 
-It exits with 2 if the backup was made, but a partition needs attention.`,
+It exits with 2 if the backup was made, but a partition needs attention or a cluster's node is down.`,
 		Example: "  kauri backup --data-dir /var/lib/kauri --to /mnt/backup/node1",
 		Args:    noArguments,
 	}
@@ -57,11 +57,18 @@ func printBackup(out *terminal.Output, r *backup.Report, to string) error {
 	if r.Elsewhere > 0 {
 		out.Line(fmt.Sprintf("The node has no replica of %s, so back up the other nodes too.", countPartitions(r.Elsewhere)))
 	}
+	if !r.StoppedAt.IsZero() {
+		printLines(out, fmt.Sprintf("The node has not run since %s, so the backup lacks whatever its cluster has taken since.", r.StoppedAt.UTC().Format(time.RFC3339)))
+	}
+	printNames(out, "The node has deleted these topics, so their copies were removed:", r.Deleted)
 	printNames(out, "These replicas were not in sync, and may lack records:", r.OutOfSync)
 	printProblems(out, "These replicas were not copied, and the backup keeps any earlier copy of them:", r.Skipped)
 	printProblems(out, "These logs did not go on from their earlier copies, and were copied anew. Remove an earlier copy once you do not need it:", r.Replaced)
 	if len(r.Skipped)+len(r.Replaced) > 0 {
 		return attentionError("the backup was made, but some partitions need attention")
+	}
+	if !r.StoppedAt.IsZero() {
+		return attentionError("the backup was made, but of a node that is not running")
 	}
 	return nil
 }

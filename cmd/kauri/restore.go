@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"strconv"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -60,6 +61,9 @@ func printRestore(out *terminal.Output, r *backup.RestoreReport) {
 		humanize.IBytes(uint64(r.Bytes)), terminal.Count(int64(r.Users), "user", "users"), terminal.Count(int64(r.ACLs), "ACL", "ACLs")))
 	for _, from := range r.Backups {
 		out.Line(fmt.Sprintf("  %s: node %d at %s", from.Path, from.Node, from.Began.UTC().Format(time.RFC3339)))
+		if !from.StoppedAt.IsZero() {
+			out.Line(fmt.Sprintf("    It had not run since %s, and lacks whatever its cluster took after that.", from.StoppedAt.UTC().Format(time.RFC3339)))
+		}
 	}
 	if r.Commits+r.Aborts > 0 {
 		out.Line(fmt.Sprintf("To end the transactions that were under way, it wrote %s and %s.",
@@ -75,9 +79,14 @@ func printRestore(out *terminal.Output, r *backup.RestoreReport) {
 	printNames(out, "No backup holds these partitions, which start empty:", r.Missing)
 	printProblems(out, "These partitions may lack records:", r.Doubtful)
 	printNames(out, "These topics were deleted before the latest backup, and are left out:", r.LeftOut)
-	printNames(out, "These groups had offsets beyond the restored logs, and go on from their ends:", r.Rewound)
+	var groups []string
+	for _, id := range r.Rewound { // which may have spaces, unlike the other names
+		groups = append(groups, strconv.Quote(id))
+	}
+	printNames(out, "These groups had offsets beyond the restored logs, and go on from their ends:", groups)
 	if r.HasMirror {
-		printLines(out, "The mirror is stopped, and its topics stay read-only until 'kauri mirror promote'. 'kauri mirror start' lets it follow again.")
+		printLines(out, "The mirror is stopped, and its topics stay read-only until 'kauri mirror promote'. 'kauri mirror start' lets it follow again.",
+			"Those topics share no instant, so 'kauri mirror promote --force' may leave the source's transactions committed in part.")
 	}
 }
 

@@ -25,7 +25,7 @@ import (
 )
 
 const (
-	// ProbeName is the probe's file in the data directory. Nothing reads it.
+	// ProbeName is the probe's file in the data directory. Only its time is read, by a backup.
 	ProbeName = "kauri.probe"
 	// Interval is the pause between two probes.
 	Interval = 500 * time.Millisecond

@@ -27,8 +27,10 @@ import (
 	"github.com/kauri/kauri/vfs"
 )
 
+// NodeName is the file that makes a directory a node's.
+const NodeName = "kauri.node"
+
 const (
-	nodeName     = "kauri.node"
 	nodeMagic    = "kaurinod"
 	maxNodeBytes = 1 << 20
 
@@ -145,8 +147,8 @@ func CheckKind(dir manifest.Dir) error {
 			"kauri keeps its metadata otherwise, so give it another directory, which 'kauri import' can fill from this one", dir.Path)
 	case slices.ContainsFunc(names, IsSegment):
 		return fmt.Errorf("%s is one partition's directory. A data directory is the one above", dir.Path)
-	case !slices.Contains(names, nodeName) && slices.Contains(names, quorum.DirName):
-		return fmt.Errorf("%s is gone, and it says which node this is", dir.File(nodeName))
+	case !slices.Contains(names, NodeName) && slices.Contains(names, quorum.DirName):
+		return fmt.Errorf("%s is gone, and it says which node this is", dir.File(NodeName))
 	}
 	return nil
 }
@@ -172,9 +174,9 @@ func (d *Dir) identify(nodeID int32) error {
 
 // ReadNode reads kauri.node, and takes no lock.
 func ReadNode(dir manifest.Dir) (node Node, _ error) {
-	block, err := dir.Read(nodeName, maxNodeBytes)
+	block, err := dir.Read(NodeName, maxNodeBytes)
 	if err == nil {
-		block, err = dir.UnsealUpTo(guardedNodeVersion, nodeName, nodeMagic, block)
+		block, err = dir.UnsealUpTo(guardedNodeVersion, NodeName, nodeMagic, block)
 	}
 	if err == nil {
 		err = json.Unmarshal(block, &node)
@@ -208,7 +210,7 @@ func (d *Dir) Update(change func(*Node)) error {
 func WriteNode(dir manifest.Dir, node Node) error {
 	body, err := json.Marshal(node)
 	if err == nil {
-		err = dir.Replace(nodeName, manifest.SealAs(node.formatVersion(), nodeMagic, body))
+		err = dir.Replace(NodeName, manifest.SealAs(node.formatVersion(), nodeMagic, body))
 	}
 	if err != nil {
 		return err

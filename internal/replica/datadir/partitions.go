@@ -140,6 +140,6 @@ func (d *Dir) CheckVacant(image *metadata.Image, p NewPartitions) error {
 
 // IgnoresCase reports whether the file system takes names that differ in case for one.
 func (d *Dir) IgnoresCase() bool {
-	_, err := d.dir.FS.Stat(d.dir.File(strings.ToUpper(nodeName)))
+	_, err := d.dir.FS.Stat(d.dir.File(strings.ToUpper(NodeName)))
 	return err == nil
 }

@@ -29,7 +29,7 @@ type attempt struct {
 }
 
 func (a *attempt) run(ctx context.Context) error {
-	began := time.Now()
+	began, probed := time.Now(), a.source.probedAt()
 	before, err := a.source.readState(ctx)
 	if err != nil {
 		return err
@@ -64,7 +64,9 @@ func (a *attempt) run(ctx context.Context) error {
 	if err := a.checkNoPromotion(ctx); err != nil {
 		return err
 	}
+	a.catalog.StoppedAt = a.source.stoppedAt(ctx, a.state, probed)
 	a.listCopies()
+	a.listDropped()
 	return nil
 }
 
@@ -199,7 +201,7 @@ func (a *attempt) explainUnread(ctx context.Context, jobs []*copyJob) error {
 
 func (a *attempt) listCopies() {
 	r := &a.report
-	r.Node = a.state.node.ID
+	r.Node, r.StoppedAt = a.state.node.ID, a.catalog.StoppedAt
 	for _, job := range a.jobs {
 		c := &job.replicaCopy
 		switch {
@@ -222,4 +224,22 @@ func (a *attempt) listCopies() {
 			r.Partitions, r.Bytes = r.Partitions+1, r.Bytes+c.Bytes
 		}
 	}
+}
+
+// listDropped finds the earlier copies that the new catalog has no use for.
+func (a *attempt) listDropped() {
+	kept := map[metadata.Ref]bool{}
+	for _, c := range a.catalog.Copies {
+		kept[c.Ref] = c.hasLog()
+	}
+	for _, c := range a.target.Copies {
+		if !c.hasLog() || kept[c.Ref] {
+			continue
+		}
+		a.catalog.Dropped = append(a.catalog.Dropped, c.name)
+		if a.catalog.image.TopicByID(c.Topic) == nil {
+			a.report.Deleted = append(a.report.Deleted, a.target.image.TopicByID(c.Topic).Name)
+		}
+	}
+	a.report.Deleted = slices.Compact(a.report.Deleted)
 }

@@ -31,6 +31,10 @@ type Report struct {
 	Bytes      int64
 	// Elsewhere counts the partitions of which the node has no replica.
 	Elsewhere int
+	// StoppedAt is when a cluster's node last ran, if it is not running. The cluster may have gone on since.
+	StoppedAt time.Time
+	// Deleted names the topics whose copies were removed, since the node has deleted them.
+	Deleted []string
 	// OutOfSync names the replicas that may have lacked committed records.
 	OutOfSync []string
 	// Skipped are the replicas that were not copied. The backup keeps any earlier copy of them.
@@ -74,6 +78,9 @@ func Take(ctx context.Context, config Config) (*Report, error) {
 	if inside, err := liesIn(to, dataDir); inside || err != nil {
 		return nil, cmp.Or(err, fmt.Errorf("%s lies in the data directory %s, and would be lost with it. Give a directory outside", to.Path, dataDir.Path))
 	}
+	if err := refuseInDataDir(to); err != nil {
+		return nil, err
+	}
 	target, err := openTarget(to, state)
 	if err != nil {
 		return nil, err
@@ -102,7 +109,11 @@ func finish(ctx context.Context, target *directory, wanted func(topic metadata.I
 	if err := target.install(ctx); err != nil {
 		return err
 	}
-	return target.removeLeftovers(ctx, wanted)
+	if err := target.removeLeftovers(ctx, wanted); err != nil || target.Dropped == nil {
+		return err
+	}
+	target.Dropped = nil // a directory that gets such a name later is not that copy
+	return target.write(target.Dir)
 }
 
 // stage makes attempts until one has staged copies that fit its cutoffs.

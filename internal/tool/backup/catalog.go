@@ -30,6 +30,10 @@ type catalog struct {
 	Node   datadir.Node    `json:"node"`
 	Image  json.RawMessage `json:"image,omitempty"`
 	Copies []replicaCopy   `json:"copies,omitempty"`
+	// StoppedAt is when a cluster's node had last run, if it was not running.
+	StoppedAt time.Time `json:"stoppedAt,omitzero"`
+	// Dropped names the earlier run's copies that are yet to be removed. Nothing else is, since it may be the operator's.
+	Dropped []string `json:"dropped,omitempty"`
 
 	image *metadata.Image
 }

@@ -101,6 +101,12 @@ var errUnfinished = errors.New("holds a first backup that has not finished. Run 
 
 // openBackup opens a finished backup for reading.
 func openBackup(dir manifest.Dir) (*directory, error) {
+	if _, err := dir.FS.Stat(dir.Path); errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%s does not exist", dir.Path)
+	}
+	if isDataDir, _ := has(dir, datadir.NodeName); isDataDir {
+		return nil, fmt.Errorf("%s is a data directory, and no backup", dir.Path)
+	}
 	lock, err := dir.FS.Lock(dir.Path)
 	if errors.Is(err, vfs.ErrLocked) {
 		return nil, explainLock(dir, err)
@@ -165,7 +171,7 @@ func (d *directory) locate(c *replicaCopy) (manifest.Dir, error) {
 	return own, cause
 }
 
-// install puts the catalog's copies in place, and takes away those that it does not list. It
+// install puts the catalog's copies in place, and takes away those that it has dropped. It
 // needs no free space, and may be repeated after a failure.
 func (d *directory) install(ctx context.Context) error {
 	names, err := d.FS.List(d.Path)
@@ -211,30 +217,23 @@ func (d *directory) commitIfStaged(_ context.Context, c *replicaCopy) error {
 	return partition.CommitBackup(own.Path, own.FS)
 }
 
-// vacate durably renames the partitions' directories that hold no copy of the catalog.
+// vacate durably renames the dropped copies for removal, and sets aside whatever else has the name of an arriving one.
 func (d *directory) vacate(names []string, arriving, staying []*replicaCopy) error {
-	stays, keptAs := map[string]bool{}, map[string]string{}
-	for _, c := range staying {
-		stays[c.name] = true
-	}
+	newNames := map[string]string{}
 	for _, c := range arriving {
-		if c.Replaces {
-			keptAs[c.name] = c.replacedName()
-		}
+		newNames[c.name] = c.replacedName()
+	}
+	for _, name := range d.Dropped {
+		newNames[name] = manifest.RemovedPrefix + metadata.NewID().String()
+	}
+	for _, c := range staying {
+		delete(newNames, c.name)
 	}
 	for _, name := range names {
-		if _, _, isPartition := datadir.ParsePartitionName(name); !isPartition || stays[name] || manifest.IsPassedOver(name) {
-			continue
-		}
-		to, kept := keptAs[name]
-		if !kept {
-			to = manifest.RemovedPrefix + metadata.NewID().String()
-			if isOurs, _ := has(subdir(d.Dir, name), manifest.BackupName); !isOurs {
-				continue
+		if to, moves := newNames[name]; moves {
+			if err := d.FS.Rename(d.File(name), d.File(to)); err != nil {
+				return err
 			}
-		}
-		if err := d.FS.Rename(d.File(name), d.File(to)); err != nil {
-			return err
 		}
 	}
 	return d.Sync()

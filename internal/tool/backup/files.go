@@ -84,6 +84,17 @@ func liesIn(inner, outer manifest.Dir) (bool, error) {
 	return err == nil && outer.Contains(existing), err
 }
 
+// refuseInDataDir keeps a new directory out of any node's, which could take it for a partition's or delete it.
+func refuseInDataDir(dir manifest.Dir) error {
+	path, _, err := dir.Resolve()
+	for parent := filepath.Dir(path); err == nil && parent != path; path, parent = parent, filepath.Dir(parent) {
+		if isDataDir, _ := has(manifest.Dir{FS: dir.FS, Path: parent}, datadir.NodeName); isDataDir {
+			return fmt.Errorf("%s lies in the data directory %s. Give a directory outside", dir.Path, parent)
+		}
+	}
+	return err
+}
+
 // makeDurably creates a directory and its parents if need be, and reports whether it did.
 func makeDurably(dir manifest.Dir) (made bool, _ error) {
 	path, existing, err := dir.Resolve()

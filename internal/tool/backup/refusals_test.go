@@ -5,6 +5,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -68,7 +69,9 @@ func TestBadInputIsRefusedAndChangesNothing(t *testing.T) {
 	s.backUp("other", "others")
 	must(t, errors.Join(s.dir("home").Make(), s.dir("home").Write("notes", []byte("mine"))))
 
-	s.wantBackupRefused("absent", "new", "/absent is no node's data directory")
+	s.wantBackupRefused("absent", "new", "/absent does not exist")
+	s.wantBackupRefused("home", "new", "/home is no node's data directory")
+	s.wantBackupRefused("data", "other/new", "lies in the data directory /other")
 	s.wantBackupRefused("backup", "new", "/backup is a backup, and no data directory")
 	s.wantBackupRefused("data/a-0", "new", "is one partition's directory")
 	s.wantBackupRefused("data", "data", "lies in the data directory")
@@ -79,9 +82,11 @@ func TestBadInputIsRefusedAndChangesNothing(t *testing.T) {
 	s.wantBackupRefused("data", "others", "is a backup of the cluster")
 	s.wantBackupRefused("older", "backup", "is an older copy of node 1's")
 
-	s.wantRestoreRefused("/absent is no backup of a node", "new", "absent")
+	s.wantRestoreRefused("/absent does not exist", "new", "absent")
+	s.wantRestoreRefused("/home is no backup of a node", "new", "home")
+	s.wantRestoreRefused("lies in the data directory /data", "data/new", "backup")
 	s.wantRestoreRefused("/home/notes is a file", "home/notes", "backup")
-	s.wantRestoreRefused("/data is no backup of a node", "new", "data")
+	s.wantRestoreRefused("/data is a data directory, and no backup", "new", "data")
 	s.wantRestoreRefused("Give each backup once", "new", "backup", "backup")
 	s.wantRestoreRefused("Give each backup once", "new", "backup", "twin")
 	s.wantRestoreRefused("Give those of one cluster", "new", "backup", "others")
@@ -166,6 +171,21 @@ func TestWhatIsSoundInADamagedBackupCanBeRestored(t *testing.T) {
 	must(t, errorOf(repair.Log(s.dir("second/a-0").Path, repair.Options{Backup: s.dir("originals").Path})))
 	values, _ = restore("second")
 	same(t, "the values after a repair", values, []string{"two three", "one two three"})
+}
+
+func TestARunRemovesOnlyTheCopiesThatItsCatalogListed(t *testing.T) {
+	s, _ := inMemory(t)
+	withBackup(s).copyTree("backup/b-0", "backup/b-saved-0")
+	n := s.start("data")
+	n.delete("b")
+	n.stop()
+	same(t, "the topics that were removed", s.backUp("data", "backup").Deleted, []string{"b"})
+	same(t, "whether b-0 is left", slices.Contains(s.list("backup"), "b-0"), false)
+	s.copyTree("backup/b-saved-0", "backup/b-0")
+	s.backUp("data", "backup")
+	for _, name := range []string{"b-0", "b-saved-0"} {
+		same(t, "whether the operator's "+name+" is left", slices.Contains(s.list("backup"), name), true)
+	}
 }
 
 func TestACopyThatIsRemovedFromABackupIsMadeAnew(t *testing.T) {

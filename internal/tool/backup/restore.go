@@ -62,6 +62,8 @@ type Origin struct {
 	Path  string
 	Node  int32
 	Began time.Time
+	// StoppedAt is as in [Report].
+	StoppedAt time.Time
 }
 
 // Restore makes a data directory from backups, in which it changes nothing. After an error it removes
@@ -76,7 +78,7 @@ func Restore(ctx context.Context, config RestoreConfig) (_ *RestoreReport, err e
 	if len(dirs) == 0 {
 		return nil, errors.New("no backup is given")
 	}
-	if err := cmp.Or(refuseFiles(dirs...), refuseFiles(dataDir)); err != nil {
+	if err := cmp.Or(refuseFiles(dirs...), refuseFiles(dataDir), refuseInDataDir(dataDir)); err != nil {
 		return nil, err
 	}
 	all, err := openBackups(dirs)
@@ -97,7 +99,10 @@ func Restore(ctx context.Context, config RestoreConfig) (_ *RestoreReport, err e
 	defer target.lock.Close()
 	r := newRestore(&config, all, target.Dir)
 	if err := r.run(ctx); err != nil {
-		return nil, errors.Join(err, target.abandon())
+		if left := target.abandon(); left != nil {
+			return nil, errors.Join(err, left)
+		}
+		return nil, fmt.Errorf("%w\nnothing was restored, and what had been written is removed", err)
 	}
 	if err := target.commit(); err != nil {
 		return nil, err
@@ -203,7 +208,7 @@ func (r *restore) report() *RestoreReport {
 		HasMirror: len(r.old.MirroredTopics()) > 0,
 	}
 	for _, d := range r.backups {
-		report.Backups = append(report.Backups, Origin{d.Path, d.Node.ID, d.Began})
+		report.Backups = append(report.Backups, Origin{d.Path, d.Node.ID, d.Began, d.StoppedAt})
 	}
 	for _, job := range r.jobs {
 		if job.Index == 0 {

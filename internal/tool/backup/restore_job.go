@@ -79,6 +79,8 @@ func (j *restoreJob) restoreFrom(ctx context.Context, c candidate, from, dataDir
 	completer := logCompleter{cutoff: &c.Cutoff, isMirrored: j.topic.Mirrored != nil, amend: amend}
 	if _, err = original.Backup(ctx, to.Path); err == nil {
 		err = completer.run(ctx, original, to)
+	} else if cause := errors.Unwrap(err); cause != nil {
+		err = cause // without the words "backup to"
 	}
 	if err != nil {
 		return errors.Join(err, dataDir.RemoveTree(j.name))

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/kauri/kauri/internal/cluster/diskwatch"
 	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/cluster/quorum"
 	"github.com/kauri/kauri/internal/kafka/records"
@@ -45,6 +46,9 @@ type nodeState struct {
 }
 
 func openSource(dir manifest.Dir) (*source, error) {
+	if _, err := dir.FS.Stat(dir.Path); errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%s does not exist", dir.Path)
+	}
 	if err := datadir.CheckKind(dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
@@ -81,6 +85,29 @@ func (s *source) readState(ctx context.Context) (state nodeState, err error) {
 	}
 	state.image = stored.Image
 	return state, nil
+}
+
+// probedAt returns when the node last probed its disk, or the zero time if it never has.
+func (s *source) probedAt() time.Time {
+	info, _ := s.FS.Stat(s.File(diskwatch.ProbeName))
+	return info.ModTime
+}
+
+// stoppedAt returns when a cluster's node last ran, or the zero time if it has run since an earlier call of probedAt. Its
+// own metadata has a dead node in sync for good, while its cluster goes on. A running one probes its disk twice a second.
+func (s *source) stoppedAt(ctx context.Context, state nodeState, probed time.Time) time.Time {
+	if len(state.image.Nodes()) == 1 {
+		return time.Time{}
+	}
+	const longestPause = 6 * diskwatch.Interval
+	ctx, cancel := context.WithTimeout(ctx, longestPause)
+	defer cancel()
+	for s.probedAt().Equal(probed) {
+		if time.Since(probed) > longestPause || !retry.Sleep(ctx, diskwatch.Interval/10) {
+			return probed
+		}
+	}
+	return time.Time{}
 }
 
 // role returns a partition if the node has a replica of it, and otherwise nil.
