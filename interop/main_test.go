@@ -1,11 +1,6 @@
 package interop_test
 
 import (
-	"errors"
-	"fmt"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"testing"
 
 	"github.com/kauri/kauri/interop/kafka"
@@ -17,29 +12,10 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	if err := runSuite(m); err != nil {
-		fmt.Fprintln(os.Stderr, "interop:", err)
-		os.Exit(2)
-	}
-}
-
-func runSuite(m *testing.M) (err error) {
-	bin, err := os.MkdirTemp("", "kauri-bin-")
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, os.RemoveAll(bin)) }()
-
-	// Built in the root module, so that this one needs none of its dependencies.
-	logdumpPath, kauriPath = filepath.Join(bin, "logdump"), filepath.Join(bin, "kauri")
-	if output, err := exec.Command("go", "build", "-C", "..", "-o", bin, "./cmd/...").CombinedOutput(); err != nil {
-		return fmt.Errorf("building the commands: %w\n%s", err, output)
-	}
-	if jvm, err = kafka.StartJVM(); err != nil {
-		return err
-	}
-	m.Run()
-	return jvm.Close()
+	kafka.WithSuite("..", func(s kafka.Suite) {
+		jvm, logdumpPath, kauriPath = s.JVM, s.Logdump, s.Kauri
+		m.Run()
+	})
 }
 
 var check = kafka.Check

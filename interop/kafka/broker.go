@@ -2,11 +2,7 @@ package kafka
 
 import (
 	"fmt"
-	"maps"
 	"net"
-	"os"
-	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 )
@@ -89,11 +85,11 @@ func (j *JVM) StartSecuredBroker(t testing.TB, passwords map[string]string, sett
 
 // newBroker returns a broker that has not started, and that is stopped with the test.
 func (j *JVM) newBroker(t testing.TB, settings Settings) *Broker {
-	b := &Broker{Client: Client{jvm: j}, LogDir: t.TempDir(), Config: filepath.Join(t.TempDir(), "server.properties")}
+	b := &Broker{Client: Client{jvm: j}, LogDir: t.TempDir()}
 	b.settings = brokerDefaults.with(settings).with(Settings{"log.dirs": b.LogDir})
 	t.Cleanup(func() {
 		if t.Failed() {
-			t.Log(j.logTail())
+			t.Log(j.LogTail())
 		}
 		b.Stop(t)
 	})
@@ -103,11 +99,7 @@ func (j *JVM) newBroker(t testing.TB, settings Settings) *Broker {
 // format writes the broker's server.properties, and runs 'kafka-storage format' with more flags.
 func (b *Broker) format(t testing.TB, settings Settings, more ...string) {
 	t.Helper()
-	var text strings.Builder
-	for _, name := range slices.Sorted(maps.Keys(settings)) {
-		fmt.Fprintf(&text, "%s=%s\n", name, filepath.ToSlash(settings[name]))
-	}
-	Check(t, os.WriteFile(b.Config, []byte(text.String()), 0o600))
+	b.Config = settings.Write(t)
 	out := b.jvm.Tool(t, "kafka.tools.StorageTool", append([]string{"format", "--cluster-id", clusterID, "--config", b.Config}, more...)...)
 	if out.Status != 0 {
 		t.Fatalf("formatting %s: %s%s", b.LogDir, out.Stdout, out.Stderr)

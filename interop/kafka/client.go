@@ -207,7 +207,19 @@ func (c *Client) Assign(t testing.TB, topic string, from int64, settings Setting
 // starts at the beginning of a partition that has no commit.
 func (c *Client) Subscribe(t testing.TB, topic, group string, settings Settings) *Consumer {
 	t.Helper()
-	return c.open(t, c.consumer("subscribe", topic, Settings{
+	return c.member(t, "subscribe", topic, group, settings)
+}
+
+// SubscribeCommitting is [Client.Subscribe] for a member that also commits all that
+// Poll has returned before it gives up its partitions, as in a rebalance or at Close.
+func (c *Client) SubscribeCommitting(t testing.TB, topic, group string, settings Settings) *Consumer {
+	t.Helper()
+	return c.member(t, "subscribeCommitting", topic, group, settings)
+}
+
+func (c *Client) member(t testing.TB, op, topic, group string, settings Settings) *Consumer {
+	t.Helper()
+	return c.open(t, c.consumer(op, topic, Settings{
 		"group.id":           group,
 		"enable.auto.commit": "false",
 		"auto.offset.reset":  "earliest",

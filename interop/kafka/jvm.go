@@ -1,6 +1,7 @@
 // Package kafka runs Apache Kafka's broker, Java clients and tools for Go tests.
 //
-// All of them live in one small JVM, so that only the first start is slow. A
+// All of them live in one small JVM, so that only the first start is slow. Brokers
+// that are to be killed, or are of another [Release], are each a [Process]. A
 // [Client] needs only an address, and so can talk to any broker. Methods that
 // take a [testing.TB] end the test when Kafka fails. Every wait has a deadline,
 // and the JVM ends with the process that started it. Nothing here is safe for
@@ -144,7 +145,7 @@ func (j *JVM) call(t testing.TB, q request) (reply, error) {
 		err = j.replies.Decode(&r)
 	}
 	if err != nil {
-		t.Fatalf("%s: the JVM died, or gave no answer in %v: %v\n%s", q.Op, patience, err, j.logTail())
+		t.Fatalf("%s: the JVM died, or gave no answer in %v: %v\n%s", q.Op, patience, err, j.LogTail())
 	}
 	if r.Error != "" {
 		return r, errors.New(r.Error)
@@ -156,14 +157,15 @@ func (j *JVM) must(t testing.TB, q request) reply {
 	t.Helper()
 	r, err := j.call(t, q)
 	if err != nil {
-		t.Fatalf("%s %s: %v\n%s", q.Op, q.Topic, err, j.logTail())
+		t.Fatalf("%s %s: %v\n%s", q.Op, q.Topic, err, j.LogTail())
 	}
 	return r
 }
 
 func (j *JVM) logPath() string { return filepath.Join(j.dir, "jvm.log") }
 
-func (j *JVM) logTail() string {
+// LogTail returns the last warnings of the brokers and clients in the JVM.
+func (j *JVM) LogTail() string {
 	log, err := os.ReadFile(j.logPath())
 	if err != nil {
 		return err.Error()

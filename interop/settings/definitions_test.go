@@ -3,7 +3,6 @@ package settings_test
 import (
 	"encoding/json"
 	"maps"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kauri/kauri/internal/settings"
+	"github.com/kauri/kauri/interop/kafka"
 )
 
 // A definition is one setting as Kafka's own classes have it.
@@ -28,9 +28,9 @@ func (d definition) String() string {
 	return "the broker's " + d.Name
 }
 
-func (r release) definitions(t *testing.T) (all []definition) {
+func definitionsOf(t *testing.T, r kafka.Release) (all []definition) {
 	t.Helper()
-	must(t, json.Unmarshal(outputOf(t, r.java(t, "Definitions.java")), &all))
+	must(t, json.Unmarshal(kafka.Run(t, r.Java("Definitions.java")...), &all))
 	if len(all) < 200 {
 		t.Fatalf("Kafka has only %d settings", len(all))
 	}
@@ -79,18 +79,18 @@ func wantAllKnown(t *testing.T, all []definition) {
 }
 
 func TestNoSettingIsMissing(t *testing.T) {
-	t.Run("the release of the other tests", func(t *testing.T) { wantAllKnown(t, release(os.Getenv("KAFKA_LIBS")).definitions(t)) })
+	t.Run("the release of the other tests", func(t *testing.T) { wantAllKnown(t, definitionsOf(t, kafka.UsualRelease())) })
 	// Between them, these have every name that any release from 3.0 to 4.4 had.
 	for _, version := range []string{"3.0.2", "3.7.2", "3.9.1", "4.0.0", "4.4.0"} {
-		t.Run(version, func(t *testing.T) { wantAllKnown(t, fetchRelease(t, version).definitions(t)) })
+		t.Run(version, func(t *testing.T) { wantAllKnown(t, definitionsOf(t, kafka.FetchRelease(t, version))) })
 	}
 }
 
 // newestDefinitions returns each setting of 4.4 and 3.9 as the newer has it, but
 // accepting the values that either does.
 func newestDefinitions(t *testing.T) []definition {
-	all := fetchRelease(t, "4.4.0").definitions(t)
-	for _, older := range fetchRelease(t, "3.9.1").definitions(t) {
+	all := definitionsOf(t, kafka.FetchRelease(t, "4.4.0"))
+	for _, older := range definitionsOf(t, kafka.FetchRelease(t, "3.9.1")) {
 		i := slices.IndexFunc(all, func(d definition) bool { return d.String() == older.String() })
 		if i < 0 {
 			older.Internal = true // kauri lists neither what is gone nor what is internal
@@ -173,7 +173,7 @@ func TestKafkasDefaultsMayBeWrittenOut(t *testing.T) {
 	// These defaults name what kauri lacks: Kerberos, Java's key stores, and ids that ZooKeeper hands out.
 	lacking := []string{"sasl.enabled.mechanisms", "ssl.keystore.type", "ssl.truststore.type", "broker.id", "node.id"}
 	for _, version := range []string{"3.9.1", "4.4.0"} {
-		for _, d := range fetchRelease(t, version).definitions(t) {
+		for _, d := range definitionsOf(t, kafka.FetchRelease(t, version)) {
 			if err := d.try(d.Fallback); err != nil && d.Fallback != "" && !slices.Contains(lacking, d.Name) {
 				t.Errorf("Kafka %s's default for %s: %v", version, d, err)
 			}

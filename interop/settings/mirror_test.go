@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -15,12 +14,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/kauri/kauri/broker/brokertest"
-	"github.com/kauri/kauri/internal/cluster/peer/peertest"
 	"github.com/kauri/kauri/internal/security/auth/authtest"
 	"github.com/kauri/kauri/interop/kafka"
 )
 
 const mirroredRecords = 100
+
+var must = kafka.Check
 
 func TestMirrorMakerCopiesACompactedTopicWithItsSettings(t *testing.T) {
 	for _, c := range []struct {
@@ -31,8 +31,8 @@ func TestMirrorMakerCopiesACompactedTopicWithItsSettings(t *testing.T) {
 		{"4.4.0", "4.3.0", kafka.Settings{"max.decompressed.message.bytes": "1000000", "remote.copy.lag.ms": "5", "errors.deadletterqueue.group.enable": "true"}},
 	} {
 		t.Run("from "+c.source, func(t *testing.T) {
-			jars := fetchRelease(t, c.mirrorMaker, "mirror")
-			theirs := connect(t, fetchRelease(t, c.source).startKafka(t))
+			jars := kafka.FetchRelease(t, c.mirrorMaker, "mirror")
+			theirs := connect(t, kafka.FetchRelease(t, c.source).StartCluster(t, kafka.Layout{Nodes: 1, Voters: 1})[0].Addr)
 			ours := connect(t, brokertest.Start(t, brokertest.Setting("log.retention.check.interval.ms", "100")).Addr())
 
 			wanted := kafka.Settings{
@@ -44,7 +44,7 @@ func TestMirrorMakerCopiesACompactedTopicWithItsSettings(t *testing.T) {
 			written := theirs.fill(t, "prices", wanted)
 			wantedBack := kafka.Settings{"cleanup.policy": "compact", "segment.jitter.ms": "5"}
 			writtenBack := ours.fill(t, "stock", wantedBack)
-			jars.startMirrorMaker(t, theirs.address, ours.address)
+			startMirrorMaker(t, jars, theirs.address, ours.address)
 
 			ours.wantCopy(t, "kafka.prices", written, wanted)
 			theirs.wantCopy(t, "kauri.stock", writtenBack, wantedBack)
@@ -59,29 +59,10 @@ func TestMirrorMakerCopiesACompactedTopicWithItsSettings(t *testing.T) {
 	}
 }
 
-func (r release) startKafka(t *testing.T) (address string) {
-	address = peertest.FreeAddress(t)
-	config := authtest.Write(t, fmt.Sprintf(`process.roles=broker,controller
-node.id=1
-listeners=PLAINTEXT://%[1]s,CONTROLLER://%[2]s
-advertised.listeners=PLAINTEXT://%[1]s
-controller.quorum.voters=1@%[2]s
-controller.listener.names=CONTROLLER
-log.dirs=%[3]s
-log.cleaner.dedupe.buffer.size=4194304
-offsets.topic.num.partitions=1
-offsets.topic.replication.factor=1
-group.initial.rebalance.delay.ms=0
-`, address, peertest.FreeAddress(t), filepath.ToSlash(t.TempDir())))
-	outputOf(t, r.java(t, "kafka.tools.StorageTool", "format", "--cluster-id", "a2F1cmktaW50ZXJvcC0wMQ", "--config", config))
-	r.background(t, "kafka.Kafka", config)
-	return address
-}
-
 // startMirrorMaker copies prices to kauri and stock to Kafka. It leaves out none of
 // their settings, not even those that it would by default.
-func (r release) startMirrorMaker(t *testing.T, kafkaAddress, kauriAddress string) {
-	r.background(t, "org.apache.kafka.connect.mirror.MirrorMaker", authtest.Write(t, fmt.Sprintf(`clusters=kafka,kauri
+func startMirrorMaker(t *testing.T, r kafka.Release, kafkaAddress, kauriAddress string) {
+	kafka.StartProcess(t, "MirrorMaker", r.Java("org.apache.kafka.connect.mirror.MirrorMaker", authtest.Write(t, fmt.Sprintf(`clusters=kafka,kauri
 kafka.bootstrap.servers=%s
 kauri.bootstrap.servers=%s
 kafka->kauri.enabled=true
@@ -100,7 +81,7 @@ offset.storage.partitions=1
 status.storage.replication.factor=1
 status.storage.partitions=1
 config.storage.replication.factor=1
-`, kafkaAddress, kauriAddress)))
+`, kafkaAddress, kauriAddress)))...)
 }
 
 // A side is one of the two brokers.

@@ -53,6 +53,7 @@ public final class Host {
             case "offsetsAt" -> Consumers.offsetsAt(request, reply);
             case "assign" -> members.assign(request);
             case "subscribe" -> members.subscribe(request);
+            case "subscribeCommitting" -> members.subscribeCommitting(request);
             case "poll" -> members.poll(request, reply);
             case "commitOffsets" -> members.commit(request);
             case "closeConsumer" -> members.close(request);

@@ -1,7 +1,9 @@
 import java.time.Duration;
+import java.util.Collection;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import org.apache.kafka.clients.consumer.ConsumerRebalanceListener;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.clients.consumer.OffsetAndMetadata;
 import org.apache.kafka.clients.producer.Producer;
@@ -13,6 +15,8 @@ final class Members {
     private static final Duration POLL = Duration.ofMillis(20);
 
     private final Map<String, KafkaConsumer<byte[], byte[]>> open = new HashMap<>();
+    /** For each consumer, the offsets after the records that it has returned. */
+    private final Map<String, Map<TopicPartition, OffsetAndMetadata>> delivered = new HashMap<>();
 
     void assign(Wire.Request request) {
         var consumer = connect(request);
@@ -24,9 +28,31 @@ final class Members {
         connect(request).subscribe(List.of(request.topic));
     }
 
+    void subscribeCommitting(Wire.Request request) {
+        var consumer = connect(request);
+        var offsets = delivered.get(request.name);
+        consumer.subscribe(List.of(request.topic), new ConsumerRebalanceListener() {
+            @Override
+            public void onPartitionsRevoked(Collection<TopicPartition> partitions) {
+                consumer.commitSync(offsets);
+                offsets.clear();
+            }
+
+            @Override
+            public void onPartitionsLost(Collection<TopicPartition> partitions) {
+                offsets.clear();
+            }
+
+            @Override
+            public void onPartitionsAssigned(Collection<TopicPartition> partitions) {}
+        });
+    }
+
     void poll(Wire.Request request, Wire.Reply reply) {
         var consumer = open.get(request.name);
-        consumer.poll(POLL).forEach(record -> reply.records.add(Consumers.entry(record)));
+        var records = consumer.poll(POLL);
+        records.forEach(record -> reply.records.add(Consumers.entry(record)));
+        delivered.get(request.name).putAll(records.nextOffsets());
         consumer.assignment().stream().map(p -> (long) p.partition()).sorted().forEach(reply.numbers::add);
     }
 
@@ -51,6 +77,7 @@ final class Members {
     private KafkaConsumer<byte[], byte[]> connect(Wire.Request request) {
         var consumer = new KafkaConsumer<>(request.properties(), new ByteArrayDeserializer(), new ByteArrayDeserializer());
         open.put(request.name, consumer);
+        delivered.put(request.name, new HashMap<>());
         return consumer;
     }
 }

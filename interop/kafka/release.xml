@@ -2,13 +2,18 @@
 <project>
   <modelVersion>4.0.0</modelVersion>
   <groupId>kauri</groupId>
-  <artifactId>interop-settings</artifactId>
+  <artifactId>interop-release</artifactId>
   <version>1</version>
   <dependencies>
     <dependency>
       <groupId>org.apache.kafka</groupId>
       <artifactId>kafka_2.13</artifactId>
       <version>${kafka.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.slf4j</groupId>
+      <artifactId>slf4j-simple</artifactId>
+      <version>1.7.36</version>
     </dependency>
   </dependencies>
   <profiles>
@@ -19,11 +24,6 @@
           <groupId>org.apache.kafka</groupId>
           <artifactId>connect-mirror</artifactId>
           <version>${kafka.version}</version>
-        </dependency>
-        <dependency>
-          <groupId>org.slf4j</groupId>
-          <artifactId>slf4j-simple</artifactId>
-          <version>1.7.36</version>
         </dependency>
       </dependencies>
     </profile>
