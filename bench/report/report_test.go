@@ -41,6 +41,18 @@ func TestAStreamsRowHasRatiosAndMarksABusyClient(t *testing.T) {
 	}
 }
 
+func TestTheMirrorsRowsSetOneFigureBesideTwo(t *testing.T) {
+	f := new(figures)
+	for _, unit := range []string{"copied a second", "peak resident MiB", "s to the first record"} {
+		f.results = append(f.results,
+			&result{Section: "mirror", Work: "w", Unit: unit, Ours: []float64{8}, Theirs: []float64{2}, Works: []string{"w"}},
+			&result{Section: "mirror", Work: "w", Unit: "tuned: " + unit, Theirs: []float64{4}, Works: []string{"w"}})
+	}
+	if got, want := f.Mirror(), "| w | copied a second | 8 | 2 | 4.00 | 4 | 2.00 |\n"; !strings.Contains(got, want) || f.missing != nil {
+		t.Fatalf("got %s, %v", got, f.missing)
+	}
+}
+
 // rewritten returns what becomes of a page, given the broker's raw figures.
 func rewritten(t *testing.T, pageTemplate, page, raw string) string {
 	dir := t.TempDir()

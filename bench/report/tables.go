@@ -113,6 +113,22 @@ func (f *figures) CatchingUp() string {
 	return text
 }
 
+// Mirror is the table of a first copy, by kauri and by MirrorMaker 2 as shipped and tuned.
+func (f *figures) Mirror() string {
+	const section = "mirror"
+	text := heading("Records", "Figure", "kauri", "MirrorMaker", "Ratio", "Tuned", "Ratio")
+	for _, work := range f.works(section) {
+		name := shapes.Replace(work)
+		for _, unit := range []string{"copied a second", "peak resident MiB", "s to the first record"} {
+			shipped := f.beside(section, work, unit)
+			tuned := &result{Ours: shipped.Ours, Theirs: f.beside(section, work, "tuned: "+unit).Theirs}
+			text += row(name, unit, spread(shipped.Ours), spread(shipped.Theirs), shipped.ratio(), spread(tuned.Theirs), tuned.ratio())
+			name = ""
+		}
+	}
+	return text
+}
+
 // Beside is a table with a row for each figure of a section, kauri's beside Kafka's. first heads
 // its first column.
 func (f *figures) Beside(section, first string) string {
@@ -152,8 +168,9 @@ func (f *figures) Columns(section, first string, units ...string) string {
 func (f *figures) Method(section string) string {
 	var ways []string
 	for _, r := range f.of(section) {
-		way := fmt.Sprint(len(r.Ours), " turns")
-		if len(r.Ours) == 1 {
+		turns := max(len(r.Ours), len(r.Theirs)) // kauri has no figure of a tuned MirrorMaker's
+		way := fmt.Sprint(turns, " turns")
+		if turns == 1 {
 			way = "one turn"
 		}
 		if r.Length != "" {

@@ -7,6 +7,10 @@
 //
 // allWorks lists what -only chooses from. Without -measure, a few works run at a tiny size.
 //
+// The section "mirror" times the first copy of a topic beside MirrorMaker 2, and runs only when -only chooses it:
+//
+//	interop/run ./speed -v -measure -only '^mirror' -rounds 1
+//
 // The section "sick" measures the pause in acknowledgements when disks are slow, hung, failing or full:
 //
 //	interop/run ./speed -v -measure -only sick

@@ -113,7 +113,7 @@ func kafkaVersion(t *testing.T) string {
 	return strings.TrimSuffix(strings.TrimPrefix(filepath.Base(found[0]), "kafka-clients-"), ".jar")
 }
 
-func jars() string { return filepath.Join(os.Getenv("KAFKA_LIBS"), "*") }
+func jars() string { return kafka.UsualRelease().Jars() }
 
 // startKafka starts nodes that sync every write, and that free the space of deleted topics at once.
 func startKafka(t *testing.T, nodes int) *system {
@@ -144,12 +144,17 @@ min.insync.replicas=%[7]d
 default.replication.factor=%[6]d
 %[8]s
 `, i+1, n.address, n.peer, voters, n.dir, nodes, min(nodes, 2), strings.Join(settings, "\n")), 0o600))
-		run(t, "java", "-cp", jars(), "kafka.tools.StorageTool", "format", "--cluster-id", "a2F1cmktaW50ZXJvcC0wMQ", "--config", config)
-		n.command = []string{
-			"java", "-Xms1g", "-Xmx1g", "-server", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20",
-			"-XX:InitiatingHeapOccupancyPercent=35", "-XX:MaxInlineLevel=15", "-cp", jars(), "kafka.Kafka", config,
-		}
+		kafka.UsualRelease().Format(t, config)
+		n.command = asKafkasScripts(kafka.UsualRelease(), "1g", "1g", "kafka.Kafka", config)
 	}
+}
+
+// asKafkasScripts returns the command that runs a class with the collector of Kafka's start scripts.
+func asKafkasScripts(release kafka.Release, leastHeap, mostHeap, class string, args ...string) []string {
+	return append([]string{
+		"java", "-Xms" + leastHeap, "-Xmx" + mostHeap, "-server", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20",
+		"-XX:InitiatingHeapOccupancyPercent=35", "-XX:MaxInlineLevel=15", "-cp", release.Jars(), class,
+	}, args...)
 }
 
 func (s *system) launch(t *testing.T) *system {

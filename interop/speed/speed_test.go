@@ -135,7 +135,7 @@ func runWorks(t *testing.T) {
 			continue
 		}
 		if nodes == 0 {
-			// These mount file systems and trace processes, so they run only when asked for.
+			// These mount file systems, trace processes or fetch MirrorMaker, so they run only when asked for.
 			if *only != "" {
 				t.Run("own nodes", func(t *testing.T) { runOnOwnNodes(t, chosen, binary) })
 			}

@@ -39,6 +39,7 @@ type stream struct {
 	system *system
 	topic  string
 	value  []byte
+	text   []byte // if set, each value is another piece of this
 
 	sent, read uint64
 	next       []uint64 // the number due from each partition
@@ -48,10 +49,23 @@ func newStream(t *testing.T, s *system, shape shape, mode syncMode) *stream {
 	st := &stream{shape: shape, t: t, system: s, value: make([]byte, shape.size)}
 	st.topic = s.createTopic(t, shape.partitions, mode == bothSync || mode == defaults && s.name != realKafka)
 	_, _ = rand.Read(st.value)
-	for i := range uint64(shape.partitions) {
+	st.rewind()
+	return st
+}
+
+// rewind makes every record unread.
+func (st *stream) rewind() {
+	st.read, st.next = 0, nil
+	for i := range uint64(st.partitions) {
 		st.next = append(st.next, i)
 	}
-	return st
+}
+
+func (st *stream) valueOf(number uint64) []byte {
+	if st.text == nil {
+		return st.value
+	}
+	return st.text[number*uint64(st.size)%uint64(len(st.text)-st.size):][:st.size]
 }
 
 // producer is idempotent and asks for every replica, as by default.
@@ -69,7 +83,7 @@ func (st *stream) producer(opts ...kgo.Opt) *kgo.Client {
 }
 
 func (st *stream) nextRecord() *kgo.Record {
-	r := &kgo.Record{Partition: int32(st.sent % uint64(st.partitions)), Key: binary.BigEndian.AppendUint64(nil, st.sent), Value: st.value}
+	r := &kgo.Record{Partition: int32(st.sent % uint64(st.partitions)), Key: binary.BigEndian.AppendUint64(nil, st.sent), Value: st.valueOf(st.sent)}
 	st.sent++
 	return r
 }
@@ -113,7 +127,7 @@ func (st *stream) check(consumer *kgo.Client, until uint64, each func(number uin
 		arrived := time.Now()
 		for r := range fetches.RecordsAll() {
 			number := st.next[r.Partition]
-			if binary.BigEndian.Uint64(r.Key) != number || !slices.Equal(r.Value, st.value) {
+			if binary.BigEndian.Uint64(r.Key) != number || !slices.Equal(r.Value, st.valueOf(number)) {
 				st.t.Fatalf("record %d came back wrong", number)
 			}
 			st.next[r.Partition], st.read = number+uint64(st.partitions), st.read+1

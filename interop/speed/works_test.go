@@ -46,7 +46,7 @@ func allWorks() (works []work) {
 	for _, s := range []shape{{100, 1, 1}, {1 << 10, 1, 1}, {1 << 10, 64, 1}, {1 << 10, 1, 3}} {
 		works = append(works, tailing(s))
 	}
-	works = append(works, sickWorks()...)
+	works = slices.Concat(works, sickWorks(), mirrorWorks())
 	return append(works,
 		catchingUp(shape{100, 1, 1}, 2_000_000), catchingUp(shape{1 << 10, 1, 1}, 400_000), catchingUp(shape{1 << 10, 64, 1}, 400_000),
 		kafkasTools(100, 3_000_000), kafkasTools(1<<10, 500_000),
