@@ -60,7 +60,8 @@ func TestMirrorMakerCopiesACompactedTopicWithItsSettings(t *testing.T) {
 }
 
 // startMirrorMaker copies prices to kauri and stock to Kafka. It leaves out none of
-// their settings, not even those that it would by default.
+// their settings, not even those that it would by default. It syncs the settings only of copies that
+// it has listed, and its first listing may come before Kafka shows a new one, so it lists every second.
 func startMirrorMaker(t *testing.T, r kafka.Release, kafkaAddress, kauriAddress string) {
 	kafka.StartProcess(t, "MirrorMaker", r.Java("org.apache.kafka.connect.mirror.MirrorMaker", authtest.Write(t, fmt.Sprintf(`clusters=kafka,kauri
 kafka.bootstrap.servers=%s
@@ -71,6 +72,7 @@ kauri->kafka.enabled=true
 kauri->kafka.topics=stock
 config.properties.exclude=none
 sync.topic.configs.interval.seconds=1
+refresh.topics.interval.seconds=1
 sync.topic.acls.enabled=false
 replication.factor=1
 checkpoints.topic.replication.factor=1
