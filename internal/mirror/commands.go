@@ -86,8 +86,7 @@ func (s *Service) start(ctx context.Context, asked Start) (found Findings, _ err
 	if err := command.Check(s.Latest()); err != nil {
 		return found, err
 	}
-	if theirs, err := within(ctx, func(ctx context.Context) (*Response, error) { return Call(ctx, from.client, Request{}) }); err == nil &&
-		theirs.Status != nil && theirs.Status.SourceCluster == s.Latest().ClusterID.String() {
+	if from.mirrors(ctx, s.Latest().ClusterID) {
 		return found, errors.New("the source is a mirror of this cluster. --brokers names the cluster that is to have the copies, and --source the one that has the records")
 	}
 	if len(names) == 0 && asked.Topics != "" {
@@ -111,4 +110,10 @@ func (s *Service) start(ctx context.Context, asked Start) (found Findings, _ err
 	s.ApplyAndAwait(names...)
 	found.Notes = append(found.Notes, neverCopied)
 	return found, nil
+}
+
+// mirrors reports whether the source is a kauri that mirrors a cluster, as far as it tells this login.
+func (s *source) mirrors(ctx context.Context, cluster metadata.ID) bool {
+	theirs, err := within(ctx, func(ctx context.Context) (*Response, error) { return Call(ctx, s.client, Request{}) })
+	return err == nil && theirs.Status != nil && theirs.Status.SourceCluster == cluster.String()
 }

@@ -52,14 +52,14 @@ func (p *partitionCopy) open(ctx context.Context) {
 	}
 	p.copier, p.awaited = copier, 0
 	if copier.Last != nil {
-		p.route.progress.copied(time.UnixMilli(copier.Last.MaxTimestamp()))
+		p.progress.copied(time.UnixMilli(copier.Last.MaxTimestamp()))
 	}
 }
 
 // fail has the partition located again after a pause. It may have moved, so the router looks too.
 func (p *partitionCopy) fail(err error) {
 	p.copier, p.retryAt = nil, time.Now().Add(p.pauses.NextBackOff())
-	p.route.progress.fail(err)
+	p.progress.fail(err)
 	p.router.wake()
 }
 
@@ -77,16 +77,16 @@ func (p *partitionCopy) failOrHalt(ctx context.Context, err error) {
 // start offset. A partition that was in the session of an answered request had no news beyond what it was sent.
 func (p *partitionCopy) review(answered time.Time) (trails bool) {
 	if p.inSession && p.sourceEnd != unknown {
-		p.route.progress.sighted(p.sourceEnd, answered)
+		p.progress.sighted(p.sourceEnd, answered)
 	}
 	marks, err := p.replica.KnownMarks()
 	if err != nil {
 		p.fail(fmt.Errorf("its log here cannot be used: %w", err))
 		return false
 	}
-	p.route.progress.committed(marks.HighWatermark)
+	p.progress.committed(marks.HighWatermark)
 	if p.awaited > marks.HighWatermark {
-		p.route.progress.fail(errors.New("it waits for this cluster's replicas"))
+		p.progress.fail(errors.New("it waits for this cluster's replicas"))
 	} else {
 		p.awaited = 0
 	}
@@ -115,7 +115,7 @@ func (p *partitionCopy) take(ctx context.Context, got *kmsg.FetchResponseTopicPa
 		p.pauses.Reset()
 		p.sourceStart, p.sourceEnd = max(got.LogStartOffset, p.sourceStart), max(got.HighWatermark, p.next)
 	} else if got.HighWatermark <= p.next {
-		p.route.progress.fail(fmt.Errorf("the source ends at offset %d, and the copy at %d", got.HighWatermark, p.copier.End()))
+		p.progress.fail(fmt.Errorf("the source ends at offset %d, and the copy at %d", got.HighWatermark, p.copier.End()))
 	}
 	return a
 }
@@ -205,7 +205,7 @@ func (p *partitionCopy) startAgainIfOvertaken(batches []record.Batch, sourceEnd 
 
 func (p *partitionCopy) append(batches []record.Batch, sent time.Time) (appended, error) {
 	if p.copier.Empty() {
-		p.route.progress.beganEmpty(sent)
+		p.progress.beganEmpty(sent)
 	} else if err := p.checkTombstones(batches); err != nil {
 		return appended{}, err
 	}
@@ -214,7 +214,7 @@ func (p *partitionCopy) append(batches []record.Batch, sent time.Time) (appended
 		return appended{}, fmt.Errorf("its log here cannot be written: %w", err)
 	}
 	p.next = p.copier.End()
-	p.route.progress.copied(time.UnixMilli(batches[len(batches)-1].MaxTimestamp()))
+	p.progress.copied(time.UnixMilli(batches[len(batches)-1].MaxTimestamp()))
 	return appended{p, p.next, pending}, nil
 }
 
@@ -228,7 +228,7 @@ func (p *partitionCopy) checkTombstones(batches []record.Batch) error {
 	if topic == nil || !topic.Copies() {
 		return errNotMirrored
 	}
-	if behind := time.Since(p.route.progress.tombstonesSince(topic, p.Index)); behind > age {
+	if behind := time.Since(p.progress.tombstonesSince(topic, p.Index)); behind > age {
 		return halt{fmt.Sprintf("the copy has been behind for %v, and delete.retention.ms is %v, so compaction at the source may have dropped tombstones after offset %d",
 			behind.Round(time.Millisecond), age, p.copier.End()-1)}
 	}

@@ -19,7 +19,7 @@ import (
 type sourceState struct {
 	ends               map[records.TopicPartition]int64
 	commits            commits
-	deleted, recreated []string // mirrored topics, which have no ends
+	deleted, recreated []string // mirrored topics, in order, which have no ends
 	withMembers        []string // groups
 }
 

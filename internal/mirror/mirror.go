@@ -58,7 +58,7 @@ type Service struct {
 
 	run atomic.Pointer[run] // nil unless the mirror follows
 	// These outlive a run, since a promotion needs them most when the source is gone.
-	progress         progressTable
+	progressOf       progressTable
 	transactionalIDs atomic.Pointer[map[int64]string] // of the source, by producer id
 }
 
@@ -93,7 +93,7 @@ func (s *Service) Follow(image *metadata.Image) {
 	case image.Mirror.Follows() && s.running.Err() == nil:
 		r = s.begin(image.Mirror)
 	case image.Mirror == nil:
-		s.progress.keepOnly(image)
+		s.progressOf.keepOnly(image)
 	}
 	s.run.Store(r)
 }

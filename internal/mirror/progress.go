@@ -108,7 +108,7 @@ type progressTable struct {
 	byRef map[metadata.Ref]*progress
 }
 
-func (t *progressTable) of(ref metadata.Ref) *progress {
+func (t *progressTable) partition(ref metadata.Ref) *progress {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.byRef == nil {

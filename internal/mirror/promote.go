@@ -18,7 +18,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/kauri/kauri/internal/cluster/metadata"
@@ -111,11 +110,16 @@ func (p *promoter) checkCopied(ctx context.Context, from *source, run uint64) (s
 	p.add(Findings{Notes: catalog.Notes})
 	p.noteOf("Topics that have been deleted at the source are promoted as they are: %s.", state.deleted)
 	if image.MirroredTopics() == nil && p.Waiting == nil {
-		return state, fmt.Errorf("no topic is mirrored, so there is nothing to promote; end the mirror with 'kauri mirror stop'. %s", strings.Join(catalog.Notes, " "))
+		return state, errors.New("no topic is mirrored, so there is nothing to promote; 'kauri mirror status' says why, and 'kauri mirror stop' ends the mirror")
 	}
+	return state, p.checkPartitions(p.askNodes(ctx, image, nodeRequest{}).partitions(image), state)
+}
+
+// checkPartitions notes the copies that may yet become equal to the source's logs, and fails for one that cannot.
+func (p *promoter) checkPartitions(copies []Partition, state sourceState) error {
 	var behind, growing, inTransaction, troubled []Partition
 	var lag int64
-	for _, copied := range p.askNodes(ctx, image, nodeRequest{}).partitions(image) {
+	for _, copied := range copies {
 		end := state.ends[copied.name()]
 		if slices.Contains(state.recreated, copied.Topic) {
 			copied.Halted, copied.Problem = true, errRecreated.Error()
@@ -123,7 +127,7 @@ func (p *promoter) checkCopied(ctx context.Context, from *source, run uint64) (s
 		switch {
 		case slices.Contains(state.deleted, copied.Topic):
 		case copied.Halted:
-			return state, fmt.Errorf("halted %s: %s. To promote it as it is, give --force", copied, copied.Problem)
+			return fmt.Errorf("halted %s: %s. To promote it as it is, give --force", copied, copied.Problem)
 		case copied.Problem != "":
 			troubled = append(troubled, copied)
 		case copied.End > end:
@@ -144,7 +148,7 @@ func (p *promoter) checkCopied(ctx context.Context, from *source, run uint64) (s
 	if inTransaction != nil {
 		p.wait("a transaction is open in %s", listedPartitions(inTransaction))
 	}
-	return state, nil
+	return nil
 }
 
 func listedPartitions(partitions []Partition) string {

@@ -54,7 +54,7 @@ func (s *Service) led(image *metadata.Image) iter.Seq2[*metadata.Topic, ledParti
 				if role.Leader != s.Self.ID || hosted == nil {
 					continue
 				}
-				if !yield(topic, ledPartition{records.TopicPartition{Topic: topic.Name, Index: index}, ref, role.LeaderEpoch, hosted, s.progress.of(ref)}) {
+				if !yield(topic, ledPartition{records.TopicPartition{Topic: topic.Name, Index: index}, ref, role.LeaderEpoch, hosted, s.progressOf.partition(ref)}) {
 					return
 				}
 			}
@@ -72,7 +72,7 @@ func (r *router) wake() {
 func (r *router) keepRouting(ctx context.Context) {
 	for {
 		began, image := time.Now(), r.Image()
-		r.progress.keepOnly(image)
+		r.progressOf.keepOnly(image)
 		r.refreshLayout(ctx, image)
 		r.assign(ctx, r.routes(image))
 		r.noteTombstones(ctx, image)

@@ -18,9 +18,9 @@ import (
 	"github.com/kauri/kauri/internal/settings"
 )
 
-// isThisClusters reports whether a topic's setting is about replication, flushing or tiering. Those
+// isLocalSetting reports whether a topic's setting is about replication, flushing or tiering. Those
 // depend on the nodes and disks that a cluster has, so each cluster keeps its own.
-func isThisClusters(name string) bool {
+func isLocalSetting(name string) bool {
 	return slices.ContainsFunc([]string{
 		"min.insync.replicas", "unclean.leader.election.", "leader.replication.", "follower.replication.", "flush.", "no.sync", "remote.", "local.retention.",
 	}, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
@@ -30,26 +30,19 @@ func isThisClusters(name string) bool {
 func withSourceSettings(own, source settings.Values) settings.Values {
 	now := settings.Values{}
 	maps.Copy(now, own)
-	maps.DeleteFunc(now, func(name, _ string) bool { return !isThisClusters(name) })
+	maps.DeleteFunc(now, func(name, _ string) bool { return !isLocalSetting(name) })
 	maps.Copy(now, source)
 	return now
 }
 
 // CheckSettingsEdit refuses a change of a mirrored topic's settings that the mirror would undo.
 func CheckSettingsEdit(was, now settings.Values) error {
-	for _, name := range slices.Sorted(maps.Keys(withAll(was, now))) {
-		if !isThisClusters(name) && was[name] != now[name] {
+	for _, name := range slices.Concat(slices.Sorted(maps.Keys(now)), slices.Sorted(maps.Keys(was))) {
+		if !isLocalSetting(name) && was[name] != now[name] {
 			return kerrors.Refuse(kerr.PolicyViolation, "the topic is mirrored, and its %s follows the source until 'kauri mirror promote'", name)
 		}
 	}
 	return nil
-}
-
-func withAll(a, b settings.Values) settings.Values {
-	all := settings.Values{}
-	maps.Copy(all, a)
-	maps.Copy(all, b)
-	return all
 }
 
 // sourceSettings are those in force for one of the source's topics.
@@ -102,7 +95,7 @@ func (c settingChecks) read(described kmsg.DescribeConfigsResponseResource) sour
 	s := sourceSettings{values: settings.Values{}, err: refusal(described.ErrorCode)}
 	for _, setting := range described.Configs {
 		switch err := c.check(setting.Name, text(setting.Value)); {
-		case isThisClusters(setting.Name):
+		case isLocalSetting(setting.Name):
 		case setting.Value != nil && err == nil && !settings.IsVendors(setting.Name):
 			s.values[setting.Name] = *setting.Value
 		case setting.Value != nil && settings.Acts(setting.Name): // this cluster's default in its place might delete more
