@@ -13,6 +13,7 @@ import (
 
 	"github.com/kauri/kauri/internal/admin"
 	"github.com/kauri/kauri/internal/mirror"
+	"github.com/kauri/kauri/internal/settings"
 	"github.com/kauri/kauri/internal/tool/clientconfig"
 	"github.com/kauri/kauri/internal/tool/terminal"
 )
@@ -128,7 +129,7 @@ func (f *mirrorStartFlags) read(cmd *cobra.Command) (start mirror.Start, warning
 
 func isLoopback(address string) bool {
 	host, _, _ := net.SplitHostPort(address) // it has been checked
-	return strings.EqualFold(host, "localhost") || net.ParseIP(host).IsLoopback()
+	return settings.IsLoopback(host)
 }
 
 func mirrorStopCommand() *cobra.Command {

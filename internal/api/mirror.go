@@ -44,7 +44,7 @@ func (a clusterAPI) describeClusterOrMirror(call *wire.Call, request *kmsg.Descr
 // PlanMirrored is part of [mirror.Cluster].
 func (n *Node) PlanMirrored(name string, partitions int32, own settings.Values) (metadata.CreateTopic, error) {
 	topic := newTopicRequest(name, partitions, own)
-	return topicAPI{n}.checkTopic(&topic, func(settings.Values, *settings.Topic) error { return replica.ErrMirrorAdoptsNothing })
+	return topicAPI{n}.checkTopic(&topic, n.Data.IgnoresCase(), func(settings.Values, *settings.Topic) error { return replica.ErrMirrorAdoptsNothing })
 }
 
 // EnsureOffsetsTopic is part of [mirror.Cluster].

@@ -99,11 +99,12 @@ func (a topicAPI) describeCreated(answer *kmsg.CreateTopicsResponseTopic, made m
 // createTopic commits a topic's creation. The caller applies the metadata afterwards, once for all
 // its topics.
 func (a topicAPI) createTopic(ctx context.Context, topic *kmsg.CreateTopicsRequestTopic, timeoutMillis int32, dryRun bool) (metadata.CreateTopic, error) {
-	if a.Data.IgnoresCase() {
+	ignoresCase := a.Data.IgnoresCase()
+	if ignoresCase {
 		a.naming.Lock()
 		defer a.naming.Unlock()
 	}
-	c, err := a.checkTopic(topic, replica.CheckAdoption)
+	c, err := a.checkTopic(topic, ignoresCase, replica.CheckAdoption)
 	if err != nil || dryRun {
 		return c, err
 	}
@@ -115,10 +116,10 @@ func (a topicAPI) createTopic(ctx context.Context, topic *kmsg.CreateTopicsReque
 
 // checkTopic returns the command that creates a topic, once that has passed the checks of the
 // metadata and of this broker's disk. checkAdoption says why it may not take over a log that it finds.
-func (a topicAPI) checkTopic(topic *kmsg.CreateTopicsRequestTopic, checkAdoption func(settings.Values, *settings.Topic) error) (metadata.CreateTopic, error) {
+func (a topicAPI) checkTopic(topic *kmsg.CreateTopicsRequestTopic, ignoresCase bool, checkAdoption func(settings.Values, *settings.Topic) error) (metadata.CreateTopic, error) {
 	image := a.Latest()
 	c, err := a.planTopic(image, topic)
-	if err == nil && a.Data.IgnoresCase() {
+	if err == nil && ignoresCase {
 		err = checkCase(image, c.Name)
 	}
 	if err != nil {

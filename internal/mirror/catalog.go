@@ -11,11 +11,11 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/kafka/patterns"
 	"github.com/kauri/kauri/internal/kafka/records"
+	"github.com/kauri/kauri/internal/replica"
 	"github.com/kauri/kauri/internal/settings"
 )
 
@@ -32,7 +32,6 @@ type catalog struct {
 	*Service
 	source *source
 	run    uint64
-	wanted *regexp.Regexp
 	found  Findings
 }
 
@@ -75,8 +74,9 @@ func (l layout) wantedTopics(wanted *regexp.Regexp) []string {
 	})
 }
 
-func (c *catalog) update(ctx context.Context) (err error) {
-	if c.wanted, err = compileTopics(c.source.Topics); err != nil {
+func (c *catalog) update(ctx context.Context) error {
+	wanted, err := compileTopics(c.source.Topics)
+	if err != nil {
 		return err
 	}
 	all, err := c.source.describe(ctx, nil)
@@ -88,7 +88,7 @@ func (c *catalog) update(ctx context.Context) (err error) {
 		return err
 	}
 	c.noteUsers(ctx)
-	names := c.topicsToCopy(all)
+	names := c.topicsToCopy(all, wanted)
 	inForce, err := c.source.settingsOf(ctx, all, names)
 	if err != nil {
 		return err
@@ -99,23 +99,18 @@ func (c *catalog) update(ctx context.Context) (err error) {
 		return err
 	}
 	failures := make([]error, len(names))
-	var changes errgroup.Group
-	changes.SetLimit(concurrentChanges)
-	for i, name := range names {
+	replica.SideBySide(len(names), concurrentChanges, func(i int) {
+		name := names[i]
 		if topic := after.topics[name]; topic != nil && topic.TopicID == all.topics[name].TopicID && len(topic.Partitions) > 0 {
-			changes.Go(func() error {
-				failures[i] = c.updateTopic(ctx, topic, inForce[name])
-				return nil
-			})
+			failures[i] = c.updateTopic(ctx, topic, inForce[name])
 		}
-	}
-	_ = changes.Wait() // each topic has its own outcome
+	})
 	c.report(names, inForce, failures)
 	return nil
 }
 
 // topicsToCopy returns the source's topics that are new or mirrored, and notes those whose names are taken.
-func (c *catalog) topicsToCopy(all layout) (names []string) {
+func (c *catalog) topicsToCopy(all layout, wanted *regexp.Regexp) (names []string) {
 	image := c.Latest()
 	for _, topic := range image.MirroredTopics() { // whatever the pattern has since become
 		if _, err := all.original(topic); err == nil {
@@ -123,7 +118,7 @@ func (c *catalog) topicsToCopy(all layout) (names []string) {
 		}
 	}
 	var taken, superseded []string
-	for _, name := range all.wantedTopics(c.wanted) {
+	for _, name := range all.wantedTopics(wanted) {
 		switch here := image.Topic(name); {
 		case here == nil:
 			names = append(names, name)

@@ -9,7 +9,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/kauri/kauri/internal/cluster/metadata"
 	"github.com/kauri/kauri/internal/kafka/records"
@@ -233,13 +232,5 @@ func (f *fetcher) store(ctx context.Context, response *kmsg.FetchResponse) {
 }
 
 func sideBySide[T any](items []T, step func(T)) {
-	var steps errgroup.Group
-	steps.SetLimit(concurrentCopies)
-	for _, item := range items {
-		steps.Go(func() error {
-			step(item)
-			return nil
-		})
-	}
-	_ = steps.Wait() // each step has its own outcome
+	replica.SideBySide(len(items), concurrentCopies, func(i int) { step(items[i]) })
 }

@@ -174,7 +174,7 @@ func (m *Manager) openAdded(added []*Replica, starting bool) {
 	m.background.Go(func() {
 		m.queue.awaitAll() // the logs that the start waits for come first
 		rest := optional[logsAtStart:]
-		sideBySide(len(rest), m.opensAtOnce(), func(i int) { rest[i].files.openNow(false) })
+		SideBySide(len(rest), m.opensAtOnce(), func(i int) { rest[i].files.openNow(false) })
 	})
 }
 

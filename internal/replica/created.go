@@ -103,7 +103,7 @@ func (m *Manager) sweep(image *metadata.Image) {
 	if err != nil {
 		m.config.Logger.Warn("could not look for leftovers", "error", err)
 	}
-	sideBySide(len(names), concurrentReads, func(i int) { m.sweepDirectory(image, names[i]) })
+	SideBySide(len(names), concurrentReads, func(i int) { m.sweepDirectory(image, names[i]) })
 }
 
 func (m *Manager) sweepDirectory(image *metadata.Image, name string) {

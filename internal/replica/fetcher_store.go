@@ -57,7 +57,7 @@ func (f *fetcher) store(ctx context.Context, response *kmsg.FetchResponse) {
 	f.enqueuing <- struct{}{}
 	release, enqueued := f.client.KeepResponse(), make(chan struct{})
 	f.manager.background.Go(func() {
-		sideBySide(len(shares), concurrentSyncs, func(i int) {
+		SideBySide(len(shares), concurrentSyncs, func(i int) {
 			shares[i].enqueue(ctx)
 			f.changes.Add(shares[i].of)
 		})
@@ -132,9 +132,9 @@ func (f *fetcher) finishIfDurable(ctx context.Context, p *followed) {
 	}
 }
 
-// sideBySide runs n steps that seldom block. Each goroutine starts one more before it takes steps itself, and
+// SideBySide runs n steps that seldom block. Each goroutine starts one more before it takes steps itself, and
 // that one gets to run only when a core is free. So there are about as many as there are cores and blocked steps, up to most.
-func sideBySide(n, most int, step func(i int)) {
+func SideBySide(n, most int, step func(i int)) {
 	var taken atomic.Int64
 	var helpers sync.WaitGroup
 	var work func(running int)

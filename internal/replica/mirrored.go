@@ -194,7 +194,7 @@ func (r *Replica) EndCopying(ctx context.Context) (transactional []Transactional
 		}
 		r.logger().Warn("aborted a transaction of the mirror's source", "producer", p.ID, "offset", p.TransactionStart)
 	}
-	return transactional, r.awaitAgreement(ctx, epoch)
+	return transactional, r.awaitAsLeader(ctx, epoch, func() bool { return r.isr.Agreed(r.next) }, errNoAgreement)
 }
 
 // noteOpen adds the producers that have a transaction open to those of earlier calls, and returns them all.
@@ -219,19 +219,3 @@ func (r *Replica) promotionEpoch() (leaderEpoch int32, promoting bool) {
 }
 
 var errNoAgreement = kerrors.Refuse(kerr.NotEnoughReplicas, "too few of its replicas are in sync")
-
-func (r *Replica) awaitAgreement(ctx context.Context, leaderEpoch int32) error {
-	for {
-		r.mu.Lock()
-		err, agreed, changed := r.checkLeader(leaderEpoch), r.isr.Agreed(r.next), r.waiters.nextChange()
-		r.mu.Unlock()
-		if err != nil || agreed {
-			return err
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return errNoAgreement
-		}
-	}
-}

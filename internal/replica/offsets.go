@@ -163,20 +163,10 @@ func (r *Replica) DeleteBefore(ctx context.Context, offset int64) (int64, error)
 		}
 	}
 	start := max(offset, marks.Start)
-	for {
-		r.mu.Lock()
-		err, behind, changed := r.checkLeader(AnyEpoch), r.isr.KeepsBelow(start), r.waiters.nextChange()
-		r.mu.Unlock()
-		if err != nil || !behind {
-			return start, err
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return start, kerrors.Refuse(kerr.RequestTimedOut, "the leader has deleted the records, and not every follower yet")
-		}
-	}
+	return start, r.awaitAsLeader(ctx, AnyEpoch, func() bool { return !r.isr.KeepsBelow(start) }, errDeletionPending)
 }
+
+var errDeletionPending = kerrors.Refuse(kerr.RequestTimedOut, "the leader has deleted the records, and not every follower yet")
 
 // Producers describes each producer by its last batch.
 func (r *Replica) Producers() (last []kafkadir.ProducerEntry, _ error) {

@@ -109,3 +109,21 @@ func (r *Replica) Committed(ctx context.Context) error {
 	r.mu.Unlock()
 	return p.Wait(ctx)
 }
+
+// awaitAsLeader waits until holds is true, which it asks under mu. It fails once the replica
+// no longer leads under a leader epoch, and with late when ctx ends.
+func (r *Replica) awaitAsLeader(ctx context.Context, leaderEpoch int32, holds func() bool, late error) error {
+	for {
+		r.mu.Lock()
+		err, done, changed := r.checkLeader(leaderEpoch), holds(), r.waiters.nextChange()
+		r.mu.Unlock()
+		if err != nil || done {
+			return err
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return late
+		}
+	}
+}

@@ -59,8 +59,11 @@ func (p Protection) namesByCertificate() bool {
 	return p.TLS && !p.SASL && p.ClientAuth != tls.NoClientCert
 }
 
-func (l Listener) isLoopback() bool {
-	return strings.EqualFold(l.Host, "localhost") || net.ParseIP(l.Host).IsLoopback()
+func (l Listener) isLoopback() bool { return IsLoopback(l.Host) }
+
+// IsLoopback reports whether a host, as it is written, is this machine's loopback.
+func IsLoopback(host string) bool {
+	return strings.EqualFold(host, "localhost") || net.ParseIP(host).IsLoopback()
 }
 
 // MapsSubjects reports whether a value of ssl.principal.mapping.rules renames anyone.
