@@ -282,6 +282,26 @@ func TestCompaction(t *testing.T) {
 	})
 }
 
+func TestATopicThatBecameCompactedDuringAnOutageHalts(t *testing.T) {
+	p := startPair(t, cleaningAtOnce...)
+	p.source.create("t", 1, "segment.bytes=100", "min.cleanable.dirty.ratio=0.01", "delete.retention.ms=200")
+	p.source.produce("t", "gone=1", "kept=1")
+	p.start()
+	p.target.catchUp()
+	p.targetBroker.Stop()
+	must(t, p.source.trySet("t", "cleanup.policy", "compact"))
+	p.source.produce("t", "gone=", "last=1", "tail=1")
+	eventually(t, "the tombstone is gone", func() bool { return !slices.Contains(p.source.values("t"), "2:") })
+	p.sourceBroker.Delay(int16(kmsg.DescribeACLs), time.Second) // so that the records are asked for before the settings have followed
+	p.targetBroker.Restart()
+	var copied mirror.Partition
+	eventually(t, "an outcome", func() bool {
+		copied = p.target.status().Partitions[0]
+		return copied.Halted || copied.End > 2
+	})
+	says(t, copied.Problem, "may have dropped tombstones after offset 1")
+}
+
 // The time that counts is that since the copy was complete, and not since it was made, also for a leader that has just started.
 func TestAnOldCopyOfACompactedTopicGoesOnAfterAShortPause(t *testing.T) {
 	const tombstoneAge = 12 * time.Second

@@ -10,6 +10,7 @@ import (
 
 	"github.com/kauri/kauri/internal/kafka/records"
 	"github.com/kauri/kauri/internal/replica"
+	"github.com/kauri/kauri/internal/settings"
 )
 
 // Before a partition is fetched, and again after any error, its copy is located in the source's log:
@@ -19,6 +20,9 @@ import (
 //     the copy's end, the source has lost records, and the partition halts.
 //  3. The first fetch asks for that last batch again, and [partitionCopy.take] compares the two. That also catches
 //     a source which has lost records without a change of leader, or has no leader epochs or topic ids.
+//
+// A copy also waits until its topic is compacted as the source's is, since [partitionCopy.checkTombstones]
+// goes by the settings here, and the source's may have changed while the mirror was away.
 //
 // Every fetch names the source's leader epoch, so a later change of its leader is an error, and leads back here.
 
@@ -48,9 +52,14 @@ func (f *fetcher) locate(ctx context.Context, copies []*partitionCopy) {
 		err = f.askEpochEnds(ctx, copies, answers)
 	}
 	// Those requests name topics, so the answers count only if the cluster and the topics are still the same afterwards.
+	names = slices.Compact(names)
 	var after layout
 	if err == nil {
-		after, err = f.source.describe(ctx, slices.Compact(names))
+		after, err = f.source.describe(ctx, names)
+	}
+	var inForce map[string]sourceSettings
+	if err == nil {
+		inForce, err = f.source.settingsOf(ctx, after, names)
 	}
 	if err != nil {
 		f.failAll(copies, err)
@@ -63,11 +72,20 @@ func (f *fetcher) locate(ctx context.Context, copies []*partitionCopy) {
 			answer.err = errNotMirrored
 		} else if _, err := after.original(topic); err != nil {
 			answer.err = err
+		} else if !p.copier.Empty() && p.compactsOtherwise(inForce[p.Topic]) {
+			answer.err = errors.New("its topic has yet to get the source's settings for compaction")
 		}
 		if err := p.locate(*answer); err != nil {
 			p.failOrHalt(ctx, err)
 		}
 	}
+}
+
+// compactsOtherwise reports whether the source compacts the topic, and the copy does not or has another delete.retention.ms.
+func (p *partitionCopy) compactsOtherwise(source sourceSettings) bool {
+	theirs, err := settings.ResolveTopic(source.values, nil)
+	age, compacted := p.replica.TombstoneAge()
+	return err == nil && theirs.Compact && (!compacted || age != theirs.TombstoneAge)
 }
 
 func (f *fetcher) askStarts(ctx context.Context, copies []*partitionCopy, answers map[records.TopicPartition]*whereabouts) error {
